@@ -1,0 +1,4 @@
+"""Nightly top-K recommendations on Spark.
+
+Executors import this package too, so it imports nothing by itself.
+"""

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the compiled arithmetic, which knows nothing of Spark."""

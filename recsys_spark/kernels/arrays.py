@@ -1,0 +1,45 @@
+"""The array shapes that the kernels share, and how their work is spread over threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Longs = NDArray[np.int64]
+
+T = TypeVar("T")
+
+_LINE = 16  # floats in a cache line, and in one of the kernels' vectors
+
+
+def padded_width(rank: int) -> int:
+    return -(-rank // _LINE) * _LINE
+
+
+def aligned_zeros(rows: int, columns: int) -> Floats:
+    """A matrix whose rows are padded to whole cache lines and start on one."""
+    width = padded_width(columns)
+    memory = np.zeros(rows * width + _LINE, np.float32)
+    skip = -memory.ctypes.data // 4 % _LINE
+    return memory[skip : skip + rows * width].reshape(rows, width)
+
+
+def aligned_copy(vectors: Floats) -> Floats:
+    copy = aligned_zeros(*vectors.shape)
+    copy[:, : vectors.shape[1]] = vectors
+    return copy
+
+
+def in_chunks(work: Callable[[int, int], T], rows: int, size: int, threads: int) -> list[T]:
+    """`work(start, stop)` for each chunk of rows. The chunks don't depend on `threads`."""
+    starts = range(0, rows, size)
+    stops = [min(start + size, rows) for start in starts]
+    if threads == 1:
+        return list(map(work, starts, stops))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, starts, stops))

@@ -1,0 +1,155 @@
+"""A vector of 16 floats as a numba value.
+
+numba's own vectoriser does little for loops as short as a factor vector, so the kernels spell
+their vectors out. These are LLVM's generic vector types, which it lowers to whatever the
+processor has: one AVX-512 register, two of AVX2, four of SSE or NEON.
+
+Offsets count floats from the start of a C-contiguous float32 array, and are not checked.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+
+_INT = ir.IntType(32)
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+# Nothing is cached on disk, so the kernels need no writable folder and workers cannot race.
+# They allocate nothing either, which lets them do without numba's reference counting.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+kernel = numba.njit(nogil=True, **_OPTIONS)
+helper = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+_lanes = _Lanes()
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, target: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), target.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, args: Any, **flags: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **flags)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, _VECTOR), align=4)
+
+    return _lanes(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, _VECTOR), align=4)
+
+    return types.void(array, types.intp, _lanes), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to fetch a cache line that will soon be read."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        read, keep_close, data = _INT(0), _INT(3), _INT(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, keep_close, data])
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """One number in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(_VECTOR(ir.Undefined), args[0], _INT(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+
+    return _lanes(types.float32), emit
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, fused where the processor can."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, args)
+
+    return _lanes(_lanes, _lanes, _lanes), emit
+
+
+@intrinsic
+def multiply(_: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fmul(*args)
+
+    return _lanes(_lanes, _lanes), emit
+
+
+@intrinsic
+def divide(_: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fdiv(*args)
+
+    return _lanes(_lanes, _lanes), emit
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name, start = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(-0.0)
+        return _call(builder, name, ir.FloatType(), [start, args[0]], fastmath=("reassoc",))
+
+    return types.float32(_lanes), emit
+
+
+@intrinsic
+def at_least(_: Any, a: Any, b: Any) -> Any:
+    """A bit for each lane in which a >= b."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", *args), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(_lanes, _lanes), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit of a number that is not zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+@helper
+def dot(a: Any, a_start: int, b: Any, b_start: int, width: int) -> Any:
+    products = splat(0.0)
+    for lane in range(0, width, LANES):
+        products = fma(load(a, a_start + lane), load(b, b_start + lane), products)
+    return total(products)

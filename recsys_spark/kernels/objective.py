@@ -1,0 +1,87 @@
+"""What ALS minimises, where it starts and when it stops. Plain NumPy, so cheap to import."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
+
+Solver = Literal["cg", "cholesky"]
+
+
+class Rows(NamedTuple):
+    """Ratings in compressed rows: row r holds `columns[starts[r]:starts[r + 1]]`."""
+
+    starts: Longs
+    columns: Ints
+    ratings: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+
+class Loss(NamedTuple):
+    """What some rows add to the objective."""
+
+    error: float  # their weighted squared errors
+    penalty: float  # the ridge on their own vectors
+
+    @classmethod
+    def total(cls, parts: "list[Loss]") -> "Loss":
+        return cls(sum(part.error for part in parts), sum(part.penalty for part in parts))
+
+
+@dataclass(frozen=True)
+class Objective:
+    implicit: bool
+    regularization: float
+    alpha: float = 1.0
+    scale_by_count: bool = True
+
+    def ridges(self, rows: Rows) -> Floats:
+        """Each row's lambda. As in MLlib, implicit feedback counts positive ratings only."""
+        if not self.scale_by_count:
+            return np.full(rows.size, self.regularization, np.float32)
+        counts = np.diff(rows.starts)
+        if self.implicit:
+            counts -= np.diff(np.searchsorted(np.flatnonzero(rows.ratings <= 0), rows.starts))
+        return (self.regularization * counts).astype(np.float32)
+
+    def figure(self, items: Loss, users: Loss, ratings: int) -> float:
+        """An iteration's loss per rating, or RMSE if explicit. Users are solved last."""
+        if self.implicit:
+            return (users.error + users.penalty + items.penalty) / ratings
+        return math.sqrt(max(users.error, 0.0) / ratings)
+
+
+def has_converged(losses: list[float], tolerance: float | None) -> bool:
+    """Whether the last iteration changed the loss by less than `tolerance` of it."""
+    if tolerance is None or len(losses) < 2:
+        return False
+    return abs(losses[-2] - losses[-1]) <= tolerance * abs(losses[-2])
+
+
+def gramian(vectors: Floats) -> Doubles:
+    """Y'Y. Chunks are summed in double precision, so that many vectors lose no accuracy."""
+    total = np.zeros((vectors.shape[1], vectors.shape[1]))
+    for start in range(0, len(vectors), 4096):
+        chunk = vectors[start : start + 4096]
+        total += chunk.T @ chunk
+    return total
+
+
+def initial_vectors(keys: Longs, rank: int, seed: int) -> Floats:
+    """Random unit vectors, each a function of the seed and its own key alone."""
+    vectors = np.empty((len(keys), rank), np.float32)
+    salts = np.random.SeedSequence(seed).generate_state(rank, np.uint64)
+    for start in range(0, len(keys), 1024):
+        bits = keys[start : start + 1024, None].astype(np.uint64) + salts
+        # SplitMix64's mixing steps; the top 32 bits are then uniform.
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        chunk = (bits >> np.uint64(32)).astype(np.int32).astype(np.float32)
+        vectors[start : start + 1024] = chunk / np.linalg.norm(chunk, axis=1, keepdims=True)
+    return vectors

@@ -1,0 +1,133 @@
+"""What both solvers do with a row of ratings.
+
+A row has ratings of source vectors y. Each rating gives a weight w and a target t, and the row's
+vector x solves
+
+    (diag(base) + ridge I + sum w y y') x = sum t y
+
+`base` is Y'Y for implicit feedback and zero for explicit. It is diagonal because `half_step`
+turns all vectors to the eigenvectors of Y'Y first.
+
+Ratings are taken four at a time, so that each load and store of a sum serves four of them.
+`load_row` pads a row to a multiple of four with ratings of no weight.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_zeros
+from recsys_spark.kernels.lanes import (
+    LANES,
+    fma,
+    helper,
+    load,
+    multiply,
+    prefetch,
+    splat,
+    store,
+    total,
+)
+
+AHEAD = 8  # how many ratings ahead source vectors are fetched
+
+
+class Row(NamedTuple):
+    """Working space for one row's ratings."""
+
+    offsets: Longs  # where each source vector starts
+    weights: Floats
+    targets: Floats
+
+    @classmethod
+    def with_room_for(cls, ratings: int) -> "Row":
+        size = ratings + 4 + AHEAD
+        return cls(np.zeros(size, np.int64), np.zeros(size, np.float32), np.zeros(size, np.float32))
+
+
+def scratch(width: int) -> Floats:
+    """Working space for either solver: a square matrix and three vectors."""
+    return aligned_zeros(width + 3, width).reshape(-1)
+
+
+@helper
+def load_row(
+    columns: Ints, ratings: Floats, start: int, stop: int, width: int, alpha: float, row: Any
+) -> tuple[float, float]:
+    """Fill `row`. Returns the sum of its weights, and its loss at x = 0.
+
+    A negative `alpha` means explicit feedback.
+    """
+    offsets, weights, targets = row
+    weight_sum, loss = 0.0, 0.0
+    for at in range(stop - start):
+        rating = ratings[start + at]
+        offsets[at] = columns[start + at] * width
+        if alpha < 0:
+            weights[at], targets[at] = 1.0, rating
+            loss += np.float64(rating) * rating
+        else:
+            weights[at] = alpha * abs(rating)
+            targets[at] = 1.0 + weights[at] if rating > 0 else 0.0
+            loss += targets[at]
+        weight_sum += weights[at]
+    for at in range(stop - start, stop - start + 4):
+        offsets[at], weights[at], targets[at] = 0, 0.0, 0.0
+    return weight_sum, loss
+
+
+@helper
+def dot4(sources: Floats, at: Any, vector: Floats, start: int, width: int) -> Any:
+    """The products of a vector with the four source vectors that start at `at`."""
+    a = b = c = d = splat(0.0)
+    for lane in range(0, width, LANES):
+        part = load(vector, start + lane)
+        a = fma(load(sources, at[0] + lane), part, a)
+        b = fma(load(sources, at[1] + lane), part, b)
+        c = fma(load(sources, at[2] + lane), part, c)
+        d = fma(load(sources, at[3] + lane), part, d)
+    return total(a), total(b), total(c), total(d)
+
+
+@helper
+def add4(
+    sources: Floats, at: Any, scales: Any, into: Floats, start: int, first: int, width: int
+) -> None:
+    """Add four scaled source vectors, from lane `first` on, to the vector at `start`."""
+    a, b, c, d = splat(scales[0]), splat(scales[1]), splat(scales[2]), splat(scales[3])
+    for lane in range(first, width, LANES):
+        left = fma(a, load(sources, at[0] + lane), load(into, start + lane))
+        right = multiply(b, load(sources, at[1] + lane))
+        left = fma(c, load(sources, at[2] + lane), left)
+        right = fma(d, load(sources, at[3] + lane), right)
+        store(into, start + lane, fma(splat(1.0), left, right))
+
+
+@helper
+def four(array: Any, at: int) -> Any:
+    return array[at], array[at + 1], array[at + 2], array[at + 3]
+
+
+@helper
+def fetch_ahead(sources: Floats, offsets: Longs, at: int, width: int) -> None:
+    soon = four(offsets, at + AHEAD)
+    for lane in range(0, width, LANES):
+        prefetch(sources, soon[0] + lane)
+        prefetch(sources, soon[1] + lane)
+        prefetch(sources, soon[2] + lane)
+        prefetch(sources, soon[3] + lane)
+
+
+@helper
+def add_scaled(
+    scale: Any, array: Floats, source: int, into: Floats, start: int, width: int
+) -> None:
+    scales = splat(scale)
+    for lane in range(0, width, LANES):
+        store(into, start + lane, fma(scales, load(array, source + lane), load(into, start + lane)))
+
+
+@helper
+def clear(array: Floats, start: int, size: int) -> None:
+    for lane in range(0, size, LANES):
+        store(array, start + lane, splat(0.0))

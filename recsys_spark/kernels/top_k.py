@@ -1,0 +1,171 @@
+"""Each user's K best items: a tiled matrix product that feeds one min-heap per user.
+
+A heap entry is one int64, the score in its upper half and the inverted item index in its lower,
+so that a single comparison orders by score and gives ties to the lower index.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import types
+from numba.extending import intrinsic
+
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_copy, aligned_zeros, in_chunks
+from recsys_spark.kernels.lanes import LANES, at_least, dot, helper, kernel, load, lowest_bit, splat
+
+USER_TILE = 256
+ITEM_TILE = 512  # a tile of scores is 512 KB, which stays in cache
+
+_EMPTY = np.iinfo(np.int64).min
+_LOW_31_BITS = 0x7FFFFFFF
+
+
+class Seen(NamedTuple):
+    """Item indices to leave out: user u's are `items[starts[u]:starts[u + 1]]`, in any order."""
+
+    starts: Longs
+    items: Ints
+
+
+class Lists(NamedTuple):
+    """User u's list is `items[starts[u]:starts[u + 1]]`, best first."""
+
+    starts: Longs
+    items: Ints
+    scores: Floats
+
+
+class ItemVectors:
+    """The eligible items, longest vector first.
+
+    No item can score above |x| |y|, so a user is finished at the first tile whose longest vector
+    cannot beat the heap.
+    """
+
+    def __init__(self, indices: Ints, vectors: Floats) -> None:
+        norms = np.linalg.norm(vectors, axis=1)
+        order = np.argsort(-norms, kind="stable")
+        self.indices = indices[order].astype(np.int32)
+        self.norms = norms[order]
+        self.vectors = aligned_copy(vectors[order])
+        # The last entry stands for every index beyond the eligible ones.
+        self.positions = np.full(int(indices.max(initial=-1)) + 2, len(order), np.int32)
+        self.positions[self.indices] = np.arange(len(order))
+
+
+def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 1) -> Lists:
+    """Exact lists. One is shorter than `k` only if fewer items are eligible and unseen."""
+    heaps = np.full((len(users), min(k, len(items.indices))), _EMPTY)
+
+    def rank_tile(start: int, stop: int) -> None:
+        tile_seen = Seen(seen.starts[start : stop + 1], seen.items)
+        _fill_heaps(aligned_copy(users[start:stop]), items, tile_seen, heaps[start:stop])
+
+    in_chunks(rank_tile, len(users), USER_TILE, threads)
+    return _unpack(heaps)
+
+
+def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> None:
+    count, width = users.shape
+    norms = np.linalg.norm(users, axis=1)
+    rounding = np.float32(width * 2.0**-22)  # bounds a float32 product's error beside |x| |y|
+    floors = np.full(count, -np.inf, np.float32)  # the score to beat, once a heap is full
+    refused = _refusal_bits(items, seen)
+    scores = aligned_zeros(count, ITEM_TILE)
+    active = np.arange(count)
+    for first in range(0, len(items.indices), ITEM_TILE):
+        reach = norms * items.norms[first]
+        active = active[reach[active] * (1 + rounding) >= floors[active]]
+        if not len(active):
+            break
+        tile = items.vectors[first : first + ITEM_TILE]
+        np.matmul(users[active], tile.T, out=scores[: len(active), : len(tile)])
+        _offer(
+            (scores.reshape(-1), active, reach * rounding, first, len(tile)),
+            (users.reshape(-1), items.vectors.reshape(-1), width, items.indices, refused),
+            heaps,
+            floors,
+        )
+
+
+def _refusal_bits(items: ItemVectors, seen: Seen) -> Any:
+    """For each run of 16 item positions and each user, a bit for each item that the user saw."""
+    users = np.repeat(np.arange(len(seen.starts) - 1), np.diff(seen.starts))
+    positions = items.positions.take(seen.items[seen.starts[0] : seen.starts[-1]], mode="clip")
+    bits = np.zeros((len(items.indices) // LANES + 1, len(seen.starts) - 1), np.uint16)
+    np.bitwise_or.at(bits, (positions // LANES, users), (1 << positions % LANES).astype(np.uint16))
+    return bits
+
+
+@kernel
+def _offer(tile: Any, model: Any, heaps: Longs, floors: Floats) -> None:
+    """Offer a tile of scores to the heaps of its users."""
+    scores, active, slack, first, size = tile
+    users, vectors, width, indices, refused = model
+    for row in range(len(active)):
+        user = active[row]
+        heap = heaps[user]
+        bar = splat(floors[user] - slack[user])
+        for lane in range(0, size, LANES):
+            passed = at_least(load(scores, row * ITEM_TILE + lane), bar)
+            if not passed:
+                continue
+            passed &= ~np.int64(refused[(first + lane) // LANES, user])
+            passed &= (1 << min(LANES, size - lane)) - 1
+            while passed:
+                position = first + lane + lowest_bit(passed)
+                passed &= passed - 1
+                # BLAS rounds by a score's place in the tile, so it only nominates. Scoring again
+                # makes a list independent of the user's neighbours, and equal items tie.
+                score = dot(users, user * width, vectors, position * width, width)
+                entry = (np.int64(_sortable(_bits(score))) << 32) | (
+                    _LOW_31_BITS - indices[position]
+                )
+                if entry > heap[0]:
+                    _replace_least(heap, entry)
+            if heap[0] != _EMPTY:
+                floors[user] = _from_bits(_sortable(heap[0] >> 32))
+                bar = splat(floors[user] - slack[user])
+
+
+@helper
+def _replace_least(heap: Longs, entry: int) -> None:
+    parent, child, last = np.uint64(0), np.uint64(1), np.uint64(len(heap) - 1)
+    one = np.uint64(1)  # unsigned indices spare numba its check for negative ones
+    while child <= last:
+        right = min(child + one, last)
+        child += np.uint64(heap[right] < heap[child])
+        if heap[child] >= entry:
+            break
+        heap[parent] = heap[child]
+        parent, child = child, child + child + one
+    heap[parent] = entry
+
+
+@helper
+def _sortable(bits: Any) -> Any:
+    """Turn a float's bits into an integer that sorts as the float does, or back."""
+    return bits ^ ((bits >> 31) & _LOW_31_BITS)
+
+
+@intrinsic
+def _bits(_: Any, value: Any) -> Any:
+    return types.int32(types.float32), _reinterpret
+
+
+@intrinsic
+def _from_bits(_: Any, value: Any) -> Any:
+    return types.float32(types.int32), _reinterpret
+
+
+def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+
+def _unpack(heaps: Longs) -> Lists:
+    heaps.sort(axis=1)
+    filled = heaps[:, ::-1] != _EMPTY
+    entries = heaps[:, ::-1][filled]
+    scores = _sortable.py_func((entries >> 32).astype(np.int32)).view(np.float32)
+    starts = np.concatenate([[0], np.cumsum(filled.sum(axis=1))])
+    return Lists(starts, _LOW_31_BITS - entries.astype(np.int32), scores)

@@ -1,0 +1,109 @@
+"""ALS on a SciPy sparse matrix, on the pipeline's kernels and with no Spark."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from recsys_spark.kernels.arrays import Floats, Ints
+from recsys_spark.kernels.half_step import Sources, half_step
+from recsys_spark.kernels.objective import (
+    Loss,
+    Objective,
+    Rows,
+    Solver,
+    gramian,
+    has_converged,
+    initial_vectors,
+)
+from recsys_spark.kernels.top_k import ItemVectors, Seen, top_k
+from recsys_spark.models.defaults import Settings, Shape, choose_settings
+
+
+@dataclass(frozen=True)
+class MatrixModel:
+    user_factors: Floats
+    item_factors: Floats
+    losses: list[float]  # per iteration; RMSE for explicit feedback
+    settings: Settings
+
+    def recommend(
+        self, seen: Any = None, k: int = 100, threads: int | None = None
+    ) -> tuple[list[Ints], list[Floats]]:
+        """Each user's item indices and scores, best first, without the entries of `seen`."""
+        shape = len(self.user_factors), len(self.item_factors)
+        seen = sparse.csr_array(shape if seen is None else seen)
+        if seen.shape != shape:
+            raise ValueError(f"seen must have the shape {shape}, not {seen.shape}")
+        if k < 1:
+            raise ValueError("k must be at least 1")
+        items = ItemVectors(np.arange(shape[1], dtype=np.int32), self.item_factors)
+        left_out = Seen(seen.indptr.astype(np.int64), seen.indices)
+        with threadpool_limits(1):
+            lists = top_k(self.user_factors, items, left_out, k, threads or os.cpu_count() or 1)
+        return np.split(lists.items, lists.starts[1:-1]), np.split(lists.scores, lists.starts[1:-1])
+
+
+def fit(
+    ratings: Any,
+    *,
+    feedback: Literal["implicit", "explicit"] = "implicit",
+    rank: int | None = None,
+    iterations: int = 10,
+    regularization: float | None = None,
+    regularization_scaling: Literal["count", "none"] = "count",
+    alpha: float | None = None,
+    solver: Solver = "cg",
+    tolerance: float | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> MatrixModel:
+    """Fit a users x items matrix. The arguments mean what the config's `model` keys mean."""
+    _check_choice("feedback", feedback, "implicit", "explicit")
+    _check_choice("regularization_scaling", regularization_scaling, "count", "none")
+    _check_choice("solver", solver, "cg", "cholesky")
+    matrix = sparse.csr_array(ratings, dtype=np.float32)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if not matrix.nnz or not np.isfinite(matrix.data).all():
+        raise ValueError("ratings must hold at least one entry, and no NaN or infinity")
+    if min(1 if rank is None else rank, iterations) < 1 or min(alpha or 0, regularization or 0) < 0:
+        raise ValueError("rank and iterations must be positive; alpha and lambda not negative")
+
+    implicit = feedback == "implicit"
+    shape = Shape(matrix.shape[0], matrix.shape[1], matrix.nnz, float(np.abs(matrix.data).mean()))
+    settings = choose_settings(shape, implicit, rank, alpha, regularization)
+    objective = Objective(
+        implicit, settings.regularization, settings.alpha, regularization_scaling == "count"
+    )
+    by_user, by_item = _rows(matrix), _rows(matrix.tocsc())
+
+    def solve(rows: Rows, other: Floats, previous: Floats | None) -> tuple[Floats, Loss]:
+        sources = Sources([other], gramian(other), len(other))
+        return half_step(rows, sources, previous, objective, solver, threads or os.cpu_count() or 1)
+
+    users = initial_vectors(np.arange(shape.users), settings.rank, seed)
+    items = np.zeros((shape.items, settings.rank), np.float32)
+    losses: list[float] = []
+    with threadpool_limits(1):  # the kernels' threads each call BLAS
+        while len(losses) < iterations and not has_converged(losses, tolerance):
+            items, item_loss = solve(by_item, users, items)
+            users, user_loss = solve(by_user, items, users)
+            losses.append(objective.figure(item_loss, user_loss, matrix.nnz))
+            if not np.isfinite(losses[-1]):
+                raise ValueError("the factors overflowed: scale the ratings down, or lower alpha")
+    return MatrixModel(users, items, losses, settings)
+
+
+def _rows(matrix: Any) -> Rows:
+    columns = matrix.indices.astype(np.int32, copy=False)
+    return Rows(matrix.indptr.astype(np.int64), columns, matrix.data)
+
+
+def _check_choice(name: str, value: str, *choices: str) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r}")
