@@ -21,3 +21,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def first_line(message: object, limit: int = 300) -> str:
+    """The start of another library's message, for use in one of ours."""
+    return str(message).strip().split("\n")[0].split(" SQLSTATE")[0][:limit]

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from recsys_spark.kernels.arrays import Floats, Ints
 from recsys_spark.kernels.half_step import Sources, half_step
+from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import (
     Loss,
     Objective,
@@ -19,7 +20,7 @@ from recsys_spark.kernels.objective import (
     has_converged,
     initial_vectors,
 )
-from recsys_spark.kernels.top_k import ItemVectors, Seen, top_k
+from recsys_spark.kernels.top_k import ItemVectors, top_k
 from recsys_spark.models.defaults import Settings, Shape, choose_settings
 
 
@@ -80,11 +81,12 @@ def fit(
     objective = Objective(
         implicit, settings.regularization, settings.alpha, regularization_scaling == "count"
     )
-    by_user, by_item = _rows(matrix), _rows(matrix.tocsc())
+    cores = threads or os.cpu_count() or 1
+    by_user, by_item = Rows.of(matrix), Rows.of(matrix.tocsc())
 
     def solve(rows: Rows, other: Floats, previous: Floats | None) -> tuple[Floats, Loss]:
-        sources = Sources([other], gramian(other), len(other))
-        return half_step(rows, sources, previous, objective, solver, threads or os.cpu_count() or 1)
+        sources = Sources([other], gramian(other), len(other), cores)
+        return half_step(rows, sources, previous, objective, solver, cores)
 
     users = initial_vectors(np.arange(shape.users), settings.rank, seed)
     items = np.zeros((shape.items, settings.rank), np.float32)
@@ -97,11 +99,6 @@ def fit(
             if not np.isfinite(losses[-1]):
                 raise ValueError("the factors overflowed: scale the ratings down, or lower alpha")
     return MatrixModel(users, items, losses, settings)
-
-
-def _rows(matrix: Any) -> Rows:
-    columns = matrix.indices.astype(np.int32, copy=False)
-    return Rows(matrix.indptr.astype(np.int64), columns, matrix.data)
 
 
 def _check_choice(name: str, value: str, *choices: str) -> None:

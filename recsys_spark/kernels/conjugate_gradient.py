@@ -67,7 +67,7 @@ def descend(
             clear(work, gradient, width)
         elif curvature > 0:
             length = np.float32(-size / curvature)
-            loss += length * size
+            loss += float(length * size)
             add_scaled(length, work, direction, x, at, width)
         else:
             break

@@ -1,7 +1,6 @@
 """Half an ALS iteration: solve one side's vectors while the other side's stand still."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +13,20 @@ _SOLVERS = {"cg": conjugate_gradient.solve, "cholesky": cholesky.solve}
 _CHUNK = 1024  # rows; few enough that their vectors stay in cache from turning to solving
 
 
-class Sources(NamedTuple):
-    """The side that stands still."""
+class Sources:
+    """The side that stands still, turned to the basis of Y'Y's eigenvectors.
 
-    parts: Sequence[Floats]  # end to end, the vectors that the rows' columns point at
-    gramian: Doubles  # Y'Y over the whole side
-    size: int  # how many vectors the whole side has
+    There the implicit model's dense Y'Y term is diagonal, and that diagonal also makes a good
+    preconditioner. `parts`, end to end, are the vectors that the rows' columns point at; `gramian`
+    and `size` are Y'Y and the vector count of the whole side.
+    """
+
+    def __init__(self, parts: Sequence[Floats], gramian: Doubles, size: int, threads: int) -> None:
+        self.gramian = gramian
+        self.spectrum, self.basis = _eigenbasis(gramian)
+        self.turned = _turn(parts, self.basis, threads).reshape(-1)
+        floor = 1e-4 * self.spectrum.mean() + 1e-20  # the preconditioner must be invertible
+        self.mean_square = np.maximum(self.spectrum, floor) / np.float32(size)
 
 
 def half_step(
@@ -30,19 +37,13 @@ def half_step(
     solver: Solver,
     threads: int = 1,
 ) -> tuple[Floats, Loss]:
-    """The rows' new vectors and their loss. Conjugate gradient starts from `previous`, or zero.
-
-    The work is done in the basis of Y'Y's eigenvectors. There the implicit model's dense Y'Y term
-    is diagonal, and that diagonal also makes a good preconditioner.
-    """
-    rank = len(sources.gramian)
-    spectrum, basis = _eigenbasis(sources.gramian)
-    turned = _turn(sources.parts, basis, threads).reshape(-1)
-    system = (
-        spectrum if objective.implicit else np.zeros_like(spectrum),
-        np.maximum(spectrum, 1e-4 * spectrum.mean() + 1e-20) / np.float32(sources.size),
-        float(objective.alpha) if objective.implicit else -1.0,
-    )
+    """The rows' new vectors and their loss. Conjugate gradient starts from `previous`, or zero."""
+    basis, turned, spectrum = sources.basis, sources.turned, sources.spectrum
+    rank = len(basis)
+    if objective.implicit:
+        system = spectrum, sources.mean_square, float(objective.alpha)
+    else:
+        system = np.zeros_like(spectrum), sources.mean_square, -1.0
     ridges = objective.ridges(rows)
     solved = np.empty((rows.size, rank), np.float32)
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,12 @@ class Rows(NamedTuple):
     starts: Longs
     columns: Ints
     ratings: Floats
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Rows":
+        """The rows of a SciPy CSR matrix, or the columns of a CSC one."""
+        columns = matrix.indices.astype(np.int32, copy=False)
+        return cls(matrix.indptr.astype(np.int64), columns, matrix.data)
 
     @property
     def size(self) -> int:

@@ -4,7 +4,7 @@ A heap entry is one int64, the score in its upper half and the inverted item ind
 so that a single comparison orders by score and gives ties to the lower index.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.core import types
@@ -12,27 +12,13 @@ from numba.extending import intrinsic
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_copy, aligned_zeros, in_chunks
 from recsys_spark.kernels.lanes import LANES, at_least, dot, helper, kernel, load, lowest_bit, splat
+from recsys_spark.kernels.lists import Lists, Seen
 
 USER_TILE = 256
 ITEM_TILE = 512  # a tile of scores is 512 KB, which stays in cache
 
 _EMPTY = np.iinfo(np.int64).min
 _LOW_31_BITS = 0x7FFFFFFF
-
-
-class Seen(NamedTuple):
-    """Item indices to leave out: user u's are `items[starts[u]:starts[u + 1]]`, in any order."""
-
-    starts: Longs
-    items: Ints
-
-
-class Lists(NamedTuple):
-    """User u's list is `items[starts[u]:starts[u + 1]]`, best first."""
-
-    starts: Longs
-    items: Ints
-    scores: Floats
 
 
 class ItemVectors:
@@ -54,7 +40,10 @@ class ItemVectors:
 
 
 def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 1) -> Lists:
-    """Exact lists. One is shorter than `k` only if fewer items are eligible and unseen."""
+    """Exact lists, shorter than `k` only if fewer items are eligible and unseen.
+
+    A zero vector prefers nothing, and gets an empty list.
+    """
     heaps = np.full((len(users), min(k, len(items.indices))), _EMPTY)
 
     def rank_tile(start: int, stop: int) -> None:
@@ -72,7 +61,7 @@ def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> 
     floors = np.full(count, -np.inf, np.float32)  # the score to beat, once a heap is full
     refused = _refusal_bits(items, seen)
     scores = aligned_zeros(count, ITEM_TILE)
-    active = np.arange(count)
+    active = np.flatnonzero(users.any(axis=1))
     for first in range(0, len(items.indices), ITEM_TILE):
         reach = norms * items.norms[first]
         active = active[reach[active] * (1 + rounding) >= floors[active]]

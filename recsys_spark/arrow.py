@@ -1,0 +1,68 @@
+"""Moves whole columns between Spark and NumPy, as Arrow batches rather than rows."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD
+from pyspark.sql import DataFrame
+
+from recsys_spark.kernels.arrays import Floats, Longs
+
+
+def map_batches(frame: DataFrame, work: Callable[[Any], Iterable[Any]], schema: str) -> DataFrame:
+    """Each record batch of `frame` gives any number of batches of the result."""
+
+    def on_partition(batches: Iterable[Any]) -> Iterator[Any]:
+        for batch in batches:
+            yield from work(batch)
+
+    return frame.mapInArrow(on_partition, schema)
+
+
+def batches_of(frame: DataFrame) -> RDD[Any]:
+    """The frame as an RDD of record batches."""
+
+    def wrap(batch: Any) -> list[Any]:
+        return [pa.record_batch({"batch": pa.array([pickle.dumps(batch, 5)], pa.binary())})]
+
+    return map_batches(frame, wrap, "batch binary").rdd.map(lambda row: pickle.loads(row[0]))
+
+
+def frame_of(batches: RDD[Any], spark: Any, schema: str) -> DataFrame:
+    """The reverse of `batches_of`."""
+
+    def unwrap(batch: Any) -> Iterator[Any]:
+        return (pickle.loads(cell.as_buffer()) for cell in batch.column(0))
+
+    wrapped = batches.map(lambda batch: (pickle.dumps(batch, 5),))
+    return map_batches(spark.createDataFrame(wrapped, "batch binary"), unwrap, schema)
+
+
+def collect(frame: DataFrame) -> Any:
+    """One record batch on the driver, or None for no rows. The caller bounds its size."""
+    classic: Any = frame
+    batches = [batch for batch in classic._collect_as_arrow() if batch.num_rows]
+    return pa.Table.from_batches(batches).combine_chunks().to_batches()[0] if batches else None
+
+
+def ragged(lists: Any) -> tuple[Longs, Any]:
+    """Where each list starts, and the values end to end. A null list is an empty one."""
+    lengths = lists.value_lengths().fill_null(0).to_numpy()
+    starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return starts, lists.flatten().to_numpy()
+
+
+def matrix_of(lists: Any, width: int) -> Floats:
+    """Lists of one length as a matrix. A null list is a row of zeros."""
+    matrix = np.zeros((len(lists), width), np.float32)
+    present = lists.is_valid().to_numpy(zero_copy_only=False)
+    matrix[present] = lists.flatten().to_numpy().reshape(-1, width)
+    return matrix
+
+
+def lists_of(starts: Longs, values: Any) -> Any:
+    """The reverse of `ragged`."""
+    return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), values)

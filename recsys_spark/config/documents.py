@@ -1,0 +1,131 @@
+"""YAML files and --set overrides, merged into one tree that remembers where each key came from.
+
+Values stay text until the schema gives them a type. YAML's own guesses would turn the event kind
+`on` into true and the column `007` into 7.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from recsys_spark.errors import ConfigError
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 50_000  # counted after aliases are expanded
+MAX_DEPTH = 20
+
+Key = tuple[str, ...]
+
+# The keys of these mappings are users' own names, so in --set a dot does not split them.
+_FREE_KEYS = ("spark.", "ratings.weights.", "ratings.events.weights.")
+
+
+@dataclass
+class Document:
+    tree: dict[str, Any] = field(default_factory=dict)
+    places: dict[Key, str] = field(default_factory=dict)
+
+    def place_of(self, key: Key) -> str | None:
+        """Where the key, or else its nearest parent, was written."""
+        while key and key not in self.places:
+            key = key[:-1]
+        return self.places.get(key)
+
+
+def read_document(files: Sequence[str | Path], overrides: Sequence[str]) -> Document:
+    document = Document()
+    for file in files:
+        _overlay(document.tree, _read_file(Path(file), document.places))
+    for override in overrides:
+        _overlay(document.tree, _read_override(override, document.places))
+    return document
+
+
+def _overlay(base: dict[str, Any], changes: dict[str, Any]) -> None:
+    for key, value in changes.items():
+        if value is None:
+            base.pop(key, None)
+        elif isinstance(value, dict):
+            if not isinstance(base.get(key), dict):
+                base[key] = {}
+            _overlay(base[key], value)
+        else:
+            base[key] = value
+
+
+def _read_file(file: Path, places: dict[Key, str]) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config file {file}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"{file} is over {MAX_BYTES:,} bytes. Is it a config file?")
+    tree = _Parser(f"{file}, line {{line}}", places).parse(content, ()) or {}
+    if not isinstance(tree, dict):
+        raise ConfigError(f"{file} must hold YAML sections, such as source: and output:.")
+    return tree
+
+
+def _read_override(override: str, places: dict[Key, str]) -> dict[str, Any]:
+    path, equals, text = override.partition("=")
+    if not equals or not path:
+        raise ConfigError("--set takes key.path=value, as in --set model.rank=32.")
+    free = next((prefix for prefix in _FREE_KEYS if path.startswith(prefix)), None)
+    key = (*free.split(".")[:-1], path.removeprefix(free)) if free else tuple(path.split("."))
+    value: Any = text
+    if text in ("", "null", "~") or text[0] + text[-1] in ("{}", "[]"):
+        value = _Parser("--set", places).parse(text, key)
+    for depth in range(len(key), 0, -1):
+        places.setdefault(key[:depth], "--set")
+        value = {key[depth - 1]: value}
+    places[key] = "--set"
+    return value
+
+
+@dataclass
+class _Parser:
+    origin: str  # {line} in it stands for the line number
+    places: dict[Key, str]
+    values: int = 0
+
+    def parse(self, content: str | bytes, key: Key) -> Any:
+        try:
+            node = yaml.compose(content, yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:  # its own text quotes the line, secrets and all
+            raise ConfigError(
+                f"{self._place(error.problem_mark)}: not valid YAML: {error.problem}. "
+                "Indent with spaces, and quote a value that holds ${...}, ': ' or a comma."
+            ) from None
+        except (yaml.YAMLError, RecursionError):
+            raise ConfigError(f"{self._place(None)}: not plain YAML in UTF-8.") from None
+        return node and self._convert(node, key)
+
+    def _convert(self, node: yaml.Node, key: Key) -> Any:
+        self.values += 1
+        if self.values > MAX_VALUES or len(key) > MAX_DEPTH:
+            raise ConfigError(
+                f"{self._place(node.start_mark)}: a config holds at most {MAX_VALUES:,} values, "
+                f"nested at most {MAX_DEPTH} deep."
+            )
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self._convert(child, (*key, str(at))) for at, child in enumerate(node.value)]
+        mapping: dict[str, Any] = {}
+        for name, child in node.value:
+            place = self._place(name.start_mark)
+            if not isinstance(name, yaml.ScalarNode):
+                raise ConfigError(f"{place}: a key must be plain text.")
+            child_key = (*key, name.value)
+            if name.value in mapping:
+                raise ConfigError(f"{place}: {'.'.join(child_key)} is repeated. Keep one of them.")
+            self.places[child_key] = place
+            mapping[name.value] = self._convert(child, child_key)
+        return mapping
+
+    def _place(self, mark: Any) -> str:
+        return self.origin.replace("{line}", str(mark.line + 1 if mark else 1))

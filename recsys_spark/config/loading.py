@@ -1,0 +1,103 @@
+"""From files and overrides to a checked Config, or to an error that says where and what."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from recsys_spark.config.documents import Document, Key, read_document
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError, suggest
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRET_KEY = re.compile(r"(?i)secret|password|token|credential|key")
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^@\s]+@")
+_MAX_PROBLEMS = 5
+
+
+@dataclass(frozen=True)
+class LoadedConfig:
+    config: Config
+    stored: dict[str, Any]  # the same with defaults filled in, ${NAME} unexpanded and no secrets
+
+
+def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> LoadedConfig:
+    document = read_document(files, overrides)
+    try:
+        config = Config.model_validate(_expand(document.tree, (), document))
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the spelling is the better clue.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        lines = [_describe(problem, document) for problem in problems[:_MAX_PROBLEMS]]
+        raise ConfigError("\n".join(lines)) from None
+    resolved = config.model_dump(by_alias=True, exclude_none=True)
+    return LoadedConfig(config, _without_secrets(resolved, document.tree, ()))
+
+
+def _expand(value: Any, key: Key, document: Document) -> Any:
+    if isinstance(value, dict):
+        return {name: _expand(child, (*key, name), document) for name, child in value.items()}
+    if not isinstance(value, str):
+        return value
+    for name in _VARIABLE.findall(value):
+        if name not in os.environ:
+            raise ConfigError(
+                f"{document.place_of(key)}: {'.'.join(key)} uses ${{{name}}}, "
+                "which is not set in the environment."
+            )
+    return _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+
+
+def _without_secrets(resolved: Any, written: Any, key: Key) -> Any:
+    if isinstance(resolved, dict):
+        return {
+            name: _without_secrets(child, (written or {}).get(name), (*key, name))
+            for name, child in resolved.items()
+        }
+    if not isinstance(written, str):
+        return resolved
+    if _VARIABLE.fullmatch(written):
+        return written
+    if key[0] == "spark" and _SECRET_KEY.search(key[-1] + written):
+        return "***"
+    if _VARIABLE.search(written) or isinstance(resolved, str):
+        return _URL_PASSWORD.sub(r"\1***@", written)
+    return resolved
+
+
+def _describe(problem: Any, document: Document) -> str:
+    """One line about one problem. It never quotes the value, which may be a secret."""
+    key = tuple(map(str, problem["loc"]))
+    name = ".".join(key)
+    section = _section_at(key)
+    if problem["type"] == "extra_forbidden":
+        known = _keys_of(_section_at(key[:-1]))
+        text = f"unknown key {name}." + (suggest(key[-1], known) or f" Use: {', '.join(known)}.")
+    elif problem["type"] == "missing":
+        text = f"{name} is missing. Add it to the config."
+    elif problem["type"] == "model_type" and section:
+        text = f"{name} must be a section, with keys among: {', '.join(_keys_of(section))}."
+    else:
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        reason = reason.split(", unable to parse")[0].replace("valid dictionary", "mapping")
+        text = f"{name}: {reason}." if name else f"{reason}."
+    place = document.place_of(key)
+    return f"{place}: {text}" if place else text
+
+
+def _keys_of(section: type[BaseModel] | None) -> dict[str, Any]:
+    fields = section.model_fields if section else {}
+    return {field.alias or name: field.annotation for name, field in fields.items()}
+
+
+def _section_at(key: Key) -> type[BaseModel] | None:
+    section: type[BaseModel] | None = Config
+    for name in key:
+        annotation = _keys_of(section).get(name)
+        types = (kind for kind in (annotation, *get_args(annotation)) if isinstance(kind, type))
+        section = next((kind for kind in types if issubclass(kind, BaseModel)), None)
+    return section

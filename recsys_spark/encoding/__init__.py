@@ -1,0 +1,1 @@
+"""From ratings with text ids to histories of dense indices, and back to ids."""

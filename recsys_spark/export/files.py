@@ -1,0 +1,98 @@
+"""CSV and JSON Lines: a folder for each run, and a CURRENT file that names the live one."""
+
+from abc import ABC, abstractmethod
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.config.schema import CsvExport, FileExport
+from recsys_spark.errors import ConfigError
+from recsys_spark.runs.storage import Location
+from recsys_spark.runs.store import POINTER, Run
+
+# Each version's folder holds these two. Spark and Hive skip names that start with _.
+_OWNER = "_RECSYS_SPARK"  # names the run that it belongs to
+_COMPLETE = "_COMPLETE"
+
+
+class _Files(ABC):
+    """Without a path the files go into the run's folder, where the output's CURRENT serves."""
+
+    name: str
+
+    def __init__(self, spark: SparkSession, config: FileExport) -> None:
+        self._root = Location(spark, config.path) if config.path else None
+
+    @abstractmethod
+    def _write(self, lists: DataFrame, folder: str) -> None: ...
+
+    def check(self) -> None:
+        if self._root is None or not self._root.exists():
+            return
+        ours = self._root.is_folder()
+        if ours and (self._root / POINTER).exists():
+            live = (self._root / POINTER).read_text().strip()
+            ours = bool(live) and (self._root / live / _OWNER).exists()
+        if not ours:
+            raise ConfigError(
+                f"export.{self.name}.path: {self._root.shown} is a file, or has a {POINTER} "
+                "that an export didn't write. Name a new folder."
+            )
+
+    def prepare(self, run: Run) -> str:
+        folder = self._root / run.id if self._root else run.folder / self.name
+        owner, signature = folder / _OWNER, f"{self.name} of {run.folder}"
+        if folder.children() and not (owner.exists() and owner.read_text() == signature):
+            raise ConfigError(f"{folder.shown} holds other files. Use another path or run id.")
+        if not (run.manifest.frozen and (folder / _COMPLETE).exists()):
+            folder.delete()
+            owner.write_text(signature)
+            self._write(run.read("recommendations"), str(folder))
+            (folder / _COMPLETE).write_text("")
+        return folder.shown
+
+    def switch(self, run: Run) -> None:
+        if self._root:
+            (self._root / POINTER).write_text(run.id)
+
+
+class JsonFiles(_Files):
+    """A line for each user."""
+
+    name = "json"
+
+    def _write(self, lists: DataFrame, folder: str) -> None:
+        lists.write.json(folder, mode="append")
+
+
+class CsvFiles(_Files):
+    """A line for each recommended item."""
+
+    name = "csv"
+
+    def __init__(self, spark: SparkSession, config: CsvExport) -> None:
+        super().__init__(spark, config)
+        self._text = _as_plain_text if config.escape_formulas else lambda text: text
+
+    def _write(self, lists: DataFrame, folder: str) -> None:
+        entries = lists.select("user", F.posexplode(F.arrays_zip("items", "scores", "sources")))
+        entries.select(
+            self._text(F.col("user")).alias("user"),
+            (F.col("pos") + 1).alias("rank"),
+            self._text(F.col("col.items")).alias("item"),
+            F.col("col.scores").alias("score"),
+            F.col("col.sources").alias("source"),
+        ).write.csv(
+            folder,
+            mode="append",
+            header=True,
+            escape='"',
+            ignoreLeadingWhiteSpace=False,  # Spark would trim ids
+            ignoreTrailingWhiteSpace=False,
+        )
+
+
+def _as_plain_text(text: Column) -> Column:
+    """An apostrophe stops a spreadsheet from running text that starts like a formula."""
+    formula = text.rlike(r"^(?![+-]\d+(\.\d+)?\z)([\t\r\n]|\s*[=+@-])")
+    return F.when(formula, F.concat(F.lit("'"), text)).otherwise(text)

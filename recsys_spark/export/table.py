@@ -1,0 +1,52 @@
+"""A catalog table over the live run's Parquet.
+
+Publishing changes only the table's location. An overwrite would drop the table first, and leave
+readers with nothing if it then failed.
+"""
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession
+
+from recsys_spark.errors import ConfigError, first_line
+from recsys_spark.runs.store import Run
+
+_OWNER = "recsys_spark.export"
+
+
+class CatalogTable:
+    def __init__(self, spark: SparkSession, name: str) -> None:
+        self._spark = spark
+        self._name = name
+        self._quoted = ".".join(f"`{part}`" for part in name.split("."))
+
+    def check(self) -> None:
+        database = self._quoted.rpartition(".")[0]
+        try:
+            if database and not self._spark.catalog.databaseExists(database):
+                raise ConfigError(f"export.table: there is no database {database}. Create it.")
+            if self._exists() and _OWNER not in self._properties():
+                raise ConfigError(
+                    f"export.table: {self._name} exists, and an export didn't create it. "
+                    "Choose another name, or drop it yourself."
+                )
+        except AnalysisException as error:
+            raise ConfigError(f"export.table: {first_line(error)}") from None
+
+    def prepare(self, run: Run) -> str:
+        return self._name
+
+    def switch(self, run: Run) -> None:
+        location = str(run.folder / "recommendations").replace("\\", "\\\\").replace("'", "\\'")
+        if self._exists():
+            self._spark.sql(f"ALTER TABLE {self._quoted} SET LOCATION '{location}'")
+        else:
+            self._spark.sql(
+                f"CREATE TABLE {self._quoted} USING parquet LOCATION '{location}' "
+                f"TBLPROPERTIES ('{_OWNER}' = '1')"
+            )
+
+    def _exists(self) -> bool:
+        return self._spark.catalog.tableExists(self._quoted)
+
+    def _properties(self) -> list[str]:
+        return [row.key for row in self._spark.sql(f"SHOW TBLPROPERTIES {self._quoted}").collect()]

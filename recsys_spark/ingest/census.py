@@ -1,0 +1,107 @@
+"""Counts what became of the rows, and stops the run when too many are bad or none is left."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.config.schema import Ratings, Source
+from recsys_spark.errors import InputError
+from recsys_spark.ingest import events as fates
+from recsys_spark.ingest.columns import folded
+from recsys_spark.ingest.source import Window
+
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Census:
+    fates: Counter[str]
+    kinds_used: set[str]
+
+    @property
+    def rejected(self) -> dict[str, int]:
+        """Malformed rows by reason, most first."""
+        fine = (fates.USED, *fates.SKIPPED)
+        return {fate: rows for fate, rows in self.fates.most_common() if fate not in fine}
+
+    def counts(self) -> dict[str, int]:
+        return {
+            "rows_read": self.fates.total(),
+            "rows_outside_window": self.fates[fates.OUTSIDE] + self.fates[fates.EARLIER],
+            "rows_anonymous": self.fates[fates.ANONYMOUS],
+            "rows_ignored": self.fates[fates.IGNORED],
+            "rows_rejected": sum(self.rejected.values()),
+        }
+
+
+def take_census(events: DataFrame) -> Census:
+    """Collects a row for each fate and each weighted kind."""
+    known_kind = F.when(F.col("fate") == fates.USED, F.col("kind")).alias("kind")
+    groups = events.groupBy("fate", known_kind).count().collect()
+    counts: Counter[str] = Counter()
+    for fate, _, rows in groups:
+        counts[fate] += rows
+    return Census(counts, {kind for _, kind, _ in groups if kind is not None})
+
+
+def rejected_rows(events: DataFrame) -> DataFrame:
+    rejected = events.where(~F.col("fate").isin(fates.USED, *fates.SKIPPED))
+    names = map(folded, events.select("written.*").columns)
+    reason = "rejection_reason" if "reason" in names else "reason"
+    return rejected.select("written.*", F.col("fate").alias(reason))
+
+
+def check_census(
+    census: Census, events: DataFrame, source: Source, ratings: Ratings, window: Window
+) -> None:
+    rejected, used = sum(census.rejected.values()), census.fates[fates.USED]
+    if census.fates[fates.NOT_UTF8]:
+        raise InputError(
+            f"The source is not UTF-8: {census.fates[fates.NOT_UTF8]:,} rows have an id or event "
+            "kind that cannot be decoded. Save it as UTF-8."
+        )
+    too_many = rejected > source.max_rejected_share * (rejected + used)
+    if ratings.events and census.fates[fates.UNKNOWN_KIND]:
+        weighted = {folded(kind) for kind, weight in ratings.events.weights.items() if weight}
+        absent = weighted - census.kinds_used  # beside an unknown kind, this looks like a rename
+        if absent or (too_many and next(iter(census.rejected)) == fates.UNKNOWN_KIND):
+            raise InputError(_describe_unknown_kinds(events, absent))
+    if too_many:
+        raise InputError(
+            f"{rejected:,} of {rejected + used:,} rows are malformed. "
+            "Mend them, or raise source.max_rejected_share to leave them out.\n"
+            + "\n".join(_describe_rejected(events, census))
+        )
+    if not used:
+        days = f" in the window ({window})" if source.dated else ""
+        skipped = [f"{rows:,} {fate.replace('_', ' ')}" for fate, rows in census.fates.items()]
+        raise InputError(
+            f"There are no events{days}. Rows read: {', '.join(skipped) or 'none'}. "
+            "Check --date, source.window_days, source.where and the data."
+        )
+
+
+def _describe_unknown_kinds(events: DataFrame, absent: set[str]) -> str:
+    unknown = events.where(F.col("fate") == fates.UNKNOWN_KIND).groupBy("kind").count()
+    commonest = unknown.orderBy(F.desc("count"), "kind").take(_EXAMPLES)
+    listed = ", ".join(f"{(kind or '')[:60]!r} on {rows:,} row(s)" for kind, rows in commonest)
+    rename = (
+        f" No row has {', '.join(map(repr, sorted(absent)))}: was it renamed?" if absent else ""
+    )
+    return (
+        f"Event kinds have no weight: {listed}.{rename} "
+        "Add them to ratings.events.weights; a weight of 0 ignores a kind."
+    )
+
+
+def _describe_rejected(events: DataFrame, census: Census) -> list[str]:
+    lines = []
+    for reason, rows in list(census.rejected.items())[:_EXAMPLES]:
+        example = events.where(F.col("fate") == reason).select("written.*").take(1)[0].asDict()
+        shown = json.dumps({k: v and v[:40] for k, v in example.items()}, ensure_ascii=False)
+        hint = " (source.time_format sets the pattern)" if reason == fates.BAD_TIME else ""
+        lines.append(f"  {rows:,} x {reason}{hint}, as in {shown}")
+    return lines

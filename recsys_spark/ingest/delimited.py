@@ -1,0 +1,70 @@
+"""CSV and its relatives. Every column is read as text."""
+
+import csv
+from collections.abc import Mapping
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
+
+from recsys_spark.errors import InputError
+from recsys_spark.ingest.columns import MALFORMED, find_columns, folded
+from recsys_spark.runs.storage import Location
+
+_SEPARATORS = ",;\t|"
+_HEADER_BYTES = 2**18
+
+
+def read_delimited(location: Location, sample: Location, needed: Mapping[str, str]) -> DataFrame:
+    """All files at `location`, which must have the header of `sample`."""
+    separator, header = _read_header(sample, needed)
+    schema = StructType([StructField(name, StringType()) for name in [*header, MALFORMED]])
+    return location.spark.read.csv(
+        str(location),
+        schema=schema,
+        sep=separator,
+        header=True,
+        enforceSchema=False,  # check each file's header, rather than take columns by position
+        escape='"',  # Spark's default is a backslash, which misreads doubled quotes
+        multiLine=_has_quoted_line_breaks(location, separator),
+        columnNameOfCorruptRecord=MALFORMED,
+    )
+
+
+def _read_header(file: Location, needed: Mapping[str, str]) -> tuple[str, list[str]]:
+    """The separator that reveals most of the needed columns, and the names that it gives."""
+    first_line = (file.head(_HEADER_BYTES).lstrip(b"\r\n").splitlines() or [b""])[0]
+    try:
+        line = first_line.decode("utf-8-sig")
+        readings = {mark: next(csv.reader([line], delimiter=mark), []) for mark in _SEPARATORS}
+    except (UnicodeDecodeError, csv.Error):
+        raise InputError(f"{file.shown} is not UTF-8 text. Save it as CSV in UTF-8.") from None
+    wanted = {folded(name) for name in needed.values()}
+    separator, header = max(
+        readings.items(), key=lambda pair: (len(wanted & set(map(folded, pair[1]))), len(pair[1]))
+    )
+    find_columns(header, needed)
+    return separator, header
+
+
+def _has_quoted_line_breaks(location: Location, separator: str) -> bool:
+    """Only then must each file be read whole by one task."""
+    quoted = r'"(?:[^"]++|"")*+'
+    field = rf'(?:{quoted}"|(?!"))[^{separator}]*+'
+    ends_inside_quotes = rf"^(?:{field}[{separator}])*+{quoted}$"
+    line = F.col("value")
+    odd_quotes = (F.length(line) - F.length(F.replace(line, F.lit('"')))) % 2
+    by_file = (
+        location.spark.read.text(str(location))
+        .where(line.contains('"'))
+        .groupBy(F.input_file_name().alias("file"))
+        .agg(F.max(line.rlike(ends_inside_quotes)).alias("open"), F.sum(odd_quotes).alias("odd"))
+    )
+    unclosed = (F.col("odd") % 2 == 1).alias("unclosed")
+    worst = by_file.where("open").select("file", unclosed).orderBy(F.desc("unclosed")).first()
+    if worst and worst.unclosed:
+        raise InputError(
+            f"{worst.file} opens a quote that it never closes, which would swallow the rows "
+            "after it. Close the quote, and double any quote inside a field."
+        )
+    return worst is not None

@@ -1,0 +1,70 @@
+"""Marks what the filters remove. Nothing is dropped here, since a removed pair was still seen.
+
+`removed_by` is null on a pair that is kept, and otherwise names the first filter that took it.
+"""
+
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from recsys_spark.config.schema import Filters, IdList
+from recsys_spark.errors import InputError
+from recsys_spark.ingest.columns import MALFORMED, Field
+from recsys_spark.ingest.tables import open_table
+
+BLOCKED_USERS = "blocked_users"
+DAILY_CAP = "max_events_per_user_per_day"
+
+
+def read_block_lists(spark: SparkSession, filters: Filters) -> dict[str, DataFrame]:
+    """The blocked ids of each side that has a list, under "user" or "item"."""
+    lists = {"user": filters.blocked_users, "item": filters.blocked_items}
+    return {side: _read_ids(spark, ids, side) for side, ids in lists.items() if ids}
+
+
+def _read_ids(spark: SparkSession, ids: IdList, side: str) -> DataFrame:
+    key = f"filters.blocked_{side}s"
+    table = open_table(spark, ids, key, {f"{key}.column": ids.column})
+    field = Field(table, ids.column)
+    unreadable = ~field.is_empty() & (field.id().isNull() | field.id().contains("\ufffd"))
+    bad = table.where(F.col(MALFORMED).isNotNull() | unreadable).select(field.text()).first()
+    if bad:
+        raise InputError(
+            f"{key}: the row of {bad[0]!r} cannot be read, so its id would go unblocked. "
+            "Give each row the header's fields, and save the file as UTF-8."
+        )
+    return table.select(field.id().alias(side)).dropna().distinct()
+
+
+def mark_capped(events: DataFrame, cap: int | None) -> DataFrame:
+    """Adds `capped`: true on every event of a day on which its user has more than `cap`."""
+    if cap is None:
+        return events.withColumn("capped", F.lit(False))
+    return events.withColumn("capped", F.count("*").over(Window.partitionBy("user", "day")) > cap)
+
+
+def mark_removed(pairs: DataFrame, filters: Filters, blocked: dict[str, DataFrame]) -> DataFrame:
+    """Each filter acts once, in this order, on what the ones before it left."""
+    pairs = pairs.withColumn("removed_by", F.lit(None).cast("string"))
+    for side, ids in blocked.items():
+        pairs = _remove_listed(pairs, ids, f"blocked_{side}s")
+    pairs = _remove(
+        pairs, F.col("events") == 0, F.when(F.col("capped") > 0, DAILY_CAP).otherwise("window")
+    )
+    kept = F.col("removed_by").isNull()
+    if filters.min_users_per_item > 1:
+        users = pairs.where(kept).groupBy("item").count()
+        rare = users.where(F.col("count") < filters.min_users_per_item).select("item")
+        pairs = _remove_listed(pairs, rare, "min_users_per_item")
+    if filters.min_items_per_user > 1:
+        items = F.count_if(kept).over(Window.partitionBy("user"))
+        pairs = _remove(pairs, items < filters.min_items_per_user, F.lit("min_items_per_user"))
+    return pairs
+
+
+def _remove_listed(pairs: DataFrame, ids: DataFrame, name: str) -> DataFrame:
+    joined = pairs.join(ids.withColumn("listed", F.lit(True)), ids.columns, "left")
+    return _remove(joined, F.col("listed"), F.lit(name)).drop("listed")
+
+
+def _remove(pairs: DataFrame, condition: Column, name: Column) -> DataFrame:
+    return pairs.withColumn("removed_by", F.coalesce("removed_by", F.when(condition, name)))

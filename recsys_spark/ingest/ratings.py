@@ -1,0 +1,79 @@
+"""From events to one rating per user and item."""
+
+import math
+from datetime import date
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.config.schema import Ratings
+from recsys_spark.errors import InputError
+from recsys_spark.ingest.events import USED
+
+_MOST_DISLIKES = 0.7
+
+
+def to_pairs(events: DataFrame, ratings: Ratings, end: date, neutral: float) -> DataFrame:
+    """user, item, rating, and how many events counted and were capped.
+
+    A pair none of whose events count has no rating. It is there because it was seen.
+    """
+    in_window = F.col("fate") == USED
+    counts = in_window & ~F.col("capped")
+    value = _stars if ratings.column else _sum
+    pairs = events.groupBy("user", "item").agg(
+        value(counts, _decay(ratings, end), neutral).alias("value"),
+        F.count_if(counts).alias("events"),
+        F.count_if(in_window & F.col("capped")).alias("capped"),
+    )
+    rating = F.col("value")
+    if ratings.takes_log:
+        rating = F.signum(rating) * F.log1p(F.abs(rating)) / math.log(2)
+    return pairs.select("user", "item", rating.cast("float").alias("rating"), "events", "capped")
+
+
+def as_rating(value: float, ratings: Ratings) -> float:
+    """The rating of a pair with this value."""
+    if ratings.takes_log:
+        value = math.copysign(math.log1p(abs(value)), value) / math.log(2)
+    return float(np.float32(value))
+
+
+def _decay(ratings: Ratings, end: date) -> Column:
+    if not ratings.half_life_days:
+        return F.lit(1.0)
+    return F.pow(0.5, F.datediff(F.lit(end), "day") / ratings.half_life_days)
+
+
+def _sum(counts: Column, decay: Column, _: float) -> Column:
+    value = F.when(counts, F.col("value") * decay)
+    # A purchase and its returns must cancel: any positive remainder would train as a liking.
+    cancels = F.abs(F.sum(value)) < 1e-12 * F.sum(F.abs(value))
+    return F.when(cancels, 0.0).otherwise(F.sum(value))
+
+
+def _stars(counts: Column, decay: Column, neutral: float) -> Column:
+    """The latest stars, the higher on a tie, or their mean without times. Age fades them."""
+    value = F.when(counts, neutral + (F.col("value") - neutral) * decay)
+    latest = F.max(
+        F.when(counts & F.col("time").isNotNull(), F.struct("time", value.alias("stars")))
+    )
+    return F.coalesce(latest["stars"], F.avg(value))
+
+
+def neutral_stars(events: DataFrame, ratings: Ratings, implicit: bool) -> float:
+    """The value between dislike and liking: half of the scale's top, or 0 on a signed scale."""
+    if ratings.neutral is not None or not ratings.column:
+        return ratings.neutral or 0.0
+    stars = events.where(F.col("fate") == USED)
+    lowest, highest = stars.agg(F.min("value"), F.max("value")).collect()[0]
+    neutral = 0.0 if lowest < 0 else highest / 2
+    dislikes = stars.agg(F.avg((F.col("value") < neutral).cast("int"))).collect()[0][0]
+    if implicit and lowest > 0 and dislikes > _MOST_DISLIKES:
+        raise InputError(
+            f"ratings.column runs from {lowest:g} to {highest:g}, and {dislikes:.0%} of it would "
+            f"train as dislikes. If it is a count, use ratings.weights: {{{ratings.column}: 1}}. "
+            "If it is stars, set ratings.neutral to the value between dislike and liking."
+        )
+    return neutral

@@ -1,0 +1,124 @@
+"""Opens the behaviour table for a range of days, and finds the newest day in it."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.config.schema import Ratings, Source
+from recsys_spark.errors import ConfigError, InputError, first_line
+from recsys_spark.ingest.columns import MALFORMED, Field
+from recsys_spark.ingest.tables import open_table
+
+BEGINNING = date(1900, 1, 1)
+
+_PLACEHOLDER = re.compile(r"\{(start|date)\}")
+
+
+@dataclass(frozen=True)
+class Window:
+    """A range of days, both ends included."""
+
+    start: date
+    end: date
+
+    @classmethod
+    def ending(cls, end: date, days: int | None) -> "Window":
+        return cls(end - timedelta(days - 1) if days else BEGINNING, end)
+
+    def holds(self, day: Column) -> Column:
+        return day.between(F.lit(self.start), F.lit(self.end))
+
+    def fill(self, sql: str) -> str:
+        return sql.replace("{start}", str(self.start)).replace("{date}", str(self.end))
+
+    def __str__(self) -> str:
+        return f"up to {self.end}" if self.start == BEGINNING else f"{self.start} to {self.end}"
+
+
+def configured_columns(source: Source, ratings: Ratings) -> dict[str, str]:
+    """Each config key that names a column of the source, with that column."""
+    columns = {
+        "source.user": source.user,
+        "source.item": source.item,
+        "source.time": source.time,
+        "source.partition.column": source.partition and source.partition.column,
+        "ratings.column": ratings.column,
+        "ratings.events.column": ratings.events and ratings.events.column,
+        **{f"ratings.weights.{name}": name for name in ratings.weights or {}},
+    }
+    return {key: name for key, name in columns.items() if isinstance(name, str)}
+
+
+def event_time(frame: DataFrame, source: Source) -> Column:
+    if source.time:
+        return Field(frame, source.time).time(source.time_format)
+    if source.partition:
+        return Field(frame, source.partition.column).time(source.partition.format)
+    return F.lit(None).cast("timestamp")
+
+
+class SourceReader:
+    def __init__(self, spark: SparkSession, source: Source, ratings: Ratings) -> None:
+        self._spark = spark
+        self._source = source
+        self._needed = configured_columns(source, ratings)
+        self._opened: dict[str | None, DataFrame] = {}  # opening a text file can mean a scan
+
+    def rows(self, window: Window) -> DataFrame:
+        """The rows that pass `where`, from the window's partitions only."""
+        frame = self._open(window)
+        if self._source.partition:
+            frame = frame.where(window.holds(self._partition_day(frame)))
+        if self._source.where:
+            frame = self._filter(frame, window.fill(self._source.where))
+        return frame
+
+    def newest_day(self) -> date:
+        """The newest day that is not in the future; today, for rows without days."""
+        source = self._source
+        today = datetime.now(ZoneInfo(source.timezone)).date()
+        if not source.dated:
+            return today
+        so_far = Window(BEGINNING, today)
+        frame = self._open(so_far)
+        if source.partition:
+            day, column = self._partition_day(frame), source.partition.column
+        else:
+            day, column = F.to_date(event_time(frame, source)), str(source.time)
+            if source.where and not _PLACEHOLDER.search(source.where):
+                frame = self._filter(frame, source.where)
+        newest = frame.agg(F.max(F.when(so_far.holds(day), day))).collect()[0][0]
+        if newest:
+            return newest
+        example = frame.select(Field(frame, column).text()).first()
+        if example is None:
+            raise InputError("There are no events in the source. Check its data, and `where`.")
+        setting = "source.partition.format" if source.partition else "source.time_format"
+        raise InputError(
+            f"Column '{column}' holds no readable time up to today; one value is {example[0]!r}. "
+            f"Set {setting} to its pattern, such as dd/MM/yyyy HH:mm or yyyyMMdd."
+        )
+
+    def _open(self, window: Window) -> DataFrame:
+        sql = self._source.sql and window.fill(self._source.sql)
+        if sql not in self._opened:
+            table = self._source.model_copy(update={"sql": sql})
+            self._opened[sql] = open_table(self._spark, table, "source", self._needed)
+        return self._opened[sql]
+
+    def _partition_day(self, frame: DataFrame) -> Column:
+        partition = self._source.partition
+        assert partition
+        return F.to_date(Field(frame, partition.column).time(partition.format))
+
+    def _filter(self, frame: DataFrame, condition: str) -> DataFrame:
+        """Rows that could not be parsed pass, so that they are counted as rejected."""
+        try:
+            return frame.where(F.expr(condition) | F.col(MALFORMED).isNotNull())
+        except AnalysisException as error:
+            raise ConfigError(f"source.where: {first_line(error)}") from None

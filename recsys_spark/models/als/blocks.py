@@ -1,0 +1,175 @@
+"""Builds both sides' in-blocks and out-blocks, once, from the users' histories.
+
+    histories -> shuffle -> user blocks' matrices -> shuffle -> item blocks' matrices
+
+A block's matrix has the other side's indices as columns. An in-block is that matrix with the
+columns renumbered, and the distinct columns, sent to the blocks that own them, are the out-blocks.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD, StorageLevel
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import sparse
+
+from recsys_spark import arrow
+from recsys_spark.kernels.objective import Loss, Rows, initial_vectors
+from recsys_spark.models.als.layout import Layout
+from recsys_spark.models.als.partitions import Records, from_blocks, per_block, send
+from recsys_spark.models.als.records import InBlock, OutBlock, SendShare, SendVectors, Solved
+
+Matrix = Callable[[int, Records], Any]  # a block's CSR matrix, from the pieces sent to it
+
+
+@dataclass(frozen=True)
+class Side:
+    layout: Layout
+    in_blocks: RDD[Any]
+    out_blocks: RDD[Any] | None  # a side that is broadcast needs none
+
+    def unpersist(self) -> None:
+        for blocks in (self.in_blocks, self.out_blocks):
+            if blocks:
+                blocks.unpersist()
+
+
+@dataclass(frozen=True)
+class Blocks:
+    users: Side
+    items: Side
+    _histories: RDD[Any]
+
+    def first_user_vectors(self, rank: int, seed: int) -> RDD[Any]:
+        return per_block([self._histories], partial(_first_vectors, rank, seed))
+
+
+class _Histories(NamedTuple):
+    batch: Any
+
+
+class _Columns(NamedTuple):
+    """The ratings that one user block gave to one item block."""
+
+    source: int
+    items: Any
+    users: Any
+    ratings: Any
+
+
+def build_blocks(histories: DataFrame, origin: float, users: Layout, items: Layout) -> Blocks:
+    """`origin` is subtracted from each rating. A column `start` gives users' first vectors."""
+    rated = histories.where(F.col("index").isNotNull()).withColumn("key", F.xxhash64("user"))
+    batches = arrow.batches_of(rated.drop("user", "also_seen"))
+    user_pieces = send(batches.flatMap(partial(_cut_histories, users)), users.blocks)
+    user_matrix = partial(_user_matrix, origin, items)
+    columns = from_blocks([user_pieces], partial(_cut_columns, user_matrix, users, items))
+    item_pieces = send(columns, items.blocks)
+    item_matrix = partial(_item_matrix, users, items)
+
+    user_requests = from_blocks([user_pieces], partial(_requests, user_matrix, items))
+    item_requests = from_blocks([item_pieces], partial(_requests, item_matrix, users))
+    if len(items.long_rows):
+        item_requests += from_blocks([user_pieces], partial(_long_row_shares, user_matrix, items))
+    return Blocks(
+        _side(users, user_pieces, user_matrix, items, item_requests),
+        _side(items, item_pieces, item_matrix, users, user_requests),
+        user_pieces,
+    )
+
+
+def _side(own: Layout, pieces: RDD[Any], matrix: Matrix, other: Layout, requests: RDD[Any]) -> Side:
+    in_blocks = per_block([pieces], partial(_in_block, matrix, other))
+    in_blocks.persist(StorageLevel.MEMORY_AND_DISK)
+    if not own.shuffled:
+        return Side(own, in_blocks, None)
+    out_blocks = per_block([send(requests, own.blocks)], _out_block)
+    return Side(own, in_blocks, out_blocks.persist(StorageLevel.MEMORY_AND_DISK))
+
+
+def _cut_histories(users: Layout, batch: Any) -> Iterator[tuple[int, _Histories]]:
+    indices = batch["index"].to_numpy()
+    order = np.argsort(indices)
+    for block, part in users.split(indices[order]):
+        yield block, _Histories(batch.take(order[part]))
+
+
+def _histories_in_order(records: Records, *columns: str) -> list[Any]:
+    table = pa.Table.from_batches([piece.batch for piece in records[_Histories]])
+    order = np.argsort(table["index"].to_numpy())
+    return [table[name].combine_chunks().take(order) for name in columns]
+
+
+def _user_matrix(origin: float, items: Layout, _: int, records: Records) -> Any:
+    columns, ratings = _histories_in_order(records, "items", "ratings")
+    starts, indices = arrow.ragged(columns)
+    values = arrow.ragged(ratings)[1] - np.float32(origin)
+    matrix = sparse.csr_matrix((values, indices.copy(), starts), (len(columns), items.size))
+    matrix.sort_indices()  # float sums depend on their order, and Spark's rows come in any
+    return matrix
+
+
+def _first_vectors(rank: int, seed: int, _: int, records: Records) -> list[Solved]:
+    (keys,) = _histories_in_order(records, "key")
+    vectors = initial_vectors(keys.to_numpy(), rank, seed)
+    if "start" in records[_Histories][0].batch.schema.names:
+        (start,) = _histories_in_order(records, "start")
+        given = start.is_valid().to_numpy(zero_copy_only=False)
+        vectors[given] = arrow.matrix_of(start, rank)[given]
+    return [Solved.of(vectors, Loss(0.0, 0.0))]
+
+
+def _cut_columns(
+    matrix: Matrix, users: Layout, items: Layout, block: int, records: Records
+) -> Iterator[tuple[int, _Columns]]:
+    by_item = matrix(block, records).tocsc().tocoo()
+    item, user, rating = by_item.col, by_item.row + np.int32(users.bounds[block]), by_item.data
+    if len(items.long_rows):
+        short = ~np.isin(item, items.long_rows)
+        item, user, rating = item[short], user[short], rating[short]
+    for destination, part in items.split(item):
+        yield destination, _Columns(block, item[part], user[part], rating[part])
+
+
+def _item_matrix(users: Layout, items: Layout, block: int, records: Records) -> Any:
+    first, stop = map(int, items.bounds[block : block + 2])
+    pieces = sorted(records[_Columns], key=lambda piece: piece.source)
+    if not pieces:  # it has only long rows
+        return sparse.csr_matrix((stop - first, users.size), dtype=np.float32)
+    item, user, rating = (np.concatenate(parts) for parts in list(zip(*pieces, strict=True))[1:])
+    return sparse.csr_matrix((rating, (item - first, user)), (stop - first, users.size))
+
+
+def _in_block(matrix: Matrix, sources: Layout, block: int, records: Records) -> list[InBlock]:
+    rows = Rows.of(matrix(block, records))
+    if sources.shuffled:
+        positions = np.unique(rows.columns, return_inverse=True)[1]
+        rows = rows._replace(columns=positions.astype(np.int32))
+    return [InBlock(rows)]
+
+
+def _requests(
+    matrix: Matrix, sources: Layout, block: int, records: Records
+) -> Iterator[tuple[int, SendVectors]]:
+    needed = np.unique(matrix(block, records).indices)
+    for source, part in sources.split(needed):
+        yield source, SendVectors(block, (needed[part] - sources.bounds[source]).astype(np.int32))
+
+
+def _long_row_shares(
+    matrix: Matrix, items: Layout, block: int, records: Records
+) -> Iterator[tuple[int, SendShare]]:
+    by_item = Rows.of(matrix(block, records).tocsc())
+    for item, owner in zip(items.long_rows, items.block_of(items.long_rows), strict=True):
+        part = slice(by_item.starts[item], by_item.starts[item + 1])
+        row = int(item - items.bounds[owner])
+        yield block, SendShare(int(owner), row, by_item.columns[part], by_item.ratings[part])
+
+
+def _out_block(_: int, records: Records) -> list[OutBlock]:
+    return [OutBlock(records[SendVectors] + records[SendShare])]

@@ -1,0 +1,162 @@
+"""The two ways in which a side's vectors reach the other side's blocks.
+
+Each class keeps one half-step's result. `inbox` is how it serves the next half-step as the source
+side, and `own` how it serves the one after as the starting point. Both return the RDDs that the
+task must be given, and a function that picks the vectors out inside the task.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD, Broadcast, StorageLevel
+
+from recsys_spark import arrow
+from recsys_spark.kernels.arrays import Doubles, Floats
+from recsys_spark.kernels.objective import Loss, Objective
+from recsys_spark.models.als.partitions import Records, from_blocks, send
+from recsys_spark.models.als.records import OutBlock, Solved, Vectors
+from recsys_spark.models.factors import FEATURES
+from recsys_spark.resources import task_threads
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    from recsys_spark.kernels.half_step import Sources
+    from recsys_spark.models.als.blocks import Side
+    from recsys_spark.models.als.layout import Layout
+
+_ROWS_PER_BATCH = 10_000
+
+
+class Supply(NamedTuple):
+    rdds: list[RDD[Any]]
+    read: Callable[[int, Records], Any]
+
+
+class _WholeSide:
+    """What is broadcast. A worker keeps it between tasks, so it is turned only once there."""
+
+    def __init__(self, parts: list[Floats], gramian: Doubles) -> None:
+        self.parts = parts
+        self.gramian = gramian
+
+    @cached_property
+    def sources(self) -> Sources:
+        return _as_sources(self.parts, self.gramian, sum(map(len, self.parts)))
+
+
+class BroadcastFactors:
+    """Collected to the driver and sent whole to every executor."""
+
+    has_lineage = False
+
+    def __init__(self, side: Side, solved: RDD[Any]) -> None:
+        blocks = [block for _, block in solved.collect()]
+        self._layout = side.layout
+        self.loss = Loss.total([block.loss for block in blocks])
+        gramian = np.sum([block.gramian for block in blocks], axis=0)
+        whole = _WholeSide([block.vectors for block in blocks], gramian)
+        self._whole = solved.context.broadcast(whole)
+
+    def inbox(self, destination: Layout, objective: Objective) -> Supply:
+        whole = self._whole
+        return Supply([], lambda block, records: whole.value.sources)
+
+    def own(self) -> Supply:
+        whole = self._whole
+        return Supply([], lambda block, records: whole.value.parts[block])
+
+    def frame(self, spark: SparkSession) -> DataFrame:
+        blocks = spark.range(self._layout.blocks, numPartitions=self._layout.blocks)
+        return arrow.map_batches(blocks, partial(_listed, self._whole, self._layout), FEATURES)
+
+    def retire(self) -> None:
+        self._whole.unpersist()
+
+    def destroy(self) -> None:
+        self._whole.destroy()
+
+
+class ShuffledFactors:
+    """Kept on executors, and routed by the out-blocks. Only Y'Y and the loss reach the driver."""
+
+    def __init__(self, side: Side, solved: RDD[Any], checkpoint: bool) -> None:
+        self._side = side
+        self._solved = solved.persist(StorageLevel.MEMORY_AND_DISK)
+        self._shuffles: list[RDD[Any]] = []
+        self.has_lineage = not checkpoint
+        if checkpoint:
+            solved.checkpoint()
+        totals = solved.map(lambda pair: (pair[1].gramian, pair[1].loss))
+        self._gramian, self.loss = totals.treeReduce(
+            lambda a, b: (a[0] + b[0], Loss.total([a[1], b[1]]))
+        )
+
+    def inbox(self, destination: Layout, objective: Objective) -> Supply:
+        assert self._side.out_blocks
+        messages = from_blocks([self._side.out_blocks, self._solved], partial(_messages, objective))
+        self._shuffles.append(send(messages, destination.blocks))
+        return Supply(
+            self._shuffles[-1:], partial(_received, self._gramian, self._side.layout.size)
+        )
+
+    def own(self) -> Supply:
+        return Supply([self._solved], lambda block, records: records[Solved][0].vectors)
+
+    def frame(self, spark: SparkSession) -> DataFrame:
+        layout = self._side.layout
+        batches = self._solved.flatMap(lambda pair: _batches(layout, pair[0], pair[1].vectors))
+        return arrow.frame_of(batches, spark, FEATURES)
+
+    def retire(self) -> None:
+        self._solved.unpersist()
+
+    def destroy(self) -> None:
+        for shuffle in self._shuffles:
+            shuffle.cleanShuffleDependencies()
+        self._solved.unpersist()
+
+
+Factors = BroadcastFactors | ShuffledFactors
+
+
+def keep(side: Side, solved: RDD[Any], checkpoint: bool = False) -> Factors:
+    """Run the half-step that makes `solved`, and keep the result in the side's way."""
+    if side.layout.shuffled:
+        return ShuffledFactors(side, solved, checkpoint)
+    return BroadcastFactors(side, solved)
+
+
+def _messages(objective: Objective, block: int, records: Records) -> Iterator[tuple[int, Any]]:
+    vectors = records[Solved][0].vectors
+    for entry in records[OutBlock][0].entries:
+        yield entry.destination, entry.message(block, vectors, objective)
+
+
+def _received(gramian: Doubles, size: int, _: int, records: Records) -> Sources:
+    messages = sorted(records.pop(Vectors, []), key=lambda message: message.source)
+    return _as_sources([message.vectors for message in messages], gramian, size)
+
+
+def _as_sources(parts: list[Floats], gramian: Doubles, size: int) -> Sources:
+    from recsys_spark.kernels.half_step import Sources  # the driver need not import numba
+
+    return Sources(parts, gramian, size, task_threads())
+
+
+def _listed(whole: Broadcast[_WholeSide], layout: Layout, blocks: Any) -> Iterator[Any]:
+    for block in blocks["id"].to_pylist():
+        yield from _batches(layout, block, whole.value.parts[block])
+
+
+def _batches(layout: Layout, block: int, vectors: Floats) -> Iterator[Any]:
+    for start in range(0, len(vectors), _ROWS_PER_BATCH):
+        part = vectors[start : start + _ROWS_PER_BATCH]
+        indices = (layout.bounds[block] + start + np.arange(len(part))).astype(np.int32)
+        features = arrow.lists_of(np.arange(len(part) + 1) * part.shape[1], part.reshape(-1))
+        yield pa.record_batch({"index": indices, "features": features})

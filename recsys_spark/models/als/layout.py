@@ -1,0 +1,112 @@
+"""Chooses each side's exchange, and cuts the side into blocks of equal work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pyspark.sql import functions as F
+
+from recsys_spark.kernels.arrays import Ints, Longs, padded_width
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from recsys_spark.config import schema
+    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.models.defaults import Shape
+    from recsys_spark.resources import Budget
+
+SHORTEST_LONG_ROW = 50_000
+
+_MAX_BLOCK_RATINGS = 20_000_000  # a block is one byte array in the JVM
+_BYTES_PER_RATING = 48  # at the peak, while a block is being built
+_ROW_WORK = 16  # solving a row costs as much as this many more ratings
+_BUCKETS_PER_BLOCK = 32
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One side's blocks: block b holds the indices from `bounds[b]` up to `bounds[b + 1]`."""
+
+    bounds: Longs
+    shuffled: bool  # whether its vectors stay on executors and travel by shuffle
+    long_rows: Ints = field(default_factory=lambda: np.empty(0, np.int32))  # ascending
+
+    @property
+    def blocks(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def size(self) -> int:
+        return int(self.bounds[-1])
+
+    def block_of(self, indices: Any) -> Any:
+        return np.searchsorted(self.bounds, indices, side="right") - 1
+
+    def split(self, ascending: Any) -> list[tuple[int, slice]]:
+        """Each block that has some of these indices, and which they are."""
+        cuts = np.searchsorted(ascending, self.bounds)
+        return [(int(b), slice(cuts[b], cuts[b + 1])) for b in np.flatnonzero(np.diff(cuts))]
+
+
+def plan(
+    data: Encoded, shape: Shape, rank: int, config: schema.Model, budget: Budget
+) -> tuple[Layout, Layout]:
+    """The users' layout and the items'."""
+    vector = 4 * padded_width(rank)
+    users_shuffled, items_shuffled = (
+        config.exchange == "shuffle"
+        or (config.exchange == "auto" and size * vector > budget.broadcast_bytes)
+        for size in (shape.users, shape.items)
+    )
+    user_blocks = config.blocks or block_count(
+        shape.ratings, shape.users, shape.items * items_shuffled, vector, budget
+    )
+    item_blocks = config.blocks or block_count(
+        shape.ratings, shape.items, shape.users * users_shuffled, vector, budget
+    )
+    user_rows = data.histories.where(F.col("index").isNotNull())
+    user_rows = user_rows.select("index", F.size("items").alias("ratings"))
+    users = Layout(_balance(user_rows, shape.users, user_blocks), users_shuffled)
+
+    # An item that fills a quarter of a block would soon draw more user vectors than a task holds.
+    # There are at most four such items for each block. A user's row is bounded by the catalogue.
+    item_rows, long_rows = data.item_stats, []
+    if users_shuffled:
+        longest = max(SHORTEST_LONG_ROW, shape.ratings // item_blocks // 4)
+        is_long = F.col("ratings") > longest
+        long_rows = sorted(row[0] for row in item_rows.where(is_long).select("index").collect())
+        item_rows = item_rows.withColumn("ratings", F.when(is_long, 0).otherwise(F.col("ratings")))
+    bounds = _balance(item_rows, shape.items, item_blocks)
+    return users, Layout(bounds, items_shuffled, np.array(long_rows, np.int32))
+
+
+def block_count(ratings: int, rows: int, shuffled_sources: int, vector: int, budget: Budget) -> int:
+    """The fewest blocks that fit the task budget, in whole waves of tasks."""
+
+    def fits(blocks: int) -> bool:
+        own = ratings // blocks
+        received = min(own, shuffled_sources)
+        # Received vectors are held as sent and turned; own ones as before, after, and pickled.
+        vectors = 2 * received + 3 * rows // blocks
+        size = own * _BYTES_PER_RATING + vectors * vector
+        return own <= _MAX_BLOCK_RATINGS and size <= budget.task_bytes
+
+    blocks = budget.parallel_tasks
+    while not fits(blocks):
+        blocks += budget.parallel_tasks
+    return blocks
+
+
+def _balance(rows: DataFrame, size: int, blocks: int) -> Longs:
+    """Bounds that share the work evenly. Collects a bounded histogram, not a count per row."""
+    step = -(-size // max(2048, _BUCKETS_PER_BLOCK * blocks))
+    work = np.zeros(-(-size // step))
+    buckets = rows.groupBy(F.expr(f"index div {step}")).agg(F.sum(F.col("ratings") + _ROW_WORK))
+    for bucket, total in buckets.collect():
+        work[bucket] = total
+    middles = np.cumsum(work) - work / 2
+    cuts = np.searchsorted(middles, np.arange(1, blocks) * work.sum() / blocks) * step
+    return np.unique(np.concatenate([[0, size], np.minimum(cuts, size)]))  # no block is empty

@@ -1,0 +1,56 @@
+"""RDDs in which partition b holds the records of block b.
+
+Spark joins such RDDs partition by partition, with no shuffle, provided that they have equal
+partitioners and serializers. Everything made here does.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from pyspark import RDD
+from pyspark.serializers import BatchedSerializer, CPickleSerializer
+
+Records = dict[type, list[Any]]  # one block's records, by their class
+
+
+def _same_number(block: int) -> int:
+    return block
+
+
+def send(addressed: RDD[tuple[int, Any]], blocks: int) -> RDD[Any]:
+    """Shuffle (block, record) pairs to their blocks."""
+    return addressed.partitionBy(blocks, _same_number)
+
+
+def per_block(rdds: list[RDD[Any]], work: Callable[[int, Records], Iterable[Any]]) -> RDD[Any]:
+    """Run `work` on each block's records. What it gives stays in that block."""
+
+    def on_partition(block: int, pairs: Iterable[Any]) -> Iterator[Any]:
+        return ((block, record) for record in work(block, _by_class(pairs)))
+
+    result: Any = _together(rdds).mapPartitionsWithIndex(on_partition, preservesPartitioning=True)
+    # A shuffle's output has this serializer. With any other, a union copies its inputs in Python.
+    return result._reserialize(BatchedSerializer(CPickleSerializer()))
+
+
+def from_blocks(rdds: list[RDD[Any]], work: Callable[[int, Records], Iterable[Any]]) -> RDD[Any]:
+    """Run `work` on each block's records, to make something that leaves the block."""
+    return _together(rdds).mapPartitionsWithIndex(
+        lambda block, pairs: work(block, _by_class(pairs))
+    )
+
+
+def _together(rdds: list[RDD[Any]]) -> RDD[Any]:
+    together = rdds[0]
+    for rdd in rdds[1:]:
+        together = together.union(rdd)
+    assert together.getNumPartitions() == rdds[0].getNumPartitions(), "blocks are not aligned"
+    return together
+
+
+def _by_class(pairs: Iterable[Any]) -> Records:
+    records: Records = defaultdict(list)
+    for _, record in pairs:
+        records[type(record)].append(record)
+    return records

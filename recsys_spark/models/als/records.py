@@ -1,0 +1,71 @@
+"""What blocks hold and what they send each other."""
+
+from typing import NamedTuple
+
+from recsys_spark.kernels import long_rows
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints
+from recsys_spark.kernels.objective import Loss, Objective, Rows, gramian
+
+
+class InBlock(NamedTuple):
+    """A block's ratings. A column is a position among the vectors that the block receives.
+
+    Those come in the order of their indices: from a broadcast, all of them; from a shuffle, the
+    ones asked for.
+    """
+
+    rows: Rows
+
+
+class Solved(NamedTuple):
+    """A block's vectors."""
+
+    vectors: Floats
+    gramian: Doubles
+    loss: Loss
+
+    @classmethod
+    def of(cls, vectors: Floats, loss: Loss) -> "Solved":
+        return cls(vectors, gramian(vectors), loss)
+
+
+class Vectors(NamedTuple):
+    """Message: the vectors that one block needs from the block `source`."""
+
+    source: int
+    vectors: Floats
+
+
+class Share(NamedTuple):
+    """Message: what the block `source` adds to the equations of one long row."""
+
+    source: int
+    row: int
+    equations: long_rows.Equations
+
+
+class SendVectors(NamedTuple):
+    """Out-block entry: the block `destination` needs the vectors at these positions."""
+
+    destination: int
+    positions: Ints
+
+    def message(self, source: int, vectors: Floats, _: Objective) -> Vectors:
+        return Vectors(source, vectors.take(self.positions, axis=0))
+
+
+class SendShare(NamedTuple):
+    """Out-block entry: a long row of the block `destination` rated these positions."""
+
+    destination: int
+    row: int
+    positions: Ints
+    ratings: Floats
+
+    def message(self, source: int, vectors: Floats, objective: Objective) -> Share:
+        equations = long_rows.share_of(vectors, self.positions, self.ratings, objective)
+        return Share(source, self.row, equations)
+
+
+class OutBlock(NamedTuple):
+    entries: list[SendVectors | SendShare]

@@ -1,0 +1,122 @@
+"""Alternates between items and users, and lets go of what each iteration leaves behind."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from pyspark.sql import DataFrame
+
+from recsys_spark.config import schema
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.errors import ConfigError
+from recsys_spark.kernels.objective import Objective, Solver, has_converged
+from recsys_spark.models.als.blocks import Blocks, build_blocks
+from recsys_spark.models.als.exchange import Factors, keep
+from recsys_spark.models.als.layout import Layout, plan
+from recsys_spark.models.als.step import solve_side
+from recsys_spark.models.base import Workspace
+from recsys_spark.models.factors import FactorModel, settings_for
+
+# Shuffled factors remember how they were made. Checkpoints bound that memory, the shuffle files
+# on disk, and the work lost with an executor.
+CHECKPOINT_EVERY = 5
+
+
+@contextmanager
+def train(
+    data: Encoded, config: schema.Model, workspace: Workspace, start: DataFrame | None = None
+) -> Iterator[FactorModel]:
+    """`start` (index, features) replaces the random first vectors of the users that it has."""
+    shape = data.shape()
+    settings = settings_for(config, shape)
+    by_count = config.regularization_scaling == "count"
+    objective = Objective(config.implicit, settings.regularization, settings.alpha, by_count)
+    users, items = plan(data, shape, settings.rank, config, workspace.budget)
+    histories, spark = data.histories, data.histories.sparkSession
+    if start is not None:
+        histories = histories.join(start.withColumnRenamed("features", "start"), "index", "left")
+    if users.shuffled or items.shuffled:
+        spark.sparkContext.setCheckpointDir(str(workspace.scratch))
+
+    with ExitStack() as cleanup:
+        blocks = build_blocks(histories, data.origin(config.implicit), users, items)
+        cleanup.callback(blocks.users.unpersist)
+        cleanup.callback(blocks.items.unpersist)
+        state = Alternation(blocks, objective, config.solver, settings.rank, config.seed)
+        cleanup.callback(state.close)
+        losses = _iterate(state, config, shape.ratings, workspace)
+        assert state.items
+        summary = {
+            "name": config.name,
+            "feedback": config.feedback,
+            **settings._asdict(),
+            "iterations": len(losses),
+            "losses": losses,
+            "users": _describe(users),
+            "items": _describe(items),
+        }
+        yield FactorModel(state.users.frame(spark), state.items.frame(spark), summary)
+
+
+class Alternation:
+    """Both sides' current factors."""
+
+    def __init__(
+        self, blocks: Blocks, objective: Objective, solver: Solver, rank: int, seed: int
+    ) -> None:
+        self._blocks = blocks
+        self._objective = objective
+        self._solver = solver
+        self._retired: list[Factors] = []
+        self.users = keep(blocks.users, blocks.first_user_vectors(rank, seed))
+        self.items: Factors | None = None
+
+    def iterate(self, ratings: int, checkpoint: bool) -> float:
+        """Solve the items and then the users. Returns the loss."""
+        blocks, how = self._blocks, (self._objective, self._solver)
+        items = keep(
+            blocks.items, solve_side(blocks.items, self.users, self.items, *how), checkpoint
+        )
+        users = keep(blocks.users, solve_side(blocks.users, items, self.users, *how), checkpoint)
+        self._retire()
+        self.users, self.items = users, items
+        # Until a checkpoint, Spark may need the retired factors to remake a lost block.
+        if not (users.has_lineage or items.has_lineage):
+            self._destroy_retired()
+        return self._objective.figure(items.loss, users.loss, ratings)
+
+    def close(self) -> None:
+        self._retire()
+        self._destroy_retired()
+
+    def _retire(self) -> None:
+        for factors in filter(None, (self.users, self.items)):
+            factors.retire()
+            self._retired.append(factors)
+
+    def _destroy_retired(self) -> None:
+        while self._retired:
+            self._retired.pop().destroy()
+
+
+def _iterate(
+    state: Alternation, config: schema.Model, ratings: int, workspace: Workspace
+) -> list[float]:
+    losses: list[float] = []
+    for iteration in range(1, config.iterations + 1):
+        checkpoint = iteration % CHECKPOINT_EVERY == 0 and iteration < config.iterations
+        losses.append(state.iterate(ratings, checkpoint))
+        if not math.isfinite(losses[-1]):
+            raise ConfigError(
+                "The factors overflowed. Use ratings.transform: log or smaller weights, "
+                "lower model.alpha, or raise model.regularization."
+            )
+        detail = f"{'loss' if config.implicit else 'RMSE'} {losses[-1]:.5g}"
+        workspace.progress.advanced("train", iteration, config.iterations, detail)
+        if has_converged(losses, config.tolerance):
+            break
+    return losses
+
+
+def _describe(layout: Layout) -> dict[str, object]:
+    return {"exchange": "shuffle" if layout.shuffled else "broadcast", "blocks": layout.blocks}

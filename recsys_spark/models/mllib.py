@@ -1,0 +1,58 @@
+"""pyspark.ml's ALS, the baseline."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from py4j.protocol import Py4JJavaError
+from pyspark.ml.recommendation import ALS
+from pyspark.sql import functions as F
+
+from recsys_spark.config import schema
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.errors import ConfigError
+from recsys_spark.models.base import Workspace
+from recsys_spark.models.factors import FactorModel, settings_for
+
+_RATINGS_PER_BLOCK = 5_000_000
+
+
+@contextmanager
+def train(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterator[FactorModel]:
+    shape = data.shape()
+    settings = settings_for(config, shape)
+    blocks = config.blocks or max(
+        workspace.budget.parallel_tasks, -(-shape.ratings // _RATINGS_PER_BLOCK)
+    )
+    ratings = data.histories.select("index", F.inline(F.arrays_zip("items", "ratings"))).select(
+        F.col("index").alias("user"),
+        F.col("items").alias("item"),
+        (F.col("ratings") - data.origin(config.implicit)).alias("rating"),
+    )
+    ratings.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
+    estimator = ALS(
+        rank=settings.rank,
+        maxIter=config.iterations,
+        regParam=settings.regularization,
+        alpha=settings.alpha,
+        implicitPrefs=config.implicit,
+        numUserBlocks=blocks,
+        numItemBlocks=blocks,
+        seed=config.seed,
+        checkpointInterval=5,
+    )
+    try:
+        fitted = estimator.fit(ratings)
+    except Py4JJavaError as error:
+        if "not positive definite" not in str(error):
+            raise
+        raise ConfigError(
+            "MLlib met equations that it cannot solve. Lower model.rank, "
+            "raise model.regularization, or use model.name: als."
+        ) from None
+    users, items = fitted.userFactors, fitted.itemFactors
+    summary = {"name": config.name, "feedback": config.feedback, **settings._asdict()}
+    yield FactorModel(
+        users.withColumnRenamed("id", "index"),
+        items.withColumnRenamed("id", "index"),
+        summary | {"iterations": config.iterations},
+    )

@@ -1,0 +1,165 @@
+"""The runner. Each stage reads what earlier ones stored in the run's folder, and stores its own."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.encoding.id_maps import IdMap
+from recsys_spark.encoding.stage import Encoded, encode
+from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.export.stage import destinations, publish
+from recsys_spark.ingest.catalogue import read_titles
+from recsys_spark.ingest.stage import rate, read_log
+from recsys_spark.ingest.tables import explaining_read_failures
+from recsys_spark.models.base import Workspace
+from recsys_spark.models.registry import MODELS
+from recsys_spark.progress import Progress
+from recsys_spark.recommend.stage import POPULAR, recommend
+from recsys_spark.resources import Budget
+from recsys_spark.runs.manifest import STAGES, Manifest
+from recsys_spark.runs.store import Run, RunStore, check_changeable
+
+# The manifest records each section as the stage that used it saw it. Ingest records them all.
+_SECTIONS = {"train": "model", "recommend": "recommend", "export": "export"}
+
+
+def run_stages(
+    spark: SparkSession,
+    loaded: LoadedConfig,
+    stages: Sequence[str] = STAGES,
+    run_id: str | None = None,
+    day: date | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Run consecutive stages. Ingest begins a run; any other first stage continues `run_id`."""
+    config = loaded.config
+    store = RunStore(spark, config.output.path)
+    if "export" in stages:
+        destinations(spark, config.export)  # a wrong one should not cost a night's training
+    if stages[0] == "ingest":
+        with explaining_read_failures():
+            read_titles(spark, config.catalogue)
+        run = store.begin(run_id)
+        run.manifest.config = dict(loaded.stored)
+    else:
+        run = store.open(str(run_id))
+        _check_can_continue(run, stages[0], day)
+    runner = _Runner(spark, loaded, store, run, day, progress or Progress())
+    for stage in stages:
+        with runner.recording(stage):
+            getattr(runner, stage)()
+    return run
+
+
+def _check_can_continue(run: Run, stage: str, day: date | None) -> None:
+    if stage != "export":
+        check_changeable(run)
+    for earlier in STAGES[: STAGES.index(stage)]:
+        if earlier not in run.manifest.seconds:
+            raise ConfigError(f"Run {run.id} has not finished {earlier}. Run that stage first.")
+    if day and day != run.manifest.date:
+        raise ConfigError(f"Run {run.id} is for {run.manifest.date}. Drop --date, or ingest again.")
+
+
+class _Runner:
+    def __init__(
+        self,
+        spark: SparkSession,
+        loaded: LoadedConfig,
+        store: RunStore,
+        run: Run,
+        day: date | None,
+        progress: Progress,
+    ) -> None:
+        self._spark, self._store, self._run = spark, store, run
+        self._config, self._stored_config = loaded.config, loaded.stored
+        self._day, self._progress = day, progress
+        self._manifest: Manifest = run.manifest
+
+    @contextmanager
+    def recording(self, stage: str) -> Iterator[None]:
+        """Keeps the manifest true: once a stage starts, it and all after it are not done."""
+        manifest = self._manifest
+        if not manifest.frozen:
+            manifest.status = "unfinished"
+            for undone in STAGES[STAGES.index(stage) :]:
+                manifest.seconds.pop(undone, None)
+        if section := _SECTIONS.get(stage):
+            manifest.config[section] = self._stored_config[section]
+        manifest.error = None
+        self._run.save_manifest()
+        self._progress.stage_started(stage)
+        started = time.monotonic()
+        try:
+            yield
+        except Exception as error:
+            # Other libraries' messages can quote settings, so only ours are stored.
+            manifest.error = str(error) if isinstance(error, UserError) else type(error).__name__
+            manifest.status = manifest.status if manifest.frozen else "failed"
+            self._run.save_manifest()
+            raise
+        manifest.seconds[stage] = round(time.monotonic() - started, 2)
+        self._run.save_manifest()
+        self._progress.stage_finished(stage, manifest.seconds[stage])
+
+    def ingest(self) -> None:
+        run, manifest = self._run, self._manifest
+        with explaining_read_failures():
+            events = read_log(self._spark, self._config, self._day)
+            manifest.date = events.window.end
+            manifest.counts, manifest.rejected = events.census.counts(), events.census.rejected
+            run.write("rejected", events.rejected())
+            with rate(events, self._config) as rated:
+                run.write("ratings", rated.ratings)
+                run.write("unrated", rated.unrated)
+                manifest.counts |= rated.counts
+                manifest.neutral_rating = rated.neutral
+
+    def encode(self) -> None:
+        run, manifest = self._run, self._manifest
+        data = encode(run.read("ratings"), run.read("unrated"), manifest.neutral_rating, run.write)
+        manifest.counts |= {"users": data.users.size, "items": data.items.size}
+
+    def train(self) -> None:
+        folder, settings = self._run.folder, self._config.model
+        workspace = Workspace(folder / "checkpoints", self._budget(), self._progress)
+        try:
+            with MODELS[settings.name].train(self._encoded(), settings, workspace) as model:
+                (folder / "model").delete()
+                model.save(folder / "model")
+                self._manifest.model = model.summary
+        finally:
+            workspace.scratch.delete()
+
+    def recommend(self) -> None:
+        run, manifest = self._run, self._manifest
+        model = MODELS[manifest.model["name"]].load(run.folder / "model", manifest.model)
+        with recommend(self._encoded(), model, self._config.recommend, self._budget()) as lists:
+            stamped = lists.withColumns({"date": F.lit(manifest.date), "run_id": F.lit(run.id)})
+            stored = run.write("recommendations", stamped)
+        first_source = F.try_element_at("sources", F.lit(1))
+        totals = stored.agg(F.count("*"), F.count_if(first_source == POPULAR)).collect()[0]
+        manifest.counts |= {"lists": totals[0], "popular_lists": totals[1]}
+
+    def export(self) -> None:
+        targets = destinations(self._spark, self._config.export)
+        self._manifest.exports |= {name: to.prepare(self._run) for name, to in targets.items()}
+        publish(self._run, self._store, targets)
+
+    def _budget(self) -> Budget:
+        return Budget.of(self._spark.sparkContext)
+
+    def _encoded(self) -> Encoded:
+        run, counts = self._run, self._manifest.counts
+        return Encoded(
+            users=IdMap(run.read("users"), counts["users"]),
+            items=IdMap(run.read("items"), counts["items"]),
+            histories=run.read("histories"),
+            item_stats=run.read("item_stats"),
+            neutral=self._manifest.neutral_rating,
+        )

@@ -1,0 +1,1 @@
+"""From a model to a decoded list for every user."""

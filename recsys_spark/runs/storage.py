@@ -1,0 +1,120 @@
+"""Small operations on any file system that Hadoop can reach."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+from uuid import uuid4
+
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import SparkSession
+
+from recsys_spark.errors import ConfigError, first_line
+
+
+class Location:
+    """A file or folder. `str()` gives its full URI, which Spark's readers and writers take."""
+
+    def __init__(self, spark: SparkSession, path: str) -> None:
+        self.spark = spark
+        jvm: Any = spark._jvm
+        self._jvm = jvm
+        self._settings = spark._jsparkSession.sessionState().newHadoopConf()
+        try:
+            written = jvm.org.apache.hadoop.fs.Path(path)
+            self._system = written.getFileSystem(self._settings)
+        except Py4JJavaError as error:
+            reason = first_line(error.java_exception.getMessage())
+            raise ConfigError(f"Cannot reach the file system of {path}: {reason}") from None
+        self._path = self._system.makeQualified(written)
+        self._scheme = self._path.toUri().getScheme()
+        if self._scheme == "file":
+            self._system = self._system.getRawFileSystem()  # no .crc file beside each of ours
+
+    def __str__(self) -> str:
+        return self._path.toString()
+
+    def __truediv__(self, name: str) -> "Location":
+        return self._at(self._jvm.org.apache.hadoop.fs.Path(self._path, name))
+
+    def _at(self, path: Any) -> "Location":
+        other = object.__new__(Location)
+        other.__dict__ = {**self.__dict__, "_path": path}
+        return other
+
+    @property
+    def name(self) -> str:
+        return self._path.getName()
+
+    @property
+    def shown(self) -> str:
+        """As a person would write it."""
+        return str(self).removeprefix("file:")
+
+    def exists(self) -> bool:
+        return self._system.exists(self._path)
+
+    def is_folder(self) -> bool:
+        return self._system.isDirectory(self._path)
+
+    def size(self) -> int:
+        return self._system.getFileStatus(self._path).getLen()
+
+    def children(self) -> list["Location"]:
+        if not self.is_folder():
+            return []
+        return [self._at(status.getPath()) for status in self._system.listStatus(self._path)]
+
+    def data_files(self) -> Iterator["Location"]:
+        """The files, not empty, that Spark would read at this file, folder or glob."""
+        pending = list(self._system.globStatus(self._path) or [])
+        while pending:
+            status = pending.pop()
+            if status.isDirectory():
+                inside = self._system.listStatus(status.getPath())
+                pending += [entry for entry in inside if entry.getPath().getName()[0] not in "._"]
+            elif status.getLen():
+                yield self._at(status.getPath())
+
+    def head(self, size: int) -> bytes:
+        """The first bytes, decompressed if the name ends as a compressed file's does."""
+        codecs = self._jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(self._settings)
+        codec = codecs.getCodec(self._path)
+        with closing(self._system.open(self._path)) as stream:
+            source = codec.createInputStream(stream) if codec else stream
+            utilities = self._jvm.org.apache.commons.io
+            bounded = utilities.input.BoundedInputStream(source, size)
+            return bytes(utilities.IOUtils.toByteArray(bounded))
+
+    def read_text(self) -> str:
+        return self.head(self.size()).decode()
+
+    def write_text(self, text: str) -> None:
+        """Replace the file in one step: a reader sees the old text or the new."""
+        try:
+            self._replace(text.encode())
+        except Py4JJavaError as error:
+            reason = first_line(error.java_exception.getMessage())
+            raise ConfigError(f"Cannot write {self.shown}: {reason}") from None
+
+    def _replace(self, content: bytes) -> None:
+        if self._scheme not in ("file", "hdfs", "viewfs"):
+            self._write(self._path, content)  # an object store shows an object only when whole
+            return
+        hadoop = self._jvm.org.apache.hadoop.fs
+        draft = hadoop.Path(self._path.getParent(), f".{self.name}.{uuid4().hex}")
+        self._write(draft, content)
+        if self._scheme != "file":
+            gateway: Any = self.spark.sparkContext._gateway
+            options = gateway.new_array(hadoop.Options.Rename, 1)
+            options[0] = hadoop.Options.Rename.OVERWRITE
+            context = hadoop.FileContext.getFileContext(self._path.toUri(), self._settings)
+            context.rename(draft, self._path, options)
+        elif not self._system.rename(draft, self._path):  # POSIX rename, which replaces
+            raise OSError(f"Cannot replace {self.shown}")
+
+    def _write(self, path: Any, content: bytes) -> None:
+        with closing(self._system.create(path, True)) as stream:
+            stream.write(content)
+
+    def delete(self) -> None:
+        self._system.delete(self._path, True)

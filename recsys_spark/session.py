@@ -1,0 +1,165 @@
+"""Starts Spark: sized to the machine and on loopback when local, and quiet everywhere."""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from zipfile import ZipFile
+
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.resources import in_one_process
+
+log = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).parent
+_GIB = 2**30
+
+# Results depend on these, so nothing overrides them.
+_REQUIRED = {
+    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # user=007 stays 007
+    "spark.sql.csv.parser.columnPruning.enabled": "false",  # or a row's extra fields go unseen
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+}
+
+_DEFAULTS = {
+    "spark.app.name": "recsys-spark",
+    "spark.log.level": "ERROR",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
+}
+
+_LOOPBACK = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+}
+
+
+@contextmanager
+def spark_session(config: Config) -> Iterator[SparkSession]:
+    """The session for one command. One that is running already is used, and left running."""
+    running = SparkSession.getActiveSession()
+    if running:
+        yield _prepare(running, config)
+        return
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    with (_join_submitted if submitted else _launch)(config) as spark:
+        if not in_one_process(spark.sparkContext):
+            _ship_package(spark.sparkContext)
+        yield _prepare(spark, config)
+
+
+def _prepare(spark: SparkSession, config: Config) -> SparkSession:
+    for key, value in {**_REQUIRED, "spark.sql.session.timeZone": config.source.timezone}.items():
+        spark.conf.set(key, value)
+    # pyspark logs each failed query with its stack before raising it.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).addFilter(_never)
+    return spark
+
+
+def _never(_: logging.LogRecord) -> bool:
+    return False
+
+
+def session_settings(config: Config, submitted: dict[str, str]) -> dict[str, str]:
+    """Our defaults, under the config's `spark` section, under what spark-submit was given."""
+    chosen = {"spark.master": "local[*]", **config.spark, **submitted}
+    defaults = dict(_DEFAULTS)
+    if config.uses_catalog:
+        defaults["spark.sql.catalogImplementation"] = "hive"
+    if chosen["spark.master"].startswith("local"):
+        defaults |= _LOOPBACK
+        defaults["spark.sql.shuffle.partitions"] = str(4 * (os.cpu_count() or 1))
+        if not submitted:
+            # The other half is for the Python workers, which hold the vectors.
+            defaults["spark.driver.memory"] = f"{max(1, _machine_memory() // 2 // _GIB)}g"
+    return defaults | chosen
+
+
+def _machine_memory() -> int:
+    """Bytes of memory, or the container's limit where that is lower."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        file = Path("/sys/fs/cgroup", name)
+        if file.exists() and (limit := file.read_text().strip()).isdigit():
+            memory = min(memory, int(limit))
+    return memory
+
+
+@contextmanager
+def _join_submitted(config: Config) -> Iterator[SparkSession]:
+    """spark-submit has started the JVM, and its flags are that JVM's system properties."""
+    SparkContext._ensure_initialized()
+    if "spark.driver.memory" in config.spark:
+        log.warning(
+            "Under spark-submit the config cannot set spark.driver.memory: pass --driver-memory."
+        )
+    with _start(session_settings(config, dict(SparkConf().getAll()))) as spark:
+        yield spark
+
+
+@contextmanager
+def _launch(config: Config) -> Iterator[SparkSession]:
+    """Start a JVM whose output goes to a file, which is kept only after an unexpected failure."""
+    java_home = os.environ.get("JAVA_HOME")
+    if not shutil.which(Path(java_home, "bin", "java") if java_home else "java"):
+        raise ConfigError("Spark needs Java 17 or 21. Install it, or point JAVA_HOME at it.")
+    settings = session_settings(config, {})
+    if settings["spark.master"].startswith("local"):
+        os.environ["SPARK_LOCAL_IP"] = settings["spark.driver.bindAddress"]
+        os.environ["PYSPARK_PYTHON"] = sys.executable
+    settings["spark.log.level"] = config.spark.get("spark.log.level", "WARN")
+    descriptor, spark_log = tempfile.mkstemp(prefix="recsys-spark-", suffix=".log")
+    try:
+        with _children_write_to(descriptor):
+            spark = _start(settings)
+        with spark:
+            yield spark
+    except (UserError, KeyboardInterrupt):
+        Path(spark_log).unlink()
+        raise
+    except Exception as error:
+        error.add_note(f"Spark's own log is in {spark_log}")
+        raise
+    Path(spark_log).unlink()
+
+
+def _start(settings: dict[str, str]) -> SparkSession:
+    return SparkSession.builder.config(map=dict(settings)).getOrCreate()
+
+
+@contextmanager
+def _children_write_to(descriptor: int) -> Iterator[None]:
+    """Processes started in here inherit `descriptor` as their standard output and error."""
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    for stream in saved:
+        os.dup2(descriptor, stream)
+    try:
+        yield
+    finally:
+        for stream, original in saved.items():
+            os.dup2(original, stream)
+            os.close(original)
+        os.close(descriptor)
+
+
+def _ship_package(context: SparkContext) -> None:
+    """Send executors this very code, so that they need only its libraries installed."""
+    if not _PACKAGE.is_dir():
+        return  # it came in a zip, by --py-files
+    # Spark serves the file for as long as it runs, and then removes its own temporary folder.
+    archive = Path(context._temp_dir, "recsys_spark_code.zip")
+    with ZipFile(archive, "w", strict_timestamps=False) as package:
+        for file in _PACKAGE.rglob("*.py"):
+            package.write(file, file.relative_to(_PACKAGE.parent))
+    context.addPyFile(str(archive))
