@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -22,17 +22,11 @@ log = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parent
 _GIB = 2**30
 
-# Results depend on these, so nothing overrides them.
-_REQUIRED = {
-    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # user=007 stays 007
-    "spark.sql.csv.parser.columnPruning.enabled": "false",  # or a row's extra fields go unseen
-    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
-}
-
 _DEFAULTS = {
     "spark.app.name": "recsys-spark",
     "spark.log.level": "ERROR",
     "spark.ui.showConsoleProgress": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",  # several JVM calls for each column
     "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
 }
 
@@ -48,27 +42,24 @@ def spark_session(config: Config) -> Iterator[SparkSession]:
     """The session for one command. One that is running already is used, and left running."""
     running = SparkSession.getActiveSession()
     if running:
-        yield _prepare(running, config)
+        yield running
         return
-    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    _quieten_pyspark()
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     with (_join_submitted if submitted else _launch)(config) as spark:
         if not in_one_process(spark.sparkContext):
             _ship_package(spark.sparkContext)
-        yield _prepare(spark, config)
+        yield spark
 
 
-def _prepare(spark: SparkSession, config: Config) -> SparkSession:
-    for key, value in {**_REQUIRED, "spark.sql.session.timeZone": config.source.timezone}.items():
-        spark.conf.set(key, value)
-    # pyspark logs each failed query with its stack before raising it.
-    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-        logging.getLogger(name).addFilter(_never)
-    return spark
+def _quieten_pyspark() -> None:
+    """py4j logs lost connections, and pyspark 4 each failed query, besides raising them."""
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    with suppress(ImportError):
+        from pyspark.logger import PySparkLogger
 
-
-def _never(_: logging.LogRecord) -> bool:
-    return False
+        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            PySparkLogger.getLogger(name).disabled = True
 
 
 def session_settings(config: Config, submitted: dict[str, str]) -> dict[str, str]:
@@ -118,6 +109,7 @@ def _launch(config: Config) -> Iterator[SparkSession]:
     if settings["spark.master"].startswith("local"):
         os.environ["SPARK_LOCAL_IP"] = settings["spark.driver.bindAddress"]
         os.environ["PYSPARK_PYTHON"] = sys.executable
+        settings.setdefault("spark.python.daemon.module", "recsys_spark.local_daemon")
     settings["spark.log.level"] = config.spark.get("spark.log.level", "WARN")
     descriptor, spark_log = tempfile.mkstemp(prefix="recsys-spark-", suffix=".log")
     try:

@@ -26,8 +26,15 @@ log = logging.getLogger("recsys_spark")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
+class _ToStandardError(logging.Handler):
+    """Looks the stream up for each line, since the progress bars swap it while they show."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
 def start_logging() -> None:
-    handler = logging.StreamHandler()
+    handler = _ToStandardError()
     plain = not sys.stderr.isatty()
     layout = "%(asctime)s %(levelname)s %(message)s" if plain else "%(message)s"
     handler.setFormatter(logging.Formatter(layout, "%Y-%m-%d %H:%M:%S"))

@@ -64,6 +64,7 @@ def event_time(frame: DataFrame, source: Source) -> Column:
 
 class SourceReader:
     def __init__(self, spark: SparkSession, source: Source, ratings: Ratings) -> None:
+        spark.conf.set("spark.sql.session.timeZone", source.timezone)
         self._spark = spark
         self._source = source
         self._needed = configured_columns(source, ratings)

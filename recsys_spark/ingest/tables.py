@@ -25,6 +25,12 @@ _FORMATS: dict[str, FileFormat] = {
 }
 _NAMES_TRIED = 20
 
+_READER_SETTINGS = {
+    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # user=007 stays 007
+    "spark.sql.csv.parser.columnPruning.enabled": "false",  # or a row's extra fields go unseen
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+}
+
 # What Spark says when a file or a user's SQL is at fault, and what we tell the user.
 _READ_FAILURES = {
     r"CSV header does not conform|Number of column in CSV header": (
@@ -52,6 +58,8 @@ def open_table(spark: SparkSession, table: Table, key: str, needed: Mapping[str,
     `needed` maps config keys to the columns that they name, and each must be there. The result
     also has the column MALFORMED, which is null unless the row could not be parsed.
     """
+    for setting, value in _READER_SETTINGS.items():
+        spark.conf.set(setting, value)
     try:
         if table.path:
             frame = _read_files(Location(spark, table.path), table.format, key, needed)
@@ -75,7 +83,8 @@ def _read_files(
         raise InputError(f"{key}.path: there is no data at {location.shown}. Check the path.")
     kind = stated or _format_of(files, key)
     if kind == "csv":
-        return read_delimited(location, files[0], needed)
+        with explaining_read_failures(files[0].shown):
+            return read_delimited(location, files[0], needed)
     reader = location.spark.read
     if kind != "json":
         return reader.format(kind).load(str(location))
@@ -102,7 +111,7 @@ def _format_of(files: list[Location], key: str) -> FileFormat:
 
 
 @contextmanager
-def explaining_read_failures() -> Iterator[None]:
+def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
     """Spark reads lazily, so a bad file fails some later action. Turn that into a short error."""
     try:
         yield
@@ -111,9 +120,7 @@ def explaining_read_failures() -> Iterator[None]:
         for pattern, advice in _READ_FAILURES.items():
             if re.search(pattern, text):
                 file = re.search(r"file:? (?:file:/*(?=/))?(\w*:?/\S+?)\.?\s", text)
-                raise InputError(
-                    f"Cannot read {file[1] if file else 'the input'}: {advice}."
-                ) from None
+                raise InputError(f"Cannot read {file[1] if file else suspect}: {advice}.") from None
         raise
 
 

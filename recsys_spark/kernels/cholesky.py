@@ -4,14 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark.kernels.arrays import Floats
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
+from recsys_spark.kernels.compiling import helper, kernel
 from recsys_spark.kernels.lanes import (
     LANES,
     dot,
-    helper,
-    kernel,
 )
-from recsys_spark.kernels.rows import add4, add_scaled, clear, fetch_ahead, four, load_row
+from recsys_spark.kernels.rows import (
+    SOLVER_TYPES,
+    add4,
+    add_scaled,
+    clear,
+    fetch_ahead,
+    four,
+    load_row,
+)
 
 SINGULAR = 1e-6  # a pivot this small beside its diagonal entry is float32 rounding
 
@@ -58,12 +65,21 @@ def eliminate(work: Floats, x: Floats, at: int, width: int) -> float:
     return gain
 
 
-@kernel
-def solve(rows: Any, sources: Floats, system: Any, ridges: Floats, x: Floats, space: Any) -> float:
+@kernel(*SOLVER_TYPES)
+def solve(
+    starts: Longs,
+    columns: Ints,
+    ratings: Floats,
+    ridges: Floats,
+    sources: Floats,
+    base: Floats,
+    mean_square: Floats,
+    alpha: float,
+    x: Floats,
+    row: Any,
+    work: Floats,
+) -> float:
     """Set each row's vector in `x` to the exact solution. Returns the rows' loss."""
-    starts, columns, ratings = rows
-    base, _, alpha = system
-    row, work = space
     offsets, weights, targets = row
     width = len(base)
     loss = 0.0

@@ -4,20 +4,28 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark.kernels.arrays import Floats
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
+from recsys_spark.kernels.compiling import helper, kernel
 from recsys_spark.kernels.lanes import (
     LANES,
     divide,
     dot,
     fma,
-    helper,
-    kernel,
     load,
     multiply,
     splat,
     store,
 )
-from recsys_spark.kernels.rows import add4, add_scaled, clear, dot4, fetch_ahead, four, load_row
+from recsys_spark.kernels.rows import (
+    SOLVER_TYPES,
+    add4,
+    add_scaled,
+    clear,
+    dot4,
+    fetch_ahead,
+    four,
+    load_row,
+)
 
 STEPS = 3
 CONVERGED = 1e-12  # a squared gradient this small beside the first is float32 rounding
@@ -85,12 +93,21 @@ def descend(
     return loss
 
 
-@kernel
-def solve(rows: Any, sources: Floats, system: Any, ridges: Floats, x: Floats, space: Any) -> float:
+@kernel(*SOLVER_TYPES)
+def solve(
+    starts: Longs,
+    columns: Ints,
+    ratings: Floats,
+    ridges: Floats,
+    sources: Floats,
+    base: Floats,
+    mean_square: Floats,
+    alpha: float,
+    x: Floats,
+    row: Any,
+    work: Floats,
+) -> float:
     """Improve each row's vector in `x` by a few steps. Returns the rows' loss."""
-    starts, columns, ratings = rows
-    base, mean_square, alpha = system
-    row, work = space
     width = len(base)
     loss = 0.0
     for index in range(len(ridges)):

@@ -52,9 +52,9 @@ def half_step(
         if previous is not None and solver == "cg":
             np.matmul(previous[start:stop], basis, out=x)
         starts = rows.starts[start : stop + 1]
+        chunk = starts, rows.columns, rows.ratings, ridges[start:stop]
         space = tuple(Row.with_room_for(int(np.diff(starts).max()))), scratch(len(spectrum))
-        chunk = starts, rows.columns, rows.ratings
-        loss = _SOLVERS[solver](chunk, turned, system, ridges[start:stop], x.reshape(-1), space)
+        loss = _SOLVERS[solver](*chunk, turned, *system, x.reshape(-1), *space)
         np.matmul(x, basis.T, out=solved[start:stop])
         penalty = float(np.einsum("ij,ij->i", x, x) @ ridges[start:stop])
         return Loss(loss - penalty, penalty)

@@ -9,21 +9,16 @@ Offsets count floats from the start of a C-contiguous float32 array, and are not
 
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
+
+from recsys_spark.kernels.compiling import helper
 
 LANES = 16
 
 _INT = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
-
-# Nothing is cached on disk, so the kernels need no writable folder and workers cannot race.
-# They allocate nothing either, which lets them do without numba's reference counting.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-kernel = numba.njit(nogil=True, **_OPTIONS)
-helper = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 class _Lanes(types.Type):

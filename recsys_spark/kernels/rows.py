@@ -15,12 +15,13 @@ Ratings are taken four at a time, so that each load and store of a sum serves fo
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import types
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_zeros
+from recsys_spark.kernels.compiling import helper, reads, writes
 from recsys_spark.kernels.lanes import (
     LANES,
     fma,
-    helper,
     load,
     multiply,
     prefetch,
@@ -30,6 +31,21 @@ from recsys_spark.kernels.lanes import (
 )
 
 AHEAD = 8  # how many ratings ahead source vectors are fetched
+
+_FLOATS = types.float32
+SOLVER_TYPES = (
+    reads(types.int64),  # starts
+    reads(types.int32),  # columns
+    reads(_FLOATS),  # ratings
+    reads(_FLOATS),  # ridges
+    reads(_FLOATS),  # sources
+    reads(_FLOATS),  # base
+    reads(_FLOATS),  # mean_square: the mean of y y' over the source side, which is diagonal too
+    types.float64,  # alpha
+    writes(_FLOATS),  # x
+    types.Tuple([writes(types.int64), writes(_FLOATS), writes(_FLOATS)]),  # a Row
+    writes(_FLOATS),  # work
+)
 
 
 class Row(NamedTuple):

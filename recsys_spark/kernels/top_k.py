@@ -11,7 +11,8 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_copy, aligned_zeros, in_chunks
-from recsys_spark.kernels.lanes import LANES, at_least, dot, helper, kernel, load, lowest_bit, splat
+from recsys_spark.kernels.compiling import helper, kernel, reads, writes
+from recsys_spark.kernels.lanes import LANES, at_least, dot, load, lowest_bit, splat
 from recsys_spark.kernels.lists import Lists, Seen
 
 USER_TILE = 256
@@ -69,12 +70,9 @@ def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> 
             break
         tile = items.vectors[first : first + ITEM_TILE]
         np.matmul(users[active], tile.T, out=scores[: len(active), : len(tile)])
-        _offer(
-            (scores.reshape(-1), active, reach * rounding, first, len(tile)),
-            (users.reshape(-1), items.vectors.reshape(-1), width, items.indices, refused),
-            heaps,
-            floors,
-        )
+        nominees = scores.reshape(-1), active, reach * rounding, first, len(tile)
+        model = users.reshape(-1), items.vectors.reshape(-1), width, items.indices, refused
+        _offer(*nominees, *model, heaps, floors)
 
 
 def _refusal_bits(items: ItemVectors, seen: Seen) -> Any:
@@ -86,11 +84,26 @@ def _refusal_bits(items: ItemVectors, seen: Seen) -> Any:
     return bits
 
 
-@kernel
-def _offer(tile: Any, model: Any, heaps: Longs, floors: Floats) -> None:
-    """Offer a tile of scores to the heaps of its users."""
-    scores, active, slack, first, size = tile
-    users, vectors, width, indices, refused = model
+@kernel(
+    *(reads(types.float32), reads(types.int64), reads(types.float32), types.int64, types.int64),
+    *(reads(types.float32), reads(types.float32), types.int64, reads(types.int32)),
+    *(reads(types.uint16, 2), writes(types.int64, 2), writes(types.float32)),
+)
+def _offer(
+    scores: Floats,
+    active: Longs,
+    slack: Floats,
+    first: int,
+    size: int,
+    users: Floats,
+    vectors: Floats,
+    width: int,
+    indices: Ints,
+    refused: Any,
+    heaps: Longs,
+    floors: Floats,
+) -> None:
+    """Offer the scores of the `active` users for `size` items, from `first` on, to their heaps."""
     for row in range(len(active)):
         user = active[row]
         heap = heaps[user]

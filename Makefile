@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV := .venv
+# Runs a command with the virtual environment and a suitable Java first on its path.
+RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
+
+.PHONY: install demo test test-slow lint
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	@scripts/with-java true
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: install
+	@$(RUN) python data/make_demo.py
+	@$(RUN) recsys-spark run conf/demo.yaml
+	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
+
+test: install
+	@$(RUN) pytest -m 'not slow'
+
+test-slow: install
+	@$(RUN) pytest -m slow
+
+lint: install
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy

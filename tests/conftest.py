@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import settings
+
+from recsys_spark.config.loading import load_config
+from recsys_spark.models.base import Workspace
+from recsys_spark.pipeline import run_stages
+from recsys_spark.resources import Budget
+from recsys_spark.runs.storage import Location
+from recsys_spark.session import spark_session
+from tests.helpers import config_of
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """One session, started as the command starts its own, with an embedded Hive metastore."""
+    home = tmp_path_factory.mktemp("spark")
+    options = {
+        "spark.master": "local[2]",
+        "spark.driver.memory": "3g",
+        "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Dderby.system.home={home}",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.catalogImplementation": "hive",
+        "spark.sql.warehouse.dir": str(home / "warehouse"),
+    }
+    with spark_session(config_of(spark=options)) as session:
+        yield session
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    folder = os.environ.get("RECSYS_SPARK_DATASETS")
+    if not folder:
+        pytest.skip("set RECSYS_SPARK_DATASETS to the folder of public data sets")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def workspace(spark, tmp_path):
+    return Workspace(Location(spark, str(tmp_path / "scratch")), Budget.of(spark.sparkContext))
+
+
+@pytest.fixture
+def run_job(spark, tmp_path):
+    """Runs stages from config sections, into tmp_path/out."""
+
+    def run(sections, *overrides, **arguments):
+        file = tmp_path / "job.yaml"
+        file.write_text(yaml.safe_dump({"output": {"path": str(tmp_path / "out")}, **sections}))
+        return run_stages(spark, load_config([file], overrides), **arguments)
+
+    return run

@@ -1,0 +1,84 @@
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys_spark.errors import InputError
+from tests.helpers import ingested, write
+
+
+def test_weights_decay_and_log_equal_pandas(spark, tmp_path):
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({name: random.integers(12, size=400) for name in ("user", "item", "age")})
+    log["play"] = np.where(random.random(400) < 0.2, np.nan, random.integers(100, size=400))
+    log["kind"] = random.choice(["view", "Like", "hide", "ping"], 400)
+    log["time"] = pd.Timestamp("2026-03-15 12:00") - pd.to_timedelta(log["age"], "D")
+    log.to_csv(tmp_path / "log.csv", index=False)
+    kinds = {"view": 1, "like": 3, "hide": -6, "ping": 0}
+    settings = {"weights": {"play": 0.01}, "events": {"column": "kind", "weights": kinds}}
+
+    source = {"path": str(tmp_path / "log.csv"), "time": "time", "window_days": 10}
+    ratings, _, counts = ingested(spark, source, ratings=settings | {"half_life_days": 3})
+
+    used = log[(log["age"] < 10) & (log["kind"] != "ping")]
+    values = used["play"].fillna(0) * 0.01 + used["kind"].str.lower().map(kinds)
+    pair = [used["user"].astype(str), used["item"].astype(str)]
+    sums = (values * 0.5 ** (used["age"] / 3)).groupby(pair).sum()
+    assert ratings == pytest.approx((np.sign(sums) * np.log2(1 + sums.abs())).to_dict(), abs=1e-6)
+    assert counts["rows_outside_window"] == (log["age"] >= 10).sum()
+    assert counts["events"] == len(used)
+
+
+def test_values_that_cancel_give_exactly_zero(spark, tmp_path):
+    path = write(tmp_path / "log.csv", "user,item,n\na,x,0.1\na,x,0.2\na,x,-0.3")
+    assert ingested(spark, {"path": path}, ratings={"weights": {"n": 1}})[0] == {("a", "x"): 0}
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "stars"),
+    [({"time": "t"}, {}, 2), ({}, {}, 3.5), ({"time": "t"}, {"half_life_days": 5}, 2.25)],
+    ids=["the latest", "the mean", "faded toward neutral"],
+)
+def test_stars(spark, tmp_path, source, settings, stars):
+    path = write(tmp_path / "log.csv", "user,item,r,t\na,x,2,2026-03-10\na,x,5,2026-03-01")
+    found = ingested(
+        spark, {"path": path} | source, date(2026, 3, 15), ratings={"column": "r"} | settings
+    )
+    assert found[0] == {("a", "x"): stars}
+
+
+def test_counts_are_not_taken_for_stars(spark, tmp_path):
+    path = write(tmp_path / "log.csv", "user,item,n\na,w,1\na,x,2\na,y,7\na,z,900")
+    with pytest.raises(InputError, match=r"ratings.weights: \{n: 1\}"):
+        ingested(spark, {"path": path}, ratings={"column": "n"})
+
+
+def test_each_filter_counts_what_it_removes_and_seen_comes_before_them(spark, tmp_path):
+    today = ["ann x", "ann y", "ann rare", "ann spam", "bob x", "bob y", "bob y", "lazy x"]
+    today += ["troll x", "troll rare", *["bot x"] * 5]
+    rows = [f"{pair} 2026-03-15" for pair in today] + ["bob old 2026-03-01", "bob older 2026-01-01"]
+    path = write(tmp_path / "log.csv", "\n".join(["user item t", *rows]).replace(" ", ","))
+    filters = {
+        "blocked_users": {
+            "path": write(tmp_path / "users.csv", "id\ntroll\ntroll"),
+            "column": "id",
+        },
+        "blocked_items": {"sql": "select 'spam' as id", "column": "id"},
+        "max_events_per_user_per_day": 4,
+        "min_users_per_item": 2,
+        "min_items_per_user": 2,
+    }
+
+    source = {"path": path, "time": "t", "window_days": 7}
+    ratings, unrated, counts = ingested(spark, source, filters=filters, recommend={"seen_days": 30})
+
+    assert set(ratings) == {("ann", "x"), ("ann", "y"), ("bob", "x"), ("bob", "y")}
+    seen = {("ann", "rare"), ("ann", "spam"), ("lazy", "x"), ("bot", "x"), ("bob", "old")}
+    assert unrated == seen
+    removed = {
+        name: (counts[f"events_removed_by_{name}"], counts[f"ratings_removed_by_{name}"])
+        for name in filters
+    }
+    assert list(removed.values()) == [(2, 2), (1, 1), (5, 1), (1, 1), (1, 1)]
+    assert (counts["events"], counts["rows_outside_window"], counts["rows_read"]) == (5, 2, 17)

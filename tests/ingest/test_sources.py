@@ -1,0 +1,159 @@
+import gzip
+from datetime import date
+
+import pytest
+from chispa import assert_df_equality
+
+from recsys_spark.errors import UserError
+from recsys_spark.ingest.columns import Field
+from recsys_spark.ingest.stage import read_log
+from tests.helpers import config_of, ingested, write
+
+IDS = ["007", "7", "NA", "null", " padded ", 'b, "two"', "back\\slash", "视频", "9007199254740993"]
+CLEAN = "user,item,note\na,x,\nb,y,plain\n"
+
+
+def events(spark, source, day=None, **sections):
+    log = read_log(spark, config_of(source, **sections), day)
+    return sorted(map(tuple, log.events.where("fate = 'used'").select("user", "item").collect()))
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "parquet", "orc"])
+def test_ids_stay_text_in_every_format(spark, tmp_path, kind):
+    frame = spark.createDataFrame([(name, name) for name in IDS], "user string, item string")
+    options = {"header": True, "escape": '"', "quoteAll": True, "ignoreLeadingWhiteSpace": False}
+    frame.write.options(**options, ignoreTrailingWhiteSpace=False).save(str(tmp_path / "log"), kind)
+    assert events(spark, {"path": str(tmp_path / "log")}) == sorted(zip(IDS, IDS, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("log.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
+        ("log.csv", CLEAN.replace(",", ";")),
+        ("log.dat", CLEAN.replace(",", "\t")),
+        ("log.csv", CLEAN.replace("user,item", " User,ITEM ")),
+        ("log.csv", CLEAN.replace("plain", '"two\nlines,""c,z,"""')),
+        ("log.csv", CLEAN.replace("plain", '12" pizza')),
+        ("log.csv.gz", gzip.compress(CLEAN.encode())),
+    ],
+    ids=["windows", "semicolons", "tabs", "letter case", "line break", "inches", "gzip"],
+)
+def test_files_as_people_save_them(spark, tmp_path, name, content):
+    assert events(spark, {"path": write(tmp_path / name, content)}) == [("a", "x"), ("b", "y")]
+
+
+def test_numeric_ids_become_exact_text(spark):
+    sql = "select 9007199254740993L as user, 17850.0D as item union all select 1, 0.5D"
+    assert events(spark, {"sql": sql}) == [("9007199254740993", "17850")]
+
+
+@pytest.mark.parametrize("ansi", ["true", "false"])
+def test_times(spark, ansi):
+    texts = ["2026-03-13 09:15:00", "2026-03-13T17:15:00+08:00", "1773393300", "1773393300000"]
+    others = ["20260313", "13/03/2026", "09:15", "2026", "soon"]
+    frame = spark.createDataFrame([(text,) for text in texts + others], "`a.b` string")
+    spark.conf.set("spark.sql.session.timeZone", "UTC")
+    spark.conf.set("spark.sql.ansi.enabled", ansi)
+    try:
+        seconds = frame.select(Field(frame, "a.b").time(None).cast("long").alias("seconds"))
+        expected = [(1773393300,)] * 4 + [(1773360000,)] + [(None,)] * 4
+        assert_df_equality(seconds, spark.createDataFrame(expected, "seconds long"))
+    finally:
+        spark.conf.set("spark.sql.ansi.enabled", "true")
+
+
+def test_the_window_ends_on_the_newest_day_that_is_not_in_the_future(spark, tmp_path):
+    days = {
+        "old": "2026-03-08 23:59",
+        "first": "2026-03-09",
+        "last": "2026-03-15",
+        "odd": "2099-01-01",
+    }
+    path = write(
+        tmp_path / "log.csv", "user,item,t\n" + "".join(f"u,{k},{v}\n" for k, v in days.items())
+    )
+    source = {"path": path, "time": "t", "window_days": 7}
+    assert events(spark, source) == [("u", "first"), ("u", "last")]
+    assert events(spark, source, date(2026, 3, 14)) == [("u", "first"), ("u", "old")]
+    assert events(spark, source | {"where": "t > '{start}' and t <= '{date}'"}) == [("u", "last")]
+
+
+def test_a_partitioned_hive_table_is_pruned(spark, tmp_path):
+    spark.sql(
+        "create table behaviour (user string, item string) partitioned by (dt string) "
+        f"stored as orc location '{tmp_path}/behaviour'"
+    )
+    for day in (13, 14, 15):
+        spark.sql(f"insert into behaviour partition (dt='202603{day}') values ('u', 'i{day}')")
+    for file in (tmp_path / "behaviour/dt=20260313").glob("part-*"):
+        file.write_text("reading this would fail")
+    partition = {"column": "dt", "format": "yyyyMMdd"}
+    source = {"table": "behaviour", "partition": partition, "window_days": 2}
+    assert events(spark, source, date(2026, 3, 15)) == [("u", "i14"), ("u", "i15")]
+    query = {"sql": "select * from behaviour where dt = replace('{date}', '-', '');"}
+    assert events(spark, query, date(2026, 3, 14)) == [("u", "i14")]
+
+
+def test_malformed_rows_are_set_aside_with_their_reason(spark, tmp_path):
+    rows = ["a,x,1,2026-03-15", "b,x,NaN,2026-03-15", "c,x,1,never", "d,x,1,2026-03-15,?", ",x,1,"]
+    source = {"path": write(tmp_path / "log.csv", "user,item,n,t\n" + "\n".join(rows)), "time": "t"}
+    log = read_log(spark, config_of(source, ratings={"weights": {"n": 1}}), None)
+    assert {row.user: row.reason for row in log.rejected().collect()} == {
+        "b": "n is not a number",
+        "c": "unreadable time",
+        "d": "wrong number of fields, or broken JSON",
+    }
+    assert log.census.counts()["rows_anonymous"] == 1
+
+
+KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy": 5}}}}
+
+
+@pytest.mark.parametrize(
+    ("content", "source", "sections", "message"),
+    [
+        (CLEAN, {"path": "nowhere/*.csv"}, {}, "no data at .*nowhere"),
+        (CLEAN, {"user": "users"}, {}, "no column 'users'. Did you mean 'user'.* user, item, note"),
+        (CLEAN, {"where": "nope > 1"}, {}, "source.where: .*nope"),
+        (CLEAN, {"where": "note > 1"}, {}, "Columns of CSV and JSON files are text"),
+        (CLEAN, {"path": None, "table": "nope"}, {}, "Cannot read source: .*nope"),
+        (CLEAN, {"time": "note"}, {}, "no readable time.*source.time_format"),
+        (CLEAN, {"time": "note", "time_format": "bb"}, {}, "not a Spark datetime pattern"),
+        (CLEAN, {}, {"ratings": {"weights": {"note": 1}}}, "(?s)1 of 2 rows.*not a number.*plain"),
+        (CLEAN, {}, {"filters": {"min_items_per_user": 2}}, "filters removed every rating"),
+        (
+            "user,item,note\n" + "a,x,plain\n" * 200 + "a,x,bought",
+            {},
+            KINDS,
+            "'bought' on 1.*'buy'",
+        ),
+        ("user,item\n", {}, {}, "no events"),
+        ('user,item,note\na,x,"oops\nb,y,\n', {}, {}, "never closes"),
+        ("user,item\n视频,x\n".encode("gbk"), {}, {}, "not UTF-8"),
+        (CLEAN, {"format": "parquet"}, {}, "of another format"),
+    ],
+    ids=lambda value: value[:25] if isinstance(value, str) else "",
+)
+def test_bad_input_is_named(spark, tmp_path, content, source, sections, message):
+    with pytest.raises(UserError, match=message):
+        ingested(spark, {"path": write(tmp_path / "log.csv", content)} | source, **sections)
+
+
+def test_an_empty_window_is_named(spark, tmp_path):
+    source = {"path": write(tmp_path / "log.csv", "user,item,t\na,x,2026-01-01"), "time": "t"}
+    with pytest.raises(UserError, match=r"no events in the window \(2026-03-14 to 2026-03-15\)"):
+        ingested(spark, source | {"window_days": 2}, date(2026, 3, 15))
+
+
+def test_a_file_cut_short_is_named(spark, tmp_path):
+    whole = gzip.compress(("user,item\n" + "".join(f"{n},{n * n}\n" for n in range(99))).encode())
+    with pytest.raises(UserError, match=r"log\.csv\.gz.* cut short"):
+        ingested(spark, {"path": write(tmp_path / "log.csv.gz", whole[:-40])})
+
+
+def test_columns_are_never_taken_by_position(spark, tmp_path):
+    write(tmp_path / "a.csv", "user,item\na,x\n")
+    write(tmp_path / "b.csv", "item,user\ny,b\n")
+    with pytest.raises(UserError, match=r"[ab]\.csv: its header differs"):
+        ingested(spark, {"path": str(tmp_path)})

@@ -1,0 +1,157 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.ml.recommendation import ALS
+from scipy import sparse
+
+from recsys_spark.config.schema import Model
+from recsys_spark.errors import ConfigError
+from recsys_spark.kernels.objective import Objective
+from recsys_spark.models.als import layout
+from recsys_spark.models.als.trainer import train
+from recsys_spark.resources import Budget
+from tests.helpers import ROOT, dense_half_step, encoded, synthetic_ratings, vectors_of
+
+RATINGS = synthetic_ratings(300, 200, seed=0, signed=True)
+VECTOR_BYTES = 64
+
+
+@pytest.fixture(scope="module")
+def data(spark):
+    return encoded(spark, RATINGS)
+
+
+def factors(data, workspace, start=None, **settings):
+    config = Model(**{"rank": 8, "iterations": 3, "alpha": 2, "regularization": 0.1} | settings)
+    with train(data, config, workspace, start) as model:
+        return vectors_of(model.user_features), vectors_of(model.item_features), model.summary
+
+
+def scores(*arguments, **settings):
+    users, items, _ = factors(*arguments, **settings)
+    return users @ items.T
+
+
+def with_broadcast_limit(workspace, size):
+    return replace(workspace, budget=replace(workspace.budget, broadcast_bytes=size))
+
+
+@pytest.fixture(scope="module")
+def movielens(spark, datasets):
+    """Stars less 2, so that some ratings are negative and some zero."""
+    table = pd.read_csv(datasets / "movielens-small/train.csv")
+    users, items = (pd.factorize(table[name])[0] for name in ("userId", "movieId"))
+    rows = zip(users.tolist(), items.tolist(), (table["rating"] - 2).tolist(), strict=True)
+    frame = spark.createDataFrame(rows, "user int, item int, rating float").cache()
+    return frame, encoded(spark, sparse.coo_array((table["rating"] - 2, (users, items))))
+
+
+@pytest.mark.parametrize("feedback", ["explicit", "implicit"])
+def test_matches_mllib_from_its_first_factors(movielens, workspace, feedback):
+    frame, data = movielens
+    shared = {"rank": 10, "alpha": 2.0, "seed": 3}
+    blocks = {"numUserBlocks": 2, "numItemBlocks": 2}
+    mllib = ALS(**shared, **blocks, regParam=0.1, implicitPrefs=feedback == "implicit")
+    start = mllib.setMaxIter(0).fit(frame).userFactors.withColumnRenamed("id", "index")
+    oracle = mllib.setMaxIter(5).fit(frame)
+    for exchange in ("broadcast", "shuffle"):
+        settings = {"feedback": feedback, "exchange": exchange, "solver": "cholesky"}
+        users, items, _ = factors(data, workspace, start, **shared, **settings, iterations=5)
+        assert abs(users - vectors_of(oracle.userFactors)).max() < 1e-3
+        assert abs(items - vectors_of(oracle.itemFactors)).max() < 1e-3
+
+
+def test_long_rows_and_plain_lambda_equal_dense_solves(spark, data, workspace, monkeypatch):
+    monkeypatch.setattr(layout, "SHORTEST_LONG_ROW", 1)
+    config = Model(exchange="shuffle", blocks=30)
+    assert len(layout.plan(data, data.shape(), 8, config, workspace.budget)[1].long_rows) > 1
+    first = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float32)
+    start = spark.createDataFrame(enumerate(first.tolist()), "index int, features array<float>")
+
+    settings = {"solver": "cholesky", "regularization_scaling": "none", "iterations": 1}
+    users, items, _ = factors(data, workspace, start, exchange="shuffle", blocks=30, **settings)
+
+    objective = Objective(True, 0.1, 2, scale_by_count=False)
+    assert items == pytest.approx(dense_half_step(RATINGS.T, first, objective), abs=1e-4)
+    assert users == pytest.approx(dense_half_step(RATINGS, items, objective), abs=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg"])
+def test_blocks_exchange_and_row_order_barely_matter(spark, data, workspace, solver):
+    expected = scores(data, workspace, solver=solver)
+    reordered = encoded(spark, RATINGS, np.random.default_rng(0).permutation(RATINGS.nnz))
+    assert np.array_equal(scores(reordered, workspace, solver=solver), expected)
+
+    users, items, summary = factors(
+        data, with_broadcast_limit(workspace, 250 * VECTOR_BYTES), solver=solver
+    )
+    assert (summary["users"]["exchange"], summary["items"]["exchange"]) == ("shuffle", "broadcast")
+    for other in (
+        users @ items.T,
+        scores(data, workspace, solver=solver, blocks=1),
+        scores(data, workspace, solver=solver, blocks=5, exchange="shuffle"),
+    ):
+        if solver == "cholesky":
+            assert abs(other - expected).max() < 1e-3
+        tops = (np.argsort(-each, kind="stable")[:, :20] for each in (other, expected))
+        assert np.mean([len(set(a) & set(b)) / 20 for a, b in zip(*tops, strict=True)]) >= 0.98
+
+
+def test_more_blocks_than_users(spark, workspace):
+    data = encoded(spark, synthetic_ratings(4, 6, seed=0, density=0.5))
+    settings = {"rank": 15, "solver": "cholesky", "iterations": 2}
+    many = scores(data, workspace, blocks=9, exchange="shuffle", **settings)
+    assert many == pytest.approx(scores(data, workspace, blocks=1, **settings), abs=1e-3)
+
+
+def test_the_tolerance_stops_early_and_rmse_is_true(data, workspace):
+    users, items, summary = factors(
+        data, workspace, feedback="explicit", iterations=50, tolerance=0.05
+    )
+    entries = RATINGS.tocoo()
+    errors = (users[entries.row] * items[entries.col]).sum(axis=1) - entries.data
+    assert 2 < summary["iterations"] < 50
+    assert summary["losses"][-1] == pytest.approx(np.sqrt((errors**2).mean()), 1e-4)
+
+
+def test_overflow_is_an_error(spark, workspace):
+    data = encoded(spark, synthetic_ratings(5, 5, seed=0) * 1e35)
+    with pytest.raises(ConfigError, match="overflowed"):
+        factors(data, workspace, alpha=1e9)
+
+
+@pytest.mark.slow
+def test_100_iterations_need_no_setting_and_leave_nothing_cached(spark, data, workspace):
+    cached = set(spark.sparkContext._jsc.getPersistentRDDs())
+    shuffled = scores(data, workspace, iterations=100, exchange="shuffle")
+    assert shuffled == pytest.approx(scores(data, workspace, iterations=100), abs=1e-2)
+    assert set(spark.sparkContext._jsc.getPersistentRDDs()) <= cached
+
+
+@pytest.mark.slow
+def test_fits_the_toy_table(spark, workspace):
+    toy = pd.read_csv(ROOT / "data/toy.csv")
+    at = toy["user"] - 1, toy["item"] - 1
+    data = encoded(spark, sparse.coo_array((toy["rating"], at)))
+    settings = {"feedback": "explicit", "rank": 3, "regularization": 0.01, "iterations": 10}
+    errors = [scores(data, workspace, seed=s, **settings)[at] - toy["rating"] for s in range(10)]
+    assert np.median(np.sqrt(np.square(errors).mean(axis=1))) < 0.05
+
+
+def test_blocks_share_the_work_despite_an_item_that_everyone_saw(spark, workspace):
+    matrix = synthetic_ratings(400, 100, seed=1, density=0.05).tolil()
+    matrix[:, [0]] = 1
+    data = encoded(spark, matrix)
+    _, items = layout.plan(data, data.shape(), 8, Model(blocks=4), workspace.budget)
+    work = np.add.reduceat((matrix.toarray() != 0).sum(axis=0) + 16, items.bounds[:-1])
+    assert len(work) == 4
+    assert work.max() < 1.15 * work.mean()
+
+
+def test_block_counts_keep_received_vectors_within_the_budget():
+    budget = Budget(task_bytes=2**30, broadcast_bytes=2**28, parallel_tasks=100)
+    blocks = layout.block_count(5 * 10**9, 10**6, 10**8, 256, budget)
+    assert blocks % 100 == 0
+    assert 2**28 < 5e9 / blocks * 256 < 2**29

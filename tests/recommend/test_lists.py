@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from recsys_spark.config.schema import Recommend
+from recsys_spark.encoding.stage import encode
+from recsys_spark.errors import ConfigError
+from recsys_spark.models.factors import FEATURES, FactorModel
+from recsys_spark.recommend.stage import recommend
+from recsys_spark.resources import Budget
+from tests.helpers import brute_force_lists, keep_in_memory
+
+USERS, ITEMS = 20, 12
+LONER, BLANK, GLUTTON, FILTERED = 0, 1, 2, USERS
+
+random = np.random.default_rng(0)
+RATED = random.random((USERS + 1, ITEMS)) < 0.4
+RATED[:, 0], RATED[:, 1], RATED[LONER], RATED[FILTERED] = False, True, False, False
+RATED[LONER, 0] = True
+ALSO_SEEN = ~RATED & (random.random(RATED.shape) < 0.2)
+ALSO_SEEN[GLUTTON], ALSO_SEEN[FILTERED, 1] = ~RATED[GLUTTON], True
+X, Y = random.integers(1, 3, (USERS, 2)) * [1.0, -1.0], random.integers(-2, 3, (ITEMS, 2)) * 1.0
+X[BLANK] = 0
+
+
+@pytest.fixture(scope="module")
+def data(spark):
+    def pairs(cells):
+        rows = [(f"u{user:02}", f"i{item:02}", 1.0) for user, item in np.argwhere(cells)]
+        return spark.createDataFrame(rows, "user string, item string, rating float").cache()
+
+    return encode(pairs(RATED), pairs(ALSO_SEEN).drop("rating"), 0.0, keep_in_memory)
+
+
+def lists(spark, data, feedback="implicit", broadcast_bytes=10**6, **settings):
+    sides = (spark.createDataFrame(enumerate(side.tolist()), FEATURES) for side in (X, Y))
+    model = FactorModel(*sides, {"name": "als", "feedback": feedback, "rank": 2})
+    with recommend(data, model, Recommend(**settings), Budget(10**9, broadcast_bytes, 2)) as frame:
+        return sorted(frame.collect())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"k": 4},
+        {"k": 4, "broadcast_bytes": 500},
+        {"k": 50, "exclude_seen": False},
+        {"k": 4, "min_item_ratings": 8},
+    ],
+    ids=["plain", "items in three shares", "k above the catalogue", "enough ratings"],
+)
+def test_equals_brute_force_with_popular_items_for_users_without_a_taste(spark, data, settings):
+    popular = [LONER, BLANK, FILTERED]
+    scores = np.vstack([X @ Y.T, np.zeros(ITEMS)])
+    scores[popular] = RATED.sum(axis=0)
+    allowed = ~((RATED | ALSO_SEEN) & settings.get("exclude_seen", True))
+    allowed &= RATED.sum(axis=0) >= settings.get("min_item_ratings", 1)
+    expected = brute_force_lists(scores, allowed, settings["k"])
+
+    for user, (row, best) in enumerate(zip(lists(spark, data, **settings), expected, strict=True)):
+        assert row["items"] == [f"i{item:02}" for item in best]
+        assert row["scores"] == scores[user, best].tolist()
+        assert row["sources"] == ["popular" if user in popular else "als"] * len(best)
+
+
+def test_predicted_stars_need_enough_ratings(spark, data):
+    with pytest.raises(ConfigError, match=r"No item has 20 ratings.*min_item_ratings"):
+        lists(spark, data, feedback="explicit")

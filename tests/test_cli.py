@@ -1,0 +1,46 @@
+import json
+
+import pytest
+import yaml
+
+from recsys_spark.cli import main
+from recsys_spark.session import session_settings
+from tests.helpers import config_of, write
+
+
+def invoke(capsys, *arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(arguments)
+    return ended.value.code, *capsys.readouterr()
+
+
+def test_run_and_show(spark, tmp_path, capsys):
+    log = write(tmp_path / "log.csv", "user,item\n-7,x\n-7,y\nb,x\nb,z\n")
+    titles = write(tmp_path / "titles.csv", "item,title\nz,[bold]Z\x1b[2J[/]\nx,Ex\n")
+    sections = {
+        "source": {"path": log, "user": "user", "item": "item"},
+        "catalogue": {"path": titles, "item": "item"},
+        "model": {"iterations": 2},
+        "output": {"path": str(tmp_path / "out")},
+    }
+    config = write(tmp_path / "job.yaml", yaml.safe_dump(sections))
+
+    status, output, errors = invoke(capsys, "run", config, "--json")
+    assert (status, json.loads(output)["status"]) == (0, "published")
+    assert "train: 2 of 2, loss" in errors
+
+    shown = json.loads(invoke(capsys, "show", config, "-7", "--json")[1])
+    assert [(row["item"], row["title"]) for row in shown["history"]] == [("x", "Ex"), ("y", None)]
+    assert [row["item"] for row in shown["recommendations"]] == ["z"]
+    assert "[bold]Z\\x1b[2J[/] [z]" in invoke(capsys, "show", config, "-7")[1]
+    for arguments in (("show", config, "nobody"), ("run", config, "--set", "model.rnak=1")):
+        status, output, errors = invoke(capsys, *arguments)
+        assert (status, output, errors.startswith("Error: ")) == (2, "", True)
+
+
+def test_spark_submit_wins_over_the_config_which_wins_over_defaults():
+    config = config_of(spark={"spark.app.name": "config", "spark.executor.cores": "2"})
+    cluster = session_settings(config, {"spark.master": "yarn", "spark.executor.cores": "4"})
+    assert (cluster["spark.app.name"], cluster["spark.executor.cores"]) == ("config", "4")
+    assert "spark.driver.bindAddress" not in cluster
+    assert session_settings(config, {})["spark.driver.bindAddress"] == "127.0.0.1"

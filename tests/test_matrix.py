@@ -1,0 +1,77 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from recsys_spark.matrix import fit
+from tests.helpers import ROOT, brute_force_lists, synthetic_ratings
+
+
+@pytest.mark.parametrize("solver", ["cg", "cholesky"])
+def test_fits_the_toy_table(solver):
+    toy = pd.read_csv(ROOT / "data/toy.csv")
+    users, items = toy["user"] - 1, toy["item"] - 1
+    matrix = sparse.coo_array((toy["rating"], (users, items)))
+    errors = []
+    for seed in range(10):
+        model = fit(
+            matrix, feedback="explicit", rank=3, regularization=0.01, seed=seed, solver=solver
+        )
+        predicted = (model.user_factors[users] * model.item_factors[items]).sum(axis=1)
+        errors.append(np.sqrt(((predicted - toy["rating"]) ** 2).mean()))
+        assert model.losses[-1] == pytest.approx(errors[-1], abs=1e-3)
+    assert np.median(errors) < 0.05
+
+
+@pytest.mark.parametrize("solver", ["cg", "cholesky"])
+@pytest.mark.parametrize("feedback", ["implicit", "explicit"])
+@pytest.mark.parametrize("regularization", [0, 0.01])
+def test_a_rank_above_the_table_size_stays_finite(solver, feedback, regularization):
+    matrix = synthetic_ratings(10, 10, seed=0, density=0.5, signed=True)
+    model = fit(matrix, rank=15, feedback=feedback, regularization=regularization, solver=solver)
+    assert np.isfinite(model.user_factors).all()
+    assert np.isfinite(model.item_factors).all()
+
+
+def test_the_loss_falls_until_the_tolerance_stops_it():
+    losses = fit(synthetic_ratings(200, 100, 0), rank=8, iterations=100, tolerance=1e-3).losses
+    changes = -np.diff(losses) / losses[:-1]
+    assert (changes[:-1] > 1e-3).all()
+    assert 0 <= changes[-1] <= 1e-3
+
+
+def test_recommends_unseen_items():
+    matrix = synthetic_ratings(40, 30, 0)
+    model = fit(matrix, rank=4)
+    scores = model.user_factors @ model.item_factors.T
+    items, _ = model.recommend(seen=matrix, k=3)
+    assert [row.tolist() for row in items] == brute_force_lists(scores, matrix.toarray() == 0, 3)
+
+
+@pytest.mark.parametrize(
+    ("ratings", "arguments"),
+    [([[np.nan]], {}), ([[0]], {}), ([[1]], {"rank": 0}), ([[1]], {"feedback": "stars"})],
+)
+def test_refuses_bad_arguments(ratings, arguments):
+    with pytest.raises(ValueError, match="must"):
+        fit(np.array(ratings), **arguments)
+
+
+@pytest.mark.parametrize(
+    ("modules", "unwanted"),
+    [
+        ("matrix", {"pyspark"}),
+        (
+            "models.als.step, recsys_spark.recommend.shelf, recsys_spark.kernels.half_step",
+            {"pydantic", "typer", "rich", "threadpoolctl"},
+        ),
+    ],
+    ids=["notebooks", "executors"],
+)
+def test_imports_stay_light(modules, unwanted):
+    code = f"import sys, recsys_spark.{modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not unwanted & set(loaded)

@@ -1,0 +1,80 @@
+"""Known answers on public data. docs/quality.md credits the data sets."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys_spark.config.loading import load_config
+from recsys_spark.pipeline import run_stages
+from tests.helpers import ROOT, lists_of, read_table
+
+pytestmark = pytest.mark.slow
+
+
+def recall_and_ndcg(lists, wanted, k=20):
+    gains = 1 / np.log2(np.arange(k) + 2)
+    rows = []
+    for user, items in wanted.items():
+        hits = np.array([item in items for item in lists[user][:k]])
+        rows.append(
+            (hits.sum() / len(items), gains[: len(hits)] @ hits / gains[: len(items)].sum())
+        )
+    return np.mean(rows, axis=0)
+
+
+@pytest.fixture
+def run_ready_config(spark, tmp_path):
+    def run(name, log, catalogue):
+        paths = [f"source.path={log}", f"catalogue.path={catalogue}", f"output.path={tmp_path}"]
+        return lambda *more: run_stages(spark, load_config([ROOT / "conf" / name], [*paths, *more]))
+
+    return run
+
+
+def test_deskdrop(run_job, datasets):
+    weights = {"VIEW": 1, "LIKE": 2, "BOOKMARK": 2.5, "FOLLOW": 3, "COMMENT CREATED": 4}
+    source = {"user": "personId", "item": "contentId", "time": "timestamp"}
+    run = run_job(
+        {
+            "source": source | {"path": str(datasets / "deskdrop/interactions.csv")},
+            "ratings": {"events": {"column": "eventType", "weights": weights}, "transform": "none"},
+            "filters": {"min_items_per_user": 5},
+        }
+    )
+    counts, ratings = run.manifest.counts, read_table(run, "ratings")
+    assert (counts["events"], counts["users"], len(ratings)) == (69_868, 1_140, 39_106)
+    assert ratings["rating"][ratings["item"] == "-4029704725707465084"].sum() == 457.5
+    assert [len(items) for items in lists_of(run).values()] == [100] * 1_895
+    assert counts["popular_lists"] == 1_895 - 1_140
+
+
+def test_online_retail(run_ready_config, datasets):
+    file = datasets / "online-retail/online_retail.csv.gz"
+    run = run_ready_config("online_retail.yaml", file, file)()
+    signs = np.sign(read_table(run, "ratings")["rating"]).value_counts().to_dict()
+    assert signs == {1: 265_220, 0: 1_503, -1: 892}
+    counts = run.manifest.counts
+    assert (counts["rows_read"], counts["rows_anonymous"]) == (541_909, 135_080)
+    assert np.isfinite(np.stack(read_table(run, "recommendations")["scores"])).all()
+
+
+def test_gowalla(run_job, datasets):
+    source = {"path": str(datasets / "gowalla/train.csv.gz"), "user": "user_id", "item": "item_id"}
+    model = {"rank": 64, "regularization": 1, "alpha": 40, "iterations": 15}
+    run = run_job({"source": source, "model": model, "recommend": {"k": 20}})
+    test = pd.read_csv(datasets / "gowalla/test.csv.gz", dtype=str)
+    recall, ndcg = recall_and_ndcg(lists_of(run), test.groupby("user_id")["item_id"].agg(set))
+    print(f"gowalla: Recall@20 {recall:.4f}, NDCG@20 {ndcg:.4f}")
+    assert recall >= 0.148
+
+
+def test_default_lists_from_movielens_stars_beat_popularity(run_ready_config, datasets):
+    folder = datasets / "movielens-small"
+    run = run_ready_config("movielens.yaml", folder / "train.csv", folder / "movies.csv")()
+    train, test = (pd.read_csv(folder / name, dtype=str) for name in ("train.csv", "test.csv"))
+    liked = test[test["rating"].astype(float) >= 4].groupby("userId")["movieId"].agg(set)
+    ranking = train["movieId"].value_counts().index
+    popular = {user: ranking.drop(rows["movieId"]) for user, rows in train.groupby("userId")}
+    ours, baseline = (recall_and_ndcg(lists, liked)[1] for lists in (lists_of(run), popular))
+    print(f"movielens-small: NDCG@20 {ours:.4f}, popularity {baseline:.4f}")
+    assert ours > 1.3 * baseline
