@@ -1,0 +1,1 @@
+"""Speed and memory, measured beside MLlib and the one-machine libraries."""

@@ -1,0 +1,74 @@
+"""python -m benchmarks SUITE. Run nothing beside it. docs/performance.md has the method."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from benchmarks import report, tables
+from benchmarks.contenders import Figures, Peers, ours
+from benchmarks.libraries import LIBRARIES
+from benchmarks.tables import Size
+
+SIZES = {
+    "quick": Size(users=20_000, items=3_000, pairs=500_000),
+    "standard": Size(users=200_000, items=30_000, pairs=10_000_000),
+    "tenfold": Size(users=2_000_000, items=30_000, pairs=100_000_000),
+    "many-users": Size(users=5_000_000, items=30_000, pairs=25_000_000, id_length=32),
+}
+SMALL_DRIVER = (
+    "spark.spark.master=local-cluster[2,1,4096]",
+    "spark.spark.driver.memory=1g",
+    "spark.spark.executor.memory=4g",
+)
+
+
+def table_for(suite: str, folder: Path) -> Path:
+    if suite != "gowalla":
+        return tables.synthetic(folder, SIZES[suite])
+    if "RECSYS_SPARK_DATASETS" not in os.environ:
+        raise SystemExit("Set RECSYS_SPARK_DATASETS to the folder that holds gowalla/.")
+    return tables.gowalla(folder, Path(os.environ["RECSYS_SPARK_DATASETS"]))
+
+
+def contenders(
+    suite: str, table: Path, work: Path, blocks: int | None
+) -> dict[str, Callable[[], Figures]]:
+    if suite == "tenfold":
+        return {"als": partial(ours, table, work)}
+    if suite == "many-users":
+        return {"als": partial(ours, table, work, *SMALL_DRIVER)}
+    peers = Peers(table, work)
+    return {
+        "als": partial(ours, table, work),
+        "als-cholesky": partial(ours, table, work, "model.solver=cholesky"),
+        "als-shuffle": partial(ours, table, work, "model.exchange=shuffle"),
+        "stock": partial(peers.stock, blocks),
+        **{name: partial(peers.library, name) for name in LIBRARIES},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=[*SIZES, "gowalla"])
+    parser.add_argument("--only", nargs="+", metavar="CONTENDER", help="default: all of them")
+    parser.add_argument("--stock-blocks", type=int, help="default: the fastest of three counts")
+    parser.add_argument("--folder", type=Path, default=Path("out/bench"))
+    arguments = parser.parse_args()
+    folder = arguments.folder.resolve() / arguments.suite
+    table = table_for(arguments.suite, folder / "table")
+    runs = contenders(arguments.suite, table, folder / "work", arguments.stock_blocks)
+    results = {}
+    for name in arguments.only or runs:
+        results[name] = runs[name]()
+        print(name, json.dumps(asdict(results[name])), flush=True)
+    (folder / "results.json").write_text(json.dumps({k: asdict(v) for k, v in results.items()}))
+    print(report.tables(results))
+    report.draw_chart(results, folder / "chart.png")
+
+
+if __name__ == "__main__":
+    main()

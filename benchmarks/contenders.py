@@ -1,0 +1,114 @@
+"""How each contender is run, and its figures put in the same terms."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from benchmarks.processes import measure
+from benchmarks.scoring import Ratings, ndcg_of_run
+from recsys_spark.config.loading import load_config
+from recsys_spark.models.defaults import Shape, choose_settings
+from recsys_spark.session import session_settings
+
+RANK, ITERATIONS, K = 64, 10, 100
+
+
+@dataclass
+class Figures:
+    seconds: dict[str, float]
+    peak_gib: float
+    ndcg: float
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+def job_config(table: Path, work: Path) -> Path:
+    sections = {
+        "source": {"path": str(table / "log"), "user": "user", "item": "item"},
+        "ratings": {"weights": {"plays": 1}},
+        "model": {"rank": RANK, "iterations": ITERATIONS},
+        "recommend": {"k": K},
+        "output": {"path": str(work / "output")},
+    }
+    work.mkdir(parents=True, exist_ok=True)
+    (work / "job.yaml").write_text(json.dumps(sections))
+    return work / "job.yaml"
+
+
+def empty_output(work: Path) -> Path:
+    shutil.rmtree(work / "output", ignore_errors=True)
+    (work / "output").mkdir(parents=True)
+    return work / "output"
+
+
+def ours(table: Path, work: Path, *overrides: str) -> Figures:
+    """The real command, from the start of its process to the end."""
+    output = empty_output(work)
+    options = [part for override in overrides for part in ("--set", override)]
+    command = [sys.executable, "-m", "recsys_spark", "run", job_config(table, work), "--json"]
+    run = measure([*command, *options])
+    stages = run.result["seconds"]
+    # The first iteration also builds blocks and compiles, so it is counted as an average one.
+    ends = [time for time, line in run.log if f" of {ITERATIONS}, loss" in line]
+    iterations = ITERATIONS * float(np.diff(ends).mean())
+    seconds = {"iterations": iterations, "set-up": stages["train"] - iterations, "job": run.seconds}
+    notes = {side: run.result["model"][side] for side in ("users", "items")}
+    notes["driver_python_gib"] = run.driver_python_gib
+    ndcg = ndcg_of_run(output / "runs" / run.result["run_id"], table)
+    return Figures(stages | seconds, run.peak_gib, ndcg, notes)
+
+
+class Peers:
+    """They train with the alpha and lambda that recsys-spark chooses for the table."""
+
+    def __init__(self, table: Path, work: Path) -> None:
+        self._table, self._work = table, work
+        self._ratings = Ratings(table)
+        matrix = self._ratings.matrix
+        shape = Shape(matrix.shape[0], matrix.shape[1], matrix.nnz, float(matrix.data.mean()))
+        settings = choose_settings(shape, implicit=True, rank=RANK)
+        self._task = {**settings._asdict(), "iterations": ITERATIONS, "k": K}
+
+    def library(self, name: str) -> Figures:
+        output = empty_output(self._work)
+        sparse.save_npz(output / "matrix.npz", self._ratings.matrix, compressed=False)
+        arguments = name, output / "matrix.npz", output, json.dumps(self._task)
+        run = measure([sys.executable, "-m", "benchmarks.libraries", *arguments])
+        factors = np.load(output / "factors.npz")
+        ndcg = self._ratings.ndcg_of_factors(factors["users"], factors["items"])
+        return Figures(run.result["seconds"], run.peak_gib, ndcg)
+
+    def stock(self, blocks: int | None) -> Figures:
+        """Without a block count, it gets the one that is fastest over two iterations."""
+        trials = {}
+        if blocks is None:
+            cores = os.cpu_count() or 1
+            trials = self._run_stock({"try_blocks": [cores, 2 * cores, 5 * cores]}).result[
+                "seconds"
+            ]
+            blocks = int(min(trials, key=trials.__getitem__))
+        run = self._run_stock({"blocks": blocks})
+        users, items = (
+            np.stack(
+                pd.read_parquet(self._work / "output" / name).set_index("name")["features"][ids]
+            )
+            for name, ids in (("users", self._ratings.users), ("items", self._ratings.items))
+        )
+        seconds = run.result["seconds"] | {"job": run.result["finished"] - run.started}
+        ndcg = self._ratings.ndcg_of_factors(users, items)
+        return Figures(seconds, run.peak_gib, ndcg, {"blocks": blocks, "trials": trials})
+
+    def _run_stock(self, task: dict[str, Any]) -> Any:
+        settings = session_settings(load_config([job_config(self._table, self._work)]).config, {})
+        shared = "master", "driver.memory", "driver.host", "driver.bindAddress", "ui.enabled"
+        keys = [f"spark.{key}" for key in (*shared, "sql.shuffle.partitions", "log.level")]
+        task = self._task | task | {"spark": {key: settings[key] for key in keys}}
+        arguments = self._table, empty_output(self._work), json.dumps(task)
+        return measure([sys.executable, "-m", "benchmarks.stock_job", *arguments])

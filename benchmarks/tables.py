@@ -1,0 +1,116 @@
+"""The benchmarks' behaviour tables.
+
+A table is a folder with log/ (Parquet: user, item, plays) and held_out.parquet (user, item).
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+TASTES = 512
+TASTES_PER_USER = 3
+TEST_USERS = 5000
+REPEATS = 0.1  # of pairs have a second row
+ROWS_PER_FILE = 1_400_000
+USERS_AT_A_TIME = 100_000
+
+Keys = NDArray[np.int64]  # a pair is user * items + item
+
+
+@dataclass(frozen=True)
+class Size:
+    users: int
+    items: int
+    pairs: int
+    id_length: int = 15
+
+
+def synthetic(folder: Path, size: Size) -> Path:
+    """Heavy-tailed activity and popularity, and tastes that can be learned. Rows are shuffled."""
+    if (folder / "held_out.parquet").exists():
+        return folder
+    random = np.random.default_rng(0)
+    tastes = _tastes(random, size.items)
+    parts, held_out = [], np.empty(0, np.int64)
+    for first in range(0, size.users, USERS_AT_A_TIME):
+        users = min(USERS_AT_A_TIME, size.users - first)
+        keys, spare = _pairs(random, tastes, users, size.pairs * users // size.users)
+        parts.append(keys + first * size.items)
+        if first == 0:
+            held_out = spare[spare // size.items < TEST_USERS]
+    keys = np.concatenate([*parts, *(random.choice(p, int(REPEATS * len(p))) for p in parts)])
+    random.shuffle(keys)
+    user_ids, item_ids = _ids("user", size.users, size.id_length), _ids("item", size.items, 12)
+
+    def as_table(some: Keys) -> pa.Table:
+        users, items = np.divmod(some, size.items)
+        return pa.table({"user": user_ids.take(users), "item": item_ids.take(items)})
+
+    (folder / "log").mkdir(parents=True, exist_ok=True)
+    for number, some in enumerate(np.array_split(keys, max(2, len(keys) // ROWS_PER_FILE + 1))):
+        plays = pa.array(random.geometric(0.7, len(some)).astype(np.int32))
+        pq.write_table(
+            as_table(some).append_column("plays", plays), folder / f"log/{number}.parquet"
+        )
+    pq.write_table(as_table(held_out), folder / "held_out.parquet")
+    return folder
+
+
+def _tastes(random: np.random.Generator, items: int) -> NDArray[np.float64]:
+    """For each taste, the cumulative odds of the items."""
+    popularity = 1 / (random.permutation(items) + 10.0) ** 0.9
+    affinity = random.normal(size=(TASTES, 32)) @ random.normal(size=(32, items)) / np.sqrt(32)
+    odds = np.cumsum(popularity * np.exp(2 * affinity), axis=1)
+    return odds / odds[:, -1:]
+
+
+def _pairs(
+    random: np.random.Generator, tastes: NDArray[np.float64], users: int, pairs: int
+) -> tuple[Keys, Keys]:
+    """Exactly `pairs` distinct pairs with every user in one, and a tenth as many to hold out."""
+    items = tastes.shape[1]
+    activity = random.lognormal(0, 1, users)
+    own_tastes = random.integers(TASTES, size=(users, TASTES_PER_USER))
+
+    def draw(who: Keys) -> Keys:
+        taste = own_tastes[who, random.integers(TASTES_PER_USER, size=len(who))]
+        order = np.argsort(taste, kind="stable")
+        sizes = np.bincount(taste, minlength=TASTES)
+        chosen = [
+            odds.searchsorted(random.random(n)) for odds, n in zip(tastes, sizes, strict=True)
+        ]
+        return who[order] * items + np.concatenate(chosen)
+
+    firsts, others = draw(np.arange(users)), np.empty(0, np.int64)
+    wanted = pairs - users
+    while len(others) < wanted + pairs // 10:
+        who = np.repeat(np.arange(users), random.multinomial(pairs // 2, activity / activity.sum()))
+        others = pd.unique(np.concatenate([firsts, others, draw(who)]))[users:]
+    random.shuffle(others)
+    return np.concatenate([firsts, others[:wanted]]), others[wanted : wanted + pairs // 10]
+
+
+def _ids(kind: str, count: int, length: int) -> pa.Array:
+    digests = (hashlib.sha256(f"{kind} {number}".encode()) for number in range(count))
+    return pa.array(digest.hexdigest()[:length] for digest in digests)
+
+
+def gowalla(folder: Path, datasets: Path) -> Path:
+    """The LightGCN paper's split of the Gowalla check-ins."""
+    (folder / "log").mkdir(parents=True, exist_ok=True)
+    train, test = (
+        pd.read_csv(
+            datasets / f"gowalla/{name}.csv.gz", dtype=str, header=0, names=["user", "item"]
+        )
+        for name in ("train", "test")
+    )
+    for half in (0, 1):
+        train[half::2].assign(plays=1).to_parquet(folder / f"log/{half}.parquet", index=False)
+    test.to_parquet(folder / "held_out.parquet", index=False)
+    return folder
