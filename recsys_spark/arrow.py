@@ -48,13 +48,6 @@ def collect(frame: DataFrame) -> Any:
     return pa.Table.from_batches(batches).combine_chunks().to_batches()[0] if batches else None
 
 
-def ragged(lists: Any) -> tuple[Longs, Any]:
-    """Where each list starts, and the values end to end. A null list is an empty one."""
-    lengths = lists.value_lengths().fill_null(0).to_numpy()
-    starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    return starts, lists.flatten().to_numpy()
-
-
 def matrix_of(lists: Any, width: int) -> Floats:
     """Lists of one length as a matrix. A null list is a row of zeros."""
     matrix = np.zeros((len(lists), width), np.float32)
@@ -64,5 +57,5 @@ def matrix_of(lists: Any, width: int) -> Floats:
 
 
 def lists_of(starts: Longs, values: Any) -> Any:
-    """The reverse of `ragged`."""
+    """List u is `values[starts[u]:starts[u + 1]]`."""
     return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), values)

@@ -1,5 +1,6 @@
 """The runner. Each stage reads what earlier ones stored in the run's folder, and stores its own."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,8 +15,8 @@ from recsys_spark.encoding.stage import Encoded, encode
 from recsys_spark.errors import ConfigError, UserError
 from recsys_spark.export.stage import destinations, publish
 from recsys_spark.ingest.catalogue import read_titles
+from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.stage import rate, read_log
-from recsys_spark.ingest.tables import explaining_read_failures
 from recsys_spark.models.base import Workspace
 from recsys_spark.models.registry import MODELS
 from recsys_spark.progress import Progress
@@ -24,8 +25,7 @@ from recsys_spark.resources import Budget
 from recsys_spark.runs.manifest import STAGES, Manifest
 from recsys_spark.runs.store import Run, RunStore, check_changeable
 
-# The manifest records each section as the stage that used it saw it. Ingest records them all.
-_SECTIONS = {"train": "model", "recommend": "recommend", "export": "export"}
+log = logging.getLogger(__name__)
 
 
 def run_stages(
@@ -49,6 +49,7 @@ def run_stages(
     else:
         run = store.open(str(run_id))
         _check_can_continue(run, stages[0], day)
+        _warn_of_unused_changes(run, loaded)
     runner = _Runner(spark, loaded, store, run, day, progress or Progress())
     for stage in stages:
         with runner.recording(stage):
@@ -64,6 +65,22 @@ def _check_can_continue(run: Run, stage: str, day: date | None) -> None:
             raise ConfigError(f"Run {run.id} has not finished {earlier}. Run that stage first.")
     if day and day != run.manifest.date:
         raise ConfigError(f"Run {run.id} is for {run.manifest.date}. Drop --date, or ingest again.")
+
+
+def _warn_of_unused_changes(run: Run, loaded: LoadedConfig) -> None:
+    used, given = (
+        {
+            **{section: config[section] for section in ("source", "ratings", "filters")},
+            "recommend.seen_days": config["recommend"].get("seen_days"),
+        }
+        for config in (run.manifest.config, loaded.stored)
+    )
+    if changed := [key for key in used if used[key] != given[key]]:
+        log.warning(
+            "This run was ingested with other settings of %s, and those hold. "
+            "Run ingest again to change them.",
+            " and ".join(changed),
+        )
 
 
 class _Runner:
@@ -89,8 +106,7 @@ class _Runner:
             manifest.status = "unfinished"
             for undone in STAGES[STAGES.index(stage) :]:
                 manifest.seconds.pop(undone, None)
-        if section := _SECTIONS.get(stage):
-            manifest.config[section] = self._stored_config[section]
+        self._record_settings(stage)
         manifest.error = None
         self._run.save_manifest()
         self._progress.stage_started(stage)
@@ -107,6 +123,20 @@ class _Runner:
         self._run.save_manifest()
         self._progress.stage_finished(stage, manifest.seconds[stage])
 
+    def _record_settings(self, stage: str) -> None:
+        """The manifest has each setting as the stage that used it saw it."""
+        stored, given = self._manifest.config, self._stored_config
+        if stage == "train":
+            stored["model"] = given["model"]
+        elif stage == "recommend":
+            ingested = {"seen_days": stored["recommend"].get("seen_days")}
+            settings = given["recommend"] | ingested
+            stored["recommend"] = {
+                key: value for key, value in settings.items() if value is not None
+            }
+        elif stage == "export":  # a published run's earlier exports are still there
+            stored["export"] = (stored["export"] if self._manifest.frozen else {}) | given["export"]
+
     def ingest(self) -> None:
         run, manifest = self._run, self._manifest
         with explaining_read_failures():
@@ -114,11 +144,9 @@ class _Runner:
             manifest.date = events.window.end
             manifest.counts, manifest.rejected = events.census.counts(), events.census.rejected
             run.write("rejected", events.rejected())
-            with rate(events, self._config) as rated:
-                run.write("ratings", rated.ratings)
-                run.write("unrated", rated.unrated)
-                manifest.counts |= rated.counts
-                manifest.neutral_rating = rated.neutral
+            rated = rate(events, self._config, run.write)
+        manifest.counts |= rated.counts
+        manifest.neutral_rating = rated.neutral
 
     def encode(self) -> None:
         run, manifest = self._run, self._manifest

@@ -13,6 +13,7 @@ from zipfile import ZipFile
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
+from recsys_spark import local_machine
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, UserError
 from recsys_spark.resources import in_one_process
@@ -20,20 +21,17 @@ from recsys_spark.resources import in_one_process
 log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parent
-_GIB = 2**30
 
 _DEFAULTS = {
     "spark.app.name": "recsys-spark",
     "spark.log.level": "ERROR",
     "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",  # several JVM calls for each column
+    # What is cached or sent is mostly floats, which don't compress, and it moves in large pieces.
+    "spark.broadcast.compress": "false",
+    "spark.sql.inMemoryColumnarStorage.compressed": "false",
+    "spark.buffer.size": str(2**20),
     "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
-}
-
-_LOOPBACK = {
-    "spark.driver.bindAddress": "127.0.0.1",
-    "spark.driver.host": "127.0.0.1",
-    "spark.ui.enabled": "false",
 }
 
 
@@ -69,22 +67,10 @@ def session_settings(config: Config, submitted: dict[str, str]) -> dict[str, str
     if config.uses_catalog:
         defaults["spark.sql.catalogImplementation"] = "hive"
     if chosen["spark.master"].startswith("local"):
-        defaults |= _LOOPBACK
-        defaults["spark.sql.shuffle.partitions"] = str(4 * (os.cpu_count() or 1))
+        defaults |= local_machine.LOOPBACK | local_machine.partition_settings(config)
         if not submitted:
-            # The other half is for the Python workers, which hold the vectors.
-            defaults["spark.driver.memory"] = f"{max(1, _machine_memory() // 2 // _GIB)}g"
+            defaults |= local_machine.jvm_settings(config)
     return defaults | chosen
-
-
-def _machine_memory() -> int:
-    """Bytes of memory, or the container's limit where that is lower."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        file = Path("/sys/fs/cgroup", name)
-        if file.exists() and (limit := file.read_text().strip()).isdigit():
-            memory = min(memory, int(limit))
-    return memory
 
 
 @contextmanager
@@ -109,7 +95,6 @@ def _launch(config: Config) -> Iterator[SparkSession]:
     if settings["spark.master"].startswith("local"):
         os.environ["SPARK_LOCAL_IP"] = settings["spark.driver.bindAddress"]
         os.environ["PYSPARK_PYTHON"] = sys.executable
-        settings.setdefault("spark.python.daemon.module", "recsys_spark.local_daemon")
     settings["spark.log.level"] = config.spark.get("spark.log.level", "WARN")
     descriptor, spark_log = tempfile.mkstemp(prefix="recsys-spark-", suffix=".log")
     try:

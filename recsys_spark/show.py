@@ -8,14 +8,17 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.catalogue import read_titles
-from recsys_spark.ingest.tables import explaining_read_failures
+from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.runs.store import RunStore
 
 
 def describe_user(
     spark: SparkSession, config: Config, user: str, run_id: str | None, limit: int
 ) -> dict[str, Any]:
-    """The user's `limit` highest ratings and best recommendations."""
+    """The user's `limit` highest ratings and best recommendations.
+
+    An item that was filtered out, or seen before the window, has no rating.
+    """
     store = RunStore(spark, config.output.path)
     run = store.open(run_id) if run_id else store.open_live()
     if "recommend" not in run.manifest.seconds:
@@ -27,7 +30,8 @@ def describe_user(
             f"Run {run.id} has no list for the user {user!r}, who is blocked or has no events in "
             "the window. Ids are text: letter case and leading zeros count."
         )
-    ratings = run.read("ratings").where(is_user).orderBy(F.desc("rating"), "item")
+    seen = run.read("ratings").unionByName(run.read("unrated"), allowMissingColumns=True)
+    ratings = seen.where(is_user).orderBy(F.desc_nulls_last("rating"), "item")
     history = [{"item": row.item, "rating": row.rating} for row in ratings.take(limit)]
     entries = zip(listed["items"][:limit], listed.scores, listed.sources, strict=False)
     recommended = [{"item": item, "score": score, "source": by} for item, score, by in entries]

@@ -106,6 +106,8 @@ def _summary(run: Run) -> list[tuple[str, str]]:
             lines.append(("Filtered", f"{events:,} events, {ratings:,} ratings: {name}"))
     sides = f", {counts['users']:,} users, {counts['items']:,} items" if "encode" in done else ""
     lines.append(("Kept", f"{counts['ratings']:,} ratings{sides}"))
+    if manifest.neutral_rating and manifest.model.get("feedback") != "explicit":
+        lines.append(("Dislikes", f"ratings below {manifest.neutral_rating:g}"))
     if "train" in done:
         lines.append(("Model", _describe_model(manifest.model)))
     if "recommend" in done:
@@ -132,10 +134,14 @@ def print_user(user: dict[str, Any]) -> None:
             name, justify="right" if name in ("Rating", "Score") else "left", overflow="fold"
         )
     for rated, listed in zip_longest(user["history"], user["recommendations"]):
-        left = (_label(rated), f"{rated['rating']:.2f}") if rated else ("", "")
+        left = (_label(rated), _rating(rated["rating"])) if rated else ("", "")
         right = (_label(listed), f"{listed['score']:.3f}", listed["source"]) if listed else ()
         table.add_row(*left, *right)
     Console(width=None if sys.stdout.isatty() else 160).print(table)
+
+
+def _rating(rating: float | None) -> str:
+    return "not used" if rating is None else f"{rating:.2f}"
 
 
 def _label(entry: dict[str, Any]) -> Text:

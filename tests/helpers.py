@@ -8,8 +8,8 @@ from scipy import sparse
 
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.stage import encode
+from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.stage import rate, read_log
-from recsys_spark.ingest.tables import explaining_read_failures
 
 ROOT = Path(__file__).parent.parent
 TOY = {
@@ -35,10 +35,9 @@ def ingested(spark, source, day=None, **sections):
     config = config_of(source, **sections)
     with explaining_read_failures():
         log = read_log(spark, config, day)
-        with rate(log, config) as rated:
-            ratings = {(user, item): rating for user, item, rating in rated.ratings.collect()}
-            unrated = set(map(tuple, rated.unrated.collect()))
-            return ratings, unrated, log.census.counts() | rated.counts
+        rated = rate(log, config, keep_in_memory)
+    ratings = {(user, item): rating for user, item, rating in rated.ratings.collect()}
+    return ratings, set(map(tuple, rated.unrated.collect())), log.census.counts() | rated.counts
 
 
 def encoded(spark, matrix, order=None):

@@ -1,24 +1,23 @@
 """The encode stage: one row of indices for each user, which training and top-K both read."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.id_maps import Encoder, IdMap, fit_ids
+from recsys_spark.encoding.histories import PACKED, group_by_user
+from recsys_spark.encoding.id_maps import IdMap, fit_ids
 from recsys_spark.models.defaults import Shape
-
-Store = Callable[[str, DataFrame], DataFrame]  # stores a named table, and returns the stored one
+from recsys_spark.runs.store import Store
 
 
 @dataclass(frozen=True)
 class Encoded:
     """
     `histories` has a row for each user who is to get a list:
-        user, index (null for a user without ratings), items, ratings, and also_seen,
-        the items that were seen but not rated.
+        user, index (null for a user without ratings), and the packed items, ratings and
+        also_seen, the items that were seen but not rated.
     `item_stats` has a row for each item:
         index, ratings (their number), popularity (their sum) and strength (of their sizes).
     Popularity and strength are measured from `neutral`, the rating that says nothing.
@@ -53,27 +52,12 @@ def encode(ratings: DataFrame, unrated: DataFrame, neutral: float, store: Store)
         item_stats = store("item_stats", encode_items(stats).select(*columns))
     finally:
         stats.unpersist()
-    user_ids = ratings.select(F.col("user").alias("id")).distinct()
-    users, encode_users = fit_ids(user_ids, partial(store, "users"))
-    histories = store("histories", _histories(ratings, unrated, encode_users, encode_items))
-    return Encoded(users, items, histories, item_stats, neutral)
-
-
-def _histories(
-    ratings: DataFrame, unrated: DataFrame, encode_users: Encoder, encode_items: Encoder
-) -> DataFrame:
-    pairs = ratings.unionByName(unrated, allowMissingColumns=True)
-    pairs = encode_items(pairs.withColumnRenamed("item", "id"))
-    rated = F.col("rating").isNotNull()
+    pairs = ratings.unionByName(unrated, allowMissingColumns=True).withColumnRenamed("item", "id")
     # Grouping first leaves one id to encode for each user, rather than for each rating.
-    grouped = pairs.groupBy(F.col("user").alias("id")).agg(
-        F.collect_list(F.when(rated, F.struct("index", "rating"))).alias("rated"),
-        F.collect_list(F.when(~rated, F.col("index"))).alias("also_seen"),
-    )
-    return encode_users(grouped).select(
-        F.col("id").alias("user"),
-        "index",
-        F.col("rated.index").alias("items"),
-        F.col("rated.rating").alias("ratings"),
-        "also_seen",
-    )
+    grouped = group_by_user(encode_items(pairs)).persist()
+    try:
+        users, encode_users = fit_ids(grouped.where(F.length("items") > 0), partial(store, "users"))
+        encoded = encode_users(grouped).select(F.col("id").alias("user"), "index", *PACKED)
+        return Encoded(users, items, store("histories", encoded), item_stats, neutral)
+    finally:
+        grouped.unpersist()

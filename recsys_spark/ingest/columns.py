@@ -65,7 +65,8 @@ class Field:
 
     def is_empty(self) -> Column:
         if isinstance(self._type, T.StringType):
-            return self.raw.isNull() | (F.trim(self.raw) == "")
+            # Blank text sorts before "!", and that test spares most values the trimming.
+            return self.raw.isNull() | ((self.raw < "!") & (F.trim(self.raw) == ""))
         return self.raw.isNull()
 
     def id(self) -> Column:
@@ -78,6 +79,9 @@ class Field:
 
     def number(self) -> Column:
         value = self._cast("double")
+        if isinstance(self._type, T.StringType):
+            flag = F.lower(F.trim(self.raw))
+            value = F.coalesce(value, F.when(flag == "true", 1.0).when(flag == "false", 0.0))
         return F.when(F.abs(value) <= MAX_WEIGHT, value)  # which NaN and infinity are not
 
     def time(self, pattern: str | None) -> Column:

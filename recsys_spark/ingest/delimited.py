@@ -1,9 +1,9 @@
 """CSV and its relatives. Every column is read as text."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
@@ -15,18 +15,23 @@ _SEPARATORS = ",;\t|"
 _HEADER_BYTES = 2**18
 
 
-def read_delimited(location: Location, sample: Location, needed: Mapping[str, str]) -> DataFrame:
-    """All files at `location`, which must have the header of `sample`."""
+def read_delimited(
+    reader: Callable[[], DataFrameReader],
+    paths: list[str],
+    sample: Location,
+    needed: Mapping[str, str],
+) -> DataFrame:
+    """All files at `paths`, which must have the header of `sample`."""
     separator, header = _read_header(sample, needed)
     schema = StructType([StructField(name, StringType()) for name in [*header, MALFORMED]])
-    return location.spark.read.csv(
-        str(location),
+    return reader().csv(
+        paths,
         schema=schema,
         sep=separator,
         header=True,
         enforceSchema=False,  # check each file's header, rather than take columns by position
         escape='"',  # Spark's default is a backslash, which misreads doubled quotes
-        multiLine=_has_quoted_line_breaks(location, separator),
+        multiLine=_has_quoted_line_breaks(reader().text(paths), separator),
         columnNameOfCorruptRecord=MALFORMED,
     )
 
@@ -47,7 +52,7 @@ def _read_header(file: Location, needed: Mapping[str, str]) -> tuple[str, list[s
     return separator, header
 
 
-def _has_quoted_line_breaks(location: Location, separator: str) -> bool:
+def _has_quoted_line_breaks(lines: DataFrame, separator: str) -> bool:
     """Only then must each file be read whole by one task."""
     quoted = r'"(?:[^"]++|"")*+'
     field = rf'(?:{quoted}"|(?!"))[^{separator}]*+'
@@ -55,8 +60,7 @@ def _has_quoted_line_breaks(location: Location, separator: str) -> bool:
     line = F.col("value")
     odd_quotes = (F.length(line) - F.length(F.replace(line, F.lit('"')))) % 2
     by_file = (
-        location.spark.read.text(str(location))
-        .where(line.contains('"'))
+        lines.where(line.contains('"'))
         .groupBy(F.input_file_name().alias("file"))
         .agg(F.max(line.rlike(ends_inside_quotes)).alias("open"), F.sum(odd_quotes).alias("odd"))
     )

@@ -52,8 +52,8 @@ def read_events(
 def _fate(source: Source, window: Window, seen_window: Window) -> Column:
     day, user, item = F.col("day"), F.col("user"), F.col("item")
     return (
-        F.when(F.col(MALFORMED).isNotNull(), "wrong number of fields, or broken JSON")
-        .when(~seen_window.holds(day), OUTSIDE)
+        F.when(~seen_window.holds(day), OUTSIDE)
+        .when(F.col(MALFORMED).isNotNull(), "wrong number of fields, or broken JSON")
         .when(F.col("anonymous"), ANONYMOUS)
         .when(F.col("ignored"), IGNORED)
         .when(user.isNull() | item.isNull(), "an id is a float that is not an exact whole number")

@@ -32,7 +32,8 @@ def _read_ids(spark: SparkSession, ids: IdList, side: str) -> DataFrame:
             f"{key}: the row of {bad[0]!r} cannot be read, so its id would go unblocked. "
             "Give each row the header's fields, and save the file as UTF-8."
         )
-    return table.select(field.id().alias(side)).dropna().distinct()
+    as_typed_and_trimmed = F.explode(F.array(field.id(), F.trim(field.id())))
+    return table.select(as_typed_and_trimmed.alias(side)).dropna().distinct()
 
 
 def mark_capped(events: DataFrame, cap: int | None) -> DataFrame:
@@ -68,3 +69,19 @@ def _remove_listed(pairs: DataFrame, ids: DataFrame, name: str) -> DataFrame:
 
 def _remove(pairs: DataFrame, condition: Column, name: Column) -> DataFrame:
     return pairs.withColumn("removed_by", F.coalesce("removed_by", F.when(condition, name)))
+
+
+def count_removals(pairs: DataFrame, filters: Filters) -> dict[str, int]:
+    """The events and ratings that were kept, and that each filter in use removed."""
+    counts = {"events": 0, "ratings": 0}
+    for name in filters.model_dump(exclude_defaults=True):
+        counts |= {f"events_removed_by_{name}": 0, f"ratings_removed_by_{name}": 0}
+    in_window = pairs.where(F.col("events") + F.col("capped") > 0)
+    groups = in_window.groupBy("removed_by").agg(F.count("*"), F.sum("events"), F.sum("capped"))
+    for name, size, events, capped in groups.collect():
+        suffix = f"_removed_by_{name}" if name else ""
+        counts[f"ratings{suffix}"] += size
+        counts[f"events{suffix}"] += events
+        if capped:
+            counts[f"events_removed_by_{DAILY_CAP}"] += capped
+    return counts

@@ -67,10 +67,12 @@ def neutral_stars(events: DataFrame, ratings: Ratings, implicit: bool) -> float:
     if ratings.neutral is not None or not ratings.column:
         return ratings.neutral or 0.0
     stars = events.where(F.col("fate") == USED)
-    lowest, highest = stars.agg(F.min("value"), F.max("value")).collect()[0]
+    # Percentiles, so that a stray -1 or 99 doesn't change the scale.
+    lowest, highest = stars.agg(F.percentile_approx("value", [0.01, 0.99])).collect()[0][0]
     neutral = 0.0 if lowest < 0 else highest / 2
-    dislikes = stars.agg(F.avg((F.col("value") < neutral).cast("int"))).collect()[0][0]
-    if implicit and lowest > 0 and dislikes > _MOST_DISLIKES:
+    disliked = F.when(F.col("value") > 0, F.col("value") < neutral).cast("int")
+    dislikes = stars.agg(F.avg(disliked)).collect()[0][0] or 0.0
+    if implicit and dislikes > _MOST_DISLIKES:
         raise InputError(
             f"ratings.column runs from {lowest:g} to {highest:g}, and {dislikes:.0%} of it would "
             f"train as dislikes. If it is a count, use ratings.weights: {{{ratings.column}: 1}}. "

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from pyspark.errors import AnalysisException
@@ -11,8 +12,8 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Ratings, Source
 from recsys_spark.errors import ConfigError, InputError, first_line
-from recsys_spark.ingest.columns import MALFORMED, Field
-from recsys_spark.ingest.tables import open_table
+from recsys_spark.ingest.columns import MALFORMED, Field, folded
+from recsys_spark.ingest.tables import files_of, open_table
 
 BEGINNING = date(1900, 1, 1)
 
@@ -68,16 +69,24 @@ class SourceReader:
         self._spark = spark
         self._source = source
         self._needed = configured_columns(source, ratings)
+        self._files = files_of(spark, source, "source")
         self._opened: dict[str | None, DataFrame] = {}  # opening a text file can mean a scan
 
     def rows(self, window: Window) -> DataFrame:
         """The rows that pass `where`, from the window's partitions only."""
-        frame = self._open(window)
-        if self._source.partition:
-            frame = frame.where(window.holds(self._partition_day(frame)))
-        if self._source.where:
-            frame = self._filter(frame, window.fill(self._source.where))
-        return frame
+        if self._files and self._partition_folders():
+            files = self._files.narrowed(partial(self._in_partitions, window))
+            if not files.folders:
+                raise InputError(
+                    f"There are no events in the window ({window}): no partition is of those days. "
+                    "Check --date and source.window_days."
+                )
+            frame = open_table(self._spark, self._source, "source", self._needed, files)
+        elif self._source.partition:
+            frame = self._in_partitions(window, self._open(window))
+        else:
+            frame = self._open(window)
+        return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
 
     def newest_day(self) -> date:
         """The newest day that is not in the future; today, for rows without days."""
@@ -86,7 +95,7 @@ class SourceReader:
         if not source.dated:
             return today
         so_far = Window(BEGINNING, today)
-        frame = self._open(so_far)
+        frame = self._partition_folders() or self._open(so_far)
         if source.partition:
             day, column = self._partition_day(frame), source.partition.column
         else:
@@ -109,8 +118,29 @@ class SourceReader:
         sql = self._source.sql and window.fill(self._source.sql)
         if sql not in self._opened:
             table = self._source.model_copy(update={"sql": sql})
-            self._opened[sql] = open_table(self._spark, table, "source", self._needed)
+            self._opened[sql] = open_table(self._spark, table, "source", self._needed, self._files)
         return self._opened[sql]
+
+    def _partition_folders(self) -> DataFrame | None:
+        """The listing of the source's files, if their folders are named for their day."""
+        partition = self._source.partition
+        listing = partition and self._files and self._files.partitions
+        if partition and listing and folded(partition.column) in map(folded, listing.columns):
+            return listing
+        return None
+
+    def _in_partitions(self, window: Window, frame: DataFrame) -> DataFrame:
+        """Rows without a partition pass, to be judged by their own time."""
+        assert self._source.partition
+        field, day = Field(frame, self._source.partition.column), self._partition_day(frame)
+        unreadable = frame.where(day.isNull() & ~field.is_empty()).select(field.text()).first()
+        if unreadable:
+            raise InputError(
+                f"The partition {field.name}={unreadable[0]} is not a day in the form "
+                f"{self._source.partition.format}. Correct source.partition.format, "
+                "or leave that partition out with a glob or `sql`."
+            )
+        return frame.where(window.holds(day) | day.isNull())
 
     def _partition_day(self, frame: DataFrame) -> Column:
         partition = self._source.partition

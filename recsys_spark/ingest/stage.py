@@ -1,8 +1,5 @@
 """The ingest stage: source -> events -> pairs -> ratings."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 
@@ -10,13 +7,14 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Config
+from recsys_spark.config.schema import Config, Filters
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import filters
 from recsys_spark.ingest.census import Census, check_census, rejected_rows, take_census
 from recsys_spark.ingest.events import EARLIER, USED, read_events
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
 from recsys_spark.ingest.source import SourceReader, Window
+from recsys_spark.runs.store import Store
 
 
 @dataclass(frozen=True)
@@ -50,37 +48,46 @@ def read_log(spark: SparkSession, config: Config, day: date | None) -> EventLog:
     return EventLog(events, window, take_census(events), blocked)
 
 
-@contextmanager
-def rate(log: EventLog, config: Config) -> Iterator[Rated]:
-    """The result's tables are cheap to read until the context ends."""
+def rate(log: EventLog, config: Config, store: Store) -> Rated:
     check_census(log.census, log.events, config.source, config.ratings, log.window)
     neutral = neutral_stars(log.events, config.ratings, config.model.implicit)
     # One shuffle by user serves the daily cap, the pairs and the count of each user's items.
     events = log.events.where(F.col("fate").isin(USED, EARLIER)).repartition("user")
     events = filters.mark_capped(events, config.filters.max_events_per_user_per_day)
     pairs = to_pairs(events, config.ratings, log.window.end, neutral)
-    pairs = filters.mark_removed(pairs, config.filters, log.blocked).persist(StorageLevel.DISK_ONLY)
+    if config.filters == Filters() and not log.census.fates[EARLIER]:
+        # Every pair is a rating, so the pairs are read once and need no caching.
+        ratings = store("ratings", pairs.select("user", "item", "rating"))
+        unrated = store("unrated", ratings.select("user", "item").limit(0))
+        counts = {"events": log.census.fates[USED], "ratings": ratings.count()}
+    else:
+        ratings, unrated, counts = _split(pairs, config.filters, log.blocked, store)
+    rated = Rated(ratings, unrated, as_rating(neutral, config.ratings), counts)
+    _check_usable(rated, config.model.implicit)
+    return rated
+
+
+def _split(
+    pairs: DataFrame, settings: Filters, blocked: dict[str, DataFrame], store: Store
+) -> tuple[DataFrame, DataFrame, dict[str, int]]:
+    pairs = filters.mark_removed(pairs, settings, blocked).persist(StorageLevel.DISK_ONLY)
     try:
-        removed_by = F.col("removed_by")
-        yield Rated(
-            ratings=pairs.where(removed_by.isNull()).select("user", "item", "rating"),
-            unrated=pairs.where(removed_by != filters.BLOCKED_USERS).select("user", "item"),
-            neutral=as_rating(neutral, config.ratings),
-            counts=_count_removals(pairs),
+        kept = pairs.where(F.col("removed_by").isNull())
+        seen = pairs.where(F.col("removed_by") != filters.BLOCKED_USERS)
+        return (
+            store("ratings", kept.select("user", "item", "rating")),
+            store("unrated", seen.select("user", "item")),
+            filters.count_removals(pairs, settings),
         )
     finally:
         pairs.unpersist()
 
 
-def _count_removals(pairs: DataFrame) -> dict[str, int]:
-    in_window = pairs.where(F.col("events") + F.col("capped") > 0)
-    groups = in_window.groupBy("removed_by").agg(F.count("*"), F.sum("events"), F.sum("capped"))
-    counts: Counter[str] = Counter()
-    for name, size, events, capped in groups.collect():
-        suffix = f"_removed_by_{name}" if name else ""
-        counts.update({f"ratings{suffix}": size, f"events{suffix}": events})
-        if capped:
-            counts[f"events_removed_by_{filters.DAILY_CAP}"] += capped
-    if not counts["ratings"]:
+def _check_usable(rated: Rated, implicit: bool) -> None:
+    if not rated.counts["ratings"]:
         raise InputError("The filters removed every rating. Loosen them, or widen the window.")
-    return dict(sorted(counts.items()))
+    if implicit and rated.ratings.where(F.col("rating") > rated.neutral).isEmpty():
+        raise InputError(
+            "No rating is positive, so there is nothing to learn. "
+            "Check the weights, and that their columns have values."
+        )

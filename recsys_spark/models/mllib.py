@@ -8,6 +8,7 @@ from pyspark.ml.recommendation import ALS
 from pyspark.sql import functions as F
 
 from recsys_spark.config import schema
+from recsys_spark.encoding.histories import as_rows
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.base import Workspace
@@ -23,11 +24,8 @@ def train(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterator
     blocks = config.blocks or max(
         workspace.budget.parallel_tasks, -(-shape.ratings // _RATINGS_PER_BLOCK)
     )
-    ratings = data.histories.select("index", F.inline(F.arrays_zip("items", "ratings"))).select(
-        F.col("index").alias("user"),
-        F.col("items").alias("item"),
-        (F.col("ratings") - data.origin(config.implicit)).alias("rating"),
-    )
+    origin = data.origin(config.implicit)
+    ratings = as_rows(data.histories).withColumn("rating", F.col("rating") - origin)
     ratings.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
     estimator = ALS(
         rank=settings.rank,

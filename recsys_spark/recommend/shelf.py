@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_spark import arrow
+from recsys_spark.encoding.histories import unpack
 from recsys_spark.kernels.lists import Lists, Seen, joined, taken
 from recsys_spark.models.base import Ranker
 
@@ -32,8 +33,8 @@ class Shelf:
         step = max(1, _ENTRIES_PER_BATCH // k)
         for start in range(0, len(users), step):
             batch = users.slice(start, step)
-            rated = Seen(*arrow.ragged(batch["items"]))
-            seen = joined(rated, Seen(*arrow.ragged(batch["also_seen"])))
+            rated = Seen(*unpack(batch, "items"))
+            seen = joined(rated, Seen(*unpack(batch, "also_seen")))
             if not exclude_seen:
                 seen = Seen.nothing(len(batch))
             learned = self._learned(batch["features"], rated, seen, k)

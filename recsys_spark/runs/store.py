@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -12,6 +13,8 @@ from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.storage import Location
 
 POINTER = "CURRENT"
+
+Store = Callable[[str, DataFrame], DataFrame]  # as `Run.write`: saves a named table
 
 # An id becomes a folder's name. Spark hides names that start with . or _ and reads = specially.
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")

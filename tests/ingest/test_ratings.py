@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recsys_spark.config.schema import Ratings
 from recsys_spark.errors import InputError
+from recsys_spark.ingest.events import USED
+from recsys_spark.ingest.ratings import neutral_stars
 from tests.helpers import ingested, write
 
 
@@ -49,7 +52,7 @@ def test_stars(spark, tmp_path, source, settings, stars):
 
 
 def test_counts_are_not_taken_for_stars(spark, tmp_path):
-    path = write(tmp_path / "log.csv", "user,item,n\na,w,1\na,x,2\na,y,7\na,z,900")
+    path = write(tmp_path / "log.csv", "user,item,n\na,v,0\na,w,1\na,x,2\na,y,7\na,z,900")
     with pytest.raises(InputError, match=r"ratings.weights: \{n: 1\}"):
         ingested(spark, {"path": path}, ratings={"column": "n"})
 
@@ -61,7 +64,7 @@ def test_each_filter_counts_what_it_removes_and_seen_comes_before_them(spark, tm
     path = write(tmp_path / "log.csv", "\n".join(["user item t", *rows]).replace(" ", ","))
     filters = {
         "blocked_users": {
-            "path": write(tmp_path / "users.csv", "id\ntroll\ntroll"),
+            "path": write(tmp_path / "users.csv", "id\n troll\ntroll "),
             "column": "id",
         },
         "blocked_items": {"sql": "select 'spam' as id", "column": "id"},
@@ -82,3 +85,9 @@ def test_each_filter_counts_what_it_removes_and_seen_comes_before_them(spark, tm
     }
     assert list(removed.values()) == [(2, 2), (1, 1), (5, 1), (1, 1), (1, 1)]
     assert (counts["events"], counts["rows_outside_window"], counts["rows_read"]) == (5, 2, 17)
+
+
+def test_stray_values_do_not_change_the_scale_of_stars(spark):
+    values = [-1.0, 99.0, *[1.0, 2.0, 3.0, 4.0, 5.0] * 60]
+    events = spark.createDataFrame([(USED, value) for value in values], "fate string, value double")
+    assert neutral_stars(events, Ratings(column="stars"), implicit=True) == 2.5

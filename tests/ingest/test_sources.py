@@ -117,6 +117,9 @@ KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy":
         (CLEAN, {"user": "users"}, {}, "no column 'users'. Did you mean 'user'.* user, item, note"),
         (CLEAN, {"where": "nope > 1"}, {}, "source.where: .*nope"),
         (CLEAN, {"where": "note > 1"}, {}, "Columns of CSV and JSON files are text"),
+        (CLEAN, {"where": "1 / (length(user) - 1) > 0"}, {}, "zero divisor"),
+        (CLEAN, {}, {"ratings": {"weights": {"n": 0}}}, "no column 'n'"),
+        ("user,item,n\na,x,", {}, {"ratings": {"weights": {"n": 1}}}, "No rating is positive"),
         (CLEAN, {"path": None, "table": "nope"}, {}, "Cannot read source: .*nope"),
         (CLEAN, {"time": "note"}, {}, "no readable time.*source.time_format"),
         (CLEAN, {"time": "note", "time_format": "bb"}, {}, "not a Spark datetime pattern"),
@@ -157,3 +160,36 @@ def test_columns_are_never_taken_by_position(spark, tmp_path):
     write(tmp_path / "b.csv", "item,user\ny,b\n")
     with pytest.raises(UserError, match=r"[ab]\.csv: its header differs"):
         ingested(spark, {"path": str(tmp_path)})
+
+
+def test_subfolders_are_read(spark, tmp_path):
+    write(tmp_path / "today.csv", "user,item\na,x\n")
+    write(tmp_path / "2026/03/older.csv", "user,item\nb,y\n")
+    assert events(spark, {"path": str(tmp_path)}) == [("a", "x"), ("b", "y")]
+
+
+@pytest.mark.parametrize("glob", ["", "/dt=*"])
+def test_only_the_folders_of_the_window_are_opened(spark, tmp_path, glob):
+    write(tmp_path / "dt=2026-03-13/part.parquet", "reading this would fail")
+    spark.sql("select 'a' user, 'x' item").write.parquet(f"{tmp_path}/dt=2026-03-14")
+    spark.sql("select 'b' user, 'y' item, true n").write.parquet(f"{tmp_path}/dt=2026-03-15")
+    source = {"path": f"{tmp_path}{glob}", "partition": {"column": "dt"}, "window_days": 2}
+    ratings, _, _ = ingested(spark, source, ratings={"weights": {"n": 1}})
+    assert ratings == {("a", "x"): 0, ("b", "y"): 1}
+
+
+@pytest.mark.parametrize(
+    ("stray", "message"),
+    [("dt=20260315/a.csv", "dt=20260315 is not a day in the form"), ("a.csv", "would skip them")],
+)
+def test_no_partition_is_skipped_silently(spark, tmp_path, stray, message):
+    for name in ("dt=2026-03-14/a.csv", stray):
+        write(tmp_path / name, CLEAN)
+    with pytest.raises(UserError, match=message):
+        events(spark, {"path": str(tmp_path), "partition": {"column": "dt"}})
+
+
+def test_malformed_rows_from_before_the_window_do_not_count(spark, tmp_path):
+    path = write(tmp_path / "log.csv", "user,item,t,n\na,x,2026-03-15,TRUE\nb,x,2025-01-01,1,?")
+    source = {"path": path, "time": "t", "window_days": 1}
+    assert ingested(spark, source, ratings={"weights": {"n": 3}})[0] == {("a", "x"): 2}

@@ -19,6 +19,7 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from recsys_spark import arrow
+from recsys_spark.encoding.histories import unpack
 from recsys_spark.kernels.objective import Loss, Rows, initial_vectors
 from recsys_spark.models.als.layout import Layout
 from recsys_spark.models.als.partitions import Records, from_blocks, per_block, send
@@ -99,26 +100,26 @@ def _cut_histories(users: Layout, batch: Any) -> Iterator[tuple[int, _Histories]
         yield block, _Histories(batch.take(order[part]))
 
 
-def _histories_in_order(records: Records, *columns: str) -> list[Any]:
+def _histories_in_order(records: Records, *columns: str) -> Any:
     table = pa.Table.from_batches([piece.batch for piece in records[_Histories]])
-    order = np.argsort(table["index"].to_numpy())
-    return [table[name].combine_chunks().take(order) for name in columns]
+    in_order = table.select(columns).take(np.argsort(table["index"].to_numpy()))
+    return in_order.combine_chunks().to_batches()[0]
 
 
 def _user_matrix(origin: float, items: Layout, _: int, records: Records) -> Any:
-    columns, ratings = _histories_in_order(records, "items", "ratings")
-    starts, indices = arrow.ragged(columns)
-    values = arrow.ragged(ratings)[1] - np.float32(origin)
-    matrix = sparse.csr_matrix((values, indices.copy(), starts), (len(columns), items.size))
+    users = _histories_in_order(records, "items", "ratings")
+    starts, indices = unpack(users, "items")
+    values = unpack(users, "ratings")[1] - np.float32(origin)
+    matrix = sparse.csr_matrix((values, indices.copy(), starts), (len(users), items.size))
     matrix.sort_indices()  # float sums depend on their order, and Spark's rows come in any
     return matrix
 
 
 def _first_vectors(rank: int, seed: int, _: int, records: Records) -> list[Solved]:
-    (keys,) = _histories_in_order(records, "key")
+    keys = _histories_in_order(records, "key")["key"]
     vectors = initial_vectors(keys.to_numpy(), rank, seed)
     if "start" in records[_Histories][0].batch.schema.names:
-        (start,) = _histories_in_order(records, "start")
+        start = _histories_in_order(records, "start")["start"]
         given = start.is_valid().to_numpy(zero_copy_only=False)
         vectors[given] = arrow.matrix_of(start, rank)[given]
     return [Solved.of(vectors, Loss(0.0, 0.0))]

@@ -68,7 +68,7 @@ def plan(
         shape.ratings, shape.items, shape.users * users_shuffled, vector, budget
     )
     user_rows = data.histories.where(F.col("index").isNotNull())
-    user_rows = user_rows.select("index", F.size("items").alias("ratings"))
+    user_rows = user_rows.select("index", (F.length("items") / 4).alias("ratings"))
     users = Layout(_balance(user_rows, shape.users, user_blocks), users_shuffled)
 
     # An item that fills a quarter of a block would soon draw more user vectors than a task holds.

@@ -1,0 +1,60 @@
+"""Turns Spark's failures on users' files into short errors."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+
+from recsys_spark.errors import InputError
+
+# What Spark says when a file or a user's SQL is at fault, and what we tell the user.
+_READ_FAILURES = {
+    r"CSV header does not conform|Number of column in CSV header": (
+        "its header differs from another file's. Give all files the same columns in one order"
+    ),
+    r"Unexpected end of input stream|ZipException|not a gzip|incorrect header check": (
+        "it is cut short or damaged. Fetch it again"
+    ),
+    r"is not a Parquet file|CANNOT_READ_FILE_FOOTER|Malformed ORC|Could not read footer": (
+        "it is damaged, or of another format. Fetch it again, or correct the path or format"
+    ),
+    r"PARQUET_COLUMN_DATA_TYPE_MISMATCH|SchemaColumnConvertNotSupported|CANNOT_MERGE": (
+        "a column's type differs between the files. Write them all with one schema"
+    ),
+    r"CAST_INVALID_INPUT": (
+        "`where` or `sql` met a value that it cannot use. Columns of CSV and JSON files are text: "
+        "compare decimals as `price > 3.0`, and doubtful values as `try_cast(price as double) > 3`"
+    ),
+    r"Conflicting (directory structures|partition column)": (
+        "its column=value folders differ in depth or names. Point the path at one table"
+    ),
+    r"Spark(Arithmetic|DateTime|NumberFormat|ArrayIndexOutOfBounds)Exception": (
+        "`where` or `sql` met a value that it cannot use, such as a zero divisor or a bad date. "
+        "Guard it with try_divide, try_to_timestamp or the like"
+    ),
+}
+
+
+@contextmanager
+def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
+    """Spark reads lazily, so a bad file fails some later action. Turn that into a short error."""
+    try:
+        yield
+    except (Py4JJavaError, PySparkException) as error:
+        text = _with_causes(error)
+        for pattern, advice in _READ_FAILURES.items():
+            if re.search(pattern, text):
+                file = re.search(r"file:? (?:file:/*(?=/))?(\w*:?/\S+?)\.?\s", text)
+                raise InputError(f"Cannot read {file[1] if file else suspect}: {advice}.") from None
+        raise
+
+
+def _with_causes(error: Exception) -> str:
+    texts = [str(error)]
+    cause = getattr(error, "_origin", None)  # pyspark 4 leaves the Java causes out of the text
+    while cause is not None:
+        texts.append(cause.toString())
+        cause = cause.getCause()
+    return "\n".join(texts)
