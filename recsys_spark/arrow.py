@@ -22,13 +22,15 @@ def map_batches(frame: DataFrame, work: Callable[[Any], Iterable[Any]], schema: 
     return frame.mapInArrow(on_partition, schema)
 
 
+def pickled(value: Any, column: str) -> Any:
+    """A batch of one binary cell, which Spark carries without looking inside."""
+    return pa.record_batch({column: pa.array([pickle.dumps(value, 5)], pa.binary())})
+
+
 def batches_of(frame: DataFrame) -> RDD[Any]:
     """The frame as an RDD of record batches."""
-
-    def wrap(batch: Any) -> list[Any]:
-        return [pa.record_batch({"batch": pa.array([pickle.dumps(batch, 5)], pa.binary())})]
-
-    return map_batches(frame, wrap, "batch binary").rdd.map(lambda row: pickle.loads(row[0]))
+    wrapped = map_batches(frame, lambda batch: [pickled(batch, "batch")], "batch binary")
+    return wrapped.rdd.map(lambda row: pickle.loads(row[0]))
 
 
 def frame_of(batches: RDD[Any], spark: Any, schema: str) -> DataFrame:

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import sys
 from itertools import accumulate
 from pathlib import Path
 
@@ -14,6 +13,21 @@ LOOPBACK = {
     "spark.ui.enabled": "false",
 }
 
+_JVM_OPTIONS = [
+    "-XX:+IgnoreUnrecognizedVMOptions",  # not every JVM has them all
+    "-XX:+UseParallelGC",  # a batch job wants throughput, not short pauses
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",  # of Spark's own jars, at each start
+]
+# The optimising compiler takes a core of its own, and most of Spark's code never repays it.
+_BRIEF_JOB = ["-XX:TieredStopAtLevel=1"]
+_LONG_JOB = [
+    "-XX:+UseTransparentHugePages",
+    "-XX:Tier4InvocationThreshold=50000",
+    "-XX:Tier4MinInvocationThreshold=10000",
+    "-XX:Tier4CompileThreshold=100000",
+]
+
 _MIB = 2**20
 _SMALL_SOURCE_BYTES = 16 * _MIB
 
@@ -21,11 +35,15 @@ _SMALL_SOURCE_BYTES = 16 * _MIB
 def partition_settings(config: Config) -> dict[str, str]:
     cores = os.cpu_count() or 1
     if _is_small(config):
-        return {"spark.sql.shuffle.partitions": str(cores), "spark.sql.adaptive.enabled": "false"}
+        return {
+            "spark.sql.shuffle.partitions": str(cores),
+            "spark.sql.adaptive.enabled": "false",
+            "spark.sql.files.openCostInBytes": "1m",
+        }
     # Many, so that each fits in memory. Spark merges those that turn out small.
     return {
         "spark.sql.shuffle.partitions": str(4 * cores),
-        "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(32 * cores),
+        "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(max(64, 4 * cores)),
     }
 
 
@@ -33,13 +51,10 @@ def jvm_settings(config: Config) -> dict[str, str]:
     """For a JVM that we start ourselves."""
     # The other half is for the Python workers, which hold the vectors.
     heap = max(1024, _machine_memory() // 2 // _MIB)
-    options = ["-XX:+UseParallelGC"]  # a batch job wants throughput, not short pauses
-    if sys.platform == "linux":
-        options.append("-XX:+UseTransparentHugePages")
+    brief = _is_small(config) and config.model.name != "mllib_als"  # its sums run in the JVM
+    options = _JVM_OPTIONS + (_BRIEF_JOB if brief else _LONG_JOB)
     if "spark.driver.memory" not in config.spark:
-        options.append(f"-Xmn{min(heap // 3, 512 * (os.cpu_count() or 1))}m")
-    if _is_small(config) and config.model.name == "als":
-        options.append("-XX:TieredStopAtLevel=1")  # the job ends before better code would pay
+        options.append(f"-Xmn{min(heap // 3, 256 * (os.cpu_count() or 1))}m")
     return {
         "spark.driver.memory": f"{heap}m",
         "spark.driver.maxResultSize": f"{max(1024, heap // 4)}m",

@@ -31,6 +31,12 @@ _DEFAULTS = {
     "spark.broadcast.compress": "false",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.buffer.size": str(2**20),
+    # Merge small partitions even under a cache, and keep a task's hash table near its CPU.
+    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "24m",
+    # glibc would hand each task's arrays back to the kernel, and fault them in again.
+    "spark.executorEnv.MALLOC_MMAP_MAX_": "0",
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
     "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
 }
 

@@ -4,7 +4,6 @@ Spark handles an array value by value, at every read, shuffle and write, but byt
 `items` and `also_seen` hold little-endian int32 item indices, and `ratings` float32 values.
 """
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,53 +16,19 @@ from recsys_spark.kernels.arrays import Longs
 
 PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4"}
 
-_PAIRS_AT_A_TIME = 2_000_000
+
+def pack(values: Any, users: Any, size: int) -> Any:
+    """A cell for each of `size` users. `users` is ascending, and says whose each value is."""
+    offsets = np.concatenate([[0], 4 * np.cumsum(np.bincount(users, minlength=size))])
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.binary(), size, buffers)
 
 
-def group_by_user(pairs: DataFrame) -> DataFrame:
-    """From (user, index, rating or null) to (id, items, ratings, also_seen).
-
-    Stored ratings keep a user's rows close together, so most users are whole before the shuffle.
-    """
-    schema = "id string, items binary, ratings binary, also_seen binary"
-    parts = pairs.select("user", "index", "rating").mapInArrow(_group_partition, schema)
+def merge(parts: DataFrame) -> DataFrame:
+    """Join the rows of each `id`. Stored ratings keep a user together, so most have only one."""
     grouped = parts.groupBy("id").agg(F.collect_list(F.struct(*PACKED)).alias("parts"))
-    joined = (
-        F.expr(f"aggregate(parts.{name}, X'', (a, b) -> concat(a, b)) {name}") for name in PACKED
-    )
-    return grouped.select("id", *joined)
-
-
-def _group_partition(batches: Iterable[Any]) -> Iterator[Any]:
-    waiting, rows = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        rows += len(batch)
-        if rows >= _PAIRS_AT_A_TIME:
-            yield _group(waiting)
-            waiting, rows = [], 0
-    if rows:
-        yield _group(waiting)
-
-
-def _group(batches: list[Any]) -> Any:
-    pairs = pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
-    users = pairs["user"].dictionary_encode()
-    # Sorting numbers that carry their row is several times as fast as an argsort.
-    keys = np.sort(users.indices.to_numpy().astype(np.int64) << 32 | np.arange(len(pairs)))
-    codes, order = keys >> 32, keys & 0xFFFFFFFF
-    items = pairs["index"].fill_null(-1).to_numpy()[order]  # a filtered item has no index
-    ratings = pairs["rating"].to_numpy(zero_copy_only=False)[order]
-    rated = ~np.isnan(ratings)
-
-    def pack(values: Any, kept: Any) -> Any:
-        sizes = 4 * np.bincount(codes[kept], minlength=len(users.dictionary))
-        offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values[kept])]
-        return pa.Array.from_buffers(pa.binary(), len(sizes), buffers)
-
-    packed = pack(items, rated), pack(ratings, rated), pack(items, ~rated & (items >= 0))
-    return pa.record_batch([users.dictionary, *packed], ["id", *PACKED])
+    joined = (f"aggregate(parts.{name}, X'', (a, b) -> concat(a, b)) as {name}" for name in PACKED)
+    return grouped.selectExpr("id", *joined)
 
 
 def unpack(batch: Any, column: str) -> tuple[Longs, Any]:

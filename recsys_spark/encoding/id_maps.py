@@ -7,6 +7,7 @@ MAX_IDS_ON_DRIVER a distributed sort and joins take over. Both give the same map
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 from pyspark import StorageLevel
 from pyspark.ml.feature import IndexToString, StringIndexer
@@ -26,11 +27,15 @@ class IdMap:
     table: DataFrame  # index, id
     size: int
 
+    def ids_in_order(self) -> Any:
+        """Every id, as an Arrow array on the driver."""
+        return arrow.collect(self.table).sort_by("index")["id"]
+
     def decode(self, frame: DataFrame) -> DataFrame:
         """Adds `id` to a table with `index`."""
         if self.size > MAX_IDS_ON_DRIVER:
             return frame.join(self.table, "index", "inner")
-        labels = arrow.collect(self.table).sort_by("index")["id"].to_pylist()
+        labels = self.ids_in_order().to_pylist()
         # As column metadata the labels reach the JVM in one call; as a parameter, in one each.
         nominal = {"ml_attr": {"type": "nominal", "vals": labels}}
         labelled = frame.withColumn("labelled", F.col("index").alias("labelled", metadata=nominal))
@@ -39,15 +44,11 @@ class IdMap:
 
 
 def fit_ids(ids: DataFrame, save: Save) -> tuple[IdMap, Encoder]:
-    """Number the distinct values in the column `id`, and store the map."""
-    ids = ids.select("id").persist(StorageLevel.MEMORY_AND_DISK)
-    try:
-        size = ids.count()
-        fit = _fit_on_driver if size <= MAX_IDS_ON_DRIVER else _fit_distributed
-        table, encoder = fit(ids, size, save)
-        return IdMap(table, size), encoder
-    finally:
-        ids.unpersist()
+    """Number the values of the column `id`, which are distinct and cached, and store them."""
+    size = ids.count()
+    fit = _fit_on_driver if size <= MAX_IDS_ON_DRIVER else _fit_distributed
+    table, encoder = fit(ids.select("id"), size, save)
+    return IdMap(table, size), encoder
 
 
 def _fit_on_driver(ids: DataFrame, size: int, save: Save) -> tuple[DataFrame, Encoder]:

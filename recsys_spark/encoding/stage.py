@@ -1,12 +1,14 @@
 """The encode stage: one row of indices for each user, which training and top-K both read."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.histories import PACKED, group_by_user
+from recsys_spark.encoding.chunks import item_totals, partial_histories, to_chunks
+from recsys_spark.encoding.histories import PACKED, merge
 from recsys_spark.encoding.id_maps import IdMap, fit_ids
 from recsys_spark.models.defaults import Shape
 from recsys_spark.runs.store import Store
@@ -39,25 +41,26 @@ class Encoded:
 
 
 def encode(ratings: DataFrame, unrated: DataFrame, neutral: float, store: Store) -> Encoded:
-    preference = F.col("rating").cast("double") - neutral
-    stats = ratings.groupBy(F.col("item").alias("id")).agg(
-        F.count("*").alias("ratings"),
-        F.sum(preference).cast("float").alias("popularity"),
-        F.sum(F.abs(preference)).cast("float").alias("strength"),
-    )
-    stats = stats.persist()
-    try:
+    with ExitStack() as cleanup:
+
+        def cached(frame: DataFrame) -> DataFrame:
+            cleanup.callback(frame.unpersist)
+            return frame.persist()
+
+        chunks = cached(to_chunks(ratings.unionByName(unrated, allowMissingColumns=True)))
+        stats = cached(_item_stats(item_totals(chunks, neutral)))
         items, encode_items = fit_ids(stats, partial(store, "items"))
-        columns = "index", "ratings", "popularity", "strength"
-        item_stats = store("item_stats", encode_items(stats).select(*columns))
-    finally:
-        stats.unpersist()
-    pairs = ratings.unionByName(unrated, allowMissingColumns=True).withColumnRenamed("item", "id")
-    # Grouping first leaves one id to encode for each user, rather than for each rating.
-    grouped = group_by_user(encode_items(pairs)).persist()
-    try:
+        item_stats = store("item_stats", encode_items(stats).select("index", *stats.columns[1:]))
+
+        # The catalogue's ids pass through the driver. Users' ids never do.
+        item_ids = ratings.sparkSession.sparkContext.broadcast(items.ids_in_order())
+        cleanup.callback(item_ids.destroy)
+        grouped = cached(merge(partial_histories(chunks, item_ids)))
         users, encode_users = fit_ids(grouped.where(F.length("items") > 0), partial(store, "users"))
-        encoded = encode_users(grouped).select(F.col("id").alias("user"), "index", *PACKED)
-        return Encoded(users, items, store("histories", encoded), item_stats, neutral)
-    finally:
-        grouped.unpersist()
+        histories = encode_users(grouped).select(F.col("id").alias("user"), "index", *PACKED)
+        return Encoded(users, items, store("histories", histories), item_stats, neutral)
+
+
+def _item_stats(totals: DataFrame) -> DataFrame:
+    sums = (F.sum(name).cast("float").alias(name) for name in ("popularity", "strength"))
+    return totals.groupBy("id").agg(F.sum("ratings").alias("ratings"), *sums)

@@ -19,7 +19,7 @@ def to_pairs(events: DataFrame, ratings: Ratings, end: date, neutral: float) -> 
 
     A pair none of whose events count has no rating. It is there because it was seen.
     """
-    in_window = F.col("fate") == USED
+    in_window = F.col("in_window")
     counts = in_window & ~F.col("capped")
     value = _stars if ratings.column else _sum
     pairs = events.groupBy("user", "item").agg(

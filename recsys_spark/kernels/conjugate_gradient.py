@@ -28,6 +28,7 @@ from recsys_spark.kernels.rows import (
 )
 
 STEPS = 3
+CACHED_FLOATS = 2**17  # a row with fewer has its source vectors in cache after the first pass
 CONVERGED = 1e-12  # a squared gradient this small beside the first is float32 rounding
 
 
@@ -40,7 +41,8 @@ def sweep(sources: Floats, row: Any, count: int, share: Any, work: Floats, width
     offsets, weights, targets = row
     loss = 0.0
     for at in range(0, count, 4):
-        fetch_ahead(sources, offsets, at, width)
+        if share or count * width > CACHED_FLOATS:
+            fetch_ahead(sources, offsets, at, width)
         where, w, t = four(offsets, at), four(weights, at), four(targets, at)
         s = dot4(sources, where, work, 0, width)
         t = share * t[0], share * t[1], share * t[2], share * t[3]

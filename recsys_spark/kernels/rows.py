@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import types
+from numba.core.types.containers import Tuple
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_zeros
 from recsys_spark.kernels.compiling import helper, reads, writes
@@ -43,7 +44,7 @@ SOLVER_TYPES = (
     reads(_FLOATS),  # mean_square: the mean of y y' over the source side, which is diagonal too
     types.float64,  # alpha
     writes(_FLOATS),  # x
-    types.Tuple([writes(types.int64), writes(_FLOATS), writes(_FLOATS)]),  # a Row
+    Tuple([writes(types.int64), writes(_FLOATS), writes(_FLOATS)]),  # a Row
     writes(_FLOATS),  # work
 )
 
@@ -121,7 +122,8 @@ def add4(
 
 @helper
 def four(array: Any, at: int) -> Any:
-    return array[at], array[at + 1], array[at + 2], array[at + 3]
+    u = np.uint64  # unsigned indices spare numba its check for negative ones
+    return array[u(at)], array[u(at + 1)], array[u(at + 2)], array[u(at + 3)]
 
 
 @helper

@@ -16,6 +16,17 @@ POINTER = "CURRENT"
 
 Store = Callable[[str, DataFrame], DataFrame]  # as `Run.write`: saves a named table
 
+# Dictionaries cost more than they save on values that seldom repeat, and nobody searches lists
+# by their least and greatest entries.
+_PARQUET = {
+    **{f"parquet.enable.dictionary#{name}": "false" for name in ("scores.list.element", "ratings")},
+    **{
+        f"parquet.{kind}.enabled#{name}.list.element": "false"
+        for kind in ("column.statistics", "size.statistics")
+        for name in ("items", "scores", "sources")
+    },
+}
+
 # An id becomes a folder's name. Spark hides names that start with . or _ and reads = specially.
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")
 
@@ -42,7 +53,7 @@ class Run:
 
     def write(self, name: str, frame: DataFrame) -> DataFrame:
         """Save a table, and return the saved one, which no longer depends on how it was made."""
-        frame.write.mode("overwrite").parquet(str(self.folder / name))
+        frame.write.mode("overwrite").options(**_PARQUET).parquet(str(self.folder / name))
         return self.folder.spark.read.schema(frame.schema).parquet(str(self.folder / name))
 
     def read(self, name: str) -> DataFrame:

@@ -1,0 +1,99 @@
+"""Pairs in chunks whose ids are numbered within the chunk.
+
+Reading text ids is most of the cost of encoding. Chunks let one read serve both the item map and
+the histories, and after it only each chunk's distinct ids are looked at.
+"""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import Broadcast
+from pyspark.sql import DataFrame
+
+from recsys_spark import arrow
+from recsys_spark.encoding.histories import PACKED, pack
+from recsys_spark.kernels.arrays import Floats, Ints
+
+_PAIRS_PER_CHUNK = 2_000_000
+
+
+class _Chunk(NamedTuple):
+    """Sorted by user. A pair that was only seen has NaN as its rating."""
+
+    user_ids: Any
+    item_ids: Any
+    users: Ints
+    items: Ints
+    ratings: Floats
+
+
+def to_chunks(pairs: DataFrame) -> DataFrame:
+    """From user, item and a rating or null."""
+    return pairs.select("user", "item", "rating").mapInArrow(_chunk_partition, "chunk binary")
+
+
+def item_totals(chunks: DataFrame, neutral: float) -> DataFrame:
+    """A row for each chunk and each item that is rated in it."""
+    schema = "id string, ratings long, popularity double, strength double"
+    return arrow.map_batches(chunks, partial(_item_totals, neutral), schema)
+
+
+def partial_histories(chunks: DataFrame, item_ids: Broadcast[Any]) -> DataFrame:
+    """A row for each chunk and each user in it. `item_ids` is in the order of the indices."""
+    schema = ", ".join(["id string", *(f"{name} binary" for name in PACKED)])
+    return arrow.map_batches(chunks, partial(_histories, item_ids), schema)
+
+
+def _chunk_partition(batches: Iterable[Any]) -> Iterator[Any]:
+    waiting, rows = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        rows += len(batch)
+        if rows >= _PAIRS_PER_CHUNK:
+            yield _chunk(waiting)
+            waiting, rows = [], 0
+    if rows:
+        yield _chunk(waiting)
+
+
+def _chunk(batches: list[Any]) -> Any:
+    pairs = pa.Table.from_batches(batches)
+    users, items = (pairs[name].dictionary_encode().combine_chunks() for name in ("user", "item"))
+    # Sorting numbers that carry their row is several times as fast as an argsort.
+    keys = np.sort(users.indices.to_numpy().astype(np.int64) << 32 | np.arange(len(pairs)))
+    order = keys & 0xFFFFFFFF
+    numbers = (keys >> 32).astype(np.int32), items.indices.to_numpy()[order]
+    chunk = _Chunk(users.dictionary, items.dictionary, *numbers, pairs["rating"].to_numpy()[order])
+    return arrow.pickled(chunk, "chunk")
+
+
+def _unpickled(batch: Any) -> Iterator[_Chunk]:
+    return (pickle.loads(cell.as_buffer()) for cell in batch["chunk"])
+
+
+def _item_totals(neutral: float, batch: Any) -> Iterator[Any]:
+    for chunk in _unpickled(batch):
+        rated = ~np.isnan(chunk.ratings)
+        items, preferences = chunk.items[rated], chunk.ratings[rated].astype(np.float64) - neutral
+        total = partial(np.bincount, items, minlength=len(chunk.item_ids))
+        columns = {
+            "id": chunk.item_ids,
+            "ratings": total(),
+            "popularity": total(weights=preferences).astype(np.float64),
+            "strength": total(weights=np.abs(preferences)).astype(np.float64),
+        }
+        yield pa.record_batch(columns).filter(pa.array(columns["ratings"] > 0))
+
+
+def _histories(item_ids: Broadcast[Any], batch: Any) -> Iterator[Any]:
+    for chunk in _unpickled(batch):
+        indices = pc.index_in(chunk.item_ids, item_ids.value).fill_null(-1)  # -1: filtered out
+        items, rated = indices.to_numpy()[chunk.items], ~np.isnan(chunk.ratings)
+        parts = (items, rated), (chunk.ratings, rated), (items, ~rated & (items >= 0))
+        packed = (pack(values[of], chunk.users[of], len(chunk.user_ids)) for values, of in parts)
+        yield pa.record_batch([chunk.user_ids, *packed], ["id", *PACKED])
