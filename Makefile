@@ -3,7 +3,7 @@ VENV := .venv
 # Runs a command with the virtual environment and a suitable Java first on its path.
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -29,3 +29,15 @@ lint: install
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+SUITE ?= standard
+
+$(VENV)/bench-installed: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+	@touch $@
+
+bench: $(VENV)/bench-installed
+	@$(RUN) python -m benchmarks $(SUITE)
+
+bench-quick:
+	@$(MAKE) --no-print-directory bench SUITE=quick

@@ -17,7 +17,7 @@ SIZES = {
     "quick": Size(users=20_000, items=3_000, pairs=500_000),
     "standard": Size(users=200_000, items=30_000, pairs=10_000_000),
     "tenfold": Size(users=2_000_000, items=30_000, pairs=100_000_000),
-    "many-users": Size(users=5_000_000, items=30_000, pairs=25_000_000, id_length=32),
+    "many-users": Size(users=5_000_000, items=30_000, pairs=15_000_000, id_length=32),
 }
 SMALL_DRIVER = (
     "spark.spark.master=local-cluster[2,1,4096]",
@@ -40,7 +40,9 @@ def contenders(
     if suite == "tenfold":
         return {"als": partial(ours, table, work)}
     if suite == "many-users":
-        return {"als": partial(ours, table, work, *SMALL_DRIVER)}
+        return {
+            "als": partial(ours, table, work, *SMALL_DRIVER, "model.iterations=3", "recommend.k=20")
+        }
     peers = Peers(table, work)
     return {
         "als": partial(ours, table, work),

@@ -56,8 +56,8 @@ def ours(table: Path, work: Path, *overrides: str) -> Figures:
     run = measure([*command, *options])
     stages = run.result["seconds"]
     # The first iteration also builds blocks and compiles, so it is counted as an average one.
-    ends = [time for time, line in run.log if f" of {ITERATIONS}, loss" in line]
-    iterations = ITERATIONS * float(np.diff(ends).mean())
+    ends = [time for time, line in run.log if ", loss " in line and "train:" in line]
+    iterations = len(ends) * float(np.diff(ends).mean())
     seconds = {"iterations": iterations, "set-up": stages["train"] - iterations, "job": run.seconds}
     notes = {side: run.result["model"][side] for side in ("users", "items")}
     notes["driver_python_gib"] = run.driver_python_gib

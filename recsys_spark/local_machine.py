@@ -1,8 +1,10 @@
 """Spark settings for a run on one machine."""
 
+import ctypes
 import glob
 import os
-from itertools import accumulate
+import platform
+from functools import cache
 from pathlib import Path
 
 from recsys_spark.config.schema import Config
@@ -30,6 +32,7 @@ _LONG_JOB = [
 
 _MIB = 2**20
 _SMALL_SOURCE_BYTES = 16 * _MIB
+_SOURCE_BYTES_PER_PARTITION = 8 * _MIB
 
 
 def partition_settings(config: Config) -> dict[str, str]:
@@ -40,10 +43,14 @@ def partition_settings(config: Config) -> dict[str, str]:
             "spark.sql.adaptive.enabled": "false",
             "spark.sql.files.openCostInBytes": "1m",
         }
-    # Many, so that each fits in memory. Spark merges those that turn out small.
+    # Enough that each fits in memory. Spark merges those that turn out small.
+    size = _source_bytes(config.source.path)
+    by_size = size // _SOURCE_BYTES_PER_PARTITION if size else 64
     return {
         "spark.sql.shuffle.partitions": str(4 * cores),
-        "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(max(64, 4 * cores)),
+        "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(
+            max(4 * cores, min(by_size, 200))
+        ),
     }
 
 
@@ -59,19 +66,31 @@ def jvm_settings(config: Config) -> dict[str, str]:
         "spark.driver.memory": f"{heap}m",
         "spark.driver.maxResultSize": f"{max(1024, heap // 4)}m",
         "spark.driver.extraJavaOptions": " ".join(options),
+        "spark.rpc.message.maxSize": "256",
+        "spark.task.maxDirectResultSize": "128m",  # larger results take a detour through storage
         "spark.python.daemon.module": "recsys_spark.local_daemon",
     }
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each half-step's arrays to the kernel, to be faulted in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * _MIB)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * _MIB)
+
+
 def _is_small(config: Config) -> bool:
-    """Whether the source is local files so small that Spark's fixed costs are most of the job."""
-    matches = map(Path, glob.iglob(config.source.path or ""))  # noqa: PTH207
+    """Whether Spark's fixed costs will be most of the job."""
+    return 0 < _source_bytes(config.source.path) <= _SMALL_SOURCE_BYTES
+
+
+@cache
+def _source_bytes(path: str | None) -> int:
+    """Zero unless the source is local files."""
+    matches = map(Path, glob.iglob(path or ""))  # noqa: PTH207
     files = (file for match in matches for file in (match, *match.rglob("*")) if file.is_file())
-    size = 0
-    for size in accumulate(file.stat().st_size for file in files):
-        if size > _SMALL_SOURCE_BYTES:
-            return False
-    return size > 0
+    return sum(file.stat().st_size for file in files)
 
 
 def _machine_memory() -> int:

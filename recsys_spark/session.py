@@ -34,6 +34,8 @@ _DEFAULTS = {
     # Merge small partitions even under a cache, and keep a task's hash table near its CPU.
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "24m",
+    # Any other value has Spark measure the batch after each row. The row limit still holds.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
     # glibc would hand each task's arrays back to the kernel, and fault them in again.
     "spark.executorEnv.MALLOC_MMAP_MAX_": "0",
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
@@ -94,6 +96,7 @@ def _join_submitted(config: Config) -> Iterator[SparkSession]:
 @contextmanager
 def _launch(config: Config) -> Iterator[SparkSession]:
     """Start a JVM whose output goes to a file, which is kept only after an unexpected failure."""
+    local_machine.keep_freed_memory()
     java_home = os.environ.get("JAVA_HOME")
     if not shutil.which(Path(java_home, "bin", "java") if java_home else "java"):
         raise ConfigError("Spark needs Java 17 or 21. Install it, or point JAVA_HOME at it.")
