@@ -102,11 +102,12 @@ def _run_stages(
     loaded = load_config(configs, overrides or ())
     if day and day.year < 1970:
         raise ConfigError("--date must be 1970-01-01 or later.")
-    from recsys_spark.pipeline import run_stages
     from recsys_spark.session import spark_session
 
     terminal.log.info("Starting Spark")
-    with spark_session(loaded.config) as spark:
+    with spark_session(loaded.config, warm_up=stages == STAGES) as spark:
+        from recsys_spark.pipeline import run_stages
+
         with terminal.progress_display() as progress:
             done = run_stages(spark, loaded, stages, run_id, day.date() if day else None, progress)
         if as_json:

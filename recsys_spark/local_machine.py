@@ -37,7 +37,7 @@ _SOURCE_BYTES_PER_PARTITION = 8 * _MIB
 
 def partition_settings(config: Config) -> dict[str, str]:
     cores = os.cpu_count() or 1
-    if _is_small(config):
+    if is_small(config):
         return {
             "spark.sql.shuffle.partitions": str(cores),
             "spark.sql.adaptive.enabled": "false",
@@ -58,7 +58,7 @@ def jvm_settings(config: Config) -> dict[str, str]:
     """For a JVM that we start ourselves."""
     # The other half is for the Python workers, which hold the vectors.
     heap = max(1024, _machine_memory() // 2 // _MIB)
-    brief = _is_small(config) and config.model.name != "mllib_als"  # its sums run in the JVM
+    brief = is_small(config) and config.model.name != "mllib_als"  # its sums run in the JVM
     options = _JVM_OPTIONS + (_BRIEF_JOB if brief else _LONG_JOB)
     if "spark.driver.memory" not in config.spark:
         options.append(f"-Xmn{min(heap // 3, 256 * (os.cpu_count() or 1))}m")
@@ -80,7 +80,7 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * _MIB)
 
 
-def _is_small(config: Config) -> bool:
+def is_small(config: Config) -> bool:
     """Whether Spark's fixed costs will be most of the job."""
     return 0 < _source_bytes(config.source.path) <= _SMALL_SOURCE_BYTES
 

@@ -95,7 +95,7 @@ def fit(
         while len(losses) < iterations and not has_converged(losses, tolerance):
             items, item_loss = solve(by_item, users, items)
             users, user_loss = solve(by_user, items, users)
-            losses.append(objective.figure(item_loss, user_loss, matrix.nnz))
+            losses.append(objective.iteration_loss(item_loss, user_loss, matrix.nnz))
             if not np.isfinite(losses[-1]):
                 raise ValueError("the factors overflowed: scale the ratings down, or lower alpha")
     return MatrixModel(users, items, losses, settings)

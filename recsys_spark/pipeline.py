@@ -21,7 +21,7 @@ from recsys_spark.models.base import Workspace
 from recsys_spark.models.registry import MODELS
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.stage import POPULAR, recommend
-from recsys_spark.resources import Budget
+from recsys_spark.resources import Budget, shared_folder
 from recsys_spark.runs.manifest import STAGES, Manifest
 from recsys_spark.runs.store import Run, RunStore, check_changeable
 
@@ -155,7 +155,8 @@ class _Runner:
 
     def train(self) -> None:
         folder, settings = self._run.folder, self._config.model
-        workspace = Workspace(folder / "checkpoints", self._budget(), self._progress)
+        shared = shared_folder(self._spark.sparkContext)
+        workspace = Workspace(folder / "checkpoints", self._budget(), self._progress, shared)
         try:
             with MODELS[settings.name].train(self._encoded(), settings, workspace) as model:
                 (folder / "model").delete()

@@ -1,6 +1,7 @@
 """How much one task may hold, how much may be broadcast, and how many threads a task has."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pyspark import SparkContext, TaskContext
@@ -41,6 +42,16 @@ class Budget:
 def in_one_process(context: SparkContext) -> bool:
     """Whether tasks run in the driver's own JVM."""
     return str(context.master).split("[")[0] == "local"
+
+
+def shared_folder(context: SparkContext) -> Path | None:
+    """A private folder that the driver and all tasks see, if they are on one machine.
+
+    Spark removes it when it stops. There is none if Spark was told to encrypt its local files.
+    """
+    if in_one_process(context) and not context._encryption_enabled:
+        return Path(context._temp_dir)
+    return None
 
 
 def task_threads() -> int:

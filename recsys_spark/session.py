@@ -17,6 +17,7 @@ from recsys_spark import local_machine
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, UserError
 from recsys_spark.resources import in_one_process
+from recsys_spark.warm_up import start_warm_up
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ _DEFAULTS = {
     "spark.buffer.size": str(2**20),
     # Merge small partitions even under a cache, and keep a task's hash table near its CPU.
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
-    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "24m",
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "12m",
     # Any other value has Spark measure the batch after each row. The row limit still holds.
     "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
     # glibc would hand each task's arrays back to the kernel, and fault them in again.
@@ -44,7 +45,7 @@ _DEFAULTS = {
 
 
 @contextmanager
-def spark_session(config: Config) -> Iterator[SparkSession]:
+def spark_session(config: Config, warm_up: bool = False) -> Iterator[SparkSession]:
     """The session for one command. One that is running already is used, and left running."""
     running = SparkSession.getActiveSession()
     if running:
@@ -55,6 +56,8 @@ def spark_session(config: Config) -> Iterator[SparkSession]:
     with (_join_submitted if submitted else _launch)(config) as spark:
         if not in_one_process(spark.sparkContext):
             _ship_package(spark.sparkContext)
+        elif warm_up and local_machine.is_small(config):
+            start_warm_up(spark, config.model.solver)
         yield spark
 
 

@@ -95,7 +95,7 @@ class Field:
         return (
             # Spark's cast also takes a bare year, or a bare time of day as one of today.
             F.when(self.text().rlike(r"^\s*\d{4}-\d\d?-\d"), self._cast("timestamp", "string"))
-            .when(number.between(19000101, 29991231), self._time_by("yyyyMMdd"))
+            .when(number.between(19000101, 29991231), self._parsed("yyyyMMdd"))
             .when(epoch.between(1e8, 1e10), F.timestamp_seconds(epoch))  # 1973 to 2286
         )
 
@@ -107,6 +107,9 @@ class Field:
                 f"'{pattern}' is not a Spark datetime pattern, such as dd/MM/yyyy HH:mm. "
                 f"{first_line(error, 120)}"
             ) from None
+        return self._parsed(pattern)
+
+    def _parsed(self, pattern: str) -> Column:
         return F.try_to_timestamp(F.trim(self.text()), F.lit(pattern))
 
     def _cast(self, target: str, through: str | None = None) -> Column:

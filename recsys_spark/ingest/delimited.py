@@ -12,7 +12,7 @@ from recsys_spark.ingest.columns import MALFORMED, find_columns, folded
 from recsys_spark.runs.storage import Location
 
 _SEPARATORS = ",;\t|"
-_HEADER_BYTES = 2**18
+_HEAD_BYTES = 2**18
 
 
 def read_delimited(
@@ -22,7 +22,9 @@ def read_delimited(
     needed: Mapping[str, str],
 ) -> DataFrame:
     """All files at `paths`, which must have the header of `sample`."""
-    separator, header = _read_header(sample, needed)
+    head = sample.head(_HEAD_BYTES)
+    separator, header = _read_header(sample, head, needed)
+    plainly_unquoted = paths == [str(sample)] and len(head) < _HEAD_BYTES and b'"' not in head
     schema = StructType([StructField(name, StringType()) for name in [*header, MALFORMED]])
     return reader().csv(
         paths,
@@ -31,14 +33,14 @@ def read_delimited(
         header=True,
         enforceSchema=False,  # check each file's header, rather than take columns by position
         escape='"',  # Spark's default is a backslash, which misreads doubled quotes
-        multiLine=_has_quoted_line_breaks(reader().text(paths), separator),
+        multiLine=not plainly_unquoted and _has_quoted_line_breaks(reader().text(paths), separator),
         columnNameOfCorruptRecord=MALFORMED,
     )
 
 
-def _read_header(file: Location, needed: Mapping[str, str]) -> tuple[str, list[str]]:
+def _read_header(file: Location, head: bytes, needed: Mapping[str, str]) -> tuple[str, list[str]]:
     """The separator that reveals most of the needed columns, and the names that it gives."""
-    first_line = (file.head(_HEADER_BYTES).lstrip(b"\r\n").splitlines() or [b""])[0]
+    first_line = (head.lstrip(b"\r\n").splitlines() or [b""])[0]
     try:
         line = first_line.decode("utf-8-sig")
         readings = {mark: next(csv.reader([line], delimiter=mark), []) for mark in _SEPARATORS}

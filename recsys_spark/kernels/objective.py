@@ -56,7 +56,7 @@ class Objective:
             counts -= np.diff(np.searchsorted(np.flatnonzero(rows.ratings <= 0), rows.starts))
         return (self.regularization * counts).astype(np.float32)
 
-    def figure(self, items: Loss, users: Loss, ratings: int) -> float:
+    def iteration_loss(self, items: Loss, users: Loss, ratings: int) -> float:
         """An iteration's loss per rating, or RMSE if explicit. Users are solved last."""
         if self.implicit:
             return (users.error + users.penalty + items.penalty) / ratings

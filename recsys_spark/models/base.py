@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from recsys_spark.progress import Progress
@@ -51,3 +52,4 @@ class Workspace:
     scratch: Location  # for checkpoints; the caller removes it
     budget: Budget
     progress: Progress = field(default_factory=Progress)
+    shared_folder: Path | None = None  # on this machine, if every task runs on it

@@ -104,7 +104,7 @@ def test_spark_submit_runs_from_a_hive_table_on_separate_executors(tmp_path, job
             "table": "stars",
             "partition": {"column": "dt", "format": "yyyyMMdd"},
         },
-        "model": {"exchange": "shuffle"},
+        "model": {"exchange": "shuffle", "iterations": 6},
         "export": {"table": {"name": "lists"}},
     }
     overlay = write(tmp_path / "hive.yaml", yaml.safe_dump(hive))

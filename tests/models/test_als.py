@@ -99,6 +99,14 @@ def test_blocks_exchange_and_row_order_barely_matter(spark, data, workspace, sol
         assert np.mean([len(set(a) & set(b)) / 20 for a, b in zip(*tops, strict=True)]) >= 0.98
 
 
+@pytest.mark.parametrize("exchange", ["broadcast", "shuffle"])
+def test_mapped_files_change_nothing_and_are_removed(data, workspace, tmp_path, exchange):
+    mapped = replace(workspace, shared_folder=tmp_path / "shared")
+    settings = {"exchange": exchange, "iterations": 2}
+    assert np.array_equal(scores(data, mapped, **settings), scores(data, workspace, **settings))
+    assert list((tmp_path / "shared").iterdir()) == []
+
+
 def test_more_blocks_than_users(spark, workspace):
     data = encoded(spark, synthetic_ratings(4, 6, seed=0, density=0.5))
     settings = {"rank": 15, "solver": "cholesky", "iterations": 2}

@@ -22,6 +22,7 @@ from recsys_spark import arrow
 from recsys_spark.encoding.histories import unpack
 from recsys_spark.kernels.objective import Loss, Rows, initial_vectors
 from recsys_spark.models.als.layout import Layout
+from recsys_spark.models.als.mapped import ArrayFolder
 from recsys_spark.models.als.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.als.records import InBlock, OutBlock, SendShare, SendVectors, Solved
 
@@ -33,11 +34,13 @@ class Side:
     layout: Layout
     in_blocks: RDD[Any]
     out_blocks: RDD[Any] | None  # a side that is broadcast needs none
+    arrays: ArrayFolder
 
     def unpersist(self) -> None:
         for blocks in (self.in_blocks, self.out_blocks):
             if blocks:
                 blocks.unpersist()
+        self.arrays.remove()
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,9 @@ class _Columns(NamedTuple):
     ratings: Any
 
 
-def build_blocks(histories: DataFrame, origin: float, users: Layout, items: Layout) -> Blocks:
+def build_blocks(
+    histories: DataFrame, origin: float, users: Layout, items: Layout, arrays: ArrayFolder
+) -> Blocks:
     """`origin` is subtracted from each rating. A column `start` gives users' first vectors."""
     rated = histories.where(F.col("index").isNotNull()).withColumn("key", F.xxhash64("user"))
     batches = arrow.batches_of(rated.drop("user", "also_seen"))
@@ -78,19 +83,26 @@ def build_blocks(histories: DataFrame, origin: float, users: Layout, items: Layo
     if len(items.long_rows):
         item_requests += from_blocks([user_pieces], partial(_long_row_shares, user_matrix, items))
     return Blocks(
-        _side(users, user_pieces, user_matrix, items, item_requests),
-        _side(items, item_pieces, item_matrix, users, user_requests),
+        _side(users, user_pieces, user_matrix, items, item_requests, arrays.new_child()),
+        _side(items, item_pieces, item_matrix, users, user_requests, arrays.new_child()),
         user_pieces,
     )
 
 
-def _side(own: Layout, pieces: RDD[Any], matrix: Matrix, other: Layout, requests: RDD[Any]) -> Side:
-    in_blocks = per_block([pieces], partial(_in_block, matrix, other))
+def _side(
+    own: Layout,
+    pieces: RDD[Any],
+    matrix: Matrix,
+    other: Layout,
+    requests: RDD[Any],
+    arrays: ArrayFolder,
+) -> Side:
+    in_blocks = per_block([pieces], partial(_in_block, matrix, other, arrays))
     in_blocks.persist(StorageLevel.MEMORY_AND_DISK)
     if not own.shuffled:
-        return Side(own, in_blocks, None)
+        return Side(own, in_blocks, None, arrays)
     out_blocks = per_block([send(requests, own.blocks)], _out_block)
-    return Side(own, in_blocks, out_blocks.persist(StorageLevel.MEMORY_AND_DISK))
+    return Side(own, in_blocks, out_blocks.persist(StorageLevel.MEMORY_AND_DISK), arrays)
 
 
 def _cut_histories(users: Layout, batch: Any) -> Iterator[tuple[int, _Histories]]:
@@ -146,18 +158,20 @@ def _item_matrix(users: Layout, items: Layout, block: int, records: Records) -> 
     return sparse.csr_matrix((rating, (item - first, user)), (stop - first, users.size))
 
 
-def _in_block(matrix: Matrix, sources: Layout, block: int, records: Records) -> list[InBlock]:
+def _in_block(
+    matrix: Matrix, sources: Layout, arrays: ArrayFolder, block: int, records: Records
+) -> list[InBlock]:
     rows = Rows.of(matrix(block, records))
     if sources.shuffled:
-        positions = np.unique(rows.columns, return_inverse=True)[1]
-        rows = rows._replace(columns=positions.astype(np.int32))
-    return [InBlock(rows)]
+        distinct = _distinct(rows.columns)
+        rows = rows._replace(columns=np.searchsorted(distinct, rows.columns).astype(np.int32))
+    return [InBlock(Rows(*map(arrays.put, rows)))]
 
 
 def _requests(
     matrix: Matrix, sources: Layout, block: int, records: Records
 ) -> Iterator[tuple[int, SendVectors]]:
-    needed = np.unique(matrix(block, records).indices)
+    needed = _distinct(matrix(block, records).indices)
     for source, part in sources.split(needed):
         yield source, SendVectors(block, (needed[part] - sources.bounds[source]).astype(np.int32))
 
@@ -174,3 +188,9 @@ def _long_row_shares(
 
 def _out_block(_: int, records: Records) -> list[OutBlock]:
     return [OutBlock(records[SendVectors] + records[SendShare])]
+
+
+def _distinct(indices: Any) -> Any:
+    """np.unique, by NumPy's vectorised sort rather than its hash table."""
+    ordered = np.sort(indices)
+    return ordered[np.diff(ordered, prepend=-1) != 0]

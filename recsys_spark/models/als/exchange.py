@@ -18,7 +18,8 @@ from pyspark import RDD, Broadcast, StorageLevel
 from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.objective import Loss, Objective
-from recsys_spark.models.als.partitions import Records, from_blocks, send
+from recsys_spark.models.als.mapped import ArrayFolder
+from recsys_spark.models.als.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.als.records import OutBlock, Solved, Vectors
 from recsys_spark.models.factors import FEATURES
 from recsys_spark.resources import task_threads
@@ -55,7 +56,8 @@ class BroadcastFactors:
 
     has_lineage = False
 
-    def __init__(self, side: Side, solved: RDD[Any]) -> None:
+    def __init__(self, side: Side, solved: RDD[Any], arrays: ArrayFolder) -> None:
+        self._arrays = arrays
         blocks = [block for _, block in solved.collect()]
         self._layout = side.layout
         self.loss = Loss.total([block.loss for block in blocks])
@@ -80,12 +82,14 @@ class BroadcastFactors:
 
     def destroy(self) -> None:
         self._whole.destroy()
+        self._arrays.remove()
 
 
 class ShuffledFactors:
     """Kept on executors, and routed by the out-blocks. Only Y'Y and the loss reach the driver."""
 
-    def __init__(self, side: Side, solved: RDD[Any], checkpoint: bool) -> None:
+    def __init__(self, side: Side, solved: RDD[Any], arrays: ArrayFolder, checkpoint: bool) -> None:
+        self._arrays = arrays
         self._side = side
         self._solved = solved.persist(StorageLevel.MEMORY_AND_DISK)
         self._shuffles: list[RDD[Any]] = []
@@ -119,17 +123,23 @@ class ShuffledFactors:
     def destroy(self) -> None:
         for shuffle in self._shuffles:
             shuffle.cleanShuffleDependencies()
-        self._solved.unpersist()
+        self._arrays.remove()
 
 
 Factors = BroadcastFactors | ShuffledFactors
 
 
-def keep(side: Side, solved: RDD[Any], checkpoint: bool = False) -> Factors:
-    """Run the half-step that makes `solved`, and keep the result in the side's way."""
+def compute(side: Side, solved: RDD[Any], checkpoint: bool = False) -> Factors:
+    """Run the half-step that makes `solved`, and keep the result for the side's exchange."""
+    arrays = side.arrays.new_child()
+    solved = per_block([solved], partial(_put_in, arrays))
     if side.layout.shuffled:
-        return ShuffledFactors(side, solved, checkpoint)
-    return BroadcastFactors(side, solved)
+        return ShuffledFactors(side, solved, arrays, checkpoint)
+    return BroadcastFactors(side, solved, arrays)
+
+
+def _put_in(arrays: ArrayFolder, _: int, records: Records) -> list[Solved]:
+    return [solved._replace(vectors=arrays.put(solved.vectors)) for solved in records[Solved]]
 
 
 def _messages(objective: Objective, block: int, records: Records) -> Iterator[tuple[int, Any]]:

@@ -11,8 +11,9 @@ from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective, Solver, has_converged
 from recsys_spark.models.als.blocks import Blocks, build_blocks
-from recsys_spark.models.als.exchange import Factors, keep
+from recsys_spark.models.als.exchange import Factors, compute
 from recsys_spark.models.als.layout import Layout, plan
+from recsys_spark.models.als.mapped import ArrayFolder
 from recsys_spark.models.als.step import solve_side
 from recsys_spark.models.base import Workspace
 from recsys_spark.models.factors import FactorModel, settings_for
@@ -39,7 +40,8 @@ def train(
         spark.sparkContext.setCheckpointDir(str(workspace.scratch))
 
     with ExitStack() as cleanup:
-        blocks = build_blocks(histories, data.origin(config.implicit), users, items)
+        origin, arrays = data.origin(config.implicit), ArrayFolder(workspace.shared_folder)
+        blocks = build_blocks(histories, origin, users, items, arrays)
         cleanup.callback(blocks.users.unpersist)
         cleanup.callback(blocks.items.unpersist)
         state = Alternation(blocks, objective, config.solver, settings.rank, config.seed)
@@ -68,22 +70,22 @@ class Alternation:
         self._objective = objective
         self._solver = solver
         self._retired: list[Factors] = []
-        self.users = keep(blocks.users, blocks.first_user_vectors(rank, seed))
+        self.users = compute(blocks.users, blocks.first_user_vectors(rank, seed))
         self.items: Factors | None = None
 
     def iterate(self, ratings: int, checkpoint: bool) -> float:
         """Solve the items and then the users. Returns the loss."""
         blocks, how = self._blocks, (self._objective, self._solver)
-        items = keep(
+        items = compute(
             blocks.items, solve_side(blocks.items, self.users, self.items, *how), checkpoint
         )
-        users = keep(blocks.users, solve_side(blocks.users, items, self.users, *how), checkpoint)
+        users = compute(blocks.users, solve_side(blocks.users, items, self.users, *how), checkpoint)
         self._retire()
         self.users, self.items = users, items
         # Until a checkpoint, Spark may need the retired factors to remake a lost block.
         if not (users.has_lineage or items.has_lineage):
             self._destroy_retired()
-        return self._objective.figure(items.loss, users.loss, ratings)
+        return self._objective.iteration_loss(items.loss, users.loss, ratings)
 
     def close(self) -> None:
         self._retire()

@@ -1,0 +1,44 @@
+"""Readies Python workers while the driver plans its first queries.
+
+In a small job one core is idle for most of ingest, and starting workers, importing libraries and
+compiling kernels would otherwise each hold up a later stage.
+"""
+
+from contextlib import suppress
+from functools import partial
+from threading import Thread
+from typing import Any
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+from recsys_spark import arrow
+from recsys_spark.kernels.objective import Objective, Rows, Solver, gramian
+
+
+def start_warm_up(spark: SparkSession, solver: Solver) -> None:
+    def warm_up() -> None:
+        with suppress(Exception):  # the stage that needs what failed will report it
+            rows = spark.range(2, numPartitions=2)
+            ranked = arrow.map_batches(rows, _load_top_k, "id long")
+            ranked.rdd.foreach(partial(_load_solver, solver))
+
+    Thread(target=warm_up, daemon=True).start()
+
+
+def _load_top_k(batch: Any) -> list[Any]:
+    from recsys_spark.kernels.lists import Seen
+    from recsys_spark.kernels.top_k import ItemVectors, top_k
+
+    one = np.ones((1, 1), np.float32)
+    top_k(one, ItemVectors(np.zeros(1, np.int32), one), Seen.nothing(1), 1)
+    return [batch]
+
+
+def _load_solver(solver: Solver, _: Any) -> None:
+    import recsys_spark.models.als.blocks  # noqa: F401
+    from recsys_spark.kernels.half_step import Sources, half_step
+
+    one = np.ones((1, 1), np.float32)
+    rows = Rows(np.arange(2), np.zeros(1, np.int32), one[0])
+    half_step(rows, Sources([one], gramian(one), 1, 1), None, Objective(True, 1.0), solver)
