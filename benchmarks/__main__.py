@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import sys
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -48,6 +50,7 @@ def contenders(
         "als": partial(ours, table, work),
         "als-cholesky": partial(ours, table, work, "model.solver=cholesky"),
         "als-shuffle": partial(ours, table, work, "model.exchange=shuffle"),
+        "als-unmapped": partial(ours, table, work, "spark.spark.recsys.mappedFiles=false"),
         "stock": partial(peers.stock, blocks),
         **{name: partial(peers.library, name) for name in LIBRARIES},
     }
@@ -63,13 +66,16 @@ def main() -> None:
     folder = arguments.folder.resolve() / arguments.suite
     table = table_for(arguments.suite, folder / "table")
     runs = contenders(arguments.suite, table, folder / "work", arguments.stock_blocks)
-    results = {}
+    if unknown := set(arguments.only or ()) - set(runs):
+        parser.error(f"unknown contender {unknown.pop()}; choose from {', '.join(runs)}")
+    results, saved = {}, folder / f"results-{time.strftime('%Y%m%d-%H%M%S')}.json"
     for name in arguments.only or runs:
+        print(f"Running {name}", file=sys.stderr, flush=True)
         results[name] = runs[name]()
-        print(name, json.dumps(asdict(results[name])), flush=True)
-    (folder / "results.json").write_text(json.dumps({k: asdict(v) for k, v in results.items()}))
+        saved.write_text(json.dumps({k: asdict(v) for k, v in results.items()}, indent=1))
     print(report.tables(results))
-    report.draw_chart(results, folder / "chart.png")
+    report.draw_chart(results, saved.with_suffix(".png"))
+    print(f"\nSaved {saved}, and a chart beside it.")
 
 
 if __name__ == "__main__":

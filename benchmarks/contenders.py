@@ -35,6 +35,7 @@ def job_config(table: Path, work: Path) -> Path:
         "ratings": {"weights": {"plays": 1}},
         "model": {"rank": RANK, "iterations": ITERATIONS},
         "recommend": {"k": K},
+        "spark": {"spark.recsys.warmUp": "false"},  # or compiling would hide in a small ingest
         "output": {"path": str(work / "output")},
     }
     work.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from benchmarks.contenders import Figures
 
 COLUMNS = ("ingest", "encode", "train", "set-up", "iterations", "recommend", "job")
+HEADINGS = {"set-up": "of it, set-up", "iterations": "of it, iterations"}
 STAGES = ("ingest", "encode", "train", "recommend")
 
 # What is compared, the numerator and the denominator. "library" is the faster of the two.
@@ -14,6 +15,7 @@ RATIOS = [
     ("Training: MLlib / ours", "stock train", "als train"),
     ("Training: MLlib / ours with the exact solver", "stock train", "als-cholesky train"),
     ("Training: MLlib / ours through the shuffle", "stock train", "als-shuffle train"),
+    ("Training: MLlib / ours without mapped files", "stock train", "als-unmapped train"),
     ("Iterations: ours on Spark / the faster library", "als iterations", "library iterations"),
     ("Iterations: our kernels / the faster library", "kernels iterations", "library iterations"),
     ("Top-K with decoding: MLlib / ours", "stock recommend", "als recommend"),
@@ -22,7 +24,11 @@ RATIOS = [
 
 
 def tables(results: dict[str, Figures]) -> str:
-    lines = ["", _row("seconds", *COLUMNS, "peak GiB", "NDCG@20"), _row(*["---"] * 10)]
+    lines = [
+        "",
+        _row("seconds", *(HEADINGS.get(key, key) for key in COLUMNS), "peak GiB", "NDCG@20"),
+        _row(*["---"] * 10),
+    ]
     for name, figures in results.items():
         times = (f"{figures.seconds[key]:.1f}" if key in figures.seconds else "" for key in COLUMNS)
         lines.append(_row(name, *times, f"{figures.peak_gib:.1f}", f"{figures.ndcg:.4f}"))
@@ -56,10 +62,11 @@ def draw_chart(results: dict[str, Figures], file: Path) -> None:
         times = [
             of.get(stage, of["job"] - end) for of, end in zip(jobs.values(), ends, strict=True)
         ]
-        bars = jobs_axes.barh(list(jobs), times, left=ends, label=stage)
+        jobs_axes.barh(list(jobs), times, left=ends, label=stage)
         ends = [end + time for end, time in zip(ends, times, strict=True)]
-    jobs_axes.bar_label(bars, [f"{end:.0f}" for end in ends], padding=3)
-    jobs_axes.legend(frameon=False)
+    for row, end in enumerate(ends):
+        jobs_axes.text(end, row, f" {end:.0f}", va="center")
+    figure.legend(frameon=False, loc="outside lower left", ncols=5)
     trained = {
         name: of.seconds["iterations"] for name, of in results.items() if "iterations" in of.seconds
     }

@@ -20,9 +20,9 @@ class Budget:
         settings = context.getConf()
         jvm: Any = context._jvm
 
-        def size(key: str, default: str) -> int:
+        def size(key: str, default: str, bare_unit: str = "m") -> int:
             text = str(settings.get(key, default))
-            in_units = text + "m" if text.isdigit() else text  # Spark's default unit for these
+            in_units = text + bare_unit if text.isdigit() else text
             return jvm.org.apache.spark.network.util.JavaUtils.byteStringAsBytes(in_units)
 
         task_cpus = max(1, int(float(str(settings.get("spark.task.cpus", "1")))))
@@ -33,7 +33,7 @@ class Budget:
             heap = size("spark.executor.memory", "1g")
             cores = int(str(settings.get("spark.executor.cores", "1")))
         task = heap // max(1, cores // task_cpus) // 2
-        results = size("spark.driver.maxResultSize", "1g") or driver_heap  # 0 is no limit
+        results = size("spark.driver.maxResultSize", "1g", "b") or driver_heap  # 0 is no limit
         # A worker holds a broadcast side as sent, turned, and the other side beside them.
         broadcast = min(driver_heap // 8, task // 3, results * 9 // 10)
         return cls(task, broadcast, max(1, context.defaultParallelism // task_cpus))
@@ -44,12 +44,20 @@ def in_one_process(context: SparkContext) -> bool:
     return str(context.master).split("[")[0] == "local"
 
 
+def is_on(context: SparkContext, setting: str) -> bool:
+    return str(context.getConf().get(setting, "true")).lower() != "false"
+
+
 def shared_folder(context: SparkContext) -> Path | None:
     """A private folder that the driver and all tasks see, if they are on one machine.
 
     Spark removes it when it stops. There is none if Spark was told to encrypt its local files.
     """
-    if in_one_process(context) and not context._encryption_enabled:
+    if (
+        in_one_process(context)
+        and is_on(context, "spark.recsys.mappedFiles")
+        and not context._encryption_enabled
+    ):
         return Path(context._temp_dir)
     return None
 

@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 from recsys_spark import local_machine
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, UserError
-from recsys_spark.resources import in_one_process
+from recsys_spark.resources import in_one_process, is_on
 from recsys_spark.warm_up import start_warm_up
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,11 @@ def spark_session(config: Config, warm_up: bool = False) -> Iterator[SparkSessio
     with (_join_submitted if submitted else _launch)(config) as spark:
         if not in_one_process(spark.sparkContext):
             _ship_package(spark.sparkContext)
-        elif warm_up and local_machine.is_small(config):
+        elif (
+            warm_up
+            and local_machine.is_small(config)
+            and is_on(spark.sparkContext, "spark.recsys.warmUp")
+        ):
             start_warm_up(spark, config.model.solver)
         yield spark
 

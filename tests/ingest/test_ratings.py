@@ -34,8 +34,11 @@ def test_weights_decay_and_log_equal_pandas(spark, tmp_path):
 
 
 def test_values_that_cancel_give_exactly_zero(spark, tmp_path):
-    path = write(tmp_path / "log.csv", "user,item,n\na,x,0.1\na,x,0.2\na,x,-0.3")
-    assert ingested(spark, {"path": path}, ratings={"weights": {"n": 1}})[0] == {("a", "x"): 0}
+    path = write(tmp_path / "log.csv", "user,item,n\na,x,0.1\na,x,0.2\na,x,-0.3\nb,x,1")
+    assert ingested(spark, {"path": path}, ratings={"weights": {"n": 1}})[0] == {
+        ("a", "x"): 0,
+        ("b", "x"): 1,
+    }
 
 
 @pytest.mark.parametrize(
@@ -44,11 +47,13 @@ def test_values_that_cancel_give_exactly_zero(spark, tmp_path):
     ids=["the latest", "the mean", "faded toward neutral"],
 )
 def test_stars(spark, tmp_path, source, settings, stars):
-    path = write(tmp_path / "log.csv", "user,item,r,t\na,x,2,2026-03-10\na,x,5,2026-03-01")
+    path = write(
+        tmp_path / "log.csv", "user,item,r,t\na,x,2,2026-03-10\na,x,5,2026-03-01\nb,x,5,2026-03-15"
+    )
     found = ingested(
         spark, {"path": path} | source, date(2026, 3, 15), ratings={"column": "r"} | settings
     )
-    assert found[0] == {("a", "x"): stars}
+    assert found[0] == {("a", "x"): stars, ("b", "x"): 5}
 
 
 def test_counts_are_not_taken_for_stars(spark, tmp_path):

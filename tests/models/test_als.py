@@ -63,19 +63,24 @@ def test_matches_mllib_from_its_first_factors(movielens, workspace, feedback):
         assert abs(items - vectors_of(oracle.itemFactors)).max() < 1e-3
 
 
-def test_long_rows_and_plain_lambda_equal_dense_solves(spark, data, workspace, monkeypatch):
+def test_long_rows_and_plain_lambda_equal_dense_solves(spark, workspace, monkeypatch):
     monkeypatch.setattr(layout, "SHORTEST_LONG_ROW", 1)
-    config = Model(exchange="shuffle", blocks=30)
-    assert len(layout.plan(data, data.shape(), 8, config, workspace.budget)[1].long_rows) > 1
+    ratings = synthetic_ratings(300, 40, seed=0, density=0.03, signed=True).toarray()
+    ratings[:, [0, 1, 30]] = np.random.default_rng(0).choice([-1, 1, 2], (300, 3))
+    ratings[0] = 1
+    ratings = sparse.csr_array(ratings)
+    data, config = encoded(spark, ratings), Model(exchange="shuffle", blocks=4)
+    _, planned = layout.plan(data, data.shape(), 8, config, workspace.budget)
+    assert planned.long_rows.tolist() == [0, 1, 30]
     first = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float32)
     start = spark.createDataFrame(enumerate(first.tolist()), "index int, features array<float>")
 
     settings = {"solver": "cholesky", "regularization_scaling": "none", "iterations": 1}
-    users, items, _ = factors(data, workspace, start, exchange="shuffle", blocks=30, **settings)
+    users, items, _ = factors(data, workspace, start, exchange="shuffle", blocks=4, **settings)
 
     objective = Objective(True, 0.1, 2, scale_by_count=False)
-    assert items == pytest.approx(dense_half_step(RATINGS.T, first, objective), abs=1e-4)
-    assert users == pytest.approx(dense_half_step(RATINGS, items, objective), abs=1e-3)
+    assert items == pytest.approx(dense_half_step(ratings.T, first, objective), abs=1e-4)
+    assert users == pytest.approx(dense_half_step(ratings, items, objective), abs=1e-3)
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "cg"])
@@ -84,12 +89,7 @@ def test_blocks_exchange_and_row_order_barely_matter(spark, data, workspace, sol
     reordered = encoded(spark, RATINGS, np.random.default_rng(0).permutation(RATINGS.nnz))
     assert np.array_equal(scores(reordered, workspace, solver=solver), expected)
 
-    users, items, summary = factors(
-        data, with_broadcast_limit(workspace, 250 * VECTOR_BYTES), solver=solver
-    )
-    assert (summary["users"]["exchange"], summary["items"]["exchange"]) == ("shuffle", "broadcast")
     for other in (
-        users @ items.T,
         scores(data, workspace, solver=solver, blocks=1),
         scores(data, workspace, solver=solver, blocks=5, exchange="shuffle"),
     ):
@@ -105,6 +105,17 @@ def test_mapped_files_change_nothing_and_are_removed(data, workspace, tmp_path, 
     settings = {"exchange": exchange, "iterations": 2}
     assert np.array_equal(scores(data, mapped, **settings), scores(data, workspace, **settings))
     assert list((tmp_path / "shared").iterdir()) == []
+
+
+@pytest.mark.parametrize("shuffled", ["users", "items"])
+def test_one_shuffled_side_survives_a_checkpoint(spark, workspace, shuffled):
+    data = encoded(spark, RATINGS if shuffled == "users" else RATINGS.T)
+    limited = with_broadcast_limit(workspace, 250 * VECTOR_BYTES)
+    users, items, summary = factors(data, limited, iterations=7)
+    assert [side for side in ("users", "items") if summary[side]["exchange"] == "shuffle"] == [
+        shuffled
+    ]
+    assert users @ items.T == pytest.approx(scores(data, workspace, iterations=7), abs=1e-3)
 
 
 def test_more_blocks_than_users(spark, workspace):
@@ -160,6 +171,6 @@ def test_blocks_share_the_work_despite_an_item_that_everyone_saw(spark, workspac
 
 def test_block_counts_keep_received_vectors_within_the_budget():
     budget = Budget(task_bytes=2**30, broadcast_bytes=2**28, parallel_tasks=100)
-    blocks = layout.block_count(5 * 10**9, 10**6, 10**8, 256, budget)
+    blocks = layout.block_count(5 * 10**9, (10**6, False), (10**8, True), 256, budget)
     assert blocks % 100 == 0
     assert 2**28 < 5e9 / blocks * 256 < 2**29

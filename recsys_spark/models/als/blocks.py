@@ -134,7 +134,7 @@ def _first_vectors(rank: int, seed: int, _: int, records: Records) -> list[Solve
         start = _histories_in_order(records, "start")["start"]
         given = start.is_valid().to_numpy(zero_copy_only=False)
         vectors[given] = arrow.matrix_of(start, rank)[given]
-    return [Solved.of(vectors, Loss(0.0, 0.0))]
+    return [Solved(vectors, Loss(0.0, 0.0))]
 
 
 def _cut_columns(

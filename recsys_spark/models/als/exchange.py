@@ -8,7 +8,7 @@ task must be given, and a function that picks the vectors out inside the task.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from pyspark import RDD, Broadcast, StorageLevel
 
 from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats
-from recsys_spark.kernels.objective import Loss, Objective
+from recsys_spark.kernels.objective import Loss, Objective, gramian
 from recsys_spark.models.als.mapped import ArrayFolder
 from recsys_spark.models.als.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.als.records import OutBlock, Solved, Vectors
@@ -42,13 +42,13 @@ class Supply(NamedTuple):
 class _WholeSide:
     """What is broadcast. A worker keeps it between tasks, so it is turned only once there."""
 
-    def __init__(self, parts: list[Floats], gramian: Doubles) -> None:
+    def __init__(self, parts: list[Floats]) -> None:
         self.parts = parts
-        self.gramian = gramian
 
     @cached_property
     def sources(self) -> Sources:
-        return _as_sources(self.parts, self.gramian, sum(map(len, self.parts)))
+        whole = reduce(np.add, map(gramian, self.parts))
+        return _as_sources(self.parts, whole, sum(map(len, self.parts)))
 
 
 class BroadcastFactors:
@@ -61,8 +61,7 @@ class BroadcastFactors:
         blocks = [block for _, block in solved.collect()]
         self._layout = side.layout
         self.loss = Loss.total([block.loss for block in blocks])
-        gramian = np.sum([block.gramian for block in blocks], axis=0)
-        whole = _WholeSide([block.vectors for block in blocks], gramian)
+        whole = _WholeSide([block.vectors for block in blocks])
         self._whole = solved.context.broadcast(whole)
 
     def inbox(self, destination: Layout, objective: Objective) -> Supply:
@@ -96,7 +95,7 @@ class ShuffledFactors:
         self.has_lineage = not checkpoint
         if checkpoint:
             solved.checkpoint()
-        totals = solved.map(lambda pair: (pair[1].gramian, pair[1].loss))
+        totals = solved.map(lambda pair: (gramian(pair[1].vectors), pair[1].loss))
         self._gramian, self.loss = totals.treeReduce(
             lambda a, b: (a[0] + b[0], Loss.total([a[1], b[1]]))
         )

@@ -61,12 +61,9 @@ def plan(
         or (config.exchange == "auto" and size * vector > budget.broadcast_bytes)
         for size in (shape.users, shape.items)
     )
-    user_blocks = config.blocks or block_count(
-        shape.ratings, shape.users, shape.items * items_shuffled, vector, budget
-    )
-    item_blocks = config.blocks or block_count(
-        shape.ratings, shape.items, shape.users * users_shuffled, vector, budget
-    )
+    user_side, item_side = (shape.users, users_shuffled), (shape.items, items_shuffled)
+    user_blocks = config.blocks or block_count(shape.ratings, user_side, item_side, vector, budget)
+    item_blocks = config.blocks or block_count(shape.ratings, item_side, user_side, vector, budget)
     user_rows = data.histories.where(F.col("index").isNotNull())
     user_rows = user_rows.select("index", (F.length("items") / 4).alias("ratings"))
     users = Layout(_balance(user_rows, shape.users, user_blocks), users_shuffled)
@@ -75,22 +72,31 @@ def plan(
     # There are at most four such items for each block. A user's row is bounded by the catalogue.
     item_rows, long_rows = data.item_stats, []
     if users_shuffled:
-        longest = max(SHORTEST_LONG_ROW, shape.ratings // item_blocks // 4)
+        shares = 2 * rank * users.blocks  # the size of a long row's equations, in vectors
+        longest = max(SHORTEST_LONG_ROW, shape.ratings // item_blocks // 4, shares)
         is_long = F.col("ratings") > longest
         long_rows = sorted(row[0] for row in item_rows.where(is_long).select("index").collect())
-        item_rows = item_rows.withColumn("ratings", F.when(is_long, 0).otherwise(F.col("ratings")))
+        item_rows = item_rows.withColumn(
+            "ratings", F.when(is_long, shares).otherwise(F.col("ratings"))
+        )
     bounds = _balance(item_rows, shape.items, item_blocks)
     return users, Layout(bounds, items_shuffled, np.array(long_rows, np.int32))
 
 
-def block_count(ratings: int, rows: int, shuffled_sources: int, vector: int, budget: Budget) -> int:
-    """The fewest blocks that fit the task budget, in whole waves of tasks."""
+def block_count(
+    ratings: int, side: tuple[int, bool], other: tuple[int, bool], vector: int, budget: Budget
+) -> int:
+    """The fewest blocks that fit the task budget, in whole waves of tasks.
+
+    A side is given as its size and whether it is shuffled.
+    """
+    (rows, sends), (sources, receives) = side, other
 
     def fits(blocks: int) -> bool:
         own = ratings // blocks
-        received = min(own, shuffled_sources)
         # Received vectors are held as sent and turned; own ones as before, after, and pickled.
-        vectors = 2 * received + 3 * rows // blocks
+        # Sending is a task of its own, in which Spark buffers up to a vector for each rating.
+        vectors = max(2 * min(own, sources) * receives, own * sends) + 3 * rows // blocks
         size = own * _BYTES_PER_RATING + vectors * vector
         return own <= _MAX_BLOCK_RATINGS and size <= budget.task_bytes
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from recsys_spark.kernels import long_rows
-from recsys_spark.kernels.arrays import Doubles, Floats, Ints
-from recsys_spark.kernels.objective import Loss, Objective, Rows, gramian
+from recsys_spark.kernels.arrays import Floats, Ints
+from recsys_spark.kernels.objective import Loss, Objective, Rows
 
 
 class InBlock(NamedTuple):
@@ -21,12 +21,7 @@ class Solved(NamedTuple):
     """A block's vectors."""
 
     vectors: Floats
-    gramian: Doubles
     loss: Loss
-
-    @classmethod
-    def of(cls, vectors: Floats, loss: Loss) -> "Solved":
-        return cls(vectors, gramian(vectors), loss)
 
 
 class Vectors(NamedTuple):

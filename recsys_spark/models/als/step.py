@@ -41,7 +41,7 @@ def _solve_block(
     for row, equations in _long_row_equations(records[Share]).items():
         vectors[row], row_loss = long_rows.solve(equations, sources.gramian, objective)
         loss = Loss.total([loss, row_loss])
-    return [Solved.of(vectors, loss)]
+    return [Solved(vectors, loss)]
 
 
 def _long_row_equations(shares: list[Share]) -> dict[int, long_rows.Equations]:

@@ -81,10 +81,12 @@ class Alternation:
         )
         users = compute(blocks.users, solve_side(blocks.users, items, self.users, *how), checkpoint)
         self._retire()
-        self.users, self.items = users, items
+        before, self.users, self.items = self.users, users, items
         # Until a checkpoint, Spark may need the retired factors to remake a lost block.
         if not (users.has_lineage or items.has_lineage):
-            self._destroy_retired()
+            # Checkpointed items still carry the function that made them, which names the
+            # users before them, and Spark refuses a task that names a destroyed broadcast.
+            self._destroy_retired(but=before if blocks.items.layout.shuffled else None)
         return self._objective.iteration_loss(items.loss, users.loss, ratings)
 
     def close(self) -> None:
@@ -96,9 +98,11 @@ class Alternation:
             factors.retire()
             self._retired.append(factors)
 
-    def _destroy_retired(self) -> None:
-        while self._retired:
-            self._retired.pop().destroy()
+    def _destroy_retired(self, but: Factors | None = None) -> None:
+        for factors in self._retired:
+            if factors is not but:
+                factors.destroy()
+        self._retired = [but] if but else []
 
 
 def _iterate(
