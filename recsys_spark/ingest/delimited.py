@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.columns import MALFORMED, find_columns, folded
+from recsys_spark.ingest.columns import MALFORMED, folded
 from recsys_spark.runs.storage import Location
 
 _SEPARATORS = ",;\t|"
@@ -50,7 +50,6 @@ def _read_header(file: Location, head: bytes, needed: Mapping[str, str]) -> tupl
     separator, header = max(
         readings.items(), key=lambda pair: (len(wanted & set(map(folded, pair[1]))), len(pair[1]))
     )
-    find_columns(header, needed)
     return separator, header
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import PurePosixPath
-from typing import Any
 
 from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
@@ -43,7 +42,7 @@ class Files:
             return None
         listing = self._reader().load(self._paths, "binaryFile")
         everything = self.location.spark.read.option("recursiveFileLookup", True)
-        if _count_files(listing) < _count_files(everything.load(self._paths, "binaryFile")):
+        if listing.count() < everything.load(self._paths, "binaryFile").count():
             raise InputError(
                 f"{self.key}.path: some files in {self.location.shown} are not directly in a "
                 "column=value folder, and Spark would skip them. Move them, or use a glob."
@@ -118,7 +117,3 @@ class Files:
 def _format_of(name: str) -> FileFormat | None:
     suffixes = reversed(PurePosixPath(name.lower()).suffixes)
     return next((_FORMATS[suffix] for suffix in suffixes if suffix in _FORMATS), None)
-
-
-def _count_files(frame: Any) -> int:
-    return len(frame._jdf.inputFiles())  # DataFrame.inputFiles would fetch the names one by one

@@ -193,3 +193,10 @@ def test_malformed_rows_from_before_the_window_do_not_count(spark, tmp_path):
     path = write(tmp_path / "log.csv", "user,item,t,n\na,x,2026-03-15,TRUE\nb,x,2025-01-01,1,?")
     source = {"path": path, "time": "t", "window_days": 1}
     assert ingested(spark, source, ratings={"weights": {"n": 3}})[0] == {("a", "x"): 2}
+
+
+def test_csv_files_take_their_day_from_their_folder(spark, tmp_path):
+    write(tmp_path / "dt=20260314/a.csv", "user,item\na,x\n")
+    write(tmp_path / "dt=20260315/a.csv", "user,item\nb,y\n")
+    source = {"path": str(tmp_path), "partition": {"column": "dt", "format": "yyyyMMdd"}}
+    assert events(spark, source | {"window_days": 1}) == [("b", "y")]
