@@ -25,12 +25,16 @@ def read_delimited(
     head = sample.head(_HEAD_BYTES)
     separator, header = _read_header(sample, head, needed)
     plainly_unquoted = paths == [str(sample)] and len(head) < _HEAD_BYTES and b'"' not in head
+    # A header written "user, item" shows that the spaces belong to the separator, not to the ids.
+    spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+    header = [name.lstrip() for name in header] if spaced else header
     schema = StructType([StructField(name, StringType()) for name in [*header, MALFORMED]])
     return reader().csv(
         paths,
         schema=schema,
         sep=separator,
         header=True,
+        ignoreLeadingWhiteSpace=spaced,
         enforceSchema=False,  # check each file's header, rather than take columns by position
         escape='"',  # Spark's default is a backslash, which misreads doubled quotes
         multiLine=not plainly_unquoted and _has_quoted_line_breaks(reader().text(paths), separator),
@@ -50,13 +54,18 @@ def _read_header(file: Location, head: bytes, needed: Mapping[str, str]) -> tupl
     separator, header = max(
         readings.items(), key=lambda pair: (len(wanted & set(map(folded, pair[1]))), len(pair[1]))
     )
+    if len({name.lower() for name in header}) < len(header):
+        raise InputError(
+            f"The first line of {file.shown} has repeated or empty column names. "
+            "Remove any title above the header, and give each column its own name."
+        )
     return separator, header
 
 
 def _has_quoted_line_breaks(lines: DataFrame, separator: str) -> bool:
     """Only then must each file be read whole by one task."""
-    quoted = r'"(?:[^"]++|"")*+'
-    field = rf'(?:{quoted}"|(?!"))[^{separator}]*+'
+    quoted = r' *+"(?:[^"]++|"")*+'
+    field = rf'(?:{quoted}"|(?! *"))[^{separator}]*+'
     ends_inside_quotes = rf"^(?:{field}[{separator}])*+{quoted}$"
     line = F.col("value")
     odd_quotes = (F.length(line) - F.length(F.replace(line, F.lit('"')))) % 2

@@ -35,9 +35,10 @@ def test_ids_stay_text_in_every_format(spark, tmp_path, kind):
         ("log.csv", CLEAN.replace("user,item", " User,ITEM ")),
         ("log.csv", CLEAN.replace("plain", '"two\nlines,""c,z,"""')),
         ("log.csv", CLEAN.replace("plain", '12" pizza')),
+        ("log.csv", CLEAN.replace(",", ", ").replace("plain", '"one, two"')),
         ("log.csv.gz", gzip.compress(CLEAN.encode())),
     ],
-    ids=["windows", "semicolons", "tabs", "letter case", "line break", "inches", "gzip"],
+    ids=["windows", "semicolons", "tabs", "letter case", "line break", "inches", "spaces", "gzip"],
 )
 def test_files_as_people_save_them(spark, tmp_path, name, content):
     assert events(spark, {"path": write(tmp_path / name, content)}) == [("a", "x"), ("b", "y")]
@@ -131,6 +132,7 @@ KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy":
             KINDS,
             "'bought' on 1.*'buy'",
         ),
+        ("Export,,\n" + CLEAN, {}, {}, "Remove any title"),
         ("user,item\n", {}, {}, "no events"),
         ('user,item,note\na,x,"oops\nb,y,\n', {}, {}, "never closes"),
         ("user,item\n视频,x\n".encode("gbk"), {}, {}, "not UTF-8"),
