@@ -171,7 +171,7 @@ class _Runner:
         with recommend(self._encoded(), model, self._config.recommend, self._budget()) as lists:
             stamped = lists.withColumns({"date": F.lit(manifest.date), "run_id": F.lit(run.id)})
             stored = run.write("recommendations", stamped)
-        first_source = F.try_element_at("sources", F.lit(1))
+        first_source = F.get("sources", 0)
         totals = stored.agg(F.count("*"), F.count_if(first_source == POPULAR)).collect()[0]
         manifest.counts |= {"lists": totals[0], "popular_lists": totals[1]}
 

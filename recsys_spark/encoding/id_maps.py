@@ -57,7 +57,8 @@ def _fit_on_driver(ids: DataFrame, size: int, save: Save) -> tuple[DataFrame, En
     ).fit(ids)
 
     def encode(frame: DataFrame) -> DataFrame:
-        index = F.nullif(F.col("label").cast("int"), F.lit(size))  # "keep" gives unknown ids `size`
+        known = F.col("label") < size  # "keep" gives unknown ids `size`
+        index = F.when(known, F.col("label").cast("int"))
         return indexer.transform(frame).withColumn("index", index).drop("label")
 
     return save(encode(ids).select("index", "id").coalesce(1)), encode

@@ -92,7 +92,7 @@ def _weight_of(kind: Column, events: Events) -> Column:
     pairs = (
         F.lit(part) for name, weight in events.weights.items() for part in (folded(name), weight)
     )
-    return F.try_element_at(F.create_map(*pairs), kind)
+    return F.create_map(*pairs)[kind]
 
 
 def _ignored(rows: DataFrame, ratings: Ratings, kind: Column | None) -> Column:
