@@ -171,8 +171,8 @@ class _Runner:
         with recommend(self._encoded(), model, self._config.recommend, self._budget()) as lists:
             stamped = lists.withColumns({"date": F.lit(manifest.date), "run_id": F.lit(run.id)})
             stored = run.write("recommendations", stamped)
-        first_source = F.get("sources", 0)
-        totals = stored.agg(F.count("*"), F.count_if(first_source == POPULAR)).collect()[0]
+        all_popular = F.array_contains(F.slice("sources", 1, 1), POPULAR)
+        totals = stored.agg(F.count("*"), F.count_if(all_popular)).collect()[0]
         manifest.counts |= {"lists": totals[0], "popular_lists": totals[1]}
 
     def export(self) -> None:
