@@ -15,10 +15,10 @@ from scipy import sparse
 from benchmarks.processes import measure
 from benchmarks.scoring import Ratings, ndcg_of_run
 from recsys_spark.config.loading import load_config
-from recsys_spark.models.defaults import Shape, choose_settings
 from recsys_spark.session import session_settings
 
-RANK, ITERATIONS, K = 64, 10, 100
+MODEL = {"rank": 64, "iterations": 10, "alpha": 15, "regularization": 1.5}
+K = 100
 
 
 @dataclass
@@ -33,7 +33,7 @@ def job_config(table: Path, work: Path) -> Path:
     sections = {
         "source": {"path": str(table / "log"), "user": "user", "item": "item"},
         "ratings": {"weights": {"plays": 1}},
-        "model": {"rank": RANK, "iterations": ITERATIONS},
+        "model": MODEL,
         "recommend": {"k": K},
         "spark": {"spark.recsys.warmUp": "false"},  # or compiling would hide in a small ingest
         "output": {"path": str(work / "output")},
@@ -67,15 +67,10 @@ def ours(table: Path, work: Path, *overrides: str) -> Figures:
 
 
 class Peers:
-    """They train with the alpha and lambda that recsys-spark chooses for the table."""
-
     def __init__(self, table: Path, work: Path) -> None:
         self._table, self._work = table, work
         self._ratings = Ratings(table)
-        matrix = self._ratings.matrix
-        shape = Shape(matrix.shape[0], matrix.shape[1], matrix.nnz, float(matrix.data.mean()))
-        settings = choose_settings(shape, implicit=True, rank=RANK)
-        self._task = {**settings._asdict(), "iterations": ITERATIONS, "k": K}
+        self._task = MODEL | {"k": K}
 
     def library(self, name: str) -> Figures:
         output = empty_output(self._work)

@@ -43,11 +43,13 @@ class Ratings:
         self._wanted = held_out(table)
 
     def ndcg_of_factors(self, users: Any, items: Any) -> float:
-        lists = {}
-        for user in self._wanted:
-            row = self.users.get_loc(user)
-            costs = -(items @ users[row])
-            costs[self.matrix[row].indices] = np.inf
-            best = np.argpartition(costs, K)[:K]
-            lists[user] = self.items[best[np.argsort(costs[best])]]
+        lists, names, item_ids = {}, list(self._wanted), self.items.to_numpy()
+        for start in range(0, len(names), 256):
+            some = names[start : start + 256]
+            rows = self.users.get_indexer(some)
+            costs = -users[rows] @ items.T
+            costs[self.matrix[rows].nonzero()] = np.inf
+            for name, cost in zip(some, costs, strict=True):
+                best = np.argpartition(cost, K)[:K]
+                lists[name] = item_ids[best[np.argsort(cost[best])]]
         return ndcg(lists, self._wanted)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 TASTES = 512
 TASTES_PER_USER = 3
-TEST_USERS = 5000
+TEST_USERS = 50_000
 REPEATS = 0.1  # of pairs have a second row
 ROWS_PER_FILE = 1_400_000
 USERS_AT_A_TIME = 100_000

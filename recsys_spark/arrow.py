@@ -2,29 +2,65 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyspark import RDD
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
 
 from recsys_spark.kernels.arrays import Floats, Longs
 
+Work = Callable[[Any], Iterable[Any]]
 
-def map_batches(frame: DataFrame, work: Callable[[Any], Iterable[Any]], schema: str) -> DataFrame:
-    """Each record batch of `frame` gives any number of batches of the result."""
 
-    def on_partition(batches: Iterable[Any]) -> Iterator[Any]:
-        for batch in batches:
-            yield from work(batch)
+@dataclass(frozen=True)
+class Batches:
+    """A table that Python is still working on. Between its steps nothing returns to the JVM."""
 
-    return frame.mapInArrow(on_partition, schema)
+    source: DataFrame
+    steps: tuple[Work, ...]  # each from a partition's record batches to others
+    schema: StructType | str
+
+    @classmethod
+    def of(cls, frame: DataFrame) -> "Batches":
+        return cls(frame, (), frame.schema)
+
+    def map_partitions(self, work: Work, schema: StructType | str) -> "Batches":
+        return Batches(self.source, (*self.steps, work), schema)
+
+    def map(self, work: Work, schema: StructType | str) -> "Batches":
+        """Each record batch gives any number of batches of the result."""
+        return self.map_partitions(lambda batches: chain.from_iterable(map(work, batches)), schema)
+
+    def frame(self) -> DataFrame:
+        if not self.steps:
+            return self.source
+        return self.source.mapInArrow(partial(_through, self.steps), self.schema)
+
+
+def _through(steps: tuple[Work, ...], batches: Iterable[Any]) -> Iterator[Any]:
+    for step in steps:
+        batches = step(batches)
+    yield from batches
+
+
+def map_batches(frame: DataFrame, work: Work, schema: str) -> DataFrame:
+    return Batches(frame, (), schema).map(work, schema).frame()
 
 
 def pickled(value: Any, column: str) -> Any:
     """A batch of one binary cell, which Spark carries without looking inside."""
     return pa.record_batch({column: pa.array([pickle.dumps(value, 5)], pa.binary())})
+
+
+def unpickled(batch: Any) -> Iterator[Any]:
+    """The values in a batch of such cells."""
+    return (pickle.loads(cell.as_buffer()) for cell in batch.column(0))
 
 
 def batches_of(frame: DataFrame) -> RDD[Any]:
@@ -35,12 +71,8 @@ def batches_of(frame: DataFrame) -> RDD[Any]:
 
 def frame_of(batches: RDD[Any], spark: Any, schema: str) -> DataFrame:
     """The reverse of `batches_of`."""
-
-    def unwrap(batch: Any) -> Iterator[Any]:
-        return (pickle.loads(cell.as_buffer()) for cell in batch.column(0))
-
     wrapped = batches.map(lambda batch: (pickle.dumps(batch, 5),))
-    return map_batches(spark.createDataFrame(wrapped, "batch binary"), unwrap, schema)
+    return map_batches(spark.createDataFrame(wrapped, "batch binary"), unpickled, schema)
 
 
 def collect(frame: DataFrame) -> Any:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from datetime import date
 
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.encoding.id_maps import IdMap
@@ -20,7 +19,8 @@ from recsys_spark.ingest.stage import rate, read_log
 from recsys_spark.models.base import Workspace
 from recsys_spark.models.registry import MODELS
 from recsys_spark.progress import Progress
-from recsys_spark.recommend.stage import POPULAR, recommend
+from recsys_spark.recommend.published import as_published
+from recsys_spark.recommend.stage import recommend
 from recsys_spark.resources import Budget, shared_folder
 from recsys_spark.runs.manifest import STAGES, Manifest
 from recsys_spark.runs.store import Run, RunStore, check_changeable
@@ -150,7 +150,8 @@ class _Runner:
 
     def encode(self) -> None:
         run, manifest = self._run, self._manifest
-        data = encode(run.read("ratings"), run.read("unrated"), manifest.neutral_rating, run.write)
+        pairs = run.read_batches("ratings"), run.read_batches("unrated")
+        data = encode(*pairs, manifest.neutral_rating, run.write)
         manifest.counts |= {"users": data.users.size, "items": data.items.size}
 
     def train(self) -> None:
@@ -167,13 +168,12 @@ class _Runner:
 
     def recommend(self) -> None:
         run, manifest = self._run, self._manifest
+        assert manifest.date
         model = MODELS[manifest.model["name"]].load(run.folder / "model", manifest.model)
         with recommend(self._encoded(), model, self._config.recommend, self._budget()) as lists:
-            stamped = lists.withColumns({"date": F.lit(manifest.date), "run_id": F.lit(run.id)})
-            stored = run.write("recommendations", stamped)
-        all_popular = F.array_contains(F.slice("sources", 1, 1), POPULAR)
-        totals = stored.agg(F.count("*"), F.count_if(all_popular)).collect()[0]
-        manifest.counts |= {"lists": totals[0], "popular_lists": totals[1]}
+            stamped, counts = as_published(lists, model.summary["name"], manifest.date, run.id)
+            run.write_batches("recommendations", stamped)
+        manifest.counts |= {name: count.value for name, count in counts.items()}
 
     def export(self) -> None:
         targets = destinations(self._spark, self._config.export)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from recsys_spark.arrow import Batches
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.stage import encode
 from recsys_spark.ingest.failures import explaining_read_failures
@@ -52,7 +53,7 @@ def encoded(spark, matrix, order=None):
     )
     rows = (table if order is None else table.iloc[order]).itertuples(index=False, name=None)
     ratings = spark.createDataFrame(rows, "user string, item string, rating float").cache()
-    return encode(ratings, ratings.limit(0).drop("rating"), 0.0, keep_in_memory)
+    return encode(Batches.of(ratings), Batches.of(ratings.limit(0)), 0.0, keep_in_memory)
 
 
 def keep_in_memory(_, frame):

@@ -4,7 +4,6 @@ Reading text ids is most of the cost of encoding. Chunks let one read serve both
 the histories, and after it only each chunk's distinct ids are looked at.
 """
 
-import pickle
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,9 +31,9 @@ class _Chunk(NamedTuple):
     ratings: Floats
 
 
-def to_chunks(pairs: DataFrame) -> DataFrame:
-    """From user, item and a rating or null."""
-    return pairs.select("user", "item", "rating").mapInArrow(_chunk_partition, "chunk binary")
+def to_chunks(pairs: arrow.Batches) -> DataFrame:
+    """From user, item and, unless they were only seen, rating."""
+    return pairs.map_partitions(_chunk_partition, "chunk binary").frame()
 
 
 def item_totals(chunks: DataFrame, neutral: float) -> DataFrame:
@@ -68,16 +67,15 @@ def _chunk(batches: list[Any]) -> Any:
     keys = np.sort(users.indices.to_numpy().astype(np.int64) << 32 | np.arange(len(pairs)))
     order = keys & 0xFFFFFFFF
     numbers = (keys >> 32).astype(np.int32), items.indices.to_numpy()[order]
-    chunk = _Chunk(users.dictionary, items.dictionary, *numbers, pairs["rating"].to_numpy()[order])
-    return arrow.pickled(chunk, "chunk")
-
-
-def _unpickled(batch: Any) -> Iterator[_Chunk]:
-    return (pickle.loads(cell.as_buffer()) for cell in batch["chunk"])
+    if "rating" in pairs.column_names:
+        ratings = pairs["rating"].to_numpy()[order]
+    else:
+        ratings = np.full(len(pairs), np.nan, np.float32)
+    return arrow.pickled(_Chunk(users.dictionary, items.dictionary, *numbers, ratings), "chunk")
 
 
 def _item_totals(neutral: float, batch: Any) -> Iterator[Any]:
-    for chunk in _unpickled(batch):
+    for chunk in arrow.unpickled(batch):
         rated = ~np.isnan(chunk.ratings)
         items, preferences = chunk.items[rated], chunk.ratings[rated].astype(np.float64) - neutral
         total = partial(np.bincount, items, minlength=len(chunk.item_ids))
@@ -91,7 +89,7 @@ def _item_totals(neutral: float, batch: Any) -> Iterator[Any]:
 
 
 def _histories(item_ids: Broadcast[Any], batch: Any) -> Iterator[Any]:
-    for chunk in _unpickled(batch):
+    for chunk in arrow.unpickled(batch):
         indices = pc.index_in(chunk.item_ids, item_ids.value).fill_null(-1)  # -1: filtered out
         items, rated = indices.to_numpy()[chunk.items], ~np.isnan(chunk.ratings)
         parts = (items, rated), (chunk.ratings, rated), (items, ~rated & (items >= 0))

@@ -7,6 +7,7 @@ from functools import partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.arrow import Batches
 from recsys_spark.encoding.chunks import item_totals, partial_histories, to_chunks
 from recsys_spark.encoding.histories import PACKED, merge
 from recsys_spark.encoding.id_maps import IdMap, fit_ids
@@ -40,20 +41,20 @@ class Encoded:
         return self.neutral if implicit else 0.0
 
 
-def encode(ratings: DataFrame, unrated: DataFrame, neutral: float, store: Store) -> Encoded:
+def encode(ratings: Batches, unrated: Batches, neutral: float, store: Store) -> Encoded:
     with ExitStack() as cleanup:
 
         def cached(frame: DataFrame) -> DataFrame:
             cleanup.callback(frame.unpersist)
             return frame.persist()
 
-        chunks = cached(to_chunks(ratings.unionByName(unrated, allowMissingColumns=True)))
+        chunks = cached(to_chunks(ratings).union(to_chunks(unrated)))
         stats = cached(_item_stats(item_totals(chunks, neutral)))
         items, encode_items = fit_ids(stats, partial(store, "items"))
         item_stats = store("item_stats", encode_items(stats).select("index", *stats.columns[1:]))
 
         # The catalogue's ids pass through the driver. Users' ids never do.
-        item_ids = ratings.sparkSession.sparkContext.broadcast(items.ids_in_order())
+        item_ids = chunks.sparkSession.sparkContext.broadcast(items.ids_in_order())
         cleanup.callback(item_ids.destroy)
         grouped = cached(merge(partial_histories(chunks, item_ids)))
         users, encode_users = fit_ids(grouped.where(F.length("items") > 0), partial(store, "users"))

@@ -34,6 +34,10 @@ class Window:
     def holds(self, day: Column) -> Column:
         return day.between(F.lit(self.start), F.lit(self.end))
 
+    def misses(self, day: Column) -> Column:
+        """False for a row without a day."""
+        return F.coalesce(~self.holds(day), F.lit(False))
+
     def fill(self, sql: str) -> str:
         return sql.replace("{start}", str(self.start)).replace("{date}", str(self.end))
 

@@ -53,7 +53,7 @@ def rate(log: EventLog, config: Config, store: Store) -> Rated:
     neutral = neutral_stars(log.events, config.ratings, config.model.implicit)
     # One shuffle by user serves the daily cap, the pairs and the count of each user's items.
     events = log.events.where(F.col("fate").isin(USED, EARLIER))
-    events = events.withColumn("in_window", F.col("fate") == USED).repartition("user")
+    events = events.withColumn("in_window", ~log.window.misses(F.col("day"))).repartition("user")
     events = filters.mark_capped(events, config.filters.max_events_per_user_per_day)
     pairs = to_pairs(events, config.ratings, log.window.end, neutral)
     if config.filters == Filters() and not log.census.fates[EARLIER]:

@@ -21,8 +21,6 @@ from recsys_spark.models.base import Model
 from recsys_spark.recommend.shelf import SCHEMA, Shelf
 from recsys_spark.resources import Budget
 
-POPULAR = "popular"
-
 # Predicted stars are highest for items with one or two glowing ratings.
 EXPLICIT_MIN_ITEM_RATINGS = 20
 
@@ -32,8 +30,8 @@ _ID_BYTES = 100  # allowed for an item's id, index and popularity
 @contextmanager
 def recommend(
     data: Encoded, model: Model, config: Recommend, budget: Budget
-) -> Iterator[DataFrame]:
-    """user, items, scores and sources, for every user. Valid until the context ends."""
+) -> Iterator[arrow.Batches]:
+    """A list for every user, as `shelf.SCHEMA` has it. Valid until the context ends."""
     users = data.histories.join(model.user_features, "index", "left")
     users = users.select("user", "features", "items", "also_seen")
     with ExitStack() as cleanup:
@@ -42,13 +40,8 @@ def recommend(
             shared = users.sparkSession.sparkContext.broadcast(shelf)
             cleanup.callback(shared.destroy)
             rank = partial(_lists_for, shared, config.k, config.exclude_seen)
-            parts.append(arrow.map_batches(users, rank, SCHEMA))
-        lists = parts[0] if len(parts) == 1 else _merge(parts, config.k)
-        sources = F.concat(
-            F.array_repeat(F.lit(model.summary["name"]), "learned"),
-            F.array_repeat(F.lit(POPULAR), F.size("items") - F.col("learned")),
-        )
-        yield lists.select("user", "items", "scores", sources.alias("sources"))
+            parts.append(arrow.Batches.of(users).map(rank, SCHEMA))
+        yield parts[0] if len(parts) == 1 else arrow.Batches.of(_merge(parts, config.k))
 
 
 def _lists_for(shelf: Broadcast[Shelf], k: int, exclude_seen: bool, users: Any) -> Iterator[Any]:
@@ -77,7 +70,7 @@ def _shelves(data: Encoded, model: Model, config: Recommend, budget: Budget) -> 
         yield Shelf(arrow.collect(share), model.make_ranker, ratings > 1)
 
 
-def _merge(parts: list[DataFrame], k: int) -> DataFrame:
+def _merge(parts: list[arrow.Batches], k: int) -> DataFrame:
     """The best K of each user's lists. Ids sort as their indices do, so ties fall the same way."""
     entries = F.transform(
         "items",
@@ -88,9 +81,10 @@ def _merge(parts: list[DataFrame], k: int) -> DataFrame:
         ),
     )
     best = F.slice(F.sort_array(F.flatten(F.collect_list("entries"))), 1, k)
-    every = reduce(lambda a, b: a.unionByName(b), parts).select("user", entries.alias("entries"))
+    every = reduce(lambda a, b: a.unionByName(b), (part.frame() for part in parts))
     return (
-        every.groupBy("user")
+        every.select("user", entries.alias("entries"))
+        .groupBy("user")
         .agg(best.alias("best"))
         .select(
             "user",

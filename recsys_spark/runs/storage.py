@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -9,6 +10,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from recsys_spark.errors import ConfigError, first_line
+from recsys_spark.resources import shared_folder
 
 
 class Location:
@@ -49,6 +51,12 @@ class Location:
     def shown(self) -> str:
         """As a person would write it."""
         return str(self).removeprefix("file:")
+
+    def seen_by_tasks(self) -> Path | None:
+        """The path, if tasks can open it without Hadoop."""
+        if self._scheme == "file" and shared_folder(self.spark.sparkContext):
+            return Path(self._path.toUri().getPath())
+        return None
 
     def exists(self) -> bool:
         return self._system.exists(self._path)

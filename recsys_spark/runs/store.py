@@ -8,24 +8,15 @@ from datetime import UTC, datetime
 
 from pyspark.sql import DataFrame, SparkSession
 
+from recsys_spark.arrow import Batches
 from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.runs import parquet
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.storage import Location
 
 POINTER = "CURRENT"
 
 Store = Callable[[str, DataFrame], DataFrame]  # as `Run.write`: saves a named table
-
-# Dictionaries cost more than they save on values that seldom repeat, and nobody searches lists
-# by their least and greatest entries.
-_PARQUET = {
-    **{f"parquet.enable.dictionary#{name}": "false" for name in ("scores.list.element", "ratings")},
-    **{
-        f"parquet.{kind}.enabled#{name}.list.element": "false"
-        for kind in ("column.statistics", "size.statistics")
-        for name in ("items", "scores", "sources")
-    },
-}
 
 # An id becomes a folder's name. Spark hides names that start with . or _ and reads = specially.
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")
@@ -53,11 +44,24 @@ class Run:
 
     def write(self, name: str, frame: DataFrame) -> DataFrame:
         """Save a table, and return the saved one, which no longer depends on how it was made."""
-        frame.write.mode("overwrite").options(**_PARQUET).parquet(str(self.folder / name))
+        parquet.write_by_spark(frame, str(self.folder / name))
         return self.folder.spark.read.schema(frame.schema).parquet(str(self.folder / name))
 
     def read(self, name: str) -> DataFrame:
         return self.folder.spark.read.parquet(str(self.folder / name))
+
+    def write_batches(self, name: str, table: Batches) -> None:
+        """The table must have a row."""
+        folder = self.folder / name
+        if path := folder.seen_by_tasks():
+            folder.delete()
+            parquet.write_by_tasks(table, path)
+        else:
+            parquet.write_by_spark(table.frame(), str(folder))
+
+    def read_batches(self, name: str) -> Batches:
+        path = (self.folder / name).seen_by_tasks()
+        return parquet.read_by_tasks(self.read(name), path) if path else Batches.of(self.read(name))
 
 
 class RunStore:

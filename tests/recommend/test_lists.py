@@ -1,10 +1,14 @@
+from datetime import date
+
 import numpy as np
 import pytest
 
+from recsys_spark.arrow import Batches
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import encode
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.factors import FEATURES, FactorModel
+from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.stage import recommend
 from recsys_spark.resources import Budget
 from tests.helpers import brute_force_lists, keep_in_memory
@@ -28,14 +32,15 @@ def data(spark):
         rows = [(f"u{user:02}", f"i{item:02}", 1.0) for user, item in np.argwhere(cells)]
         return spark.createDataFrame(rows, "user string, item string, rating float").cache()
 
-    return encode(pairs(RATED), pairs(ALSO_SEEN).drop("rating"), 0.0, keep_in_memory)
+    both = pairs(RATED), pairs(ALSO_SEEN).drop("rating")
+    return encode(*map(Batches.of, both), 0.0, keep_in_memory)
 
 
 def lists(spark, data, feedback="implicit", broadcast_bytes=10**6, **settings):
     sides = (spark.createDataFrame(enumerate(side.tolist()), FEATURES) for side in (X, Y))
     model = FactorModel(*sides, {"name": "als", "feedback": feedback, "rank": 2})
-    with recommend(data, model, Recommend(**settings), Budget(10**9, broadcast_bytes, 2)) as frame:
-        return sorted(frame.collect())
+    with recommend(data, model, Recommend(**settings), Budget(10**9, broadcast_bytes, 2)) as made:
+        return sorted(as_published(made, "als", date(2026, 1, 1), "one")[0].frame().collect())
 
 
 @pytest.mark.parametrize(
