@@ -93,3 +93,19 @@ def matrix_of(lists: Any, width: int) -> Floats:
 def lists_of(starts: Longs, values: Any) -> Any:
     """List u is `values[starts[u]:starts[u + 1]]`."""
     return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), values)
+
+
+def cells_of(starts: Longs, values: Any) -> Any:
+    """As `lists_of`, with each list as bytes, which Spark moves in one copy."""
+    offsets = (starts * values.itemsize).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values.view(np.uint8))]
+    return pa.Array.from_buffers(pa.binary(), len(starts) - 1, buffers)
+
+
+def values_of(cells: Any, kind: Any) -> tuple[Longs, Any]:
+    """The reverse of `cells_of`."""
+    cells = cells.cast(pa.large_binary())
+    _, offsets, data = cells.buffers()
+    starts = np.frombuffer(offsets, np.int64)[cells.offset : cells.offset + len(cells) + 1]
+    values = np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]].view(kind)
+    return (starts - starts[0]) // values.itemsize, values

@@ -6,15 +6,20 @@ Spark is imported only after the config has been checked, so that a typo is repo
 import json
 import sys
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from contextlib import AbstractContextManager
+from datetime import date, datetime
 from importlib.metadata import version
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from recsys_spark import terminal
 from recsys_spark.config.loading import load_config
+from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.evaluation.overlay import check_overlay, write_overlay
+from recsys_spark.evaluation.search import check_search
 from recsys_spark.runs.manifest import STAGES
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -100,20 +105,59 @@ def _run_stages(
     as_json: bool,
 ) -> None:
     loaded = load_config(configs, overrides or ())
-    if day and day.year < 1970:
-        raise ConfigError("--date must be 1970-01-01 or later.")
-    from recsys_spark.session import spark_session
-
-    terminal.log.info("Starting Spark")
-    with spark_session(loaded.config, warm_up=stages == STAGES) as spark:
+    last_day = _checked(day)
+    with _spark(loaded.config, warm_up=stages == STAGES) as spark:
         from recsys_spark.pipeline import run_stages
 
         with terminal.progress_display() as progress:
-            done = run_stages(spark, loaded, stages, run_id, day.date() if day else None, progress)
+            done = run_stages(spark, loaded, stages, run_id, last_day, progress)
         if as_json:
             print(done.manifest.model_dump_json(indent=2))
         else:
             terminal.print_summary(done)
+
+
+@app.command()
+def evaluate(
+    configs: Configs, day: Day = None, overrides: Overrides = None, as_json: AsJson = False
+) -> None:
+    """Compare models on held-out events, beside popularity. Publishes nothing."""
+    loaded, last_day = load_config(configs, overrides or ()), _checked(day)
+    with _spark(loaded.config, warm_up=True) as spark:
+        from recsys_spark.evaluation import compare
+
+        with terminal.progress_display() as progress:
+            done = compare.evaluate(spark, loaded, last_day, progress)
+        assert done.manifest.evaluation
+        if as_json:
+            result = done.manifest.evaluation.model_dump(mode="json")
+            print(json.dumps(result | {"folder": done.folder.shown}, indent=2))
+        else:
+            terminal.print_evaluation(done.manifest.evaluation, (done.folder / "report.html").shown)
+
+
+@app.command()
+def tune(
+    configs: Configs,
+    day: Day = None,
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The overlay to write.")] = Path("tuned.yaml"),
+    as_json: AsJson = False,
+) -> None:
+    """Search the model's settings on a validation split, and write the best as an overlay."""
+    config, last_day = load_config(configs, overrides or ()).config, _checked(day)
+    check_search(config.tune, config.model)
+    check_overlay(out)
+    with _spark(config, warm_up=True) as spark:
+        from recsys_spark.evaluation import tuning
+
+        with terminal.progress_display() as progress:
+            found = tuning.tune(spark, config, last_day, progress)
+    if as_json:
+        print(json.dumps(found.model_dump(mode="json") | {"overlay": str(out)}, indent=2))
+    else:
+        terminal.print_tuning(found, str(out))
+    write_overlay(out, config.model.name, found)  # last, so that a failure here loses no result
 
 
 # Unknown options pass as arguments, because ids may start with a minus sign.
@@ -137,6 +181,19 @@ def show(
         print(json.dumps(found, indent=2))
     else:
         terminal.print_user(found)
+
+
+def _checked(day: datetime | None) -> date | None:
+    if day and day.year < 1970:
+        raise ConfigError("--date must be 1970-01-01 or later.")
+    return day.date() if day else None
+
+
+def _spark(config: Config, warm_up: bool) -> AbstractContextManager[Any]:
+    from recsys_spark.session import spark_session
+
+    terminal.log.info("Starting Spark")
+    return spark_session(config, warm_up)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

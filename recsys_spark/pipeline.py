@@ -1,27 +1,22 @@
 """The runner. Each stage reads what earlier ones stored in the run's folder, and stores its own."""
 
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 
 from pyspark.sql import SparkSession
 
+from recsys_spark import steps
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.encoding.id_maps import IdMap
-from recsys_spark.encoding.stage import Encoded, encode
 from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.evaluation.compare import evaluate_for_run
 from recsys_spark.export.stage import destinations, publish
 from recsys_spark.ingest.catalogue import read_titles
 from recsys_spark.ingest.failures import explaining_read_failures
-from recsys_spark.ingest.stage import rate, read_log
-from recsys_spark.models.base import Workspace
-from recsys_spark.models.registry import MODELS
+from recsys_spark.ingest.stage import read_log
 from recsys_spark.progress import Progress
-from recsys_spark.recommend.published import as_published
-from recsys_spark.recommend.stage import recommend
-from recsys_spark.resources import Budget, shared_folder
+from recsys_spark.report.page import write_report
 from recsys_spark.runs.manifest import STAGES, Manifest
 from recsys_spark.runs.store import Run, RunStore, check_changeable
 
@@ -51,9 +46,14 @@ def run_stages(
         _check_can_continue(run, stages[0], day)
         _warn_of_unused_changes(run, loaded)
     runner = _Runner(spark, loaded, store, run, day, progress or Progress())
-    for stage in stages:
-        with runner.recording(stage):
-            getattr(runner, stage)()
+    try:
+        for stage in stages:
+            with runner.recording(stage):
+                getattr(runner, stage)()
+    except Exception:
+        runner.report(with_data=False)
+        raise
+    runner.report(with_data="recommend" in run.manifest.seconds)
     return run
 
 
@@ -106,22 +106,23 @@ class _Runner:
             manifest.status = "unfinished"
             for undone in STAGES[STAGES.index(stage) :]:
                 manifest.seconds.pop(undone, None)
+            if stage != "export":
+                manifest.lists = {}
+            if "train" not in manifest.seconds:
+                manifest.evaluation = None
         self._record_settings(stage)
         manifest.error = None
         self._run.save_manifest()
-        self._progress.stage_started(stage)
-        started = time.monotonic()
         try:
-            yield
+            with self._progress.timing(stage, manifest.seconds):
+                yield
         except Exception as error:
             # Other libraries' messages can quote settings, so only ours are stored.
             manifest.error = str(error) if isinstance(error, UserError) else type(error).__name__
             manifest.status = manifest.status if manifest.frozen else "failed"
             self._run.save_manifest()
             raise
-        manifest.seconds[stage] = round(time.monotonic() - started, 2)
         self._run.save_manifest()
-        self._progress.stage_finished(stage, manifest.seconds[stage])
 
     def _record_settings(self, stage: str) -> None:
         """The manifest has each setting as the stage that used it saw it."""
@@ -138,57 +139,37 @@ class _Runner:
             stored["export"] = (stored["export"] if self._manifest.frozen else {}) | given["export"]
 
     def ingest(self) -> None:
-        run, manifest = self._run, self._manifest
         with explaining_read_failures():
             events = read_log(self._spark, self._config, self._day)
-            manifest.date = events.window.end
-            manifest.counts, manifest.rejected = events.census.counts(), events.census.rejected
-            run.write("rejected", events.rejected())
-            rated = rate(events, self._config, run.write)
-        manifest.counts |= rated.counts
-        manifest.neutral_rating = rated.neutral
+            steps.record_log(self._run, events)
+            events.check(self._config)
+            steps.store_ratings(self._run, events, self._config)
 
     def encode(self) -> None:
-        run, manifest = self._run, self._manifest
-        pairs = run.read_batches("ratings"), run.read_batches("unrated")
-        data = encode(*pairs, manifest.neutral_rating, run.write)
-        manifest.counts |= {"users": data.users.size, "items": data.items.size}
+        steps.store_encoded(self._run)
 
     def train(self) -> None:
-        folder, settings = self._run.folder, self._config.model
-        shared = shared_folder(self._spark.sparkContext)
-        workspace = Workspace(folder / "checkpoints", self._budget(), self._progress, shared)
-        try:
-            with MODELS[settings.name].train(self._encoded(), settings, workspace) as model:
-                (folder / "model").delete()
-                model.save(folder / "model")
-                self._manifest.model = model.summary
-        finally:
-            workspace.scratch.delete()
+        run = self._run
+        if self._config.evaluate.every_run:
+            run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress)
+        run.manifest.model = steps.store_model(run, self._config.model, self._progress)
 
     def recommend(self) -> None:
         run, manifest = self._run, self._manifest
-        assert manifest.date
-        model = MODELS[manifest.model["name"]].load(run.folder / "model", manifest.model)
-        with recommend(self._encoded(), model, self._config.recommend, self._budget()) as lists:
-            stamped, counts = as_published(lists, model.summary["name"], manifest.date, run.id)
-            run.write_batches("recommendations", stamped)
-        manifest.counts |= {name: count.value for name, count in counts.items()}
+        manifest.previous_run = self._store.live_id()
+        counts = steps.store_lists(run, "recommendations", manifest.model, self._config.recommend)
+        manifest.counts |= counts
 
     def export(self) -> None:
         targets = destinations(self._spark, self._config.export)
         self._manifest.exports |= {name: to.prepare(self._run) for name, to in targets.items()}
         publish(self._run, self._store, targets)
 
-    def _budget(self) -> Budget:
-        return Budget.of(self._spark.sparkContext)
-
-    def _encoded(self) -> Encoded:
-        run, counts = self._run, self._manifest.counts
-        return Encoded(
-            users=IdMap(run.read("users"), counts["users"]),
-            items=IdMap(run.read("items"), counts["items"]),
-            histories=run.read("histories"),
-            item_stats=run.read("item_stats"),
-            neutral=self._manifest.neutral_rating,
-        )
+    def report(self, with_data: bool) -> None:
+        """A report that fails must neither hide a stage's error nor fail a published run."""
+        run = self._run
+        try:
+            lists = run.read("recommendations") if with_data else None
+            write_report(run, self._config, lists, self._store.lists_of(run.manifest.previous_run))
+        except Exception as error:
+            log.warning("report.html could not be written: %s", type(error).__name__)

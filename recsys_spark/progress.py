@@ -1,11 +1,23 @@
 """How the pipeline tells a front end where it is. By itself it writes log lines."""
 
 import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
 
 class Progress:
+    @contextmanager
+    def timing(self, stage: str, seconds: dict[str, float], key: str = "") -> Iterator[None]:
+        """Shows a stage, and if it finishes, puts its time in `seconds`."""
+        self.stage_started(stage)
+        started = time.monotonic()
+        yield
+        seconds[key or stage] = round(time.monotonic() - started, 2)
+        self.stage_finished(stage, seconds[key or stage])
+
     def stage_started(self, stage: str) -> None:
         log.info("%s: started", stage)
 
@@ -14,3 +26,10 @@ class Progress:
 
     def stage_finished(self, stage: str, seconds: float) -> None:
         log.info("%s: finished in %.1f s", stage, seconds)
+
+
+class Silence(Progress):
+    """For work that is one step of something longer."""
+
+    def advanced(self, stage: str, done: int, total: int, detail: str) -> None:
+        pass

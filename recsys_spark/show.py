@@ -7,8 +7,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.catalogue import read_titles
-from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.runs.store import RunStore
 
 
@@ -35,7 +34,10 @@ def describe_user(
     history = [{"item": row.item, "rating": row.rating} for row in ratings.take(limit)]
     entries = zip(listed["items"][:limit], listed.scores, listed.sources, strict=False)
     recommended = [{"item": item, "score": score, "source": by} for item, score, by in entries]
-    _add_titles(spark, config, history + recommended)
+    if config.catalogue:
+        titles = titles_of(spark, config.catalogue, [row["item"] for row in history + recommended])
+        for row in history + recommended:
+            row["title"] = titles.get(row["item"])
     return {
         "user": user,
         "run_id": run.id,
@@ -43,14 +45,3 @@ def describe_user(
         "history": history,
         "recommendations": recommended,
     }
-
-
-def _add_titles(spark: SparkSession, config: Config, entries: list[dict[str, Any]]) -> None:
-    with explaining_read_failures():
-        catalogue = read_titles(spark, config.catalogue)
-        if catalogue is None:
-            return
-        wanted = catalogue.where(F.col("item").isin([entry["item"] for entry in entries]))
-        titles = dict(map(tuple, wanted.groupBy("item").agg(F.max("title")).collect()))
-    for entry in entries:
-        entry["title"] = titles.get(entry["item"])

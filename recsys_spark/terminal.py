@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from recsys_spark import summary
+from recsys_spark.evaluation.results import Evaluation, Tuning
 from recsys_spark.progress import Progress
 
 if TYPE_CHECKING:
@@ -50,17 +52,18 @@ def printable(text: object) -> str:
 class _Bars(Progress):
     def __init__(self, display: bars.Progress) -> None:
         self._display = display
+        self._open: list[bars.TaskID] = []  # an evaluation's stages run inside `train`
 
     def stage_started(self, stage: str) -> None:
-        self._task = self._display.add_task(stage, total=None, detail="")
+        self._open.append(self._display.add_task(stage, total=None, detail=""))
 
     def advanced(self, stage: str, done: int, total: int, detail: str) -> None:
         detail = f"{done} of {total}, {detail}"
         # One step more than the iterations, since the stage goes on to save what it made.
-        self._display.update(self._task, completed=done, total=total + 1, detail=detail)
+        self._display.update(self._open[-1], completed=done, total=total + 1, detail=detail)
 
     def stage_finished(self, stage: str, seconds: float) -> None:
-        self._display.update(self._task, completed=1, total=1)
+        self._display.update(self._open.pop(), completed=1, total=1)
 
 
 @contextmanager
@@ -93,37 +96,53 @@ def print_summary(run: Run) -> None:
     Console().print("", table)
 
 
-def _summary(run: Run) -> list[tuple[str, str]]:
-    manifest, counts, done = run.manifest, run.manifest.counts, run.manifest.seconds
-    skipped = {name: counts[f"rows_{name}"] for name in ("outside_window", "anonymous", "ignored")}
-    rows = [f"{counts['rows_read']:,} read"]
-    rows += [f"{size:,} {name.replace('_', ' ')}" for name, size in skipped.items() if size]
-    lines = [("Run", f"{run.id} for {manifest.date}, {manifest.status}"), ("Rows", ", ".join(rows))]
-    lines += [("Rejected", f"{size:,} rows: {why}") for why, size in manifest.rejected.items()]
-    for key, events in counts.items():
-        if (name := key.removeprefix("events_removed_by_")) != key:
-            ratings = counts.get(f"ratings_removed_by_{name}", 0)
-            lines.append(("Filtered", f"{events:,} events, {ratings:,} ratings: {name}"))
-    sides = f", {counts['users']:,} users, {counts['items']:,} items" if "encode" in done else ""
-    lines.append(("Kept", f"{counts['ratings']:,} ratings{sides}"))
-    if manifest.neutral_rating and manifest.model.get("feedback") != "explicit":
-        lines.append(("Dislikes", f"ratings below {manifest.neutral_rating:g}"))
+def _summary(run: Run) -> summary.Lines:
+    manifest, done = run.manifest, run.manifest.seconds
+    lines = [("Run", f"{run.id} for {manifest.date}, {manifest.status}")]
+    lines += summary.input_lines(manifest)
     if "train" in done:
-        lines.append(("Model", _describe_model(manifest.model)))
+        lines.append(("Model", summary.describe_model(manifest.model)))
+    for label, outcome in manifest.evaluation.models.items() if manifest.evaluation else ():
+        name, estimate = next(iter(outcome.metrics.items()))
+        lines.append(("Evaluated", f"{label}: {name} {estimate}"))
     if "recommend" in done:
-        lines.append(("Lists", f"{counts['lists']:,}, {counts['popular_lists']:,} of them popular"))
+        lines += summary.list_lines(manifest)
     lines += [("Export", f"{name}: {place}") for name, place in manifest.exports.items()]
     lines.append(("Seconds", ", ".join(f"{stage} {time:.1f}" for stage, time in done.items())))
-    return [*lines, ("Folder", run.folder.shown)]
+    return [*lines, ("Folder", run.folder.shown), ("Report", (run.folder / "report.html").shown)]
 
 
-def _describe_model(model: dict[str, Any]) -> str:
-    implicit = model["feedback"] == "implicit"
-    shown = ["rank", *["alpha"] * implicit, "regularization", "iterations"]
-    parts = [model["name"], model["feedback"], *(f"{key} {model[key]:g}" for key in shown)]
-    if "losses" in model:
-        parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")
-    return ", ".join(parts)
+def print_evaluation(evaluation: Evaluation, report: str) -> None:
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
+    for label in evaluation.models:
+        table.add_column(label, justify="right")
+    for name, cells, best in evaluation.rows():
+        table.add_row(name, *(Text(cell, "bold" * (at == best)) for at, cell in enumerate(cells)))
+    used = (f"{k}: {summary.describe_model(v.settings)}" for k, v in evaluation.models.items())
+    notes = "± is a 95% confidence interval.", *used, f"Report: {printable(report)}"
+    _print_result(str(evaluation.split), table, notes)
+
+
+def print_tuning(tuning: Tuning, overlay: str) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in (*tuning.best.settings, tuning.metric, "seconds"):
+        table.add_column(name, justify="right")
+    ranked = sorted(
+        tuning.trials, key=lambda trial: abs(trial.score.value - tuning.best.score.value)
+    )
+    for trial in ranked:
+        cells = (text.split()[1] for text in summary.describe_settings(trial.settings))
+        note = "as configured" * (trial is tuning.trials[0])
+        table.add_row(*cells, str(trial.score), f"{trial.seconds:.1f}", note)
+    advice = f"The first row is in {printable(overlay)}. Give that file after your config."
+    _print_result(f"Validation. {tuning.validation}", table, [advice])
+
+
+def _print_result(heading: str, table: Table, notes: Iterable[str]) -> None:
+    """A narrow terminal wraps the table's lines, rather than cutting its figures short."""
+    console = Console(width=1000, markup=False, highlight=False, emoji=False)
+    for part in (heading, table, *notes):
+        console.print(part)
 
 
 def print_user(user: dict[str, Any]) -> None:

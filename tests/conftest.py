@@ -47,12 +47,20 @@ def workspace(spark, tmp_path):
 
 
 @pytest.fixture
-def run_job(spark, tmp_path):
-    """Runs stages from config sections, into tmp_path/out."""
+def job_file(tmp_path):
+    """Writes config sections to a file, with tmp_path/out as the output."""
 
-    def run(sections, *overrides, **arguments):
+    def write(sections):
         file = tmp_path / "job.yaml"
         file.write_text(yaml.safe_dump({"output": {"path": str(tmp_path / "out")}, **sections}))
-        return run_stages(spark, load_config([file], overrides), **arguments)
+        return file
+
+    return write
+
+
+@pytest.fixture
+def run_job(spark, job_file):
+    def run(sections, *overrides, **arguments):
+        return run_stages(spark, load_config([job_file(sections)], overrides), **arguments)
 
     return run

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import ir_measures
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import sparse
 
 from recsys_spark.arrow import Batches
+from recsys_spark.cli import main
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.stage import encode
 from recsys_spark.ingest.failures import explaining_read_failures
@@ -36,6 +39,7 @@ def ingested(spark, source, day=None, **sections):
     config = config_of(source, **sections)
     with explaining_read_failures():
         log = read_log(spark, config, day)
+        log.check(config)
         rated = rate(log, config, keep_in_memory)
     ratings = {(user, item): rating for user, item, rating in rated.ratings.collect()}
     return ratings, set(map(tuple, rated.unrated.collect())), log.census.counts() | rated.counts
@@ -110,3 +114,54 @@ def read_table(run, name):
 def lists_of(run):
     table = read_table(run, "recommendations")
     return {user: list(items) for user, items in zip(table["user"], table["items"], strict=True)}
+
+
+def trec_metrics(lists, wanted, k):
+    """Each test user's metrics by ir-measures, and F1 from those."""
+    names = {"nDCG": "ndcg", "AP": "map", "P": "precision", "R": "recall", "Success": "hit_rate"}
+    measures = {ir_measures.parse_measure(f"{theirs}@{k}"): ours for theirs, ours in names.items()}
+    truth = {user: dict.fromkeys(items, 1) for user, items in wanted.items()}
+    ranked = {user: {item: -1.0 * at for at, item in enumerate(lists[user])} for user in lists}
+    found = {ours: dict.fromkeys(wanted, 0.0) for ours in names.values()}
+    for each in ir_measures.iter_calc(measures, truth, {u: r for u, r in ranked.items() if r}):
+        found[measures[each.measure]][each.query_id] = each.value
+    found = {name: np.array(list(values.values())) for name, values in found.items()}
+    both = found["precision"] + found["recall"]
+    found["f1"] = 2 * found["precision"] * found["recall"] / np.where(both, both, 1)
+    return {f"{name}@{k}": values for name, values in found.items()}
+
+
+def dense_similarities(values, present, similarity, shrink, zeros_count):
+    """Between rows, as docs/algorithm.md writes them. 0 for rows that share no column."""
+    found = np.zeros((len(values), len(values)))
+    for a, b in zip(*np.nonzero(present @ present.T), strict=True):
+        both = present[a] & present[b]
+        x, y = (values[row] if zeros_count else values[row, both] for row in (a, b))
+        trust = both.sum() / (both.sum() + shrink)
+        if similarity == "cosine":
+            norms = np.linalg.norm(values[a]) * np.linalg.norm(values[b])
+            found[a, b] = x @ y / (norms + shrink) if norms else 0
+        elif similarity == "jaccard":
+            found[a, b] = both.sum() / ((present[a] | present[b]).sum() + shrink)
+        elif similarity == "euclidean":
+            squares = (x - y) ** 2
+            found[a, b] = trust / (1 + np.sqrt(squares.sum() if zeros_count else squares.mean()))
+        elif x.std() and y.std():
+            found[a, b] = trust * np.corrcoef(x, y)[0, 1]
+    np.fill_diagonal(found, 0)
+    return np.maximum(found, 0)
+
+
+def log_file(folder, matrix):
+    """A source section for the matrix as Parquet: user, item and rating."""
+    entries = matrix.tocoo()
+    ids = {"user": entries.row.astype(str), "item": entries.col.astype(str)}
+    pd.DataFrame(ids | {"rating": entries.data}).to_parquet(folder / "log.parquet")
+    return {"path": str(folder / "log.parquet"), "user": "user", "item": "item"}
+
+
+def invoke(capsys, *arguments):
+    """The command's exit status, standard output and standard error."""
+    with pytest.raises(SystemExit) as ended:
+        main(list(map(str, arguments)))
+    return ended.value.code, *capsys.readouterr()

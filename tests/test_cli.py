@@ -1,17 +1,9 @@
 import json
 
-import pytest
 import yaml
 
-from recsys_spark.cli import main
 from recsys_spark.session import session_settings
-from tests.helpers import config_of, write
-
-
-def invoke(capsys, *arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(arguments)
-    return ended.value.code, *capsys.readouterr()
+from tests.helpers import config_of, invoke, write
 
 
 def test_run_and_show(spark, tmp_path, capsys):

@@ -60,13 +60,26 @@ def test_refuses_bad_arguments(ratings, arguments):
         fit(np.array(ratings), **arguments)
 
 
+IN_TASKS = [
+    "models.als.step",
+    "models.neighbours.trainer",
+    "kernels.half_step",
+    "kernels.sparse_top_k",
+    "recommend.shelf",
+    "recommend.published",
+    "runs.parquet",
+    "evaluation.hits",
+    "report.tallies",
+]
+
+
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
         ("matrix", {"pyspark"}),
         (
-            "models.als.step, recsys_spark.recommend.shelf, recsys_spark.kernels.half_step",
-            {"pydantic", "typer", "rich", "threadpoolctl"},
+            ", recsys_spark.".join(IN_TASKS),
+            {"pydantic", "typer", "rich", "jinja2", "threadpoolctl"},
         ),
     ],
     ids=["notebooks", "executors"],

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -41,6 +41,8 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> L
 def _expand(value: Any, key: Key, document: Document) -> Any:
     if isinstance(value, dict):
         return {name: _expand(child, (*key, name), document) for name, child in value.items()}
+    if isinstance(value, list):
+        return [_expand(child, key, document) for child in value]
     if not isinstance(value, str):
         return value
     for name in _VARIABLE.findall(value):
@@ -54,10 +56,13 @@ def _expand(value: Any, key: Key, document: Document) -> Any:
 
 def _without_secrets(resolved: Any, written: Any, key: Key) -> Any:
     if isinstance(resolved, dict):
+        written = written if isinstance(written, dict) else {}
         return {
-            name: _without_secrets(child, (written or {}).get(name), (*key, name))
+            name: _without_secrets(child, written.get(name), (*key, name))
             for name, child in resolved.items()
         }
+    if isinstance(written, list) and _VARIABLE.search(str(written)):
+        return written
     if not isinstance(written, str):
         return resolved
     if _VARIABLE.fullmatch(written):
@@ -71,7 +76,7 @@ def _without_secrets(resolved: Any, written: Any, key: Key) -> Any:
 
 def _describe(problem: Any, document: Document) -> str:
     """One line about one problem. It never quotes the value, which may be a secret."""
-    key = tuple(map(str, problem["loc"]))
+    key = tuple(str(part) for part in problem["loc"] if part != "[key]")
     name = ".".join(key)
     section = _section_at(key)
     if problem["type"] == "extra_forbidden":
@@ -96,8 +101,11 @@ def _keys_of(section: type[BaseModel] | None) -> dict[str, Any]:
 
 def _section_at(key: Key) -> type[BaseModel] | None:
     section: type[BaseModel] | None = Config
-    for name in key:
+    names = iter(key)
+    for name in names:
         annotation = _keys_of(section).get(name)
+        if get_origin(annotation) is dict and next(names, None) is None:  # skips a user's own name
+            return None
         types = (kind for kind in (annotation, *get_args(annotation)) if isinstance(kind, type))
         section = next((kind for kind in types if issubclass(kind, BaseModel)), None)
     return section

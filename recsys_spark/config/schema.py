@@ -1,159 +1,17 @@
-"""Every config key, with its default and bounds. docs/configuration.md describes them."""
+"""The whole config. docs/configuration.md describes every key."""
 
-from typing import Annotated, Any, Literal, Self
-from zoneinfo import available_timezones
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-MAX_RANK = 2048
-MAX_K = 10_000
-MAX_WEIGHT = 1e15  # also the largest number read from data; sums then stay far inside float32
-
-Text = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
-Days = Annotated[int, Field(ge=1, le=36_500)]
-Weight = Annotated[float, Field(ge=-MAX_WEIGHT, le=MAX_WEIGHT)]
-Weights = Annotated[dict[str, Weight], Field(min_length=1)]
-NotNegative = Annotated[float, Field(ge=0, le=1e9)]
-FileFormat = Literal["csv", "json", "parquet", "orc"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Table(Section):
-    """Anything with rows and columns."""
-
-    path: Text | None = None
-    table: Text | None = None
-    sql: Text | None = None
-    format: FileFormat | None = None
-
-    @model_validator(mode="after")
-    def _one_place(self) -> Self:
-        if [self.path, self.table, self.sql].count(None) != 2:
-            raise ValueError("set exactly one of path, table and sql")
-        return self
-
-
-class Partition(Section):
-    column: Text
-    format: Text = "yyyy-MM-dd"
-
-
-class Source(Table):
-    user: Text
-    item: Text
-    time: Text | None = None
-    time_format: Text | None = None
-    timezone: Text = "UTC"
-    window_days: Days | None = None
-    partition: Partition | None = None
-    where: Text | None = None
-    max_rejected_share: Annotated[float, Field(ge=0, le=1)] = 0.01
-
-    @property
-    def dated(self) -> bool:
-        """Whether rows have a day."""
-        return bool(self.time or self.partition)
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        if name != "UTC" and name not in available_timezones():
-            raise ValueError("use a name from the tz database, such as Asia/Shanghai")
-        return name
-
-    @model_validator(mode="after")
-    def _columns_fit(self) -> Self:
-        if self.user.lower() == self.item.lower():
-            raise ValueError("user and item must be different columns")
-        if self.time_format and not self.time:
-            raise ValueError("time_format needs time")
-        return self
-
-
-class Events(Section):
-    column: Text
-    weights: Weights
-
-    @field_validator("weights")
-    @classmethod
-    def _distinct_kinds(cls, weights: dict[str, float]) -> dict[str, float]:
-        if len({kind.strip().lower() for kind in weights}) < len(weights):
-            raise ValueError("two kinds differ only in letter case or spaces; keep one")
-        return weights
-
-
-class Ratings(Section):
-    weights: Weights | None = None
-    events: Events | None = None
-    column: Text | None = None
-    neutral: Weight | None = None
-    transform: Literal["log", "none"] | None = None
-    half_life_days: Annotated[float, Field(gt=0)] | None = None
-
-    @property
-    def takes_log(self) -> bool:
-        return self.transform == "log" if self.transform else self.column is None
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if self.column and (self.weights or self.events):
-            raise ValueError("column cannot be combined with weights or events")
-        if self.neutral is not None and not self.column:
-            raise ValueError("neutral needs column")
-        return self
-
-
-class IdList(Table):
-    column: Text
-
-
-class Filters(Section):
-    min_items_per_user: Count = 1
-    min_users_per_item: Count = 1
-    max_events_per_user_per_day: Count | None = None
-    blocked_users: IdList | None = None
-    blocked_items: IdList | None = None
-
-
-class Catalogue(Table):
-    item: Text
-    title: Text = "title"
-
-
-class Model(Section):
-    name: Literal["als", "mllib_als"] = "als"
-    feedback: Literal["implicit", "explicit"] = "implicit"
-    rank: Annotated[int, Field(ge=1, le=MAX_RANK)] | None = None
-    iterations: Annotated[int, Field(ge=1, le=10_000)] = 10
-    tolerance: Annotated[float, Field(gt=0, lt=1)] | None = None
-    regularization: NotNegative | None = None
-    regularization_scaling: Literal["count", "none"] = "count"
-    alpha: NotNegative | None = None
-    solver: Literal["cg", "cholesky"] = "cg"
-    exchange: Literal["auto", "broadcast", "shuffle"] = "auto"
-    blocks: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    biases: bool = False
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-
-    @property
-    def implicit(self) -> bool:
-        return self.feedback == "implicit"
-
-    @model_validator(mode="after")
-    def _supported(self) -> Self:
-        if self.biases:
-            raise ValueError("no model learns biases; set biases to false")
-        if self.name == "mllib_als" and (self.regularization_scaling == "none" or self.tolerance):
-            raise ValueError("mllib_als has no plain lambda and no tolerance; use als for those")
-        return self
+from recsys_spark.config.evaluation import Evaluate, Tune
+from recsys_spark.config.fields import Count, Days, ListLength, Section, Text
+from recsys_spark.config.inputs import Catalogue, Filters, Ratings, Source
+from recsys_spark.config.model import Model
 
 
 class Recommend(Section):
-    k: Annotated[int, Field(ge=1, le=MAX_K)] = 100
+    k: ListLength = 100
     exclude_seen: bool = True
     seen_days: Days | None = None
     min_item_ratings: Count | None = None
@@ -161,6 +19,10 @@ class Recommend(Section):
 
 class Output(Section):
     path: Text
+
+
+class Report(Section):
+    show_user_ids: bool = False
 
 
 class FileExport(Section):
@@ -188,6 +50,9 @@ class Config(Section):
     catalogue: Catalogue | None = None
     model: Model = Model()
     recommend: Recommend = Recommend()
+    evaluate: Evaluate = Evaluate()
+    tune: Tune = Tune()
+    report: Report = Report()
     output: Output
     export: Export = Export(json=None)
     spark: dict[str, str] = {}
@@ -195,7 +60,8 @@ class Config(Section):
     @property
     def uses_catalog(self) -> bool:
         """Whether anything is read from or written to Spark's catalog of tables."""
-        read = self.source, self.filters.blocked_users, self.filters.blocked_items, self.catalogue
+        blocked = self.filters.blocked_users, self.filters.blocked_items
+        read = self.source, *blocked, self.catalogue, self.evaluate.test
         return bool(self.export.table) or any(table and not table.path for table in read)
 
     @model_validator(mode="after")
@@ -205,10 +71,14 @@ class Config(Section):
             "ratings.half_life_days": self.ratings.half_life_days,
             "filters.max_events_per_user_per_day": self.filters.max_events_per_user_per_day,
             "recommend.seen_days": self.recommend.seen_days,
+            "evaluate.split: time": self.evaluate.split == "time",
+            "evaluate.test_days": self.evaluate.test_days,
         }
         for key, value in need_days.items():
             if value and not self.source.dated:
                 raise ValueError(f"{key} needs source.time or source.partition")
+        if (self.evaluate.test_days or 0) > (self.source.window_days or float("inf")):
+            raise ValueError("evaluate.test_days cannot be more than source.window_days")
         if self.ratings.column and self.ratings.half_life_days and not self.model.implicit:
             raise ValueError(
                 "ratings.half_life_days would change the stars that explicit feedback predicts; "

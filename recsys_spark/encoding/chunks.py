@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame
 
 from recsys_spark import arrow
 from recsys_spark.encoding.histories import PACKED, pack
-from recsys_spark.kernels.arrays import Floats, Ints
+from recsys_spark.kernels.arrays import Floats, Ints, stable_order
 
 _PAIRS_PER_CHUNK = 2_000_000
 
@@ -63,10 +63,8 @@ def _chunk_partition(batches: Iterable[Any]) -> Iterator[Any]:
 def _chunk(batches: list[Any]) -> Any:
     pairs = pa.Table.from_batches(batches)
     users, items = (pairs[name].dictionary_encode().combine_chunks() for name in ("user", "item"))
-    # Sorting numbers that carry their row is several times as fast as an argsort.
-    keys = np.sort(users.indices.to_numpy().astype(np.int64) << 32 | np.arange(len(pairs)))
-    order = keys & 0xFFFFFFFF
-    numbers = (keys >> 32).astype(np.int32), items.indices.to_numpy()[order]
+    order = stable_order(users.indices.to_numpy())
+    numbers = users.indices.to_numpy()[order], items.indices.to_numpy()[order]
     if "rating" in pairs.column_names:
         ratings = pairs["rating"].to_numpy()[order]
     else:

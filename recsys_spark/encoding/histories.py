@@ -19,9 +19,8 @@ PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4"}
 
 def pack(values: Any, users: Any, size: int) -> Any:
     """A cell for each of `size` users. `users` is ascending, and says whose each value is."""
-    offsets = np.concatenate([[0], 4 * np.cumsum(np.bincount(users, minlength=size))])
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(values)]
-    return pa.Array.from_buffers(pa.binary(), size, buffers)
+    starts = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=size))])
+    return arrow.cells_of(starts, values)
 
 
 def merge(parts: DataFrame) -> DataFrame:
@@ -33,16 +32,16 @@ def merge(parts: DataFrame) -> DataFrame:
 
 def unpack(batch: Any, column: str) -> tuple[Longs, Any]:
     """Where each user's values start, and the values end to end."""
-    cells = batch[column].cast(pa.large_binary())
-    _, offsets, data = cells.buffers()
-    starts = np.frombuffer(offsets, np.int64)[cells.offset : cells.offset + len(cells) + 1]
-    values = np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
-    return (starts - starts[0]) // 4, values.view(PACKED[column])
+    return arrow.values_of(batch[column], PACKED[column])
+
+
+def rated_users(histories: DataFrame) -> DataFrame:
+    return histories.where(F.col("index").isNotNull())
 
 
 def as_rows(histories: DataFrame) -> DataFrame:
     """A row for each rating: the user's index, the item's index and the rating."""
-    rated = histories.where(F.col("index").isNotNull()).select("index", "items", "ratings")
+    rated = rated_users(histories).select("index", "items", "ratings")
     return arrow.map_batches(rated, _rows, "user int, item int, rating float")
 
 

@@ -2,15 +2,18 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark import arrow
 from recsys_spark.arrow import Batches
 from recsys_spark.encoding.chunks import item_totals, partial_histories, to_chunks
-from recsys_spark.encoding.histories import PACKED, merge
+from recsys_spark.encoding.histories import PACKED, merge, rated_users
 from recsys_spark.encoding.id_maps import IdMap, fit_ids
+from recsys_spark.kernels.arrays import Longs
 from recsys_spark.models.defaults import Shape
 from recsys_spark.runs.store import Store
 
@@ -32,8 +35,22 @@ class Encoded:
     item_stats: DataFrame
     neutral: float
 
+    @cached_property
+    def _stats(self) -> Any:
+        return arrow.collect(self.item_stats).sort_by("index")  # 20 bytes an item
+
+    @property
+    def item_counts(self) -> Longs:
+        """Each item's number of ratings."""
+        return self._stats["ratings"].to_numpy()
+
+    def user_counts(self) -> DataFrame:
+        """index, ratings"""
+        return rated_users(self.histories).select("index", (F.length("items") / 4).alias("ratings"))
+
     def shape(self) -> Shape:
-        ratings, strength = self.item_stats.agg(F.sum("ratings"), F.sum("strength")).collect()[0]
+        ratings = int(self.item_counts.sum())
+        strength = float(self._stats["strength"].to_numpy().sum(dtype=float))
         return Shape(self.users.size, self.items.size, ratings, strength / ratings)
 
     def origin(self, implicit: bool) -> float:

@@ -1,9 +1,11 @@
 """The item catalogue, which gives titles."""
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Catalogue
+from recsys_spark.config.inputs import Catalogue
 from recsys_spark.ingest.columns import Field
+from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.tables import open_table
 
 
@@ -15,3 +17,12 @@ def read_titles(spark: SparkSession, catalogue: Catalogue | None) -> DataFrame |
     table = open_table(spark, catalogue, "catalogue", needed)
     item, title = Field(table, catalogue.item), Field(table, catalogue.title)
     return table.select(item.id().alias("item"), title.text().alias("title"))
+
+
+def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]) -> dict[str, str]:
+    with explaining_read_failures():
+        titles = read_titles(spark, catalogue)
+        if titles is None:
+            return {}
+        wanted = titles.where(F.col("item").isin(items))
+        return dict(map(tuple, wanted.groupBy("item").agg(F.max("title")).collect()))

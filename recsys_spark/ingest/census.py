@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Ratings, Source
+from recsys_spark.config.inputs import Ratings, Source
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import events as fates
 from recsys_spark.ingest.columns import folded

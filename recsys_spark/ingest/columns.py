@@ -10,7 +10,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from recsys_spark.config.schema import MAX_WEIGHT
+from recsys_spark.config.fields import MAX_WEIGHT
 from recsys_spark.errors import ConfigError, InputError, first_line, suggest
 
 MALFORMED = "_malformed_row"

@@ -6,7 +6,7 @@ from operator import add
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Events, Ratings, Source
+from recsys_spark.config.inputs import Events, Ratings, Source
 from recsys_spark.ingest.columns import MALFORMED, Field, folded
 from recsys_spark.ingest.source import Window, configured_columns, event_time
 

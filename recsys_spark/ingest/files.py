@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import FileFormat
+from recsys_spark.config.fields import FileFormat
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.columns import MALFORMED, quoted
 from recsys_spark.ingest.delimited import read_delimited

@@ -6,7 +6,7 @@
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Filters, IdList
+from recsys_spark.config.inputs import Filters, IdList
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.columns import MALFORMED, Field
 from recsys_spark.ingest.tables import open_table

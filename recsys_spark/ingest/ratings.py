@@ -7,7 +7,7 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Ratings
+from recsys_spark.config.inputs import Ratings
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import USED
 

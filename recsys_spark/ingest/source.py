@@ -10,7 +10,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Ratings, Source
+from recsys_spark.config.inputs import Ratings, Source
 from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.columns import MALFORMED, Field, folded
 from recsys_spark.ingest.tables import files_of, open_table
@@ -68,12 +68,13 @@ def event_time(frame: DataFrame, source: Source) -> Column:
 
 
 class SourceReader:
-    def __init__(self, spark: SparkSession, source: Source, ratings: Ratings) -> None:
+    def __init__(self, spark: SparkSession, source: Source, ratings: Ratings, key: str) -> None:
+        """`key` is the config section that names the table."""
         spark.conf.set("spark.sql.session.timeZone", source.timezone)
         self._spark = spark
-        self._source = source
+        self._source, self._key = source, key
         self._needed = configured_columns(source, ratings)
-        self._files = files_of(spark, source, "source")
+        self._files = files_of(spark, source, key)
         self._opened: dict[str | None, DataFrame] = {}  # opening a text file can mean a scan
 
     def rows(self, window: Window) -> DataFrame:
@@ -85,7 +86,7 @@ class SourceReader:
                     f"There are no events in the window ({window}): no partition is of those days. "
                     "Check --date and source.window_days."
                 )
-            frame = open_table(self._spark, self._source, "source", self._needed, files)
+            frame = open_table(self._spark, self._source, self._key, self._needed, files)
         elif self._source.partition:
             frame = self._in_partitions(window, self._open(window))
         else:
@@ -122,7 +123,7 @@ class SourceReader:
         sql = self._source.sql and window.fill(self._source.sql)
         if sql not in self._opened:
             table = self._source.model_copy(update={"sql": sql})
-            self._opened[sql] = open_table(self._spark, table, "source", self._needed, self._files)
+            self._opened[sql] = open_table(self._spark, table, self._key, self._needed, self._files)
         return self._opened[sql]
 
     def _partition_folders(self) -> DataFrame | None:

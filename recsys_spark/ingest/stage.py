@@ -7,7 +7,8 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Config, Filters
+from recsys_spark.config.inputs import Filters
+from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import filters
 from recsys_spark.ingest.census import Census, check_census, rejected_rows, take_census
@@ -19,7 +20,7 @@ from recsys_spark.runs.store import Store
 
 @dataclass(frozen=True)
 class EventLog:
-    events: DataFrame
+    events: DataFrame  # as `read_events` gives them
     window: Window
     census: Census
     blocked: dict[str, DataFrame]
@@ -27,6 +28,9 @@ class EventLog:
     def rejected(self) -> DataFrame:
         rows = rejected_rows(self.events)
         return rows if self.census.rejected else rows.limit(0)  # which spares a scan
+
+    def check(self, config: Config) -> None:
+        check_census(self.census, self.events, config.source, config.ratings, self.window)
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,11 @@ class Rated:
     counts: dict[str, int]
 
 
-def read_log(spark: SparkSession, config: Config, day: date | None) -> EventLog:
+def read_log(
+    spark: SparkSession, config: Config, day: date | None, key: str = "source"
+) -> EventLog:
     source, seen_days = config.source, config.recommend.seen_days
-    reader = SourceReader(spark, source, config.ratings)
+    reader = SourceReader(spark, source, config.ratings, key)
     blocked = filters.read_block_lists(spark, config.filters)
     window = Window.ending(day or reader.newest_day(), source.window_days)
     seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
@@ -49,7 +55,6 @@ def read_log(spark: SparkSession, config: Config, day: date | None) -> EventLog:
 
 
 def rate(log: EventLog, config: Config, store: Store) -> Rated:
-    check_census(log.census, log.events, config.source, config.ratings, log.window)
     neutral = neutral_stars(log.events, config.ratings, config.model.implicit)
     # One shuffle by user serves the daily cap, the pairs and the count of each user's items.
     events = log.events.where(F.col("fate").isin(USED, EARLIER))

@@ -6,7 +6,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Table
+from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError, first_line
 from recsys_spark.ingest.columns import MALFORMED, find_columns
 from recsys_spark.ingest.files import Files

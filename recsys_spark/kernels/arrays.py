@@ -35,6 +35,18 @@ def aligned_copy(vectors: Floats) -> Floats:
     return copy
 
 
+def stable_order(numbers: Ints) -> Longs:
+    """Sorting numbers that carry their place is several times as fast as an argsort."""
+    return np.sort(numbers.astype(np.int64) << 32 | np.arange(len(numbers))) & 0xFFFFFFFF
+
+
+def positions_in(ascending: Ints, wanted: Ints) -> Ints:
+    """Where each wanted number is, or -1."""
+    positions = np.searchsorted(ascending, wanted).astype(np.int32)
+    positions[np.append(ascending, -1)[positions] != wanted] = -1
+    return positions
+
+
 def in_chunks(work: Callable[[int, int], T], rows: int, size: int, threads: int) -> list[T]:
     """`work(start, stop)` for each chunk of rows. The chunks don't depend on `threads`."""
     starts = range(0, rows, size)

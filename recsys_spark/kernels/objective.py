@@ -28,6 +28,10 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(self.starts) - 1
 
+    def owners(self) -> Ints:
+        """The row of each rating."""
+        return np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.starts))
+
 
 class Loss(NamedTuple):
     """What some rows add to the objective."""
@@ -84,10 +88,13 @@ def initial_vectors(keys: Longs, rank: int, seed: int) -> Floats:
     vectors = np.empty((len(keys), rank), np.float32)
     salts = np.random.SeedSequence(seed).generate_state(rank, np.uint64)
     for start in range(0, len(keys), 1024):
-        bits = keys[start : start + 1024, None].astype(np.uint64) + salts
-        # SplitMix64's mixing steps; the top 32 bits are then uniform.
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        bits = scrambled(keys[start : start + 1024, None].astype(np.uint64) + salts)
         chunk = (bits >> np.uint64(32)).astype(np.int32).astype(np.float32)
         vectors[start : start + 1024] = chunk / np.linalg.norm(chunk, axis=1, keepdims=True)
     return vectors
+
+
+def scrambled(bits: Any) -> Any:
+    """SplitMix64's mixing steps, after which the top 32 bits are uniform."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

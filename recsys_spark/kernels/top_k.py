@@ -1,25 +1,18 @@
-"""Each user's K best items: a tiled matrix product that feeds one min-heap per user.
-
-A heap entry is one int64, the score in its upper half and the inverted item index in its lower,
-so that a single comparison orders by score and gives ties to the lower index.
-"""
+"""Each user's K best items: a tiled matrix product that feeds one min-heap per user."""
 
 from typing import Any
 
 import numpy as np
 from numba.core import types
-from numba.extending import intrinsic
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_copy, aligned_zeros, in_chunks
-from recsys_spark.kernels.compiling import helper, kernel, reads, writes
+from recsys_spark.kernels.compiling import kernel, reads, writes
+from recsys_spark.kernels.heap import EMPTY, empty_heaps, least_score, push, to_lists
 from recsys_spark.kernels.lanes import LANES, at_least, dot, load, lowest_bit, splat
 from recsys_spark.kernels.lists import Lists, Seen
 
 USER_TILE = 256
 ITEM_TILE = 512  # a tile of scores is 512 KB, which stays in cache
-
-_EMPTY = np.iinfo(np.int64).min
-_LOW_31_BITS = 0x7FFFFFFF
 
 
 class ItemVectors:
@@ -45,14 +38,14 @@ def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 
 
     A zero vector prefers nothing, and gets an empty list.
     """
-    heaps = np.full((len(users), min(k, len(items.indices))), _EMPTY)
+    heaps = empty_heaps(len(users), min(k, len(items.indices)))
 
     def rank_tile(start: int, stop: int) -> None:
         tile_seen = Seen(seen.starts[start : stop + 1], seen.items)
         _fill_heaps(aligned_copy(users[start:stop]), items, tile_seen, heaps[start:stop])
 
     in_chunks(rank_tile, len(users), USER_TILE, threads)
-    return _unpack(heaps)
+    return to_lists(heaps)
 
 
 def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> None:
@@ -120,54 +113,7 @@ def _offer(
                 # BLAS rounds by a score's place in the tile, so it only nominates. Scoring again
                 # makes a list independent of the user's neighbours, and equal items tie.
                 score = dot(users, user * width, vectors, position * width, width)
-                entry = (np.int64(_sortable(_bits(score))) << 32) | (
-                    _LOW_31_BITS - indices[position]
-                )
-                if entry > heap[0]:
-                    _replace_least(heap, entry)
-            if heap[0] != _EMPTY:
-                floors[user] = _from_bits(_sortable(heap[0] >> 32))
+                push(heap, score, indices[position])
+            if heap[0] != EMPTY:
+                floors[user] = least_score(heap)
                 bar = splat(floors[user] - slack[user])
-
-
-@helper
-def _replace_least(heap: Longs, entry: int) -> None:
-    parent, child, last = np.uint64(0), np.uint64(1), np.uint64(len(heap) - 1)
-    one = np.uint64(1)  # unsigned indices spare numba its check for negative ones
-    while child <= last:
-        right = min(child + one, last)
-        child += np.uint64(heap[right] < heap[child])
-        if heap[child] >= entry:
-            break
-        heap[parent] = heap[child]
-        parent, child = child, child + child + one
-    heap[parent] = entry
-
-
-@helper
-def _sortable(bits: Any) -> Any:
-    """Turn a float's bits into an integer that sorts as the float does, or back."""
-    return bits ^ ((bits >> 31) & _LOW_31_BITS)
-
-
-@intrinsic
-def _bits(_: Any, value: Any) -> Any:
-    return types.int32(types.float32), _reinterpret
-
-
-@intrinsic
-def _from_bits(_: Any, value: Any) -> Any:
-    return types.float32(types.int32), _reinterpret
-
-
-def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
-
-
-def _unpack(heaps: Longs) -> Lists:
-    heaps.sort(axis=1)
-    filled = heaps[:, ::-1] != _EMPTY
-    entries = heaps[:, ::-1][filled]
-    scores = _sortable.py_func((entries >> 32).astype(np.int32)).view(np.float32)
-    starts = np.concatenate([[0], np.cumsum(filled.sum(axis=1))])
-    return Lists(starts, _LOW_31_BITS - entries.astype(np.int32), scores)

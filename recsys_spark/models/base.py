@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,13 +13,21 @@ from recsys_spark.progress import Progress
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+    from recsys_spark.config import schema
+    from recsys_spark.kernels.arrays import Floats, Longs
     from recsys_spark.kernels.lists import Lists, Seen
     from recsys_spark.resources import Budget
     from recsys_spark.runs.storage import Location
 
-# Given users' features (an Arrow array), what they have seen and K, their lists.
-# A list is short or empty where the model has no more to say.
-Ranker = Callable[[Any, "Seen", int], "Lists"]
+
+class Ranker(Protocol):
+    """Works on executors. `features` is an Arrow array with a cell, or null, for each user."""
+
+    def best(self, features: Any, seen: Seen, k: int) -> Lists:
+        """Their lists. One is short or empty where the model has no more to say."""
+
+    def predict(self, features: Any, wanted: Seen) -> Floats:
+        """The score of each wanted item, or NaN where this ranker has none."""
 
 
 class Model(Protocol):
@@ -34,15 +43,18 @@ class Model(Protocol):
     def item_features(self) -> DataFrame:
         """index, features"""
 
-    @property
-    def item_bytes(self) -> int:
-        """The size of one item's features."""
+    def item_bytes(self, items: int) -> Longs:
+        """The memory that each item's features take, by index."""
 
     @property
     def make_ranker(self) -> Callable[[Any], Ranker]:
         """Runs on executors, on an Arrow batch of the eligible items' index and features."""
 
     def save(self, folder: Location) -> None: ...
+
+
+# A context, because a fresh model lives in Spark's memory until it is saved.
+Fit = Callable[["schema.Model"], AbstractContextManager[Model]]
 
 
 @dataclass(frozen=True)

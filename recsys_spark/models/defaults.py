@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+LARGEST_RANK = 64
+
 
 class Shape(NamedTuple):
     """What the choice goes by."""
@@ -32,7 +34,7 @@ def choose_settings(
         alpha = _rounded(confidence / (shape.mean_strength or 1.0))
     if regularization is None:
         regularization = _rounded(min(0.1 * confidence, 1.5)) if implicit else 0.15
-    return Settings(rank or 64, alpha, regularization)
+    return Settings(rank or LARGEST_RANK, alpha, regularization)
 
 
 def _rounded(value: float) -> float:

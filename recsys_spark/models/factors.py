@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recsys_spark import arrow
+from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.models.base import Ranker
 from recsys_spark.models.defaults import Settings, Shape, choose_settings
 from recsys_spark.resources import task_threads
@@ -32,9 +33,8 @@ class FactorModel:
     item_features: DataFrame
     summary: dict[str, Any]
 
-    @property
-    def item_bytes(self) -> int:
-        return 4 * self.summary["rank"]
+    def item_bytes(self, items: int) -> Longs:
+        return np.full(items, 4 * self.summary["rank"])
 
     @property
     def make_ranker(self) -> Callable[[Any], Ranker]:
@@ -83,11 +83,18 @@ class DotProductRanker:
         from recsys_spark.kernels import top_k  # the driver need not pay for importing numba
 
         self._rank = rank
-        self._top_k = top_k.top_k
         self._items = top_k.ItemVectors(items["index"].to_numpy(), self._vectors(items["features"]))
+        self._top_k = top_k.top_k
 
-    def __call__(self, features: Any, seen: Seen, k: int) -> Lists:
+    def best(self, features: Any, seen: Seen, k: int) -> Lists:
         return self._top_k(self._vectors(features), self._items, seen, k, task_threads())
+
+    def predict(self, features: Any, wanted: Seen) -> Floats:
+        users = np.repeat(np.arange(len(features)), np.diff(wanted.starts))
+        positions = self._items.positions.take(wanted.items, mode="clip")
+        items = self._items.vectors.take(positions, axis=0, mode="clip")[:, : self._rank]
+        scores = np.einsum("ij,ij->i", self._vectors(features)[users], items)
+        return np.where(positions < len(self._items.indices), scores, np.float32("nan"))
 
     def _vectors(self, features: Any) -> Any:
         vectors = arrow.matrix_of(features, self._rank)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from py4j.protocol import Py4JJavaError
 from pyspark.ml.recommendation import ALS
@@ -11,14 +12,19 @@ from recsys_spark.config import schema
 from recsys_spark.encoding.histories import as_rows
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.base import Workspace
+from recsys_spark.models.base import Fit, Workspace
 from recsys_spark.models.factors import FactorModel, settings_for
 
 _RATINGS_PER_BLOCK = 5_000_000
 
 
 @contextmanager
-def train(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterator[FactorModel]:
+def prepare(data: Encoded, _: schema.Model, workspace: Workspace) -> Iterator[Fit]:
+    yield partial(_fit, data, workspace)  # MLlib builds its blocks anew for each fit
+
+
+@contextmanager
+def _fit(data: Encoded, workspace: Workspace, config: schema.Model) -> Iterator[FactorModel]:
     shape = data.shape()
     settings = settings_for(config, shape)
     blocks = config.blocks or max(

@@ -16,6 +16,7 @@ from recsys_spark.models.base import Ranker
 
 # `learned` counts the items at the head of a list that came from the model. The rest are popular.
 SCHEMA = "user string, items array<string>, scores array<float>, learned int"
+PREDICTIONS = "user string, index int, prediction float"
 
 _ENTRIES_PER_BATCH = 1_000_000
 
@@ -48,11 +49,22 @@ class Shelf:
                 }
             )
 
+    def predictions_for(self, users: Any) -> Iterator[Any]:
+        """From features and `wanted` item indices, the scores that this shelf has for them."""
+        lengths, items = users["wanted"].value_lengths().to_numpy(), users["wanted"].flatten()
+        wanted = Seen(np.concatenate([[0], np.cumsum(lengths)]), items.to_numpy())
+        scores = self._ranker.predict(users["features"], wanted)
+        owners = users["user"].take(np.repeat(np.arange(len(users)), lengths))
+        columns = {"user": owners, "index": items, "prediction": scores}
+        yield pa.record_batch(columns).filter(pa.array(~np.isnan(scores)))
+
     def _learned(self, features: Any, rated: Seen, seen: Seen, k: int) -> Lists:
         # A user who shares no item with anyone has a vector, but only the rest of a random one.
         shared_so_far = np.concatenate([[0], np.cumsum(self._shared[rated.items])])
         alone = np.diff(shared_so_far[rated.starts]) == 0
-        return self._ranker(features.take(pa.array(np.arange(len(alone)), mask=alone)), seen, k)
+        return self._ranker.best(
+            features.take(pa.array(np.arange(len(alone)), mask=alone)), seen, k
+        )
 
     def _filled(self, lists: Lists, seen: Seen, k: int) -> Lists:
         """Short lists go on with the most popular items that they lack."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from recsys_spark.errors import InputError
+from recsys_spark.evaluation.results import Estimate, Evaluation
 
 FORMAT_VERSION = 1
 
@@ -17,7 +18,7 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     run_id: str
     # From "publishing" on, readers may be using the run's files, so they never change again.
-    status: Literal["unfinished", "failed", "publishing", "published"] = "unfinished"
+    status: Literal["unfinished", "failed", "publishing", "published", "evaluated"] = "unfinished"
     error: str | None = None
     date: datetime.date | None = None
     config: dict[str, Any] = {}
@@ -25,6 +26,9 @@ class Manifest(BaseModel):
     rejected: dict[str, int] = {}  # malformed rows, by reason
     neutral_rating: float = 0.0  # implicit feedback trains on rating - neutral_rating
     model: dict[str, Any] = {}
+    previous_run: str | None = None  # the one that was live when the lists were made
+    lists: dict[str, Estimate] = {}  # their dispersion, and their change from that run's
+    evaluation: Evaluation | None = None
     exports: dict[str, str] = {}
     seconds: dict[str, float] = {}  # has an entry for each finished stage
 

@@ -65,10 +65,11 @@ class Run:
 
 
 class RunStore:
-    def __init__(self, spark: SparkSession, path: str) -> None:
+    def __init__(self, spark: SparkSession, path: str, kind: str = "runs") -> None:
+        """`kind` is the folder below `path`: runs, or evaluations, which never go live."""
         if re.search(r"[*?\[\]{}\\]", path):  # Spark would write to it, then read it as a glob
             raise ConfigError("output.path cannot hold any of * ? [ ] { } \\. Choose another.")
-        self.root = Location(spark, path)
+        self.root, self._kind = Location(spark, path), kind
 
     def begin(self, run_id: str | None) -> Run:
         """A new run. An unpublished one of the same id starts again."""
@@ -91,16 +92,27 @@ class RunStore:
             )
         return Run(self._folder(run_id), Manifest.parse(file.read_text(), file.shown))
 
+    def live_id(self) -> str | None:
+        pointer = self.root / POINTER
+        return pointer.read_text().strip() if pointer.exists() else None
+
     def open_live(self) -> Run:
-        if not (self.root / POINTER).exists():
+        if not (live := self.live_id()):
             raise InputError(f"Nothing is published in {self.root.shown}. Use `run` first.")
-        return self.open((self.root / POINTER).read_text().strip())
+        return self.open(live)
+
+    def lists_of(self, run_id: str | None) -> DataFrame | None:
+        """That run's lists, if it is a run and they are still there."""
+        if not (run_id and _RUN_ID.fullmatch(run_id)):
+            return None
+        folder = self._folder(run_id) / "recommendations"
+        return self.root.spark.read.parquet(str(folder)) if any(folder.data_files()) else None
 
     def make_live(self, run: Run) -> None:
         (self.root / POINTER).write_text(run.id)
 
     def _folder(self, run_id: str) -> Location:
-        return self.root / "runs" / check_run_id(run_id)
+        return self.root / self._kind / check_run_id(run_id)
 
 
 def check_changeable(run: Run) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.config.schema import Ratings
+from recsys_spark.config.inputs import Ratings
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import USED
 from recsys_spark.ingest.ratings import neutral_stars

@@ -6,11 +6,11 @@ import pytest
 from pyspark.ml.recommendation import ALS
 from scipy import sparse
 
-from recsys_spark.config.schema import Model
+from recsys_spark.config.model import Model
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective
 from recsys_spark.models.als import layout
-from recsys_spark.models.als.trainer import train
+from recsys_spark.models.als.trainer import prepare
 from recsys_spark.resources import Budget
 from tests.helpers import ROOT, dense_half_step, encoded, synthetic_ratings, vectors_of
 
@@ -25,7 +25,7 @@ def data(spark):
 
 def factors(data, workspace, start=None, **settings):
     config = Model(**{"rank": 8, "iterations": 3, "alpha": 2, "regularization": 0.1} | settings)
-    with train(data, config, workspace, start) as model:
+    with prepare(data, config, workspace, start) as fit, fit(config) as model:
         return vectors_of(model.user_features), vectors_of(model.item_features), model.summary
 
 

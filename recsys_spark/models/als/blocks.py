@@ -19,12 +19,12 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from recsys_spark import arrow
-from recsys_spark.encoding.histories import unpack
+from recsys_spark.encoding.histories import rated_users, unpack
 from recsys_spark.kernels.objective import Loss, Rows, initial_vectors
 from recsys_spark.models.als.layout import Layout
-from recsys_spark.models.als.mapped import ArrayFolder
-from recsys_spark.models.als.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.als.records import InBlock, OutBlock, SendShare, SendVectors, Solved
+from recsys_spark.models.blocking.mapped import ArrayFolder
+from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
 
 Matrix = Callable[[int, Records], Any]  # a block's CSR matrix, from the pieces sent to it
 
@@ -70,7 +70,7 @@ def build_blocks(
     histories: DataFrame, origin: float, users: Layout, items: Layout, arrays: ArrayFolder
 ) -> Blocks:
     """`origin` is subtracted from each rating. A column `start` gives users' first vectors."""
-    rated = histories.where(F.col("index").isNotNull()).withColumn("key", F.xxhash64("user"))
+    rated = rated_users(histories).withColumn("key", F.xxhash64("user"))
     batches = arrow.batches_of(rated.drop("user", "also_seen"))
     user_pieces = send(batches.flatMap(partial(_cut_histories, users)), users.blocks)
     user_matrix = partial(_user_matrix, origin, items)

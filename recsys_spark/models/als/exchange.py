@@ -18,9 +18,9 @@ from pyspark import RDD, Broadcast, StorageLevel
 from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.objective import Loss, Objective, gramian
-from recsys_spark.models.als.mapped import ArrayFolder
-from recsys_spark.models.als.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.als.records import OutBlock, Solved, Vectors
+from recsys_spark.models.blocking.mapped import ArrayFolder
+from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.factors import FEATURES
 from recsys_spark.resources import task_threads
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pyspark.sql import functions as F
 
-from recsys_spark.kernels.arrays import Ints, Longs, padded_width
+from recsys_spark.kernels.arrays import Ints, padded_width
+from recsys_spark.models.blocking.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
     from recsys_spark.config import schema
     from recsys_spark.encoding.stage import Encoded
     from recsys_spark.models.defaults import Shape
@@ -20,35 +19,15 @@ if TYPE_CHECKING:
 
 SHORTEST_LONG_ROW = 50_000
 
-_MAX_BLOCK_RATINGS = 20_000_000  # a block is one byte array in the JVM
 _BYTES_PER_RATING = 48  # at the peak, while a block is being built
-_ROW_WORK = 16  # solving a row costs as much as this many more ratings
-_BUCKETS_PER_BLOCK = 32
 
 
 @dataclass(frozen=True)
-class Layout:
-    """One side's blocks: block b holds the indices from `bounds[b]` up to `bounds[b + 1]`."""
+class Layout(Ranges):
+    """One side's blocks, and how its vectors travel."""
 
-    bounds: Longs
     shuffled: bool  # whether its vectors stay on executors and travel by shuffle
     long_rows: Ints = field(default_factory=lambda: np.empty(0, np.int32))  # ascending
-
-    @property
-    def blocks(self) -> int:
-        return len(self.bounds) - 1
-
-    @property
-    def size(self) -> int:
-        return int(self.bounds[-1])
-
-    def block_of(self, indices: Any) -> Any:
-        return np.searchsorted(self.bounds, indices, side="right") - 1
-
-    def split(self, ascending: Any) -> list[tuple[int, slice]]:
-        """Each block that has some of these indices, and which they are."""
-        cuts = np.searchsorted(ascending, self.bounds)
-        return [(int(b), slice(cuts[b], cuts[b + 1])) for b in np.flatnonzero(np.diff(cuts))]
 
 
 def plan(
@@ -64,9 +43,7 @@ def plan(
     user_side, item_side = (shape.users, users_shuffled), (shape.items, items_shuffled)
     user_blocks = config.blocks or block_count(shape.ratings, user_side, item_side, vector, budget)
     item_blocks = config.blocks or block_count(shape.ratings, item_side, user_side, vector, budget)
-    user_rows = data.histories.where(F.col("index").isNotNull())
-    user_rows = user_rows.select("index", (F.length("items") / 4).alias("ratings"))
-    users = Layout(_balance(user_rows, shape.users, user_blocks), users_shuffled)
+    users = Layout(balanced_bounds(data.user_counts(), shape.users, user_blocks), users_shuffled)
 
     # An item that fills a quarter of a block would soon draw more user vectors than a task holds.
     # There are at most four such items for each block. A user's row is bounded by the catalogue.
@@ -79,7 +56,7 @@ def plan(
         item_rows = item_rows.withColumn(
             "ratings", F.when(is_long, shares).otherwise(F.col("ratings"))
         )
-    bounds = _balance(item_rows, shape.items, item_blocks)
+    bounds = balanced_bounds(item_rows, shape.items, item_blocks)
     return users, Layout(bounds, items_shuffled, np.array(long_rows, np.int32))
 
 
@@ -98,21 +75,9 @@ def block_count(
         # Sending is a task of its own, in which Spark buffers up to a vector for each rating.
         vectors = max(2 * min(own, sources) * receives, own * sends) + 3 * rows // blocks
         size = own * _BYTES_PER_RATING + vectors * vector
-        return own <= _MAX_BLOCK_RATINGS and size <= budget.task_bytes
+        return own <= MAX_BLOCK_RATINGS and size <= budget.task_bytes
 
     blocks = budget.parallel_tasks
     while not fits(blocks):
         blocks += budget.parallel_tasks
     return blocks
-
-
-def _balance(rows: DataFrame, size: int, blocks: int) -> Longs:
-    """Bounds that share the work evenly. Collects a bounded histogram, not a count per row."""
-    step = -(-size // max(2048, _BUCKETS_PER_BLOCK * blocks))
-    work = np.zeros(-(-size // step))
-    buckets = rows.groupBy(F.expr(f"index div {step}")).agg(F.sum(F.col("ratings") + _ROW_WORK))
-    for bucket, total in buckets.collect():
-        work[bucket] = total
-    middles = np.cumsum(work) - work / 2
-    cuts = np.searchsorted(middles, np.arange(1, blocks) * work.sum() / blocks) * step
-    return np.unique(np.concatenate([[0, size], np.minimum(cuts, size)]))  # no block is empty

@@ -11,8 +11,8 @@ from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.objective import Loss, Objective, Solver
 from recsys_spark.models.als.blocks import Side
 from recsys_spark.models.als.exchange import Factors, Supply
-from recsys_spark.models.als.partitions import Records, per_block
 from recsys_spark.models.als.records import InBlock, Share, Solved
+from recsys_spark.models.blocking.partitions import Records, per_block
 from recsys_spark.resources import task_threads
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 
 from pyspark.sql import DataFrame
 
@@ -13,9 +14,10 @@ from recsys_spark.kernels.objective import Objective, Solver, has_converged
 from recsys_spark.models.als.blocks import Blocks, build_blocks
 from recsys_spark.models.als.exchange import Factors, compute
 from recsys_spark.models.als.layout import Layout, plan
-from recsys_spark.models.als.mapped import ArrayFolder
 from recsys_spark.models.als.step import solve_side
-from recsys_spark.models.base import Workspace
+from recsys_spark.models.base import Fit, Workspace
+from recsys_spark.models.blocking.mapped import ArrayFolder
+from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.factors import FactorModel, settings_for
 
 # Shuffled factors remember how they were made. Checkpoints bound that memory, the shuffle files
@@ -24,28 +26,35 @@ CHECKPOINT_EVERY = 5
 
 
 @contextmanager
-def train(
+def prepare(
     data: Encoded, config: schema.Model, workspace: Workspace, start: DataFrame | None = None
-) -> Iterator[FactorModel]:
+) -> Iterator[Fit]:
     """`start` (index, features) replaces the random first vectors of the users that it has."""
-    shape = data.shape()
-    settings = settings_for(config, shape)
-    by_count = config.regularization_scaling == "count"
-    objective = Objective(config.implicit, settings.regularization, settings.alpha, by_count)
-    users, items = plan(data, shape, settings.rank, config, workspace.budget)
-    histories, spark = data.histories, data.histories.sparkSession
+    users, items = plan(data, data.shape(), config.rank or LARGEST_RANK, config, workspace.budget)
+    histories = data.histories
     if start is not None:
         histories = histories.join(start.withColumnRenamed("features", "start"), "index", "left")
     if users.shuffled or items.shuffled:
-        spark.sparkContext.setCheckpointDir(str(workspace.scratch))
+        histories.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
+    origin, arrays = data.origin(config.implicit), ArrayFolder(workspace.shared_folder)
+    blocks = build_blocks(histories, origin, users, items, arrays)
+    try:
+        yield partial(_fit, data, blocks, workspace)
+    finally:
+        blocks.users.unpersist()
+        blocks.items.unpersist()
 
-    with ExitStack() as cleanup:
-        origin, arrays = data.origin(config.implicit), ArrayFolder(workspace.shared_folder)
-        blocks = build_blocks(histories, origin, users, items, arrays)
-        cleanup.callback(blocks.users.unpersist)
-        cleanup.callback(blocks.items.unpersist)
-        state = Alternation(blocks, objective, config.solver, settings.rank, config.seed)
-        cleanup.callback(state.close)
+
+@contextmanager
+def _fit(
+    data: Encoded, blocks: Blocks, workspace: Workspace, config: schema.Model
+) -> Iterator[FactorModel]:
+    shape, spark = data.shape(), data.histories.sparkSession
+    settings = settings_for(config, shape)
+    by_count = config.regularization_scaling == "count"
+    objective = Objective(config.implicit, settings.regularization, settings.alpha, by_count)
+    state = Alternation(blocks, objective, config.solver, settings.rank, config.seed)
+    with closing(state):
         losses = _iterate(state, config, shape.ratings, workspace)
         assert state.items
         summary = {
@@ -54,8 +63,8 @@ def train(
             **settings._asdict(),
             "iterations": len(losses),
             "losses": losses,
-            "users": _describe(users),
-            "items": _describe(items),
+            "users": _describe(blocks.users.layout),
+            "items": _describe(blocks.items.layout),
         }
         yield FactorModel(state.users.frame(spark), state.items.frame(spark), summary)
 

@@ -1,0 +1,23 @@
+"""What every section of the config is made of."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MAX_RANK = 2048
+MAX_K = 10_000
+MAX_WEIGHT = 1e15  # also the largest number read from data; sums then stay far inside float32
+
+Text = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+ListLength = Annotated[int, Field(ge=1, le=MAX_K)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Days = Annotated[int, Field(ge=1, le=36_500)]
+Weight = Annotated[float, Field(ge=-MAX_WEIGHT, le=MAX_WEIGHT)]
+Weights = Annotated[dict[str, Weight], Field(min_length=1)]
+NotNegative = Annotated[float, Field(ge=0, le=1e9)]
+FileFormat = Literal["csv", "json", "parquet", "orc"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

@@ -1,0 +1,5 @@
+"""How good the lists are. docs/evaluation.md states the splits and the formulas.
+
+`splits` holds events out and `holdout` stores both parts. `accuracy` and `variety` measure lists.
+`compare` is the `evaluate` command, and `tuning` the `tune` command.
+"""

@@ -1,0 +1,100 @@
+"""Stores a split in a run's folder: the training part as any run has it, and `test/` beside it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark import steps
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import InputError
+from recsys_spark.evaluation.results import SplitFacts
+from recsys_spark.evaluation.splits import Split, split_for_testing, split_for_validation
+from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.ingest.ratings import to_pairs
+from recsys_spark.ingest.stage import read_log
+from recsys_spark.progress import Progress
+from recsys_spark.runs.store import Run
+
+
+@dataclass(frozen=True)
+class Holdout:
+    pairs: DataFrame  # user, item, rating, relevant
+    facts: SplitFacts
+
+    def wanted(self) -> DataFrame:
+        """Each test user, and `wanted`: their relevant items."""
+        relevant = self.pairs.where("relevant")
+        return relevant.groupBy("user").agg(F.collect_list("item").alias("wanted"))
+
+
+def hold_out(
+    run: Run, config: Config, day: date | None, progress: Progress, validation: bool = False
+) -> Holdout:
+    with progress.timing("ingest", run.manifest.seconds), _drawing(run):
+        log = read_log(run.folder.spark, config, day)
+        log.check(config)
+        split = split_for_testing(log, config, run.write)
+        if validation:
+            split = split_for_validation(split, config, run.write)
+        steps.record_log(run, split.train)
+        steps.store_ratings(run, split.train, config)
+        holdout = _store_test(run, split, config)
+    with progress.timing("encode", run.manifest.seconds):
+        steps.store_encoded(run)
+    return holdout
+
+
+@contextmanager
+def _drawing(run: Run) -> Iterator[None]:
+    """The pairs that a random split draws are stored only while it is made."""
+    with explaining_read_failures():
+        yield
+    for name in ("test_draw", "validation_draw"):
+        (run.folder / name).delete()
+
+
+def _store_test(run: Run, split: Split, config: Config) -> Holdout:
+    seen = run.read("ratings").select("user", "item").unionByName(run.read("unrated"))
+    known = seen.select("user", F.lit(True).alias("known")).distinct()
+    pairs = _test_pairs(split, run.manifest.neutral_rating, config)
+    # Only in a split by time is a pair's return a new event, and only some lists may hold it.
+    if config.recommend.exclude_seen or split.kind != "time":
+        pairs = pairs.join(seen, ["user", "item"], "left_anti")
+    pairs = pairs.join(known, "user", "inner" if config.evaluate.new_users == "skip" else "left")
+    pairs = run.write("test", pairs.withColumn("known", F.col("known").isNotNull()))
+
+    users = pairs.where("relevant").groupBy("user", "known").count()
+    totals = users.agg(F.count("*"), F.count_if(~F.col("known")), F.sum("count")).collect()[0]
+    if totals[0] == totals[1]:
+        raise InputError(
+            "No user of the training data has a relevant test item that is new to them. Check "
+            "evaluate.min_rating and that the ids match, or hold out more, or split another way."
+        )
+    facts = SplitFacts(
+        kind=split.kind,
+        first_test_day=split.test_days.start if split.test_days else None,
+        last_test_day=split.test_days.end if split.test_days else None,
+        training_ratings=run.manifest.counts["ratings"],
+        test_users=totals[0],
+        new_users=totals[1],
+        relevant_pairs=totals[2],
+    )
+    return Holdout(pairs.drop("known"), facts)
+
+
+def _test_pairs(split: Split, neutral: float, config: Config) -> DataFrame:
+    """Rated without decay or filters, but for the block lists."""
+    events = split.test.withColumns({"in_window": F.lit(True), "capped": F.lit(False)})
+    for side, blocked in split.train.blocked.items():
+        events = events.join(blocked, side, "left_anti")
+    ratings = split.test_ratings.model_copy(update={"half_life_days": None})
+    pairs = to_pairs(events, ratings, split.train.window.end, 0.0)
+    least, rating = config.evaluate.min_rating, F.col("rating")
+    relevant = rating > (neutral if ratings.column else 0.0)
+    if least is not None:
+        relevant = rating >= F.lit(least).cast("float")
+    return pairs.select("user", "item", "rating", relevant.alias("relevant"))

@@ -1,0 +1,110 @@
+"""Holds events out of a log. What is left is a log again, so it can be split once more."""
+
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.config.evaluation import HeldOut
+from recsys_spark.config.inputs import Filters, Ratings, Source
+from recsys_spark.config.schema import Config, Recommend
+from recsys_spark.errors import InputError
+from recsys_spark.ingest.census import take_census
+from recsys_spark.ingest.events import USED
+from recsys_spark.ingest.source import Window
+from recsys_spark.ingest.stage import EventLog, read_log
+from recsys_spark.runs.store import Store
+
+_TEST_SHARES = {"time": 0.2, "random": 0.3}
+_DRAWS = 2**30
+
+
+@dataclass(frozen=True)
+class Split:
+    kind: str
+    train: EventLog
+    test: DataFrame  # events
+    test_ratings: Ratings  # how those become ratings
+    test_days: Window | None = None
+
+
+def split_for_testing(log: EventLog, config: Config, store: Store) -> Split:
+    settings = config.evaluate
+    if settings.test:
+        return _by_file(log, config, settings.test)
+    kind = settings.split or ("time" if config.source.dated else "random")
+    share = settings.test_share or _TEST_SHARES[kind]
+    if kind == "time":
+        return _by_time(log, config, share)
+    return _at_random(log, config, share, "test", store)
+
+
+def split_for_validation(outer: Split, config: Config, store: Store) -> Split:
+    """Cut from the training part alone."""
+    share = config.tune.validation_share
+    if outer.kind == "time":
+        return _by_time(outer.train, config, share)
+    return _at_random(outer.train, config, share, "validation", store)
+
+
+def _by_time(log: EventLog, config: Config, share: float) -> Split:
+    """Training reads the source again, as a run on the eve of the test period would have."""
+    end, days = log.window.end, config.evaluate.test_days
+    test_days = Window.ending(end, days) if days else Window(_first_test_day(log, share), end)
+    no_past = InputError(
+        f"A split by time would test on {test_days}, and no event is earlier. "
+        "Lower evaluate.test_days or test_share, or set evaluate.split: random."
+    )
+    try:
+        train = read_log(log.events.sparkSession, config, test_days.start - timedelta(1))
+    except InputError as error:  # the whole log has been read, so only its days can be at fault
+        raise no_past from error
+    if not train.census.fates[USED]:
+        raise no_past
+    test = _used(log).where(test_days.holds(F.col("day")))
+    return Split("time", train, test, config.ratings, test_days)
+
+
+def _first_test_day(log: EventLog, share: float) -> date:
+    """The fewest newest days that hold the share of events, sparing the oldest day."""
+    days, events = zip(*sorted(_used(log).groupBy("day").count().collect())[::-1], strict=True)
+    enough = int(np.searchsorted(np.cumsum(events), share * sum(events)))
+    return days[max(0, min(enough, len(days) - 2))]
+
+
+def _at_random(log: EventLog, config: Config, share: float, name: str, store: Store) -> Split:
+    """A pair's side depends on its ids and the seed, so all of its events stay together."""
+    salt = F.lit(f"{name} {config.evaluate.seed}")
+    drawn = F.pmod(F.xxhash64(salt, "user", "item"), F.lit(_DRAWS)) < share * _DRAWS
+    pairs = _used(log).select("user", "item")
+    held_out = pairs.where(drawn).distinct()
+    for side in ("user", "item"):  # a pair stays in training if its user or item has no other
+        held_out = held_out.join(pairs.where(~drawn).select(side).distinct(), side, "left_semi")
+    held_out = store(f"{name}_draw", held_out)
+    events = log.events.join(held_out, ["user", "item"], "left_anti")
+    train = replace(log, events=events, census=take_census(events))
+    test = _used(log).join(held_out, ["user", "item"], "left_semi")
+    return Split("random", train, test, config.ratings)
+
+
+def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
+    """Every row counts, whatever its time."""
+    ids = config.source.model_dump(include={"user", "item", "timezone", "max_rejected_share"})
+    source = Source(**table.model_dump(exclude={"ratings"}), **ids)
+    ratings = table.ratings or config.ratings
+    plain = {"source": source, "ratings": ratings, "filters": Filters(), "recommend": Recommend()}
+    test_config = config.model_copy(update=plain)
+    try:
+        test = read_log(log.events.sparkSession, test_config, log.window.end, "evaluate.test")
+        test.check(test_config)
+    except InputError as error:
+        if str(error).startswith("evaluate.test"):
+            raise
+        raise InputError(f"In evaluate.test: {error}") from None
+    return Split("file", log, _used(test), ratings)
+
+
+def _used(log: EventLog) -> DataFrame:
+    return log.events.where(F.col("fate") == USED)

@@ -1,0 +1,141 @@
+"""Tries settings of the configured model on a validation split, with its blocks built once."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import date
+from itertools import count
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark import steps
+from recsys_spark.config.schema import Config, Model
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.evaluation import search
+from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
+from recsys_spark.evaluation.holdout import Holdout, hold_out
+from recsys_spark.evaluation.results import Estimate, Trial, Tuning, is_error
+from recsys_spark.evaluation.search import Settings
+from recsys_spark.models import base
+from recsys_spark.models.defaults import LARGEST_RANK
+from recsys_spark.models.registry import MODELS
+from recsys_spark.progress import Progress, Silence
+from recsys_spark.recommend.stage import predict, recommend
+from recsys_spark.resources import Budget
+from recsys_spark.runs.store import RunStore
+
+
+def tune(spark: SparkSession, config: Config, day: date | None, progress: Progress) -> Tuning:
+    run = RunStore(spark, config.output.path, "evaluations").begin(None)
+    try:
+        holdout = hold_out(run, config, day, progress, validation=True)
+        data, kind = steps.encoded(run), MODELS[config.model.name]
+        with (
+            progress.timing("tune", {}),
+            steps.workspace(run, Silence()) as workspace,
+            kind.prepare(data, _largest(config), workspace) as fit,
+            _judge(data, holdout, config, workspace.budget) as judge,
+        ):
+            trials = _Trials(config, fit, judge, progress).run()
+    finally:
+        run.folder.delete()
+    best = min(trials, key=judge.cost)
+    return Tuning(metric=judge.metric, validation=holdout.facts, trials=trials, best=best)
+
+
+def _largest(config: Config) -> Model:
+    """The model whose blocks have room for every trial."""
+    tune, model = config.tune, config.model
+    space = search.space_of(tune, model, {})
+    now = {"rank": model.rank or LARGEST_RANK, "neighbours": model.neighbours}
+    most = {
+        key: max(size, *(int(float(value)) for value in space[key].given()))
+        for key, size in now.items()
+        if key in space
+    }
+    return model.model_copy(update=most)
+
+
+@dataclass(frozen=True)
+class _Judge:
+    data: Encoded  # with the histories of validation users only
+    pairs: DataFrame
+    wanted: DataFrame
+    config: Config
+    budget: Budget
+
+    @property
+    def metric(self) -> str:
+        name = self.config.tune.metric or ("ndcg" if self.config.model.implicit else "rmse")
+        return name if is_error(name) else f"{name}@{self.config.tune.k}"
+
+    def cost(self, trial: Trial) -> float:
+        return trial.score.value if is_error(self.metric) else -trial.score.value
+
+    def score(self, model: base.Model) -> Estimate:
+        if is_error(self.metric):
+            with predict(self.data, model, self.pairs, self.budget) as predicted:
+                return error_metrics(predicted)[self.metric]
+        settings = self.config.recommend.model_copy(update={"k": self.config.tune.k})
+        with recommend(self.data, model, settings, self.budget) as made:
+            lists = made.frame().withColumn("personal", F.col("learned") > 0)
+            return ranking_metrics(lists, self.wanted, [settings.k])[self.metric]
+
+
+@contextmanager
+def _judge(data: Encoded, holdout: Holdout, config: Config, budget: Budget) -> Iterator[_Judge]:
+    wanted = holdout.wanted().persist()
+    histories = data.histories.join(wanted, "user", "left_semi").persist()
+    try:
+        yield _Judge(replace(data, histories=histories), holdout.pairs, wanted, config, budget)
+    finally:
+        histories.unpersist()
+        wanted.unpersist()
+
+
+@dataclass
+class _Trials:
+    config: Config
+    fit: base.Fit
+    judge: _Judge
+    progress: Progress
+    done: list[Trial] = field(default_factory=list)
+
+    def run(self) -> list[Trial]:
+        """The config as it stands goes first, so the winner is never worse than it."""
+        tune, model = self.config.tune, self.config.model
+        centre = self._try(model).settings
+        space = search.space_of(tune, model, centre)
+        total, asked = search.trial_count(tune, space), count(1)
+
+        def cost_of(changes: Settings) -> float:
+            changed = Model.model_validate(model.model_dump() | centre | _rounded(changes))
+            settings = {key: getattr(changed, key) for key in centre}
+            same = (trial for trial in self.done if trial.settings == settings)
+            trial = next(same, None) or self._try(changed)
+            detail = f"{self.judge.metric} {trial.score.value:.4f}"
+            self.progress.advanced("tune", next(asked), total, detail)
+            return self.judge.cost(trial)
+
+        search.search(tune, space, self.config.evaluate.seed, cost_of)
+        return self.done
+
+    def _try(self, settings: Model) -> Trial:
+        started = time.monotonic()
+        with self.fit(settings) as model:
+            score = self.judge.score(model)
+        used = model.summary | settings.model_dump(include={"iterations"})  # not those it took
+        chosen = {key: used[key] for key in search.tunable_keys(settings)}
+        seconds = round(time.monotonic() - started, 2)
+        self.done.append(Trial(settings=chosen, score=score, seconds=seconds))
+        return self.done[-1]
+
+
+def _rounded(settings: Settings) -> Settings:
+    """To three digits, so that the overlay is easy to read and holds what was tried."""
+    return {
+        key: float(f"{value:.3g}") if isinstance(value, float) else value
+        for key, value in settings.items()
+    }

@@ -1,0 +1,161 @@
+"""Each sparse row's best candidates, among those that share a column with it.
+
+One kernel finds a row's neighbours, and a user's items from those. For a row a it walks the
+candidates of each of its columns, and sums for each candidate b, over the shared columns:
+
+    1, a b, and where the formula needs them a, b, a a, b b
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, in_chunks, positions_in
+from recsys_spark.kernels.compiling import helper, kernel, reads, writes
+from recsys_spark.kernels.heap import push
+from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.objective import Rows
+from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
+
+_CHUNK = 4096
+_NO_VARIANCE = 1e-5  # beside the sum of squares, this is float32 rounding
+
+
+def offer_candidates(
+    rows: Rows,
+    totals: Floats,
+    candidates: Candidates,
+    measure: Measure,
+    withheld: Seen,
+    heaps: Longs,
+    threads: int = 1,
+) -> Floats:
+    """Offer each row's heap every candidate that has a score, but those withheld from it.
+
+    Returns the scores of the withheld ones, with NaN where there is none.
+    """
+    columns = positions_in(candidates.columns, rows.columns)
+    positions = positions_in(candidates.indices, withheld.items)
+    scores = np.full(len(positions), np.nan, np.float32)
+    size = len(candidates.indices)
+    narrow = measure.formula <= Formula.JACCARD or measure.width
+    theirs = candidates.indices, candidates.totals, *candidates[3:]
+    how = int(measure.formula), float(measure.shrink), float(measure.width)
+
+    def offer_chunk(start: int, stop: int) -> None:
+        own = rows.starts[start : stop + 1], columns, rows.ratings, totals[start:stop]
+        space = np.zeros((size, 2 if narrow else 6), np.float32), np.empty(size + 1, np.int32)
+        left_out = withheld.starts[start : stop + 1], positions, scores
+        _offer(*own, *theirs, *how, *space, *left_out, heaps[start:stop])
+
+    in_chunks(offer_chunk, rows.size, _CHUNK, threads)
+    return scores
+
+
+_ROWS = reads(types.int64), reads(types.int32), reads(types.float32)
+_TOTALS = reads(types.float32, 2)
+
+
+@kernel(
+    *(*_ROWS, _TOTALS, reads(types.int32), _TOTALS, *_ROWS),
+    *(types.int64, types.float64, types.float64, writes(types.float32, 2), writes(types.int32)),
+    *(reads(types.int64), reads(types.int32), writes(types.float32), writes(types.int64, 2)),
+)
+def _offer(
+    starts: Longs,
+    columns: Ints,
+    values: Floats,
+    totals: Floats,
+    indices: Ints,
+    their_totals: Floats,
+    their_starts: Longs,
+    members: Ints,
+    their_values: Floats,
+    formula: int,
+    shrink: float,
+    width: float,
+    sums: Floats,
+    met: Ints,
+    withheld_starts: Longs,
+    withheld: Ints,
+    withheld_scores: Floats,
+    heaps: Longs,
+) -> None:
+    for row in range(len(heaps)):
+        count = 0
+        for at in range(starts[row], starts[row + 1]):
+            if columns[at] >= 0:
+                part = slice(their_starts[columns[at]], their_starts[columns[at] + 1])
+                count = _add_column(values[at], members[part], their_values[part], sums, met, count)
+        own, heap = totals[row], heaps[row]
+        for at in range(withheld_starts[row], withheld_starts[row + 1]):
+            b = withheld[at]
+            if b >= 0 and sums[b, 0]:
+                withheld_scores[at] = _score(sums[b], own, their_totals[b], formula, shrink, width)
+                sums[b, 0] = 0
+        for at in range(count):
+            b = np.uint32(met[at])
+            if len(heap) and sums[b, 0]:
+                score = _score(sums[b], own, their_totals[b], formula, shrink, width)
+                if not math.isnan(score):
+                    push(heap, np.float32(score), indices[b])
+            for which in range(sums.shape[1]):
+                sums[b, which] = 0
+
+
+@helper
+def _add_column(a: Any, members: Ints, values: Floats, sums: Floats, met: Ints, count: int) -> int:
+    """Adds to the members' sums, and lists in `met` those that are new. Returns its new length."""
+    wide = sums.shape[1] > 2
+    for at in range(len(members)):
+        member, b = np.uint32(members[at]), values[at]
+        met[np.uint64(count)] = member
+        count += sums[member, 0] == 0  # no branch, since this is as often true as false
+        sums[member, 0] += np.float32(1)
+        sums[member, 1] += a * b
+        if wide:
+            sums[member, 2] += a
+            sums[member, 3] += b
+            sums[member, 4] += a * a
+            sums[member, 5] += b * b
+    return count
+
+
+@helper
+def _score(
+    sums: Floats, own: Floats, theirs: Floats, formula: int, shrink: float, width: float
+) -> float:
+    """NaN unless it is positive, or an average."""
+    if formula == Formula.AVERAGE_OF_A:
+        return sums[1] / sums[3]
+    if formula == Formula.AVERAGE_OF_B:
+        return sums[1] / sums[2]
+    score = sums[1] if formula == Formula.SUM else _alike(sums, own, theirs, formula, shrink, width)
+    return score if score > 0 else math.nan
+
+
+@helper
+def _alike(
+    sums: Floats, own: Floats, theirs: Floats, formula: int, shrink: float, width: float
+) -> float:
+    # Long rows sample the same columns, so two of them share columns at the lower of their rates.
+    scale = 1.0 / min(own[3], theirs[3])
+    shared, ab = sums[0] * scale, sums[1] * scale
+    if formula == Formula.COSINE:
+        return ab / (math.sqrt(np.float64(own[2]) * theirs[2]) + shrink)
+    if formula == Formula.JACCARD:
+        return shared / (max(own[0] + theirs[0] - shared, shared) + shrink)
+    if width:
+        n, a, b, aa, bb = width, 1.0 * own[1], 1.0 * theirs[1], 1.0 * own[2], 1.0 * theirs[2]
+    else:
+        n, a, b, aa, bb = shared, sums[2] * scale, sums[3] * scale, sums[4] * scale, sums[5] * scale
+    trust = shared / (shared + shrink)
+    if formula == Formula.EUCLIDEAN:
+        square = max(aa + bb - 2 * ab, 0.0)
+        return trust / (1 + math.sqrt(square if width else square / n))
+    spread_a, spread_b = aa - a * a / n, bb - b * b / n
+    if spread_a <= _NO_VARIANCE * aa or spread_b <= _NO_VARIANCE * bb:
+        return 0.0
+    return trust * (ab - a * b / n) / math.sqrt(spread_a * spread_b)

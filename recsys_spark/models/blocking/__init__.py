@@ -1,0 +1,1 @@
+"""What the blocked models share: ranges of indices, an RDD partition for each, mapped arrays."""

@@ -1,0 +1,105 @@
+"""The ratings as blocks of rows, by item or by user, and the two samples that bound their cost.
+
+A row keeps about LONGEST_ROW of its columns. A column links about `max_links` of its rows: only
+those are found through it. Both samples take whatever has the lowest luck, a number drawn from
+the index, so that any two samples overlap as far as they can.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from pyspark import RDD, Broadcast
+
+from recsys_spark import arrow
+from recsys_spark.encoding.histories import rated_users, unpack
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
+from recsys_spark.kernels.objective import Rows, scrambled
+from recsys_spark.kernels.sparse_rows import Candidates, totals_of
+from recsys_spark.models.blocking.mapped import ArrayFolder
+from recsys_spark.models.blocking.partitions import Records, per_block, send
+from recsys_spark.models.blocking.ranges import Ranges
+
+if TYPE_CHECKING:
+    from recsys_spark.encoding.stage import Encoded
+
+LONGEST_ROW = 100_000
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How the ratings become rows."""
+
+    by_item: bool
+    ranges: Ranges
+    origin: float | None  # implicit feedback subtracts it, and drops the ratings that equal it
+    longest_row: float = np.inf
+    max_links: float = np.inf
+
+
+class Block(NamedTuple):
+    first: int  # the index of its first row
+    rows: Rows
+    totals: Floats
+    linked: Any  # for each entry, whether its column links it
+
+    def candidates(self, arrays: ArrayFolder) -> Candidates:
+        starts = np.concatenate([[0], np.cumsum(self.linked)])[self.rows.starts]
+        links = Rows(starts, self.rows.columns[self.linked], self.rows.ratings[self.linked])
+        indices = self.first + np.arange(self.rows.size)
+        return Candidates(*map(arrays.put, Candidates.of(indices, links, self.totals)))
+
+
+class _Entries(NamedTuple):
+    rows: Ints
+    columns: Ints
+    values: Floats
+    rates: Floats
+    linked: Any
+
+    def at(self, which: Any) -> _Entries:
+        return _Entries(*(array[which] for array in self))
+
+
+def cut_into_blocks(
+    data: Encoded, cut: Cut, item_counts: Broadcast[Longs], arrays: ArrayFolder
+) -> RDD[Any]:
+    batches = arrow.batches_of(rated_users(data.histories).select("index", "items", "ratings"))
+    pieces = send(batches.flatMap(partial(_address, cut, item_counts)), cut.ranges.blocks)
+    return per_block([pieces], partial(_block, cut.ranges, arrays))
+
+
+def _address(cut: Cut, item_counts: Broadcast[Longs], batch: Any) -> Iterator[tuple[int, _Entries]]:
+    (starts, items), (_, ratings) = unpack(batch, "items"), unpack(batch, "ratings")
+    lengths = np.diff(starts)
+    users = np.repeat(batch["index"].to_numpy(), lengths)
+    sides = [(users, np.repeat(lengths, lengths)), (items, item_counts.value[items])]
+    (rows, row_sizes), (columns, column_sizes) = sides[::-1] if cut.by_item else sides
+    rates = np.minimum(1, cut.longest_row / row_sizes).astype(np.float32)
+    linked = _luck(rows) * column_sizes < cut.max_links
+    entries = _Entries(rows, columns, ratings - np.float32(cut.origin or 0), rates, linked)
+    kept = np.flatnonzero((_luck(columns) < rates) & ((entries.values != 0) | (cut.origin is None)))
+    entries = entries.at(kept[stable_order(rows[kept])])
+    return ((block, entries.at(part)) for block, part in cut.ranges.split(entries.rows))
+
+
+def _luck(indices: Ints) -> Any:
+    """Evenly spread from 0 up to 1."""
+    return (scrambled(indices.astype(np.uint64) + np.uint64(1)) >> np.uint64(32)) / 2**32
+
+
+def _block(ranges: Ranges, arrays: ArrayFolder, block: int, records: Records) -> list[Block]:
+    first, stop = map(int, ranges.bounds[block : block + 2])
+    none = _Entries(*(np.empty(0, kind) for kind in ("i4", "i4", "f4", "f4", "?")))
+    entries = _Entries(*map(np.concatenate, zip(none, *records[_Entries], strict=True)))
+    # Float sums depend on their order, and Spark's rows come in any.
+    entries = entries.at(np.argsort(entries.rows.astype(np.int64) << 32 | entries.columns))
+    starts = np.searchsorted(entries.rows, np.arange(first, stop + 1))
+    rows = Rows(*map(arrays.put, (starts, entries.columns, entries.values)))
+    rates = np.ones(rows.size, np.float32)
+    rates[entries.rows - first] = entries.rates
+    return [Block(first, rows, arrays.put(totals_of(rows, rates)), arrays.put(entries.linked))]

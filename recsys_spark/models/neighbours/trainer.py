@@ -1,0 +1,111 @@
+"""Finds each item's or user's neighbours.
+
+A task keeps one block's heaps while every block's candidates stream past it. It never holds more
+than two blocks, and no pair is stored unless it is among a row's best.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pyspark import RDD, StorageLevel
+
+from recsys_spark import arrow
+from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.objective import Rows
+from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
+from recsys_spark.models.base import Fit, Workspace
+from recsys_spark.models.blocking.mapped import ArrayFolder
+from recsys_spark.models.blocking.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
+from recsys_spark.models.neighbours import blocks
+from recsys_spark.models.neighbours.blocks import Block, Cut, cut_into_blocks
+from recsys_spark.models.sparse import FEATURES, SparseModel, feature_batches
+from recsys_spark.resources import Budget, task_threads
+
+if TYPE_CHECKING:
+    from recsys_spark.config import schema
+    from recsys_spark.encoding.stage import Encoded
+
+_BYTES_PER_RATING = 80  # at the peak, while a block is being built
+_BYTES_PER_NEIGHBOUR = 32  # in a heap, and on its way out
+
+
+@contextmanager
+def prepare(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterator[Fit]:
+    by_item, spark = config.name == "item_cf", data.histories.sparkSession
+    origin = data.neutral if config.implicit else None
+    with ExitStack() as cleanup:
+        arrays = ArrayFolder(workspace.shared_folder).new_child()
+        cleanup.callback(arrays.remove)
+        counts = spark.sparkContext.broadcast(data.item_counts)
+        cleanup.callback(counts.destroy)
+
+        def cached(rdd: RDD[Any]) -> RDD[Any]:
+            cleanup.callback(rdd.unpersist)
+            return rdd.persist(StorageLevel.MEMORY_AND_DISK)
+
+        ranges = _ranges(data, by_item, config.neighbours, config.blocks, workspace.budget)
+        cut = Cut(by_item, ranges, origin, blocks.LONGEST_ROW, config.max_links)
+        compared = cached(cut_into_blocks(data, cut, counts, arrays).values())
+        candidates = cached(compared.map(lambda block: block.candidates(arrays)))
+        candidates.count()  # or the first tasks would each build every block
+
+        # The other side's features are its ratings, all of them.
+        ranges = _ranges(data, not by_item, 0, config.blocks, workspace.budget)
+        whole = cut_into_blocks(data, Cut(not by_item, ranges, origin), counts, arrays).values()
+        batches = cached(whole.flatMap(lambda block: feature_batches(block.first, block.rows)))
+        ratings = arrow.frame_of(batches, spark, FEATURES)
+        width = (data.users.size if by_item else data.items.size) if config.implicit else 0
+
+        @contextmanager
+        def fit(config: schema.Model) -> Iterator[SparseModel]:
+            measure = Measure(Formula[config.similarity.upper()], config.shrink, width)
+            found = compared.cartesian(candidates.coalesce(1)).mapPartitions(
+                partial(_neighbours, measure, min(config.neighbours, cut.ranges.size))
+            )
+            found.persist(StorageLevel.MEMORY_AND_DISK)
+            try:
+                neighbours = arrow.frame_of(found, spark, FEATURES)
+                sides = (ratings, neighbours) if by_item else (neighbours, ratings)
+                keys = {"name", "feedback", "similarity", "neighbours", "shrink", "max_links"}
+                yield SparseModel(*sides, config.model_dump(include=keys))
+            finally:
+                found.unpersist()
+
+        yield fit
+
+
+def _ranges(
+    data: Encoded, by_item: bool, neighbours: int, blocks: int | None, budget: Budget
+) -> Ranges:
+    """The fewest blocks that fit the task budget, in whole waves of tasks."""
+    rows, size = (
+        (data.item_stats, data.items.size) if by_item else (data.user_counts(), data.users.size)
+    )
+    ratings = int(data.item_counts.sum())
+    needed = ratings * _BYTES_PER_RATING + size * min(neighbours, size) * _BYTES_PER_NEIGHBOUR
+    fewest = max(needed / budget.task_bytes, ratings / MAX_BLOCK_RATINGS)
+    waves = int(np.ceil(fewest / budget.parallel_tasks))
+    return Ranges(balanced_bounds(rows, size, blocks or waves * budget.parallel_tasks))
+
+
+def _neighbours(
+    measure: Measure, count: int, pairs: Iterable[tuple[Block, Candidates]]
+) -> Iterator[Any]:
+    """Each pair has the same block."""
+    from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
+
+    heaps = None
+    for block, candidates in pairs:
+        rows = block.rows
+        heaps = heap.empty_heaps(rows.size, count) if heaps is None else heaps
+        itself = Seen(np.arange(rows.size + 1), block.first + np.arange(rows.size, dtype=np.int32))
+        sparse_top_k.offer_candidates(
+            rows, block.totals, candidates, measure, itself, heaps, task_threads()
+        )
+    assert heaps is not None
+    return feature_batches(block.first, Rows(*heap.to_lists(heaps)))

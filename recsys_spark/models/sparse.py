@@ -1,0 +1,108 @@
+"""Models whose score is a product of two sparse vectors.
+
+         a user's features                an item's features
+item_cf  their ratings, by item           its neighbours' similarities
+user_cf  their neighbours' similarities   its ratings, by user
+popular  none                             none
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from recsys_spark import arrow
+from recsys_spark.kernels.arrays import Floats, Longs
+from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.objective import Rows
+from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
+from recsys_spark.models.base import Ranker
+from recsys_spark.resources import task_threads
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from recsys_spark.runs.storage import Location
+
+FEATURES = "index int, features binary"
+
+_ENTRY = np.dtype([("index", "<i4"), ("value", "<f4")])
+_ENTRIES_PER_BATCH = 1_000_000
+
+
+@dataclass(frozen=True)
+class SparseModel:
+    user_features: DataFrame
+    item_features: DataFrame
+    summary: dict[str, Any]
+
+    def item_bytes(self, items: int) -> Longs:
+        sizes = np.zeros(items, np.int64)
+        if found := arrow.collect(self.item_features.select("index", F.length("features"))):
+            sizes[found[0].to_numpy()] = found[1].to_numpy()
+        return 2 * sizes  # as sent, and by column
+
+    @property
+    def make_ranker(self) -> Callable[[Any], Ranker]:
+        formula = Formula.SUM
+        if self.summary["feedback"] == "explicit":
+            by_item = self.summary["name"] == "item_cf"
+            formula = Formula.AVERAGE_OF_A if by_item else Formula.AVERAGE_OF_B
+        return partial(SparseRanker, Measure(formula))
+
+    def save(self, folder: Location) -> None:
+        for name, side in (("users", self.user_features), ("items", self.item_features)):
+            side.write.option("parquet.enable.dictionary", "false").parquet(str(folder / name))
+
+    @classmethod
+    def load(cls, folder: Location, summary: dict[str, Any]) -> SparseModel:
+        reader = folder.spark.read.schema(FEATURES)
+        users, items = (reader.parquet(str(folder / name)) for name in ("users", "items"))
+        return cls(users, items, summary)
+
+
+def feature_batches(first: int, rows: Rows) -> Iterator[Any]:
+    """The rows, which have the indices from `first` on, in the form of FEATURES."""
+    entries = np.empty(len(rows.columns), _ENTRY)
+    entries["index"], entries["value"] = rows.columns, rows.ratings
+    cuts = np.flatnonzero(np.diff(rows.starts[:-1] // _ENTRIES_PER_BATCH, prepend=-1))
+    for start, stop in zip(cuts, [*cuts[1:], rows.size], strict=True):
+        starts = rows.starts[start : stop + 1]
+        cells = arrow.cells_of(starts - starts[0], entries[starts[0] : starts[-1]])
+        indices = np.arange(first + start, first + stop, dtype=np.int32)
+        yield pa.record_batch({"index": indices, "features": cells})
+
+
+def rows_of(features: Any) -> Rows:
+    """A null cell is an empty row."""
+    starts, entries = arrow.values_of(features.fill_null(b""), _ENTRY)
+    return Rows(starts, entries["index"].copy(), entries["value"].copy())
+
+
+class SparseRanker:
+    def __init__(self, measure: Measure, items: Any) -> None:
+        rows = rows_of(items["features"])
+        self._measure = measure
+        self._items = Candidates.of(items["index"].to_numpy(), rows, totals_of(rows))
+
+    def best(self, features: Any, seen: Seen, k: int) -> Lists:
+        return self._rank(features, seen, min(k, len(self._items.indices)))[0]
+
+    def predict(self, features: Any, wanted: Seen) -> Floats:
+        return self._rank(features, wanted, 0)[1]
+
+    def _rank(self, features: Any, withheld: Seen, k: int) -> tuple[Lists, Floats]:
+        from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
+
+        rows = rows_of(features)
+        heaps = heap.empty_heaps(rows.size, k)
+        scores = sparse_top_k.offer_candidates(
+            rows, totals_of(rows), self._items, self._measure, withheld, heaps, task_threads()
+        )
+        return heap.to_lists(heaps), scores

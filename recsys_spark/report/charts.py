@@ -1,0 +1,42 @@
+"""Turns figures into labelled bars and points, which the page draws with CSS and SVG."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_BINS = 12
+
+
+class Bar(NamedTuple):
+    label: str
+    size: float
+
+
+def rating_bars(counts: dict[float, int]) -> list[Bar]:
+    """A bar for each value if they are few. Otherwise bins, the outer two taking the outliers."""
+    values, sizes = np.array(sorted(counts.items())).T
+    if len(values) <= _BINS:
+        return [Bar(f"{value:.3g}", size) for value, size in zip(values, sizes, strict=True)]
+    low, high = values[np.searchsorted(np.cumsum(sizes) / sizes.sum(), [0.001, 0.999])]
+    if low == high:
+        low, high = values[[0, -1]]
+    edges = np.linspace(low, high, _BINS + 1)[1:-1]
+    labels = [f"below {edges[0]:.3g}", *(f"from {edge:.3g}" for edge in edges)]
+    totals = np.bincount(np.searchsorted(edges, values, side="right"), sizes, _BINS)
+    return list(map(Bar, labels, totals))
+
+
+def doubling_bars(counts: dict[float, int]) -> list[Bar]:
+    """`counts` is by the power of two at which a range starts."""
+    used = [int(start) for start, size in counts.items() if size]
+    starts = (2**power for power in range(min(used).bit_length() - 1, max(used).bit_length()))
+    return [
+        Bar(f"{start:,} to {2 * start - 1:,}" if start > 1 else "1", counts.get(start, 0))
+        for start in starts
+    ]
+
+
+def curve(values: list[float]) -> list[tuple[float, float]]:
+    """Points from 0 to 1, with the highest value at 0 as SVG has it."""
+    heights = (max(values) - np.array(values)) / (np.ptp(values) or 1)
+    return list(zip(np.linspace(0, 1, len(values)), heights, strict=True))

@@ -1,0 +1,80 @@
+"""What the report shows of a run's tables. Only tallies and a sample of lists are collected."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import functions as F
+
+from recsys_spark import arrow
+from recsys_spark.encoding.histories import rated_users, unpack
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.evaluation.variety import Sample
+from recsys_spark.report import tallies
+from recsys_spark.report.charts import Bar, doubling_bars, rating_bars
+
+EXAMPLES = 4
+ROWS = 10
+
+
+class Example(NamedTuple):
+    user: str
+    size: int  # of their history
+    history: list[tuple[str, float]]  # the highest ratings
+    items: list[str]
+
+
+@dataclass(frozen=True)
+class Facts:
+    distributions: dict[str, list[Bar]]
+    sampled_lists: int
+    most_recommended: list[tuple[str, float]]  # with the share of lists that hold it
+    examples: list[Example]
+
+    def items_shown(self) -> list[str]:
+        rows = self.most_recommended + [row for each in self.examples for row in each.history]
+        listed = {item for each in self.examples for item in each.items}
+        return sorted({item for item, _ in rows} | listed)
+
+
+def gather(data: Encoded, sample: Sample) -> Facts:
+    counts = pa.RecordBatch.from_struct_array(pc.value_counts(sample.lists.flatten()))
+    commonest = counts.sort_by([("counts", "descending"), ("values", "ascending")])[:ROWS]
+    most = [(row["values"], row["counts"] / len(sample.lists)) for row in commonest.to_pylist()]
+    return Facts(_distributions(data), len(sample.lists), most, _examples(data, sample))
+
+
+def _distributions(data: Encoded) -> dict[str, list[Bar]]:
+    counted = arrow.map_batches(data.histories.select("ratings"), tallies.tally, tallies.SCHEMA)
+    counts: dict[str, dict[float, int]] = {"rating": {}, "activity": {}}
+    for name, value, size in counted.groupBy("of", "value").sum("count").collect():
+        counts[name][value] = counts[name].get(value, 0) + size
+    by_item = dict(zip(*tallies.doublings(data.item_counts), strict=True))
+    return {
+        "Ratings, by value": rating_bars(counts["rating"]),
+        "Users, by their number of ratings": doubling_bars(counts["activity"]),
+        "Items, by their number of ratings": doubling_bars(by_item),
+    }
+
+
+def _examples(data: Encoded, sample: Sample) -> list[Example]:
+    """The first sampled users who have a rating."""
+    tried = 4 * EXAMPLES
+    lists = dict(
+        zip(sample.users[:tried].to_pylist(), sample.lists[:tried].to_pylist(), strict=True)
+    )
+    chosen = rated_users(data.histories).where(F.col("user").isin(list(lists)))
+    histories = arrow.collect(chosen.select("user", "items", "ratings"))
+    if histories is None:
+        return []
+    (starts, items), (_, ratings) = unpack(histories, "items"), unpack(histories, "ratings")
+    rows = {user: row for row, user in enumerate(histories["user"].to_pylist())}
+    ids, examples = data.items.ids_in_order(), []
+    for user in [user for user in lists if user in rows][:EXAMPLES]:
+        own = np.arange(starts[rows[user]], starts[rows[user] + 1])
+        best = own[np.lexsort((items[own], -ratings[own]))[:ROWS]]
+        history = list(zip(ids.take(items[best]).to_pylist(), ratings[best].tolist(), strict=True))
+        examples.append(Example(user, len(own), history, lists[user][:ROWS]))
+    return examples

@@ -1,0 +1,83 @@
+"""The stages' work on a run's folder. Runs, evaluations and tuning all go through these."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from recsys_spark.config import schema
+from recsys_spark.encoding.id_maps import IdMap
+from recsys_spark.encoding.stage import Encoded, encode
+from recsys_spark.ingest.stage import EventLog, rate
+from recsys_spark.models.base import Model, Workspace
+from recsys_spark.models.registry import MODELS, train
+from recsys_spark.progress import Progress
+from recsys_spark.recommend.published import as_published
+from recsys_spark.recommend.stage import recommend
+from recsys_spark.resources import Budget, shared_folder
+from recsys_spark.runs.store import Run
+
+
+def record_log(run: Run, log: EventLog) -> None:
+    manifest = run.manifest
+    manifest.date = log.window.end
+    manifest.counts, manifest.rejected = log.census.counts(), log.census.rejected
+    run.write("rejected", log.rejected())
+
+
+def store_ratings(run: Run, log: EventLog, config: schema.Config) -> None:
+    rated = rate(log, config, run.write)
+    run.manifest.counts |= rated.counts
+    run.manifest.neutral_rating = rated.neutral
+
+
+def store_encoded(run: Run) -> None:
+    pairs = run.read_batches("ratings"), run.read_batches("unrated")
+    data = encode(*pairs, run.manifest.neutral_rating, run.write)
+    run.manifest.counts |= {"users": data.users.size, "items": data.items.size}
+
+
+def encoded(run: Run) -> Encoded:
+    counts = run.manifest.counts
+    return Encoded(
+        users=IdMap(run.read("users"), counts["users"]),
+        items=IdMap(run.read("items"), counts["items"]),
+        histories=run.read("histories"),
+        item_stats=run.read("item_stats"),
+        neutral=run.manifest.neutral_rating,
+    )
+
+
+def budget(run: Run) -> Budget:
+    return Budget.of(run.folder.spark.sparkContext)
+
+
+@contextmanager
+def workspace(run: Run, progress: Progress) -> Iterator[Workspace]:
+    scratch = run.folder / "checkpoints"
+    try:
+        yield Workspace(scratch, budget(run), progress, shared_folder(scratch.spark.sparkContext))
+    finally:
+        scratch.delete()
+
+
+def store_model(run: Run, config: schema.Model, progress: Progress) -> dict[str, Any]:
+    """Returns its summary."""
+    with workspace(run, progress) as space, train(encoded(run), config, space) as model:
+        (run.folder / "model").delete()
+        model.save(run.folder / "model")
+        return model.summary
+
+
+def stored_model(run: Run, summary: dict[str, Any]) -> Model:
+    return MODELS[summary["name"]].load(run.folder / "model", summary)
+
+
+def store_lists(
+    run: Run, name: str, summary: dict[str, Any], config: schema.Recommend
+) -> dict[str, int]:
+    """From the stored model. Returns counts of the lists."""
+    assert run.manifest.date
+    with recommend(encoded(run), stored_model(run, summary), config, budget(run)) as lists:
+        stamped, counts = as_published(lists, summary["name"], run.manifest.date, run.id)
+        run.write_batches(name, stamped)
+    return {key: count.value for key, count in counts.items()}

@@ -1,0 +1,58 @@
+"""A manifest in words, for the terminal and the report. No line holds an id or a path."""
+
+from typing import Any
+
+from recsys_spark.runs.manifest import Manifest
+
+Lines = list[tuple[str, str]]
+
+_SETTINGS = ("rank", "alpha", "regularization", "iterations", "similarity", "neighbours", "shrink")
+
+
+def input_lines(manifest: Manifest) -> Lines:
+    counts = manifest.counts
+    skipped = {name: counts[f"rows_{name}"] for name in ("outside_window", "anonymous", "ignored")}
+    rows = [f"{counts['rows_read']:,} read"]
+    rows += [f"{size:,} {name.replace('_', ' ')}" for name, size in skipped.items() if size]
+    lines = [("Rows", ", ".join(rows))]
+    lines += [("Rejected", f"{size:,} rows: {why}") for why, size in manifest.rejected.items()]
+    for key, events in counts.items():
+        if (name := key.removeprefix("events_removed_by_")) != key:
+            ratings = counts.get(f"ratings_removed_by_{name}", 0)
+            lines.append(("Filtered", f"{events:,} events, {ratings:,} ratings: {name}"))
+    if "ingest" in manifest.seconds:
+        kept = ("ratings", "users", "items") if "encode" in manifest.seconds else ("ratings",)
+        lines.append(("Kept", ", ".join(f"{counts[name]:,} {name}" for name in kept)))
+    if manifest.neutral_rating and manifest.model.get("feedback") != "explicit":
+        lines.append(("Dislikes", f"ratings below {manifest.neutral_rating:g}"))
+    return lines
+
+
+def describe_model(model: dict[str, Any]) -> str:
+    implicit = model["feedback"] == "implicit"
+    shown = {key: model[key] for key in _SETTINGS if key in model and (implicit or key != "alpha")}
+    parts = [model["name"], model["feedback"], *describe_settings(shown)]
+    if "losses" in model:
+        parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")
+    return ", ".join(parts)
+
+
+def describe_settings(settings: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in settings.items()
+    ]
+
+
+def list_lines(manifest: Manifest) -> Lines:
+    counts = manifest.counts
+    popular = f", {counts['popular_lists']:,} of them popular" if "popular_lists" in counts else ""
+    lines = [("Lists", f"{counts['lists']:,}{popular}")]
+    for metric, estimate in manifest.lists.items():
+        name, k = metric.split("@")
+        meaning = {
+            "dispersion": f"overlap between two users' first {k} items",
+            "change": f"of a user's first {k} items are new since run {manifest.previous_run}",
+        }
+        lines.append((name.capitalize(), f"{estimate.value:.1%} {meaning[name]}"))
+    return lines
