@@ -51,6 +51,8 @@ def contenders(
         "als-cholesky": partial(ours, table, work, "model.solver=cholesky"),
         "als-shuffle": partial(ours, table, work, "model.exchange=shuffle"),
         "als-unmapped": partial(ours, table, work, "spark.spark.recsys.mappedFiles=false"),
+        "item_cf": partial(ours, table, work, "model.name=item_cf"),
+        "user_cf": partial(ours, table, work, "model.name=user_cf"),
         "stock": partial(peers.stock, blocks),
         **{name: partial(peers.library, name) for name in LIBRARIES},
     }

@@ -55,15 +55,15 @@ def ours(table: Path, work: Path, *overrides: str) -> Figures:
     options = [part for override in overrides for part in ("--set", override)]
     command = [sys.executable, "-m", "recsys_spark", "run", job_config(table, work), "--json"]
     run = measure([*command, *options])
-    stages = run.result["seconds"]
+    seconds = run.result["seconds"] | {"job": run.seconds}
     # The first iteration also builds blocks and compiles, so it is counted as an average one.
-    ends = [time for time, line in run.log if ", loss " in line and "train:" in line]
-    iterations = len(ends) * float(np.diff(ends).mean())
-    seconds = {"iterations": iterations, "set-up": stages["train"] - iterations, "job": run.seconds}
-    notes = {side: run.result["model"][side] for side in ("users", "items")}
+    if ends := [time for time, line in run.log if ", loss " in line and "train:" in line]:
+        iterations = len(ends) * float(np.diff(ends).mean())
+        seconds |= {"iterations": iterations, "set-up": seconds["train"] - iterations}
+    notes = {side: run.result["model"].get(side) for side in ("users", "items")}
     notes["driver_python_gib"] = run.driver_python_gib
     ndcg = ndcg_of_run(output / "runs" / run.result["run_id"], table)
-    return Figures(stages | seconds, run.peak_gib, ndcg, notes)
+    return Figures(seconds, run.peak_gib, ndcg, notes)
 
 
 class Peers:

@@ -20,6 +20,8 @@ RATIOS = [
     ("Iterations: our kernels / the faster library", "kernels iterations", "library iterations"),
     ("Top-K with decoding: MLlib / ours", "stock recommend", "als recommend"),
     ("Whole job: stock / ours", "stock job", "als job"),
+    ("Whole job: stock / item_cf", "stock job", "item_cf job"),
+    ("Whole job: stock / user_cf", "stock job", "user_cf job"),
 ]
 
 

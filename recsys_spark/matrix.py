@@ -1,7 +1,7 @@
 """ALS on a SciPy sparse matrix, on the pipeline's kernels and with no Spark."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +21,12 @@ from recsys_spark.kernels.objective import (
     initial_vectors,
 )
 from recsys_spark.kernels.top_k import ItemVectors, top_k
-from recsys_spark.models.defaults import Settings, Shape, choose_settings
+from recsys_spark.models.defaults import Given, Settings, Shape, by_rule, worth_probing
+from recsys_spark.models.probing import improve
+
+
+class FactorOverflow(ValueError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,14 @@ class MatrixModel:
     item_factors: Floats
     losses: list[float]  # per iteration; RMSE for explicit feedback
     settings: Settings
+
+    def of_users(self, users: Any) -> "MatrixModel":
+        """The model of these users alone, numbered in this order."""
+        return replace(self, user_factors=self.user_factors[users])
+
+    def predict(self, users: Any, items: Any) -> Floats:
+        """The score of each pair of indices."""
+        return np.einsum("ij,ij->i", self.user_factors[users], self.item_factors[items])
 
     def recommend(
         self, seen: Any = None, k: int = 100, threads: int | None = None
@@ -66,39 +79,75 @@ def fit(
     _check_choice("feedback", feedback, "implicit", "explicit")
     _check_choice("regularization_scaling", regularization_scaling, "count", "none")
     _check_choice("solver", solver, "cg", "cholesky")
+    if min(1 if rank is None else rank, iterations) < 1 or min(alpha or 0, regularization or 0) < 0:
+        raise ValueError("rank and iterations must be positive; alpha and lambda not negative")
+    matrix = _checked(ratings)
+    method = Method(feedback == "implicit", regularization_scaling == "count", seed, threads)
+    settings = method.choose(matrix, Given(rank, alpha, regularization))
+    return method.fit(matrix, settings, iterations, solver, tolerance)
+
+
+@dataclass(frozen=True)
+class Method:
+    """What stays the same while settings are tried."""
+
+    implicit: bool
+    scale_by_count: bool
+    seed: int = 0
+    threads: int | None = None
+
+    def choose(self, matrix: Any, given: Given) -> Settings:
+        users, items = matrix.shape
+        shape = Shape(users, items, matrix.nnz, float(np.abs(matrix.data).mean()))
+        rule = by_rule(shape, self.implicit, given)
+        if not worth_probing(shape, self.implicit, given):
+            return rule
+        try:
+            return improve(matrix, rule, set(given.unset(self.implicit)), self.implicit, self.fit)
+        except FactorOverflow:  # the fit itself will say so
+            return rule
+
+    def fit(
+        self,
+        matrix: Any,
+        settings: Settings,
+        iterations: int = 10,
+        solver: Solver = "cg",
+        tolerance: float | None = None,
+    ) -> MatrixModel:
+        objective = Objective(
+            self.implicit, settings.regularization, settings.alpha, self.scale_by_count
+        )
+        cores = self.threads or os.cpu_count() or 1
+        by_user, by_item = Rows.of(matrix), Rows.of(matrix.tocsc())
+
+        def solve(rows: Rows, other: Floats, previous: Floats | None) -> tuple[Floats, Loss]:
+            sources = Sources([other], gramian(other), len(other), cores)
+            return half_step(rows, sources, previous, objective, solver, cores)
+
+        users = initial_vectors(np.arange(by_user.size), settings.rank, self.seed)
+        items = np.zeros((by_item.size, settings.rank), np.float32)
+        losses: list[float] = []
+        with threadpool_limits(1):  # the kernels' threads each call BLAS
+            while len(losses) < iterations and not has_converged(losses, tolerance):
+                items, item_loss = solve(by_item, users, items)
+                users, user_loss = solve(by_user, items, users)
+                losses.append(objective.iteration_loss(item_loss, user_loss, matrix.nnz))
+                if not np.isfinite(losses[-1]):
+                    raise FactorOverflow(
+                        "the factors overflowed: scale the ratings, or lower alpha"
+                    )
+        return MatrixModel(users, items, losses, settings)
+
+
+def _checked(ratings: Any) -> Any:
     matrix = sparse.csr_array(ratings, dtype=np.float32)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     if not matrix.nnz or not np.isfinite(matrix.data).all():
         raise ValueError("ratings must hold at least one entry, and no NaN or infinity")
-    if min(1 if rank is None else rank, iterations) < 1 or min(alpha or 0, regularization or 0) < 0:
-        raise ValueError("rank and iterations must be positive; alpha and lambda not negative")
-
-    implicit = feedback == "implicit"
-    shape = Shape(matrix.shape[0], matrix.shape[1], matrix.nnz, float(np.abs(matrix.data).mean()))
-    settings = choose_settings(shape, implicit, rank, alpha, regularization)
-    objective = Objective(
-        implicit, settings.regularization, settings.alpha, regularization_scaling == "count"
-    )
-    cores = threads or os.cpu_count() or 1
-    by_user, by_item = Rows.of(matrix), Rows.of(matrix.tocsc())
-
-    def solve(rows: Rows, other: Floats, previous: Floats | None) -> tuple[Floats, Loss]:
-        sources = Sources([other], gramian(other), len(other), cores)
-        return half_step(rows, sources, previous, objective, solver, cores)
-
-    users = initial_vectors(np.arange(shape.users), settings.rank, seed)
-    items = np.zeros((shape.items, settings.rank), np.float32)
-    losses: list[float] = []
-    with threadpool_limits(1):  # the kernels' threads each call BLAS
-        while len(losses) < iterations and not has_converged(losses, tolerance):
-            items, item_loss = solve(by_item, users, items)
-            users, user_loss = solve(by_user, items, users)
-            losses.append(objective.iteration_loss(item_loss, user_loss, matrix.nnz))
-            if not np.isfinite(losses[-1]):
-                raise ValueError("the factors overflowed: scale the ratings down, or lower alpha")
-    return MatrixModel(users, items, losses, settings)
+    return matrix
 
 
 def _check_choice(name: str, value: str, *choices: str) -> None:

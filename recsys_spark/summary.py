@@ -34,7 +34,8 @@ def describe_model(model: dict[str, Any]) -> str:
     parts = [model["name"], model["feedback"], *describe_settings(shown)]
     if "losses" in model:
         parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")
-    return ", ".join(parts)
+    chosen = f" ({', '.join(model['chosen'])} from the data)" if model.get("chosen") else ""
+    return ", ".join(parts) + chosen
 
 
 def describe_settings(settings: dict[str, Any]) -> list[str]:

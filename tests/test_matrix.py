@@ -88,3 +88,18 @@ def test_imports_stay_light(modules, unwanted):
     code = f"import sys, recsys_spark.{modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not unwanted & set(loaded)
+
+
+def test_defaults_notice_that_a_small_table_has_few_tastes():
+    random = np.random.default_rng(0)
+    liked = np.arange(400)[:, None] % 5 == np.arange(200) % 5
+    seen = random.random(liked.shape) < np.where(liked, 0.25, 0.01)
+
+    def share_liked(model):
+        lists, _ = model.recommend(seen, k=10)
+        return np.take_along_axis(liked, np.array(lists), 1).mean()
+
+    chosen = fit(seen)
+    assert chosen.settings.rank <= 16
+    assert share_liked(chosen) > 0.98 > share_liked(fit(seen, rank=64, alpha=1, regularization=0.1))
+    assert fit(seen, rank=50, alpha=2).settings[:2] == (50, 2)

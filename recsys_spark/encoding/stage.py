@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from scipy import sparse
 
 from recsys_spark import arrow
 from recsys_spark.arrow import Batches
 from recsys_spark.encoding.chunks import item_totals, partial_histories, to_chunks
-from recsys_spark.encoding.histories import PACKED, merge, rated_users
+from recsys_spark.encoding.histories import PACKED, merge, rated_users, unpack
 from recsys_spark.encoding.id_maps import IdMap, fit_ids
 from recsys_spark.kernels.arrays import Longs
 from recsys_spark.models.defaults import Shape
@@ -52,6 +54,14 @@ class Encoded:
         ratings = int(self.item_counts.sum())
         strength = float(self._stats["strength"].to_numpy().sum(dtype=float))
         return Shape(self.users.size, self.items.size, ratings, strength / ratings)
+
+    def matrix(self, implicit: bool) -> Any:
+        """Every rating, on the driver. The caller bounds their number."""
+        users = arrow.collect(rated_users(self.histories).select("index", "items", "ratings"))
+        users = users.sort_by("index")
+        (starts, items), (_, ratings) = unpack(users, "items"), unpack(users, "ratings")
+        rows = ratings - np.float32(self.origin(implicit)), items, starts
+        return sparse.csr_array(rows, (self.users.size, self.items.size)).sorted_indices()
 
     def origin(self, implicit: bool) -> float:
         """What a model subtracts from each rating."""

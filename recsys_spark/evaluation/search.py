@@ -61,7 +61,9 @@ def space_of(tune: Tune, model: Model, centre: Settings) -> Space:
             "shrink": Choices(values=[0, 10, 100]) if grid else Choices(low=1, high=1000),
         }
     top = model.rank or LARGEST_RANK
-    ranks = Choices(values=sorted({max(1, top // 4), max(1, top // 2), top}))
+    ranks = Choices(
+        values=sorted({max(1, top // 4), max(1, top // 2), top, centre.get("rank", top)})
+    )
     space = {
         "rank": ranks if grid else Choices(low=max(1, top // 16), high=top),
         "alpha": around("alpha", 3),

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 LARGEST_RANK = 64
 
+# Between these, `probing` checks the rule. The upper bound falls as a given rank rises above 64.
+_PROBED_RATINGS = 500, 1_000_000
+
 
 class Shape(NamedTuple):
     """What the choice goes by."""
@@ -20,22 +23,34 @@ class Settings(NamedTuple):
     regularization: float
 
 
-def choose_settings(
-    shape: Shape,
-    implicit: bool,
-    rank: int | None = None,
-    alpha: float | None = None,
-    regularization: float | None = None,
-) -> Settings:
-    """Fill in whichever of the three is None."""
+class Given(NamedTuple):
+    """The settings that the user chose."""
+
+    rank: int | None = None
+    alpha: float | None = None
+    regularization: float | None = None
+
+    def unset(self, implicit: bool) -> list[str]:
+        names = (name for name, value in self._asdict().items() if value is None)
+        return [name for name in names if implicit or name != "alpha"]
+
+
+def by_rule(shape: Shape, implicit: bool, given: Given) -> Settings:
+    rank, alpha, regularization = given
     # The sparser the table, the more each rating must weigh against the empty cells.
     confidence = min(max(0.03 * shape.users * shape.items / shape.ratings, 1.0), 100.0)
     if alpha is None:
-        alpha = _rounded(confidence / (shape.mean_strength or 1.0))
+        alpha = rounded(confidence / (shape.mean_strength or 1.0))
     if regularization is None:
-        regularization = _rounded(min(0.1 * confidence, 1.5)) if implicit else 0.15
+        regularization = rounded(min(0.1 * confidence, 1.5)) if implicit else 0.15
     return Settings(rank or LARGEST_RANK, alpha, regularization)
 
 
-def _rounded(value: float) -> float:
+def worth_probing(shape: Shape, implicit: bool, given: Given) -> bool:
+    fewest, most = _PROBED_RATINGS
+    most = most * LARGEST_RANK // max(given.rank or 0, LARGEST_RANK)
+    return bool(given.unset(implicit)) and fewest <= shape.ratings <= most
+
+
+def rounded(value: float) -> float:
     return float(f"{value:.3g}")

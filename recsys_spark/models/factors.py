@@ -14,13 +14,14 @@ import numpy as np
 from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.models.base import Ranker
-from recsys_spark.models.defaults import Settings, Shape, choose_settings
+from recsys_spark.models.defaults import Given, Settings, by_rule, worth_probing
 from recsys_spark.resources import task_threads
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
     from recsys_spark.config import schema
+    from recsys_spark.encoding.stage import Encoded
     from recsys_spark.kernels.lists import Lists, Seen
     from recsys_spark.runs.storage import Location
 
@@ -74,8 +75,17 @@ class FactorModel:
         return cls(read("userFactors"), read("itemFactors"), summary)
 
 
-def settings_for(config: schema.Model, shape: Shape) -> Settings:
-    return choose_settings(shape, config.implicit, config.rank, config.alpha, config.regularization)
+def settings_for(config: schema.Model, data: Encoded) -> tuple[Settings, dict[str, Any]]:
+    """The config's settings with the rest chosen from the data, and a summary's first entries."""
+    shape, given = data.shape(), Given(config.rank, config.alpha, config.regularization)
+    settings = by_rule(shape, config.implicit, given)
+    if worth_probing(shape, config.implicit, given):
+        from recsys_spark.matrix import Method  # only now does the driver need numba
+
+        method = Method(config.implicit, config.regularization_scaling == "count", config.seed)
+        settings = method.choose(data.matrix(config.implicit), given)
+    summary = {"name": config.name, "feedback": config.feedback, **settings._asdict()}
+    return settings, summary | {"chosen": given.unset(config.implicit)}
 
 
 class DotProductRanker:

@@ -26,7 +26,7 @@ def prepare(data: Encoded, _: schema.Model, workspace: Workspace) -> Iterator[Fi
 @contextmanager
 def _fit(data: Encoded, workspace: Workspace, config: schema.Model) -> Iterator[FactorModel]:
     shape = data.shape()
-    settings = settings_for(config, shape)
+    settings, summary = settings_for(config, data)
     blocks = config.blocks or max(
         workspace.budget.parallel_tasks, -(-shape.ratings // _RATINGS_PER_BLOCK)
     )
@@ -54,7 +54,6 @@ def _fit(data: Encoded, workspace: Workspace, config: schema.Model) -> Iterator[
             "raise model.regularization, or use model.name: als."
         ) from None
     users, items = fitted.userFactors, fitted.itemFactors
-    summary = {"name": config.name, "feedback": config.feedback, **settings._asdict()}
     yield FactorModel(
         users.withColumnRenamed("id", "index"),
         items.withColumnRenamed("id", "index"),

@@ -87,8 +87,9 @@ def test_tune_prints_its_trials_of_an_explicit_neighbour_model(job, job_file, tm
     overlay = tmp_path / "tuned.yaml"
     status, table, _ = invoke(capsys, "tune", job_file(job | sections), "--out", overlay)
     assert (status, "rmse" in table, "as configured" in table) == (0, True, True)
-    # The stars are noise, so the widest average is the best.
-    assert yaml.safe_load(overlay.read_text())["model"]["neighbours"] == 100
+    rows = [line.split() for line in table.splitlines() if "cosine" in line]
+    assert float(rows[0][3]) < float(rows[1][3])
+    assert yaml.safe_load(overlay.read_text())["model"]["neighbours"] == int(rows[0][1])
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,7 @@ def test_tune_prints_its_trials_of_an_explicit_neighbour_model(job, job_file, tm
         ("evaluate.models={../up: {rank: 3}}", "should match pattern"),
         ("evaluate.split=time", "needs source.time"),
         ("evaluate.split=file", "needs test"),
-        ("tune.space.rank=[0]", "space.rank: Input should be greater"),
+        ("tune.space.rank=[0]", "space.rank: should be greater"),
         ("tune.space.alpha={low: 1, high: 9}", "set search: optuna"),
         ("tune.space.shrink=[1]", "does nothing for this als model"),
         ("tune.metric=rmse", "needs model.feedback: explicit"),

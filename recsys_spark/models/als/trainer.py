@@ -50,17 +50,14 @@ def _fit(
     data: Encoded, blocks: Blocks, workspace: Workspace, config: schema.Model
 ) -> Iterator[FactorModel]:
     shape, spark = data.shape(), data.histories.sparkSession
-    settings = settings_for(config, shape)
+    settings, summary = settings_for(config, data)
     by_count = config.regularization_scaling == "count"
     objective = Objective(config.implicit, settings.regularization, settings.alpha, by_count)
     state = Alternation(blocks, objective, config.solver, settings.rank, config.seed)
     with closing(state):
         losses = _iterate(state, config, shape.ratings, workspace)
         assert state.items
-        summary = {
-            "name": config.name,
-            "feedback": config.feedback,
-            **settings._asdict(),
+        summary |= {
             "iterations": len(losses),
             "losses": losses,
             "users": _describe(blocks.users.layout),
