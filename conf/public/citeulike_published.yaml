@@ -1,4 +1,5 @@
 # An overlay for citeulike.yaml: the settings that Ferrari Dacrema et al. published.
+recommend: {fill: false}    # theirs do not go on with popular items where the neighbours run out
 evaluate:
   k: [50, 300]
   models:

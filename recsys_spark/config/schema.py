@@ -15,6 +15,7 @@ class Recommend(Section):
     exclude_seen: bool = True
     seen_days: Days | None = None
     min_item_ratings: Count | None = None
+    fill: bool = True
 
 
 class Output(Section):

@@ -29,7 +29,7 @@ class Shelf:
         self._make_ranker = make_ranker
         self._shared = shared  # by item index: whether more than one user rated it
 
-    def lists_for(self, users: Any, k: int, exclude_seen: bool) -> Iterator[Any]:
+    def lists_for(self, users: Any, k: int, exclude_seen: bool, fill: bool) -> Iterator[Any]:
         """`users` has user, features, items and also_seen."""
         step = max(1, _ENTRIES_PER_BATCH // k)
         for start in range(0, len(users), step):
@@ -39,7 +39,7 @@ class Shelf:
             if not exclude_seen:
                 seen = Seen.nothing(len(batch))
             learned = self._learned(batch["features"], rated, seen, k)
-            lists = self._filled(learned, seen, k)
+            lists = self._filled(learned, seen, k) if fill else learned
             yield pa.record_batch(
                 {
                     "user": batch["user"],

@@ -37,7 +37,8 @@ def recommend(
     explicit = model.summary["feedback"] == "explicit"
     fewest = config.min_item_ratings or (EXPLICIT_MIN_ITEM_RATINGS if explicit else 1)
     with _shelves(data, model, fewest, budget) as shelves:
-        ranks = (partial(_lists_for, shelf, config.k, config.exclude_seen) for shelf in shelves)
+        how = config.k, config.exclude_seen, config.fill or model.summary["name"] == "popular"
+        ranks = (partial(_lists_for, shelf, how) for shelf in shelves)
         parts = [arrow.Batches.of(users).map(rank, SCHEMA) for rank in ranks]
         yield parts[0] if len(parts) == 1 else arrow.Batches.of(_merge(parts, config.k))
 
@@ -61,8 +62,8 @@ def predict(data: Encoded, model: Model, pairs: DataFrame, budget: Budget) -> It
         yield scored.drop("index", "item_mean")
 
 
-def _lists_for(shelf: Broadcast[Shelf], k: int, exclude_seen: bool, users: Any) -> Iterator[Any]:
-    return shelf.value.lists_for(users, k, exclude_seen)
+def _lists_for(shelf: Broadcast[Shelf], how: tuple[int, bool, bool], users: Any) -> Iterator[Any]:
+    return shelf.value.lists_for(users, *how)
 
 
 def _predictions_for(shelf: Broadcast[Shelf], users: Any) -> Iterator[Any]:
