@@ -3,7 +3,7 @@ VENV := .venv
 # Runs a command with the virtual environment and a suitable Java first on its path.
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 
-.PHONY: install demo test test-slow lint bench bench-quick
+.PHONY: install demo test test-slow test-spark35 dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -20,10 +20,24 @@ demo: install
 	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
 
 test: install
-	@$(RUN) pytest -m 'not slow'
+	@$(RUN) scripts/with-redis pytest -m 'not slow'
 
 test-slow: install
-	@$(RUN) pytest -m slow
+	@$(RUN) scripts/with-redis pytest -m slow
+
+OLD := .venv-spark35
+
+$(OLD)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(OLD)
+	sed 's/^pyspark==.*/pyspark==3.5.7/; /^py4j==/d' constraints.txt > $(OLD)/constraints.txt
+	$(OLD)/bin/pip install --quiet --constraint $(OLD)/constraints.txt --editable '.[dev]'
+	@touch $@
+
+test-spark35: $(OLD)/installed
+	@PATH="$(CURDIR)/$(OLD)/bin:$$PATH" scripts/with-java scripts/with-redis pytest -m main_job
+
+dist: install
+	@$(RUN) scripts/build-dist dist
 
 lint: install
 	$(VENV)/bin/ruff check .

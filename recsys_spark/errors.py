@@ -1,11 +1,26 @@
-"""The failures that a user can put right. The command line ends with exit status 2 on each."""
+"""The failures that end a command with a message and an exit status, and no stack trace."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from recsys_spark.masking import masked
 
-class UserError(Exception):
-    """Its message names the cause and the fix, and is shown without a stack trace."""
+
+class Failure(Exception):
+    """Its message names the cause and the fix."""
+
+    exit_status = 1
+
+
+class Held(Failure):
+    """The run has its lists, but they must not go live unasked."""
+
+    exit_status = 3
+
+
+class UserError(Failure):
+    exit_status = 2
 
 
 class ConfigError(UserError):
@@ -25,4 +40,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def first_line(message: object, limit: int = 300) -> str:
     """The start of another library's message, for use in one of ours."""
-    return str(message).strip().split("\n")[0].split(" SQLSTATE")[0][:limit]
+    return masked(message).strip().split("\n")[0].split(" SQLSTATE")[0][:limit]
+
+
+def describe(error: BaseException) -> str:
+    """An unexpected error in one line. Spark puts the cause below a line that says nothing."""
+    text = masked(error)
+    causes = re.findall(
+        r"^(?:Caused by: |: )?([\w.]+(?:Error|Exception): \S.*)", text, re.MULTILINE
+    )
+    return f"{type(error).__name__}: {first_line(causes[-1] if causes else text)}"

@@ -2,23 +2,33 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
+from functools import cached_property
 
 from pyspark.sql import SparkSession
 
-from recsys_spark import steps
+from recsys_spark import checks, steps
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.errors import ConfigError, Failure, Held, describe
 from recsys_spark.evaluation.compare import evaluate_for_run
-from recsys_spark.export.stage import destinations, publish
-from recsys_spark.ingest.catalogue import read_titles
+from recsys_spark.evaluation.variety import TOP, Sample
+from recsys_spark.export.destinations import destinations
 from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.ingest.source import today_in
 from recsys_spark.ingest.stage import read_log
+from recsys_spark.masking import masked
 from recsys_spark.progress import Progress
+from recsys_spark.publishing.days import with_history
+from recsys_spark.publishing.gate import objections
+from recsys_spark.publishing.retention import remove_old
+from recsys_spark.publishing.switch import make_live
+from recsys_spark.recommend.stage import fewest_ratings
 from recsys_spark.report.page import write_report
-from recsys_spark.runs.manifest import STAGES, Manifest
-from recsys_spark.runs.store import Run, RunStore, check_changeable
+from recsys_spark.runs import settings
+from recsys_spark.runs.leases import Busy, Lease
+from recsys_spark.runs.manifest import STAGES, ListRules, Manifest
+from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
 
 log = logging.getLogger(__name__)
 
@@ -30,30 +40,30 @@ def run_stages(
     run_id: str | None = None,
     day: date | None = None,
     progress: Progress | None = None,
+    force: bool = False,
 ) -> Run:
-    """Run consecutive stages. Ingest begins a run; any other first stage continues `run_id`."""
-    config = loaded.config
-    store = RunStore(spark, config.output.path)
-    if "export" in stages:
-        destinations(spark, config.export)  # a wrong one should not cost a night's training
-    if stages[0] == "ingest":
-        with explaining_read_failures():
-            read_titles(spark, config.catalogue)
-        run = store.begin(run_id)
-        run.manifest.config = dict(loaded.stored)
-    else:
-        run = store.open(str(run_id))
-        _check_can_continue(run, stages[0], day)
-        _warn_of_unused_changes(run, loaded)
-    runner = _Runner(spark, loaded, store, run, day, progress or Progress())
-    try:
-        for stage in stages:
-            with runner.recording(stage):
-                getattr(runner, stage)()
-    except Exception:
-        runner.report(with_data=False)
-        raise
-    runner.report(with_data="recommend" in run.manifest.seconds)
+    """Run consecutive stages. Ingest begins a run; any other first stage continues `run_id`.
+
+    A run that is held back returns with its reason in the manifest. `force` releases it.
+    """
+    store, run_id = RunStore(spark, loaded.config.output.path), run_id or new_run_id()
+    with store.lock(run_id).held() as lease:
+        if stages[0] == "ingest":
+            run = begin(store, run_id, loaded, day, given=bool(day))
+        else:
+            run = store.open(run_id)
+            _check_can_continue(run, stages[0], day)
+            settings.warn_of_unused_changes(run.manifest, loaded)
+        Runner(loaded, store, run, lease, progress or Progress(), force).run(stages)
+    return run
+
+
+def begin(store: RunStore, run_id: str, loaded: LoadedConfig, day: date | None, given: bool) -> Run:
+    """`given` says whether the day is the user's, and not the newest in the data."""
+    run = store.begin(run_id)
+    run.manifest.date = day
+    run.manifest.today = None if given else today_in(loaded.config.source)
+    settings.record_all(run.manifest, loaded)
     return run
 
 
@@ -67,39 +77,55 @@ def _check_can_continue(run: Run, stage: str, day: date | None) -> None:
         raise ConfigError(f"Run {run.id} is for {run.manifest.date}. Drop --date, or ingest again.")
 
 
-def _warn_of_unused_changes(run: Run, loaded: LoadedConfig) -> None:
-    used, given = (
-        {
-            **{section: config[section] for section in ("source", "ratings", "filters")},
-            "recommend.seen_days": config["recommend"].get("seen_days"),
-        }
-        for config in (run.manifest.config, loaded.stored)
-    )
-    if changed := [key for key in used if used[key] != given[key]]:
-        log.warning(
-            "This run was ingested with other settings of %s, and those hold. "
-            "Run ingest again to change them.",
-            " and ".join(changed),
-        )
-
-
-class _Runner:
+class Runner:
     def __init__(
         self,
-        spark: SparkSession,
         loaded: LoadedConfig,
         store: RunStore,
         run: Run,
-        day: date | None,
+        lease: Lease,
         progress: Progress,
+        force: bool = False,
     ) -> None:
-        self._spark, self._store, self._run = spark, store, run
-        self._config, self._stored_config = loaded.config, loaded.stored
-        self._day, self._progress = day, progress
-        self._manifest: Manifest = run.manifest
+        run.lease = lease
+        self._spark, self._store, self._run = run.folder.spark, store, run
+        self._loaded, self._config, self._manifest = loaded, loaded.config, run.manifest
+        self._progress, self._force = progress, force
+        self._locks = ExitStack()
+        self._publishing: Lease | None = None
+
+    def run(self, stages: Sequence[str]) -> None:
+        try:
+            with self._locks:
+                try:
+                    with self._recording_outcome():
+                        checks.check_for(list(stages), self._spark, self._config)
+                        for stage in stages:
+                            self._run_stage(stage)
+                finally:
+                    self._tidy()
+        finally:
+            self._report()
 
     @contextmanager
-    def recording(self, stage: str) -> Iterator[None]:
+    def _recording_outcome(self) -> Iterator[None]:
+        manifest = self._manifest
+        manifest.exit_status = manifest.error = None
+        try:
+            yield
+            manifest.exit_status = 0
+        except Held as held:
+            manifest.exit_status, manifest.error = held.exit_status, str(held)
+            manifest.status = manifest.status if manifest.frozen else "held"
+        except Exception as error:
+            manifest.exit_status = error.exit_status if isinstance(error, Failure) else 1
+            manifest.error = masked(error) if isinstance(error, Failure) else describe(error)
+            manifest.status = manifest.status if manifest.frozen else "failed"
+            raise
+        finally:
+            self._run.save_manifest()
+
+    def _run_stage(self, stage: str) -> None:
         """Keeps the manifest true: once a stage starts, it and all after it are not done."""
         manifest = self._manifest
         if not manifest.frozen:
@@ -110,66 +136,95 @@ class _Runner:
                 manifest.lists = {}
             if "train" not in manifest.seconds:
                 manifest.evaluation = None
-        self._record_settings(stage)
-        manifest.error = None
+        settings.record_for(stage, manifest, self._loaded)
         self._run.save_manifest()
-        try:
-            with self._progress.timing(stage, manifest.seconds):
-                yield
-        except Exception as error:
-            # Other libraries' messages can quote settings, so only ours are stored.
-            manifest.error = str(error) if isinstance(error, UserError) else type(error).__name__
-            manifest.status = manifest.status if manifest.frozen else "failed"
-            self._run.save_manifest()
-            raise
-        self._run.save_manifest()
+        with self._progress.timing(stage, manifest.seconds):
+            getattr(self, f"_{stage}")()
 
-    def _record_settings(self, stage: str) -> None:
-        """The manifest has each setting as the stage that used it saw it."""
-        stored, given = self._manifest.config, self._stored_config
-        if stage == "train":
-            stored["model"] = given["model"]
-        elif stage == "recommend":
-            ingested = {"seen_days": stored["recommend"].get("seen_days")}
-            settings = given["recommend"] | ingested
-            stored["recommend"] = {
-                key: value for key, value in settings.items() if value is not None
-            }
-        elif stage == "export":  # a published run's earlier exports are still there
-            stored["export"] = (stored["export"] if self._manifest.frozen else {}) | given["export"]
-
-    def ingest(self) -> None:
+    def _ingest(self) -> None:
         with explaining_read_failures():
-            events = read_log(self._spark, self._config, self._day)
+            events = read_log(self._spark, self._config, self._manifest.date)
             steps.record_log(self._run, events)
             events.check(self._config)
             steps.store_ratings(self._run, events, self._config)
+            if self._config.export.redis and self._config.export.redis.active_days:
+                self._run.write("activity", events.activity())
 
-    def encode(self) -> None:
+    def _encode(self) -> None:
         steps.store_encoded(self._run)
 
-    def train(self) -> None:
-        run = self._run
-        if self._config.evaluate.every_run:
+    def _train(self) -> None:
+        run, model = self._run, self._config.model
+        if self._config.evaluates_every_run:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress)
-        run.manifest.model = steps.store_model(run, self._config.model, self._progress)
+        live = self._store.live() if model.warm_start else None
+        run.manifest.model = steps.store_model(run, model, self._progress, live)
 
-    def recommend(self) -> None:
-        run, manifest = self._run, self._manifest
-        manifest.previous_run = self._store.live_id()
-        counts = steps.store_lists(run, "recommendations", manifest.model, self._config.recommend)
-        manifest.counts |= counts
+    def _recommend(self) -> None:
+        manifest, config = self._manifest, self._config.recommend
+        manifest.counts |= steps.store_lists(self._run, "recommendations", manifest.model, config)
+        fewest = fewest_ratings(config, manifest.model)
+        manifest.list_rules = ListRules(k=config.k, min_item_ratings=fewest)
 
-    def export(self) -> None:
+    def _export(self) -> None:
+        # Kept to the end of the run, so that no rollback reads this manifest half done.
+        self._publishing = self._locks.enter_context(self._store.publishing_lock().held())
+        manifest, live_run = self._manifest, self._store.live()
+        live = live_run.manifest if live_run else None
+        if not manifest.frozen:
+            self._compare_with(live)
+        if not self._force and (reasons := self._objections(live)):
+            raise Held(
+                f"Run {self._run.id} is held back: {'; '.join(reasons)}. Mend the cause and `run` "
+                f"again, or release it with `publish --run-id {self._run.id} --force`."
+            )
         targets = destinations(self._spark, self._config.export)
-        self._manifest.exports |= {name: to.prepare(self._run) for name, to in targets.items()}
-        publish(self._run, self._store, targets)
+        make_live(self._run, self._store, targets, self._publishing)
 
-    def report(self, with_data: bool) -> None:
-        """A report that fails must neither hide a stage's error nor fail a published run."""
-        run = self._run
-        try:
-            lists = run.read("recommendations") if with_data else None
-            write_report(run, self._config, lists, self._store.lists_of(run.manifest.previous_run))
-        except Exception as error:
-            log.warning("report.html could not be written: %s", type(error).__name__)
+    def _compare_with(self, live: Manifest | None) -> None:
+        manifest = self._manifest
+        manifest.previous_run = live.run_id if live else None
+        manifest.days = with_history(manifest, live)
+        lists = self._store.lists_of(manifest.previous_run)
+        before = Sample.of(lists, manifest.counts["lists"], TOP) if lists else None
+        manifest.lists = self._sample.metrics(before, [TOP])
+
+    def _objections(self, live: Manifest | None) -> list[str]:
+        manifest = self._manifest
+        if live and live.date and manifest.date and manifest.date < live.date:
+            return [f"it is for {manifest.date}, and the live run for {live.date}"]
+        if manifest.status == "rolled_back":
+            return ["it was rolled back"]
+        return [] if manifest.frozen else objections(manifest, live, self._config)
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return Sample.of(self._run.read("recommendations"), self._manifest.counts["lists"], TOP)
+
+    def _tidy(self) -> None:
+        """Also after a failure, or a month of those would fill the disk."""
+        with _only_warning("Old runs could not be removed"), suppress(Busy):
+            if not self._publishing:
+                self._locks.enter_context(self._store.publishing_lock().held(wait=False))
+            remove_old(self._store, self._config.output.keep_runs)
+            if self._publishing and self._manifest.status == "published":
+                for target in destinations(self._spark, self._config.export).values():
+                    target.prune(self._store)
+
+    def _report(self) -> None:
+        manifest = self._manifest
+        has_lists = "recommend" in manifest.seconds and manifest.exit_status in (
+            0,
+            Held.exit_status,
+        )
+        with _only_warning("report.html could not be written"):
+            write_report(self._run, self._config, self._sample if has_lists else None)
+
+
+@contextmanager
+def _only_warning(message: str) -> Iterator[None]:
+    """For work whose failure must neither hide a stage's error nor fail a published run."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s: %s", message, describe(error))

@@ -15,7 +15,8 @@ from pyspark.sql import SparkSession
 
 from recsys_spark import local_machine
 from recsys_spark.config.schema import Config
-from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.errors import ConfigError, Failure
+from recsys_spark.masking import masked
 from recsys_spark.resources import in_one_process, is_on
 from recsys_spark.warm_up import start_warm_up
 
@@ -118,10 +119,11 @@ def _launch(config: Config) -> Iterator[SparkSession]:
             spark = _start(settings)
         with spark:
             yield spark
-    except (UserError, KeyboardInterrupt):
+    except (Failure, KeyboardInterrupt):
         Path(spark_log).unlink()
         raise
     except Exception as error:
+        Path(spark_log).write_text(masked(Path(spark_log).read_text(errors="replace")))
         error.add_note(f"Spark's own log is in {spark_log}")
         raise
     Path(spark_log).unlink()

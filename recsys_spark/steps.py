@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from recsys_spark.config import schema
 from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.encoding.stage import Encoded, encode
 from recsys_spark.ingest.stage import EventLog, rate
-from recsys_spark.models.base import Model, Workspace
+from recsys_spark.models.base import Model, WarmStart, Workspace
 from recsys_spark.models.registry import MODELS, train
 from recsys_spark.progress import Progress
+from recsys_spark.publishing.days import recent_days
 from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.stage import recommend
 from recsys_spark.resources import Budget, shared_folder
@@ -21,6 +23,7 @@ def record_log(run: Run, log: EventLog) -> None:
     manifest = run.manifest
     manifest.date = log.window.end
     manifest.counts, manifest.rejected = log.census.counts(), log.census.rejected
+    manifest.days = recent_days(log.census.days, log.window.end)
     run.write("rejected", log.rejected())
 
 
@@ -60,12 +63,25 @@ def workspace(run: Run, progress: Progress) -> Iterator[Workspace]:
         scratch.delete()
 
 
-def store_model(run: Run, config: schema.Model, progress: Progress) -> dict[str, Any]:
+def store_model(
+    run: Run, config: schema.Model, progress: Progress, start_from: Run | None = None
+) -> dict[str, Any]:
     """Returns its summary."""
-    with workspace(run, progress) as space, train(encoded(run), config, space) as model:
-        (run.folder / "model").delete()
-        model.save(run.folder / "model")
-        return model.summary
+    with workspace(run, progress) as space:
+        space = replace(space, warm_start=_warm_start(run, start_from) if start_from else None)
+        with train(encoded(run), config, space) as model:
+            (run.folder / "model").delete()
+            model.save(run.folder / "model")
+            return model.summary
+
+
+def _warm_start(run: Run, earlier: Run) -> WarmStart | None:
+    summary = earlier.manifest.model
+    if "rank" not in summary:
+        return None
+    by_id = stored_model(earlier, summary).user_features.join(earlier.read("users"), "index")
+    features = by_id.drop("index").join(run.read("users"), "id", "inner")
+    return WarmStart(earlier.id, summary, features.select("index", "features"))
 
 
 def stored_model(run: Run, summary: dict[str, Any]) -> Model:

@@ -34,6 +34,8 @@ def describe_model(model: dict[str, Any]) -> str:
     parts = [model["name"], model["feedback"], *describe_settings(shown)]
     if "losses" in model:
         parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")
+    if "warm_start" in model:
+        parts.append(f"started from run {model['warm_start']}")
     chosen = f" ({', '.join(model['chosen'])} from the data)" if model.get("chosen") else ""
     return ", ".join(parts) + chosen
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from recsys_spark.resources import Budget
 from recsys_spark.runs.storage import Location
 from recsys_spark.session import spark_session
 from tests.helpers import config_of
+from tests.made_up_runs import Shop
+from tests.redis_servers import RedisServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -64,3 +67,24 @@ def run_job(spark, job_file):
         return run_stages(spark, load_config([job_file(sections)], overrides), **arguments)
 
     return run
+
+
+@pytest.fixture
+def start_redis(tmp_path_factory):
+    if not shutil.which("redis-server"):
+        end = pytest.fail if os.environ.get("RECSYS_SPARK_REQUIRE_REDIS") else pytest.skip
+        end("redis-server is not on the path; `make test` gets one")
+    started = []
+
+    def start(*options, **more):
+        started.append(RedisServer(tmp_path_factory.mktemp("redis"), *options, **more))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture
+def shop(spark, tmp_path):
+    return Shop(spark, tmp_path / "it's out")

@@ -165,3 +165,18 @@ def invoke(capsys, *arguments):
     with pytest.raises(SystemExit) as ended:
         main(list(map(str, arguments)))
     return ended.value.code, *capsys.readouterr()
+
+
+def daily_log(folder, days=16, rows=300, last_day_rows=300):
+    """A source section for a synthetic log whose last day is 2026-03-16."""
+    random = np.random.default_rng(0)
+    back = np.repeat(np.arange(days), [last_day_rows, *[rows] * (days - 1)])
+    users = random.integers(200, size=len(back))
+    log = {
+        "user": users.astype(str),
+        "item": (users % 4 * 50 + random.integers(60, size=len(back))).astype(str),
+        "time": pd.Timestamp("2026-03-16") - pd.to_timedelta(back, "D"),
+    }
+    pd.DataFrame(log).to_parquet(folder / "log.parquet", coerce_timestamps="ms")
+    columns = {name: name for name in log}
+    return {"path": str(folder / "log.parquet"), "window_days": 14, **columns}

@@ -2,6 +2,7 @@ import json
 
 import yaml
 
+from recsys_spark import checks
 from recsys_spark.session import session_settings
 from tests.helpers import config_of, invoke, write
 
@@ -36,3 +37,17 @@ def test_spark_submit_wins_over_the_config_which_wins_over_defaults():
     assert (cluster["spark.app.name"], cluster["spark.executor.cores"]) == ("config", "4")
     assert "spark.driver.bindAddress" not in cluster
     assert session_settings(config, {})["spark.driver.bindAddress"] == "127.0.0.1"
+
+
+def test_a_folder_that_executors_cannot_see_is_caught(spark, tmp_path, monkeypatch):
+    probe = checks._probe  # as on another host, where the driver's paths lead nowhere
+
+    def elsewhere(spark, libraries, paths):
+        return probe(spark, libraries, {key: f"/elsewhere{path}" for key, path in paths.items()})
+
+    config = config_of(output={"path": str(tmp_path)})
+    assert checks.check_all(spark, config)["executors"] is None
+    monkeypatch.setattr(checks, "_probe", elsewhere)
+    assert "output.path is on the driver's own disk" in checks.check_all(spark, config)["executors"]
+    monkeypatch.setattr(checks, "_LIBRARIES", ["numpy", "no_such_library"])
+    assert "lacks no_such_library" in checks.check_all(spark, config)["executors"]

@@ -68,6 +68,7 @@ IN_TASKS = [
     "recommend.shelf",
     "recommend.published",
     "runs.parquet",
+    "export.redis.writer",
     "evaluation.hits",
     "report.tallies",
 ]
@@ -77,12 +78,13 @@ IN_TASKS = [
     ("modules", "unwanted"),
     [
         ("matrix", {"pyspark"}),
+        ("reader", {"pyspark", "numpy"}),
         (
             ", recsys_spark.".join(IN_TASKS),
             {"pydantic", "typer", "rich", "jinja2", "threadpoolctl"},
         ),
     ],
-    ids=["notebooks", "executors"],
+    ids=["notebooks", "services", "executors"],
 )
 def test_imports_stay_light(modules, unwanted):
     code = f"import sys, recsys_spark.{modules}; print(*sys.modules)"

@@ -1,5 +1,7 @@
 """From files and overrides to a checked Config, or to an error that says where and what."""
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -9,13 +11,13 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from recsys_spark import masking
 from recsys_spark.config.documents import Document, Key, read_document
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, suggest
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_KEY = re.compile(r"(?i)secret|password|token|credential|key")
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^@\s]+@")
 _MAX_PROBLEMS = 5
 
 
@@ -24,9 +26,17 @@ class LoadedConfig:
     config: Config
     stored: dict[str, Any]  # the same with defaults filled in, ${NAME} unexpanded and no secrets
 
+    def fingerprint(self, section: str, salt: str) -> str:
+        """Changes with any of the section's settings, also with one from the environment."""
+        settings = self.config.model_dump(mode="json", include={section}, exclude_defaults=True)
+        return hashlib.sha256(json.dumps([salt, settings], sort_keys=True).encode()).hexdigest()[
+            :16
+        ]
+
 
 def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> LoadedConfig:
     document = read_document(files, overrides)
+    masking.forget()
     try:
         config = Config.model_validate(_expand(document.tree, (), document))
     except ValidationError as error:
@@ -34,7 +44,7 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> L
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         lines = [_describe(problem, document) for problem in problems[:_MAX_PROBLEMS]]
         raise ConfigError("\n".join(lines)) from None
-    resolved = config.model_dump(by_alias=True, exclude_none=True)
+    resolved = config.model_dump(mode="json", by_alias=True, exclude_none=True)
     return LoadedConfig(config, _without_secrets(resolved, document.tree, ()))
 
 
@@ -51,7 +61,18 @@ def _expand(value: Any, key: Key, document: Document) -> Any:
                 f"{document.place_of(key)}: {'.'.join(key)} uses ${{{name}}}, "
                 "which is not set in the environment."
             )
-    return _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+        masking.hide(os.environ[name], f"${{{name}}}")
+    expanded = _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+    masking.hide_passwords_in(expanded)
+    if _is_secret(key, value) and not _VARIABLE.fullmatch(value):
+        masking.hide(expanded)
+    return expanded
+
+
+def _is_secret(key: Key, written: str) -> bool:
+    if key[0] == "spark":
+        return bool(_SECRET_KEY.search(key[-1] + written)) and written not in ("true", "false")
+    return key == ("export", "redis", "password")
 
 
 def _without_secrets(resolved: Any, written: Any, key: Key) -> Any:
@@ -67,10 +88,10 @@ def _without_secrets(resolved: Any, written: Any, key: Key) -> Any:
         return resolved
     if _VARIABLE.fullmatch(written):
         return written
-    if key[0] == "spark" and _SECRET_KEY.search(key[-1] + written):
-        return "***"
+    if _is_secret(key, written):
+        return masking.MASK
     if _VARIABLE.search(written) or isinstance(resolved, str):
-        return _URL_PASSWORD.sub(r"\1***@", written)
+        return masking.without_passwords(written)
     return resolved
 
 

@@ -15,6 +15,8 @@ class Model(Section):
     feedback: Literal["implicit", "explicit"] = "implicit"
     rank: Annotated[int, Field(ge=1, le=MAX_RANK)] | None = None
     iterations: Annotated[int, Field(ge=1, le=10_000)] = 10
+    warm_start: bool = False
+    warm_iterations: Annotated[int, Field(ge=1, le=10_000)] = 3
     tolerance: Annotated[float, Field(gt=0, lt=1)] | None = None
     regularization: NotNegative | None = None
     regularization_scaling: Literal["count", "none"] = "count"
@@ -39,4 +41,6 @@ class Model(Section):
             raise ValueError("no model learns biases; set biases to false")
         if self.name == "mllib_als" and (self.regularization_scaling == "none" or self.tolerance):
             raise ValueError("mllib_als has no plain lambda and no tolerance; use als for those")
+        if self.name == "mllib_als" and self.warm_start:
+            raise ValueError("mllib_als cannot start warm; use als for that")
         return self

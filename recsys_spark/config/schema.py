@@ -1,13 +1,14 @@
 """The whole config. docs/configuration.md describes every key."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from recsys_spark.config.evaluation import Evaluate, Tune
-from recsys_spark.config.fields import Count, Days, ListLength, Section, Text
+from recsys_spark.config.fields import Count, Days, ListLength, Section
 from recsys_spark.config.inputs import Catalogue, Filters, Ratings, Source
 from recsys_spark.config.model import Model
+from recsys_spark.config.publishing import Export, Gate, Output
 
 
 class Recommend(Section):
@@ -18,30 +19,8 @@ class Recommend(Section):
     fill: bool = True
 
 
-class Output(Section):
-    path: Text
-
-
 class Report(Section):
     show_user_ids: bool = False
-
-
-class FileExport(Section):
-    path: Text | None = None
-
-
-class CsvExport(FileExport):
-    escape_formulas: bool = True
-
-
-class TableExport(Section):
-    name: Annotated[str, Field(pattern=r"^\w+(\.\w+){0,2}$")]
-
-
-class Export(Section):
-    csv: CsvExport | None = None
-    json_lines: FileExport | None = Field(None, alias="json")
-    table: TableExport | None = None
 
 
 class Config(Section):
@@ -54,9 +33,14 @@ class Config(Section):
     evaluate: Evaluate = Evaluate()
     tune: Tune = Tune()
     report: Report = Report()
+    gate: Gate = Gate()
     output: Output
     export: Export = Export(json=None)
     spark: dict[str, str] = {}
+
+    @property
+    def evaluates_every_run(self) -> bool:
+        return bool(self.evaluate.every_run or self.gate.min_metrics or self.gate.max_metrics)
 
     @property
     def uses_catalog(self) -> bool:
@@ -74,6 +58,7 @@ class Config(Section):
             "recommend.seen_days": self.recommend.seen_days,
             "evaluate.split: time": self.evaluate.split == "time",
             "evaluate.test_days": self.evaluate.test_days,
+            "export.redis.active_days": self.export.redis and self.export.redis.active_days,
         }
         for key, value in need_days.items():
             if value and not self.source.dated:
@@ -85,8 +70,16 @@ class Config(Section):
                 "ratings.half_life_days would change the stars that explicit feedback predicts; "
                 "remove it, or use source.window_days"
             )
-        files = [export.path for export in (self.export.csv, self.export.json_lines) if export]
-        paths = [path.rstrip("/") for path in (self.output.path, *files) if path]
+        paths = [path.rstrip("/") for path in (self.output.path, *self.export.folders().values())]
         if len(set(paths)) < len(paths):
             raise ValueError("output.path and each export's path must be different folders")
+        return self
+
+    @model_validator(mode="after")
+    def _gate_can_measure(self) -> Self:
+        for name in (*self.gate.min_metrics, *self.gate.max_metrics):
+            if "@" in name and int(name.partition("@")[2]) not in self.evaluate.k:
+                raise ValueError(f"the gate's {name} needs that K in evaluate.k")
+            if name in ("rmse", "mae") and self.model.implicit:
+                raise ValueError(f"the gate's {name} needs model.feedback: explicit")
         return self

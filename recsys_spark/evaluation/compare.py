@@ -12,9 +12,10 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
 from recsys_spark.evaluation.holdout import Holdout, hold_out
 from recsys_spark.evaluation.results import Evaluation, Outcome
-from recsys_spark.evaluation.variety import Sample, item_coverage
+from recsys_spark.evaluation.variety import TOP, Sample, item_coverage
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.progress import Progress
+from recsys_spark.publishing.retention import remove_old_evaluations
 from recsys_spark.recommend.published import POPULAR
 from recsys_spark.recommend.stage import predict
 from recsys_spark.report.page import write_report
@@ -29,7 +30,8 @@ def evaluate(
     config = loaded.config
     titles_of(spark, config.catalogue, [])  # a wrong catalogue should not cost the training
     runs = RunStore(spark, config.output.path)
-    run = RunStore(spark, config.output.path, "evaluations").begin(None)
+    evaluations = RunStore(spark, config.output.path, "evaluations")
+    run = evaluations.begin(None)
     manifest, models = run.manifest, config.evaluate.contenders(config.model)
     manifest.config, manifest.previous_run = dict(loaded.stored), runs.live_id()
     live_lists = runs.lists_of(manifest.previous_run)
@@ -41,7 +43,11 @@ def evaluate(
     label, first = next(iter(manifest.evaluation.models.items()))
     manifest.status, manifest.model = "evaluated", first.settings
     manifest.seconds |= first.seconds
-    write_report(run, config, run.read(f"lists/{label}"), None)
+    sample = Sample.of(run.read(f"lists/{label}"), manifest.counts["lists"], TOP)
+    manifest.lists = sample.metrics(None, [TOP])
+    run.save_manifest()
+    write_report(run, config, sample)
+    remove_old_evaluations(evaluations, config.output.keep_runs)
     return run
 
 

@@ -14,6 +14,8 @@ from recsys_spark import arrow
 from recsys_spark.evaluation.ratios import ratio, sums_of
 from recsys_spark.evaluation.results import Estimate, Metrics
 
+TOP = 20  # how much of each list a run looks at, for its gate and its report
+
 # What the driver collects: the lists of about so many users, but no more entries than so many.
 _SAMPLED_USERS = 10_000
 _SAMPLED_ENTRIES = 1_000_000

@@ -1,1 +1,1 @@
-"""Where lists go besides the run's own Parquet. `stage` says what a destination provides."""
+"""Where lists go besides the run's own Parquet. `destinations` says what each provides."""

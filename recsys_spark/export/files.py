@@ -5,14 +5,15 @@ from abc import ABC, abstractmethod
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import CsvExport, FileExport
+from recsys_spark.config.publishing import CsvExport, FileExport
 from recsys_spark.errors import ConfigError
 from recsys_spark.runs.storage import Location
-from recsys_spark.runs.store import POINTER, Run
+from recsys_spark.runs.store import POINTER, Run, RunStore
 
 # Each version's folder holds these two. Spark and Hive skip names that start with _.
 _OWNER = "_RECSYS_SPARK"  # names the run that it belongs to
 _COMPLETE = "_COMPLETE"
+_WRITTEN = ("part-", "_SUCCESS", "_temporary", _OWNER, _COMPLETE)
 
 
 class _Files(ABC):
@@ -27,9 +28,9 @@ class _Files(ABC):
     def _write(self, lists: DataFrame, folder: str) -> None: ...
 
     def check(self) -> None:
-        if self._root is None or not self._root.exists():
+        if self._root is None:
             return
-        ours = self._root.is_folder()
+        ours = self._root.is_folder() or not self._root.exists()
         if ours and (self._root / POINTER).exists():
             live = (self._root / POINTER).read_text().strip()
             ours = bool(live) and (self._root / live / _OWNER).exists()
@@ -38,14 +39,16 @@ class _Files(ABC):
                 f"export.{self.name}.path: {self._root.shown} is a file, or has a {POINTER} "
                 "that an export didn't write. Name a new folder."
             )
+        self._root.check_writable()
 
     def prepare(self, run: Run) -> str:
         folder = self._root / run.id if self._root else run.folder / self.name
         owner, signature = folder / _OWNER, f"{self.name} of {run.folder}"
-        if folder.children() and not (owner.exists() and owner.read_text() == signature):
+        present = [child for child in folder.children() if not child.name.startswith(".")]
+        if present and not (owner.exists() and owner.read_text() == signature):
             raise ConfigError(f"{folder.shown} holds other files. Use another path or run id.")
         if not (run.manifest.frozen and (folder / _COMPLETE).exists()):
-            folder.delete()
+            _remove_version(folder)
             owner.write_text(signature)
             self._write(run.read("recommendations"), str(folder))
             (folder / _COMPLETE).write_text("")
@@ -54,6 +57,22 @@ class _Files(ABC):
     def switch(self, run: Run) -> None:
         if self._root:
             (self._root / POINTER).write_text(run.id)
+
+    def prune(self, store: RunStore) -> None:
+        if not self._root:
+            return
+        pointer = self._root / POINTER
+        live = pointer.read_text().strip() if pointer.exists() else None
+        for folder in self._root.children():
+            if folder.name != live and folder.is_folder() and (folder / _OWNER).exists():
+                signature = f"{self.name} of {store.root / 'runs' / folder.name}"
+                if (folder / _OWNER).read_text() == signature and not store.has(folder.name):
+                    _remove_version(folder)
+
+
+def _remove_version(folder: Location) -> None:
+    (folder / _COMPLETE).delete()
+    folder.delete_own(lambda name: name.lstrip(".").startswith(_WRITTEN), _OWNER)
 
 
 class JsonFiles(_Files):

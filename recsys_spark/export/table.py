@@ -8,7 +8,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from recsys_spark.errors import ConfigError, first_line
-from recsys_spark.runs.store import Run
+from recsys_spark.runs.store import Run, RunStore
 
 _OWNER = "recsys_spark.export"
 
@@ -44,6 +44,9 @@ class CatalogTable:
                 f"CREATE TABLE {self._quoted} USING parquet LOCATION '{location}' "
                 f"TBLPROPERTIES ('{_OWNER}' = '1')"
             )
+
+    def prune(self, store: RunStore) -> None:
+        """It has no files of its own."""
 
     def _exists(self) -> bool:
         return self._spark.catalog.tableExists(self._quoted)

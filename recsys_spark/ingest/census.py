@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass
+from datetime import date
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -20,6 +21,7 @@ _EXAMPLES = 3
 class Census:
     fates: Counter[str]
     kinds_used: set[str]
+    days: Counter[date]  # the events that are used, on each day that has any
 
     @property
     def rejected(self) -> dict[str, int]:
@@ -38,13 +40,15 @@ class Census:
 
 
 def take_census(events: DataFrame) -> Census:
-    """Collects a row for each fate and each weighted kind."""
-    known_kind = F.when(F.col("fate") == fates.USED, F.col("kind")).alias("kind")
-    groups = events.groupBy("fate", known_kind).count().collect()
-    counts: Counter[str] = Counter()
-    for fate, _, rows in groups:
+    """Collects a row for each fate, and for each weighted kind on each day of the window."""
+    used = (F.when(F.col("fate") == fates.USED, F.col(name)) for name in ("kind", "day"))
+    groups = events.groupBy("fate", *used).count().collect()
+    counts, days = Counter[str](), Counter[date]()
+    for fate, _, day, rows in groups:
         counts[fate] += rows
-    return Census(counts, {kind for _, kind, _ in groups if kind is not None})
+        if day:
+            days[day] += rows
+    return Census(counts, {kind for _, kind, _, _ in groups if kind is not None}, days)
 
 
 def rejected_rows(events: DataFrame) -> DataFrame:

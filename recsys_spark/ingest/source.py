@@ -45,6 +45,10 @@ class Window:
         return f"up to {self.end}" if self.start == BEGINNING else f"{self.start} to {self.end}"
 
 
+def today_in(source: Source) -> date:
+    return datetime.now(ZoneInfo(source.timezone)).date()
+
+
 def configured_columns(source: Source, ratings: Ratings) -> dict[str, str]:
     """Each config key that names a column of the source, with that column."""
     columns = {
@@ -96,7 +100,7 @@ class SourceReader:
     def newest_day(self) -> date:
         """The newest day that is not in the future; today, for rows without days."""
         source = self._source
-        today = datetime.now(ZoneInfo(source.timezone)).date()
+        today = today_in(source)
         if not source.dated:
             return today
         so_far = Window(BEGINNING, today)

@@ -11,8 +11,10 @@ from recsys_spark.config.inputs import Filters
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import filters
+from recsys_spark.ingest.catalogue import read_titles
 from recsys_spark.ingest.census import Census, check_census, rejected_rows, take_census
 from recsys_spark.ingest.events import EARLIER, USED, read_events
+from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.runs.store import Store
@@ -29,6 +31,11 @@ class EventLog:
         rows = rejected_rows(self.events)
         return rows if self.census.rejected else rows.limit(0)  # which spares a scan
 
+    def activity(self) -> DataFrame:
+        """Each user, and the last day on which they did anything."""
+        events = self.events.where(F.col("fate").isin(USED, EARLIER))
+        return events.groupBy("user").agg(F.max("day").alias("last_day"))
+
     def check(self, config: Config) -> None:
         check_census(self.census, self.events, config.source, config.ratings, self.window)
 
@@ -39,6 +46,16 @@ class Rated:
     unrated: DataFrame  # user, item: seen, but filtered out or from before the window
     neutral: float
     counts: dict[str, int]
+
+
+def check_inputs(spark: SparkSession, config: Config) -> None:
+    """Each table is there, with its columns."""
+    with explaining_read_failures():
+        read_titles(spark, config.catalogue)
+
+
+def newest_day(spark: SparkSession, config: Config) -> date:
+    return SourceReader(spark, config.source, config.ratings, "source").newest_day()
 
 
 def read_log(

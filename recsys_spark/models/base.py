@@ -58,6 +58,15 @@ Fit = Callable[["schema.Model"], AbstractContextManager[Model]]
 
 
 @dataclass(frozen=True)
+class WarmStart:
+    """An earlier model's vectors, for the users who are still there."""
+
+    run_id: str
+    summary: dict[str, Any]
+    user_features: DataFrame  # by the new indices
+
+
+@dataclass(frozen=True)
 class Workspace:
     """What training has to work with."""
 
@@ -65,3 +74,4 @@ class Workspace:
     budget: Budget
     progress: Progress = field(default_factory=Progress)
     shared_folder: Path | None = None  # on this machine, if every task runs on it
+    warm_start: WarmStart | None = None

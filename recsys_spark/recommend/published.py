@@ -24,7 +24,7 @@ def as_published(
 ) -> tuple[arrow.Batches, Counts]:
     """The table, and counts of its rows, which hold once it has been written."""
     context = lists.source.sparkSession.sparkContext
-    counts = {"lists": context.accumulator(0), "popular_lists": context.accumulator(0)}
+    counts = {name: context.accumulator(0) for name in ("lists", "popular_lists", "entries")}
     return lists.map(partial(_publish, model, day, run_id, counts), SCHEMA), counts
 
 
@@ -34,6 +34,7 @@ def _publish(model: str, day: date, run_id: str, counts: Counts, lists: Any) -> 
     is_popular = np.repeat(np.tile(np.arange(2, dtype=np.int8), len(lists)), runs)
     starts = np.concatenate([[0], np.cumsum(lengths)])
     counts["lists"].add(len(lists))
+    counts["entries"].add(int(starts[-1]))
     counts["popular_lists"].add(int(((learned == 0) & (lengths > 0)).sum()))
     columns = {
         **{name: lists[name] for name in ("user", "items", "scores")},

@@ -27,6 +27,11 @@ EXPLICIT_MIN_ITEM_RATINGS = 20
 _ID_BYTES = 100  # allowed for an item's id, index and popularity
 
 
+def fewest_ratings(config: Recommend, summary: dict[str, Any]) -> int:
+    explicit = summary["feedback"] == "explicit"
+    return config.min_item_ratings or (EXPLICIT_MIN_ITEM_RATINGS if explicit else 1)
+
+
 @contextmanager
 def recommend(
     data: Encoded, model: Model, config: Recommend, budget: Budget
@@ -34,9 +39,7 @@ def recommend(
     """A list for every user, as `shelf.SCHEMA` has it. Valid until the context ends."""
     users = data.histories.join(model.user_features, "index", "left")
     users = users.select("user", "features", "items", "also_seen")
-    explicit = model.summary["feedback"] == "explicit"
-    fewest = config.min_item_ratings or (EXPLICIT_MIN_ITEM_RATINGS if explicit else 1)
-    with _shelves(data, model, fewest, budget) as shelves:
+    with _shelves(data, model, fewest_ratings(config, model.summary), budget) as shelves:
         how = config.k, config.exclude_seen, config.fill or model.summary["name"] == "popular"
         ranks = (partial(_lists_for, shelf, how) for shelf in shelves)
         parts = [arrow.Batches.of(users).map(rank, SCHEMA) for rank in ranks]

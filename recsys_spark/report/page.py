@@ -4,32 +4,21 @@ from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
-from pyspark.sql import DataFrame
 
 from recsys_spark import steps, summary
 from recsys_spark.config.schema import Config
-from recsys_spark.evaluation.variety import Sample
+from recsys_spark.evaluation.variety import TOP, Sample
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.report import charts
 from recsys_spark.report.facts import gather
 from recsys_spark.runs.store import Run
 
-TOP = 20  # how much of each list is looked at
 
-
-def write_report(
-    run: Run, config: Config, lists: DataFrame | None, previous: DataFrame | None
-) -> None:
-    """Without lists it shows only the manifest. With them, that gains their variety."""
-    manifest, facts, titles = run.manifest, None, {}
-    if lists:
-        users = manifest.counts["lists"]
-        sample = Sample.of(lists, users, TOP)
-        before = Sample.of(previous, users, TOP) if previous else None
-        manifest.lists = sample.metrics(before, [TOP])
-        run.save_manifest()
-        facts = gather(steps.encoded(run), sample)
-        titles = titles_of(run.folder.spark, config.catalogue, facts.items_shown())
+def write_report(run: Run, config: Config, sample: Sample | None) -> None:
+    """Without a sample of the lists it shows only the manifest."""
+    manifest = run.manifest
+    facts = gather(steps.encoded(run), sample) if sample else None
+    titles = titles_of(run.folder.spark, config.catalogue, facts.items_shown()) if facts else {}
     page = _render(
         manifest=manifest,
         facts=facts,

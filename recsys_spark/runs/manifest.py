@@ -14,18 +14,50 @@ FORMAT_VERSION = 1
 STAGES = ("ingest", "encode", "train", "recommend", "export")
 
 
+# From "publishing" on, readers may be using the run's files, so they never change again.
+Status = Literal[
+    "unfinished",
+    "failed",
+    "held",
+    "publishing",
+    "published",
+    "rolled_back",
+    "evaluated",
+    "removing",
+]
+
+
+def now() -> datetime.datetime:
+    return datetime.datetime.now(datetime.UTC)
+
+
+class ListRules(BaseModel):
+    """What the lists were made with. `config` may have these as ${NAME}."""
+
+    k: int = 100
+    min_item_ratings: int = 1
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     run_id: str
-    # From "publishing" on, readers may be using the run's files, so they never change again.
-    status: Literal["unfinished", "failed", "publishing", "published", "evaluated"] = "unfinished"
+    status: Status = "unfinished"
+    exit_status: int | None = None  # of the last command on this run, once that has ended
     error: str | None = None
+    started: datetime.datetime | None = None  # a run of release 0.1 has none
+    published: datetime.datetime | None = None  # when it last began to go live
     date: datetime.date | None = None
+    today: datetime.date | None = (
+        None  # at the start, where the source is; none if --date was given
+    )
     config: dict[str, Any] = {}
+    fingerprints: dict[str, str] = {}  # of the config's sections, for --resume
     counts: dict[str, int] = {}
+    days: dict[datetime.date, int] = {}  # events on each recent day
     rejected: dict[str, int] = {}  # malformed rows, by reason
     neutral_rating: float = 0.0  # implicit feedback trains on rating - neutral_rating
     model: dict[str, Any] = {}
+    list_rules: ListRules = ListRules()
     previous_run: str | None = None  # the one that was live when the lists were made
     lists: dict[str, Estimate] = {}  # their dispersion, and their change from that run's
     evaluation: Evaluation | None = None
@@ -34,7 +66,7 @@ class Manifest(BaseModel):
 
     @property
     def frozen(self) -> bool:
-        return self.status in ("publishing", "published")
+        return self.status in ("publishing", "published", "rolled_back")
 
     @classmethod
     def parse(cls, text: str, where: str) -> "Manifest":

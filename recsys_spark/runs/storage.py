@@ -1,7 +1,8 @@
 """Small operations on any file system that Hadoop can reach."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -48,15 +49,21 @@ class Location:
         return self._path.getName()
 
     @property
+    def parent(self) -> "Location":
+        return self._at(self._path.getParent())
+
+    @property
     def shown(self) -> str:
         """As a person would write it."""
         return str(self).removeprefix("file:")
 
+    @property
+    def local_path(self) -> Path | None:
+        return Path(self._path.toUri().getPath()) if self._scheme == "file" else None
+
     def seen_by_tasks(self) -> Path | None:
         """The path, if tasks can open it without Hadoop."""
-        if self._scheme == "file" and shared_folder(self.spark.sparkContext):
-            return Path(self._path.toUri().getPath())
-        return None
+        return self.local_path if shared_folder(self.spark.sparkContext) else None
 
     def exists(self) -> bool:
         return self._system.exists(self._path)
@@ -66,6 +73,16 @@ class Location:
 
     def size(self) -> int:
         return self._system.getFileStatus(self._path).getLen()
+
+    def modified(self) -> datetime:
+        """By the file system's clock."""
+        milliseconds = self._system.getFileStatus(self._path).getModificationTime()
+        return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+    def modified_times(self) -> dict[str, float]:
+        """Of each child, in seconds, from one listing."""
+        entries = self._system.listStatus(self._path) if self.is_folder() else []
+        return {each.getPath().getName(): each.getModificationTime() / 1000 for each in entries}
 
     def children(self) -> list["Location"]:
         if not self.is_folder():
@@ -104,6 +121,11 @@ class Location:
             reason = first_line(error.java_exception.getMessage())
             raise ConfigError(f"Cannot write {self.shown}: {reason}") from None
 
+    def check_writable(self) -> None:
+        mark = self / f".check-{uuid4().hex}"
+        mark.write_text("")
+        mark.delete()
+
     def _replace(self, content: bytes) -> None:
         if self._scheme not in ("file", "hdfs", "viewfs"):
             self._write(self._path, content)  # an object store shows an object only when whole
@@ -126,3 +148,15 @@ class Location:
 
     def delete(self) -> None:
         self._system.delete(self._path, True)
+
+    def delete_own(self, own: Callable[[str], bool], last: str) -> None:
+        """Delete the children whose names are ours, then `last`, then the folder if it is empty.
+
+        `last` is the file that shows whose the folder is, so an interrupted call can be repeated.
+        """
+        for child in self.children():
+            if own(child.name) and child.name != last:
+                child.delete()
+        (self / last).delete()
+        if not self.children():
+            self.delete()

@@ -3,15 +3,18 @@
 import re
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.arrow import Batches
-from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.errors import ConfigError, InputError, UserError
 from recsys_spark.runs import parquet
-from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.leases import Lease
+from recsys_spark.runs.manifest import Manifest, now
 from recsys_spark.runs.storage import Location
 
 POINTER = "CURRENT"
@@ -20,6 +23,19 @@ Store = Callable[[str, DataFrame], DataFrame]  # as `Run.write`: saves a named t
 
 # An id becomes a folder's name. Spark hides names that start with . or _ and reads = specially.
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")
+
+MANIFEST = "manifest.json"
+
+# All that is ever written into a run's folder. Nothing else there is removed with it.
+_CONTENTS = {
+    *("ratings", "unrated", "rejected", "activity", "users", "items", "histories", "item_stats"),
+    *("checkpoints", "model", "recommendations", "csv", "json", "report.html"),
+    *("evaluation", "test", "test_draw", "validation_draw", "lists"),
+}
+
+
+def new_run_id() -> str:
+    return f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def check_run_id(run_id: str) -> str:
@@ -34,13 +50,33 @@ def check_run_id(run_id: str) -> str:
 class Run:
     folder: Location
     manifest: Manifest
+    lease: Lease | None = None  # while this process works on it
 
     @property
     def id(self) -> str:
         return self.manifest.run_id
 
+    @property
+    def started(self) -> datetime:
+        return self.manifest.started or (self.folder / MANIFEST).modified()
+
+    @property
+    def published(self) -> datetime:
+        return self.manifest.published or self.started
+
     def save_manifest(self) -> None:
-        (self.folder / "manifest.json").write_text(self.manifest.model_dump_json(indent=2) + "\n")
+        if self.lease:
+            self.lease.check()
+        (self.folder / MANIFEST).write_text(self.manifest.model_dump_json(indent=2) + "\n")
+
+    def remove(self) -> None:
+        self.manifest.status, self.manifest.seconds = "removing", {}
+        self.save_manifest()
+        drafts = (f".{MANIFEST}.", ".report.html.")
+        self.folder.delete_own(lambda name: name in _CONTENTS or name.startswith(drafts), MANIFEST)
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
 
     def write(self, name: str, frame: DataFrame) -> DataFrame:
         """Save a table, and return the saved one, which no longer depends on how it was made."""
@@ -71,21 +107,42 @@ class RunStore:
             raise ConfigError("output.path cannot hold any of * ? [ ] { } \\. Choose another.")
         self.root, self._kind = Location(spark, path), kind
 
+    def lock(self, run_id: str) -> Lease:
+        """For changing that run."""
+        return Lease(self.root / "_locks", f"run-{check_run_id(run_id)}")
+
+    def publishing_lock(self) -> Lease:
+        """For changing what is live, or removing anything."""
+        return Lease(self.root / "_locks", "publishing")
+
     def begin(self, run_id: str | None) -> Run:
         """A new run. An unpublished one of the same id starts again."""
-        run_id = run_id or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        run_id = run_id or new_run_id()
         folder = self._folder(run_id)
-        if (folder / "manifest.json").exists():
-            check_changeable(self.open(run_id))
-            folder.delete()
+        if self.has(run_id):
+            earlier = self.open(run_id)
+            check_changeable(earlier)
+            earlier.remove()
         elif any(not child.name.startswith(".") for child in folder.children()):
             raise ConfigError(f"{folder.shown} exists and is not a run. Use another --run-id.")
-        run = Run(folder, Manifest(run_id=run_id))
+        run = Run(folder, Manifest(run_id=run_id, started=now()))
         run.save_manifest()
         return run
 
+    def has(self, run_id: str) -> bool:
+        return (self._folder(run_id) / MANIFEST).exists()
+
+    def runs(self) -> list[Run]:
+        """Newest first. Copies of runs, and folders that this release cannot read, are left out."""
+        found = []
+        for folder in (self.root / self._kind).children():
+            with suppress(UserError, Py4JJavaError):  # also one that is being removed just now
+                if (run := self.open(folder.name)).id == folder.name:
+                    found.append((run.started, run))
+        return [run for _, run in sorted(found, key=lambda pair: pair[0], reverse=True)]
+
     def open(self, run_id: str) -> Run:
-        file = self._folder(run_id) / "manifest.json"
+        file = self._folder(run_id) / MANIFEST
         if not file.exists():
             raise InputError(
                 f"There is no run {run_id} in {self.root.shown}. Check the id, or run ingest."
@@ -95,6 +152,11 @@ class RunStore:
     def live_id(self) -> str | None:
         pointer = self.root / POINTER
         return pointer.read_text().strip() if pointer.exists() else None
+
+    def live(self) -> Run | None:
+        """None also if someone has deleted its folder."""
+        live = self.live_id()
+        return self.open(live) if live and self.has(live) else None
 
     def open_live(self) -> Run:
         if not (live := self.live_id()):

@@ -1,37 +1,23 @@
 import csv
 import json
-from datetime import date
 from pathlib import Path
 
 import pytest
 
-from recsys_spark.config.schema import Export
 from recsys_spark.errors import ConfigError
 from recsys_spark.export.files import JsonFiles
-from recsys_spark.export.stage import destinations, publish
-from recsys_spark.runs.store import RunStore
 from tests.helpers import write
 
 ITEMS = ["007", 'b, "two"', " padded ", "视频", "-42", "=1+1", "@home", "-2+3"]
-SCHEMA = (
-    "user string, items array<string>, scores array<float>, sources array<string>, "
-    "date date, run_id string"
-)
 
 
 @pytest.fixture
-def export(spark, tmp_path):
+def export(shop):
     """Publishes a made-up run with one list."""
-    store = RunStore(spark, str(tmp_path / "it's out"))
 
     def export(run_id, **config):
-        targets = destinations(spark, Export.model_validate(config))
-        run = store.begin(run_id)
-        row = ("+u", ITEMS, [0.5] * 8, ["als"] * 8, date(2026, 3, 15), run_id)
-        run.write("recommendations", spark.createDataFrame([row], SCHEMA).coalesce(1))
-        places = {name: Path(target.prepare(run)) for name, target in targets.items()}
-        publish(run, store, targets)
-        return places
+        run = shop.publish(shop.run(run_id, {"+u": ITEMS}), **config)
+        return {name: Path(place) for name, place in run.manifest.exports.items()}
 
     return export
 
@@ -53,7 +39,7 @@ def test_files_keep_ids_and_csv_defuses_formulas(export, tmp_path):
 
 
 def test_readers_keep_the_last_version_until_every_export_is_written(
-    spark, export, tmp_path, monkeypatch
+    spark, shop, export, tmp_path, monkeypatch
 ):
     config = {
         "csv": {"path": str(tmp_path / "csv")},
@@ -77,6 +63,8 @@ def test_readers_keep_the_last_version_until_every_export_is_written(
     assert served() == {"first"}
     export("second", **config)
     assert served() == {"second"}
+    shop.roll_back(**config)
+    assert served() == {"first"}
 
 
 def test_never_overwrites_what_it_did_not_create(spark, export, tmp_path):

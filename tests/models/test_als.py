@@ -11,6 +11,7 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective
 from recsys_spark.models.als import layout
 from recsys_spark.models.als.trainer import prepare
+from recsys_spark.models.base import WarmStart
 from recsys_spark.resources import Budget
 from tests.helpers import ROOT, dense_half_step, encoded, synthetic_ratings, vectors_of
 
@@ -25,7 +26,10 @@ def data(spark):
 
 def factors(data, workspace, start=None, **settings):
     config = Model(**{"rank": 8, "iterations": 3, "alpha": 2, "regularization": 0.1} | settings)
-    with prepare(data, config, workspace, start) as fit, fit(config) as model:
+    if start:
+        config = config.model_copy(update={"warm_iterations": config.iterations})
+        workspace = replace(workspace, warm_start=WarmStart("", config.model_dump(), start))
+    with prepare(data, config, workspace) as fit, fit(config) as model:
         return vectors_of(model.user_features), vectors_of(model.item_features), model.summary
 
 

@@ -26,6 +26,10 @@ from recsys_spark.models.als.records import InBlock, OutBlock, SendShare, SendVe
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
 
+# Short, so that a new user adds no noise to a warm start. From zero, a group of new users with
+# only new items would never move.
+_NEWCOMER_LENGTH = 0.01
+
 Matrix = Callable[[int, Records], Any]  # a block's CSR matrix, from the pieces sent to it
 
 
@@ -49,8 +53,8 @@ class Blocks:
     items: Side
     _histories: RDD[Any]
 
-    def first_user_vectors(self, rank: int, seed: int) -> RDD[Any]:
-        return per_block([self._histories], partial(_first_vectors, rank, seed))
+    def first_user_vectors(self, rank: int, seed: int, warm: bool) -> RDD[Any]:
+        return per_block([self._histories], partial(_first_vectors, rank, seed, warm))
 
 
 class _Histories(NamedTuple):
@@ -127,10 +131,11 @@ def _user_matrix(origin: float, items: Layout, _: int, records: Records) -> Any:
     return matrix
 
 
-def _first_vectors(rank: int, seed: int, _: int, records: Records) -> list[Solved]:
+def _first_vectors(rank: int, seed: int, warm: bool, _: int, records: Records) -> list[Solved]:
     keys = _histories_in_order(records, "key")["key"]
     vectors = initial_vectors(keys.to_numpy(), rank, seed)
-    if "start" in records[_Histories][0].batch.schema.names:
+    if warm:
+        vectors *= _NEWCOMER_LENGTH
         start = _histories_in_order(records, "start")["start"]
         given = start.is_valid().to_numpy(zero_copy_only=False)
         vectors[given] = arrow.matrix_of(start, rank)[given]

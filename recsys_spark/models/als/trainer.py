@@ -1,11 +1,13 @@
 """Alternates between items and users, and lets go of what each iteration leaves behind."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark import RDD
 
 from recsys_spark.config import schema
 from recsys_spark.encoding.stage import Encoded
@@ -20,20 +22,20 @@ from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.factors import FactorModel, settings_for
 
+log = logging.getLogger(__name__)
+
 # Shuffled factors remember how they were made. Checkpoints bound that memory, the shuffle files
 # on disk, and the work lost with an executor.
 CHECKPOINT_EVERY = 5
 
 
 @contextmanager
-def prepare(
-    data: Encoded, config: schema.Model, workspace: Workspace, start: DataFrame | None = None
-) -> Iterator[Fit]:
-    """`start` (index, features) replaces the random first vectors of the users that it has."""
+def prepare(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterator[Fit]:
     users, items = plan(data, data.shape(), config.rank or LARGEST_RANK, config, workspace.budget)
     histories = data.histories
-    if start is not None:
-        histories = histories.join(start.withColumnRenamed("features", "start"), "index", "left")
+    if workspace.warm_start:
+        start = workspace.warm_start.user_features.withColumnRenamed("features", "start")
+        histories = histories.join(start, "index", "left")
     if users.shuffled or items.shuffled:
         histories.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
     origin, arrays = data.origin(config.implicit), ArrayFolder(workspace.shared_folder)
@@ -53,7 +55,13 @@ def _fit(
     settings, summary = settings_for(config, data)
     by_count = config.regularization_scaling == "count"
     objective = Objective(config.implicit, settings.regularization, settings.alpha, by_count)
-    state = Alternation(blocks, objective, config.solver, settings.rank, config.seed)
+    start = workspace.warm_start
+    warm = start is not None and _can_start_from(start.summary, summary)
+    if start and warm:
+        config = config.model_copy(update={"iterations": config.warm_iterations})
+        summary["warm_start"] = start.run_id
+    first = blocks.first_user_vectors(settings.rank, config.seed, warm)
+    state = Alternation(blocks, objective, config.solver, first)
     with closing(state):
         losses = _iterate(state, config, shape.ratings, workspace)
         assert state.items
@@ -66,17 +74,24 @@ def _fit(
         yield FactorModel(state.users.frame(spark), state.items.frame(spark), summary)
 
 
+def _can_start_from(earlier: dict[str, Any], summary: dict[str, Any]) -> bool:
+    differing = [key for key in ("rank", "feedback") if earlier[key] != summary[key]]
+    if differing:
+        log.info("train: starting cold, since the live model has another %s", differing[0])
+    return not differing
+
+
 class Alternation:
     """Both sides' current factors."""
 
     def __init__(
-        self, blocks: Blocks, objective: Objective, solver: Solver, rank: int, seed: int
+        self, blocks: Blocks, objective: Objective, solver: Solver, first: RDD[Any]
     ) -> None:
         self._blocks = blocks
         self._objective = objective
         self._solver = solver
         self._retired: list[Factors] = []
-        self.users = compute(blocks.users, blocks.first_user_vectors(rank, seed))
+        self.users = compute(blocks.users, first)
         self.items: Factors | None = None
 
     def iterate(self, ratings: int, checkpoint: bool) -> float:

@@ -18,6 +18,7 @@ from rich.text import Text
 
 from recsys_spark import summary
 from recsys_spark.evaluation.results import Evaluation, Tuning
+from recsys_spark.masking import masked
 from recsys_spark.progress import Progress
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class _ToStandardError(logging.Handler):
     """Looks the stream up for each line, since the progress bars swap it while they show."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        print(masked(self.format(record)), file=sys.stderr, flush=True)
 
 
 def start_logging() -> None:
@@ -92,7 +93,7 @@ def print_summary(run: Run) -> None:
     table.add_column(style="bold")
     table.add_column(overflow="fold")
     for label, text in lines:
-        table.add_row(label, Text(printable(text)))
+        table.add_row(label, Text(printable(masked(text))))
     Console().print("", table)
 
 
@@ -110,6 +111,26 @@ def _summary(run: Run) -> summary.Lines:
     lines += [("Export", f"{name}: {place}") for name, place in manifest.exports.items()]
     lines.append(("Seconds", ", ".join(f"{stage} {time:.1f}" for stage, time in done.items())))
     return [*lines, ("Folder", run.folder.shown), ("Report", (run.folder / "report.html").shown)]
+
+
+def print_checks(problems: dict[str, str | None]) -> None:
+    for name, problem in problems.items():
+        print(f"{name:<10} {printable(problem or 'ok')}")
+
+
+def print_status(status: dict[str, Any]) -> None:
+    table = Table("Run", "Date", "Started, UTC", "Status", "Exit", box=box.SIMPLE_HEAD)
+    for run in status["runs"]:
+        started, state = run["started"][:16].replace("T", " "), "live" if run["live"] else None
+        ended = "" if run["exit_status"] is None else str(run["exit_status"])
+        table.add_row(run["run_id"], run["date"], started, state or run["status"], ended)
+    reasons = (f"{run['run_id']}: {run['reason']}" for run in status["runs"] if run["reason"])
+    heading = "Nothing is published."
+    if live := status["live"]:
+        heading = "Run {run_id} for {date} is live. It began {age_hours:.1f} hours ago.".format(
+            **live
+        )
+    _print_result(heading, table, map(printable, reasons))
 
 
 def print_evaluation(evaluation: Evaluation, report: str) -> None:

@@ -1,10 +1,12 @@
-"""The export stage: write every destination's new version, and only then switch readers to it."""
+"""What a destination provides, and the configured ones."""
 
+from importlib.util import find_spec
 from typing import Protocol
 
 from pyspark.sql import SparkSession
 
-from recsys_spark.config.schema import Export
+from recsys_spark.config.publishing import Export
+from recsys_spark.errors import ConfigError
 from recsys_spark.export.files import CsvFiles, JsonFiles
 from recsys_spark.export.table import CatalogTable
 from recsys_spark.runs.store import Run, RunStore
@@ -20,10 +22,19 @@ class Destination(Protocol):
     def switch(self, run: Run) -> None:
         """Point readers at them, in one step."""
 
+    def prune(self, store: RunStore) -> None:
+        """Remove the versions of that store's runs that no reader and no rollback needs."""
+
 
 def destinations(spark: SparkSession, config: Export) -> dict[str, Destination]:
     """The configured destinations, each checked."""
     found: dict[str, Destination] = {}
+    if config.redis:  # first, since it is the likeliest to fail, and then nothing has switched
+        if not find_spec("redis"):
+            raise ConfigError("export.redis needs an extra: pip install 'recsys-spark[redis]'.")
+        from recsys_spark.export.redis.destination import RedisLists
+
+        found["redis"] = RedisLists(config.redis)
     if config.csv:
         found["csv"] = CsvFiles(spark, config.csv)
     if config.json_lines:
@@ -33,14 +44,3 @@ def destinations(spark: SparkSession, config: Export) -> dict[str, Destination]:
     for destination in found.values():
         destination.check()
     return found
-
-
-def publish(run: Run, store: RunStore, targets: dict[str, Destination]) -> None:
-    """Switch every destination, and CURRENT last. Safe to repeat."""
-    if not run.manifest.frozen:
-        run.manifest.status = "publishing"
-    run.save_manifest()
-    for destination in targets.values():
-        destination.switch(run)
-    store.make_live(run)
-    run.manifest.status = "published"

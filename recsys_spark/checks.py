@@ -1,0 +1,134 @@
+"""Quick tests of all that a run depends on. `check` makes them, and `run` before heavy work."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError, Failure, first_line
+from recsys_spark.export.destinations import destinations
+from recsys_spark.ingest.stage import check_inputs
+from recsys_spark.masking import masked
+from recsys_spark.resources import in_one_process
+from recsys_spark.runs.storage import Location
+from recsys_spark.runs.store import RunStore
+
+_LIBRARIES = ["numpy", "scipy", "numba", "pyarrow", "pandas"]
+_MOST_PROBES = 200
+_SHIP_THEM = (
+    "Set PYSPARK_PYTHON to a Python that has them, or ship the one that `make dist` builds."
+)
+
+
+def check_all(spark: SparkSession, config: Config) -> dict[str, str | None]:
+    """What is wrong with each part, or None."""
+    found: dict[str, str | None] = {"config": None}
+    for name, check in _checks(spark, config).items():
+        try:
+            check()
+            found[name] = None
+        except Failure as failure:
+            found[name] = masked(failure)
+    return found
+
+
+def check_for(stages: list[str], spark: SparkSession, config: Config) -> None:
+    """Raises the first problem that these stages would meet. Output has been written already."""
+    context = spark.sparkContext
+    same_python = in_one_process(context) and context.pythonExec == sys.executable
+    wanted = {"inputs": "ingest" in stages, "exports": "export" in stages}
+    for name, check in _checks(spark, config).items():
+        if (wanted | {"executors": not same_python}).get(name):
+            check()
+
+
+def _checks(spark: SparkSession, config: Config) -> dict[str, Callable[[], object]]:
+    return {
+        "output": partial(_check_output, spark, config),
+        "inputs": partial(check_inputs, spark, config),
+        "exports": partial(destinations, spark, config.export),
+        "executors": partial(_check_executors, spark, config),
+    }
+
+
+def _check_output(spark: SparkSession, config: Config) -> None:
+    store = RunStore(spark, config.output.path)
+    store.root.check_writable()
+    store.live()
+
+
+def _check_executors(spark: SparkSession, config: Config) -> None:
+    """A folder on the driver's own disk is fine only if executors see a file put there."""
+    written = {"output.path": config.output.path, **config.export.folders()}
+    places = {key: Location(spark, path) for key, path in written.items()}
+    marks = {key: at / f".check-{uuid4().hex}" for key, at in places.items() if at.local_path}
+    paths = {key: str(mark.local_path) for key, mark in marks.items()}
+    try:
+        for mark in marks.values():
+            mark.write_text("")
+        findings = _probe(spark, _LIBRARIES + ["redis"] * bool(config.export.redis), paths)
+    finally:
+        for mark in marks.values():
+            mark.delete()
+    for host, missing, unseen in findings:
+        if missing:
+            raise ConfigError(f"The executor on {host} lacks {'; '.join(missing)}. {_SHIP_THEM}")
+        if unseen:
+            raise ConfigError(
+                f"{unseen[0]} is on the driver's own disk, which the executor on {host} doesn't "
+                "see. Use a file system that every host reaches, such as hdfs:// or s3a://."
+            )
+    if config.export.redis and not in_one_process(spark.sparkContext):
+        _check_redis_from_executors(spark, config.export.redis)
+
+
+def _probe(spark: SparkSession, libraries: list[str], paths: dict[str, str]) -> list[Any]:
+    def look(_: int) -> tuple[str, list[str], list[str]]:
+        """Nested, so that it is sent whole and needs nothing installed."""
+        import importlib
+        import pathlib
+        import socket
+
+        missing = []
+        for name in libraries:
+            try:
+                importlib.import_module(name)
+            except Exception as error:
+                missing.append(f"{name} ({str(error)[:100]})")
+        unseen = [key for key, path in paths.items() if not pathlib.Path(path).exists()]
+        return socket.gethostname(), missing, unseen
+
+    try:
+        return _on_executors(spark, look)
+    except (Py4JJavaError, PySparkException) as error:
+        causes = (line for line in str(error).splitlines() if _is_cause(line))
+        reason = first_line(next(causes, error))
+        raise ConfigError(
+            f"The executors cannot run Python {sys.version_info[0]}.{sys.version_info[1]} with "
+            f"{', '.join(libraries)}: {reason}\n{_SHIP_THEM}"
+        ) from None
+
+
+def _is_cause(line: str) -> bool:
+    clues = "different version", "Caused by: java.io.IOException", "ModuleNotFoundError"
+    return any(clue in line for clue in clues) and "Job aborted" not in line
+
+
+def _check_redis_from_executors(spark: SparkSession, config: Any) -> None:
+    from recsys_spark.export.redis.server import Server, problem_of
+
+    server = Server(config.url, config.password)
+    if problem := next(filter(None, _on_executors(spark, lambda _: problem_of(server))), None):
+        raise Failure(f"From an executor: {problem}")
+
+
+def _on_executors(spark: SparkSession, work: Callable[[int], Any]) -> list[Any]:
+    """A task for each core reaches each executor that has started."""
+    tasks = min(spark.sparkContext.defaultParallelism, _MOST_PROBES)
+    return spark.sparkContext.parallelize(range(tasks), tasks).map(work).collect()

@@ -1,0 +1,49 @@
+"""The commands for whoever is on call."""
+
+from recsys_spark.cli import terminal
+from recsys_spark.cli.options import AsJson, Configs, Overrides, print_json, spark_for
+from recsys_spark.config.loading import load_config
+from recsys_spark.errors import ConfigError
+
+
+def check(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Test the config, the inputs' columns, the output, the exports and the executors."""
+    config = load_config(configs, overrides or ()).config
+    with spark_for(config) as spark:
+        from recsys_spark.checks import check_all
+
+        problems = check_all(spark, config)
+    if as_json:
+        print_json({"ok": not any(problems.values()), "problems": problems})
+    else:
+        terminal.print_checks(problems)
+    if failed := [name for name, problem in problems.items() if problem]:
+        raise ConfigError(f"These checks failed: {', '.join(failed)}. {problems[failed[0]]}")
+
+
+def status(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Show the live run, its age, and how each recent run ended."""
+    config = load_config(configs, overrides or ()).config
+    with spark_for(config) as spark:
+        from recsys_spark.publishing.status import describe_runs
+        from recsys_spark.runs.store import RunStore
+
+        found = describe_runs(RunStore(spark, config.output.path))
+    (print_json if as_json else terminal.print_status)(found)
+
+
+def rollback(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Make the run before the live one live again, in every export."""
+    config = load_config(configs, overrides or ()).config
+    with spark_for(config) as spark:
+        from recsys_spark.export.destinations import destinations
+        from recsys_spark.publishing.switch import roll_back
+        from recsys_spark.runs.store import RunStore
+
+        store = RunStore(spark, config.output.path)
+        with store.publishing_lock().held() as lock:
+            bad, good = roll_back(store, destinations(spark, config.export), lock)
+    if as_json:
+        print_json({"rolled_back": bad.id, "live": good.id, "date": str(good.manifest.date)})
+    else:
+        print(f"Run {bad.id} is rolled back. Run {good.id} for {good.manifest.date} is live.")

@@ -1,0 +1,73 @@
+"""The commands that look at lists and models, and publish nothing."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recsys_spark.cli import terminal
+from recsys_spark.cli.options import AsJson, Configs, Day, Overrides, as_date, print_json, spark_for
+from recsys_spark.config.loading import load_config
+from recsys_spark.evaluation.overlay import check_overlay, write_overlay
+from recsys_spark.evaluation.search import check_search
+
+
+def evaluate(
+    configs: Configs, day: Day = None, overrides: Overrides = None, as_json: AsJson = False
+) -> None:
+    """Compare models on held-out events, beside popularity. Publishes nothing."""
+    loaded, last_day = load_config(configs, overrides or ()), as_date(day)
+    with spark_for(loaded.config, warm_up=True) as spark:
+        from recsys_spark.evaluation import compare
+
+        with terminal.progress_display() as progress:
+            done = compare.evaluate(spark, loaded, last_day, progress)
+        assert done.manifest.evaluation
+        if as_json:
+            result = done.manifest.evaluation.model_dump(mode="json")
+            print_json(result | {"folder": done.folder.shown})
+        else:
+            terminal.print_evaluation(done.manifest.evaluation, (done.folder / "report.html").shown)
+
+
+def tune(
+    configs: Configs,
+    day: Day = None,
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The overlay to write.")] = Path("tuned.yaml"),
+    as_json: AsJson = False,
+) -> None:
+    """Search the model's settings on a validation split, and write the best as an overlay."""
+    config, last_day = load_config(configs, overrides or ()).config, as_date(day)
+    check_search(config.tune, config.model)
+    check_overlay(out)
+    with spark_for(config, warm_up=True) as spark:
+        from recsys_spark.evaluation import tuning
+
+        with terminal.progress_display() as progress:
+            found = tuning.tune(spark, config, last_day, progress)
+    if as_json:
+        print_json(found.model_dump(mode="json") | {"overlay": str(out)})
+    else:
+        terminal.print_tuning(found, str(out))
+    write_overlay(out, config.model.name, found)  # last, so that a failure here loses no result
+
+
+def show(
+    configs: Configs,
+    user: Annotated[str, typer.Argument(metavar="USER", help="The user's id.")],
+    overrides: Overrides = None,
+    run_id: Annotated[str | None, typer.Option(help="Default: the live run.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="Rows to show.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show a user's history beside their recommendations."""
+    config = load_config(configs, overrides or ()).config
+    from recsys_spark.show import describe_user
+
+    with spark_for(config) as spark:
+        found = describe_user(spark, config, user, run_id, limit)
+    if as_json:
+        print_json(found)
+    else:
+        terminal.print_user(found)

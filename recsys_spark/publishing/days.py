@@ -1,0 +1,69 @@
+"""Whether the source's last complete day arrived, judged by that weekday in earlier weeks."""
+
+from collections.abc import Mapping
+from datetime import date, timedelta
+from statistics import median_low
+from zoneinfo import ZoneInfo
+
+from recsys_spark.runs.manifest import Manifest
+
+Days = dict[date, int]
+
+_WEEKS_KEPT = 8
+_WEEKS_COMPARED = 4
+_FEWEST_USUAL = 10  # with fewer events, chance alone empties a day
+_MOST_THIN_DAYS = 0.25  # a source that is thin more often has no usual day
+_LONGEST_DELAY = timedelta(3)  # a source that is further behind is an archive
+
+
+def recent_days(events: Mapping[date, int], end: date) -> Days:
+    """The events of each recent day, with a 0 for an empty one after the first that has any."""
+    first = min(events, default=date.max)
+    days = (end - timedelta(back) for back in range(7 * _WEEKS_KEPT)[::-1])
+    return {day: events.get(day, 0) for day in days if day >= first}
+
+
+def with_history(run: Manifest, live: Manifest | None) -> Days:
+    """The run's days, after those that only the live run knows. A short window needs them."""
+    if not (run.days and run.date and live):
+        return run.days
+    known, oldest = live.days | run.days, run.date - timedelta(weeks=_WEEKS_KEPT)
+    return {day: known[day] for day in sorted(known) if oldest < day <= run.date}
+
+
+def last_complete_day(run: Manifest, live: Manifest, timezone: str) -> date:
+    assert run.date and run.started
+    day = run.date
+    if run.today and live.today and live.date and live.today - live.date <= _LONGEST_DELAY:
+        # The date came from the data, so a source that has stopped would just repeat it.
+        day = max(day, run.today - (live.today - live.date))
+    return min(day, run.started.astimezone(ZoneInfo(timezone)).date() - timedelta(1))
+
+
+def usual_share(run: Manifest, live: Manifest, window_days: int | None) -> float:
+    """How much of the live run's input to expect. A short window shrinks over closed days."""
+    if not (window_days and window_days < 7 and run.date):
+        return 1.0
+    week_ago = [run.days.get(run.date - timedelta(7 + back)) for back in range(window_days)]
+    if None in week_ago:
+        return max(window_days - 2, 0) / window_days
+    return min(1.0, sum(filter(None, week_ago)) / live.counts["events"])
+
+
+def thin_day(days: Days, day: date, share: float) -> str | None:
+    """Why that day falls short, if it does."""
+    usual = _usual(days, day)
+    if usual < _FEWEST_USUAL or days.get(day, 0) >= share * usual:
+        return None
+    judged = [other for other in days if other < day and _usual(days, other) >= _FEWEST_USUAL]
+    thin = sum(days[other] < share * _usual(days, other) for other in judged)
+    if thin > max(2, _MOST_THIN_DAYS * len(judged)):
+        return None
+    found = f"has {days[day]:,} events" if days.get(day) else "is missing"
+    return f"the last complete day, {day}, {found}, where a {day:%A} usually has {usual:,}"
+
+
+def _usual(days: Days, day: date) -> int:
+    """0 for a weekday that has not been seen: the shop may be closed on it."""
+    earlier = (day - timedelta(weeks=back) for back in range(1, _WEEKS_KEPT + 1))
+    return median_low([days[each] for each in earlier if each in days][:_WEEKS_COMPARED] or [0])

@@ -1,0 +1,80 @@
+"""`run --resume`: what a scheduler's retry should do, given the runs that are there."""
+
+import logging
+from datetime import date
+
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.ingest.source import today_in
+from recsys_spark.ingest.stage import newest_day
+from recsys_spark.pipeline import Runner, begin, run_stages
+from recsys_spark.progress import Progress
+from recsys_spark.runs.manifest import STAGES
+from recsys_spark.runs.settings import changed_sections
+from recsys_spark.runs.store import Run, RunStore, new_run_id
+
+log = logging.getLogger(__name__)
+
+
+def resume(
+    spark: SparkSession,
+    loaded: LoadedConfig,
+    run_id: str | None,
+    day: date | None,
+    progress: Progress,
+) -> Run:
+    store, given = RunStore(spark, loaded.config.output.path), bool(day)
+    if run_id is None:
+        try:
+            with explaining_read_failures():
+                day = day or newest_day(spark, loaded.config)
+        except UserError:  # a run meets the same fault, and records it for `status`
+            return run_stages(spark, loaded, progress=progress)
+        run_id = _last_attempt(store, loaded, day, not given) or new_run_id()
+    with store.lock(run_id).held() as lease:  # after which the run may have moved on
+        run = store.open(run_id) if store.has(run_id) else None
+        if run and run.manifest.status == "published":
+            return _already_published(run, loaded)
+        if run and "ingest" in run.manifest.seconds:
+            _check_same(run, loaded, day)
+            stages = [stage for stage in STAGES[:-1] if stage not in run.manifest.seconds]
+            stages.append("export")
+            log.info("Resuming run %s at %s", run.id, stages[0])
+        else:
+            run, stages = begin(store, run_id, loaded, day, given), list(STAGES)
+        Runner(loaded, store, run, lease, progress).run(stages)
+    return run
+
+
+def _last_attempt(store: RunStore, loaded: LoadedConfig, day: date, from_data: bool) -> str | None:
+    """That day's newest run, unless a person took it back or its source has since stalled."""
+    run = next((run for run in store.runs() if run.manifest.date == day), None)
+    if run is None or run.manifest.status in ("rolled_back", "removing"):
+        return None
+    # Without --date, tonight's newest day may be last night's again. Then the gate must see it.
+    stalled = from_data and run.manifest.today not in (None, today_in(loaded.config.source))
+    return None if stalled and run.manifest.status in ("published", "held") else run.id
+
+
+def _already_published(run: Run, loaded: LoadedConfig) -> Run:
+    log.info("Run %s for %s is published already", run.id, run.manifest.date)
+    if changed := changed_sections(run.manifest, loaded):
+        log.warning("It has other settings of %s. A plain `run` applies them.", ", ".join(changed))
+    run.manifest.exit_status, run.manifest.error = 0, None
+    run.save_manifest()
+    return run
+
+
+def _check_same(run: Run, loaded: LoadedConfig, day: date | None) -> None:
+    if day and day != run.manifest.date:
+        raise ConfigError(f"Run {run.id} is for {run.manifest.date}, not {day}. Correct --date.")
+    if not run.manifest.fingerprints:
+        raise ConfigError(f"Run {run.id} is of release 0.1. Run its stages, or drop --resume.")
+    if changed := changed_sections(run.manifest, loaded):
+        raise ConfigError(
+            f"The config has changed since run {run.id} began, in {' and '.join(changed)}. "
+            "Restore that to resume, or drop --resume to start afresh."
+        )

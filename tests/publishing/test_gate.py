@@ -1,0 +1,92 @@
+from datetime import UTC, date, datetime, time, timedelta
+
+import numpy as np
+import pytest
+
+from recsys_spark.evaluation.results import Estimate
+from recsys_spark.publishing.days import recent_days, with_history
+from recsys_spark.publishing.gate import objections
+from recsys_spark.runs.manifest import Manifest
+from tests.helpers import config_of
+
+MONDAY = date(2026, 3, 2)
+
+
+def manifest(events_on, day, window, today=None, overlap=0.1, **counts):
+    """Of a run on the morning after `day`, or without --date on `today`."""
+    days = {day - timedelta(back): events_on(day - timedelta(back)) for back in range(window)}
+    events = sum(days.values())
+    return Manifest(
+        run_id="a",
+        date=day,
+        today=today,
+        started=datetime.combine(today or day + timedelta(1), time(3), UTC),
+        days=recent_days({key: n for key, n in days.items() if n}, day),
+        counts={"events": events, "items": 500, "lists": events, "entries": 100 * events}
+        | {"popular_lists": 0, **counts},
+        model={"name": "als"},
+        lists={"dispersion@20": Estimate(value=overlap)},
+    )
+
+
+def judge(run, live, window=14, **gate):
+    run.days = with_history(run, live)
+    config = config_of({"path": "log.csv", "time": "t", "window_days": window}, gate=gate)
+    return "; ".join(objections(run, live, config))
+
+
+@pytest.mark.parametrize("window", [3, 7, 14, 60])
+@pytest.mark.parametrize("closed", [(), (5,), (5, 6), (0,)])
+@pytest.mark.parametrize("date_given", [True, False])
+def test_a_shop_with_closed_days_is_never_held(window, closed, date_given):
+    def events_on(day):
+        usual = np.random.default_rng(day.toordinal()).integers(850, 1150)
+        return 0 if day.weekday() in closed else int(usual)
+
+    live = None
+    for today in (MONDAY + timedelta(night) for night in range(40)):
+        day = today - timedelta(1)
+        while not (date_given or events_on(day)):
+            day -= timedelta(1)
+        run = manifest(events_on, day, window, None if date_given else today)
+        assert judge(run, live, window) == "", today
+        live = run
+
+
+@pytest.mark.parametrize(("events", "reason"), [(100, "has 100 events"), (0, "is missing")])
+@pytest.mark.parametrize("window", [7, 14])
+def test_a_thin_last_day_is_held(events, reason, window):
+    live = manifest(lambda _: 1000, MONDAY - timedelta(1), window)
+    run = manifest(lambda day: events if day == MONDAY else 1000, MONDAY, window)
+    assert f"2026-03-02, {reason}, where a Monday usually has 1,000" in judge(run, live, window)
+    assert judge(run, live, window, enabled=False) == ""
+
+
+def test_today_is_not_complete_yet():
+    live = manifest(lambda _: 1000, MONDAY - timedelta(1), 14)
+    run = manifest(lambda day: 20 if day == MONDAY else 1000, MONDAY, 14, today=MONDAY)
+    assert judge(run, live) == ""
+
+
+@pytest.mark.parametrize(("behind", "held"), [(0, True), (1, True), (2, True), (200, False)])
+def test_a_source_that_stops_is_noticed_without_a_date_but_an_archive_is_not(behind, held):
+    live = manifest(lambda _: 1000, MONDAY, 14, today=MONDAY + timedelta(behind))
+    run = manifest(lambda _: 1000, MONDAY, 14, today=MONDAY + timedelta(max(behind, 1) + 1))
+    assert ("2026-03-03, is missing" in judge(run, live)) == held
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"events": 6000}, "6,000 events, from 14,000"),
+        ({"lists": 100}, "100 users with a list"),
+        ({"items": 10}, "10 items"),
+        ({"popular_lists": 13_000}, "share of personal lists"),
+        ({"entries": 14_000}, "share of places filled"),
+        ({"overlap": 0.9}, "difference between two users' lists"),
+    ],
+)
+def test_collapsed_input_and_degenerate_lists_are_held(changes, reason):
+    live, run = (manifest(lambda _: 1000, MONDAY, 14, **each) for each in ({}, changes))
+    assert reason in judge(run, live)
+    assert judge(run, None) == ""

@@ -1,0 +1,136 @@
+"""Several runs on one output, through the commands."""
+
+import json
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys_spark import steps
+from recsys_spark.reader import recommendations
+from tests.helpers import daily_log, invoke, lists_of, trec_metrics
+
+MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}
+
+
+@pytest.fixture
+def call(spark, job_file, capsys):
+    def call(job, command, *options):
+        status, output, errors = invoke(capsys, command, job_file(job), *options, "--json")
+        return status, json.loads(output or "{}"), errors
+
+    return call
+
+
+@pytest.mark.main_job
+def test_a_thin_day_is_held_released_and_rolled_back(call, start_redis, tmp_path):
+    server, source = start_redis(), daily_log(tmp_path, last_day_rows=30)
+    job = {"source": source, "model": MODEL, "export": {"redis": {"url": server.url}, "csv": {}}}
+
+    def live():
+        return {(tmp_path / "out/CURRENT").read_text(), server.client.get("recs:current")}
+
+    assert call(job, "run", "--date", "2026-03-15", "--run-id", "good")[0] == 0
+    status, _, errors = call(job, "run", "--run-id", "thin")
+    assert (status, live()) == (3, {"good"})
+    assert "2026-03-16, has 30 events, where a Monday usually has 300" in errors
+    assert (call(job, "run", "--resume")[0], call(job, "publish", "--run-id", "thin")[0]) == (3, 3)
+
+    found = call(job, "status")[1]
+    assert found["live"]["run_id"] == "good"
+    ended = [(run["run_id"], run["status"], run["exit_status"]) for run in found["runs"]]
+    assert ended == [("thin", "held", 3), ("good", "published", 0)]
+    assert "has 30 events" in found["runs"][0]["reason"]
+
+    assert (call(job, "publish", "--run-id", "thin", "--force")[0], live()) == (0, {"thin"})
+    status, _, errors = call(job, "export", "--run-id", "good")
+    assert (status, "and the live run for 2026-03-16" in errors, live()) == (3, True, {"thin"})
+    assert (call(job, "rollback")[0], live()) == (0, {"good"})
+    assert call(job, "publish", "--run-id", "thin")[0] == 3
+
+
+def test_resume_continues_refuses_a_changed_config_and_then_has_nothing_to_do(
+    call, tmp_path, monkeypatch
+):
+    job = {"source": daily_log(tmp_path), "model": MODEL}
+    with monkeypatch.context() as patch:
+        patch.setattr(steps, "store_lists", lambda *_: 1 / 0)
+        assert call(job, "run", "--resume")[0] == 1
+    (failed,) = call(job, "status")[1]["runs"]
+    assert (failed["exit_status"], "division by zero" in failed["reason"]) == (1, True)
+
+    status, _, errors = call(job, "run", "--resume", "--set", "model.rank=5")
+    assert (status, "began, in model" in errors) == (2, True)
+    for expected in ("at recommend", "published already"):
+        status, manifest, errors = call(job, "run", "--resume", "--set", "spark.a.b=c")
+        assert (status, manifest["run_id"], manifest["status"]) == (
+            0,
+            failed["run_id"],
+            "published",
+        )
+        assert expected in errors and "train: started" not in errors
+
+
+def test_check_names_each_fault_and_no_password_gets_out(call, start_redis, tmp_path, monkeypatch):
+    server = start_redis(password="right")
+    monkeypatch.setenv("REDIS_URL", server.url.replace("//", "//:hunter2@"))
+    monkeypatch.setenv("PLACE", "hunter3")
+    job = {"source": daily_log(tmp_path), "export": {"redis": {"url": "${REDIS_URL}"}}}
+    wrong = "--set", "source.where=${PLACE} > 1"
+
+    status, found, errors = call(job, "check", *wrong)
+    assert (status, [name for name, fault in found["problems"].items() if fault]) == (
+        2,
+        ["inputs", "exports"],
+    )
+    assert "${PLACE}" in found["problems"]["inputs"]
+    said = [found, errors, call(job, "run"), call(job, "run", *wrong, "--set", "export=null")]
+    for url in ("redis://:hunter4@hunter4@127.0.0.1:1", "redis://me:12/hunter5@127.0.0.1"):
+        said.append(call(job, "run", "--set", f"export.redis.url={url}"))
+    assert [each[0] for each in said[2:]] == [2, 2, 1, 2]
+    assert "refused us" in call(job, "status")[1]["runs"][-1]["reason"]
+    said += [file.read_bytes() for file in (tmp_path / "out").rglob("*") if file.is_file()]
+    assert "hunter" not in str(said)
+
+
+@pytest.mark.slow
+def test_a_metric_below_its_floor_holds_even_the_first_run(call, tmp_path):
+    gate = {"min_metrics": {"ndcg@20": 0.9, "recall@10": 0.001}}
+    job = {"source": daily_log(tmp_path), "model": MODEL, "gate": gate}
+    status, manifest, _ = call(job, "run")
+    assert (status, (tmp_path / "out/CURRENT").exists()) == (3, False)
+    assert "below its limit of 0.9" in manifest["error"] and "recall" not in manifest["error"]
+
+
+@pytest.mark.slow
+def test_seven_warm_nights_match_cold_ones_in_bounded_space(
+    run_job, start_redis, datasets, tmp_path
+):
+    orders = pd.read_csv(datasets / "online-retail/online_retail.csv.gz", dtype=str).dropna()
+    orders = orders.rename(columns={"CustomerID": "user", "StockCode": "item", "InvoiceDate": "t"})
+    orders[["user", "item", "t"]].to_parquet(tmp_path / "orders.parquet")
+    source = {"path": str(tmp_path / "orders.parquet"), "user": "user", "item": "item", "time": "t"}
+    job, server = {"source": source | {"window_days": 300}, "recommend": {"k": 20}}, start_redis()
+    warm = "model.warm_start=true", f"export.redis.url={server.url}"
+    first, scores, sizes = date(2011, 11, 2), [], []
+    run_job(job, *warm, day=first)
+
+    for night in (first + timedelta(number) for number in range(1, 8)):
+        runs = [run_job(job, *how, day=night) for how in (warm, [f"output.path={tmp_path}/cold"])]
+        assert [run.manifest.model["iterations"] for run in runs] == [3, 10]
+        assert [run.manifest.status for run in runs] == ["published"] * 2
+        lists = [lists_of(run) for run in runs]
+        later = orders[(orders["t"] >= str(night + timedelta(1))) & orders["user"].isin(lists[0])]
+        wanted = later.groupby("user")["item"].agg(set).to_dict()
+        scores.append([trec_metrics(each, wanted, 20)["ndcg@20"].mean() for each in lists])
+        files = (file for file in (tmp_path / "out").rglob("*") if file.is_file())
+        sizes.append(
+            [sum(file.stat().st_size for file in files), server.client.info()["used_memory"]]
+        )
+
+    print("NDCG@20, warm and cold:", np.mean(scores, axis=0))
+    assert np.divide(*np.mean(scores, axis=0)) >= 0.98
+    assert (np.array(sizes[-1]) < 1.1 * np.array(sizes[1])).all()
+    user = next(iter(wanted))
+    assert recommendations(server.client, user)["items"] == lists[0][user]
