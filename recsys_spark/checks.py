@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure, first_line
 from recsys_spark.export.destinations import destinations
-from recsys_spark.ingest.stage import check_inputs
+from recsys_spark.ingest.glance import check_other_tables, check_source
 from recsys_spark.masking import masked
 from recsys_spark.resources import in_one_process
 from recsys_spark.runs.storage import Location
@@ -39,10 +39,13 @@ def check_all(spark: SparkSession, config: Config) -> dict[str, str | None]:
 
 
 def check_for(stages: list[str], spark: SparkSession, config: Config) -> None:
-    """Raises the first problem that these stages would meet. Output has been written already."""
+    """Raises the first problem that these stages would meet.
+
+    The output has been written already, and opening the source is the first thing ingest does.
+    """
     context = spark.sparkContext
     same_python = in_one_process(context) and context.pythonExec == sys.executable
-    wanted = {"inputs": "ingest" in stages, "exports": "export" in stages}
+    wanted = {"tables": "ingest" in stages, "exports": "export" in stages}
     for name, check in _checks(spark, config).items():
         if (wanted | {"executors": not same_python}).get(name):
             check()
@@ -51,7 +54,8 @@ def check_for(stages: list[str], spark: SparkSession, config: Config) -> None:
 def _checks(spark: SparkSession, config: Config) -> dict[str, Callable[[], object]]:
     return {
         "output": partial(_check_output, spark, config),
-        "inputs": partial(check_inputs, spark, config),
+        "source": partial(check_source, spark, config),
+        "tables": partial(check_other_tables, spark, config),
         "exports": partial(destinations, spark, config.export),
         "executors": partial(_check_executors, spark, config),
     }

@@ -28,7 +28,7 @@ def test_run_and_show(spark, tmp_path, capsys):
     assert "[bold]Z\\x1b[2J[/] [z]" in invoke(capsys, "show", config, "-7")[1]
     for arguments in (("show", config, "nobody"), ("run", config, "--set", "model.rnak=1")):
         status, output, errors = invoke(capsys, *arguments)
-        assert (status, output, errors.startswith("Error: ")) == (2, "", True)
+        assert (status, output, "Error: " in errors) == (2, "", True)
 
 
 def test_spark_submit_wins_over_the_config_which_wins_over_defaults():

@@ -82,9 +82,9 @@ def test_check_names_each_fault_and_no_password_gets_out(call, start_redis, tmp_
     status, found, errors = call(job, "check", *wrong)
     assert (status, [name for name, fault in found["problems"].items() if fault]) == (
         2,
-        ["inputs", "exports"],
+        ["source", "exports"],
     )
-    assert "${PLACE}" in found["problems"]["inputs"]
+    assert "${PLACE}" in found["problems"]["source"]
     said = [found, errors, call(job, "run"), call(job, "run", *wrong, "--set", "export=null")]
     for url in ("redis://:hunter4@hunter4@127.0.0.1:1", "redis://me:12/hunter5@127.0.0.1"):
         said.append(call(job, "run", "--set", f"export.redis.url={url}"))

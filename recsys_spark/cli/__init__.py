@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from recsys_spark.cli import operating, running, studying, terminal
+from recsys_spark.cli import operating, running, starting, studying, terminal
 from recsys_spark.errors import Failure
 from recsys_spark.masking import masked
 
@@ -20,6 +20,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 # Unknown options pass as arguments, because ids may start with a minus sign.
 _TAKES_IDS = {"ignore_unknown_options": True}
 
+app.command()(starting.init)
 app.command()(running.run)
 for _stage, _help in running.STAGE_HELP.items():
     app.command(_stage, help=_help, rich_help_panel="One stage")(running.stage_command(_stage))

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 MAX_RANK = 2048
 MAX_K = 10_000
+MAX_ID_BYTES = 4096
 MAX_WEIGHT = 1e15  # also the largest number read from data; sums then stay far inside float32
 
 Text = Annotated[str, Field(min_length=1)]

@@ -1,5 +1,6 @@
 """The sections that say what is read, and how it becomes ratings."""
 
+import codecs
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
@@ -15,6 +16,25 @@ class Table(Section):
     table: Text | None = None
     sql: Text | None = None
     format: FileFormat | None = None
+    encoding: Text = "utf-8"
+    columns: Annotated[list[Text], Field(min_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)  # which also refuses codecs that are not for text
+            return codecs.lookup(name).name.removesuffix("-sig")
+        except LookupError:
+            raise ValueError("use a name such as gbk, windows-1252 or utf-16") from None
+
+    @field_validator("columns")
+    @classmethod
+    def _distinct_columns(cls, names: list[str]) -> list[str]:
+        if names and len({name.strip().lower() for name in names}) < len(names):
+            raise ValueError("give each column its own name")
+        return names
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -79,6 +99,10 @@ class Ratings(Section):
     neutral: Weight | None = None
     transform: Literal["log", "none"] | None = None
     half_life_days: Annotated[float, Field(gt=0)] | None = None
+
+    def counters(self) -> list[str]:
+        """The columns that count."""
+        return [name for name, weight in (self.weights or {}).items() if weight]
 
     @property
     def takes_log(self) -> bool:

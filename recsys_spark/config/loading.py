@@ -35,7 +35,10 @@ class LoadedConfig:
 
 
 def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> LoadedConfig:
-    document = read_document(files, overrides)
+    return check_document(read_document(files, overrides))
+
+
+def check_document(document: Document) -> LoadedConfig:
     masking.forget()
     try:
         config = Config.model_validate(_expand(document.tree, (), document))

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from recsys_spark.config.evaluation import Evaluate, Tune
 from recsys_spark.config.fields import Count, Days, ListLength, Section
-from recsys_spark.config.inputs import Catalogue, Filters, Ratings, Source
+from recsys_spark.config.inputs import Catalogue, Filters, IdList, Ratings, Source
 from recsys_spark.config.model import Model
 from recsys_spark.config.publishing import Export, Gate, Output
 
@@ -38,6 +38,13 @@ class Config(Section):
     export: Export = Export(json=None)
     spark: dict[str, str] = {}
 
+    def id_lists(self) -> dict[str, IdList]:
+        lists = {
+            "filters.blocked_users": self.filters.blocked_users,
+            "filters.blocked_items": self.filters.blocked_items,
+        }
+        return {key: ids for key, ids in lists.items() if ids}
+
     @property
     def evaluates_every_run(self) -> bool:
         return bool(self.evaluate.every_run or self.gate.min_metrics or self.gate.max_metrics)
@@ -45,8 +52,7 @@ class Config(Section):
     @property
     def uses_catalog(self) -> bool:
         """Whether anything is read from or written to Spark's catalog of tables."""
-        blocked = self.filters.blocked_users, self.filters.blocked_items
-        read = self.source, *blocked, self.catalogue, self.evaluate.test
+        read = self.source, *self.id_lists().values(), self.catalogue, self.evaluate.test
         return bool(self.export.table) or any(table and not table.path for table in read)
 
     @model_validator(mode="after")

@@ -4,17 +4,20 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Catalogue
-from recsys_spark.ingest.columns import Field
+from recsys_spark.ingest.columns import Field, Wanted
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.tables import open_table
+
+
+def wanted_of(catalogue: Catalogue) -> Wanted:
+    return Wanted({"catalogue.item": catalogue.item, "catalogue.title": catalogue.title})
 
 
 def read_titles(spark: SparkSession, catalogue: Catalogue | None) -> DataFrame | None:
     """item, title"""
     if catalogue is None:
         return None
-    needed = {"catalogue.item": catalogue.item, "catalogue.title": catalogue.title}
-    table = open_table(spark, catalogue, "catalogue", needed)
+    table = open_table(spark, catalogue, "catalogue", wanted_of(catalogue))
     item, title = Field(table, catalogue.item), Field(table, catalogue.title)
     return table.select(item.id().alias("item"), title.text().alias("title"))
 

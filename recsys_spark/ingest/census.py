@@ -12,6 +12,7 @@ from recsys_spark.config.inputs import Ratings, Source
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import events as fates
 from recsys_spark.ingest.columns import folded
+from recsys_spark.ingest.encodings import not_decodable
 from recsys_spark.ingest.source import Window
 
 _EXAMPLES = 3
@@ -62,11 +63,9 @@ def check_census(
     census: Census, events: DataFrame, source: Source, ratings: Ratings, window: Window
 ) -> None:
     rejected, used = sum(census.rejected.values()), census.fates[fates.USED]
-    if census.fates[fates.NOT_UTF8]:
-        raise InputError(
-            f"The source is not UTF-8: {census.fates[fates.NOT_UTF8]:,} rows have an id or event "
-            "kind that cannot be decoded. Save it as UTF-8."
-        )
+    if rows := census.fates[fates.UNDECODABLE]:
+        what = f"The source, in which {rows:,} rows cannot be decoded,"
+        raise not_decodable(what, source, "source")
     too_many = rejected > source.max_rejected_share * (rejected + used)
     if ratings.events and census.fates[fates.UNKNOWN_KIND]:
         weighted = {folded(kind) for kind, weight in ratings.events.weights.items() if weight}

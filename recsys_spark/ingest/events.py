@@ -6,8 +6,10 @@ from operator import add
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.config.fields import MAX_ID_BYTES
 from recsys_spark.config.inputs import Events, Ratings, Source
 from recsys_spark.ingest.columns import MALFORMED, Field, folded
+from recsys_spark.ingest.encodings import is_undecodable
 from recsys_spark.ingest.source import Window, configured_columns, event_time
 
 # A row's fate. Any other fate is the reason for which it was rejected.
@@ -18,8 +20,9 @@ IGNORED = "ignored"
 EARLIER = "earlier"  # before the window, but recent enough to count as seen
 SKIPPED = (OUTSIDE, EARLIER, ANONYMOUS, IGNORED)
 
-NOT_UTF8 = "not UTF-8"
+UNDECODABLE = "undecodable text"
 UNKNOWN_KIND = "unknown event kind"
+LONG_ID = f"an id is longer than {MAX_ID_BYTES:,} bytes"
 BAD_TIME = "unreadable time"
 
 
@@ -29,7 +32,7 @@ def read_events(
     """A row for each row: user, item, time, day, value, kind, fate, and `written`, its own text."""
     user, item = Field(rows, source.user), Field(rows, source.item)
     time = event_time(rows, source)
-    kind = F.lower(F.trim(Field(rows, ratings.events.column).text())) if ratings.events else None
+    kind = kind_of(Field(rows, ratings.events.column)) if ratings.events else None
     names = dict.fromkeys(map(folded, configured_columns(source, ratings).values()))
     written = [Field(rows, name) for name in names]
     # Each step has a select of its own, so that Spark parses a value once.
@@ -43,31 +46,37 @@ def read_events(
         _ignored(rows, ratings, kind).alias("ignored"),
         _value_fault(rows, ratings).alias("value_fault"),
         F.col(MALFORMED),
+        # JSON gives up on the whole line. Matching decodes it, as `contains` doesn't.
+        (F.col(MALFORMED).rlike("\ufffd") & F.lit(not user.separator)).alias("broken_by_bytes"),
         F.struct(*(field.text().alias(field.name) for field in written)).alias("written"),
     ).withColumn("day", F.to_date("time"))
     fate = _fate(source, window, seen_window).alias("fate")
     return parsed.select("user", "item", "time", "day", "value", "kind", fate, "written")
 
 
+def kind_of(field: Field) -> Column:
+    """As `folded` has it."""
+    return F.lower(F.btrim(field.text(), F.lit(" \t\r\n\u00a0\u3000")))
+
+
 def _fate(source: Source, window: Window, seen_window: Window) -> Column:
     day, user, item = F.col("day"), F.col("user"), F.col("item")
     return (
         F.when(~seen_window.holds(day), OUTSIDE)
+        .when(F.col("broken_by_bytes"), UNDECODABLE)
         .when(F.col(MALFORMED).isNotNull(), "wrong number of fields, or broken JSON")
         .when(F.col("anonymous"), ANONYMOUS)
         .when(F.col("ignored"), IGNORED)
         .when(user.isNull() | item.isNull(), "an id is a float that is not an exact whole number")
-        .when(_undecodable(user) | _undecodable(item) | _undecodable(F.col("kind")), NOT_UTF8)
+        .when(
+            is_undecodable(user) | is_undecodable(item) | is_undecodable(F.col("kind")), UNDECODABLE
+        )
+        .when(F.greatest(*map(F.octet_length, (user, item))) > MAX_ID_BYTES, LONG_ID)
         .when(F.lit(source.dated) & day.isNull(), BAD_TIME)
         .when(~window.holds(day), EARLIER)
         .when(F.col("value").isNull(), F.coalesce("value_fault", F.lit(UNKNOWN_KIND)))
         .otherwise(USED)
     )
-
-
-def _undecodable(text: Column) -> Column:
-    """Spark's readers put U+FFFD for bytes that aren't UTF-8, which would merge distinct ids."""
-    return text.contains("\ufffd")
 
 
 def _value(rows: DataFrame, ratings: Ratings, kind: Column | None) -> Column:

@@ -11,10 +11,7 @@ from recsys_spark.errors import InputError
 
 # What Spark says when a file or a user's SQL is at fault, and what we tell the user.
 _READ_FAILURES = {
-    r"CSV header does not conform|Number of column in CSV header": (
-        "its header differs from another file's. Give all files the same columns in one order"
-    ),
-    r"Unexpected end of input stream|ZipException|not a gzip|incorrect header check": (
+    r"Unexpected end of (ZLIB )?input stream|ZipException|not a gzip|incorrect header check": (
         "it is cut short or damaged. Fetch it again"
     ),
     r"is not a Parquet file|CANNOT_READ_FILE_FOOTER|Malformed ORC|Could not read footer": (

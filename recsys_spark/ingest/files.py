@@ -1,8 +1,7 @@
 """Which files a path stands for, and their rows."""
 
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import PurePosixPath
@@ -11,20 +10,20 @@ from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
 
 from recsys_spark.config.fields import FileFormat
+from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.columns import MALFORMED, quoted
-from recsys_spark.ingest.delimited import read_delimited
-from recsys_spark.ingest.failures import explaining_read_failures
-from recsys_spark.runs.storage import Location
+from recsys_spark.ingest.columns import MALFORMED, Wanted, folded, quoted
+from recsys_spark.ingest.delimited import Delimited
+from recsys_spark.ingest.encodings import charset_of
+from recsys_spark.runs.storage import GLOB, Location, as_pattern
 
 _FORMATS: dict[str, FileFormat] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".dat"], "csv"),
+    **dict.fromkeys([".csv", ".tsv", ".psv", ".txt", ".dat", ".data"], "csv"),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
     ".parquet": "parquet",
     ".orc": "orc",
 }
 _SAMPLES = 20
-_GLOB = re.compile(r"[*?\[\]{}\\]")
 
 
 @dataclass(frozen=True)
@@ -56,25 +55,51 @@ class Files:
         chosen = choose(self.partitions).select("_folder").distinct().collect()
         return Files(self.location, self.key, tuple(sorted(row[0] for row in chosen)))
 
-    def read(self, stated: FileFormat | None, needed: Mapping[str, str]) -> DataFrame:
-        kind = stated or self._format()
+    def read(self, table: Table, wanted: Wanted) -> DataFrame:
+        kind = table.format or self._format()
         if not self.folders:
             _ = self.partitions  # for its check
         if kind == "csv":
-            with explaining_read_failures(self._samples[0].shown):
-                return read_delimited(self._reader, self._paths, self._samples[0], needed)
+            return self._read_delimited(table, wanted)
+        if table.columns:
+            raise InputError(
+                f"{self.key}.columns is for CSV files, and these are {kind}. Remove it."
+            )
         if kind != "json":
             return self._reader().load(self._paths, kind, mergeSchema=True)
-        frame = self._reader().json(
+        return self._read_json(table)
+
+    def _read_delimited(self, table: Table, wanted: Wanted) -> DataFrame:
+        listing = self._reader().load(self._paths, "binaryFile")
+        of_folders = set(map(folded, listing.columns[4:]))
+        in_files = {
+            key: name for key, name in wanted.columns.items() if folded(name) not in of_folders
+        }
+        files = self._samples
+        if not wanted.only_names:
+            files = [self.location.at_uri(uri) for uri in sorted(listing.inputFiles())]
+        return Delimited(self._reader, table, self.key, replace(wanted, columns=in_files)).read(
+            files
+        )
+
+    def _read_json(self, table: Table) -> DataFrame:
+        reader = self._reader()
+        if table.encoding != "utf-8":  # which Spark reads anyway, and then with a byte-order mark
+            charset = charset_of(self.location.spark, table, self.key)
+            reader = reader.options(encoding=charset, lineSep="\n")
+        frame = reader.json(
             self._paths, primitivesAsString=True, columnNameOfCorruptRecord=MALFORMED
         )
         if frame.columns == [MALFORMED]:
-            raise InputError(f"{self.location.shown} is not JSON Lines. Put one object on a line.")
+            raise InputError(
+                f"{self.location.shown} is not JSON Lines in {table.encoding.upper()}. "
+                "Put one object on a line."
+            )
         return frame
 
     @cached_property
     def _paths(self) -> list[str]:
-        return [_GLOB.sub(r"\\\g<0>", folder) for folder in self.folders] or [str(self.location)]
+        return [as_pattern(folder) for folder in self.folders] or [str(self.location)]
 
     @cached_property
     def _samples(self) -> list[Location]:
@@ -88,7 +113,7 @@ class Files:
     @cached_property
     def _base(self) -> str:
         """The path up to its first glob."""
-        before, *globs = _GLOB.split(str(self.location))
+        before, *globs = GLOB.split(str(self.location))
         return before.rpartition("/")[0] if globs else before
 
     @property
@@ -103,7 +128,7 @@ class Files:
         return reader.option("recursiveFileLookup", True)
 
     def _format(self) -> FileFormat:
-        kinds = {_format_of(file.name) for file in self._samples}
+        kinds = {format_of(file.name) for file in self._samples}
         kind = kinds.pop()
         if kinds or kind is None:
             names = ", ".join(file.name for file in self._samples[:3])
@@ -114,6 +139,6 @@ class Files:
         return kind
 
 
-def _format_of(name: str) -> FileFormat | None:
+def format_of(name: str) -> FileFormat | None:
     suffixes = reversed(PurePosixPath(name.lower()).suffixes)
     return next((_FORMATS[suffix] for suffix in suffixes if suffix in _FORMATS), None)

@@ -6,10 +6,8 @@
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from recsys_spark.config.inputs import Filters, IdList
-from recsys_spark.errors import InputError
-from recsys_spark.ingest.columns import MALFORMED, Field
-from recsys_spark.ingest.tables import open_table
+from recsys_spark.config.inputs import Filters
+from recsys_spark.ingest.id_lists import read_ids
 
 BLOCKED_USERS = "blocked_users"
 DAILY_CAP = "max_events_per_user_per_day"
@@ -18,22 +16,11 @@ DAILY_CAP = "max_events_per_user_per_day"
 def read_block_lists(spark: SparkSession, filters: Filters) -> dict[str, DataFrame]:
     """The blocked ids of each side that has a list, under "user" or "item"."""
     lists = {"user": filters.blocked_users, "item": filters.blocked_items}
-    return {side: _read_ids(spark, ids, side) for side, ids in lists.items() if ids}
-
-
-def _read_ids(spark: SparkSession, ids: IdList, side: str) -> DataFrame:
-    key = f"filters.blocked_{side}s"
-    table = open_table(spark, ids, key, {f"{key}.column": ids.column})
-    field = Field(table, ids.column)
-    unreadable = ~field.is_empty() & (field.id().isNull() | field.id().contains("\ufffd"))
-    bad = table.where(F.col(MALFORMED).isNotNull() | unreadable).select(field.text()).first()
-    if bad:
-        raise InputError(
-            f"{key}: the row of {bad[0]!r} cannot be read, so its id would go unblocked. "
-            "Give each row the header's fields, and save the file as UTF-8."
-        )
-    as_typed_and_trimmed = F.explode(F.array(field.id(), F.trim(field.id())))
-    return table.select(as_typed_and_trimmed.alias(side)).dropna().distinct()
+    return {
+        side: read_ids(spark, ids, f"filters.blocked_{side}s", side)
+        for side, ids in lists.items()
+        if ids
+    }
 
 
 def mark_capped(events: DataFrame, cap: int | None) -> DataFrame:

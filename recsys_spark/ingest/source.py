@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Ratings, Source
 from recsys_spark.errors import ConfigError, InputError, first_line
-from recsys_spark.ingest.columns import MALFORMED, Field, folded
+from recsys_spark.ingest.columns import MALFORMED, Field, Wanted, folded
 from recsys_spark.ingest.tables import files_of, open_table
 
 BEGINNING = date(1900, 1, 1)
@@ -72,12 +72,24 @@ def event_time(frame: DataFrame, source: Source) -> Column:
 
 
 class SourceReader:
-    def __init__(self, spark: SparkSession, source: Source, ratings: Ratings, key: str) -> None:
+    def __init__(
+        self,
+        spark: SparkSession,
+        source: Source,
+        ratings: Ratings,
+        key: str,
+        only_names: bool = False,
+    ) -> None:
         """`key` is the config section that names the table."""
         spark.conf.set("spark.sql.session.timeZone", source.timezone)
         self._spark = spark
         self._source, self._key = source, key
-        self._needed = configured_columns(source, ratings)
+        self._wanted = Wanted(
+            configured_columns(source, ratings),
+            numbers=[ratings.column] if ratings.column else ratings.counters(),
+            times=[source.time] if source.time and not source.time_format else [],
+            only_names=only_names,
+        )
         self._files = files_of(spark, source, key)
         self._opened: dict[str | None, DataFrame] = {}  # opening a text file can mean a scan
 
@@ -90,11 +102,19 @@ class SourceReader:
                     f"There are no events in the window ({window}): no partition is of those days. "
                     "Check --date and source.window_days."
                 )
-            frame = open_table(self._spark, self._source, self._key, self._needed, files)
+            frame = open_table(self._spark, self._source, self._key, self._wanted, files)
         elif self._source.partition:
             frame = self._in_partitions(window, self._open(window))
         else:
             frame = self._open(window)
+        return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
+
+    def glance(self) -> DataFrame:
+        """As `rows`, without a scan: for its columns. Of folders by day, it opens the newest."""
+        if self._partition_folders():
+            return self.rows(Window.ending(self.newest_day(), 1))
+        window = Window.ending(today_in(self._source), self._source.window_days)
+        frame = self._open(window)
         return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
 
     def newest_day(self) -> date:
@@ -127,7 +147,7 @@ class SourceReader:
         sql = self._source.sql and window.fill(self._source.sql)
         if sql not in self._opened:
             table = self._source.model_copy(update={"sql": sql})
-            self._opened[sql] = open_table(self._spark, table, self._key, self._needed, self._files)
+            self._opened[sql] = open_table(self._spark, table, self._key, self._wanted, self._files)
         return self._opened[sql]
 
     def _partition_folders(self) -> DataFrame | None:

@@ -11,10 +11,8 @@ from recsys_spark.config.inputs import Filters
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import filters
-from recsys_spark.ingest.catalogue import read_titles
 from recsys_spark.ingest.census import Census, check_census, rejected_rows, take_census
 from recsys_spark.ingest.events import EARLIER, USED, read_events
-from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.runs.store import Store
@@ -46,12 +44,6 @@ class Rated:
     unrated: DataFrame  # user, item: seen, but filtered out or from before the window
     neutral: float
     counts: dict[str, int]
-
-
-def check_inputs(spark: SparkSession, config: Config) -> None:
-    """Each table is there, with its columns."""
-    with explaining_read_failures():
-        read_titles(spark, config.catalogue)
 
 
 def newest_day(spark: SparkSession, config: Config) -> date:

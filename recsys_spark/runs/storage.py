@@ -1,10 +1,12 @@
 """Small operations on any file system that Hadoop can reach."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 from uuid import uuid4
 
 from py4j.protocol import Py4JJavaError
@@ -12,6 +14,15 @@ from pyspark.sql import SparkSession
 
 from recsys_spark.errors import ConfigError, first_line
 from recsys_spark.resources import shared_folder
+
+_LONGEST_TEXT = 2**24  # of ours; asking for the size first would race with a rewrite
+
+GLOB = re.compile(r"[*?\[\]{}\\]")
+
+
+def as_pattern(path: str) -> str:
+    """Spark's readers take every path as a glob."""
+    return GLOB.sub(r"\\\g<0>", path)
 
 
 class Location:
@@ -29,6 +40,7 @@ class Location:
             reason = first_line(error.java_exception.getMessage())
             raise ConfigError(f"Cannot reach the file system of {path}: {reason}") from None
         self._path = self._system.makeQualified(written)
+        self._codecs = jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(self._settings)
         self._scheme = self._path.toUri().getScheme()
         if self._scheme == "file":
             self._system = self._system.getRawFileSystem()  # no .crc file beside each of ours
@@ -71,9 +83,6 @@ class Location:
     def is_folder(self) -> bool:
         return self._system.isDirectory(self._path)
 
-    def size(self) -> int:
-        return self._system.getFileStatus(self._path).getLen()
-
     def modified(self) -> datetime:
         """By the file system's clock."""
         milliseconds = self._system.getFileStatus(self._path).getModificationTime()
@@ -100,18 +109,30 @@ class Location:
             elif status.getLen():
                 yield self._at(status.getPath())
 
+    def at_uri(self, uri: str) -> "Location":
+        """Another place on the same file system."""
+        return self._at(self._jvm.org.apache.hadoop.fs.Path(unquote(uri)))
+
+    def is_plain_local(self) -> bool:
+        return self._scheme == "file" and self._codec() is None
+
     def head(self, size: int) -> bytes:
         """The first bytes, decompressed if the name ends as a compressed file's does."""
-        codecs = self._jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(self._settings)
-        codec = codecs.getCodec(self._path)
+        codec = self._codec()
+        if self.local_path and codec is None:
+            with self.local_path.open("rb") as file:
+                return file.read(size)
         with closing(self._system.open(self._path)) as stream:
             source = codec.createInputStream(stream) if codec else stream
             utilities = self._jvm.org.apache.commons.io
             bounded = utilities.input.BoundedInputStream(source, size)
             return bytes(utilities.IOUtils.toByteArray(bounded))
 
+    def _codec(self) -> Any:
+        return self._codecs.getCodec(self._path)
+
     def read_text(self) -> str:
-        return self.head(self.size()).decode()
+        return self.head(_LONGEST_TEXT).decode()
 
     def write_text(self, text: str) -> None:
         """Replace the file in one step: a reader sees the old text or the new."""

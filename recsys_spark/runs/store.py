@@ -15,7 +15,7 @@ from recsys_spark.errors import ConfigError, InputError, UserError
 from recsys_spark.runs import parquet
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Manifest, now
-from recsys_spark.runs.storage import Location
+from recsys_spark.runs.storage import GLOB, Location
 
 POINTER = "CURRENT"
 
@@ -103,7 +103,7 @@ class Run:
 class RunStore:
     def __init__(self, spark: SparkSession, path: str, kind: str = "runs") -> None:
         """`kind` is the folder below `path`: runs, or evaluations, which never go live."""
-        if re.search(r"[*?\[\]{}\\]", path):  # Spark would write to it, then read it as a glob
+        if GLOB.search(path):  # Spark would write to it, then read it as a glob
             raise ConfigError("output.path cannot hold any of * ? [ ] { } \\. Choose another.")
         self.root, self._kind = Location(spark, path), kind
 
@@ -136,7 +136,9 @@ class RunStore:
         """Newest first. Copies of runs, and folders that this release cannot read, are left out."""
         found = []
         for folder in (self.root / self._kind).children():
-            with suppress(UserError, Py4JJavaError):  # also one that is being removed just now
+            with suppress(
+                UserError, Py4JJavaError, OSError
+            ):  # also one that is being removed just now
                 if (run := self.open(folder.name)).id == folder.name:
                     found.append((run.started, run))
         return [run for _, run in sorted(found, key=lambda pair: pair[0], reverse=True)]

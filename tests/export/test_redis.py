@@ -34,7 +34,7 @@ def test_the_reader_gets_each_list_or_the_popular_one(spark, shop, start_redis):
     assert served(redis.Redis.from_url(server.url), odd) == odd
     popular = {"items": ["first", "second"], "scores": [2, 1], "sources": ["popular"] * 2}
     assert recommendations(server.client, "stranger") == popular | {"version": "a"}
-    assert {server.client.ttl(key) for key in server.client.keys()} == {-1}
+    assert {server.client.ttl(key) for key in server.client.keys("*")} == {-1}
 
     days = [("007", date(2026, 3, 14)), ("7", date(2026, 3, 13))]
     run.write("activity", spark.createDataFrame(days, "user string, last_day date"))

@@ -4,9 +4,11 @@ from datetime import date
 import pytest
 from chispa import assert_df_equality
 
+from recsys_spark.config.inputs import Table
 from recsys_spark.errors import UserError
-from recsys_spark.ingest.columns import Field
+from recsys_spark.ingest.columns import Field, Wanted
 from recsys_spark.ingest.stage import read_log
+from recsys_spark.ingest.tables import open_table
 from tests.helpers import config_of, ingested, write
 
 IDS = ["007", "7", "NA", "null", " padded ", 'b, "two"', "back\\slash", "视频", "9007199254740993"]
@@ -50,18 +52,48 @@ def test_numeric_ids_become_exact_text(spark):
 
 
 @pytest.mark.parametrize("ansi", ["true", "false"])
-def test_times(spark, ansi):
-    texts = ["2026-03-13 09:15:00", "2026-03-13T17:15:00+08:00", "1773393300", "1773393300000"]
-    others = ["20260313", "13/03/2026", "09:15", "2026", "soon"]
-    frame = spark.createDataFrame([(text,) for text in texts + others], "`a.b` string")
+def test_times(spark, tmp_path, ansi):
+    texts = [
+        *("2026-03-13 09:15:00", "2026-03-13T17:15:00+08:00", "2026-03-13T10:15+01:00"),
+        *("1773393300", "1773393300000", "1773393300000000", "202603130915", "20260313091500"),
+        *("2026/3/13 9:15", "3/13/2026 9:15 AM", "03/13/26, 09:15:00", "13-Mar-26 09:15"),
+        *("March 13, 2026 9:15am", "2026-03-13 09:15:00,000", "2026年3月13日 9:15"),
+    ]
+    others = [
+        "20260313",
+        "3/12/2026 12:00 AM",
+        "09:15",
+        "2026",
+        "soon",
+        "NaN",
+        "1e300",
+        "2/30/2026",
+    ]
+    path = write(tmp_path / "t.csv", "\n".join(["a.b;c", *(f"{text};" for text in texts + others)]))
     spark.conf.set("spark.sql.session.timeZone", "UTC")
     spark.conf.set("spark.sql.ansi.enabled", ansi)
     try:
+        frame = open_table(spark, Table(path=path), "source", Wanted({"": "a.b"}, times=["a.b"]))
         seconds = frame.select(Field(frame, "a.b").time(None).cast("long").alias("seconds"))
-        expected = [(1773393300,)] * 4 + [(1773360000,)] + [(None,)] * 4
+        expected = [(1773393300,)] * len(texts) + [(1773360000,), (1773273600,)] + [(None,)] * 6
         assert_df_equality(seconds, spark.createDataFrame(expected, "seconds long"))
     finally:
         spark.conf.set("spark.sql.ansi.enabled", "true")
+
+
+@pytest.mark.parametrize(
+    ("values", "decimal", "expected"),
+    [
+        (["1,5", "1.234", "1 234,5", "1,234", "x"], None, [1.5, 1234, 1234.5, 1.234, None]),
+        (["1.5", "1.234", "1,234.5", "1,234"], None, [1.5, 1.234, 1234.5, 1234]),
+        (["1,234", "-2"], ",", [1.234, -2]),
+    ],
+)
+def test_a_table_s_other_numbers_settle_a_doubtful_one(spark, tmp_path, values, decimal, expected):
+    path = write(tmp_path / "n.csv", "\n".join(["n;c", *(f"{text};" for text in values)]))
+    table, wanted = Table(path=path, decimal=decimal), Wanted({"": "n"}, numbers=["n"])
+    frame = open_table(spark, table, "source", wanted)
+    assert [row[0] for row in frame.select(Field(frame, "n").number()).collect()] == expected
 
 
 def test_the_window_ends_on_the_newest_day_that_is_not_in_the_future(spark, tmp_path):
@@ -108,6 +140,7 @@ def test_malformed_rows_are_set_aside_with_their_reason(spark, tmp_path):
     assert log.census.counts()["rows_anonymous"] == 1
 
 
+COUNTED = {"ratings": {"weights": {"n": 1}}}
 KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy": 5}}}}
 
 
@@ -132,7 +165,21 @@ KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy":
             KINDS,
             "'bought' on 1.*'buy'",
         ),
-        ("Export,,\n" + CLEAN, {}, {}, "Remove any title"),
+        ("c,z,data\n" + CLEAN, {}, {}, "full row above its header"),
+        ("1,2\n3,4\n", {}, {}, "no header, name its columns in source.columns"),
+        (CLEAN, {"columns": ["user", "item"]}, {}, "the 2 fields"),
+        ("user,item,ITEM\na,x,y", {}, {}, "2 columns are named 'item'"),
+        (CLEAN.encode("utf-16"), {}, {}, "not UTF-8.*source.encoding"),
+        (f"user,item\na,{'x' * 4097}", {}, {}, "longer than 4,096 bytes"),
+        (
+            "user;item;n\na;x;1,234",
+            {},
+            COUNTED,
+            "'1,234' has decimals or thousands.*source.decimal",
+        ),
+        ("user;item;n\na;x;1.234\na;y;7", {}, COUNTED, "decimals or thousands"),
+        ("user,item,t\na,x,13/01/2026\na,x,01/13/2026", {"time": "t"}, {}, "mixes the orders"),
+        ("user,item,t\na,x,26/03/13", {"time": "t"}, {}, "source.time_format"),
         ("user,item\n", {}, {}, "no events"),
         ('user,item,note\na,x,"oops\nb,y,\n', {}, {}, "never closes"),
         ("user,item\n视频,x\n".encode("gbk"), {}, {}, "not UTF-8"),
@@ -157,11 +204,25 @@ def test_a_file_cut_short_is_named(spark, tmp_path):
         ingested(spark, {"path": write(tmp_path / "log.csv.gz", whole[:-40])})
 
 
-def test_columns_are_never_taken_by_position(spark, tmp_path):
+def test_a_file_of_a_folder_that_lacks_a_column_is_named(spark, tmp_path):
     write(tmp_path / "a.csv", "user,item\na,x\n")
-    write(tmp_path / "b.csv", "item,user\ny,b\n")
-    with pytest.raises(UserError, match=r"[ab]\.csv: its header differs"):
+    write(tmp_path / "b [1].csv", "item,person\ny,b\n")
+    with pytest.raises(UserError, match=r"no column 'user' in .*b \[1\]\.csv"):
         ingested(spark, {"path": str(tmp_path)})
+
+
+def test_undecodable_json_is_refused_however_rare(spark, tmp_path):
+    lines = '{"user": "a", "item": "x"}\n' * 200 + '{"user": "视频", "item": "x"}\n'
+    source = {"path": write(tmp_path / "log.jsonl", lines.encode("gbk"))}
+    with pytest.raises(UserError, match="not UTF-8"):
+        ingested(spark, source)
+    assert ("视频", "x") in events(spark, source | {"encoding": "gbk"})
+
+
+def test_a_large_plain_file_is_read_in_pieces(spark, tmp_path):
+    path = write(tmp_path / "log.csv", "Title\nuser,item\n" + '"a long, quoted id",x\n' * 500_000)
+    log = read_log(spark, config_of({"path": path}), None)
+    assert (log.events.rdd.getNumPartitions() > 1, log.census.fates) == (True, {"used": 500_000})
 
 
 def test_subfolders_are_read(spark, tmp_path):

@@ -56,7 +56,7 @@ class RedisLists:
 
     def _content(self, run: Run) -> str:
         settings = self._config.model_dump(include={"k", "scores", "sources", "active_days"})
-        return _hash([str(run.folder), run.manifest.started, settings])
+        return _hash(f"{run.folder} {run.manifest.started} {settings}")
 
     def _written_before(self, run: Run, versions: Versions) -> str | None:
         """An unpublished run may have made its lists again since."""

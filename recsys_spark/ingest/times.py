@@ -1,0 +1,119 @@
+"""Times as text or numbers. What cannot be read is null."""
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from recsys_spark.errors import InputError
+
+_NOISE = 100  # an order that the other outnumbers by this much is a stray row
+_TWO_NUMBERS = r"^\s*(\d\d?)([/.-])(\d\d?)[/.-](\d{4}|\d\d)(?!\d)"
+_MONTH = r"([A-Za-z]{3})[A-Za-z]*\.?"
+
+_REORDERINGS = {
+    # With a short year, 13/03/26 could also begin with the year. Nobody writes that with dots.
+    "day first": [
+        (r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})(?!\d)", "$3-$2-$1"),
+        (r"^(\d\d?)\.(\d\d?)\.(\d\d)(?!\d)", "20$3-$2-$1"),
+    ],
+    "month first": [
+        (r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})(?!\d)", "$3-$1-$2"),
+        (r"^(\d\d?)[/.-](\d\d?)[/.-](\d\d)(?!\d)", "20$3-$1-$2"),
+    ],
+    "no order": [],
+}
+_TOWARDS_ISO = [
+    (r"^(\d{4})[/.年](\d\d?)[/.月](\d\d?)日?", "$1-$2-$3"),
+    (rf"^(\d\d?)[ -]{_MONTH}[ -](\d{{4}})(?!\d)", "$3-$2-$1"),
+    (rf"^(\d\d?)[ -]{_MONTH}[ -](\d\d)(?![\d:])", "20$3-$2-$1"),
+    (rf"^{_MONTH} (\d\d?),? (\d{{4}})(?!\d)", "$3-$1-$2"),
+    (r"^(\d{4}-\w+-\d\d?)(?:,?\h+|T)(\d\d?:\d\d)(?![:\d])", "$1 $2:00"),
+    (r"^(\d{4}-\w+-\d\d?),?\h+", "$1 "),
+    (r"(:\d\d),(\d)", "$1.$2"),
+    (r"(?i)\h*([AP]M)$", " $1"),
+]
+_PATTERNS = ("yyyy-M-d h:mm:ss a", "yyyy-MMM-d[ H:mm:ss]", "yyyy-MMM-d h:mm:ss a")
+
+
+def by_pattern(text: Column, pattern: str) -> Column:
+    return F.try_to_timestamp(F.trim(text), F.lit(pattern))
+
+
+def plain(text: Column, number: Column) -> Column:
+    """ISO 8601, digits from yyyyMMdd on, or seconds since 1970 or a thousandth of those."""
+    seconds = (
+        F.when(number >= 1e17, number / 1e9)
+        .when(number >= 1e14, number / 1e6)
+        .when(number >= 1e11, number / 1e3)
+        .otherwise(number)
+    )
+    # As milliseconds, yyyyMMddHHmm would be in the 1970s.
+    in_digits = F.rpad(number.cast("long").cast("string"), 14, "0")
+    is_digits = F.lit(False)
+    for zeros in (0, 4, 6):
+        is_digits |= number.between(19e6 * 10**zeros, 22e6 * 10**zeros)
+    return (
+        F.when(_starts_as_iso(text), _iso(text))
+        .when(is_digits, by_pattern(in_digits, "yyyyMMddHHmmss"))
+        .when(seconds.between(1e8, 1e10), F.timestamp_seconds(seconds))  # 1973 to 2286
+    )
+
+
+def written(text: Column, order: str) -> Column:
+    """As people and spreadsheets write times."""
+    text = F.trim(text)
+    for pattern, replacement in (*_REORDERINGS[order], *_TOWARDS_ISO):
+        text = F.regexp_replace(text, pattern, replacement)
+
+    def parse(text: Column) -> Column:
+        by_patterns = (by_pattern(text, pattern) for pattern in _PATTERNS)
+        return F.coalesce(F.when(_starts_as_iso(text), _iso(text)), *by_patterns)
+
+    return F.transform(F.array(text), parse)[0]  # which rewrites the text once, not once for each
+
+
+def _starts_as_iso(text: Column) -> Column:
+    """Spark's cast also takes a bare year, or a bare time of day as one of today."""
+    return text.rlike(r"^\s*\d{4}-\d\d?-\d")
+
+
+def _iso(text: Column) -> Column:
+    return F.try_to_timestamp(text)
+
+
+def form_of(text: Column, plainly_read: Column) -> Column:
+    """What a value says of the order of day and month. Null if it is plain or empty."""
+    first, second = (F.lpad(F.regexp_extract(text, _TWO_NUMBERS, at), 2, "0") for at in (1, 3))
+
+    def is_month(number: Column) -> Column:
+        return number.between("01", "12")
+
+    return F.when(
+        plainly_read.isNull() & (F.trim(text) != ""),
+        F.when(
+            is_month(first) & is_month(second), F.when(first == second, "same").otherwise("either")
+        )
+        .when(first.between("13", "31") & is_month(second), "day first")
+        .when(second.between("13", "31") & is_month(first), "month first")
+        .otherwise("other"),
+    )
+
+
+def order_of(forms: dict[str, tuple[int, str]], column: str, setting: str) -> str | None:
+    """From the count and an example of each form. None if every time is plain."""
+    days, months = (forms.get(name, (0, ""))[0] for name in ("day first", "month first"))
+    if days > _NOISE * months or ("same" in forms and not months and "either" not in forms):
+        return "day first"
+    if months > _NOISE * days:
+        return "month first"
+    advice = f"Set {setting} to its pattern, such as dd/MM/yyyy or MM/dd/yyyy HH:mm."
+    if days:
+        examples = f"{forms['day first'][1]!r} and {forms['month first'][1]!r}"
+        raise InputError(
+            f"Column '{column}' mixes the orders of day and month: {examples}. {advice}"
+        )
+    if "either" in forms:
+        raise InputError(
+            f"In column '{column}', day and month can't be told apart, as in "
+            f"{forms['either'][1]!r}. {advice}"
+        )
+    return "no order" if forms else None

@@ -1,0 +1,1 @@
+"""`init`. `guess` looks at a table, and `draft` writes the config that it suggests."""
