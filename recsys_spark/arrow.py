@@ -95,6 +95,11 @@ def lists_of(starts: Longs, values: Any) -> Any:
     return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), values)
 
 
+def rows_as_lists(matrix: Floats) -> Any:
+    """The reverse of `matrix_of`."""
+    return lists_of(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.reshape(-1))
+
+
 def cells_of(starts: Longs, values: Any) -> Any:
     """As `lists_of`, with each list as bytes, which Spark moves in one copy."""
     offsets = (starts * values.itemsize).astype(np.int32)

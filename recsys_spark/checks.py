@@ -45,7 +45,7 @@ def check_for(stages: list[str], spark: SparkSession, config: Config) -> None:
     """
     context = spark.sparkContext
     same_python = in_one_process(context) and context.pythonExec == sys.executable
-    wanted = {"tables": "ingest" in stages, "exports": "export" in stages}
+    wanted = {"tables": bool({"ingest", "recommend"} & set(stages)), "exports": "export" in stages}
     for name, check in _checks(spark, config).items():
         if (wanted | {"executors": not same_python}).get(name):
             check()
@@ -56,7 +56,9 @@ def _checks(spark: SparkSession, config: Config) -> dict[str, Callable[[], objec
         "output": partial(_check_output, spark, config),
         "source": partial(check_source, spark, config),
         "tables": partial(check_other_tables, spark, config),
-        "exports": partial(destinations, spark, config.export),
+        "exports": partial(
+            destinations, spark, config.export, bool(config.recommend.similar_items)
+        ),
         "executors": partial(_check_executors, spark, config),
     }
 

@@ -9,10 +9,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from recsys_spark.kernels.arrays import Floats, Ints
-from recsys_spark.kernels.half_step import Sources, half_step
+from recsys_spark.kernels.half_step import half_step
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import (
-    Loss,
     Objective,
     Rows,
     Solver,
@@ -20,9 +19,11 @@ from recsys_spark.kernels.objective import (
     has_converged,
     initial_vectors,
 )
+from recsys_spark.kernels.sources import Sources
 from recsys_spark.kernels.top_k import ItemVectors, top_k
-from recsys_spark.models.defaults import Given, Settings, Shape, by_rule, worth_probing
+from recsys_spark.models.defaults import BIAS_RIDGE, Given, Settings, Shape, by_rule, worth_probing
 from recsys_spark.models.probing import improve
+from recsys_spark.models.recipe import Recipe
 
 
 class FactorOverflow(ValueError):
@@ -71,6 +72,9 @@ def fit(
     regularization_scaling: Literal["count", "none"] = "count",
     alpha: float | None = None,
     solver: Solver = "cg",
+    biases: bool | None = None,
+    bias_regularization: float = BIAS_RIDGE,
+    nonnegative: bool = False,
     tolerance: float | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -79,10 +83,15 @@ def fit(
     _check_choice("feedback", feedback, "implicit", "explicit")
     _check_choice("regularization_scaling", regularization_scaling, "count", "none")
     _check_choice("solver", solver, "cg", "cholesky")
-    if min(1 if rank is None else rank, iterations) < 1 or min(alpha or 0, regularization or 0) < 0:
+    if (
+        min(1 if rank is None else rank, iterations) < 1
+        or min(alpha or 0, regularization or 0, bias_regularization) < 0
+    ):
         raise ValueError("rank and iterations must be positive; alpha and lambda not negative")
     matrix = _checked(ratings)
-    method = Method(feedback == "implicit", regularization_scaling == "count", seed, threads)
+    biases = feedback == "explicit" if biases is None else biases
+    recipe = Recipe(feedback, regularization_scaling, biases, bias_regularization, nonnegative)
+    method = Method(recipe, seed, threads)
     settings = method.choose(matrix, Given(rank, alpha, regularization))
     return method.fit(matrix, settings, iterations, solver, tolerance)
 
@@ -91,19 +100,20 @@ def fit(
 class Method:
     """What stays the same while settings are tried."""
 
-    implicit: bool
-    scale_by_count: bool
+    recipe: Recipe
     seed: int = 0
     threads: int | None = None
 
     def choose(self, matrix: Any, given: Given) -> Settings:
         users, items = matrix.shape
         shape = Shape(users, items, matrix.nnz, float(np.abs(matrix.data).mean()))
-        rule = by_rule(shape, self.implicit, given)
-        if not worth_probing(shape, self.implicit, given):
+        rule = by_rule(shape, self.recipe.implicit, given)
+        if not worth_probing(shape, self.recipe.implicit, given):
             return rule
         try:
-            return improve(matrix, rule, set(given.unset(self.implicit)), self.implicit, self.fit)
+            return improve(
+                matrix, rule, set(given.unset(self.recipe.implicit)), self.recipe.implicit, self.fit
+            )
         except FactorOverflow:  # the fit itself will say so
             return rule
 
@@ -115,28 +125,29 @@ class Method:
         solver: Solver = "cg",
         tolerance: float | None = None,
     ) -> MatrixModel:
-        objective = Objective(
-            self.implicit, settings.regularization, settings.alpha, self.scale_by_count
-        )
-        cores = self.threads or os.cpu_count() or 1
+        objective, cores = self.recipe.objective(settings), self.threads or os.cpu_count() or 1
         by_user, by_item = Rows.of(matrix), Rows.of(matrix.tocsc())
 
-        def solve(rows: Rows, other: Floats, previous: Floats | None) -> tuple[Floats, Loss]:
-            sources = Sources([other], gramian(other), len(other), cores)
-            return half_step(rows, sources, previous, objective, solver, cores)
+        def solve(rows: Rows, other: Floats, previous: Floats | None, side: Objective) -> Any:
+            sources = Sources([other], gramian(other), len(other), side, cores)
+            return half_step(rows, sources, previous, side, solver, cores)
 
-        users = initial_vectors(np.arange(by_user.size), settings.rank, self.seed)
-        items = np.zeros((by_item.size, settings.rank), np.float32)
+        first = initial_vectors(np.arange(by_user.size), settings.rank, self.seed)
+        users, items = objective.first_user_vectors(first), None
+        mean = 0.0 if objective.implicit else float(matrix.data.mean())
         losses: list[float] = []
         with threadpool_limits(1):  # the kernels' threads each call BLAS
             while len(losses) < iterations and not has_converged(losses, tolerance):
-                items, item_loss = solve(by_item, users, items)
-                users, user_loss = solve(by_user, items, users)
-                losses.append(objective.iteration_loss(item_loss, user_loss, matrix.nnz))
+                items, item_loss = solve(by_item, users, items, objective.of_side(False, mean))
+                users, user_loss = solve(by_user, items, users, objective)
+                losses.append(objective.losses(item_loss, user_loss, matrix.nnz)[1])
                 if not np.isfinite(losses[-1]):
                     raise FactorOverflow(
                         "the factors overflowed: scale the ratings, or lower alpha"
                     )
+                if objective.biases:
+                    mean = objective.biases.mean_item_bias(gramian(items))
+        assert items is not None
         return MatrixModel(users, items, losses, settings)
 
 

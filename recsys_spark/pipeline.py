@@ -23,11 +23,11 @@ from recsys_spark.publishing.days import with_history
 from recsys_spark.publishing.gate import objections
 from recsys_spark.publishing.retention import remove_old
 from recsys_spark.publishing.switch import make_live
-from recsys_spark.recommend.stage import fewest_ratings
+from recsys_spark.recommend.shelving import rules_for
 from recsys_spark.report.page import write_report
 from recsys_spark.runs import settings
 from recsys_spark.runs.leases import Busy, Lease
-from recsys_spark.runs.manifest import STAGES, ListRules, Manifest
+from recsys_spark.runs.manifest import STAGES, Manifest
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
 
 log = logging.getLogger(__name__)
@@ -151,7 +151,7 @@ class Runner:
                 self._run.write("activity", events.activity())
 
     def _encode(self) -> None:
-        steps.store_encoded(self._run)
+        steps.store_encoded(self._run, self._config)
 
     def _train(self) -> None:
         run, model = self._run, self._config.model
@@ -161,10 +161,12 @@ class Runner:
         run.manifest.model = steps.store_model(run, model, self._progress, live)
 
     def _recommend(self) -> None:
-        manifest, config = self._manifest, self._config.recommend
-        manifest.counts |= steps.store_lists(self._run, "recommendations", manifest.model, config)
-        fewest = fewest_ratings(config, manifest.model)
-        manifest.list_rules = ListRules(k=config.k, min_item_ratings=fewest)
+        run, manifest, config = self._run, self._manifest, self._config.recommend
+        trained = steps.encoded(run), steps.stored_model(run, manifest.model)
+        extras = steps.extras(run, self._config)
+        manifest.counts |= steps.store_lists(run, "recommendations", *trained, config, extras)
+        steps.store_similar(run, *trained, config, extras)
+        manifest.list_rules = rules_for(config, manifest.model)
 
     def _export(self) -> None:
         # Kept to the end of the run, so that no rollback reads this manifest half done.
@@ -178,7 +180,7 @@ class Runner:
                 f"Run {self._run.id} is held back: {'; '.join(reasons)}. Mend the cause and `run` "
                 f"again, or release it with `publish --run-id {self._run.id} --force`."
             )
-        targets = destinations(self._spark, self._config.export)
+        targets = destinations(self._spark, self._config.export, self._run.has("similar"))
         make_live(self._run, self._store, targets, self._publishing)
 
     def _compare_with(self, live: Manifest | None) -> None:
@@ -208,7 +210,9 @@ class Runner:
                 self._locks.enter_context(self._store.publishing_lock().held(wait=False))
             remove_old(self._store, self._config.output.keep_runs)
             if self._publishing and self._manifest.status == "published":
-                for target in destinations(self._spark, self._config.export).values():
+                for target in destinations(
+                    self._spark, self._config.export, self._run.has("similar")
+                ).values():
                     target.prune(self._store)
 
     def _report(self) -> None:

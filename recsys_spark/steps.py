@@ -5,15 +5,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from recsys_spark.arrow import Batches
 from recsys_spark.config import schema
+from recsys_spark.encoding.histories import day_number
 from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.encoding.stage import Encoded, encode
+from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.stage import EventLog, rate
 from recsys_spark.models.base import Model, WarmStart, Workspace
 from recsys_spark.models.registry import MODELS, train
 from recsys_spark.progress import Progress
 from recsys_spark.publishing.days import recent_days
+from recsys_spark.recommend.extras import Extras, read_extras
 from recsys_spark.recommend.published import as_published
+from recsys_spark.recommend.similar import similar_items
 from recsys_spark.recommend.stage import recommend
 from recsys_spark.resources import Budget, shared_folder
 from recsys_spark.runs.store import Run
@@ -33,9 +38,10 @@ def store_ratings(run: Run, log: EventLog, config: schema.Config) -> None:
     run.manifest.neutral_rating = rated.neutral
 
 
-def store_encoded(run: Run) -> None:
-    pairs = run.read_batches("ratings"), run.read_batches("unrated")
-    data = encode(*pairs, run.manifest.neutral_rating, run.write)
+def store_encoded(run: Run, config: schema.Config) -> None:
+    pairs = run.read_batches("ratings", "time"), run.read_batches("unrated")
+    with_days = config.trains_with_time and "day" in run.read("ratings").columns
+    data = encode(*pairs, run.manifest.neutral_rating, run.write, _last_day(run), with_days)
     run.manifest.counts |= {"users": data.users.size, "items": data.items.size}
 
 
@@ -47,7 +53,13 @@ def encoded(run: Run) -> Encoded:
         histories=run.read("histories"),
         item_stats=run.read("item_stats"),
         neutral=run.manifest.neutral_rating,
+        last_day=_last_day(run),
     )
+
+
+def _last_day(run: Run) -> int:
+    assert run.manifest.date
+    return day_number(run.manifest.date)
 
 
 def budget(run: Run) -> Budget:
@@ -88,12 +100,30 @@ def stored_model(run: Run, summary: dict[str, Any]) -> Model:
     return MODELS[summary["name"]].load(run.folder / "model", summary)
 
 
+def extras(run: Run, config: schema.Config) -> Extras:
+    with explaining_read_failures():
+        return read_extras(run, config)
+
+
 def store_lists(
-    run: Run, name: str, summary: dict[str, Any], config: schema.Recommend
+    run: Run, name: str, data: Encoded, model: Model, config: schema.Recommend, extras: Extras
 ) -> dict[str, int]:
-    """From the stored model. Returns counts of the lists."""
+    """Returns counts of the lists."""
+    with recommend(data, model, config, budget(run), extras) as lists:
+        return _store(run, name, lists, model, "user")
+
+
+def store_similar(
+    run: Run, data: Encoded, model: Model, config: schema.Recommend, extras: Extras
+) -> None:
+    (run.folder / "similar").delete()
+    if config.similar_items and "rank" in model.summary:
+        with similar_items(data, model, config, budget(run), extras) as lists:
+            _store(run, "similar", lists, model, "item")
+
+
+def _store(run: Run, name: str, lists: Batches, model: Model, key: str) -> dict[str, int]:
     assert run.manifest.date
-    with recommend(encoded(run), stored_model(run, summary), config, budget(run)) as lists:
-        stamped, counts = as_published(lists, summary["name"], run.manifest.date, run.id)
-        run.write_batches(name, stamped)
-    return {key: count.value for key, count in counts.items()}
+    stamped, counts = as_published(lists, model.summary["name"], run.manifest.date, run.id, key)
+    run.write_batches(name, stamped)
+    return {name: count.value for name, count in counts.items()}

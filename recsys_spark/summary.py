@@ -32,6 +32,8 @@ def describe_model(model: dict[str, Any]) -> str:
     implicit = model["feedback"] == "implicit"
     shown = {key: model[key] for key in _SETTINGS if key in model and (implicit or key != "alpha")}
     parts = [model["name"], model["feedback"], *describe_settings(shown)]
+    parts += [name for name in ("biases", "nonnegative") if model.get(name)]
+    parts += ["time"] * ("timeline" in model)
     if "losses" in model:
         parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")
     if "warm_start" in model:

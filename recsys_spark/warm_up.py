@@ -37,8 +37,10 @@ def _load_top_k(batch: Any) -> list[Any]:
 
 def _load_solver(solver: Solver, _: Any) -> None:
     import recsys_spark.models.als.blocks  # noqa: F401
-    from recsys_spark.kernels.half_step import Sources, half_step
+    from recsys_spark.kernels.half_step import half_step
+    from recsys_spark.kernels.sources import Sources
 
     one = np.ones((1, 1), np.float32)
     rows = Rows(np.arange(2), np.zeros(1, np.int32), one[0])
-    half_step(rows, Sources([one], gramian(one), 1, 1), None, Objective(True, 1.0), solver)
+    objective = Objective(True, 1.0)
+    half_step(rows, Sources([one], gramian(one), 1, objective, 1), None, objective, solver)

@@ -34,6 +34,11 @@ def spark(tmp_path_factory):
     }
     with spark_session(config_of(spark=options)) as session:
         yield session
+        # Workers are reused, so these have imported whatever any task needed.
+        tasks = session.sparkContext.parallelize(range(8), 8)
+        loaded = tasks.flatMap(lambda _: list(__import__("sys").modules)).collect()
+        ours = sorted({name for name in loaded if name.startswith(("recsys_spark", "tests"))})
+        assert not {"pydantic", "typer", "rich"} & set(loaded), ours
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,7 @@ def ingested(spark, source, day=None, **sections):
         log = read_log(spark, config, day)
         log.check(config)
         rated = rate(log, config, keep_in_memory)
-    ratings = {(user, item): rating for user, item, rating in rated.ratings.collect()}
+    ratings = {(user, item): rating for user, item, rating, *_ in rated.ratings.collect()}
     return ratings, set(map(tuple, rated.unrated.collect())), log.census.counts() | rated.counts
 
 

@@ -18,7 +18,7 @@ class Shop:
 
     def run(self, run_id, lists):
         run = self.store.begin(run_id)
-        run.manifest.date = date(2026, 3, 15)
+        run.manifest.date, run.manifest.counts = date(2026, 3, 15), {"items": 2}
         recommendations = {
             "user": list(lists),
             "items": list(lists.values()),
@@ -49,6 +49,4 @@ class Shop:
 
     def roll_back(self, **export):
         with self.store.publishing_lock().held() as lock:
-            return roll_back(
-                self.store, destinations(self.spark, Export.model_validate(export)), lock
-            )
+            return roll_back(self.store, Export.model_validate(export), lock)

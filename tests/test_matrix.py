@@ -18,7 +18,13 @@ def test_fits_the_toy_table(solver):
     errors = []
     for seed in range(10):
         model = fit(
-            matrix, feedback="explicit", rank=3, regularization=0.01, seed=seed, solver=solver
+            matrix,
+            feedback="explicit",
+            rank=3,
+            regularization=0.01,
+            biases=False,
+            seed=seed,
+            solver=solver,
         )
         predicted = (model.user_factors[users] * model.item_factors[items]).sum(axis=1)
         errors.append(np.sqrt(((predicted - toy["rating"]) ** 2).mean()))
@@ -70,6 +76,8 @@ IN_TASKS = [
     "runs.parquet",
     "export.redis.writer",
     "evaluation.hits",
+    "live.rows",
+    "models.drifting",
     "report.tallies",
 ]
 
@@ -77,7 +85,7 @@ IN_TASKS = [
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
-        ("matrix", {"pyspark"}),
+        ("matrix, recsys_spark.live", {"pyspark"}),
         ("reader", {"pyspark", "numpy"}),
         (
             ", recsys_spark.".join(IN_TASKS),

@@ -1,12 +1,16 @@
 """Known answers on public data. docs/quality.md credits the data sets."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks import features
 from recsys_spark.config.loading import load_config
 from recsys_spark.pipeline import run_stages
-from tests.helpers import ROOT, lists_of, read_table
+from tests.helpers import ROOT, invoke, lists_of, read_table, trec_metrics
 
 pytestmark = pytest.mark.slow
 
@@ -78,3 +82,45 @@ def test_default_lists_from_movielens_stars_beat_popularity(run_ready_config, da
     ours, baseline = (recall_and_ndcg(lists, liked)[1] for lists in (lists_of(run), popular))
     print(f"movielens-small: NDCG@20 {ours:.4f}, popularity {baseline:.4f}")
     assert ours > 1.3 * baseline
+
+
+def test_the_published_citeulike_rows_and_ir_measures(spark, datasets, tmp_path, capsys):
+    configs = (ROOT / f"conf/public/citeulike{end}.yaml" for end in ("", "_published"))
+    output = invoke(capsys, "evaluate", *configs, "--set", f"output.path={tmp_path}", "--json")[1]
+
+    result = json.loads(output)
+    published = {
+        "popular": [0.0578, 0.1568],
+        "user_knn": [0.2139, 0.3426],
+        "item_knn": [0.2167, 0.3491],
+        "ials": [0.2338, 0.4374],
+    }
+    for label, recalls in published.items():
+        metrics = result["models"][label]["metrics"]
+        found = [metrics[f"recall@{k}"]["value"] for k in (50, 300)]
+        assert found == pytest.approx(recalls, abs=0.005), label
+    test = pd.read_csv(datasets / "citeulike-t/test.csv.gz", dtype=str)
+    lists = pd.read_parquet(Path(result["folder"], "lists/ials")).set_index("user")["items"]
+    wanted = test.groupby("user_id")["item_id"].agg(set).to_dict()
+    for name, values in trec_metrics(lists.to_dict(), wanted, 50).items():
+        assert metrics[name]["value"] == pytest.approx(values.mean())
+
+
+@pytest.fixture
+def lab(spark, datasets, tmp_path):
+    return features.Lab(spark, datasets, tmp_path)
+
+
+def test_biases_and_time_lower_the_error_on_movielens(lab):
+    errors = features.stars(lab)
+    assert errors["time"] <= 0.835 and errors["biases"] <= 0.845 < errors["plain"]
+
+
+def test_friends_beat_popularity_for_cold_users(lab):
+    found = features.friends(lab)
+    assert found["friends"] > found["popular"]
+
+
+def test_content_doubles_a_random_order_of_new_films(lab):
+    found = features.new_items(lab)
+    assert found["genres"] >= 2 * found["random"]

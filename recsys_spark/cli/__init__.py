@@ -25,6 +25,8 @@ app.command()(running.run)
 for _stage, _help in running.STAGE_HELP.items():
     app.command(_stage, help=_help, rich_help_panel="One stage")(running.stage_command(_stage))
 app.command(context_settings=_TAKES_IDS)(studying.show)
+app.command(context_settings=_TAKES_IDS)(studying.explain)
+app.command("fold-in")(studying.fold_in)
 for _command in (studying.evaluate, studying.tune):
     app.command(rich_help_panel="Quality")(_command)
 for _action in (operating.check, operating.status, running.publish, operating.rollback):

@@ -36,13 +36,12 @@ def rollback(configs: Configs, overrides: Overrides = None, as_json: AsJson = Fa
     """Make the run before the live one live again, in every export."""
     config = load_config(configs, overrides or ()).config
     with spark_for(config) as spark:
-        from recsys_spark.export.destinations import destinations
         from recsys_spark.publishing.switch import roll_back
         from recsys_spark.runs.store import RunStore
 
         store = RunStore(spark, config.output.path)
         with store.publishing_lock().held() as lock:
-            bad, good = roll_back(store, destinations(spark, config.export), lock)
+            bad, good = roll_back(store, config.export, lock)
     if as_json:
         print_json({"rolled_back": bad.id, "live": good.id, "date": str(good.manifest.date)})
     else:

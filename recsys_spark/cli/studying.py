@@ -1,7 +1,7 @@
 """The commands that look at lists and models, and publish nothing."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,8 @@ from recsys_spark.cli.options import AsJson, Configs, Day, Overrides, as_date, p
 from recsys_spark.config.loading import load_config
 from recsys_spark.evaluation.overlay import check_overlay, write_overlay
 from recsys_spark.evaluation.search import check_search
+
+_LISTS_SHOWN = 100
 
 
 def evaluate(
@@ -71,3 +73,42 @@ def show(
         print_json(found)
     else:
         terminal.print_user(found)
+
+
+def explain(
+    configs: Configs,
+    user: Annotated[str, typer.Argument(metavar="USER", help="The user's id.")],
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="The item's id.")],
+    overrides: Overrides = None,
+    run_id: Annotated[str | None, typer.Option(help="Default: the live run.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="Items of the history to show.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show the items in a user's history that contribute most to one score."""
+    config = load_config(configs, overrides or ()).config
+    with spark_for(config) as spark:
+        from recsys_spark.live import explain as explaining
+
+        found = explaining.explain(spark, config, user, item, run_id, limit)
+    (print_json if as_json else terminal.print_explanation)(found)
+
+
+def fold_in(
+    configs: Configs,
+    events: Annotated[str, typer.Option(help="A file or folder with the source's columns.")],
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make lists for the users in a file of new events, from the live model. Publishes nothing."""
+    config = load_config(configs, overrides or ()).config
+    with spark_for(config) as spark:
+        from recsys_spark.live import fold_in as folding
+
+        run = folding.fold_in(spark, config, events)
+        first = (
+            run.read("recommendations").select("user", "items", "scores", "sources").orderBy("user")
+        )
+        lists = [row.asDict() for row in first.take(_LISTS_SHOWN)]
+        found: dict[str, Any] = {"folder": run.folder.shown, "model": run.manifest.previous_run}
+    found |= {"users": run.manifest.counts["lists"], "lists": lists}
+    (print_json if as_json else terminal.print_fold_in)(found)

@@ -180,6 +180,26 @@ def print_user(user: dict[str, Any]) -> None:
     Console(width=None if sys.stdout.isatty() else 160).print(table)
 
 
+def print_explanation(found: dict[str, Any]) -> None:
+    table = Table("From", "Rating", "Contribution", box=box.SIMPLE_HEAD)
+    table.columns[1].justify = table.columns[2].justify = "right"
+    for row in found["contributions"]:
+        rated = (_label(row), f"{row['rating']:.2f}") if row["item"] else (row["title"], "")
+        table.add_row(*rated, f"{row['contribution']:+.4f}")
+    heading = f"User {found['user']} and {_label(found).plain}: score {found['score']:.4f}"
+    _print_result(printable(heading), table, [])
+
+
+def print_fold_in(found: dict[str, Any]) -> None:
+    table = Table("User", "First items", box=box.SIMPLE_HEAD)
+    for row in found["lists"][:20]:
+        table.add_row(
+            *(Text(printable(cell)) for cell in (row["user"], ", ".join(row["items"][:8])))
+        )
+    heading = f"{found['users']:,} lists from the model of run {found['model']}"
+    _print_result(heading, table, [printable(f"All are in {found['folder']}/recommendations")])
+
+
 def _rating(rating: float | None) -> str:
     return "not used" if rating is None else f"{rating:.2f}"
 

@@ -131,4 +131,7 @@ class Filters(Section):
 
 class Catalogue(Table):
     item: Text
-    title: Text = "title"
+    title: Text | None = None
+    categories: Text | None = None
+    separator: Text = "|"
+    keywords: Text | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from recsys_spark.config.fields import MAX_RANK, Count, ListLength, NotNegative, Section, Seed
+from recsys_spark.models.defaults import BIAS_RIDGE
 
 ModelName = Literal["als", "mllib_als", "item_cf", "user_cf", "popular"]
 Similarity = Literal["cosine", "pearson", "euclidean", "jaccard"]
@@ -24,7 +25,10 @@ class Model(Section):
     solver: Literal["cg", "cholesky"] = "cg"
     exchange: Literal["auto", "broadcast", "shuffle"] = "auto"
     blocks: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    biases: bool = False
+    biases: bool | None = None
+    bias_regularization: NotNegative = BIAS_RIDGE
+    time: bool = False
+    nonnegative: bool = False
     seed: Seed = 0
     similarity: Similarity = "cosine"
     neighbours: ListLength = 100
@@ -35,10 +39,27 @@ class Model(Section):
     def implicit(self) -> bool:
         return self.feedback == "implicit"
 
+    @property
+    def has_biases(self) -> bool:
+        return self.name == "als" and (not self.implicit if self.biases is None else self.biases)
+
+    @property
+    def has_time(self) -> bool:
+        return self.name == "als" and self.time
+
+    @property
+    def has_factors(self) -> bool:
+        return self.name in ("als", "mllib_als")
+
     @model_validator(mode="after")
     def _supported(self) -> Self:
-        if self.biases:
-            raise ValueError("no model learns biases; set biases to false")
+        if self.name == "mllib_als" and (self.biases or self.time):
+            raise ValueError("mllib_als has no biases and no time; use als for those")
+        if self.has_time and (self.implicit or self.biases is False or self.nonnegative):
+            raise ValueError(
+                "time needs feedback: explicit with biases, and without nonnegative. "
+                "For implicit feedback, use ratings.half_life_days"
+            )
         if self.name == "mllib_als" and (self.regularization_scaling == "none" or self.tolerance):
             raise ValueError("mllib_als has no plain lambda and no tolerance; use als for those")
         if self.name == "mllib_als" and self.warm_start:

@@ -5,18 +5,11 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from recsys_spark.config.evaluation import Evaluate, Tune
-from recsys_spark.config.fields import Count, Days, ListLength, Section
+from recsys_spark.config.fields import Section
 from recsys_spark.config.inputs import Catalogue, Filters, IdList, Ratings, Source
 from recsys_spark.config.model import Model
 from recsys_spark.config.publishing import Export, Gate, Output
-
-
-class Recommend(Section):
-    k: ListLength = 100
-    exclude_seen: bool = True
-    seen_days: Days | None = None
-    min_item_ratings: Count | None = None
-    fill: bool = True
+from recsys_spark.config.recommend import Recommend
 
 
 class Report(Section):
@@ -42,8 +35,15 @@ class Config(Section):
         lists = {
             "filters.blocked_users": self.filters.blocked_users,
             "filters.blocked_items": self.filters.blocked_items,
+            "recommend.allow": self.recommend.allow,
+            "recommend.deny": self.recommend.deny,
+            "recommend.audience": self.recommend.audience,
         }
         return {key: ids for key, ids in lists.items() if ids}
+
+    @property
+    def trains_with_time(self) -> bool:
+        return self.model.has_time or any(model.time for model in self.evaluate.models.values())
 
     @property
     def evaluates_every_run(self) -> bool:
@@ -52,7 +52,8 @@ class Config(Section):
     @property
     def uses_catalog(self) -> bool:
         """Whether anything is read from or written to Spark's catalog of tables."""
-        read = self.source, *self.id_lists().values(), self.catalogue, self.evaluate.test
+        groups = self.recommend.friends, self.recommend.segments
+        read = self.source, *groups, *self.id_lists().values(), self.catalogue, self.evaluate.test
         return bool(self.export.table) or any(table and not table.path for table in read)
 
     @model_validator(mode="after")
@@ -62,6 +63,8 @@ class Config(Section):
             "ratings.half_life_days": self.ratings.half_life_days,
             "filters.max_events_per_user_per_day": self.filters.max_events_per_user_per_day,
             "recommend.seen_days": self.recommend.seen_days,
+            "model.time": self.trains_with_time,
+            "recommend.fresh": self.recommend.fresh,
             "evaluate.split: time": self.evaluate.split == "time",
             "evaluate.test_days": self.evaluate.test_days,
             "export.redis.active_days": self.export.redis and self.export.redis.active_days,
@@ -79,6 +82,20 @@ class Config(Section):
         paths = [path.rstrip("/") for path in (self.output.path, *self.export.folders().values())]
         if len(set(paths)) < len(paths):
             raise ValueError("output.path and each export's path must be different folders")
+        return self
+
+    @model_validator(mode="after")
+    def _extras_have_what_they_need(self) -> Self:
+        recommend, catalogue = self.recommend, self.catalogue
+        if recommend.fresh and not (catalogue and catalogue.categories):
+            raise ValueError("recommend.fresh needs catalogue.categories")
+        if recommend.new_items_share and not (
+            catalogue and (catalogue.categories or catalogue.keywords)
+        ):
+            raise ValueError("recommend.new_items_share needs catalogue.categories or keywords")
+        for key in ("new_items_share", "similar_items"):
+            if getattr(recommend, key) and not self.model.has_factors:
+                raise ValueError(f"recommend.{key} needs model.name als or mllib_als")
         return self
 
     @model_validator(mode="after")

@@ -20,6 +20,9 @@ from recsys_spark.kernels.arrays import Floats, Ints, stable_order
 
 _PAIRS_PER_CHUNK = 2_000_000
 
+# Recent popularity. What old ratings keep decides where the last weeks have too few to.
+_RECENT_HALF_LIFE_DAYS, _OLD_WEIGHT = 7, 0.01
+
 
 class _Chunk(NamedTuple):
     """Sorted by user. A pair that was only seen has NaN as its rating."""
@@ -29,23 +32,25 @@ class _Chunk(NamedTuple):
     users: Ints
     items: Ints
     ratings: Floats
+    days: Ints | None
 
 
 def to_chunks(pairs: arrow.Batches) -> DataFrame:
-    """From user, item and, unless they were only seen, rating."""
+    """From user, item and, unless they were only seen, rating and perhaps day."""
     return pairs.map_partitions(_chunk_partition, "chunk binary").frame()
 
 
-def item_totals(chunks: DataFrame, neutral: float) -> DataFrame:
+def item_totals(chunks: DataFrame, neutral: float, last_day: int) -> DataFrame:
     """A row for each chunk and each item that is rated in it."""
-    schema = "id string, ratings long, popularity double, strength double"
-    return arrow.map_batches(chunks, partial(_item_totals, neutral), schema)
+    schema = "id string, ratings long, popularity double, strength double, recent double"
+    return arrow.map_batches(chunks, partial(_item_totals, neutral, last_day), schema)
 
 
-def partial_histories(chunks: DataFrame, item_ids: Broadcast[Any]) -> DataFrame:
+def partial_histories(chunks: DataFrame, item_ids: Broadcast[Any], with_days: bool) -> DataFrame:
     """A row for each chunk and each user in it. `item_ids` is in the order of the indices."""
-    schema = ", ".join(["id string", *(f"{name} binary" for name in PACKED)])
-    return arrow.map_batches(chunks, partial(_histories, item_ids), schema)
+    names = [name for name in PACKED if with_days or name != "days"]
+    schema = ", ".join(["id string", *(f"{name} binary" for name in names)])
+    return arrow.map_batches(chunks, partial(_histories, item_ids, names), schema)
 
 
 def _chunk_partition(batches: Iterable[Any]) -> Iterator[Any]:
@@ -69,10 +74,12 @@ def _chunk(batches: list[Any]) -> Any:
         ratings = pairs["rating"].to_numpy()[order]
     else:
         ratings = np.full(len(pairs), np.nan, np.float32)
-    return arrow.pickled(_Chunk(users.dictionary, items.dictionary, *numbers, ratings), "chunk")
+    days = pairs["day"].cast(pa.int32()).to_numpy()[order] if "day" in pairs.column_names else None
+    chunk = _Chunk(users.dictionary, items.dictionary, *numbers, ratings, days)
+    return arrow.pickled(chunk, "chunk")
 
 
-def _item_totals(neutral: float, batch: Any) -> Iterator[Any]:
+def _item_totals(neutral: float, last_day: int, batch: Any) -> Iterator[Any]:
     for chunk in arrow.unpickled(batch):
         rated = ~np.isnan(chunk.ratings)
         items, preferences = chunk.items[rated], chunk.ratings[rated].astype(np.float64) - neutral
@@ -83,13 +90,21 @@ def _item_totals(neutral: float, batch: Any) -> Iterator[Any]:
             "popularity": total(weights=preferences).astype(np.float64),
             "strength": total(weights=np.abs(preferences)).astype(np.float64),
         }
+        columns["recent"] = columns["popularity"]
+        if chunk.days is not None:
+            fresh = 0.5 ** ((last_day - chunk.days[rated]) / _RECENT_HALF_LIFE_DAYS)
+            columns["recent"] = total(weights=preferences * (fresh + _OLD_WEIGHT)).astype(
+                np.float64
+            )
         yield pa.record_batch(columns).filter(pa.array(columns["ratings"] > 0))
 
 
-def _histories(item_ids: Broadcast[Any], batch: Any) -> Iterator[Any]:
+def _histories(item_ids: Broadcast[Any], names: list[str], batch: Any) -> Iterator[Any]:
     for chunk in arrow.unpickled(batch):
-        indices = pc.index_in(chunk.item_ids, item_ids.value).fill_null(-1)  # -1: filtered out
-        items, rated = indices.to_numpy()[chunk.items], ~np.isnan(chunk.ratings)
-        parts = (items, rated), (chunk.ratings, rated), (items, ~rated & (items >= 0))
+        indices = pc.index_in(chunk.item_ids, item_ids.value).fill_null(-1)
+        items, only_seen = indices.to_numpy()[chunk.items], np.isnan(chunk.ratings)
+        rated, seen = ~only_seen & (items >= 0), only_seen & (items >= 0)
+        days = items if chunk.days is None else chunk.days  # a chunk without days has no rating
+        parts = [(items, rated), (chunk.ratings, rated), (items, seen), (days, rated)][: len(names)]
         packed = (pack(values[of], chunk.users[of], len(chunk.user_ids)) for values, of in parts)
-        yield pa.record_batch([chunk.user_ids, *packed], ["id", *PACKED])
+        yield pa.record_batch([chunk.user_ids, *packed], ["id", *names])

@@ -2,8 +2,10 @@
 
 Spark handles an array value by value, at every read, shuffle and write, but bytes in one copy.
 `items` and `also_seen` hold little-endian int32 item indices, and `ratings` float32 values.
+For a model with time, `days` holds each rating's day since 1970, as int32.
 """
 
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from pyspark.sql import functions as F
 from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Longs
 
-PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4"}
+PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
 
 
 def pack(values: Any, users: Any, size: int) -> Any:
@@ -25,8 +27,9 @@ def pack(values: Any, users: Any, size: int) -> Any:
 
 def merge(parts: DataFrame) -> DataFrame:
     """Join the rows of each `id`. Stored ratings keep a user together, so most have only one."""
-    grouped = parts.groupBy("id").agg(F.collect_list(F.struct(*PACKED)).alias("parts"))
-    joined = (f"aggregate(parts.{name}, X'', (a, b) -> concat(a, b)) as {name}" for name in PACKED)
+    names = parts.columns[1:]
+    grouped = parts.groupBy("id").agg(F.collect_list(F.struct(*names)).alias("parts"))
+    joined = (f"aggregate(parts.{name}, X'', (a, b) -> concat(a, b)) as {name}" for name in names)
     return grouped.selectExpr("id", *joined)
 
 
@@ -40,12 +43,17 @@ def rated_users(histories: DataFrame) -> DataFrame:
 
 
 def as_rows(histories: DataFrame) -> DataFrame:
-    """A row for each rating: the user's index, the item's index and the rating."""
-    rated = rated_users(histories).select("index", "items", "ratings")
-    return arrow.map_batches(rated, _rows, "user int, item int, rating float")
+    """A row for each rating: the user's and the item's index, the rating, and perhaps its day."""
+    timed = "days" in histories.columns
+    rated = rated_users(histories).select("index", "items", "ratings", *["days"] * timed)
+    return arrow.map_batches(rated, _rows, "user int, item int, rating float" + ", day int" * timed)
 
 
 def _rows(batch: Any) -> list[Any]:
-    (starts, items), (_, ratings) = unpack(batch, "items"), unpack(batch, "ratings")
-    users = np.repeat(batch["index"].to_numpy(), np.diff(starts))
-    return [pa.record_batch({"user": users, "item": items, "rating": ratings})]
+    packed = {name[:-1]: unpack(batch, name)[1] for name in batch.schema.names[1:]}
+    users = np.repeat(batch["index"].to_numpy(), np.diff(unpack(batch, "items")[0]))
+    return [pa.record_batch({"user": users, **packed})]
+
+
+def day_number(day: date) -> int:
+    return (day - date(1970, 1, 1)).days

@@ -15,9 +15,8 @@ from recsys_spark.evaluation.results import Evaluation, Outcome
 from recsys_spark.evaluation.variety import TOP, Sample, item_coverage
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.progress import Progress
-from recsys_spark.publishing.retention import remove_old_evaluations
-from recsys_spark.recommend.published import POPULAR
-from recsys_spark.recommend.stage import predict
+from recsys_spark.publishing.retention import remove_old_studies
+from recsys_spark.recommend.predictions import predict
 from recsys_spark.report.page import write_report
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.store import Run, RunStore
@@ -47,7 +46,7 @@ def evaluate(
     manifest.lists = sample.metrics(None, [TOP])
     run.save_manifest()
     write_report(run, config, sample)
-    remove_old_evaluations(evaluations, config.output.keep_runs)
+    remove_old_studies(evaluations, config.output.keep_runs)
     return run
 
 
@@ -95,14 +94,16 @@ def _outcome(
         summary = steps.store_model(run, model, progress)
     with progress.timing(f"recommend {label}", seconds, "recommend"):
         settings = config.recommend.model_copy(update={"k": ks[-1]})
-        users = steps.store_lists(run, f"lists/{label}", summary, settings)["lists"]
+        trained = steps.encoded(run), steps.stored_model(run, summary)
+        users = steps.store_lists(run, f"lists/{label}", *trained, settings, holdout.extras)[
+            "lists"
+        ]
     run.manifest.counts["lists"] = users
     lists = run.read(f"lists/{label}")
-    personal = ~F.array_contains(F.slice("sources", 1, 1), POPULAR) & (F.size("items") > 0)
+    personal = ~F.array_contains(F.slice("sources", 1, 1), "popular") & (F.size("items") > 0)
     metrics = ranking_metrics(lists.withColumn("personal", personal), holdout.wanted(), ks)
     test_ratings = (config.evaluate.test and config.evaluate.test.ratings) or config.ratings
     if not model.implicit and bool(test_ratings.column) == bool(config.ratings.column):
-        trained = steps.encoded(run), steps.stored_model(run, summary)
         with predict(*trained, holdout.pairs, steps.budget(run)) as predicted:
             metrics = error_metrics(predicted) | metrics
     metrics |= item_coverage(lists, run.manifest.counts["items"], ks)

@@ -17,13 +17,15 @@ from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.ratings import to_pairs
 from recsys_spark.ingest.stage import read_log
 from recsys_spark.progress import Progress
+from recsys_spark.recommend.extras import Extras
 from recsys_spark.runs.store import Run
 
 
 @dataclass(frozen=True)
 class Holdout:
-    pairs: DataFrame  # user, item, rating, relevant
+    pairs: DataFrame  # user, item, rating, day, relevant
     facts: SplitFacts
+    extras: Extras
 
     def wanted(self) -> DataFrame:
         """Each test user, and `wanted`: their relevant items."""
@@ -42,10 +44,10 @@ def hold_out(
             split = split_for_validation(split, config, run.write)
         steps.record_log(run, split.train)
         steps.store_ratings(run, split.train, config)
-        holdout = _store_test(run, split, config)
+        pairs, facts = _store_test(run, split, config)
     with progress.timing("encode", run.manifest.seconds):
-        steps.store_encoded(run)
-    return holdout
+        steps.store_encoded(run, config)
+    return Holdout(pairs, facts, steps.extras(run, config))
 
 
 @contextmanager
@@ -57,7 +59,7 @@ def _drawing(run: Run) -> Iterator[None]:
         (run.folder / name).delete()
 
 
-def _store_test(run: Run, split: Split, config: Config) -> Holdout:
+def _store_test(run: Run, split: Split, config: Config) -> tuple[DataFrame, SplitFacts]:
     seen = run.read("ratings").select("user", "item").unionByName(run.read("unrated"))
     known = seen.select("user", F.lit(True).alias("known")).distinct()
     pairs = _test_pairs(split, run.manifest.neutral_rating, config)
@@ -69,7 +71,8 @@ def _store_test(run: Run, split: Split, config: Config) -> Holdout:
 
     users = pairs.where("relevant").groupBy("user", "known").count()
     totals = users.agg(F.count("*"), F.count_if(~F.col("known")), F.sum("count")).collect()[0]
-    if totals[0] == totals[1]:
+    cold_served = config.recommend.audience or config.recommend.friends or config.recommend.segments
+    if totals[0] == (0 if cold_served else totals[1]):
         raise InputError(
             "No user of the training data has a relevant test item that is new to them. Check "
             "evaluate.min_rating and that the ids match, or hold out more, or split another way."
@@ -83,7 +86,7 @@ def _store_test(run: Run, split: Split, config: Config) -> Holdout:
         new_users=totals[1],
         relevant_pairs=totals[2],
     )
-    return Holdout(pairs.drop("known"), facts)
+    return pairs.drop("known"), facts
 
 
 def _test_pairs(split: Split, neutral: float, config: Config) -> DataFrame:
@@ -97,4 +100,4 @@ def _test_pairs(split: Split, neutral: float, config: Config) -> DataFrame:
     relevant = rating > (neutral if ratings.column else 0.0)
     if least is not None:
         relevant = rating >= F.lit(least).cast("float")
-    return pairs.select("user", "item", "rating", relevant.alias("relevant"))
+    return pairs.select("user", "item", "rating", "day", relevant.alias("relevant"))

@@ -33,7 +33,7 @@ class SplitFacts(BaseModel):
 
     def __str__(self) -> str:
         days = f", from {self.first_test_day} to {self.last_test_day}" * bool(self.first_test_day)
-        new = f" {self.new_users:,} of those users are new, and count as misses."
+        new = f" {self.new_users:,} of those users are new, and without a list count as misses."
         return (
             f"By {self.kind.replace('random', 'chance')}: {self.training_ratings:,} ratings to "
             f"train on, and {self.relevant_pairs:,} relevant pairs of {self.test_users:,} users "

@@ -19,6 +19,7 @@ from recsys_spark.runs.store import Store
 
 _TEST_SHARES = {"time": 0.2, "random": 0.3}
 _DRAWS = 2**30
+_LAST_DAY = date(2999, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -90,14 +91,17 @@ def _at_random(log: EventLog, config: Config, share: float, name: str, store: St
 
 
 def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
-    """Every row counts, whatever its time."""
-    ids = config.source.model_dump(include={"user", "item", "timezone", "max_rejected_share"})
+    """Every row counts, whatever its time. Only a model with time reads that."""
+    shared = {"user", "item", "timezone", "max_rejected_share"}
+    ids = config.source.model_dump(
+        include=shared | ({"time", "time_format"} if config.trains_with_time else set())
+    )
     source = Source(**table.model_dump(exclude={"ratings"}), **ids)
     ratings = table.ratings or config.ratings
     plain = {"source": source, "ratings": ratings, "filters": Filters(), "recommend": Recommend()}
     test_config = config.model_copy(update=plain)
     try:
-        test = read_log(log.events.sparkSession, test_config, log.window.end, "evaluate.test")
+        test = read_log(log.events.sparkSession, test_config, _LAST_DAY, "evaluate.test")
         test.check(test_config)
     except InputError as error:
         if str(error).startswith("evaluate.test"):

@@ -22,7 +22,9 @@ from recsys_spark.models import base
 from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.registry import MODELS
 from recsys_spark.progress import Progress, Silence
-from recsys_spark.recommend.stage import predict, recommend
+from recsys_spark.recommend.extras import Extras
+from recsys_spark.recommend.predictions import predict
+from recsys_spark.recommend.stage import recommend
 from recsys_spark.resources import Budget
 from recsys_spark.runs.store import RunStore
 
@@ -65,6 +67,7 @@ class _Judge:
     wanted: DataFrame
     config: Config
     budget: Budget
+    extras: Extras
 
     @property
     def metric(self) -> str:
@@ -79,8 +82,8 @@ class _Judge:
             with predict(self.data, model, self.pairs, self.budget) as predicted:
                 return error_metrics(predicted)[self.metric]
         settings = self.config.recommend.model_copy(update={"k": self.config.tune.k})
-        with recommend(self.data, model, settings, self.budget) as made:
-            lists = made.frame().withColumn("personal", F.col("learned") > 0)
+        with recommend(self.data, model, settings, self.budget, self.extras) as made:
+            lists = made.frame().withColumn("personal", F.lit(True))
             return ranking_metrics(lists, self.wanted, [settings.k])[self.metric]
 
 
@@ -88,8 +91,13 @@ class _Judge:
 def _judge(data: Encoded, holdout: Holdout, config: Config, budget: Budget) -> Iterator[_Judge]:
     wanted = holdout.wanted().persist()
     histories = data.histories.join(wanted, "user", "left_semi").persist()
+    extras = holdout.extras
+    if extras.audience:
+        extras = replace(extras, audience=extras.audience.join(wanted, "user", "left_semi"))
     try:
-        yield _Judge(replace(data, histories=histories), holdout.pairs, wanted, config, budget)
+        yield _Judge(
+            replace(data, histories=histories), holdout.pairs, wanted, config, budget, extras
+        )
     finally:
         histories.unpersist()
         wanted.unpersist()

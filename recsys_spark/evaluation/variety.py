@@ -28,7 +28,8 @@ def item_coverage(lists: DataFrame, items: int, ks: list[int]) -> Metrics:
     best = entries.groupBy("item").agg(F.min("rank").alias("rank"))
     counts = best.agg(*(F.count_if(F.col("rank") < k) for k in ks)).collect()[0]
     return {
-        f"item_coverage@{k}": Estimate(value=n / items) for k, n in zip(ks, counts, strict=True)
+        f"item_coverage@{k}": Estimate(value=min(n / items, 1))
+        for k, n in zip(ks, counts, strict=True)
     }
 
 

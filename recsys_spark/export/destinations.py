@@ -26,8 +26,10 @@ class Destination(Protocol):
         """Remove the versions of that store's runs that no reader and no rollback needs."""
 
 
-def destinations(spark: SparkSession, config: Export) -> dict[str, Destination]:
-    """The configured destinations, each checked."""
+def destinations(
+    spark: SparkSession, config: Export, similar: bool = False
+) -> dict[str, Destination]:
+    """The configured destinations, each checked. `similar` adds those of the items' lists."""
     found: dict[str, Destination] = {}
     if config.redis:  # first, since it is the likeliest to fail, and then nothing has switched
         if not find_spec("redis"):
@@ -35,12 +37,16 @@ def destinations(spark: SparkSession, config: Export) -> dict[str, Destination]:
         from recsys_spark.export.redis.destination import RedisLists
 
         found["redis"] = RedisLists(config.redis)
-    if config.csv:
-        found["csv"] = CsvFiles(spark, config.csv)
-    if config.json_lines:
-        found["json"] = JsonFiles(spark, config.json_lines)
-    if config.table:
-        found["table"] = CatalogTable(spark, config.table.name)
+    for prefix, table in {
+        "": "recommendations",
+        **({"similar_": "similar"} if similar else {}),
+    }.items():
+        if config.csv:
+            found[f"{prefix}csv"] = CsvFiles(spark, config.csv, table)
+        if config.json_lines:
+            found[f"{prefix}json"] = JsonFiles(spark, config.json_lines, table)
+        if config.table:
+            found[f"{prefix}table"] = CatalogTable(spark, config.table.name, table)
     for destination in found.values():
         destination.check()
     return found

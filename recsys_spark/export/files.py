@@ -19,10 +19,16 @@ _WRITTEN = ("part-", "_SUCCESS", "_temporary", _OWNER, _COMPLETE)
 class _Files(ABC):
     """Without a path the files go into the run's folder, where the output's CURRENT serves."""
 
-    name: str
+    format: str
 
-    def __init__(self, spark: SparkSession, config: FileExport) -> None:
-        self._root = Location(spark, config.path) if config.path else None
+    def __init__(self, spark: SparkSession, config: FileExport, table: str) -> None:
+        self._root, self._table = Location(spark, config.path) if config.path else None, table
+        self._name = self.format
+        if table != "recommendations":
+            self._root, self._name = (
+                self._root / table if self._root else None,
+                f"{table}_{self.format}",
+            )
 
     @abstractmethod
     def _write(self, lists: DataFrame, folder: str) -> None: ...
@@ -36,21 +42,21 @@ class _Files(ABC):
             ours = bool(live) and (self._root / live / _OWNER).exists()
         if not ours:
             raise ConfigError(
-                f"export.{self.name}.path: {self._root.shown} is a file, or has a {POINTER} "
+                f"export.{self.format}.path: {self._root.shown} is a file, or has a {POINTER} "
                 "that an export didn't write. Name a new folder."
             )
         self._root.check_writable()
 
     def prepare(self, run: Run) -> str:
-        folder = self._root / run.id if self._root else run.folder / self.name
-        owner, signature = folder / _OWNER, f"{self.name} of {run.folder}"
+        folder = self._root / run.id if self._root else run.folder / self._name
+        owner, signature = folder / _OWNER, f"{self._name} of {run.folder}"
         present = [child for child in folder.children() if not child.name.startswith(".")]
         if present and not (owner.exists() and owner.read_text() == signature):
             raise ConfigError(f"{folder.shown} holds other files. Use another path or run id.")
         if not (run.manifest.frozen and (folder / _COMPLETE).exists()):
             _remove_version(folder)
             owner.write_text(signature)
-            self._write(run.read("recommendations"), str(folder))
+            self._write(run.read(self._table), str(folder))
             (folder / _COMPLETE).write_text("")
         return folder.shown
 
@@ -65,7 +71,7 @@ class _Files(ABC):
         live = pointer.read_text().strip() if pointer.exists() else None
         for folder in self._root.children():
             if folder.name != live and folder.is_folder() and (folder / _OWNER).exists():
-                signature = f"{self.name} of {store.root / 'runs' / folder.name}"
+                signature = f"{self._name} of {store.root / 'runs' / folder.name}"
                 if (folder / _OWNER).read_text() == signature and not store.has(folder.name):
                     _remove_version(folder)
 
@@ -78,7 +84,7 @@ def _remove_version(folder: Location) -> None:
 class JsonFiles(_Files):
     """A line for each user."""
 
-    name = "json"
+    format = "json"
 
     def _write(self, lists: DataFrame, folder: str) -> None:
         lists.write.json(folder, mode="append")
@@ -87,18 +93,19 @@ class JsonFiles(_Files):
 class CsvFiles(_Files):
     """A line for each recommended item."""
 
-    name = "csv"
+    format = "csv"
 
-    def __init__(self, spark: SparkSession, config: CsvExport) -> None:
-        super().__init__(spark, config)
+    def __init__(self, spark: SparkSession, config: CsvExport, table: str) -> None:
+        super().__init__(spark, config, table)
         self._text = _as_plain_text if config.escape_formulas else lambda text: text
 
     def _write(self, lists: DataFrame, folder: str) -> None:
-        entries = lists.select("user", F.posexplode(F.arrays_zip("items", "scores", "sources")))
+        key = lists.columns[0]  # user, or item
+        entries = lists.select(key, F.posexplode(F.arrays_zip("items", "scores", "sources")))
         entries.select(
-            self._text(F.col("user")).alias("user"),
+            self._text(F.col(key)).alias(key),
             (F.col("pos") + 1).alias("rank"),
-            self._text(F.col("col.items")).alias("item"),
+            self._text(F.col("col.items")).alias("item" if key == "user" else "similar_item"),
             F.col("col.scores").alias("score"),
             F.col("col.sources").alias("source"),
         ).write.csv(

@@ -14,10 +14,10 @@ _OWNER = "recsys_spark.export"
 
 
 class CatalogTable:
-    def __init__(self, spark: SparkSession, name: str) -> None:
-        self._spark = spark
-        self._name = name
-        self._quoted = ".".join(f"`{part}`" for part in name.split("."))
+    def __init__(self, spark: SparkSession, name: str, table: str) -> None:
+        self._spark, self._table = spark, table
+        self._name = name if table == "recommendations" else f"{name}_{table}"
+        self._quoted = ".".join(f"`{part}`" for part in self._name.split("."))
 
     def check(self) -> None:
         database = self._quoted.rpartition(".")[0]
@@ -36,7 +36,7 @@ class CatalogTable:
         return self._name
 
     def switch(self, run: Run) -> None:
-        location = str(run.folder / "recommendations").replace("\\", "\\\\").replace("'", "\\'")
+        location = str(run.folder / self._table).replace("\\", "\\\\").replace("'", "\\'")
         if self._exists():
             self._spark.sql(f"ALTER TABLE {self._quoted} SET LOCATION '{location}'")
         else:

@@ -1,31 +1,60 @@
-"""The item catalogue, which gives titles."""
+"""The item catalogue, which gives titles, categories and keywords."""
 
-from pyspark.sql import DataFrame, SparkSession
+import re
+
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
 
 from recsys_spark.config.inputs import Catalogue
-from recsys_spark.ingest.columns import Field, Wanted
+from recsys_spark.ingest.columns import Field, Wanted, find_columns, folded, quoted
 from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.ingest.id_lists import require_readable
 from recsys_spark.ingest.tables import open_table
 
 
 def wanted_of(catalogue: Catalogue) -> Wanted:
-    return Wanted({"catalogue.item": catalogue.item, "catalogue.title": catalogue.title})
-
-
-def read_titles(spark: SparkSession, catalogue: Catalogue | None) -> DataFrame | None:
-    """item, title"""
-    if catalogue is None:
-        return None
-    table = open_table(spark, catalogue, "catalogue", wanted_of(catalogue))
-    item, title = Field(table, catalogue.item), Field(table, catalogue.title)
-    return table.select(item.id().alias("item"), title.text().alias("title"))
+    named = catalogue.model_dump(include={"item", "title", "categories", "keywords"})
+    if not (catalogue.categories or catalogue.keywords):  # then it is there for its titles
+        named["title"] = catalogue.title or "title"
+    return Wanted({f"catalogue.{key}": name for key, name in named.items() if name})
 
 
 def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]) -> dict[str, str]:
+    if catalogue is None:
+        return {}
     with explaining_read_failures():
-        titles = read_titles(spark, catalogue)
-        if titles is None:
+        table = open_table(spark, catalogue, "catalogue", wanted_of(catalogue))
+        if not catalogue.title and "title" not in map(folded, table.columns):
             return {}
-        wanted = titles.where(F.col("item").isin(items))
-        return dict(map(tuple, wanted.groupBy("item").agg(F.max("title")).collect()))
+        item, title = Field(table, catalogue.item).id(), Field(table, catalogue.title or "title")
+        titles = table.where(item.isin(items)).groupBy(item).agg(F.max(title.text()))
+        return dict(map(tuple, titles.collect()))
+
+
+def read_content(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
+    """A row for each item: id, and the arrays categories and keywords."""
+    table = open_table(spark, catalogue, "catalogue", wanted_of(catalogue))
+    item = Field(table, catalogue.item)
+    require_readable(table, catalogue, "catalogue", item)
+    parts = {
+        "categories": _labels(table, catalogue.categories, re.escape(catalogue.separator)),
+        "keywords": _labels(table, catalogue.keywords, r"[^\p{L}\p{N}\p{M}]+"),
+    }
+    rows = table.select(item.id().alias("id"), *(part.alias(name) for name, part in parts.items()))
+    merged = (F.sort_array(F.array_distinct(F.flatten(F.collect_list(name)))) for name in parts)
+    return rows.dropna(subset="id").groupBy("id").agg(*merged).toDF("id", *parts)
+
+
+def _labels(table: DataFrame, name: str | None, separator: str) -> Column:
+    """From an array, or from text."""
+    if name is None:
+        return F.array().cast("array<string>")
+    (name,) = find_columns(table.columns, {name: name})
+    if isinstance(table.schema[name].dataType, ArrayType):
+        labels = F.col(quoted(name)).cast("array<string>")
+    else:
+        labels = F.split(Field(table, name).text(), separator)
+    return F.filter(
+        F.transform(labels, lambda each: F.lower(F.trim(each))), lambda each: each != ""
+    )

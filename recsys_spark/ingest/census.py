@@ -88,9 +88,12 @@ def check_census(
 
 
 def _describe_unknown_kinds(events: DataFrame, absent: set[str]) -> str:
-    unknown = events.where(F.col("fate") == fates.UNKNOWN_KIND).groupBy("kind").count()
-    commonest = unknown.orderBy(F.desc("count"), "kind").take(_EXAMPLES)
-    listed = ", ".join(f"{(kind or '')[:60]!r} on {rows:,} row(s)" for kind, rows in commonest)
+    unknown = F.count_if(F.col("fate") == fates.UNKNOWN_KIND).alias("unknown")
+    kinds = events.groupBy("kind").agg(F.count("*"), unknown).where("unknown > 0")
+    listed = ", ".join(
+        f"{(kind or '')[:60]!r} on {rows:,} row(s)" + f" ({used:,} in the window)" * (used < rows)
+        for kind, rows, used in kinds.orderBy(F.desc("unknown"), "kind").take(_EXAMPLES)
+    )
     rename = (
         f" No row has {', '.join(map(repr, sorted(absent)))}: was it renamed?" if absent else ""
     )

@@ -6,7 +6,7 @@ from pyspark.sql import SparkSession
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.config.schema import Config
-from recsys_spark.ingest import catalogue, id_lists
+from recsys_spark.ingest import catalogue, groups, id_lists
 from recsys_spark.ingest.columns import Wanted
 from recsys_spark.ingest.events import read_events
 from recsys_spark.ingest.failures import explaining_read_failures
@@ -27,6 +27,9 @@ def check_other_tables(spark: SparkSession, config: Config) -> None:
     }
     if config.catalogue:
         tables["catalogue"] = config.catalogue, catalogue.wanted_of(config.catalogue)
+    for name in ("friends", "segments"):
+        if group := getattr(config.recommend, name):
+            tables[f"recommend.{name}"] = group, groups.wanted_of(group, f"recommend.{name}")
     with explaining_read_failures():
         for key, (table, wanted) in tables.items():
             open_table(spark, table, key, replace(wanted, only_names=True))

@@ -15,7 +15,7 @@ _MOST_DISLIKES = 0.7
 
 
 def to_pairs(events: DataFrame, ratings: Ratings, end: date, neutral: float) -> DataFrame:
-    """user, item, rating, and how many events counted and were capped.
+    """user, item, rating, the time and day of its last event, and how many counted and were capped.
 
     A pair none of whose events count has no rating. It is there because it was seen.
     """
@@ -24,13 +24,21 @@ def to_pairs(events: DataFrame, ratings: Ratings, end: date, neutral: float) -> 
     value = _stars if ratings.column else _sum
     pairs = events.groupBy("user", "item").agg(
         value(counts, _decay(ratings, end), neutral).alias("value"),
+        F.max(F.when(counts, F.col("time"))).alias("time"),
         F.count_if(counts).alias("events"),
         F.count_if(in_window & F.col("capped")).alias("capped"),
     )
-    rating = F.col("value")
+    rating, day = (
+        transformed(F.col("value"), ratings).alias("rating"),
+        F.to_date("time").alias("day"),
+    )
+    return pairs.select("user", "item", rating, "time", day, "events", "capped")
+
+
+def transformed(value: Column, ratings: Ratings) -> Column:
     if ratings.takes_log:
-        rating = F.signum(rating) * F.log1p(F.abs(rating)) / math.log(2)
-    return pairs.select("user", "item", rating.cast("float").alias("rating"), "events", "capped")
+        value = F.signum(value) * F.log1p(F.abs(value)) / math.log(2)
+    return value.cast("float")
 
 
 def as_rating(value: float, ratings: Ratings) -> float:

@@ -40,7 +40,7 @@ class EventLog:
 
 @dataclass(frozen=True)
 class Rated:
-    ratings: DataFrame  # user, item, rating
+    ratings: DataFrame  # user, item, rating; with days also time and day
     unrated: DataFrame  # user, item: seen, but filtered out or from before the window
     neutral: float
     counts: dict[str, int]
@@ -70,27 +70,32 @@ def rate(log: EventLog, config: Config, store: Store) -> Rated:
     events = events.withColumn("in_window", ~log.window.misses(F.col("day"))).repartition("user")
     events = filters.mark_capped(events, config.filters.max_events_per_user_per_day)
     pairs = to_pairs(events, config.ratings, log.window.end, neutral)
+    columns = ["user", "item", "rating", *["time", "day"] * config.source.dated]
     if config.filters == Filters() and not log.census.fates[EARLIER]:
         # Every pair is a rating, so the pairs are read once and need no caching.
-        ratings = store("ratings", pairs.select("user", "item", "rating"))
+        ratings = store("ratings", pairs.select(*columns))
         unrated = store("unrated", ratings.select("user", "item").limit(0))
         counts = {"events": log.census.fates[USED], "ratings": ratings.count()}
     else:
-        ratings, unrated, counts = _split(pairs, config.filters, log.blocked, store)
+        ratings, unrated, counts = _split(pairs, columns, config.filters, log.blocked, store)
     rated = Rated(ratings, unrated, as_rating(neutral, config.ratings), counts)
     _check_usable(rated, config.model.implicit)
     return rated
 
 
 def _split(
-    pairs: DataFrame, settings: Filters, blocked: dict[str, DataFrame], store: Store
+    pairs: DataFrame,
+    columns: list[str],
+    settings: Filters,
+    blocked: dict[str, DataFrame],
+    store: Store,
 ) -> tuple[DataFrame, DataFrame, dict[str, int]]:
     pairs = filters.mark_removed(pairs, settings, blocked).persist(StorageLevel.DISK_ONLY)
     try:
         kept = pairs.where(F.col("removed_by").isNull())
         seen = pairs.where(F.col("removed_by") != filters.BLOCKED_USERS)
         return (
-            store("ratings", kept.select("user", "item", "rating")),
+            store("ratings", kept.select(*columns)),
             store("unrated", seen.select("user", "item")),
             filters.count_removals(pairs, settings),
         )

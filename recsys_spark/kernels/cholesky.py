@@ -37,6 +37,17 @@ def add_outer4(vectors: Floats, at: Any, w: Any, matrix: Floats, first: int, wid
 
 
 @helper
+def sum_equations(sources: Floats, row: Any, count: int, work: Floats, width: int) -> None:
+    """Put the upper triangle of sum w y y' in `work`, and after it sum t y."""
+    offsets, weights, targets = row
+    clear(work, 0, width * (width + 1))
+    for at in range(0, count, 4):
+        fetch_ahead(sources, offsets, at, width)
+        add4(sources, four(offsets, at), four(targets, at), work, width * width, 0, width)
+        add_outer4(sources, four(offsets, at), four(weights, at), work, 0, width)
+
+
+@helper
 def eliminate(work: Floats, x: Floats, at: int, width: int) -> float:
     """Solve by Cholesky without square roots (U'DU). Returns b'x.
 
@@ -70,6 +81,8 @@ def solve(
     starts: Longs,
     columns: Ints,
     ratings: Floats,
+    given: Floats,
+    kind: int,
     ridges: Floats,
     sources: Floats,
     base: Floats,
@@ -80,17 +93,12 @@ def solve(
     work: Floats,
 ) -> float:
     """Set each row's vector in `x` to the exact solution. Returns the rows' loss."""
-    offsets, weights, targets = row
     width = len(base)
     loss = 0.0
     for index in range(len(ridges)):
         start, stop = starts[index], starts[index + 1]
-        _, loss_at_zero = load_row(columns, ratings, start, stop, width, alpha, row)
-        clear(work, 0, width * (width + 1))
-        for at in range(0, stop - start, 4):
-            fetch_ahead(sources, offsets, at, width)
-            add4(sources, four(offsets, at), four(targets, at), work, width * width, 0, width)
-            add_outer4(sources, four(offsets, at), four(weights, at), work, 0, width)
+        _, loss_at_zero = load_row((columns, ratings, given), kind, start, stop, width, alpha, row)
+        sum_equations(sources, row, stop - start, work, width)
         for j in range(width):
             work[j * width + j] += base[j] + ridges[index]
             work[width * (width + 1) + j] = work[j * width + j]

@@ -18,6 +18,7 @@ from recsys_spark.kernels.lanes import (
 )
 from recsys_spark.kernels.rows import (
     SOLVER_TYPES,
+    WEIGHTED,
     add4,
     add_scaled,
     clear,
@@ -100,6 +101,8 @@ def solve(
     starts: Longs,
     columns: Ints,
     ratings: Floats,
+    given: Floats,
+    kind: int,
     ridges: Floats,
     sources: Floats,
     base: Floats,
@@ -114,8 +117,10 @@ def solve(
     loss = 0.0
     for index in range(len(ridges)):
         start, stop = starts[index], starts[index + 1]
-        weight_sum, loss_at_zero = load_row(columns, ratings, start, stop, width, alpha, row)
-        if loss_at_zero == 0:
+        weight_sum, loss_at_zero = load_row(
+            (columns, ratings, given), kind, start, stop, width, alpha, row
+        )
+        if loss_at_zero == 0 and kind != WEIGHTED:
             clear(x, index * width, width)
             continue
         for lane in range(0, width, LANES):

@@ -1,32 +1,20 @@
 """Half an ALS iteration: solve one side's vectors while the other side's stand still."""
 
-from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from recsys_spark.kernels import cholesky, conjugate_gradient
-from recsys_spark.kernels.arrays import Doubles, Floats, aligned_zeros, in_chunks, padded_width
-from recsys_spark.kernels.objective import Loss, Objective, Rows, Solver
-from recsys_spark.kernels.rows import Row, scratch
+from recsys_spark.kernels import cholesky, conjugate_gradient, nonnegative
+from recsys_spark.kernels.arrays import Floats, aligned_zeros, in_chunks
+from recsys_spark.kernels.biases import Timeline
+from recsys_spark.kernels.objective import Loss, Objective, Rows, Solver, gramian
+from recsys_spark.kernels.rows import EXPLICIT, IMPLICIT, WEIGHTED, Row, scratch
+from recsys_spark.kernels.sources import Sources
+from recsys_spark.kernels.weighted import with_biases
 
 _SOLVERS = {"cg": conjugate_gradient.solve, "cholesky": cholesky.solve}
 _CHUNK = 1024  # rows; few enough that their vectors stay in cache from turning to solving
-
-
-class Sources:
-    """The side that stands still, turned to the basis of Y'Y's eigenvectors.
-
-    There the implicit model's dense Y'Y term is diagonal, and that diagonal also makes a good
-    preconditioner. `parts`, end to end, are the vectors that the rows' columns point at; `gramian`
-    and `size` are Y'Y and the vector count of the whole side.
-    """
-
-    def __init__(self, parts: Sequence[Floats], gramian: Doubles, size: int, threads: int) -> None:
-        self.gramian = gramian
-        self.spectrum, self.basis = _eigenbasis(gramian)
-        self.turned = _turn(parts, self.basis, threads).reshape(-1)
-        floor = 1e-4 * self.spectrum.mean() + 1e-20  # the preconditioner must be invertible
-        self.mean_square = np.maximum(self.spectrum, floor) / np.float32(size)
+_TIMED_RATINGS = 50_000  # in a chunk, where each has a source vector of its own
 
 
 def half_step(
@@ -37,48 +25,77 @@ def half_step(
     solver: Solver,
     threads: int = 1,
 ) -> tuple[Floats, Loss]:
-    """The rows' new vectors and their loss. Conjugate gradient starts from `previous`, or zero."""
-    basis, turned, spectrum = sources.basis, sources.turned, sources.spectrum
-    rank = len(basis)
-    if objective.implicit:
-        system = spectrum, sources.mean_square, float(objective.alpha)
-    else:
-        system = np.zeros_like(spectrum), sources.mean_square, -1.0
-    ridges = objective.ridges(rows)
-    solved = np.empty((rows.size, rank), np.float32)
+    """The rows' new vectors and their loss. An iterative solver starts from `previous`, or zero."""
+    if objective.biases and objective.biases.timeline:
+        return _solve_with_time(rows, sources, objective, threads)
+    return _solve(rows, sources, previous, objective, solver, threads)
+
+
+def _solve(
+    rows: Rows,
+    sources: Sources,
+    previous: Floats | None,
+    objective: Objective,
+    solver: Solver,
+    threads: int,
+) -> tuple[Floats, Loss]:
+    solve = nonnegative.solve if objective.nonnegative else _SOLVERS[solver]
+    basis, system = sources.basis, (sources.turned, sources.base, sources.guide)
+    ridges, solved = objective.ridges(rows), np.empty((rows.size, len(basis)), np.float32)
 
     def solve_chunk(start: int, stop: int) -> Loss:
-        x = aligned_zeros(stop - start, rank)
-        if previous is not None and solver == "cg":
+        x, vectors = aligned_zeros(stop - start, basis.shape[1]), solved[start:stop]
+        if previous is not None and objective.starts_from_previous(solver):
             np.matmul(previous[start:stop], basis, out=x)
-        starts = rows.starts[start : stop + 1]
-        chunk = starts, rows.columns, rows.ratings, ridges[start:stop]
-        space = tuple(Row.with_room_for(int(np.diff(starts).max()))), scratch(len(spectrum))
-        loss = _SOLVERS[solver](*chunk, turned, *system, x.reshape(-1), *space)
-        np.matmul(x, basis.T, out=solved[start:stop])
-        penalty = float(np.einsum("ij,ij->i", x, x) @ ridges[start:stop])
+        part, own_ridges = rows.part(start, stop), ridges[start:stop]
+        weights, kind, loss = part.ratings, IMPLICIT if objective.implicit else EXPLICIT, 0.0
+        if objective.biases:
+            (part, weights, loss), kind = (
+                with_biases(part, own_ridges, sources, objective),
+                WEIGHTED,
+            )
+        space = tuple(Row.with_room_for(int(np.diff(part.starts).max()))), scratch(x.shape[1])
+        chunk = *part, weights, kind, own_ridges
+        loss += solve(*chunk, *system, float(objective.alpha), x.reshape(-1), *space)
+        np.matmul(x, basis.T, out=vectors)
+        if objective.biases:
+            vectors[:, objective.biases.fixed] = 1
+        penalty = objective.penalty(vectors, own_ridges)
         return Loss(loss - penalty, penalty)
 
     return solved, Loss.total(in_chunks(solve_chunk, rows.size, _CHUNK, threads))
 
 
-def _eigenbasis(gramian: Doubles) -> tuple[Floats, Floats]:
-    """Eigenvalues and eigenvectors, padded with zeros to the kernels' width."""
-    values, vectors = np.linalg.eigh(gramian)
-    padding = padded_width(len(values)) - len(values)
-    spectrum = np.pad(np.maximum(values, 0), (0, padding))
-    return spectrum.astype(np.float32), np.pad(vectors, ((0, 0), (0, padding))).astype(np.float32)
+def _solve_with_time(
+    rows: Rows, sources: Sources, objective: Objective, threads: int
+) -> tuple[Floats, Loss]:
+    """Each rating meets its source as it was on its day. Then the biases' equations hold."""
+    biases, solved, losses = objective.biases, [], []
+    assert biases
+    cuts = np.flatnonzero(np.diff(rows.starts[:-1] // _TIMED_RATINGS, prepend=-1))
+    for start, stop in pairwise([*cuts, rows.size]):
+        part = rows.part(start, stop)
+        met, days = sources.whole[part.columns], part.ratings.imag
+        if biases.of_users:
+            own, owners = _timelines(part), part.owners()
+            met = biases.items_as_met(met, days, Timeline(own.centre[owners], own.spread[owners]))
+        else:
+            met = biases.users_on(met, days)
+        each_its_own = Rows(
+            part.starts, np.arange(len(met), dtype=np.int32), part.ratings.real.copy()
+        )
+        timed = Sources([met], gramian(met), max(1, len(met)), objective, threads)
+        vectors, loss = _solve(each_its_own, timed, None, objective, "cholesky", threads)
+        if biases.of_users:
+            vectors[:, -2], vectors[:, -1] = own
+        solved.append(vectors)
+        losses.append(loss)
+    return np.concatenate(solved), Loss.total(losses)
 
 
-def _turn(parts: Sequence[Floats], basis: Floats, threads: int) -> Floats:
-    # At least one row, because the ratings that pad a row point at the first vector.
-    turned = aligned_zeros(max(1, sum(map(len, parts))), basis.shape[1])
-    offset = 0
-    for part in parts:
-
-        def turn_chunk(start: int, stop: int, part: Floats = part, offset: int = offset) -> None:
-            np.matmul(part[start:stop], basis, out=turned[offset + start : offset + stop])
-
-        in_chunks(turn_chunk, len(part), 4096, threads)
-        offset += len(part)
-    return turned
+def _timelines(rows: Rows) -> Timeline:
+    owners, days = rows.owners(), rows.ratings.imag
+    counts = np.maximum(np.diff(rows.starts), 1)
+    centres = np.bincount(owners, days, rows.size) / counts
+    spreads = np.sqrt(np.bincount(owners, (days - centres[owners]) ** 2, rows.size) / counts)
+    return Timeline(centres.astype(np.float32), spreads.astype(np.float32))

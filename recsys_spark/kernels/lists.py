@@ -44,3 +44,21 @@ def taken(lists: Lists, most: Longs) -> Lists:
     kept = np.arange(len(lists.items)) < np.repeat(lists.starts[:-1] + most, lengths)
     starts = np.concatenate([[0], np.cumsum(np.minimum(lengths, most))])
     return Lists(starts, lists.items[kept], lists.scores[kept])
+
+
+def owners_of(lists: Seen | Lists) -> Longs:
+    """The user of each entry."""
+    return np.repeat(np.arange(len(lists.starts) - 1), np.diff(lists.starts))
+
+
+def places_of(lists: Seen | Lists) -> Longs:
+    """Each entry's place in its list, from 0."""
+    return np.arange(len(lists.items)) - np.repeat(lists.starts[:-1], np.diff(lists.starts))
+
+
+def of_users(seen: Seen | Lists, users: Longs) -> Seen:
+    """The items of these users alone."""
+    lengths = np.diff(seen.starts)[users]
+    starts = np.concatenate([[0], np.cumsum(lengths)])
+    entries = np.arange(starts[-1]) + np.repeat(seen.starts[users] - starts[:-1], lengths)
+    return Seen(starts, seen.items[entries])

@@ -31,27 +31,53 @@ class Equations(NamedTuple):
 
 def share_of(vectors: Floats, positions: Ints, ratings: Floats, objective: Objective) -> Equations:
     """What the ratings of `vectors[positions]` add to one row's equations."""
-    if objective.implicit:
-        weights = np.float32(objective.alpha) * np.abs(ratings)
-        targets = np.where(ratings > 0, 1 + weights, np.float32(0))
-        loss, counted = targets.sum(dtype=np.float64), int((ratings > 0).sum())
-    else:
-        weights, targets = np.ones_like(ratings), ratings
-        loss, counted = np.square(ratings).sum(dtype=np.float64), len(ratings)
-    rank = vectors.shape[1]
-    matrix, target = np.zeros((rank, rank)), np.zeros(rank)
+    days, ratings = ratings.imag, ratings.real
+    weights, targets, loss = objective.weights_and_targets(ratings)
+    counted = int((ratings > 0).sum()) if objective.implicit else len(ratings)
+
+    def sources(chunk: slice) -> Floats:
+        rated, biases = vectors[positions[chunk]], objective.biases
+        return biases.users_on(rated, days[chunk]) if biases and biases.timeline else rated
+
+    width = sources(slice(0)).shape[1]
+    matrix, target = np.zeros((width, width)), np.zeros(width)
     for start in range(0, len(positions), _CHUNK):
         chunk = slice(start, start + _CHUNK)
-        rated = vectors[positions[chunk]]
+        rated = sources(chunk)
         matrix += (rated.T * weights[chunk]) @ rated
         target += targets[chunk] @ rated
     return Equations(matrix, target, float(loss), counted)
 
 
+def with_ridge(equations: Equations, gramian: Doubles, objective: Objective) -> Equations:
+    """The whole loss: x'Mx - 2 t'x + its value at zero."""
+    ridge = objective.regularization * (equations.counted if objective.scale_by_count else 1)
+    ridges, priors = np.full(len(equations.target), ridge), np.zeros_like(equations.target)
+    if biases := objective.biases:
+        ridges[biases.fixed], ridges[biases.own], priors[biases.own] = (
+            0,
+            biases.ridge,
+            biases.priors,
+        )
+    matrix = equations.matrix + np.diag(ridges) + (gramian if objective.implicit else 0)
+    loss = equations.loss_at_zero + float(ridges @ priors**2)
+    return Equations(matrix, equations.target + ridges * priors, loss, equations.counted)
+
+
 def solve(equations: Equations, gramian: Doubles, objective: Objective) -> tuple[Doubles, Loss]:
     """The exact solution, whichever solver the other rows use."""
-    ridge = objective.regularization * (equations.counted if objective.scale_by_count else 1)
-    matrix = equations.matrix + ridge * np.eye(len(gramian)) + gramian * objective.implicit
-    x = np.linalg.lstsq(matrix, equations.target, rcond=1e-7)[0].astype(np.float64)
-    penalty = float(ridge * x @ x)
-    return x, Loss(equations.loss_at_zero - float(equations.target @ x) - penalty, penalty)
+    matrix, target, loss_at_zero, counted = with_ridge(equations, gramian, objective)
+    x, free = np.zeros_like(target), objective.free(len(target))
+    if objective.biases:
+        x[objective.biases.fixed] = 1
+    a, b = matrix[np.ix_(free, free)], (target - matrix @ x)[free]
+    x[free] = np.linalg.lstsq(a, b, rcond=1e-7)[0]
+    if objective.nonnegative:
+        from scipy.optimize import lsq_linear  # slow to import
+
+        values, vectors = np.linalg.eigh(a)
+        root = (vectors * np.sqrt(np.maximum(values, 0))).T
+        x[free] = lsq_linear(root, root @ x[free], (objective.bounds(len(x)), np.inf), "bvls").x
+    ridge = objective.regularization * (counted if objective.scale_by_count else 1)
+    penalty = objective.penalty(x[None].astype(np.float32), np.array([ridge], np.float32))
+    return x, Loss(float(loss_at_zero + x @ matrix @ x - 2 * target @ x) - penalty, penalty)

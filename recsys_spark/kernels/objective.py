@@ -1,12 +1,13 @@
 """What ALS minimises, where it starts and when it stops. Plain NumPy, so cheap to import."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
+from recsys_spark.kernels.biases import Biases
 
 Solver = Literal["cg", "cholesky"]
 
@@ -16,7 +17,7 @@ class Rows(NamedTuple):
 
     starts: Longs
     columns: Ints
-    ratings: Floats
+    ratings: Floats  # with time, complex: the rating, plus its day times i
 
     @classmethod
     def of(cls, matrix: Any) -> "Rows":
@@ -27,6 +28,11 @@ class Rows(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.starts) - 1
+
+    def part(self, start: int, stop: int) -> "Rows":
+        starts = self.starts[start : stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return Rows(starts - starts[0], self.columns[entries], self.ratings[entries])
 
     def owners(self) -> Ints:
         """The row of each rating."""
@@ -50,6 +56,40 @@ class Objective:
     regularization: float
     alpha: float = 1.0
     scale_by_count: bool = True
+    nonnegative: bool = False
+    biases: Biases | None = None
+
+    def of_side(self, users: bool, global_bias: float = 0.0) -> "Objective":
+        """For the half-step that solves the users, or the items."""
+        biases = self.biases and replace(self.biases, of_users=users, global_bias=global_bias)
+        return replace(self, biases=biases)
+
+    def starts_from_previous(self, solver: Solver) -> bool:
+        return self.nonnegative or solver == "cg"
+
+    def free(self, width: int) -> Longs:
+        """The places of a vector that are solved for."""
+        return self.biases.free if self.biases else np.arange(width)
+
+    def bounds(self, width: int) -> Floats:
+        """The least value of each free place."""
+        bounded = self.nonnegative & (
+            self.free(width) < (self.biases.rank if self.biases else width)
+        )
+        return np.where(bounded, 0, -np.inf).astype(np.float32)
+
+    def weights_and_targets(self, ratings: Floats) -> tuple[Floats, Floats, float]:
+        """Each rating's w and t, and their loss at a score of zero."""
+        if not self.implicit:
+            return np.ones_like(ratings), ratings, float(np.square(ratings).sum(dtype=np.float64))
+        weights = np.float32(self.alpha) * np.abs(ratings)
+        targets = np.where(ratings > 0, 1 + weights, np.float32(0))
+        return weights, targets, float(targets.sum(dtype=np.float64))
+
+    def penalty(self, vectors: Floats, ridges: Floats) -> float:
+        factors = vectors[:, self.biases.factors] if self.biases else vectors
+        penalty = float(np.einsum("ij,ij->i", factors, factors) @ ridges)
+        return penalty + (self.biases.penalty(vectors) if self.biases else 0.0)
 
     def ridges(self, rows: Rows) -> Floats:
         """Each row's lambda. As in MLlib, implicit feedback counts positive ratings only."""
@@ -60,11 +100,14 @@ class Objective:
             counts -= np.diff(np.searchsorted(np.flatnonzero(rows.ratings <= 0), rows.starts))
         return (self.regularization * counts).astype(np.float32)
 
-    def iteration_loss(self, items: Loss, users: Loss, ratings: int) -> float:
-        """An iteration's loss per rating, or RMSE if explicit. Users are solved last."""
-        if self.implicit:
-            return (users.error + users.penalty + items.penalty) / ratings
-        return math.sqrt(max(users.error, 0.0) / ratings)
+    def losses(self, items: Loss, users: Loss, ratings: int) -> tuple[float, float]:
+        """An iteration's objective per rating, and what is shown of it. Users are solved last."""
+        whole = (users.error + users.penalty + items.penalty) / ratings
+        return whole, whole if self.implicit else math.sqrt(max(users.error, 0.0) / ratings)
+
+    def first_user_vectors(self, factors: Floats) -> Floats:
+        factors = np.abs(factors) if self.nonnegative else factors
+        return self.biases.user_vectors(factors) if self.biases else factors
 
 
 def has_converged(losses: list[float], tolerance: float | None) -> bool:

@@ -1,4 +1,4 @@
-"""What both solvers do with a row of ratings.
+"""What the solvers do with a row of ratings.
 
 A row has ratings of source vectors y. Each rating gives a weight w and a target t, and the row's
 vector x solves
@@ -18,7 +18,7 @@ import numpy as np
 from numba.core import types
 from numba.core.types.containers import Tuple
 
-from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_zeros
+from recsys_spark.kernels.arrays import Floats, Longs, aligned_zeros
 from recsys_spark.kernels.compiling import helper, reads, writes
 from recsys_spark.kernels.lanes import (
     LANES,
@@ -31,6 +31,9 @@ from recsys_spark.kernels.lanes import (
     total,
 )
 
+# How a rating gives w and t. A WEIGHTED rating is t itself.
+IMPLICIT, EXPLICIT, WEIGHTED = range(3)
+
 AHEAD = 8  # how many ratings ahead source vectors are fetched
 
 _FLOATS = types.float32
@@ -38,6 +41,8 @@ SOLVER_TYPES = (
     reads(types.int64),  # starts
     reads(types.int32),  # columns
     reads(_FLOATS),  # ratings
+    reads(_FLOATS),  # given: each rating's weight, if the kind is WEIGHTED
+    types.int64,  # kind
     reads(_FLOATS),  # ridges
     reads(_FLOATS),  # sources
     reads(_FLOATS),  # base
@@ -63,31 +68,31 @@ class Row(NamedTuple):
 
 
 def scratch(width: int) -> Floats:
-    """Working space for either solver: a square matrix and three vectors."""
+    """Working space for any solver: a square matrix and three vectors."""
     return aligned_zeros(width + 3, width).reshape(-1)
 
 
 @helper
 def load_row(
-    columns: Ints, ratings: Floats, start: int, stop: int, width: int, alpha: float, row: Any
+    entries: Any, kind: int, start: int, stop: int, width: int, alpha: float, row: Any
 ) -> tuple[float, float]:
-    """Fill `row`. Returns the sum of its weights, and its loss at x = 0.
-
-    A negative `alpha` means explicit feedback.
-    """
+    """Fill `row`. Returns the sum of its positive weights, and its loss at x = 0 if it knows it."""
+    columns, ratings, given = entries
     offsets, weights, targets = row
     weight_sum, loss = 0.0, 0.0
     for at in range(stop - start):
         rating = ratings[start + at]
         offsets[at] = columns[start + at] * width
-        if alpha < 0:
+        if kind == WEIGHTED:
+            weights[at], targets[at] = given[start + at], rating
+        elif kind == EXPLICIT:
             weights[at], targets[at] = 1.0, rating
             loss += np.float64(rating) * rating
         else:
             weights[at] = alpha * abs(rating)
             targets[at] = 1.0 + weights[at] if rating > 0 else 0.0
             loss += targets[at]
-        weight_sum += weights[at]
+        weight_sum += max(weights[at], 0)
     for at in range(stop - start, stop - start + 4):
         offsets[at], weights[at], targets[at] = 0, 0.0, 0.0
     return weight_sum, loss

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from recsys_spark.progress import Progress
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import Column, DataFrame
 
     from recsys_spark.config import schema
     from recsys_spark.kernels.arrays import Floats, Longs
@@ -45,6 +45,9 @@ class Model(Protocol):
 
     def item_bytes(self, items: int) -> Longs:
         """The memory that each item's features take, by index."""
+
+    def blend(self, members: Column) -> Column:
+        """A group's features, from an array of its users'."""
 
     @property
     def make_ranker(self) -> Callable[[Any], Ranker]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 LARGEST_RANK = 64
+BIAS_RIDGE = 5.0
 
 # Between these, `probing` checks the rule. The upper bound falls as a given rank rises above 64.
 _PROBED_RATINGS = 500, 1_000_000

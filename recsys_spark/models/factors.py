@@ -5,20 +5,23 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+from pyspark.sql import functions as F
 
 from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.models.base import Ranker
 from recsys_spark.models.defaults import Given, Settings, by_rule, worth_probing
+from recsys_spark.models.recipe import Recipe
 from recsys_spark.resources import task_threads
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import Column, DataFrame
 
     from recsys_spark.config import schema
     from recsys_spark.encoding.stage import Encoded
@@ -34,23 +37,28 @@ class FactorModel:
     item_features: DataFrame
     summary: dict[str, Any]
 
+    @property
+    def width(self) -> int:
+        return width_of(self.summary)
+
     def item_bytes(self, items: int) -> Longs:
-        return np.full(items, 4 * self.summary["rank"])
+        return np.full(items, 4 * self.width)
+
+    def blend(self, members: Column) -> Column:
+        total = F.reduce(
+            members,
+            F.array_repeat(F.lit(0.0), self.width),
+            lambda so_far, member: F.zip_with(so_far, member, lambda a, b: a + b),
+        )
+        return F.transform(total, lambda part: (part / F.size(members)).cast("float"))
 
     @property
     def make_ranker(self) -> Callable[[Any], Ranker]:
-        return partial(DotProductRanker, self.summary["rank"])
+        return partial(DotProductRanker, self.width)
 
     def save(self, folder: Location) -> None:
-        for name, side in (
-            ("userFactors", self.user_features),
-            ("itemFactors", self.item_features),
-        ):
-            writer = side.withColumnRenamed("index", "id").write.mode("overwrite")
-            # Floats that never repeat gain nothing from a dictionary or compression.
-            writer.option("parquet.enable.dictionary", "false").parquet(
-                str(folder / name), compression="none"
-            )
+        save_vectors(self.user_features, folder / "userFactors")
+        save_vectors(self.item_features, folder / "itemFactors")
         metadata = {
             "class": "org.apache.spark.ml.recommendation.ALSModel",
             "timestamp": int(time.time() * 1000),
@@ -62,29 +70,52 @@ class FactorModel:
                 "coldStartStrategy": "nan",
                 "blockSize": 4096,
             },
-            "rank": self.summary["rank"],
+            "rank": self.width,
         }
         (folder / "metadata" / "part-00000").write_text(json.dumps(metadata) + "\n")
 
     @classmethod
     def load(cls, folder: Location, summary: dict[str, Any]) -> FactorModel:
-        def read(name: str) -> DataFrame:
-            reader = folder.spark.read.schema("id int, features array<float>")
-            return reader.parquet(str(folder / name)).withColumnRenamed("id", "index")
+        return cls(
+            load_vectors(folder / "userFactors"), load_vectors(folder / "itemFactors"), summary
+        )
 
-        return cls(read("userFactors"), read("itemFactors"), summary)
+
+def width_of(summary: dict[str, Any]) -> int:
+    """The length of a saved vector."""
+    return summary["rank"] + 2 * summary.get("biases", False)
+
+
+def directions_of(rank: int, width: int, batch: Any) -> list[Any]:
+    """Items' unit vectors without their biases, each with a history that holds only itself."""
+    factors = arrow.matrix_of(batch["features"], width)[:, :rank].astype(np.float64)
+    lengths = np.linalg.norm(factors, axis=1, keepdims=True)
+    units = arrow.rows_as_lists((factors / np.where(lengths, lengths, 1)).astype(np.float32))
+    itself = arrow.cells_of(np.arange(len(batch) + 1), batch["index"].to_numpy())
+    return [pa.record_batch({"index": batch["index"], "features": units, "items": itself})]
+
+
+def save_vectors(side: DataFrame, folder: Location) -> None:
+    writer = side.withColumnRenamed("index", "id").write.mode("overwrite")
+    # Floats that never repeat gain nothing from a dictionary or compression.
+    writer.option("parquet.enable.dictionary", "false").parquet(str(folder), compression="none")
+
+
+def load_vectors(folder: Location) -> DataFrame:
+    reader = folder.spark.read.schema("id int, features array<float>")
+    return reader.parquet(str(folder)).withColumnRenamed("id", "index")
 
 
 def settings_for(config: schema.Model, data: Encoded) -> tuple[Settings, dict[str, Any]]:
     """The config's settings with the rest chosen from the data, and a summary's first entries."""
     shape, given = data.shape(), Given(config.rank, config.alpha, config.regularization)
     settings = by_rule(shape, config.implicit, given)
+    recipe = Recipe.of(config.model_dump() | {"biases": config.has_biases})
     if worth_probing(shape, config.implicit, given):
         from recsys_spark.matrix import Method  # only now does the driver need numba
 
-        method = Method(config.implicit, config.regularization_scaling == "count", config.seed)
-        settings = method.choose(data.matrix(config.implicit), given)
-    summary = {"name": config.name, "feedback": config.feedback, **settings._asdict()}
+        settings = Method(recipe, config.seed).choose(data.matrix(config.implicit), given)
+    summary = {"name": config.name, **asdict(recipe), **settings._asdict()}
     return settings, summary | {"chosen": given.unset(config.implicit)}
 
 

@@ -41,6 +41,7 @@ def _fit(data: Encoded, workspace: Workspace, config: schema.Model) -> Iterator[
         implicitPrefs=config.implicit,
         numUserBlocks=blocks,
         numItemBlocks=blocks,
+        nonnegative=config.nonnegative,
         seed=config.seed,
         checkpointInterval=5,
     )

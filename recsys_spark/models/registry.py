@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from recsys_spark.config import schema
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.models import mllib, popular
+from recsys_spark.models import drifting, mllib, popular
 from recsys_spark.models.als import trainer as als
 from recsys_spark.models.base import Fit, Model, Workspace
 from recsys_spark.models.factors import FactorModel
@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
 
 MODELS = {
-    "als": Kind(als.prepare, FactorModel.load),
+    "als": Kind(als.prepare, drifting.load),
     "mllib_als": Kind(mllib.prepare, FactorModel.load),
     "item_cf": Kind(neighbours.prepare, SparseModel.load),
     "user_cf": Kind(neighbours.prepare, SparseModel.load),

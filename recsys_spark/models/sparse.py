@@ -26,7 +26,7 @@ from recsys_spark.models.base import Ranker
 from recsys_spark.resources import task_threads
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import Column, DataFrame
 
     from recsys_spark.runs.storage import Location
 
@@ -47,6 +47,10 @@ class SparseModel:
         if found := arrow.collect(self.item_features.select("index", F.length("features"))):
             sizes[found[0].to_numpy()] = found[1].to_numpy()
         return 2 * sizes  # as sent, and by column
+
+    def blend(self, members: Column) -> Column:
+        """Entries of the same index add up."""
+        return F.reduce(members, F.lit(b""), lambda so_far, member: F.concat(so_far, member))
 
     @property
     def make_ranker(self) -> Callable[[Any], Ranker]:

@@ -20,9 +20,10 @@ def remove_old(store: RunStore, keep: int) -> None:
                 store.open(run.id).remove()
 
 
-def remove_old_evaluations(store: RunStore, keep: int) -> None:
+def remove_old_studies(store: RunStore, keep: int) -> None:
+    """Evaluations or fold-ins, which never go live and need no lock."""
     runs = store.runs()
-    finished = [run for run in runs if run.manifest.status == "evaluated"]
+    finished = [run for run in runs if run.manifest.status in ("evaluated", "folded_in")]
     for run in runs:
         if run not in finished[:keep] and (run in finished or _has_waited_too_long(run)):
             run.remove()
@@ -36,8 +37,8 @@ def _to_keep(runs: list[Run], live: Run | None, keep: int) -> set[str]:
     kept = [live, interrupted_switch(runs, live), *published[:keep], *others[:keep]]
     # A table lies in the folder of the last run that was exported to it.
     served = (run for run in by_publication[::-1] if run.manifest.frozen)
-    tables = {run.manifest.exports.get("table"): run for run in served}
-    kept += [run for table, run in tables.items() if table]
+    exports = ((kind, place, run) for run in served for kind, place in run.manifest.exports.items())
+    kept += {place: run for kind, place, run in exports if kind.endswith("table")}.values()
     for run in runs:
         waiting = (run.manifest.status, run.manifest.exit_status) == ("unfinished", 0)
         # Release 0.1 promised that its runs stay until their owner removes them.

@@ -2,8 +2,9 @@
 
 import logging
 
+from recsys_spark.config.publishing import Export
 from recsys_spark.errors import ConfigError
-from recsys_spark.export.destinations import Destination
+from recsys_spark.export.destinations import Destination, destinations
 from recsys_spark.masking import masked
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import now
@@ -18,11 +19,15 @@ def make_live(run: Run, store: RunStore, targets: dict[str, Destination], lock: 
     _switch(run, store, targets, lock)
 
 
-def roll_back(store: RunStore, targets: dict[str, Destination], lock: Lease) -> tuple[Run, Run]:
+def roll_back(store: RunStore, export: Export, lock: Lease) -> tuple[Run, Run]:
     """Returns the run that was taken back, and the one that is live now."""
     bad, good = _rollback_pair(store)
+    targets = destinations(store.root.spark, export, good.has("similar"))
     if lacking := sorted(set(bad.manifest.exports) - set(targets)):
-        log.warning("This config has no %s export, so that stays as it is.", " or ".join(lacking))
+        log.warning(
+            "This config, or the earlier run, has no %s export. That stays as it is.",
+            " or ".join(lacking),
+        )
     _prepare(good, targets)
     bad.manifest.status = "rolled_back"  # first, so that a repeat after a crash picks the same pair
     bad.save_manifest()

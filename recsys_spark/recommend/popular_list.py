@@ -3,19 +3,21 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.recommend.published import POPULAR
+from recsys_spark.encoding.id_maps import IdMap
+from recsys_spark.recommend.extras import stored_eligibility
+from recsys_spark.recommend.shelving import eligible_items
 from recsys_spark.runs.store import Run
 
 
 def popular_list(run: Run) -> DataFrame:
     """One row: items, scores, sources."""
     rules = run.manifest.list_rules
-    items = run.read("item_stats").where(F.col("ratings") >= rules.min_item_ratings)
-    items = items.join(run.read("items"), "index", "inner")
+    ids = IdMap(run.read("items"), run.manifest.counts["items"])
+    items = eligible_items(ids, run.read("item_stats"), rules, stored_eligibility(run))
     best = items.orderBy(F.desc("popularity"), "index").limit(rules.k)
     ranked = F.sort_array(F.collect_list(F.struct((-F.col("popularity")).alias("cost"), "id")))
     return best.agg(ranked.alias("ranked")).select(
         F.col("ranked.id").alias("items"),
         F.transform("ranked", lambda entry: -entry["cost"]).alias("scores"),
-        F.array_repeat(F.lit(POPULAR), F.size("ranked")).alias("sources"),
+        F.array_repeat(F.lit("popular"), F.size("ranked")).alias("sources"),
     )

@@ -9,36 +9,36 @@ import pyarrow as pa
 from pyspark import Accumulator
 
 from recsys_spark import arrow
+from recsys_spark.recommend.sources import Source
 
-POPULAR = "popular"
-SCHEMA = (
-    "user string, items array<string>, scores array<float>, sources array<string>, "
-    "date date, run_id string"
-)
+_REST = "items array<string>, scores array<float>, sources array<string>, date date, run_id string"
 
 Counts = dict[str, Accumulator[int]]
 
 
 def as_published(
-    lists: arrow.Batches, model: str, day: date, run_id: str
+    lists: arrow.Batches, model: str, day: date, run_id: str, key: str = "user"
 ) -> tuple[arrow.Batches, Counts]:
     """The table, and counts of its rows, which hold once it has been written."""
     context = lists.source.sparkSession.sparkContext
     counts = {name: context.accumulator(0) for name in ("lists", "popular_lists", "entries")}
-    return lists.map(partial(_publish, model, day, run_id, counts), SCHEMA), counts
+    return lists.map(
+        partial(_publish, key, model, day, run_id, counts), f"{key} string, {_REST}"
+    ), counts
 
 
-def _publish(model: str, day: date, run_id: str, counts: Counts, lists: Any) -> list[Any]:
-    lengths, learned = lists["items"].value_lengths().to_numpy(), lists["learned"].to_numpy()
-    runs = np.column_stack([learned, lengths - learned]).reshape(-1)
-    is_popular = np.repeat(np.tile(np.arange(2, dtype=np.int8), len(lists)), runs)
+def _publish(key: str, model: str, day: date, run_id: str, counts: Counts, lists: Any) -> list[Any]:
+    lengths, sources = lists["items"].value_lengths().to_numpy(), lists["sources"].flatten()
     starts = np.concatenate([[0], np.cumsum(lengths)])
     counts["lists"].add(len(lists))
     counts["entries"].add(int(starts[-1]))
-    counts["popular_lists"].add(int(((learned == 0) & (lengths > 0)).sum()))
+    counts["popular_lists"].add(
+        int((sources.to_numpy()[starts[:-1][lengths > 0]] == Source.POPULAR).sum())
+    )
     columns = {
-        **{name: lists[name] for name in ("user", "items", "scores")},
-        "sources": arrow.lists_of(starts, pa.array([model, POPULAR]).take(is_popular)),
+        key: lists["user"],
+        **{name: lists[name] for name in ("items", "scores")},
+        "sources": arrow.lists_of(starts, pa.array(Source.names(model)).take(sources)),
         "date": pa.repeat(day, len(lists)),
         "run_id": pa.repeat(run_id, len(lists)),
     }

@@ -3,94 +3,106 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pyspark import Broadcast
 
 from recsys_spark import arrow
 from recsys_spark.encoding.histories import unpack
-from recsys_spark.kernels.lists import Lists, Seen, joined, taken
+from recsys_spark.kernels.lists import Seen, joined
 from recsys_spark.models.base import Ranker
+from recsys_spark.recommend.mixing import FreshInterest, NewItems
+from recsys_spark.recommend.ranking import Ranking
+from recsys_spark.recommend.sources import Source, Sourced
 
-# `learned` counts the items at the head of a list that came from the model. The rest are popular.
-SCHEMA = "user string, items array<string>, scores array<float>, learned int"
+SCHEMA = "user string, items array<string>, scores array<float>, sources array<tinyint>"
 PREDICTIONS = "user string, index int, prediction float"
 
 _ENTRIES_PER_BATCH = 1_000_000
 
 
+class Rules(NamedTuple):
+    k: int
+    exclude_seen: bool
+    fill: bool
+
+
+@dataclass
 class Shelf:
     """Eligible items, or a share of them. It is broadcast, and a worker prepares it once."""
 
-    def __init__(self, items: Any, make_ranker: Callable[[Any], Ranker], shared: Any) -> None:
-        self._items = items.sort_by("index")  # index, id, popularity, features
-        self._make_ranker = make_ranker
-        self._shared = shared  # by item index: whether more than one user rated it
+    items: Any  # index (ascending), id, popularity, features
+    make_ranker: Callable[[Any], Ranker]
+    shared: Any  # by item index: whether more than one user rated it
+    fresh: FreshInterest | None = None
+    new: NewItems | None = None
 
-    def lists_for(self, users: Any, k: int, exclude_seen: bool, fill: bool) -> Iterator[Any]:
-        """`users` has user, features, items and also_seen."""
-        step = max(1, _ENTRIES_PER_BATCH // k)
+    def lists_for(self, users: Any, rules: Rules) -> Iterator[Any]:
+        """`users` has user, features, their source, items and also_seen.
+
+        For fresh interest it also has `touched`, and for new items `seen_new`.
+        """
+        step = max(1, _ENTRIES_PER_BATCH // rules.k)
         for start in range(0, len(users), step):
             batch = users.slice(start, step)
-            rated = Seen(*unpack(batch, "items"))
-            seen = joined(rated, Seen(*unpack(batch, "also_seen")))
-            if not exclude_seen:
-                seen = Seen.nothing(len(batch))
-            learned = self._learned(batch["features"], rated, seen, k)
-            lists = self._filled(learned, seen, k) if fill else learned
-            yield pa.record_batch(
-                {
-                    "user": batch["user"],
-                    "items": arrow.lists_of(lists.starts, self._ids(lists.items)),
-                    "scores": arrow.lists_of(lists.starts, lists.scores),
-                    "learned": np.diff(learned.starts).astype(np.int32),
-                }
-            )
+            lists, sources = self._lists(batch, rules)
+            columns = {"items": self._ids(lists.items), "scores": lists.scores, "sources": sources}
+            as_lists = {name: arrow.lists_of(lists.starts, each) for name, each in columns.items()}
+            yield pa.record_batch({"user": batch["user"], **as_lists})
 
     def predictions_for(self, users: Any) -> Iterator[Any]:
         """From features and `wanted` item indices, the scores that this shelf has for them."""
         lengths, items = users["wanted"].value_lengths().to_numpy(), users["wanted"].flatten()
         wanted = Seen(np.concatenate([[0], np.cumsum(lengths)]), items.to_numpy())
-        scores = self._ranker.predict(users["features"], wanted)
+        scores = self._ranking.ranker.predict(users["features"], wanted)
         owners = users["user"].take(np.repeat(np.arange(len(users)), lengths))
         columns = {"user": owners, "index": items, "prediction": scores}
         yield pa.record_batch(columns).filter(pa.array(~np.isnan(scores)))
 
-    def _learned(self, features: Any, rated: Seen, seen: Seen, k: int) -> Lists:
+    def _lists(self, users: Any, rules: Rules) -> Sourced:
+        rated, own_source = Seen(*unpack(users, "items")), users["source"].to_numpy()
+        seen = joined(rated, Seen(*unpack(users, "also_seen")))
+        seen = seen if rules.exclude_seen else Seen.nothing(len(users))
         # A user who shares no item with anyone has a vector, but only the rest of a random one.
-        shared_so_far = np.concatenate([[0], np.cumsum(self._shared[rated.items])])
-        alone = np.diff(shared_so_far[rated.starts]) == 0
-        return self._ranker.best(
-            features.take(pa.array(np.arange(len(alone)), mask=alone)), seen, k
-        )
+        shared_so_far = np.concatenate([[0], np.cumsum(self.shared[rated.items])])
+        alone = (np.diff(shared_so_far[rated.starts]) == 0) & (own_source == Source.MODEL)
+        features = users["features"].take(pa.array(np.arange(len(users)), mask=alone))
 
-    def _filled(self, lists: Lists, seen: Seen, k: int) -> Lists:
-        """Short lists go on with the most popular items that they lack."""
-        room = k - np.diff(lists.starts)
-        if not room.any():
-            return lists
-        return joined(lists, taken(self._popular(room > 0, joined(seen, lists), k), room))
-
-    @cached_property
-    def _ranker(self) -> Ranker:
-        return self._make_ranker(self._items)
+        lists, learned = self._ranking.best(features, seen, rules.k, rules.fill)
+        runs = np.column_stack([learned, np.diff(lists.starts) - learned]).reshape(-1)
+        both = np.column_stack([own_source, np.full_like(own_source, Source.POPULAR)]).reshape(-1)
+        made = Sourced(lists, np.repeat(both, runs))
+        if self.fresh:
+            made = self.fresh.mixed(made, features, users["touched"], seen, rules.k)
+        if self.new:
+            made = self.new.mixed(made, features, users["seen_new"], rules.k)
+        return made
 
     @cached_property
-    def _popular(self) -> Callable[[Any, Seen, int], Lists]:
-        """Popularity is a model of rank 1, in which each user who wants a list has the vector 1."""
-        from recsys_spark.kernels.top_k import ItemVectors, top_k  # not for the driver: numba
-
-        popularity = self._items["popularity"].to_numpy()[:, None]
-        items = ItemVectors(self._items["index"].to_numpy(), popularity)
-        return lambda wanted, seen, k: top_k(wanted[:, None].astype(np.float32), items, seen, k)
+    def _ranking(self) -> Ranking:
+        return Ranking(self.items, self.make_ranker)
 
     @cached_property
-    def _positions(self) -> Any:
-        positions = np.zeros(len(self._shared), np.int32)
-        positions[self._items["index"].to_numpy()] = np.arange(len(self._items))
-        return positions
+    def _names(self) -> tuple[Any, Any]:
+        """Every id, and by index where each stands."""
+        tables = [self.items, self.new.items] if self.new else [self.items]
+        indices = np.concatenate([table["index"].to_numpy() for table in tables])
+        positions = np.zeros(indices.max() + 1, np.int32)
+        positions[indices] = np.arange(len(indices))
+        return pa.concat_arrays([table["id"] for table in tables]), positions
 
     def _ids(self, indices: Any) -> Any:
-        return self._items["id"].take(self._positions[indices])
+        ids, positions = self._names
+        return ids.take(positions[indices])
+
+
+def lists_from(shelf: Broadcast[Shelf], rules: Rules, users: Any) -> Iterator[Any]:
+    return shelf.value.lists_for(users, rules)
+
+
+def predictions_from(shelf: Broadcast[Shelf], users: Any) -> Iterator[Any]:
+    return shelf.value.predictions_for(users)

@@ -23,6 +23,7 @@ Status = Literal[
     "published",
     "rolled_back",
     "evaluated",
+    "folded_in",
     "removing",
 ]
 
@@ -36,6 +37,7 @@ class ListRules(BaseModel):
 
     k: int = 100
     min_item_ratings: int = 1
+    recent_popularity: bool = False
 
 
 class Manifest(BaseModel):

@@ -65,10 +65,10 @@ def read_by_tasks(stored: DataFrame, folder: Path) -> Batches:
     spark, files = stored.sparkSession, sorted(folder.glob("*.parquet"))
     tasks = spark.sparkContext.defaultParallelism
     numbers = Batches.of(spark.range(len(files), numPartitions=tasks))
-    return numbers.map(partial(_read_parts, files), stored.schema)
+    return numbers.map(partial(_read_parts, files, stored.columns), stored.schema)
 
 
-def _read_parts(files: list[Path], numbers: Any) -> Iterator[Any]:
+def _read_parts(files: list[Path], columns: list[str], numbers: Any) -> Iterator[Any]:
     for number in numbers["id"].to_pylist():
         with pq.ParquetFile(files[number]) as file:
-            yield from file.iter_batches(_ROWS_PER_BATCH, use_threads=False)
+            yield from file.iter_batches(_ROWS_PER_BATCH, columns=columns, use_threads=False)

@@ -29,7 +29,18 @@ MANIFEST = "manifest.json"
 # All that is ever written into a run's folder. Nothing else there is removed with it.
 _CONTENTS = {
     *("ratings", "unrated", "rejected", "activity", "users", "items", "histories", "item_stats"),
-    *("checkpoints", "model", "recommendations", "csv", "json", "report.html"),
+    *(
+        "checkpoints",
+        "model",
+        "extras",
+        "recommendations",
+        "similar",
+        "similar_csv",
+        "similar_json",
+        "csv",
+        "json",
+        "report.html",
+    ),
     *("evaluation", "test", "test_draw", "validation_draw", "lists"),
 }
 
@@ -95,14 +106,15 @@ class Run:
         else:
             parquet.write_by_spark(table.frame(), str(folder))
 
-    def read_batches(self, name: str) -> Batches:
-        path = (self.folder / name).seen_by_tasks()
-        return parquet.read_by_tasks(self.read(name), path) if path else Batches.of(self.read(name))
+    def read_batches(self, name: str, *unwanted: str) -> Batches:
+        """Without those columns."""
+        path, stored = (self.folder / name).seen_by_tasks(), self.read(name).drop(*unwanted)
+        return parquet.read_by_tasks(stored, path) if path else Batches.of(stored)
 
 
 class RunStore:
     def __init__(self, spark: SparkSession, path: str, kind: str = "runs") -> None:
-        """`kind` is the folder below `path`: runs, or evaluations, which never go live."""
+        """`kind` is the folder in `path`: runs; or evaluations or fold-ins, which never go live."""
         if GLOB.search(path):  # Spark would write to it, then read it as a glob
             raise ConfigError("output.path cannot hold any of * ? [ ] { } \\. Choose another.")
         self.root, self._kind = Location(spark, path), kind

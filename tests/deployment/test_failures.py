@@ -206,8 +206,9 @@ def test_the_dist_runs_on_bare_workers_and_outlives_an_executor(
     submit += ["--conf", "spark.pyspark.python=./environment/bin/python"]
     run = Job(tmp_path, *submit, "--py-files", dist / "recsys_spark.zip", *script, env=environment)
     wait_for(lambda: run.has_said("train: 2 of"), 300)
-    (executor,) = workers[0].process.children()
-    executor.kill()
+    for process in workers[0].process.children(recursive=True):  # the executor and its Python
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     run.succeeds()
 
     assert run.has_said("Lost executor")

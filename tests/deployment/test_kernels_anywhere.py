@@ -20,7 +20,8 @@ from recsys_spark.matrix import fit
 
 ratings = np.random.default_rng(0).integers(1, 6, (40, 30))
 for solver in ("cg", "cholesky"):
-    model = fit(ratings, feedback="explicit", rank=20, regularization=0.1, solver=solver)
+    model = fit(ratings, feedback="explicit", rank=20, regularization=0.1, solver=solver,
+                biases=False)
     x, y = model.user_factors, model.item_factors
     assert np.allclose(x, np.linalg.solve(y.T @ y + 3 * np.eye(20), y.T @ ratings.T).T, atol=1e-3)
 assert np.array_equal(model.recommend(k=3)[0], np.argsort(-(x @ y.T))[:, :3])

@@ -148,7 +148,12 @@ KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy":
     ("content", "source", "sections", "message"),
     [
         (CLEAN, {"path": "nowhere/*.csv"}, {}, "no data at .*nowhere"),
-        (CLEAN, {"user": "users"}, {}, "no column 'users'. Did you mean 'user'.* user, item, note"),
+        (
+            CLEAN,
+            {"user": "users"},
+            {},
+            "no column 'users' in .*Did you mean 'user'.* user, item, note",
+        ),
         (CLEAN, {"where": "nope > 1"}, {}, "source.where: .*nope"),
         (CLEAN, {"where": "note > 1"}, {}, "Columns of CSV and JSON files are text"),
         (CLEAN, {"where": "1 / (length(user) - 1) > 0"}, {}, "zero divisor"),

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from recsys_spark.kernels import long_rows
-from recsys_spark.kernels.half_step import Sources, half_step
+from recsys_spark.kernels.half_step import half_step
 from recsys_spark.kernels.objective import Objective, Rows, gramian, initial_vectors
+from recsys_spark.kernels.sources import Sources
 from tests.helpers import dense_half_step, synthetic_ratings
 
 objectives = st.builds(
@@ -26,7 +27,9 @@ def problem(rank, seed, users=25):
 
 
 def solve(matrix, vectors, objective, solver, previous=None, threads=1):
-    sources = Sources([vectors[:7], vectors[7:]], gramian(vectors), len(vectors), threads)
+    sources = Sources(
+        [vectors[:7], vectors[7:]], gramian(vectors), len(vectors), objective, threads
+    )
     return half_step(Rows.of(matrix), sources, previous, objective, solver, threads)
 
 

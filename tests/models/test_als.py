@@ -17,6 +17,7 @@ from tests.helpers import ROOT, dense_half_step, encoded, synthetic_ratings, vec
 
 RATINGS = synthetic_ratings(300, 200, seed=0, signed=True)
 VECTOR_BYTES = 64
+PLAIN = {"rank": 8, "iterations": 3, "alpha": 2, "regularization": 0.1, "biases": False}
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def data(spark):
 
 
 def factors(data, workspace, start=None, **settings):
-    config = Model(**{"rank": 8, "iterations": 3, "alpha": 2, "regularization": 0.1} | settings)
+    config = Model(**PLAIN | settings)
     if start:
         config = config.model_copy(update={"warm_iterations": config.iterations})
         workspace = replace(workspace, warm_start=WarmStart("", config.model_dump(), start))
@@ -178,3 +179,34 @@ def test_block_counts_keep_received_vectors_within_the_budget():
     blocks = layout.block_count(5 * 10**9, (10**6, False), (10**8, True), 256, budget)
     assert blocks % 100 == 0
     assert 2**28 < 5e9 / blocks * 256 < 2**29
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"feedback": "explicit", "biases": True, "exchange": "shuffle"},
+        {"feedback": "implicit", "biases": True, "nonnegative": True},
+    ],
+    ids=["explicit biases, shuffled", "implicit biases, non-negative"],
+)
+def test_with_extra_terms_the_loss_never_rises_and_is_the_objective(data, workspace, settings):
+    users, items, summary = factors(data, workspace, solver="cholesky", iterations=5, **settings)
+
+    losses, dense, entries = (
+        summary.get("objectives", summary["losses"]),
+        RATINGS.toarray(),
+        RATINGS.tocoo(),
+    )
+    scores, counted = users @ items.T, np.zeros(RATINGS.shape)
+    if settings["feedback"] == "explicit":
+        counted[entries.coords] = 1
+        error = (counted * (scores - dense) ** 2).sum()
+    else:
+        counted, error = dense > 0, ((1 + 2 * abs(dense)) * (scores - (dense > 0)) ** 2).sum()
+        assert min(users[:, :8].min(), items[:, :8].min()) == 0
+    ridge = counted.sum(1) @ (users[:, :8] ** 2).sum(1) + counted.sum(0) @ (items[:, :8] ** 2).sum(
+        1
+    )
+    biases = (users[:, 8] ** 2).sum() + ((items[:, 9] - summary["global_bias"]) ** 2).sum()
+    assert (np.diff(losses) < 0).all()
+    assert losses[-1] == pytest.approx((error + 0.1 * ridge + 5 * biases) / RATINGS.nnz, rel=2e-3)

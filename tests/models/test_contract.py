@@ -10,7 +10,7 @@ from pyspark.ml.recommendation import ALSModel
 
 from recsys_spark import steps
 from recsys_spark.models.registry import MODELS
-from recsys_spark.recommend.stage import predict
+from recsys_spark.recommend.predictions import predict
 from tests.helpers import log_file, read_table, synthetic_ratings
 
 RATINGS = synthetic_ratings(60, 40, seed=0, density=0.2)

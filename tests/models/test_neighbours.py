@@ -10,7 +10,8 @@ from recsys_spark.config.schema import Model, Recommend
 from recsys_spark.models.neighbours import blocks
 from recsys_spark.models.registry import train
 from recsys_spark.models.sparse import rows_of
-from recsys_spark.recommend.stage import predict, recommend
+from recsys_spark.recommend.predictions import predict
+from recsys_spark.recommend.stage import recommend
 from tests.helpers import dense_similarities, encoded, synthetic_ratings
 
 RATINGS = synthetic_ratings(40, 30, seed=0, density=0.3, signed=True)
@@ -57,8 +58,8 @@ def test_scores_equal_brute_force(spark, data, workspace, name, feedback):
     for user, row in enumerate(lists):
         unseen = expected[user][~stored[user]]
         best = -np.sort(-unseen[~np.isnan(unseen)])[:4]
-        learned = [int(item[1:]) for item in row["items"][: row.learned]]
-        assert row.scores[: row.learned] == pytest.approx(best, abs=1e-4)
+        learned = [int(item[1:]) for item in row["items"][: row.sources.count(0)]]
+        assert row.scores[: len(learned)] == pytest.approx(best, abs=1e-4)
         assert expected[user, learned] == pytest.approx(best, abs=1e-4)
     # The last item is unknown.
     expected = np.where(np.isnan(expected), values.sum(axis=0) / stored.sum(axis=0), expected)

@@ -109,15 +109,16 @@ class RedisLists:
 
     def _entries(self, run: Run) -> DataFrame:
         """bucket, field, value, and the bytes that Redis needs for them."""
-        lists = self._active(run, run.read("recommendations"))
-        number = F.crc32(F.col("user").cast("binary")) % BUCKETS
-        entries = lists.select(
-            F.concat(F.lit("users:"), number.cast("string")).alias("bucket"),
-            F.col("user").alias("field"),
-            self._value().alias("value"),
-        )
+        entries = self._keyed(self._active(run, run.read("recommendations")), "user")
+        if run.has("similar"):
+            entries = entries.union(self._keyed(run.read("similar"), "item"))
         size = (F.octet_length("field") + F.octet_length("value")) * _ROUNDING + _FIELD_BYTES
         return entries.withColumn("bytes", size.cast("long"))
+
+    def _keyed(self, lists: DataFrame, key: str) -> DataFrame:
+        number = F.crc32(F.col(key).cast("binary")) % BUCKETS
+        bucket = F.concat(F.lit(f"{key}s:"), number.cast("string"))
+        return lists.select(bucket, key, self._value()).toDF("bucket", "field", "value")
 
     def _active(self, run: Run, lists: DataFrame) -> DataFrame:
         days = self._config.active_days

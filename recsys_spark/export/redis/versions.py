@@ -8,7 +8,7 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.export.redis.server import facts_of
 from recsys_spark.reader import BUCKETS
 
-KINDS = ("users",)
+KINDS = ("users", "items")
 
 _ABANDONED_SECONDS = 24 * 3600
 _FREEING_SECONDS = 60

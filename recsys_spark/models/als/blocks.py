@@ -20,7 +20,7 @@ from scipy import sparse
 
 from recsys_spark import arrow
 from recsys_spark.encoding.histories import rated_users, unpack
-from recsys_spark.kernels.objective import Loss, Rows, initial_vectors
+from recsys_spark.kernels.objective import Loss, Objective, Rows, initial_vectors
 from recsys_spark.models.als.layout import Layout
 from recsys_spark.models.als.records import InBlock, OutBlock, SendShare, SendVectors, Solved
 from recsys_spark.models.blocking.mapped import ArrayFolder
@@ -53,8 +53,10 @@ class Blocks:
     items: Side
     _histories: RDD[Any]
 
-    def first_user_vectors(self, rank: int, seed: int, warm: bool) -> RDD[Any]:
-        return per_block([self._histories], partial(_first_vectors, rank, seed, warm))
+    def first_user_vectors(
+        self, objective: Objective, rank: int, seed: int, warm: bool
+    ) -> RDD[Any]:
+        return per_block([self._histories], partial(_first_vectors, objective, rank, seed, warm))
 
 
 class _Histories(NamedTuple):
@@ -123,22 +125,29 @@ def _histories_in_order(records: Records, *columns: str) -> Any:
 
 
 def _user_matrix(origin: float, items: Layout, _: int, records: Records) -> Any:
-    users = _histories_in_order(records, "items", "ratings")
+    timed = "days" in records[_Histories][0].batch.schema.names
+    users = _histories_in_order(records, "items", "ratings", *["days"] * timed)
     starts, indices = unpack(users, "items")
     values = unpack(users, "ratings")[1] - np.float32(origin)
+    if timed:  # as the imaginary part, a day follows its rating through every sort and cut
+        values = (values + 1j * unpack(users, "days")[1]).astype(np.complex64)
     matrix = sparse.csr_matrix((values, indices.copy(), starts), (len(users), items.size))
     matrix.sort_indices()  # float sums depend on their order, and Spark's rows come in any
     return matrix
 
 
-def _first_vectors(rank: int, seed: int, warm: bool, _: int, records: Records) -> list[Solved]:
-    keys = _histories_in_order(records, "key")["key"]
-    vectors = initial_vectors(keys.to_numpy(), rank, seed)
+def _first_vectors(
+    objective: Objective, rank: int, seed: int, warm: bool, _: int, records: Records
+) -> list[Solved]:
+    factors = initial_vectors(_histories_in_order(records, "key")["key"].to_numpy(), rank, seed)
+    vectors = objective.first_user_vectors(factors * np.float32(_NEWCOMER_LENGTH if warm else 1))
     if warm:
-        vectors *= _NEWCOMER_LENGTH
-        start = _histories_in_order(records, "start")["start"]
+        start, width = (
+            _histories_in_order(records, "start")["start"],
+            rank + 2 * bool(objective.biases),
+        )
         given = start.is_valid().to_numpy(zero_copy_only=False)
-        vectors[given] = arrow.matrix_of(start, rank)[given]
+        vectors[given, :width] = arrow.matrix_of(start, width)[given]
     return [Solved(vectors, Loss(0.0, 0.0))]
 
 

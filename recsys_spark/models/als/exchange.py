@@ -18,6 +18,7 @@ from pyspark import RDD, Broadcast, StorageLevel
 from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.objective import Loss, Objective, gramian
+from recsys_spark.kernels.sources import Sources
 from recsys_spark.models.als.records import OutBlock, Solved, Vectors
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
@@ -27,7 +28,6 @@ from recsys_spark.resources import task_threads
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from recsys_spark.kernels.half_step import Sources
     from recsys_spark.models.als.blocks import Side
     from recsys_spark.models.als.layout import Layout
 
@@ -44,11 +44,19 @@ class _WholeSide:
 
     def __init__(self, parts: list[Floats]) -> None:
         self.parts = parts
+        self._sources: dict[Objective, Sources] = {}
 
     @cached_property
-    def sources(self) -> Sources:
-        whole = reduce(np.add, map(gramian, self.parts))
-        return _as_sources(self.parts, whole, sum(map(len, self.parts)))
+    def gramian(self) -> Doubles:
+        return reduce(np.add, map(gramian, self.parts))
+
+    def sources(self, objective: Objective) -> Sources:
+        if objective not in self._sources:
+            size = sum(map(len, self.parts))
+            self._sources[objective] = Sources(
+                self.parts, self.gramian, size, objective, task_threads()
+            )
+        return self._sources[objective]
 
 
 class BroadcastFactors:
@@ -64,9 +72,13 @@ class BroadcastFactors:
         whole = _WholeSide([block.vectors for block in blocks])
         self._whole = solved.context.broadcast(whole)
 
+    @property
+    def gramian(self) -> Doubles:
+        return self._whole.value.gramian
+
     def inbox(self, destination: Layout, objective: Objective) -> Supply:
         whole = self._whole
-        return Supply([], lambda block, records: whole.value.sources)
+        return Supply([], lambda block, records: whole.value.sources(objective))
 
     def own(self) -> Supply:
         whole = self._whole
@@ -96,7 +108,7 @@ class ShuffledFactors:
         if checkpoint:
             solved.checkpoint()
         totals = solved.map(lambda pair: (gramian(pair[1].vectors), pair[1].loss))
-        self._gramian, self.loss = totals.treeReduce(
+        self.gramian, self.loss = totals.treeReduce(
             lambda a, b: (a[0] + b[0], Loss.total([a[1], b[1]]))
         )
 
@@ -105,7 +117,7 @@ class ShuffledFactors:
         messages = from_blocks([self._side.out_blocks, self._solved], partial(_messages, objective))
         self._shuffles.append(send(messages, destination.blocks))
         return Supply(
-            self._shuffles[-1:], partial(_received, self._gramian, self._side.layout.size)
+            self._shuffles[-1:], partial(_received, self.gramian, self._side.layout.size, objective)
         )
 
     def own(self) -> Supply:
@@ -147,15 +159,12 @@ def _messages(objective: Objective, block: int, records: Records) -> Iterator[tu
         yield entry.destination, entry.message(block, vectors, objective)
 
 
-def _received(gramian: Doubles, size: int, _: int, records: Records) -> Sources:
+def _received(
+    gramian: Doubles, size: int, objective: Objective, _: int, records: Records
+) -> Sources:
     messages = sorted(records.pop(Vectors, []), key=lambda message: message.source)
-    return _as_sources([message.vectors for message in messages], gramian, size)
-
-
-def _as_sources(parts: list[Floats], gramian: Doubles, size: int) -> Sources:
-    from recsys_spark.kernels.half_step import Sources  # the driver need not import numba
-
-    return Sources(parts, gramian, size, task_threads())
+    parts = [message.vectors for message in messages]
+    return Sources(parts, gramian, size, objective, task_threads())
 
 
 def _listed(whole: Broadcast[_WholeSide], layout: Layout, blocks: Any) -> Iterator[Any]:
@@ -167,5 +176,4 @@ def _batches(layout: Layout, block: int, vectors: Floats) -> Iterator[Any]:
     for start in range(0, len(vectors), _ROWS_PER_BATCH):
         part = vectors[start : start + _ROWS_PER_BATCH]
         indices = (layout.bounds[block] + start + np.arange(len(part))).astype(np.int32)
-        features = arrow.lists_of(np.arange(len(part) + 1) * part.shape[1], part.reshape(-1))
-        yield pa.record_batch({"index": indices, "features": features})
+        yield pa.record_batch({"index": indices, "features": arrow.rows_as_lists(part)})

@@ -20,7 +20,9 @@ def solve_side(
     side: Side, sources: Factors, previous: Factors | None, objective: Objective, solver: Solver
 ) -> RDD[Any]:
     inbox = sources.inbox(side.layout, objective)
-    start = previous.own() if previous and solver == "cg" else Supply([], lambda *_: None)
+    start = Supply([], lambda *_: None)
+    if previous and objective.starts_from_previous(solver):
+        start = previous.own()
     solve = partial(_solve_block, inbox.read, start.read, objective, solver)
     return per_block([side.in_blocks, *inbox.rdds, *start.rdds], solve)
 

@@ -13,6 +13,7 @@ from recsys_spark.config import schema
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective, Solver, has_converged
+from recsys_spark.models import drifting
 from recsys_spark.models.als.blocks import Blocks, build_blocks
 from recsys_spark.models.als.exchange import Factors, compute
 from recsys_spark.models.als.layout import Layout, plan
@@ -21,6 +22,7 @@ from recsys_spark.models.base import Fit, Workspace
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.factors import FactorModel, settings_for
+from recsys_spark.models.recipe import objective_of
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +33,12 @@ CHECKPOINT_EVERY = 5
 
 @contextmanager
 def prepare(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterator[Fit]:
-    users, items = plan(data, data.shape(), config.rank or LARGEST_RANK, config, workspace.budget)
-    histories = data.histories
+    if config.has_time and "days" not in data.histories.columns:
+        raise ConfigError("This run was encoded without model.time. Run it again from ingest.")
+    rank = config.rank or LARGEST_RANK
+    width = (2 * rank + 5) if config.has_time else rank + 2 * config.has_biases
+    users, items = plan(data, data.shape(), width, config, workspace.budget)
+    histories = data.histories if config.has_time else data.histories.drop("days")
     if workspace.warm_start:
         start = workspace.warm_start.user_features.withColumnRenamed("features", "start")
         histories = histories.join(start, "index", "left")
@@ -53,31 +59,40 @@ def _fit(
 ) -> Iterator[FactorModel]:
     shape, spark = data.shape(), data.histories.sparkSession
     settings, summary = settings_for(config, data)
-    by_count = config.regularization_scaling == "count"
-    objective = Objective(config.implicit, settings.regularization, settings.alpha, by_count)
+    timeline = drifting.timeline_of(data) if config.has_time else None
+    objective = objective_of(summary, timeline)
     start = workspace.warm_start
     warm = start is not None and _can_start_from(start.summary, summary)
     if start and warm:
         config = config.model_copy(update={"iterations": config.warm_iterations})
         summary["warm_start"] = start.run_id
-    first = blocks.first_user_vectors(settings.rank, config.seed, warm)
-    state = Alternation(blocks, objective, config.solver, first)
-    with closing(state):
-        losses = _iterate(state, config, shape.ratings, workspace)
+    first = blocks.first_user_vectors(objective, settings.rank, config.seed, warm)
+    mean = 0.0 if config.implicit else data.mean_rating()
+    with closing(Alternation(blocks, objective, config.solver, first, mean)) as state:
+        objectives, losses = _iterate(state, config, shape.ratings, workspace)
         assert state.items
         summary |= {
             "iterations": len(losses),
             "losses": losses,
+            **({} if config.implicit else {"objectives": objectives}),
+            **({"global_bias": state.global_bias} if objective.biases else {}),
+            **({"timeline": list(timeline)} if timeline else {}),
             "users": _describe(blocks.users.layout),
             "items": _describe(blocks.items.layout),
         }
-        yield FactorModel(state.users.frame(spark), state.items.frame(spark), summary)
+        model = FactorModel(state.users.frame(spark), state.items.frame(spark), summary)
+        if objective.biases and timeline:
+            with drifting.as_of_the_date(model, objective.biases, data) as model:
+                yield model
+        else:
+            yield model
 
 
 def _can_start_from(earlier: dict[str, Any], summary: dict[str, Any]) -> bool:
-    differing = [key for key in ("rank", "feedback") if earlier[key] != summary[key]]
+    keys = "rank", "feedback", "biases", "nonnegative"
+    differing = [key for key in keys if (earlier.get(key) or False) != summary[key]]
     if differing:
-        log.info("train: starting cold, since the live model has another %s", differing[0])
+        log.info("train: starting cold, since the live model differs in %s", differing[0])
     return not differing
 
 
@@ -85,22 +100,32 @@ class Alternation:
     """Both sides' current factors."""
 
     def __init__(
-        self, blocks: Blocks, objective: Objective, solver: Solver, first: RDD[Any]
+        self,
+        blocks: Blocks,
+        objective: Objective,
+        solver: Solver,
+        first: RDD[Any],
+        global_bias: float,
     ) -> None:
         self._blocks = blocks
         self._objective = objective
         self._solver = solver
+        self.global_bias = global_bias
         self._retired: list[Factors] = []
         self.users = compute(blocks.users, first)
         self.items: Factors | None = None
 
-    def iterate(self, ratings: int, checkpoint: bool) -> float:
-        """Solve the items and then the users. Returns the loss."""
-        blocks, how = self._blocks, (self._objective, self._solver)
+    def iterate(self, ratings: int, checkpoint: bool) -> tuple[float, float]:
+        """Solve the items and then the users. Returns the losses."""
+        blocks, objective = self._blocks, self._objective
+        how = objective.of_side(False, self.global_bias), self._solver
         items = compute(
             blocks.items, solve_side(blocks.items, self.users, self.items, *how), checkpoint
         )
+        how = objective, self._solver
         users = compute(blocks.users, solve_side(blocks.users, items, self.users, *how), checkpoint)
+        if objective.biases:
+            self.global_bias = objective.biases.mean_item_bias(items.gramian)
         self._retire()
         before, self.users, self.items = self.users, users, items
         # Until a checkpoint, Spark may need the retired factors to remake a lost block.
@@ -108,7 +133,7 @@ class Alternation:
             # Checkpointed items still carry the function that made them, which names the
             # users before them, and Spark refuses a task that names a destroyed broadcast.
             self._destroy_retired(but=before if blocks.items.layout.shuffled else None)
-        return self._objective.iteration_loss(items.loss, users.loss, ratings)
+        return objective.losses(items.loss, users.loss, ratings)
 
     def close(self) -> None:
         self._retire()
@@ -128,11 +153,14 @@ class Alternation:
 
 def _iterate(
     state: Alternation, config: schema.Model, ratings: int, workspace: Workspace
-) -> list[float]:
-    losses: list[float] = []
+) -> tuple[list[float], list[float]]:
+    """The whole objective after each iteration, and the loss that is shown."""
+    objectives, losses = [], []
     for iteration in range(1, config.iterations + 1):
         checkpoint = iteration % CHECKPOINT_EVERY == 0 and iteration < config.iterations
-        losses.append(state.iterate(ratings, checkpoint))
+        whole, shown = state.iterate(ratings, checkpoint)
+        objectives.append(whole)
+        losses.append(shown)
         if not math.isfinite(losses[-1]):
             raise ConfigError(
                 "The factors overflowed. Use ratings.transform: log or smaller weights, "
@@ -142,7 +170,7 @@ def _iterate(
         workspace.progress.advanced("train", iteration, config.iterations, detail)
         if has_converged(losses, config.tolerance):
             break
-    return losses
+    return objectives, losses
 
 
 def _describe(layout: Layout) -> dict[str, object]:

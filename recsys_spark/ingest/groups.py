@@ -1,0 +1,32 @@
+"""Who belongs with whom: a friend graph, or a segment for each user."""
+
+from pyspark.sql import DataFrame, SparkSession
+
+from recsys_spark.config.recommend import Friends, Segments
+from recsys_spark.ingest.columns import Field, Wanted
+from recsys_spark.ingest.id_lists import require_readable
+from recsys_spark.ingest.tables import open_table
+
+
+def wanted_of(table: Friends | Segments, key: str) -> Wanted:
+    names = table.model_dump(include={"user", "friend", "column"})
+    return Wanted({f"{key}.{name}": column for name, column in names.items()})
+
+
+def read_friends(spark: SparkSession, friends: Friends) -> DataFrame:
+    """user, friend"""
+    links = _read_pairs(spark, friends, "recommend.friends").toDF("user", "friend")
+    return (links.union(links.select("friend", "user")) if friends.mutual else links).distinct()
+
+
+def read_segments(spark: SparkSession, segments: Segments) -> DataFrame:
+    """user, segment. A user may be in several."""
+    return _read_pairs(spark, segments, "recommend.segments").toDF("user", "segment").distinct()
+
+
+def _read_pairs(spark: SparkSession, table: Friends | Segments, key: str) -> DataFrame:
+    wanted = wanted_of(table, key)
+    frame = open_table(spark, table, key, wanted)
+    fields = [Field(frame, name) for name in wanted.columns.values()]
+    require_readable(frame, table, key, *fields)
+    return frame.select(*(field.id() for field in fields)).toDF("first", "second").dropna()

@@ -1,0 +1,93 @@
+"""The live model's items in memory, for lists on demand and with no Spark."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow.fs import FileSystem, FileType
+
+from recsys_spark.errors import InputError
+from recsys_spark.kernels.arrays import Floats, Ints
+from recsys_spark.kernels.objective import Rows
+from recsys_spark.live.solving import ItemSide, require_factors
+
+
+class LiveModel:
+    """`output` is the config's output.path: a local folder, or a URI that pyarrow opens.
+
+    A history maps item ids to what the run made ratings from: a pair's weighted sum, or its stars.
+    Items that the model doesn't know are ignored.
+    """
+
+    def __init__(self, output: str | Path, run_id: str | None = None) -> None:
+        uri = str(output) if "://" in str(output) else Path(output).resolve().as_uri()
+        self._files, root = FileSystem.from_uri(uri)
+        self.run_id = run_id or self._text(f"{root}/CURRENT").strip()
+        self._folder = f"{root}/runs/{self.run_id}"
+        manifest = json.loads(self._text(f"{self._folder}/manifest.json"))
+        require_factors(manifest)
+        self._ids = self._table("items", "index")["id"].combine_chunks()
+        self._positions = {item: at for at, item in enumerate(self._ids.to_pylist())}
+        factors = self._table("model/itemFactors", "id")["features"].combine_chunks()
+        self._side = ItemSide.of(factors, manifest)
+        ratings = manifest["config"]["ratings"]
+        self._takes_log = (
+            ratings.get("transform", "none" if "column" in ratings else "log") != "none"
+        )
+        self._eligible = self._find_eligible(
+            manifest.get("list_rules", {}).get("min_item_ratings", 1)
+        )
+
+    def vector(self, history: Mapping[str, float]) -> Floats:
+        """The user's exact vector."""
+        items, ratings = self._ratings(history)
+        return self._side.solve(Rows(np.array([0, len(items)]), items, ratings))[0]
+
+    def recommend(self, history: Mapping[str, float], k: int = 100) -> list[tuple[str, float]]:
+        """Eligible items outside the history, best first. Empty if it says nothing of the user."""
+        vector, seen = self.vector(history), self._ratings(history)[0]
+        if not (len(seen) and vector.any()):
+            return []
+        candidates = np.setdiff1d(self._eligible, seen, assume_unique=True)
+        scores = (self._side.vectors @ vector)[candidates]
+        best = np.argsort(-scores, kind="stable")[: max(k, 0)]
+        return list(
+            zip(self._ids.take(candidates[best]).to_pylist(), scores[best].tolist(), strict=True)
+        )
+
+    def _ratings(self, history: Mapping[str, float]) -> tuple[Ints, Floats]:
+        if not all(isinstance(item, str) and np.isfinite(value) for item, value in history.items()):
+            raise ValueError("a history maps item ids, as text, to finite numbers")
+        known = sorted(
+            (self._positions[item], value)
+            for item, value in history.items()
+            if item in self._positions
+        )
+        items, values = np.array(known, float).reshape(-1, 2).T
+        if self._takes_log:
+            values = np.sign(values) * np.log2(1 + np.abs(values))
+        return items.astype(np.int32), values.astype(np.float32)
+
+    def _find_eligible(self, fewest: int) -> Any:
+        eligible = self._table("item_stats", "index")["ratings"].to_numpy() >= fewest
+        for name, wanted in (("extras/allowed", True), ("extras/denied", False)):
+            if self._exists(f"{self._folder}/{name}"):
+                listed = pc.is_in(self._ids, self._table(name, "id")["id"].combine_chunks())
+                eligible &= listed.to_numpy(zero_copy_only=False) == wanted
+        return np.flatnonzero(eligible)
+
+    def _table(self, name: str, order: str) -> Any:
+        return pq.read_table(f"{self._folder}/{name}", filesystem=self._files).sort_by(order)
+
+    def _exists(self, path: str) -> bool:
+        return self._files.get_file_info(path).type != FileType.NotFound
+
+    def _text(self, path: str) -> str:
+        if not self._exists(path):
+            raise InputError(f"There is no {path}. Give the output.path of a published run.")
+        with self._files.open_input_stream(path) as stream:
+            return stream.read().decode()

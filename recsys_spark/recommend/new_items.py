@@ -1,0 +1,85 @@
+"""Places items that nobody has rated, by a ridge regression from content to the items' vectors."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from recsys_spark import arrow
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.errors import ConfigError
+from recsys_spark.kernels.arrays import Floats
+from recsys_spark.models.base import Model
+from recsys_spark.models.factors import width_of
+from recsys_spark.recommend.extras import Extras
+
+# What the driver collects.
+MOST_NEW_ITEMS = 500_000
+_MOST_EXAMPLES = 200_000
+
+_RIDGE = 20
+
+
+def unrated_items(data: Encoded, extras: Extras) -> DataFrame:
+    """id, and its labels. An item without any has nothing to be placed by."""
+    new = extras.eligible(_labelled(extras).join(data.items.table, "id", "left_anti"))
+    return new.where(F.size("labels") > 0)
+
+
+def place(data: Encoded, model: Model, extras: Extras) -> Any:
+    """As `mixing.NewItems` takes them, or None if there are none."""
+    new = arrow.collect(unrated_items(data, extras).limit(MOST_NEW_ITEMS + 1))
+    if new is None:
+        return None
+    if len(new) > MOST_NEW_ITEMS:
+        raise ConfigError(
+            f"The catalogue has over {MOST_NEW_ITEMS:,} items without a rating. Leave the old ones "
+            "out with recommend.allow, or with catalogue.sql."
+        )
+    rated = data.items.table.join(model.item_features, "index").join(_labelled(extras), "id")
+    known = arrow.collect(rated.orderBy(F.xxhash64("id"), "id").limit(_MOST_EXAMPLES))
+    if known is None:
+        raise ConfigError("No rated item is in the catalogue. Check that its ids are the source's.")
+    new, vocabulary = new.sort_by("id"), pc.unique(known["labels"].flatten())
+    vectors = arrow.matrix_of(known["features"], width_of(model.summary))
+    mean = vectors.mean(axis=0)
+    weights = _ridge_regression(_as_matrix(known["labels"], vocabulary), vectors - mean)
+    placed = (mean + _as_matrix(new["labels"], vocabulary) @ weights).astype(np.float32)
+    columns = {
+        "index": data.items.size + np.arange(len(new), dtype=np.int32),
+        "id": new["id"],
+        "popularity": placed @ mean,  # what a user of average taste would think of it
+        "features": arrow.rows_as_lists(placed),
+    }
+    return pa.record_batch(columns)
+
+
+def seen_by_user(data: Encoded, extras: Extras) -> DataFrame:
+    """user, seen_new. An item whose few ratings were filtered out counts as new."""
+    assert extras.unrated
+    seen = extras.unrated.toDF("user", "id").join(unrated_items(data, extras), "id", "left_semi")
+    return seen.groupBy("user").agg(F.collect_list("id").alias("seen_new"))
+
+
+def _labelled(extras: Extras) -> DataFrame:
+    assert extras.content
+    marked = F.transform("categories", lambda name: F.concat(F.lit("|"), name))  # unlike any word
+    return extras.content.select("id", F.concat(marked, "keywords").alias("labels"))
+
+
+def _as_matrix(labels: Any, vocabulary: Any) -> Any:
+    columns = pc.index_in(labels.flatten(), vocabulary).fill_null(-1).to_numpy()
+    cells = pc.list_parent_indices(labels).to_numpy()[columns >= 0], columns[columns >= 0]
+    return sparse.csr_array((np.ones(len(cells[0])), cells), (len(labels), len(vocabulary)))
+
+
+def _ridge_regression(design: Any, targets: Floats) -> Any:
+    size, turned = design.shape[1], design.T.tocsr()
+    normal = LinearOperator((size, size), lambda w: turned @ (design @ w) + _RIDGE * w, dtype=float)
+    scale = sparse.diags_array(1 / (turned.sum(axis=1) + _RIDGE))
+    return np.column_stack([cg(normal, turned @ target, M=scale)[0] for target in targets.T])

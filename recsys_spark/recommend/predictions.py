@@ -1,0 +1,56 @@
+"""Predicted ratings for given pairs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+
+from pyspark import Broadcast
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark import arrow
+from recsys_spark.config.schema import Recommend
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.models.base import Model
+from recsys_spark.models.drifting import DriftingModel
+from recsys_spark.recommend.extras import Extras
+from recsys_spark.recommend.shelf import PREDICTIONS, Shelf, predictions_from
+from recsys_spark.recommend.shelving import shelves
+from recsys_spark.resources import Budget
+
+
+@contextmanager
+def predict(data: Encoded, model: Model, pairs: DataFrame, budget: Budget) -> Iterator[DataFrame]:
+    """Adds `prediction` to user and item: the model's, else the item's mean, else the mean.
+
+    A model with time also needs each pair's `day`.
+    """
+    stats = data.items.table.join(data.item_stats, "index", "inner")
+    item_mean = (data.neutral + F.col("popularity") / F.col("ratings")).alias("item_mean")
+    pairs = pairs.join(stats.select(F.col("id").alias("item"), "index", item_mean), "item", "left")
+    with shelves(data, model, Recommend(min_item_ratings=1), budget, Extras()) as sent:
+        if isinstance(model, DriftingModel):
+            scores = _on_their_days(data, model, pairs)
+        else:
+            scores = _from_shelves(data, model, pairs, sent)
+        best_known = F.coalesce("prediction", "item_mean", F.lit(data.mean_rating()))
+        scored = pairs.join(scores, ["user", "index"], "left").withColumn("prediction", best_known)
+        yield scored.drop("index", "item_mean")
+
+
+def _from_shelves(
+    data: Encoded, model: Model, pairs: DataFrame, sent: list[Broadcast[Shelf]]
+) -> DataFrame:
+    features = data.users.table.join(model.user_features, "index", "inner")
+    users = pairs.groupBy("user").agg(F.collect_list("index").alias("wanted"))
+    users = users.join(features.select(F.col("id").alias("user"), "features"), "user", "inner")
+    works = (partial(predictions_from, shelf) for shelf in sent)
+    return reduce(DataFrame.union, (arrow.map_batches(users, work, PREDICTIONS) for work in works))
+
+
+def _on_their_days(data: Encoded, model: DriftingModel, pairs: DataFrame) -> DataFrame:
+    dated = pairs.select(
+        F.col("user").alias("id"), F.col("index").alias("item"), F.unix_date("day").alias("day")
+    )
+    indexed = dated.join(data.users.table.withColumnRenamed("index", "user"), "id", "inner")
+    return model.drift.scores(indexed).selectExpr("id as user", "item as index", "prediction")

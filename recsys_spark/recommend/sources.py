@@ -1,0 +1,71 @@
+"""What can put an item into a list, and lists that say so of each entry."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recsys_spark.kernels.lists import Lists, owners_of, places_of
+
+
+class Source(IntEnum):
+    MODEL = 0  # readers get the model's name
+    POPULAR = 1
+    FRIENDS = 2
+    SEGMENT = 3
+    FRESH = 4
+    NEW = 5
+    SIMILAR = 6
+
+    @classmethod
+    def names(cls, model: str) -> list[str]:
+        return [model if source == cls.MODEL else source.name.lower() for source in cls]
+
+
+class Sourced(NamedTuple):
+    lists: Lists
+    sources: Any  # int8, for each entry
+
+
+class Guests(NamedTuple):
+    """Entries for other lists. A place may lie between two whole ones, and is below K."""
+
+    owners: Any
+    places: Any
+    items: Any
+    scores: Any
+
+
+def woven(main: Sourced, guests: Guests, source: Source, k: int) -> Sourced:
+    """The guests go to their places, and the others make room from the end.
+
+    A guest that is listed already only moves up, if its place is earlier.
+    """
+    lists, users = main.lists, len(main.lists.starts) - 1
+    owners = owners_of(lists)
+    own_pairs, guest_pairs = owners << 32 | lists.items, guests.owners << 32 | guests.items
+
+    def count(pairs: Any) -> Any:
+        return np.bincount(pairs >> 32, minlength=users)
+
+    is_guest = np.isin(own_pairs, guest_pairs)
+    others_so_far = np.concatenate([[0], np.cumsum(~is_guest)])
+    among_others = others_so_far[:-1] - others_so_far[lists.starts[owners]]
+    stays = is_guest | (among_others < k - count(np.unique(guest_pairs))[owners])
+    # The places of those who stay are stretched over the whole list.
+    room = np.maximum(k - count(np.setdiff1d(guest_pairs, own_pairs)), 1)
+    places = np.append((places_of(lists) + 0.5) * k / room[owners], guests.places)
+    pairs = np.concatenate([own_pairs, guest_pairs])
+    order = np.lexsort((places, pairs >> 32))
+    order = order[np.append(stays, np.ones(len(guest_pairs), bool))[order]]
+    order = order[np.sort(np.unique(pairs[order], return_index=True)[1])]
+    starts = np.searchsorted(pairs[order] >> 32, np.arange(users + 1))
+    order = order[np.arange(len(order)) - np.repeat(starts[:-1], np.diff(starts)) < k]
+    result = Lists(
+        np.searchsorted(pairs[order] >> 32, np.arange(users + 1)),
+        pairs[order].astype(np.int32),
+        np.append(lists.scores, guests.scores)[order],
+    )
+    return Sourced(
+        result, np.append(main.sources, np.full(len(guest_pairs), source, np.int8))[order]
+    )

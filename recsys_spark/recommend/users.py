@@ -1,0 +1,68 @@
+"""Everyone who gets a list, with the features that it is ranked by: their own, or their group's."""
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.models.base import Model
+from recsys_spark.recommend.extras import Extras
+from recsys_spark.recommend.sources import Source
+
+_MOST_FRIENDS, _MOST_MEMBERS = 200, 2000  # who stand for a group; a hash chooses among more
+
+
+def users_to_serve(data: Encoded, model: Model, extras: Extras) -> DataFrame:
+    """As `Shelf.lists_for` takes them."""
+    users = data.histories.join(model.user_features, "index", "left")
+    users = users.select("user", "features", "items", "also_seen")
+    if extras.audience:
+        users = users.join(extras.audience, "user", "full")
+        users = users.withColumns(
+            {name: F.coalesce(name, F.lit(b"")) for name in ("items", "also_seen")}
+        )
+    users = users.withColumn("source", as_code(Source.MODEL))
+    for source, groups in _groups(data, model, extras).items():
+        users = users.join(groups.toDF("user", "of_group"), "user", "left")
+        is_cold = F.col("features").isNull()
+        changes = {
+            "source": F.when(is_cold, as_code(source)).otherwise(F.col("source")),
+            "features": F.coalesce("features", "of_group"),
+        }
+        users = users.withColumns(changes).drop("of_group")
+    return users.join(extras.touched, "user", "left") if extras.touched else users
+
+
+def as_code(source: Source) -> Column:
+    return F.lit(int(source)).cast("tinyint")
+
+
+def _groups(data: Encoded, model: Model, extras: Extras) -> dict[Source, DataFrame]:
+    """For users without ratings: user, and their group's features. Friends come first."""
+    found: dict[Source, DataFrame] = {}
+    if not (extras.friends or extras.segments):
+        return found
+    known = data.users.table.join(model.user_features, "index", "inner").drop("index")
+    rated = data.users.table.select(F.col("id").alias("user"))
+
+    def blended(members: DataFrame, most: int) -> DataFrame:
+        """`members` has group and id."""
+        order = Window.partitionBy("group").orderBy(F.xxhash64("id"), "id")
+        members = members.join(data.users.table, "id", "left_semi")
+        chosen = members.withColumn("place", F.row_number().over(order)).where(
+            F.col("place") <= most
+        )
+        # In a set order, since sums of floats depend on it.
+        in_order = F.sort_array(F.collect_list(F.struct("place", "features")))["features"]
+        groups = chosen.join(known, "id", "inner").groupBy("group").agg(in_order.alias("members"))
+        return groups.select("group", model.blend(F.col("members")).alias("features"))
+
+    if extras.friends:
+        links = extras.friends.join(rated, "user", "left_anti")
+        found[Source.FRIENDS] = blended(links.toDF("group", "id"), _MOST_FRIENDS)
+    if extras.segments:
+        tastes = blended(extras.segments.toDF("id", "group"), _MOST_MEMBERS)
+        cold = extras.segments.join(rated, "user", "left_anti").toDF("user", "group")
+        in_order = F.sort_array(F.collect_list(F.struct("group", "features")))["features"]
+        own = cold.join(tastes, "group", "inner").groupBy("user").agg(in_order.alias("members"))
+        found[Source.SEGMENT] = own.select("user", model.blend(F.col("members")))
+    return found
