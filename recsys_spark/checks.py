@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure, first_line
 from recsys_spark.export.destinations import destinations
-from recsys_spark.ingest.glance import check_other_tables, check_source
+from recsys_spark.glance import check_other_tables, check_source
 from recsys_spark.masking import masked
 from recsys_spark.resources import in_one_process
 from recsys_spark.runs.storage import Location

@@ -13,6 +13,7 @@ from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.errors import ConfigError, Failure, Held, describe
 from recsys_spark.evaluation.compare import evaluate_for_run
 from recsys_spark.evaluation.variety import TOP, Sample
+from recsys_spark.experiments import serving
 from recsys_spark.export.destinations import destinations
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.source import today_in
@@ -159,12 +160,17 @@ class Runner:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress)
         live = self._store.live() if model.warm_start else None
         run.manifest.model = steps.store_model(run, model, self._progress, live)
+        run.manifest.strategies = serving.train_strategies(run, self._config, self._progress)
 
     def _recommend(self) -> None:
         run, manifest, config = self._run, self._manifest, self._config.recommend
         trained = steps.encoded(run), steps.stored_model(run, manifest.model)
         extras = steps.extras(run, self._config)
-        manifest.counts |= steps.store_lists(run, "recommendations", *trained, config, extras)
+        manifest.serving = {}
+        if self._config.experiment.salt:
+            manifest.counts |= serving.store_lists(run, self._config, extras)
+        else:
+            manifest.counts |= steps.store_lists(run, "recommendations", *trained, config, extras)
         steps.store_similar(run, *trained, config, extras)
         manifest.list_rules = rules_for(config, manifest.model)
 

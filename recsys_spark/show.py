@@ -34,6 +34,9 @@ def describe_user(
     history = [{"item": row.item, "rating": row.rating} for row in ratings.take(limit)]
     entries = zip(listed["items"][:limit], listed.scores, listed.sources, strict=False)
     recommended = [{"item": item, "score": score, "source": by} for item, score, by in entries]
+    group = listed.asDict().get("group")
+    for row, strategy in zip(recommended, listed.strategies if group else (), strict=False):
+        row["strategy"] = strategy
     if config.catalogue:
         titles = titles_of(spark, config.catalogue, [row["item"] for row in history + recommended])
         for row in history + recommended:
@@ -42,6 +45,7 @@ def describe_user(
         "user": user,
         "run_id": run.id,
         "date": str(run.manifest.date),
+        **({"group": group} if group else {}),
         "history": history,
         "recommendations": recommended,
     }

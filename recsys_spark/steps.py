@@ -76,14 +76,18 @@ def workspace(run: Run, progress: Progress) -> Iterator[Workspace]:
 
 
 def store_model(
-    run: Run, config: schema.Model, progress: Progress, start_from: Run | None = None
+    run: Run,
+    config: schema.Model,
+    progress: Progress,
+    start_from: Run | None = None,
+    name: str = "model",
 ) -> dict[str, Any]:
     """Returns its summary."""
     with workspace(run, progress) as space:
         space = replace(space, warm_start=_warm_start(run, start_from) if start_from else None)
         with train(encoded(run), config, space) as model:
-            (run.folder / "model").delete()
-            model.save(run.folder / "model")
+            (run.folder / name).delete()
+            model.save(run.folder / name)
             return model.summary
 
 
@@ -96,8 +100,8 @@ def _warm_start(run: Run, earlier: Run) -> WarmStart | None:
     return WarmStart(earlier.id, summary, features.select("index", "features"))
 
 
-def stored_model(run: Run, summary: dict[str, Any]) -> Model:
-    return MODELS[summary["name"]].load(run.folder / "model", summary)
+def stored_model(run: Run, summary: dict[str, Any], name: str = "model") -> Model:
+    return MODELS[summary["name"]].load(run.folder / name, summary)
 
 
 def extras(run: Run, config: schema.Config) -> Extras:

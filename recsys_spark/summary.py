@@ -53,6 +53,10 @@ def list_lines(manifest: Manifest) -> Lines:
     counts = manifest.counts
     popular = f", {counts['popular_lists']:,} of them popular" if "popular_lists" in counts else ""
     lines = [("Lists", f"{counts['lists']:,}{popular}")]
+    if manifest.serving:
+        lines.append(
+            ("Experiment", ", ".join(f"{a} gets {b}" for a, b in manifest.serving.items()))
+        )
     for metric, estimate in manifest.lists.items():
         name, k = metric.split("@")
         meaning = {

@@ -77,6 +77,8 @@ IN_TASKS = [
     "export.redis.writer",
     "evaluation.hits",
     "live.rows",
+    "experiments.moments",
+    "experiments.drafting",
     "models.drifting",
     "report.tallies",
 ]

@@ -27,7 +27,7 @@ for _stage, _help in running.STAGE_HELP.items():
 app.command(context_settings=_TAKES_IDS)(studying.show)
 app.command(context_settings=_TAKES_IDS)(studying.explain)
 app.command("fold-in")(studying.fold_in)
-for _command in (studying.evaluate, studying.tune):
+for _command in (studying.evaluate, studying.tune, studying.experiment):
     app.command(rich_help_panel="Quality")(_command)
 for _action in (operating.check, operating.status, running.publish, operating.rollback):
     app.command(rich_help_panel="Operations")(_action)

@@ -7,8 +7,8 @@ import typer
 
 from recsys_spark.cli import terminal
 from recsys_spark.cli.options import AsJson, Configs, Day, Overrides, as_date, print_json, spark_for
-from recsys_spark.config.loading import load_config
-from recsys_spark.evaluation.overlay import check_overlay, write_overlay
+from recsys_spark.config.loading import load_config, load_for_analysis
+from recsys_spark.evaluation.overlay import overlay_file, overlay_of
 from recsys_spark.evaluation.search import check_search
 
 _LISTS_SHOWN = 100
@@ -42,7 +42,7 @@ def tune(
     """Search the model's settings on a validation split, and write the best as an overlay."""
     config, last_day = load_config(configs, overrides or ()).config, as_date(day)
     check_search(config.tune, config.model)
-    check_overlay(out)
+    overlay = overlay_file(out)
     with spark_for(config, warm_up=True) as spark:
         from recsys_spark.evaluation import tuning
 
@@ -52,7 +52,9 @@ def tune(
         print_json(found.model_dump(mode="json") | {"overlay": str(out)})
     else:
         terminal.print_tuning(found, str(out))
-    write_overlay(out, config.model.name, found)  # last, so that a failure here loses no result
+    overlay.write(
+        overlay_of(config.model.name, found)
+    )  # last, so that a failure here loses no result
 
 
 def show(
@@ -112,3 +114,24 @@ def fold_in(
         found: dict[str, Any] = {"folder": run.folder.shown, "model": run.manifest.previous_run}
     found |= {"users": run.manifest.counts["lists"], "lists": lists}
     (print_json if as_json else terminal.print_fold_in)(found)
+
+
+def experiment(
+    configs: Configs,
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("experiment.html"),
+    as_json: AsJson = False,
+) -> None:
+    """Read an impression and click log, and say whether the new strategy won."""
+    config = load_for_analysis(configs, overrides or ())
+    from recsys_spark.experiments import analysis, page, verdict
+
+    file = page.page_file(out)
+    with spark_for(config) as spark:
+        result = analysis.analyse(spark, config.experiment)
+    if as_json:
+        print_json(result | {"page": str(out)})
+    else:
+        notes = *verdict.group_lines(result), *result["warnings"], f"Page: {out}"
+        terminal.print_table(result["verdict"], verdict.HEADINGS, verdict.rows(result), notes)
+    file.write(page.page_of(result, config.experiment))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
@@ -159,6 +159,18 @@ def print_tuning(tuning: Tuning, overlay: str) -> None:
     _print_result(f"Validation. {tuning.validation}", table, [advice])
 
 
+def print_table(
+    heading: str, columns: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str]
+) -> None:
+    """The first column names each row, and the others are figures."""
+    table = Table(columns[0], box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in columns[1:]:
+        table.add_column(name, justify="right")
+    for row in rows:
+        table.add_row(*row)
+    _print_result(printable(heading), table, map(printable, notes))
+
+
 def _print_result(heading: str, table: Table, notes: Iterable[str]) -> None:
     """A narrow terminal wraps the table's lines, rather than cutting its figures short."""
     console = Console(width=1000, markup=False, highlight=False, emoji=False)
@@ -167,7 +179,8 @@ def _print_result(heading: str, table: Table, notes: Iterable[str]) -> None:
 
 
 def print_user(user: dict[str, Any]) -> None:
-    title = Text(printable(f"User {user['user']}, run {user['run_id']} for {user['date']}"))
+    group = f", group {user['group']}" if "group" in user else ""
+    title = Text(printable(f"User {user['user']}, run {user['run_id']} for {user['date']}{group}"))
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD)
     for name in ("History", "Rating", "Recommended", "Score", "Source"):
         table.add_column(
@@ -175,7 +188,7 @@ def print_user(user: dict[str, Any]) -> None:
         )
     for rated, listed in zip_longest(user["history"], user["recommendations"]):
         left = (_label(rated), _rating(rated["rating"])) if rated else ("", "")
-        right = (_label(listed), f"{listed['score']:.3f}", listed["source"]) if listed else ()
+        right = (_label(listed), f"{listed['score']:.3f}", _source(listed)) if listed else ()
         table.add_row(*left, *right)
     Console(width=None if sys.stdout.isatty() else 160).print(table)
 
@@ -198,6 +211,10 @@ def print_fold_in(found: dict[str, Any]) -> None:
         )
     heading = f"{found['users']:,} lists from the model of run {found['model']}"
     _print_result(heading, table, [printable(f"All are in {found['folder']}/recommendations")])
+
+
+def _source(entry: dict[str, Any]) -> str:
+    return f"{entry['strategy']}: {entry['source']}" if "strategy" in entry else entry["source"]
 
 
 def _rating(rating: float | None) -> str:

@@ -13,7 +13,7 @@ from pydantic import (
 
 from recsys_spark.config.fields import Days, ListLength, Section, Seed, Weight
 from recsys_spark.config.inputs import Ratings, Table
-from recsys_spark.config.model import Model, ModelName
+from recsys_spark.config.model import Model, ModelKeys, ModelName
 from recsys_spark.errors import suggest
 
 MAX_TRIALS = 10_000
@@ -46,7 +46,7 @@ class Evaluate(Section):
     min_rating: Weight | None = None
     new_users: Literal["miss", "skip"] = "miss"
     k: Annotated[list[ListLength], OneOrMore, Field(min_length=1, max_length=20)] = [10, 20]
-    models: dict[Label, Model] = {}
+    models: dict[Label, ModelKeys] = {}
     every_run: bool = False
 
     def contenders(self, configured: Model) -> dict[str, Model]:
@@ -59,11 +59,15 @@ class Evaluate(Section):
             settings = PRESETS.get(label, {}) | settings
             same = settings.get("name", configured.name) == configured.name
             inherited = configured.model_dump(include=None if same else {"feedback", "seed"})
-            resolved[label] = Model.model_validate(inherited | settings)
+            try:
+                resolved[label] = Model.model_validate(inherited | settings)
+            except ValidationError as error:
+                reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+                raise ValueError(f"evaluate.models.{label}: {reason}") from None
         return resolved
 
     @field_serializer("models")
-    def _models_as_given(self, models: dict[str, Model]) -> dict[str, dict[str, Any]]:
+    def _models_as_given(self, models: dict[str, ModelKeys]) -> dict[str, dict[str, Any]]:
         return {label: model.model_dump(exclude_unset=True) for label, model in models.items()}
 
     @field_validator("models", mode="before")
@@ -75,7 +79,7 @@ class Evaluate(Section):
 
     @field_validator("models")
     @classmethod
-    def _labels_say_something(cls, models: dict[str, Model]) -> dict[str, Model]:
+    def _labels_say_something(cls, models: dict[str, ModelKeys]) -> dict[str, ModelKeys]:
         for label, model in models.items():
             if label not in PRESETS and not model.model_fields_set:
                 hint = suggest(label, PRESETS) or f" Use one of {', '.join(PRESETS)}."

@@ -4,9 +4,18 @@ import codecs
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from recsys_spark.config.fields import Count, Days, FileFormat, Section, Text, Weight, Weights
+
+
+def _known_zone(name: str) -> str:
+    if name != "UTC" and name not in available_timezones():
+        raise ValueError("use a name from the tz database, such as Asia/Shanghai")
+    return name
+
+
+TimeZone = Annotated[str, AfterValidator(_known_zone)]
 
 
 class Table(Section):
@@ -53,7 +62,7 @@ class Source(Table):
     item: Text
     time: Text | None = None
     time_format: Text | None = None
-    timezone: Text = "UTC"
+    timezone: TimeZone = "UTC"
     window_days: Days | None = None
     partition: Partition | None = None
     where: Text | None = None
@@ -63,13 +72,6 @@ class Source(Table):
     def dated(self) -> bool:
         """Whether rows have a day."""
         return bool(self.time or self.partition)
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        if name != "UTC" and name not in available_timezones():
-            raise ValueError("use a name from the tz database, such as Asia/Shanghai")
-        return name
 
     @model_validator(mode="after")
     def _columns_fit(self) -> Self:

@@ -38,6 +38,18 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> L
     return check_document(read_document(files, overrides))
 
 
+def load_for_analysis(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> Config:
+    """`experiment` needs only its own section. Its log stands in as the source, for Spark."""
+    document = read_document(files, overrides)
+    unused = set(Config.model_fields) - {"experiment", "spark"}
+    tree = {name: section for name, section in document.tree.items() if name not in unused}
+    stand_ins = {"source": {"path": "-", "user": "u", "item": "i"}, "output": {"path": "-"}}
+    config = check_document(Document(tree | stand_ins, document.places)).config
+    if (log := config.experiment.log) is None:
+        raise ConfigError("experiment.log is missing. Add it to the config, as {path: clicks.csv}.")
+    return config.model_copy(update={"source": config.source.model_copy(update=dict(log))})
+
+
 def check_document(document: Document) -> LoadedConfig:
     masking.forget()
     try:

@@ -11,7 +11,9 @@ ModelName = Literal["als", "mllib_als", "item_cf", "user_cf", "popular"]
 Similarity = Literal["cosine", "pearson", "euclidean", "jaccard"]
 
 
-class Model(Section):
+class ModelKeys(Section):
+    """Some settings, which may make sense only with those that they are laid over."""
+
     name: ModelName = "als"
     feedback: Literal["implicit", "explicit"] = "implicit"
     rank: Annotated[int, Field(ge=1, le=MAX_RANK)] | None = None
@@ -35,6 +37,8 @@ class Model(Section):
     shrink: NotNegative = 10
     max_links: Count = 1000
 
+
+class Model(ModelKeys):
     @property
     def implicit(self) -> bool:
         return self.feedback == "implicit"

@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from recsys_spark.config.evaluation import Evaluate, Tune
+from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.fields import Section
 from recsys_spark.config.inputs import Catalogue, Filters, IdList, Ratings, Source
 from recsys_spark.config.model import Model
@@ -29,6 +30,7 @@ class Config(Section):
     gate: Gate = Gate()
     output: Output
     export: Export = Export(json=None)
+    experiment: Experiment = Experiment()
     spark: dict[str, str] = {}
 
     def id_lists(self) -> dict[str, IdList]:
@@ -43,7 +45,12 @@ class Config(Section):
 
     @property
     def trains_with_time(self) -> bool:
-        return self.model.has_time or any(model.time for model in self.evaluate.models.values())
+        others = (
+            *self.evaluate.models.values(),
+            self.experiment.old.model,
+            self.experiment.new.model,
+        )
+        return self.model.has_time or any(model and model.time for model in others)
 
     @property
     def evaluates_every_run(self) -> bool:
@@ -53,7 +60,15 @@ class Config(Section):
     def uses_catalog(self) -> bool:
         """Whether anything is read from or written to Spark's catalog of tables."""
         groups = self.recommend.friends, self.recommend.segments
-        read = self.source, *groups, *self.id_lists().values(), self.catalogue, self.evaluate.test
+        outside = (strategy.lists for strategy in self.experiment.strategies().values())
+        read = (
+            self.source,
+            *groups,
+            *outside,
+            *self.id_lists().values(),
+            self.catalogue,
+            self.evaluate.test,
+        )
         return bool(self.export.table) or any(table and not table.path for table in read)
 
     @model_validator(mode="after")
@@ -96,6 +111,11 @@ class Config(Section):
         for key in ("new_items_share", "similar_items"):
             if getattr(recommend, key) and not self.model.has_factors:
                 raise ValueError(f"recommend.{key} needs model.name als or mllib_als")
+        return self
+
+    @model_validator(mode="after")
+    def _contenders_are_whole(self) -> Self:
+        self.evaluate.contenders(self.model)
         return self
 
     @model_validator(mode="after")

@@ -38,6 +38,7 @@ class CatalogTable:
     def switch(self, run: Run) -> None:
         location = str(run.folder / self._table).replace("\\", "\\\\").replace("'", "\\'")
         if self._exists():
+            self._add_missing_columns(run)
             self._spark.sql(f"ALTER TABLE {self._quoted} SET LOCATION '{location}'")
         else:
             self._spark.sql(
@@ -47,6 +48,13 @@ class CatalogTable:
 
     def prune(self, store: RunStore) -> None:
         """It has no files of its own."""
+
+    def _add_missing_columns(self, run: Run) -> None:
+        """An experiment adds some. For a run without them they are null."""
+        present = [column.name for column in self._spark.catalog.listColumns(self._quoted)]
+        columns = run.read(self._table).dtypes
+        if missing := [f"`{name}` {kind}" for name, kind in columns if name not in present]:
+            self._spark.sql(f"ALTER TABLE {self._quoted} ADD COLUMNS ({', '.join(missing)})")
 
     def _exists(self) -> bool:
         return self._spark.catalog.tableExists(self._quoted)

@@ -31,7 +31,9 @@ def with_notation(frame: DataFrame, table: Table, key: str, wanted: Wanted) -> D
     decimal = table.decimal or numbers.decimal_mark(found.get(_NUMBERS, {}), semicolons, key)
     notations = {field.name: {"decimal": decimal} for field in counted if decimal}
     for field in timed:
-        if order := times.order_of(found.get(field.name, {}), field.name, f"{key}.time_format"):
+        if order := times.order_of(
+            found.get(field.name, {}), field.name, f"{key.split('.')[0]}.time_format"
+        ):
             notations[field.name] = {"order": order}
     columns = (
         F.col(quoted(name)).alias(name, metadata=notations.get(name, {})) for name in frame.columns

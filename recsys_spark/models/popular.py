@@ -11,8 +11,11 @@ from recsys_spark.models.base import Fit, Workspace
 from recsys_spark.models.sparse import SparseModel
 
 
+def model_of(data: Encoded, feedback: str) -> SparseModel:
+    nothing = data.item_stats.select("index", F.lit(b"").alias("features")).limit(0)
+    return SparseModel(nothing, nothing, {"name": "popular", "feedback": feedback})
+
+
 @contextmanager
 def prepare(data: Encoded, config: schema.Model, _: Workspace) -> Iterator[Fit]:
-    nothing = data.item_stats.select("index", F.lit(b"").alias("features")).limit(0)
-    model = SparseModel(nothing, nothing, config.model_dump(include={"name", "feedback"}))
-    yield lambda _: nullcontext(model)
+    yield lambda _: nullcontext(model_of(data, config.feedback))

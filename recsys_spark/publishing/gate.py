@@ -34,6 +34,8 @@ def _of_input(run: Manifest, live: Manifest, config: Config) -> Iterator[str]:
 
 
 def _of_lists(run: Manifest, live: Manifest, gate: Gate) -> Iterator[str]:
+    if run.serving != live.serving:  # an experiment has moved on, so they differ by design
+        return
     then = _qualities(live)
     for label, now in _qualities(run).items():
         if now < gate.min_lists_share * then.get(label, 0):

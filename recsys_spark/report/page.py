@@ -1,9 +1,4 @@
-"""Writes report.html: one file with no script, which loads nothing."""
-
-from importlib.resources import files
-from typing import Any
-
-from jinja2 import Environment, StrictUndefined
+"""Writes a run's report.html."""
 
 from recsys_spark import steps, summary
 from recsys_spark.config.schema import Config
@@ -11,6 +6,7 @@ from recsys_spark.evaluation.variety import TOP, Sample
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.report import charts
 from recsys_spark.report.facts import gather
+from recsys_spark.report.rendering import render
 from recsys_spark.runs.store import Run
 
 
@@ -19,7 +15,8 @@ def write_report(run: Run, config: Config, sample: Sample | None) -> None:
     manifest = run.manifest
     facts = gather(steps.encoded(run), sample) if sample else None
     titles = titles_of(run.folder.spark, config.catalogue, facts.items_shown()) if facts else {}
-    page = _render(
+    page = render(
+        "page.html",
         manifest=manifest,
         facts=facts,
         titles=titles,
@@ -29,13 +26,3 @@ def write_report(run: Run, config: Config, sample: Sample | None) -> None:
         charts=charts,
     )
     (run.folder / "report.html").write_text(page)
-
-
-def _render(**values: Any) -> str:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template, style = (
-        files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css")
-    )
-    return environment.from_string(template).render(style=style, **values)

@@ -60,6 +60,8 @@ class Manifest(BaseModel):
     neutral_rating: float = 0.0  # implicit feedback trains on rating - neutral_rating
     model: dict[str, Any] = {}
     list_rules: ListRules = ListRules()
+    strategies: dict[str, dict[str, Any]] = {}  # the models that an experiment trains beside it
+    serving: dict[str, str] = {}  # in an experiment, what each group gets
     previous_run: str | None = None  # the one that was live when the lists were made
     lists: dict[str, Estimate] = {}  # their dispersion, and their change from that run's
     evaluation: Evaluation | None = None

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 # The sections that shape a run's data. A change to any other spoils no finished stage.
 _SECTIONS = {
     "ingest": ("source", "ratings", "filters"),
-    "train": ("model", "evaluate"),
+    "train": ("model", "evaluate", "experiment"),
     "recommend": ("recommend",),
 }
 

@@ -33,6 +33,7 @@ _CONTENTS = {
         "checkpoints",
         "model",
         "extras",
+        "strategies",
         "recommendations",
         "similar",
         "similar_csv",

@@ -20,7 +20,9 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("file", sorted((ROOT / "conf").glob("*.yaml")), ids=lambda f: f.name)
 def test_the_ready_configs_load(file):
-    assert load_config([file]).config.output.path
+    assert load_config(
+        [ROOT / "conf/demo.yaml", file] if "demo_" in file.name else [file]
+    ).config.output.path
 
 
 def test_overlays_merge_key_by_key_and_null_removes(load):

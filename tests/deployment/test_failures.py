@@ -179,7 +179,7 @@ def standalone(tmp_path):
 
 
 def test_the_dist_runs_on_bare_workers_and_outlives_an_executor(
-    standalone, night, job_file, run_job, tmp_path
+    standalone, night, job_file, run_job, tmp_path, request
 ):
     (submit, environment, workers), (job, client), dist = standalone, night, tmp_path / "dist"
     subprocess.run([ROOT / "scripts/build-dist", dist], check=True)
@@ -205,6 +205,7 @@ def test_the_dist_runs_on_bare_workers_and_outlives_an_executor(
     submit += ["--archives", f"{dist}/environment.tar.gz#environment"]
     submit += ["--conf", "spark.pyspark.python=./environment/bin/python"]
     run = Job(tmp_path, *submit, "--py-files", dist / "recsys_spark.zip", *script, env=environment)
+    request.addfinalizer(lambda: run.process.poll() is None and run.kill())
     wait_for(lambda: run.has_said("train: 2 of"), 300)
     for process in workers[0].process.children(recursive=True):  # the executor and its Python
         with suppress(psutil.NoSuchProcess):

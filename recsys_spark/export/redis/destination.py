@@ -66,7 +66,8 @@ class RedisLists:
 
     def _write(self, run: Run, client: Any, versions: Versions) -> str:
         store, entries = _hash(run.folder.parent.parent), self._entries(run)
-        popular = popular_list(run).select(self._value()).collect()[0][0]
+        fallback = popular_list(run)
+        popular = fallback.select(self._value(fallback)).collect()[0][0]
         sizes = entries.groupBy("bucket").agg(F.count("*"), F.sum("bytes")).collect()
         versions.clear_unused(store)
         watch = Watch.of(self.server, client)
@@ -118,7 +119,7 @@ class RedisLists:
     def _keyed(self, lists: DataFrame, key: str) -> DataFrame:
         number = F.crc32(F.col(key).cast("binary")) % BUCKETS
         bucket = F.concat(F.lit(f"{key}s:"), number.cast("string"))
-        return lists.select(bucket, key, self._value()).toDF("bucket", "field", "value")
+        return lists.select(bucket, key, self._value(lists)).toDF("bucket", "field", "value")
 
     def _active(self, run: Run, lists: DataFrame) -> DataFrame:
         days = self._config.active_days
@@ -132,13 +133,14 @@ class RedisLists:
         recent = F.col("last_day") > F.lit(run.manifest.date - timedelta(days))
         return lists.join(run.read("activity").where(recent), "user", "left_semi")
 
-    def _value(self) -> Column:
-        config = self._config
+    def _value(self, lists: DataFrame) -> Column:
+        config, of_experiment = self._config, "group" in lists.columns
         names = ["items", *["scores"] * config.scores, *["sources"] * config.sources]
-        cut = (F.slice(name, 1, config.k) if config.k else F.col(name) for name in names)
-        return F.to_json(
-            F.struct(*(part.alias(name) for part, name in zip(cut, names, strict=True)))
-        )
+        names += ["strategies"] * of_experiment
+        parts = [
+            F.slice(name, 1, config.k).alias(name) if config.k else F.col(name) for name in names
+        ]
+        return F.to_json(F.struct(*parts, *[F.col("group")] * of_experiment))
 
 
 def _hash(value: object) -> str:

@@ -6,6 +6,7 @@ from pyspark.sql import SparkSession
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.config.schema import Config
+from recsys_spark.experiments import outside
 from recsys_spark.ingest import catalogue, groups, id_lists
 from recsys_spark.ingest.columns import Wanted
 from recsys_spark.ingest.events import read_events
@@ -30,6 +31,10 @@ def check_other_tables(spark: SparkSession, config: Config) -> None:
     for name in ("friends", "segments"):
         if group := getattr(config.recommend, name):
             tables[f"recommend.{name}"] = group, groups.wanted_of(group, f"recommend.{name}")
+    for name, strategy in config.experiment.strategies().items():
+        if lists := strategy.lists:
+            key = f"experiment.{name}.lists"
+            tables[key] = lists, outside.wanted_of(lists, key)
     with explaining_read_failures():
         for key, (table, wanted) in tables.items():
             open_table(spark, table, key, replace(wanted, only_names=True))

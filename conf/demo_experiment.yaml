@@ -1,0 +1,11 @@
+# An overlay for demo.yaml: ALS against popularity. docs/experiments.md walks through it.
+experiment:
+  salt: als-or-popular
+  old: {model: {name: popular}}
+  swap: 2026-03-21
+  log: {path: data/demo/synthetic_clicks.csv}
+  user: imei
+  group: group
+  time: day
+  clicks: clicked
+output: {path: out/demo_experiment}

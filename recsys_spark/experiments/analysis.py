@@ -1,0 +1,171 @@
+"""From the log's rows to a row for each user, and from those to the comparisons."""
+
+import pickle
+from dataclasses import asdict
+from datetime import date
+from functools import reduce
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark import arrow
+from recsys_spark.config.experiment import Experiment
+from recsys_spark.errors import InputError
+from recsys_spark.experiments import moments, verdict
+from recsys_spark.experiments.click_log import ClickLog, read_click_log
+from recsys_spark.experiments.moments import CELLS, PERIODS, Moments
+from recsys_spark.experiments.statistics import compare_all, sizes_p_value
+from recsys_spark.ingest.failures import explaining_read_failures
+
+_IN_BOTH, _TOO_MANY_CLICKS = "in_both_groups", "more_clicks_than_impressions"
+_MOST_DAYS = 3650
+
+
+def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
+    """The result as `--json` prints it."""
+    with explaining_read_failures():
+        log = read_click_log(spark, config)
+        rows = log.rows.withColumn("period", _period(config))
+        labelled = _by_user(rows).persist()
+        try:
+            follow = _labels_follow_the_strategy(labelled) if config.swap else False
+            users = _judged(labelled, follow)
+            census = users.groupBy("fault", "treated").count().collect()
+            users = users.where(F.col("fault").isNull())
+            groups, daily = _moments(users), _daily(rows, users) if config.time else []
+        finally:
+            labelled.unpersist()
+    names = config.control, log.treatment
+    result = _result(log, dict(zip(names, groups, strict=True))) | _counts(census, names, config)
+    result |= {
+        "labels_follow_the_strategy": follow,
+        "daily": [row | {"group": names[row["group"]]} for row in daily],
+    }
+    warnings = verdict.warnings(result, config)
+    return {"verdict": verdict.sentence(result, config), "warnings": warnings} | result
+
+
+def _result(log: ClickLog, groups: dict[str, Moments]) -> dict[str, Any]:
+    comparisons = {name: asdict(each) for name, each in compare_all(*groups.values()).items()}
+    main = "both_periods" if "both_periods" in comparisons else "treatment_vs_control"
+    headline = {
+        key: comparisons.get(main, {}).get(key) for key in ("p_value", "lift", "low", "high")
+    }
+    return headline | {
+        "main": main,
+        "groups": {
+            name: {
+                "users": group.users("first"),
+                "impressions": group.impressions("first"),
+                "clicks": group.clicks("first"),
+                "ctr": group.rate("first") if group.impressions("first") else None,
+            }
+            for name, group in groups.items()
+        },
+        "comparisons": comparisons,
+        "rows_read": log.rows_read,
+        "rows_left_out": log.rows_left_out,
+    }
+
+
+def _counts(census: list[Any], names: tuple[str, str], config: Experiment) -> dict[str, Any]:
+    """From the number of users with each fault in each group."""
+    faults = {
+        name: sum(size for fault, _, size in census if fault == name)
+        for name in (_IN_BOTH, _TOO_MANY_CLICKS)
+    }
+    control, treatment = (
+        sum(size for fault, treated, size in census if not fault and treated == at) for at in (0, 1)
+    )
+    if faults[_TOO_MANY_CLICKS] > control + treatment:
+        raise InputError(
+            f"Most users have more clicks than impressions. Check that '{config.clicks}' holds "
+            "clicks, and that experiment.impressions names the column of impressions."
+        )
+    share = config.treatment_share
+    p_value = sizes_p_value(control, treatment, share) if control + treatment else None
+    users = {names[0]: control, names[1]: treatment}
+    sizes = {"users": users, "treatment_share": share, "p_value": p_value}
+    return {"sizes": sizes, "users_left_out": faults}
+
+
+def _period(config: Experiment) -> Column:
+    def since(day: date | None, otherwise: bool) -> Column:
+        return F.col("day") >= F.lit(day) if day else F.lit(otherwise)
+
+    started = F.when(since(config.start, True), "first").otherwise("before")
+    return F.when(since(config.swap, False), "swapped").otherwise(started)
+
+
+def _by_user(rows: DataFrame) -> DataFrame:
+    """For each period: their sums, the same by strategy, and their lowest and highest label."""
+    clicks, shown = F.col("clicks"), F.col("impressions")
+    # A click may have a row of its own, with no impression. The user's totals judge those.
+    parts = [F.max((clicks > shown) & (shown > 0)).alias("overclicked")]
+    for period in PERIODS:
+        now = F.col("period") == period
+        label = F.when(now, F.col("treated").cast("int"))
+        parts += [F.min(label).alias(f"low_{period}"), F.max(label).alias(f"high_{period}")]
+        cells = {f"{name}_{period}": now & (F.col("strategy") == name) for name in ("new", "old")}
+        for cell, within in (cells | {period: now}).items():
+            for what in ("clicks", "impressions"):
+                parts.append(
+                    F.sum(F.when(within, F.col(what)).otherwise(0.0)).alias(f"{what}_{cell}")
+                )
+    return rows.groupBy("user").agg(*parts)
+
+
+def _labels_follow_the_strategy(users: DataFrame) -> bool:
+    """Our exports keep a user's label at the swap. Other systems relabel everyone."""
+    changed = F.coalesce("low_first", "low_before") != F.col("low_swapped")
+    share = users.agg(F.avg(changed.cast("int"))).collect()[0][0] or 0.0
+    if 0.25 < share < 0.75:
+        raise InputError(
+            f"{share:.0%} of users have another group after experiment.swap, where none or all "
+            "should. Check that date, and that the salt stayed the same."
+        )
+    return share > 0.5
+
+
+def _judged(users: DataFrame, follow: bool) -> DataFrame:
+    """user, treated (before the swap), fault, and the cells."""
+    labels = [
+        1 - F.col(f"{end}_{period}") if follow and period == "swapped" else F.col(f"{end}_{period}")
+        for period in PERIODS
+        for end in ("low", "high")
+    ]
+    treated = F.greatest(*labels) == 1
+    overclicked = (F.col(f"clicks_{period}") > F.col(f"impressions_{period}") for period in PERIODS)
+    fault = F.when(F.least(*labels) != F.greatest(*labels), _IN_BOTH)
+    fault = fault.when(F.greatest("overclicked", *overclicked), _TOO_MANY_CLICKS)
+
+    def cell(what: str, name: str) -> Column:
+        if name in PERIODS:
+            return F.col(f"{what}_{name}")
+        first, swapped = (F.col(f"{what}_{name}_{period}") for period in PERIODS[1:])
+        return F.when(treated, first).otherwise(swapped).alias(f"{what}_{name}")
+
+    cells = (cell(what, name) for name in CELLS for what in ("clicks", "impressions"))
+    return users.select("user", treated.alias("treated"), fault.alias("fault"), *cells)
+
+
+def _moments(users: DataFrame) -> list[Moments]:
+    """Collects two small matrices for each partition."""
+    summed = arrow.Batches.of(users.drop("user")).map_partitions(
+        moments.of_groups, "moments binary"
+    )
+    parts = [pickle.loads(row[0]) for row in summed.frame().collect()]
+    return [
+        reduce(Moments.plus, (part[at] for part in parts), Moments.of_nobody()) for at in (0, 1)
+    ]
+
+
+def _daily(rows: DataFrame, users: DataFrame) -> list[dict[str, Any]]:
+    joined = rows.drop("treated").join(users.select("user", "treated"), "user", "inner")
+    days = joined.groupBy("day", "treated").agg(F.sum("clicks"), F.sum("impressions"))
+    return [
+        {"day": str(day), "group": treated, "impressions": shown, "ctr": clicks / shown}
+        for day, treated, clicks, shown in sorted(days.orderBy(F.desc("day")).take(2 * _MOST_DAYS))
+        if shown
+    ]

@@ -1,0 +1,70 @@
+"""Team-draft interleaving, on the executors.
+
+In each round a coin says who picks first, and each strategy then adds its best item that is not in
+the list yet. So the two are equally often in each place.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_spark import arrow
+from recsys_spark.kernels.objective import scrambled
+
+SCHEMA = (
+    "user string, items array<string>, scores array<float>, sources array<string>, "
+    "group string, strategies array<string>"
+)
+TEAMS = ("old", "new")
+FIELDS = ("items", "scores", "sources")
+UNOPPOSED = "fill"  # picked after the other strategy ran out, so no part of a fair comparison
+
+
+def interleaved(k: int, users: Any) -> list[Any]:
+    """`users` has user, group, a `key` for their coins, and old_items, new_items and so on."""
+    flat = {
+        name: pa.concat_arrays([users[f"{team}_{name}"].flatten() for team in TEAMS])
+        for name in FIELDS
+    }
+    lengths = np.array([users[f"{team}_items"].value_lengths().to_numpy() for team in TEAMS])
+    owners = np.repeat(np.tile(np.arange(len(users)), 2), lengths.reshape(-1))
+    codes = flat["items"].dictionary_encode().indices.to_numpy()
+    _, pairs = np.unique(owners << 32 | codes, return_inverse=True)
+    picks, labels = _draft(pairs, lengths, users["key"].to_numpy(), k)
+    made = picks >= 0
+    starts = np.concatenate([[0], np.cumsum(made.sum(axis=1))])
+    columns = {
+        "user": users["user"],
+        **{name: arrow.lists_of(starts, values.take(picks[made])) for name, values in flat.items()},
+        "group": users["group"],
+        "strategies": arrow.lists_of(starts, pa.array([*TEAMS, UNOPPOSED]).take(labels[made])),
+    }
+    return [pa.record_batch(columns)]
+
+
+def _draft(pairs: Any, lengths: Any, keys: Any, k: int) -> tuple[Any, Any]:
+    """The entry in each place of each user's list, or -1, and its label.
+
+    The entries are all of one team's lists and then the other's. `pairs` numbers them so that a
+    user's item has the same number in both.
+    """
+    ends = np.cumsum(lengths).reshape(lengths.shape)
+    nexts, everyone = ends - lengths, np.arange(len(keys))
+    pairs, taken = np.append(pairs, len(pairs)), np.zeros(len(pairs) + 1, bool)
+    picks, labels = np.full((len(keys), k), -1), np.zeros((len(keys), k), np.int8)
+    for place in range(k):
+        while (stale := (nexts < ends) & taken[pairs[nexts]]).any():
+            nexts += stale
+        left, first = nexts < ends, place - place % 2
+        coins = scrambled(keys.astype(np.uint64) + np.uint64(first)) >> np.uint64(63)
+        due = coins.astype(np.int64) ^ place % 2
+        team = np.where(left[due, everyone], due, 1 - due)
+        picking = left[team, everyone]
+        picks[picking, place] = nexts[team, everyone][picking]
+        taken[pairs[picks[picking, place]]] = True
+        labels[:, place] = team
+        # A round is fair only if both teams pick in it.
+        unfair = ~left.all(axis=0) if place == first else ~left[due, everyone]
+        labels[unfair | (labels[:, first] == len(TEAMS)), first : place + 1] = len(TEAMS)
+    return picks, labels

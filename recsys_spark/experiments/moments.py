@@ -1,0 +1,66 @@
+"""Sums over a group's users, from which every comparison follows. Executors make them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recsys_spark import arrow
+from recsys_spark.kernels.arrays import Doubles
+
+PERIODS = ("before", "first", "swapped")
+CELLS = (*PERIODS, "new", "old")  # the last two: by strategy, while a user is treated
+COLUMNS = [f"{what}_{cell}" for cell in CELLS for what in ("clicks", "impressions")]
+
+
+class Moments(NamedTuple):
+    """A user is a vector of COLUMNS."""
+
+    sums: Doubles
+    products: Doubles
+    active: Doubles  # for each cell, the users with an impression
+    fourths: Doubles  # for each cell, the sum of impressions to the fourth
+
+    @classmethod
+    def of(cls, users: Doubles) -> "Moments":
+        shown = users[:, 1::2]
+        return cls(users.sum(0), users.T @ users, (shown > 0).sum(0), (shown**4).sum(0))
+
+    @classmethod
+    def of_nobody(cls) -> "Moments":
+        return cls.of(np.zeros((0, len(COLUMNS))))
+
+    def plus(self, other: "Moments") -> "Moments":
+        return Moments(*map(np.add, self, other))
+
+    def users(self, cell: str) -> int:
+        return int(self.active[CELLS.index(cell)])
+
+    def clicks(self, cell: str) -> float:
+        return float(self.sums[2 * CELLS.index(cell)])
+
+    def impressions(self, cell: str) -> float:
+        return float(self.sums[2 * CELLS.index(cell) + 1])
+
+    def rate(self, cell: str) -> float:
+        return self.clicks(cell) / self.impressions(cell)
+
+    def residual(self, cell: str) -> Doubles:
+        """Times a user's vector, this is how much they move the cell's rate."""
+        slope, at = np.zeros(len(COLUMNS)), 2 * CELLS.index(cell)
+        slope[at : at + 2] = 1, -self.rate(cell)
+        return slope / self.impressions(cell)
+
+    def effective_users(self, cell: str) -> float:
+        """How many equal users would give as steady a variance. A few heavy ones make it small."""
+        at = CELLS.index(cell)
+        return float(self.products[2 * at + 1, 2 * at + 1] ** 2 / self.fourths[at])
+
+
+def of_groups(batches: Any) -> list[Any]:
+    """From a partition's `treated` and COLUMNS, the control's moments and the treatment's."""
+    totals = [Moments.of_nobody()] * 2
+    for batch in batches:
+        users = np.column_stack([batch[name].to_numpy() for name in COLUMNS])
+        treated = batch["treated"].to_numpy(zero_copy_only=False)
+        totals = [total.plus(Moments.of(users[treated == at])) for at, total in enumerate(totals)]
+    return [arrow.pickled(totals, "moments")]

@@ -1,0 +1,59 @@
+"""Lists that another system made."""
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
+
+from recsys_spark.config.experiment import OutsideLists
+from recsys_spark.errors import InputError
+from recsys_spark.ingest.columns import Field, Wanted, find_columns, folded, quoted
+from recsys_spark.ingest.id_lists import require_readable
+from recsys_spark.ingest.tables import open_table
+from recsys_spark.recommend.extras import Extras
+
+
+def wanted_of(lists: OutsideLists, key: str) -> Wanted:
+    names = lists.model_dump(include={"user", "item", "rank", "score"}, exclude_none=True)
+    numbers = [name for name in (lists.rank, lists.score) if name]
+    return Wanted({f"{key}.{name}": column for name, column in names.items()}, numbers)
+
+
+def read_lists(
+    spark: SparkSession, lists: OutsideLists, key: str, k: int, extras: Extras
+) -> DataFrame:
+    """user, items, scores, sources: the first K eligible items of each list, scored 1 / place."""
+    entries = _entries(open_table(spark, lists, key, wanted_of(lists, key)), lists, key).dropna()
+    once = extras.eligible(entries).groupBy("user", "id").agg(F.min("order").alias("order"))
+    best = F.slice(F.sort_array(F.collect_list(F.struct("order", "id")))["id"], 1, k)
+    return (
+        once.groupBy("user")
+        .agg(best.alias("items"))
+        .select(
+            "user",
+            "items",
+            F.transform("items", lambda _, at: (1 / (at + 1)).cast("float")).alias("scores"),
+            F.array_repeat(F.lit("outside"), F.size("items")).alias("sources"),
+        )
+    )
+
+
+def _entries(table: DataFrame, lists: OutsideLists, key: str) -> DataFrame:
+    """user, order, id"""
+    user, (name,) = Field(table, lists.user), find_columns(table.columns, {key: lists.item})
+    if isinstance(table.schema[name].dataType, ArrayType):
+        require_readable(table, lists, key, user)
+        items = F.posexplode(F.col(quoted(name)).cast("array<string>"))
+        return table.select(user.id(), items).toDF("user", "order", "id")
+    item = Field(table, name)
+    require_readable(table, lists, key, user, item)
+    rank = lists.rank or (
+        "rank" if "rank" in map(folded, table.columns) and not lists.score else None
+    )
+    if not (column := rank or lists.score):
+        raise InputError(f"{key}: rows have no order. Name the column of it as `rank` or `score`.")
+    order = Field(table, column).number() * (1 if rank else -1)
+    if bad := table.where(order.isNull() & ~item.is_empty()).select(user.text()).first():
+        raise InputError(
+            f"{key}: a row of the user {bad[0]!r} has no number in '{column}'. Mend it."
+        )
+    return table.select(user.id(), order, item.id()).toDF("user", "order", "id")

@@ -1,0 +1,43 @@
+"""The experiment's HTML page, with each group's click-through by day."""
+
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from recsys_spark.config.experiment import Experiment
+from recsys_spark.experiments import verdict
+from recsys_spark.own_files import OwnFile
+from recsys_spark.report.rendering import render
+
+
+def page_file(path: Path) -> OwnFile:
+    return OwnFile(
+        path, "experiment", "<!doctype html>\n<!-- Written by recsys-spark experiment. -->"
+    )
+
+
+def page_of(result: dict[str, Any], config: Experiment) -> str:
+    chart = _chart(result, config) if result["daily"] else None
+    return render("experiment.html", result=result, verdict=verdict, chart=chart)
+
+
+def _chart(result: dict[str, Any], config: Experiment) -> dict[str, Any]:
+    """Places run from 0 to 1, with the top at 0 as SVG has it."""
+    daily = result["daily"]
+    first, last = (date.fromisoformat(daily[at]["day"]) for at in (0, -1))
+    top = 1.1 * max(row["ctr"] for row in daily) or 1.0
+
+    def across(day: date) -> float:
+        return (day - first) / (last - first) if last > first else 0.5
+
+    lines = {
+        name: [
+            (across(date.fromisoformat(row["day"])), 1 - row["ctr"] / top, row)
+            for row in daily
+            if row["group"] == name
+        ]
+        for name in result["groups"]
+    }
+    events = {"start": config.start, "swap": config.swap}
+    marks = {name: across(day) for name, day in events.items() if day and first < day <= last}
+    return {"first": first, "last": last, "top": top, "lines": lines, "marks": marks}

@@ -1,0 +1,129 @@
+"""The nightly half of an experiment: each group's lists, from its strategy."""
+
+from dataclasses import replace
+from datetime import date, timedelta
+from functools import partial, reduce
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark import arrow, steps
+from recsys_spark.config.experiment import Experiment
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.experiments import drafting, outside
+from recsys_spark.experiments.assignment import in_treatment
+from recsys_spark.experiments.drafting import FIELDS, TEAMS
+from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.ingest.source import today_in
+from recsys_spark.models import popular
+from recsys_spark.models.base import Model
+from recsys_spark.progress import Progress
+from recsys_spark.recommend.extras import Extras
+from recsys_spark.runs.store import Run
+
+BOTH = "interleaved"
+
+
+def serving_day(run: Run, config: Config) -> date:
+    """Lists are for the day after their last events, unless those are today's."""
+    assert run.manifest.date
+    return max(run.manifest.date, min(run.manifest.date + timedelta(1), today_in(config.source)))
+
+
+def plan(experiment: Experiment, day: date) -> dict[bool, str]:
+    """What the treatment group gets on that day, under True, and what the control group gets."""
+    if experiment.start and day < experiment.start:
+        return {False: "old", True: "old"}
+    swapped = bool(experiment.swap and day >= experiment.swap)
+    return {swapped: "old", not swapped: BOTH if experiment.interleave else "new"}
+
+
+def train_strategies(run: Run, config: Config, progress: Progress) -> dict[str, dict[str, Any]]:
+    """Those that are models other than the run's own. Returns their summaries."""
+    (run.folder / "strategies").delete()
+    return {
+        name: steps.store_model(run, strategy.model, progress, name=f"strategies/{name}/model")
+        for name, strategy in config.experiment.strategies().items()
+        if strategy.model
+    }
+
+
+def store_lists(run: Run, config: Config, extras: Extras) -> dict[str, int]:
+    """As `steps.store_lists`, with each user's group and each item's strategy."""
+    experiment = config.experiment
+    assert experiment.salt
+    gets = plan(experiment, serving_day(run, config))
+    names = {False: experiment.control, True: experiment.treatment_name}
+    run.manifest.serving = {names[treated]: gets[treated] for treated in names}
+    treated = in_treatment(F.col("user"), experiment.salt, experiment.treatment_share)
+    group = F.when(treated, names[True]).otherwise(names[False]).alias("group")
+    getting = F.when(treated, gets[True]).otherwise(gets[False])
+    made = {
+        name: _strategy_lists(run, config, name, getting.isin(name, BOTH), extras)
+        for name in TEAMS
+        if {name, BOTH} & set(gets.values())
+    }
+    parts = [
+        lists.where(getting == name).select(
+            "*", group, F.array_repeat(F.lit(name), F.size("items"))
+        )
+        for name, lists in made.items()
+    ]
+    if BOTH in gets.values():
+        coins = F.xxhash64(F.lit(f"{experiment.salt} {run.manifest.date}"), "user").alias("key")
+        old, new = (
+            made[team].toDF("user", *(f"{team}_{name}" for name in FIELDS)) for team in TEAMS
+        )
+        both = old.join(new, "user", "inner").where(getting == BOTH).select("*", group, coins)
+        draft = partial(drafting.interleaved, config.recommend.k)
+        parts.append(arrow.map_batches(both, draft, drafting.SCHEMA))
+    whole = reduce(DataFrame.union, parts).toDF("user", *FIELDS, "group", "strategies")
+    stamps = F.lit(run.manifest.date).alias("date"), F.lit(run.id).alias("run_id")
+    stored = run.write(
+        "recommendations", whole.select("user", *FIELDS, *stamps, "group", "strategies")
+    )
+    for name in made:
+        (run.folder / f"strategies/{name}/lists").delete()
+    return _count(stored)
+
+
+def _strategy_lists(
+    run: Run, config: Config, name: str, needs_it: Column, extras: Extras
+) -> DataFrame:
+    """user, items, scores, sources. A user whom an outside table lacks gets popular items."""
+    lists, data = config.experiment.strategies()[name].lists, steps.encoded(run)
+    data = replace(data, histories=data.histories.where(needs_it))
+    extras = replace(extras, audience=extras.audience and extras.audience.where(needs_it))
+    model = popular.model_of(data, "implicit") if lists else _model_of(run, config, name)
+    place = f"strategies/{name}/lists"
+    if not steps.store_lists(run, place, data, model, config.recommend, extras)["lists"]:
+        raise InputError(f"No user is in the group that gets `{name}`. Change treatment_share.")
+    ours = run.read(place).select("user", *FIELDS)
+    if not lists:
+        return ours
+    key = f"experiment.{name}.lists"
+    with explaining_read_failures():
+        theirs = outside.read_lists(run.folder.spark, lists, key, config.recommend.k, extras)
+        theirs = run.write(f"strategies/{name}/outside", theirs.join(ours, "user", "left_semi"))
+    if theirs.isEmpty():
+        raise InputError(f"{key} has a list for none of its users. Check that the ids match.")
+    return theirs.union(ours.join(theirs, "user", "left_anti"))
+
+
+def _model_of(run: Run, config: Config, name: str) -> Model:
+    if not config.experiment.strategies()[name].model:
+        return steps.stored_model(run, run.manifest.model)
+    if name not in run.manifest.strategies:
+        raise ConfigError(f"Run {run.id} was trained without experiment.{name}. Run train again.")
+    return steps.stored_model(run, run.manifest.strategies[name], f"strategies/{name}/model")
+
+
+def _count(lists: DataFrame) -> dict[str, int]:
+    counts = lists.agg(
+        F.count("*").alias("lists"),
+        F.count_if(F.array_contains(F.slice("sources", 1, 1), "popular")).alias("popular_lists"),
+        F.sum(F.size("items")).alias("entries"),
+    )
+    return counts.collect()[0].asDict()
