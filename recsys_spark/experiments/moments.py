@@ -50,10 +50,11 @@ class Moments(NamedTuple):
         slope[at : at + 2] = 1, -self.rate(cell)
         return slope / self.impressions(cell)
 
-    def effective_users(self, cell: str) -> float:
-        """How many equal users would give as steady a variance. A few heavy ones make it small."""
+    def effective_users(self, cell: str) -> tuple[float, float]:
+        """How many equal users would give as steady a rate, and as steady a variance."""
         at = CELLS.index(cell)
-        return float(self.products[2 * at + 1, 2 * at + 1] ** 2 / self.fourths[at])
+        squares = self.products[2 * at + 1, 2 * at + 1]
+        return self.impressions(cell) ** 2 / squares, squares**2 / self.fourths[at]
 
 
 def of_groups(batches: Any) -> list[Any]:

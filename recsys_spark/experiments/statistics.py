@@ -95,9 +95,10 @@ def _covariance(terms: Sequence[Term], group: Moments) -> tuple[Any, float]:
     slopes = sum(
         np.outer((term.treated, term.baseline), group.residual(term.cell)) for term in terms
     )
-    users = min(group.effective_users(term.cell) for term in terms)
-    count = max(2, min(group.users(term.cell) for term in terms))
-    return slopes @ group.products @ np.transpose(slopes) * count / (count - 1), max(users - 1, 1)
+    for_rate, for_variance = np.min([group.effective_users(term.cell) for term in terms], axis=0)
+    covariance = slopes @ group.products @ np.transpose(slopes) * for_rate / max(for_rate - 1, 0.1)
+    # With heavy tails the first count alone rejects too often, and the second too seldom.
+    return covariance, max(math.sqrt(for_rate * for_variance) - 1, 1)
 
 
 def _fieller(treated: float, baseline: float, scaled: Any) -> tuple[float | None, float | None]:

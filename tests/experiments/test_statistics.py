@@ -23,11 +23,11 @@ def simulate(lift, spread):
     return {name: [run[name] for run in runs] for name in TERMS}
 
 
-@pytest.mark.parametrize("spread", [1.0, 1.5])
+@pytest.mark.parametrize("spread", [1.0, 2.0])
 def test_without_a_lift_each_comparison_rejects_one_time_in_twenty(spread):
     found = simulate(0, spread)
     rejected = {name: np.mean([run.p_value < 0.05 for run in runs]) for name, runs in found.items()}
-    print(rejected)
+    print({name: float(share) for name, share in rejected.items()})
     assert all(0.03 <= share <= 0.075 for share in rejected.values())
     bounded = (run for run in found["both_periods"] if run.low is not None)
     assert all((run.p_value < 0.05) != (run.low <= 0 <= run.high) for run in bounded)
