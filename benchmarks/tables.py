@@ -4,7 +4,7 @@ A table is a folder with log/ (Parquet: user, item, plays) and held_out.parquet 
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +33,7 @@ class Size:
 
 def synthetic(folder: Path, size: Size) -> Path:
     """Heavy-tailed activity and popularity, and tastes that can be learned. Rows are shuffled."""
+    folder /= "-".join(map(str, (*astuple(size), TEST_USERS)))  # so that no stale table is reused
     if (folder / "held_out.parquet").exists():
         return folder
     random = np.random.default_rng(0)

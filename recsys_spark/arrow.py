@@ -90,6 +90,11 @@ def matrix_of(lists: Any, width: int) -> Floats:
     return matrix
 
 
+def lengths_of(lists: Any) -> Any:
+    """A null list has none."""
+    return lists.value_lengths().fill_null(0).to_numpy()
+
+
 def lists_of(starts: Longs, values: Any) -> Any:
     """List u is `values[starts[u]:starts[u + 1]]`."""
     return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), values)

@@ -8,8 +8,9 @@ from urllib.parse import unquote
 
 MASK = "***"
 
-# Up to the last @, since people forget to escape one in a password.
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)(\S+)(?=@)")
+# Up to the last @, since people forget to escape one in a password. In Redis's URLs, a name that
+# stands alone is a password that lacks its colon.
+_URL_PASSWORD = re.compile(r"(://[^/:\s]*:|rediss?://(?=[^:\s]+@))(\S+|(?!\d+\s)[^/\n]+)(?=@)")
 _PASSWORD_OPTION = re.compile(r"(?i)(password=)([^&;\s'\"]+)")
 _SHORTEST = 4  # hiding a value such as 1 would garble every message, and protect nothing
 

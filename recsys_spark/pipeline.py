@@ -12,18 +12,19 @@ from recsys_spark import checks, steps
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.errors import ConfigError, Failure, Held, describe
 from recsys_spark.evaluation.compare import evaluate_for_run
-from recsys_spark.evaluation.variety import TOP, Sample
+from recsys_spark.evaluation.variety import Sample
 from recsys_spark.experiments import serving
-from recsys_spark.export.destinations import destinations
+from recsys_spark.export.destinations import Destination, destinations
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.source import today_in
 from recsys_spark.ingest.stage import read_log
 from recsys_spark.masking import masked
 from recsys_spark.progress import Progress
-from recsys_spark.publishing.days import with_history
+from recsys_spark.publishing.days import delay_of, with_history
 from recsys_spark.publishing.gate import objections
 from recsys_spark.publishing.retention import remove_old
 from recsys_spark.publishing.switch import make_live
+from recsys_spark.recommend.extras import warn_of_strangers
 from recsys_spark.recommend.shelving import rules_for
 from recsys_spark.report.page import write_report
 from recsys_spark.runs import settings
@@ -166,6 +167,7 @@ class Runner:
         run, manifest, config = self._run, self._manifest, self._config.recommend
         trained = steps.encoded(run), steps.stored_model(run, manifest.model)
         extras = steps.extras(run, self._config)
+        warn_of_strangers(extras, self._config, trained[0].users.table, trained[0].items.table)
         manifest.serving = {}
         if self._config.experiment.salt:
             manifest.counts |= serving.store_lists(run, self._config, extras)
@@ -181,33 +183,43 @@ class Runner:
         live = live_run.manifest if live_run else None
         if not manifest.frozen:
             self._compare_with(live)
-        if not self._force and (reasons := self._objections(live)):
+        targets = destinations(self._spark, self._config.export, self._run.has("similar"))
+        if not self._force and (reasons := self._objections(live, targets)):
             raise Held(
                 f"Run {self._run.id} is held back: {'; '.join(reasons)}. Mend the cause and `run` "
                 f"again, or release it with `publish --run-id {self._run.id} --force`."
             )
-        targets = destinations(self._spark, self._config.export, self._run.has("similar"))
         make_live(self._run, self._store, targets, self._publishing)
 
     def _compare_with(self, live: Manifest | None) -> None:
         manifest = self._manifest
         manifest.previous_run = live.run_id if live else None
-        manifest.days = with_history(manifest, live)
+        manifest.days, manifest.delay_days = with_history(manifest, live), delay_of(manifest, live)
         lists = self._store.lists_of(manifest.previous_run)
-        before = Sample.of(lists, manifest.counts["lists"], TOP) if lists else None
-        manifest.lists = self._sample.metrics(before, [TOP])
+        before = (
+            Sample.of(lists, manifest.counts["lists"], self._manifest.list_rules.top)
+            if lists
+            else None
+        )
+        manifest.lists = self._sample.metrics(before, [self._manifest.list_rules.top])
 
-    def _objections(self, live: Manifest | None) -> list[str]:
-        manifest = self._manifest
-        if live and live.date and manifest.date and manifest.date < live.date:
-            return [f"it is for {manifest.date}, and the live run for {live.date}"]
+    def _objections(self, live: Manifest | None, targets: dict[str, Destination]) -> list[str]:
+        manifest, served = self._manifest, {"the live run": live.date if live else None}
+        served |= {f"the {name} export": target.served_date() for name, target in targets.items()}
+        for what, day in served.items():
+            if day and manifest.date and manifest.date < day:
+                return [f"it is for {manifest.date}, and {what} for {day}"]
         if manifest.status == "rolled_back":
             return ["it was rolled back"]
         return [] if manifest.frozen else objections(manifest, live, self._config)
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample.of(self._run.read("recommendations"), self._manifest.counts["lists"], TOP)
+        return Sample.of(
+            self._run.read("recommendations"),
+            self._manifest.counts["lists"],
+            self._manifest.list_rules.top,
+        )
 
     def _tidy(self) -> None:
         """Also after a failure, or a month of those would fill the disk."""

@@ -39,7 +39,10 @@ def resume(
         if run and run.manifest.status == "published":
             return _already_published(run, loaded)
         if run and "ingest" in run.manifest.seconds:
-            _check_same(run, loaded, day)
+            if fault := _difference(run, loaded, day):
+                run.manifest.exit_status, run.manifest.error = ConfigError.exit_status, fault
+                run.save_manifest()
+                raise ConfigError(fault)
             stages = [stage for stage in STAGES[:-1] if stage not in run.manifest.seconds]
             stages.append("export")
             log.info("Resuming run %s at %s", run.id, stages[0])
@@ -50,13 +53,15 @@ def resume(
 
 
 def _last_attempt(store: RunStore, loaded: LoadedConfig, day: date, from_data: bool) -> str | None:
-    """That day's newest run, unless a person took it back or its source has since stalled."""
+    """That day's newest run, unless it is finished and its source has since stalled."""
     run = next((run for run in store.runs() if run.manifest.date == day), None)
-    if run is None or run.manifest.status in ("rolled_back", "removing"):
+    if run is None or run.manifest.status == "removing":
         return None
     # Without --date, tonight's newest day may be last night's again. Then the gate must see it.
     stalled = from_data and run.manifest.today not in (None, today_in(loaded.config.source))
-    return None if stalled and run.manifest.status in ("published", "held") else run.id
+    return (
+        None if stalled and run.manifest.status in ("published", "held", "rolled_back") else run.id
+    )
 
 
 def _already_published(run: Run, loaded: LoadedConfig) -> Run:
@@ -68,13 +73,15 @@ def _already_published(run: Run, loaded: LoadedConfig) -> Run:
     return run
 
 
-def _check_same(run: Run, loaded: LoadedConfig, day: date | None) -> None:
+def _difference(run: Run, loaded: LoadedConfig, day: date | None) -> str | None:
+    """Why the run cannot go on as it is now asked for."""
     if day and day != run.manifest.date:
-        raise ConfigError(f"Run {run.id} is for {run.manifest.date}, not {day}. Correct --date.")
-    if not run.manifest.fingerprints:
-        raise ConfigError(f"Run {run.id} is of release 0.1. Run its stages, or drop --resume.")
+        return f"Run {run.id} is for {run.manifest.date}, not {day}. Correct --date."
+    if not run.manifest.started:
+        return f"Run {run.id} is of release 0.1. Run its stages, or drop --resume."
     if changed := changed_sections(run.manifest, loaded):
-        raise ConfigError(
+        return (
             f"The config has changed since run {run.id} began, in {' and '.join(changed)}. "
             "Restore that to resume, or drop --resume to start afresh."
         )
+    return None

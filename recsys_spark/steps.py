@@ -104,9 +104,9 @@ def stored_model(run: Run, summary: dict[str, Any], name: str = "model") -> Mode
     return MODELS[summary["name"]].load(run.folder / name, summary)
 
 
-def extras(run: Run, config: schema.Config) -> Extras:
+def extras(run: Run, config: schema.Config, unfiltered: bool = False) -> Extras:
     with explaining_read_failures():
-        return read_extras(run, config)
+        return read_extras(run, config, unfiltered)
 
 
 def store_lists(

@@ -20,12 +20,12 @@ def test_it_guesses_each_role_and_never_overwrites(init, tmp_path):
     header = "Export\nUser Name;User.ID;item: id;device_type;Event Type;view_count;play_time;Date\n"
     log = write(
         tmp_path / "my log #1.csv",
-        header + "x;a;b;pc;Buy;1,5;20;13.03.2026\nx;a;c;pc;no;;3;1.3.2026",
+        header + "x;a;b;pc;Purchased;1,5;20;13.03.2026\nx;a;c;pc;no;;3;1.3.2026",
     )
     config, _ = init(log)
     assert (config.source.user, config.source.item) == ("User.ID", "item: id")
     assert (config.source.time, config.ratings.weights) == ("Date", {"view_count": 1})
-    assert config.ratings.events.weights == {"buy": 5, "no": 1}
+    assert config.ratings.events.weights == {"purchased": 5, "no": 1}
     assert "must be a new file" in init(log)[1]
 
 

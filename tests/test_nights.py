@@ -34,7 +34,7 @@ def test_a_thin_day_is_held_released_and_rolled_back(call, start_redis, tmp_path
     assert call(job, "run", "--date", "2026-03-15", "--run-id", "good")[0] == 0
     status, _, errors = call(job, "run", "--run-id", "thin")
     assert (status, live()) == (3, {"good"})
-    assert "2026-03-16, has 30 events, where a Monday usually has 300" in errors
+    assert "2026-03-16 has 30 events, where a Monday usually has 300" in errors
     assert (call(job, "run", "--resume")[0], call(job, "publish", "--run-id", "thin")[0]) == (3, 3)
 
     found = call(job, "status")[1]

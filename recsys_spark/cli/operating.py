@@ -3,7 +3,7 @@
 from recsys_spark.cli import terminal
 from recsys_spark.cli.options import AsJson, Configs, Overrides, print_json, spark_for
 from recsys_spark.config.loading import load_config
-from recsys_spark.errors import ConfigError
+from recsys_spark.errors import ConfigError, Failure
 
 
 def check(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -40,7 +40,10 @@ def rollback(configs: Configs, overrides: Overrides = None, as_json: AsJson = Fa
         from recsys_spark.runs.store import RunStore
 
         store = RunStore(spark, config.output.path)
+        meant = store.live_id()
         with store.publishing_lock().held() as lock:
+            if (live := store.live_id()) != meant:
+                raise Failure(f"Run {live} went live meanwhile. Repeat this to take that one back.")
             bad, good = roll_back(store, config.export, lock)
     if as_json:
         print_json({"rolled_back": bad.id, "live": good.id, "date": str(good.manifest.date)})

@@ -102,11 +102,11 @@ def fold_in(
     as_json: AsJson = False,
 ) -> None:
     """Make lists for the users in a file of new events, from the live model. Publishes nothing."""
-    config = load_config(configs, overrides or ()).config
-    with spark_for(config) as spark:
+    loaded = load_config(configs, overrides or ())
+    with spark_for(loaded.config) as spark:
         from recsys_spark.live import fold_in as folding
 
-        run = folding.fold_in(spark, config, events)
+        run = folding.fold_in(spark, loaded, events)
         first = (
             run.read("recommendations").select("user", "items", "scores", "sources").orderBy("user")
         )

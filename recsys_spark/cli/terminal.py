@@ -140,7 +140,8 @@ def print_evaluation(evaluation: Evaluation, report: str) -> None:
     for name, cells, best in evaluation.rows():
         table.add_row(name, *(Text(cell, "bold" * (at == best)) for at, cell in enumerate(cells)))
     used = (f"{k}: {summary.describe_model(v.settings)}" for k, v in evaluation.models.items())
-    notes = "± is a 95% confidence interval.", *used, f"Report: {printable(report)}"
+    legend = "± is a 95% confidence interval. The first model's times include Spark warming up."
+    notes = legend, *used, f"Report: {printable(report)}"
     _print_result(str(evaluation.split), table, notes)
 
 

@@ -13,7 +13,7 @@ from pydantic import (
 
 from recsys_spark.config.fields import Days, ListLength, Section, Seed, Weight
 from recsys_spark.config.inputs import Ratings, Table
-from recsys_spark.config.model import Model, ModelKeys, ModelName
+from recsys_spark.config.model import Model, ModelKeys, ModelName, keys_of
 from recsys_spark.errors import suggest
 
 MAX_TRIALS = 10_000
@@ -56,8 +56,11 @@ class Evaluate(Section):
         given["popular"] = given.pop("popular", {})
         resolved = {}
         for label, settings in given.items():
-            settings = PRESETS.get(label, {}) | settings
-            same = settings.get("name", configured.name) == configured.name
+            own, settings = settings, PRESETS.get(label, {}) | settings
+            name = settings.get("name", configured.name)
+            if ignored := sorted(set(own) - keys_of(name)):
+                raise ValueError(f"evaluate.models.{label}: {name} has no {ignored[0]}. Set `name`")
+            same = name == configured.name and label != "mllib_defaults"
             inherited = configured.model_dump(include=None if same else {"feedback", "seed"})
             try:
                 resolved[label] = Model.model_validate(inherited | settings)

@@ -27,6 +27,7 @@ class Table(Section):
     format: FileFormat | None = None
     encoding: Text = "utf-8"
     columns: Annotated[list[Text], Field(min_length=1)] | None = None
+    quotes: Literal["doubled", "backslash", "none"] | None = None
     decimal: Literal[".", ","] | None = None
 
     @field_validator("encoding")

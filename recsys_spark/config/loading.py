@@ -43,6 +43,9 @@ def load_for_analysis(files: Sequence[str | Path], overrides: Sequence[str] = ()
     document = read_document(files, overrides)
     unused = set(Config.model_fields) - {"experiment", "spark"}
     tree = {name: section for name, section in document.tree.items() if name not in unused}
+    source, experiment = document.tree.get("source"), tree.get("experiment")
+    if isinstance(source, dict) and isinstance(experiment, dict) and "timezone" in source:
+        experiment.setdefault("timezone", source["timezone"])  # days must be those of serving
     stand_ins = {"source": {"path": "-", "user": "u", "item": "i"}, "output": {"path": "-"}}
     config = check_document(Document(tree | stand_ins, document.places)).config
     if (log := config.experiment.log) is None:

@@ -38,6 +38,17 @@ class ModelKeys(Section):
     max_links: Count = 1000
 
 
+def keys_of(name: str) -> set[str]:
+    """The keys that act on that model."""
+    shared, neighbours = (
+        {"name", "feedback", "blocks", "seed"},
+        {"similarity", "neighbours", "shrink", "max_links"},
+    )
+    if name.endswith("_cf"):
+        return shared | neighbours
+    return shared if name == "popular" else set(ModelKeys.model_fields) - neighbours
+
+
 class Model(ModelKeys):
     @property
     def implicit(self) -> bool:

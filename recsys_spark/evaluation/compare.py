@@ -12,13 +12,13 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
 from recsys_spark.evaluation.holdout import Holdout, hold_out
 from recsys_spark.evaluation.results import Evaluation, Outcome
-from recsys_spark.evaluation.variety import TOP, Sample, item_coverage
+from recsys_spark.evaluation.variety import Sample, item_coverage
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.progress import Progress
 from recsys_spark.publishing.retention import remove_old_studies
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.report.page import write_report
-from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.manifest import ListRules, Manifest
 from recsys_spark.runs.store import Run, RunStore
 
 
@@ -42,8 +42,10 @@ def evaluate(
     label, first = next(iter(manifest.evaluation.models.items()))
     manifest.status, manifest.model = "evaluated", first.settings
     manifest.seconds |= first.seconds
-    sample = Sample.of(run.read(f"lists/{label}"), manifest.counts["lists"], TOP)
-    manifest.lists = sample.metrics(None, [TOP])
+    manifest.list_rules = ListRules(k=max(config.evaluate.k))
+    top = manifest.list_rules.top
+    sample = Sample.of(run.read(f"lists/{label}"), manifest.counts["lists"], top)
+    manifest.lists = sample.metrics(None, [top])
     run.save_manifest()
     write_report(run, config, sample)
     remove_old_studies(evaluations, config.output.keep_runs)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_spark import arrow
 from recsys_spark.evaluation.ratios import SUMS, sums_of
 
 SCHEMA = ", ".join(["metric string", *(f"{name} double" for name in SUMS)])
@@ -21,7 +22,7 @@ def names(ks: list[int]) -> list[str]:
 
 def tally(ks: list[int], users: Any) -> list[Any]:
     """`users` has `wanted`, `items` (null without a list) and `personal`."""
-    wanted, listed = (_lengths(users[name]) for name in ("wanted", "items"))
+    wanted, listed = (arrow.lengths_of(users[name]) for name in ("wanted", "items"))
     owners, ranks = _hits(users["items"], users["wanted"])
     sums = {
         f"{name}@{k}": sums_of(*terms)
@@ -33,17 +34,13 @@ def tally(ks: list[int], users: Any) -> list[Any]:
     return [pa.record_batch([list(sums), *zip(*sums.values(), strict=True)], ["metric", *SUMS])]
 
 
-def _lengths(lists: Any) -> Any:
-    return lists.value_lengths().fill_null(0).to_numpy()
-
-
 def _hits(lists: Any, wanted: Any) -> tuple[Any, Any]:
     """The user and the rank, from 0, of each listed item that is wanted, in that order."""
-    relevant, lengths = wanted.flatten().dictionary_encode(), _lengths(lists)
+    relevant, lengths = wanted.flatten().dictionary_encode(), arrow.lengths_of(lists)
     codes = pc.index_in(lists.flatten(), relevant.dictionary).fill_null(-1).to_numpy()
     users = np.arange(len(lists))
     owners = np.repeat(users, lengths)
-    keys = np.repeat(users, _lengths(wanted)) << 32 | relevant.indices.to_numpy()
+    keys = np.repeat(users, arrow.lengths_of(wanted)) << 32 | relevant.indices.to_numpy()
     places = np.flatnonzero(codes >= 0)
     places = places[np.isin(owners[places] << 32 | codes[places], keys)]
     return owners[places], places - (np.cumsum(lengths) - lengths)[owners[places]]

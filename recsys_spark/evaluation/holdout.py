@@ -14,7 +14,7 @@ from recsys_spark.errors import InputError
 from recsys_spark.evaluation.results import SplitFacts
 from recsys_spark.evaluation.splits import Split, split_for_testing, split_for_validation
 from recsys_spark.ingest.failures import explaining_read_failures
-from recsys_spark.ingest.ratings import to_pairs
+from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
 from recsys_spark.ingest.stage import read_log
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.extras import Extras
@@ -97,6 +97,8 @@ def _test_pairs(split: Split, neutral: float, config: Config) -> DataFrame:
     ratings = split.test_ratings.model_copy(update={"half_life_days": None})
     pairs = to_pairs(events, ratings, split.train.window.end, 0.0)
     least, rating = config.evaluate.min_rating, F.col("rating")
+    if ratings != config.ratings.model_copy(update={"half_life_days": None}):  # a test file's own
+        neutral = as_rating(neutral_stars(split.test, ratings, implicit=False), ratings)
     relevant = rating > (neutral if ratings.column else 0.0)
     if least is not None:
         relevant = rating >= F.lit(least).cast("float")

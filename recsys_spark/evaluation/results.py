@@ -35,7 +35,8 @@ class SplitFacts(BaseModel):
         days = f", from {self.first_test_day} to {self.last_test_day}" * bool(self.first_test_day)
         new = f" {self.new_users:,} of those users are new, and without a list count as misses."
         return (
-            f"By {self.kind.replace('random', 'chance')}: {self.training_ratings:,} ratings to "
+            f"Split {'at' if self.kind == 'random' else 'by'} {self.kind}: "
+            f"{self.training_ratings:,} ratings to "
             f"train on, and {self.relevant_pairs:,} relevant pairs of {self.test_users:,} users "
             f"held out{days}.{new if self.new_users else ''}"
         )

@@ -38,7 +38,7 @@ def split_for_testing(log: EventLog, config: Config, store: Store) -> Split:
     kind = settings.split or ("time" if config.source.dated else "random")
     share = settings.test_share or _TEST_SHARES[kind]
     if kind == "time":
-        return _by_time(log, config, share)
+        return _by_time(log, config, share, settings.test_days, "evaluate.test_days or test_share")
     return _at_random(log, config, share, "test", store)
 
 
@@ -46,17 +46,17 @@ def split_for_validation(outer: Split, config: Config, store: Store) -> Split:
     """Cut from the training part alone."""
     share = config.tune.validation_share
     if outer.kind == "time":
-        return _by_time(outer.train, config, share)
+        return _by_time(outer.train, config, share, None, "tune.validation_share")
     return _at_random(outer.train, config, share, "validation", store)
 
 
-def _by_time(log: EventLog, config: Config, share: float) -> Split:
+def _by_time(log: EventLog, config: Config, share: float, days: int | None, key: str) -> Split:
     """Training reads the source again, as a run on the eve of the test period would have."""
-    end, days = log.window.end, config.evaluate.test_days
+    end = log.window.end
     test_days = Window.ending(end, days) if days else Window(_first_test_day(log, share), end)
     no_past = InputError(
         f"A split by time would test on {test_days}, and no event is earlier. "
-        "Lower evaluate.test_days or test_share, or set evaluate.split: random."
+        f"Lower {key}, or set evaluate.split: random."
     )
     try:
         train = read_log(log.events.sparkSession, config, test_days.start - timedelta(1))

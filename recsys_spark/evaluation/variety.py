@@ -14,8 +14,6 @@ from recsys_spark import arrow
 from recsys_spark.evaluation.ratios import ratio, sums_of
 from recsys_spark.evaluation.results import Estimate, Metrics
 
-TOP = 20  # how much of each list a run looks at, for its gate and its report
-
 # What the driver collects: the lists of about so many users, but no more entries than so many.
 _SAMPLED_USERS = 10_000
 _SAMPLED_ENTRIES = 1_000_000
@@ -60,7 +58,7 @@ class Sample:
 
     def _dispersion(self, k: int) -> Estimate | None:
         """The mean Jaccard overlap of two users' lists."""
-        lists = self.lists.filter(pa.array(_lengths(self.lists) > 0))[:_PAIRED_USERS]
+        lists = self.lists.filter(pa.array(arrow.lengths_of(self.lists) > 0))[:_PAIRED_USERS]
         if len(lists) < 2:
             return None
         members = _as_matrix(lists, k, pc.unique(lists.flatten()))
@@ -74,7 +72,7 @@ class Sample:
     def _change(self, previous: "Sample", k: int) -> Estimate | None:
         """The mean share of a user's items that their previous list lacked."""
         before = previous.lists.take(pc.index_in(self.users, previous.users))
-        lengths = np.minimum(np.minimum(_lengths(self.lists), _lengths(before)), k)
+        lengths = np.minimum(np.minimum(arrow.lengths_of(self.lists), arrow.lengths_of(before)), k)
         if not lengths.any():
             return None
         items = pc.unique(pa.concat_arrays([self.lists.flatten(), before.flatten()]))
@@ -83,13 +81,9 @@ class Sample:
         return Estimate(**{key: min(value, 1.0) for key, value in mean.items()})
 
 
-def _lengths(lists: Any) -> Any:
-    return lists.value_lengths().fill_null(0).to_numpy()
-
-
 def _as_matrix(lists: Any, most: Any, items: Any) -> Any:
     """A 1 for each of a user's first `most` items."""
-    lengths = _lengths(lists)
+    lengths = arrow.lengths_of(lists)
     users = np.repeat(np.arange(len(lists)), lengths)
     ranks = np.arange(len(users)) - (np.cumsum(lengths) - lengths)[users]
     kept = ranks < np.broadcast_to(most, len(lists))[users]

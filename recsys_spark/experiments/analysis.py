@@ -19,6 +19,7 @@ from recsys_spark.experiments.statistics import compare_all, sizes_p_value
 from recsys_spark.ingest.failures import explaining_read_failures
 
 _IN_BOTH, _TOO_MANY_CLICKS = "in_both_groups", "more_clicks_than_impressions"
+_MAIN = ["both_periods", "treatment_vs_control", "after_swap"]  # the first that can be tested
 _MOST_DAYS = 3650
 
 
@@ -30,14 +31,17 @@ def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
         labelled = _by_user(rows).persist()
         try:
             follow = _labels_follow_the_strategy(labelled) if config.swap else False
-            users = _judged(labelled, follow)
-            census = users.groupBy("fault", "treated").count().collect()
+            users = _judged(labelled, bool(follow))
+            counts = F.count("*"), F.count_if("launched"), F.count_if("off_plan")
+            census = users.groupBy("fault", "treated").agg(*counts).collect()
             users = users.where(F.col("fault").isNull())
             groups, daily = _moments(users), _daily(rows, users) if config.time else []
         finally:
             labelled.unpersist()
     names = config.control, log.treatment
-    result = _result(log, dict(zip(names, groups, strict=True))) | _counts(census, names, config)
+    result = _result(log, dict(zip(names, groups, strict=True)), config) | _counts(
+        census, names, config
+    )
     result |= {
         "labels_follow_the_strategy": follow,
         "daily": [row | {"group": names[row["group"]]} for row in daily],
@@ -46,9 +50,11 @@ def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
     return {"verdict": verdict.sentence(result, config), "warnings": warnings} | result
 
 
-def _result(log: ClickLog, groups: dict[str, Moments]) -> dict[str, Any]:
+def _result(log: ClickLog, groups: dict[str, Moments], config: Experiment) -> dict[str, Any]:
     comparisons = {name: asdict(each) for name, each in compare_all(*groups.values()).items()}
-    main = "both_periods" if "both_periods" in comparisons else "treatment_vs_control"
+    wanted = ["new_vs_old_items"] * config.interleave + _MAIN
+    testable = (name for name in wanted if comparisons.get(name, {}).get("p_value") is not None)
+    main = next(testable, "treatment_vs_control")
     headline = {
         key: comparisons.get(main, {}).get(key) for key in ("p_value", "lift", "low", "high")
     }
@@ -66,17 +72,19 @@ def _result(log: ClickLog, groups: dict[str, Moments]) -> dict[str, Any]:
         "comparisons": comparisons,
         "rows_read": log.rows_read,
         "rows_left_out": log.rows_left_out,
+        "odd_rows": {why: size for why, size in log.odd_rows.items() if size},
     }
 
 
 def _counts(census: list[Any], names: tuple[str, str], config: Experiment) -> dict[str, Any]:
-    """From the number of users with each fault in each group."""
+    """For each fault and group: its users, those seen after launch, and those served off plan."""
     faults = {
-        name: sum(size for fault, _, size in census if fault == name)
+        name: sum(size for fault, _, size, *_ in census if fault == name)
         for name in (_IN_BOTH, _TOO_MANY_CLICKS)
     }
     control, treatment = (
-        sum(size for fault, treated, size in census if not fault and treated == at) for at in (0, 1)
+        sum(size for fault, treated, _, size, _ in census if not fault and treated == at)
+        for at in (0, 1)
     )
     if faults[_TOO_MANY_CLICKS] > control + treatment:
         raise InputError(
@@ -87,7 +95,11 @@ def _counts(census: list[Any], names: tuple[str, str], config: Experiment) -> di
     p_value = sizes_p_value(control, treatment, share) if control + treatment else None
     users = {names[0]: control, names[1]: treatment}
     sizes = {"users": users, "treatment_share": share, "p_value": p_value}
-    return {"sizes": sizes, "users_left_out": faults}
+    return {
+        "sizes": sizes,
+        "users_left_out": faults,
+        "users_off_plan": sum(row[-1] for row in census),
+    }
 
 
 def _period(config: Experiment) -> Column:
@@ -116,10 +128,15 @@ def _by_user(rows: DataFrame) -> DataFrame:
     return rows.groupBy("user").agg(*parts)
 
 
-def _labels_follow_the_strategy(users: DataFrame) -> bool:
-    """Our exports keep a user's label at the swap. Other systems relabel everyone."""
-    changed = F.coalesce("low_first", "low_before") != F.col("low_swapped")
-    share = users.agg(F.avg(changed.cast("int"))).collect()[0][0] or 0.0
+def _labels_follow_the_strategy(users: DataFrame) -> bool | None:
+    """Our exports keep a user's label at the swap. Other systems relabel everyone.
+
+    None if no user is in both periods.
+    """
+    changed = F.col("low_first") != F.col("low_swapped")
+    share = users.agg(F.avg(changed.cast("int"))).collect()[0][0]
+    if share is None:
+        return None
     if 0.25 < share < 0.75:
         raise InputError(
             f"{share:.0%} of users have another group after experiment.swap, where none or all "
@@ -129,13 +146,21 @@ def _labels_follow_the_strategy(users: DataFrame) -> bool:
 
 
 def _judged(users: DataFrame, follow: bool) -> DataFrame:
-    """user, treated (before the swap), fault, and the cells."""
+    """user, treated (before the swap), fault, launched, off_plan, and the cells."""
+    swapped = (F.col(f"{end}_swapped") for end in ("low", "high"))
     labels = [
-        1 - F.col(f"{end}_{period}") if follow and period == "swapped" else F.col(f"{end}_{period}")
-        for period in PERIODS
-        for end in ("low", "high")
+        F.col("low_first"),
+        F.col("high_first"),
+        *(1 - each if follow else each for each in swapped),
     ]
+    # A label from before launch counts only for a user without another: all may have had the same.
+    launched, before = F.greatest(*labels).isNotNull(), (F.col("low_before"), F.col("high_before"))
+    labels += [F.when(~launched, each) for each in before]
     treated = F.greatest(*labels) == 1
+    untreated_new = F.when(treated, F.col("impressions_new_swapped")).otherwise(
+        F.col("impressions_new_first")
+    )
+    off_plan = untreated_new + F.col("impressions_new_before") > 0
     overclicked = (F.col(f"clicks_{period}") > F.col(f"impressions_{period}") for period in PERIODS)
     fault = F.when(F.least(*labels) != F.greatest(*labels), _IN_BOTH)
     fault = fault.when(F.greatest("overclicked", *overclicked), _TOO_MANY_CLICKS)
@@ -147,7 +172,8 @@ def _judged(users: DataFrame, follow: bool) -> DataFrame:
         return F.when(treated, first).otherwise(swapped).alias(f"{what}_{name}")
 
     cells = (cell(what, name) for name in CELLS for what in ("clicks", "impressions"))
-    return users.select("user", treated.alias("treated"), fault.alias("fault"), *cells)
+    marks = {"treated": treated, "fault": fault, "launched": launched, "off_plan": off_plan}
+    return users.select("user", *(mark.alias(name) for name, mark in marks.items()), *cells)
 
 
 def _moments(users: DataFrame) -> list[Moments]:

@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.errors import ConfigError, InputError, suggest
 from recsys_spark.experiments.assignment import in_treatment
+from recsys_spark.experiments.drafting import TEAMS, UNOPPOSED
 from recsys_spark.ingest.columns import MALFORMED, Field, Wanted, folded
 from recsys_spark.ingest.encodings import is_undecodable, not_decodable
 from recsys_spark.ingest.events import kind_of
@@ -25,15 +26,18 @@ class ClickLog:
     treatment: str  # the group's name
     rows_read: int
     rows_left_out: dict[str, int]
+    odd_rows: dict[str, int]  # used, but worth a warning
 
 
 def read_click_log(spark: SparkSession, config: Experiment) -> ClickLog:
     rows = _parsed(spark, config)
     label = F.when(F.col("fate") == _USED, F.col("label")).alias("label")
-    census = rows.groupBy("fate", label).agg(F.count("*"), F.min("written")).take(1000)
-    left_out = {fate: size for fate, _, size, _ in census if fate != _USED}
-    names = {label: written.strip() for fate, label, _, written in census if fate == _USED}
-    used = {label: size for fate, label, size, _ in census if fate == _USED}
+    odd = (F.count_if((F.col("fate") == _USED) & each) for each in _oddities(config).values())
+    census = rows.groupBy("fate", label).agg(F.count("*"), F.min("written"), *odd).take(1000)
+    left_out = {fate: size for fate, _, size, *_ in census if fate != _USED}
+    names = {label: written.strip() for fate, label, _, written, *_ in census if fate == _USED}
+    used = {label: size for fate, label, size, *_ in census if fate == _USED}
+    odd_rows = {why: sum(row[4 + at] for row in census) for at, why in enumerate(_oddities(config))}
     _check_readable(rows, left_out, sum(used.values()), config)
     treatment = _treatment_of(names, config)
     both = [folded(config.control), folded(treatment)]
@@ -43,7 +47,22 @@ def read_click_log(spark: SparkSession, config: Experiment) -> ClickLog:
     rows = rows.where((F.col("fate") == _USED) & F.col("label").isin(both))
     treated = (F.col("label") == both[1]).alias("treated")
     columns = "day", "strategy", "clicks", "impressions"
-    return ClickLog(rows.select("user", treated, *columns), treatment, rows_read, left_out)
+    return ClickLog(
+        rows.select("user", treated, *columns), treatment, rows_read, left_out, odd_rows
+    )
+
+
+def _oddities(config: Experiment) -> dict[str, Column]:
+    unknown = ~F.coalesce("strategy", F.lit("")).isin(*TEAMS, UNOPPOSED)
+    return {
+        "with clicks but no impression count toward their user's other impressions": (
+            F.col("clicks") > 0
+        )
+        & (F.col("impressions") == 0),
+        "with a strategy other than old, new and fill are no part of the items' comparison": (
+            F.lit(bool(config.strategy)) & unknown
+        ),
+    }
 
 
 def _open(spark: SparkSession, config: Experiment) -> DataFrame:

@@ -52,19 +52,24 @@ def _draft(pairs: Any, lengths: Any, keys: Any, k: int) -> tuple[Any, Any]:
     ends = np.cumsum(lengths).reshape(lengths.shape)
     nexts, everyone = ends - lengths, np.arange(len(keys))
     pairs, taken = np.append(pairs, len(pairs)), np.zeros(len(pairs) + 1, bool)
+    has = np.zeros((2, len(taken)), bool)
+    has[np.repeat([0, 1], lengths.sum(axis=1)), pairs[:-1]] = True
+    remaining = lengths.copy()
     picks, labels = np.full((len(keys), k), -1), np.zeros((len(keys), k), np.int8)
     for place in range(k):
         while (stale := (nexts < ends) & taken[pairs[nexts]]).any():
             nexts += stale
-        left, first = nexts < ends, place - place % 2
-        coins = scrambled(keys.astype(np.uint64) + np.uint64(first)) >> np.uint64(63)
+        left = remaining > 0
+        if place % 2 == 0:  # a round is fair only if both could pick, whoever goes first
+            same = pairs[nexts[0]] == pairs[nexts[1]]
+            fair = remaining.min(axis=0) > same
+        coins = scrambled(keys.astype(np.uint64) + np.uint64(place // 2)) >> np.uint64(63)
         due = coins.astype(np.int64) ^ place % 2
         team = np.where(left[due, everyone], due, 1 - due)
         picking = left[team, everyone]
         picks[picking, place] = nexts[team, everyone][picking]
-        taken[pairs[picks[picking, place]]] = True
-        labels[:, place] = team
-        # A round is fair only if both teams pick in it.
-        unfair = ~left.all(axis=0) if place == first else ~left[due, everyone]
-        labels[unfair | (labels[:, first] == len(TEAMS)), first : place + 1] = len(TEAMS)
+        picked = pairs[picks[picking, place]]
+        taken[picked] = True
+        remaining[:, picking] -= has[:, picked]
+        labels[:, place] = np.where(fair, team, len(TEAMS))
     return picks, labels

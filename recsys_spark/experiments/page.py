@@ -1,5 +1,6 @@
 """The experiment's HTML page, with each group's click-through by day."""
 
+import math
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,9 @@ def _chart(result: dict[str, Any], config: Experiment) -> dict[str, Any]:
     """Places run from 0 to 1, with the top at 0 as SVG has it."""
     daily = result["daily"]
     first, last = (date.fromisoformat(daily[at]["day"]) for at in (0, -1))
-    top = 1.1 * max(row["ctr"] for row in daily) or 1.0
+    highest = max(row["ctr"] for row in daily) or 1.0
+    unit = 10 ** math.floor(math.log10(highest / 4))
+    top = 4 * unit * math.ceil(highest / 4 / unit)  # four round steps
 
     def across(day: date) -> float:
         return (day - first) / (last - first) if last > first else 0.5

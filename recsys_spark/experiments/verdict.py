@@ -14,6 +14,11 @@ _TITLES = {
     "after_swap": "Treated against untreated, after the swap",
     "both_periods": "Both periods of the swap together",
 }
+_SCOPES = {
+    "both_periods": "over both periods ",
+    "after_swap": "after the swap ",
+    "new_vs_old_items": "within interleaved lists ",
+}
 _UNEVEN = 0.01  # the p-value of the group sizes below which assignment is suspect
 _LARGE_LIFT = 0.1  # a sample that cannot detect this much shows nothing by finding nothing
 
@@ -23,14 +28,15 @@ def sentence(result: dict[str, Any], config: Experiment) -> str:
     if not main or main["p_value"] is None:
         return (
             f"Not enough data: a test needs {FEWEST_USERS} users in each group after launch, and "
-            f"{FEWEST_CLICKS} impressions each with and without a click."
+            f"in all {FEWEST_CLICKS} clicks and {FEWEST_CLICKS} impressions without one."
         )
     new, old = "the new strategy", "the old one"
-    if not config.swap:
+    if not config.swap and result["main"] == "treatment_vs_control":
         old, new = (f"'{name}'" for name in result["groups"])
     rates = f"{main['treated_ctr']:.2%} against {main['baseline_ctr']:.2%}"
     lift = "" if main["low"] is None else f", a lift of {_lift(main['lift'])} ({_interval(main)})"
     figures = f"click-through is {rates}{lift}, p = {main['p_value']:.2g}"
+    figures = _SCOPES.get(result["main"], "before the swap " * bool(config.swap)) + figures
     if main["p_value"] < LEVEL:
         verb = "beats" if main["treated_ctr"] > main["baseline_ctr"] else "does worse than"
         said = f"{new[0].upper()}{new[1:]} {verb} {old}: {figures}."
@@ -49,6 +55,16 @@ def warnings(result: dict[str, Any], config: Experiment) -> list[str]:
         if size:
             who = fault.replace("_", " ").replace("more", "with more")
             found.append(f"Left out: {size:,} user(s) {who}.")
+    found += [f"{size:,} row(s) {why}." for why, size in result["odd_rows"].items()]
+    if off_plan := result["users_off_plan"]:
+        found.append(
+            f"{off_plan:,} user(s) saw new items while they were not treated. Check start and swap "
+            "against the days on which the lists went live."
+        )
+    if result["labels_follow_the_strategy"]:
+        found.append("Users change labels at the swap, so groups are named as they were before it.")
+    elif result["labels_follow_the_strategy"] is None and "after_swap" in result["comparisons"]:
+        found.append("No user is in both periods. It is assumed that the swap relabels nobody.")
     if _is_uneven(result):
         sizes = " and ".join(f"{size:,}" for size in result["sizes"]["users"].values())
         found.append(
@@ -86,8 +102,10 @@ def group_lines(result: dict[str, Any]) -> list[str]:
         f"{group['clicks']:,.0f} clicks"
         for name, group in result["groups"].items()
     ]
-    p_value = result["sizes"]["p_value"]
-    return lines + ([] if p_value is None else [f"Group sizes against the plan: p = {p_value:.2g}"])
+    if (p_value := result["sizes"]["p_value"]) is not None:
+        sizes = " and ".join(f"{size:,}" for size in result["sizes"]["users"].values())
+        lines.append(f"Group sizes since launch, {sizes}, against the plan: p = {p_value:.2g}")
+    return lines
 
 
 def _is_uneven(result: dict[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """What a destination provides, and the configured ones."""
 
+from datetime import date
 from importlib.util import find_spec
 from typing import Protocol
 
@@ -15,6 +16,9 @@ from recsys_spark.runs.store import Run, RunStore
 class Destination(Protocol):
     def check(self) -> None:
         """Refuse a destination that cannot work or isn't ours. Quick, and writes nothing."""
+
+    def served_date(self) -> date | None:
+        """Of the lists that readers get now, whichever output folder they came from."""
 
     def prepare(self, run: Run) -> str:
         """Write the run's lists where no reader looks yet. Returns where they are."""

@@ -1,6 +1,7 @@
 """CSV and JSON Lines: a folder for each run, and a CURRENT file that names the live one."""
 
 from abc import ABC, abstractmethod
+from datetime import date
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -47,6 +48,15 @@ class _Files(ABC):
             )
         self._root.check_writable()
 
+    def served_date(self) -> date | None:
+        mark = self._root / live / _COMPLETE if self._root and (live := self._live()) else None
+        text = mark.read_text() if mark and mark.exists() else ""  # release 0.1 left it empty
+        return date.fromisoformat(text) if text else None
+
+    def _live(self) -> str | None:
+        pointer = self._root / POINTER if self._root else None
+        return pointer.read_text().strip() if pointer and pointer.exists() else None
+
     def prepare(self, run: Run) -> str:
         folder = self._root / run.id if self._root else run.folder / self._name
         owner, signature = folder / _OWNER, f"{self._name} of {run.folder}"
@@ -57,7 +67,7 @@ class _Files(ABC):
             _remove_version(folder)
             owner.write_text(signature)
             self._write(run.read(self._table), str(folder))
-            (folder / _COMPLETE).write_text("")
+            (folder / _COMPLETE).write_text(str(run.manifest.date))
         return folder.shown
 
     def switch(self, run: Run) -> None:
@@ -67,8 +77,7 @@ class _Files(ABC):
     def prune(self, store: RunStore) -> None:
         if not self._root:
             return
-        pointer = self._root / POINTER
-        live = pointer.read_text().strip() if pointer.exists() else None
+        live = self._live()
         for folder in self._root.children():
             if folder.name != live and folder.is_folder() and (folder / _OWNER).exists():
                 signature = f"{self._name} of {store.root / 'runs' / folder.name}"

@@ -4,6 +4,9 @@ Publishing changes only the table's location. An overwrite would drop the table 
 readers with nothing if it then failed.
 """
 
+from contextlib import suppress
+from datetime import date
+
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
@@ -31,6 +34,13 @@ class CatalogTable:
                 )
         except AnalysisException as error:
             raise ConfigError(f"export.table: {first_line(error)}") from None
+
+    def served_date(self) -> date | None:
+        with suppress(AnalysisException):  # there is no table, or its folder has been deleted
+            self._spark.catalog.refreshTable(self._quoted)
+            row = self._spark.table(self._quoted).select("date").first()
+            return row[0] if row else None
+        return None
 
     def prepare(self, run: Run) -> str:
         return self._name

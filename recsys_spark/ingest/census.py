@@ -16,6 +16,10 @@ from recsys_spark.ingest.encodings import not_decodable
 from recsys_spark.ingest.source import Window
 
 _EXAMPLES = 3
+_HINTS = {
+    fates.BAD_TIME: " (source.time_format sets the pattern)",
+    fates.BROKEN: " (look for a separator too many; JSON needs one bare object on a line)",
+}
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,6 @@ def _describe_rejected(events: DataFrame, census: Census) -> list[str]:
     for reason, rows in list(census.rejected.items())[:_EXAMPLES]:
         example = events.where(F.col("fate") == reason).select("written.*").take(1)[0].asDict()
         shown = json.dumps({k: v and v[:40] for k, v in example.items()}, ensure_ascii=False)
-        hint = " (source.time_format sets the pattern)" if reason == fates.BAD_TIME else ""
+        hint = _HINTS.get(reason, "")
         lines.append(f"  {rows:,} x {reason}{hint}, as in {shown}")
     return lines

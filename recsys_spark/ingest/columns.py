@@ -16,6 +16,7 @@ from recsys_spark.errors import ConfigError, InputError, first_line, suggest
 from recsys_spark.ingest import numbers, times
 
 MALFORMED = "_malformed_row"
+MIXED = "mixed"  # the separator of a table whose files have different ones
 
 _NAMES_SHOWN = 30
 _EXACT_WHOLE_NUMBERS: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
@@ -27,6 +28,7 @@ class Wanted:
 
     columns: Mapping[str, str]  # each config key that names a column, and that column
     numbers: Sequence[str] = ()
+    counters: Sequence[str] = ()  # the numbers that a file may lack, which are then 0
     times: Sequence[str] = ()  # those without a pattern
     only_names: bool = False  # no row will be read, so none needs scanning
 
@@ -84,7 +86,10 @@ class Field:
         return isinstance(self._type, T.StringType)
 
     def text(self) -> Column:
-        return self.raw.cast("string")
+        text = self.raw.cast("string")
+        if isinstance(self._type, T.BinaryType):  # the cast keeps bytes that are no text
+            return F.when(text.rlike("\ufffd"), "\ufffd").otherwise(text)
+        return text
 
     def is_empty(self) -> Column:
         if self.is_text:
@@ -106,6 +111,7 @@ class Field:
             value = F.coalesce(numbers.in_notation(self.raw, decimal), value)
         if self.is_text:
             flag = F.lower(F.trim(self.raw))
+            value = F.when(~self.raw.rlike("[dDfFxX]"), value)  # Java would read 5d as 5
             value = F.coalesce(value, F.when(flag == "true", 1.0).when(flag == "false", 0.0))
         return F.when(F.abs(value) <= MAX_WEIGHT, value)  # which NaN and infinity are not
 

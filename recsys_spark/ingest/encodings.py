@@ -25,5 +25,5 @@ def is_undecodable(text: Column) -> Column:
 def not_decodable(what: str, table: Table, key: str) -> InputError:
     return InputError(
         f"{what} is not {table.encoding.upper()}. Save it as UTF-8, or set {key}.encoding to what "
-        "it is, such as gbk, windows-1252 or utf-16."
+        f"it is, such as gbk, windows-1252 or utf-16. For binary ids, use hex() in {key}.sql."
     )

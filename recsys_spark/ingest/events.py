@@ -23,6 +23,7 @@ SKIPPED = (OUTSIDE, EARLIER, ANONYMOUS, IGNORED)
 UNDECODABLE = "undecodable text"
 UNKNOWN_KIND = "unknown event kind"
 LONG_ID = f"an id is longer than {MAX_ID_BYTES:,} bytes"
+BROKEN = "wrong number of fields, or broken JSON"
 BAD_TIME = "unreadable time"
 
 
@@ -64,7 +65,7 @@ def _fate(source: Source, window: Window, seen_window: Window) -> Column:
     return (
         F.when(~seen_window.holds(day), OUTSIDE)
         .when(F.col("broken_by_bytes"), UNDECODABLE)
-        .when(F.col(MALFORMED).isNotNull(), "wrong number of fields, or broken JSON")
+        .when(F.col(MALFORMED).isNotNull(), BROKEN)
         .when(F.col("anonymous"), ANONYMOUS)
         .when(F.col("ignored"), IGNORED)
         .when(user.isNull() | item.isNull(), "an id is a float that is not an exact whole number")

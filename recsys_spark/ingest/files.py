@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.fields import FileFormat
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.columns import MALFORMED, Wanted, folded, quoted
+from recsys_spark.ingest.columns import MALFORMED, Wanted, find_columns, folded, quoted
 from recsys_spark.ingest.delimited import Delimited
 from recsys_spark.ingest.encodings import charset_of
 from recsys_spark.runs.storage import GLOB, Location, as_pattern
@@ -65,9 +65,48 @@ class Files:
             raise InputError(
                 f"{self.key}.columns is for CSV files, and these are {kind}. Remove it."
             )
+        frame = self._read_typed(self._paths, kind, table)
+        if frame.columns == [MALFORMED]:
+            raise InputError(
+                f"{self.location.shown} is not JSON Lines in {table.encoding.upper()}. "
+                "Put one object on a line."
+            )
+        if len(self._samples) > 1 or len(self.folders) > 1:
+            self._check_each_file(frame, kind, table, wanted)
+        return frame
+
+    def _read_typed(self, paths: list[str], kind: str, table: Table) -> DataFrame:
+        reader = self._reader()
         if kind != "json":
-            return self._reader().load(self._paths, kind, mergeSchema=True)
-        return self._read_json(table)
+            return reader.load(paths, kind, mergeSchema=True)
+        if table.encoding != "utf-8":  # which Spark reads anyway, and then with a byte-order mark
+            charset = charset_of(self.location.spark, table, self.key)
+            reader = reader.options(encoding=charset, lineSep="\n")
+        return reader.json(paths, primitivesAsString=True, columnNameOfCorruptRecord=MALFORMED)
+
+    def _check_each_file(self, frame: DataFrame, kind: str, table: Table, wanted: Wanted) -> None:
+        """In a file where a column has another name, Spark would take its values as empty."""
+
+        def columns_of(file: str) -> list[str]:
+            return self._read_typed([as_pattern(file)], kind, table).columns
+
+        needed = {key: name for key, name in wanted.columns.items() if name not in wanted.counters}
+        names = find_columns(frame.columns, needed)
+        if (
+            wanted.only_names
+            or not names
+            or {*frame.columns} == {*columns_of(str(self._samples[0]))}
+        ):
+            return
+        fewest = F.least(F.lit(1), *(F.count(quoted(name)) for name in names)).alias("fewest")
+        by_file = frame.groupBy(F.input_file_name().alias("file")).agg(fewest, F.count("*"))
+        for uri, *_ in by_file.where("fewest = 0").orderBy(F.desc("count(1)")).take(_SAMPLES):
+            file = self.location.at_uri(uri)
+            if (
+                find_columns(columns_of(str(file)), needed, f" in {file.shown}") != names
+                and kind == "json"
+            ):
+                raise InputError(f"{file.shown} writes its keys in another letter case. Mend them.")
 
     def _read_delimited(self, table: Table, wanted: Wanted) -> DataFrame:
         listing = self._reader().load(self._paths, "binaryFile")
@@ -81,21 +120,6 @@ class Files:
         return Delimited(self._reader, table, self.key, replace(wanted, columns=in_files)).read(
             files
         )
-
-    def _read_json(self, table: Table) -> DataFrame:
-        reader = self._reader()
-        if table.encoding != "utf-8":  # which Spark reads anyway, and then with a byte-order mark
-            charset = charset_of(self.location.spark, table, self.key)
-            reader = reader.options(encoding=charset, lineSep="\n")
-        frame = reader.json(
-            self._paths, primitivesAsString=True, columnNameOfCorruptRecord=MALFORMED
-        )
-        if frame.columns == [MALFORMED]:
-            raise InputError(
-                f"{self.location.shown} is not JSON Lines in {table.encoding.upper()}. "
-                "Put one object on a line."
-            )
-        return frame
 
     @cached_property
     def _paths(self) -> list[str]:
@@ -134,7 +158,8 @@ class Files:
             names = ", ".join(file.name for file in self._samples[:3])
             raise InputError(
                 f"The file names ({names}) don't show one format. Narrow {self.key}.path with a "
-                f"glob, or set {self.key}.format to csv, json, parquet or orc."
+                f"glob, or set {self.key}.format to csv, json, parquet or orc. "
+                "Save a workbook as CSV."
             )
         return kind
 

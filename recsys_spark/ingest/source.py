@@ -87,6 +87,7 @@ class SourceReader:
         self._wanted = Wanted(
             configured_columns(source, ratings),
             numbers=[ratings.column] if ratings.column else ratings.counters(),
+            counters=list(ratings.weights or ()),
             times=[source.time] if source.time and not source.time_format else [],
             only_names=only_names,
         )

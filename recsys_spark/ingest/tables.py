@@ -19,9 +19,16 @@ _READER_SETTINGS = {
 }
 
 
-def files_of(spark: SparkSession, table: Table, key: str) -> Files | None:
+def _prepare_readers(spark: SparkSession) -> None:
     for setting, value in _READER_SETTINGS.items():
         spark.conf.set(setting, value)
+    # pandas writes times in nanoseconds. As numbers they lose whether they had a zone.
+    in_utc = spark.conf.get("spark.sql.session.timeZone") == "UTC"
+    spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", in_utc)
+
+
+def files_of(spark: SparkSession, table: Table, key: str) -> Files | None:
+    _prepare_readers(spark)
     return Files(Location(spark, table.path), key) if table.path else None
 
 
@@ -46,7 +53,8 @@ def open_table(
             frame = spark.sql(f"SELECT * FROM (\n{str(table.sql).rstrip().rstrip(';')}\n)")
         find_columns(frame.columns, wanted.columns)
     except AnalysisException as error:
-        raise InputError(f"Cannot read {key}: {first_line(error)}") from None
+        hint = " Write the times in microseconds." * ("NANOS" in str(error))
+        raise InputError(f"Cannot read {key}: {first_line(error)}{hint}") from None
     if MALFORMED not in frame.columns:
         frame = frame.withColumn(MALFORMED, F.lit(None).cast("string"))
     return frame if wanted.only_names else with_notation(frame, table, key, wanted)

@@ -10,11 +10,8 @@ _TWO_NUMBERS = r"^\s*(\d\d?)([/.-])(\d\d?)[/.-](\d{4}|\d\d)(?!\d)"
 _MONTH = r"([A-Za-z]{3})[A-Za-z]*\.?"
 
 _REORDERINGS = {
-    # With a short year, 13/03/26 could also begin with the year. Nobody writes that with dots.
-    "day first": [
-        (r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})(?!\d)", "$3-$2-$1"),
-        (r"^(\d\d?)\.(\d\d?)\.(\d\d)(?!\d)", "20$3-$2-$1"),
-    ],
+    # With a short year, 13/03/26 could also begin with the year.
+    "day first": [(r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})(?!\d)", "$3-$2-$1")],
     "month first": [
         (r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})(?!\d)", "$3-$1-$2"),
         (r"^(\d\d?)[/.-](\d\d?)[/.-](\d\d)(?!\d)", "20$3-$1-$2"),
@@ -82,38 +79,42 @@ def _iso(text: Column) -> Column:
 
 def form_of(text: Column, plainly_read: Column) -> Column:
     """What a value says of the order of day and month. Null if it is plain or empty."""
-    first, second = (F.lpad(F.regexp_extract(text, _TWO_NUMBERS, at), 2, "0") for at in (1, 3))
-
-    def is_month(number: Column) -> Column:
-        return number.between("01", "12")
-
+    first, mark, second, year = (F.regexp_extract(text, _TWO_NUMBERS, at) for at in range(1, 5))
+    first, second = F.lpad(first, 2, "0"), F.lpad(second, 2, "0")
+    months = first.between("01", "12"), second.between("01", "12")
     return F.when(
         plainly_read.isNull() & (F.trim(text) != ""),
-        F.when(
-            is_month(first) & is_month(second), F.when(first == second, "same").otherwise("either")
-        )
-        .when(first.between("13", "31") & is_month(second), "day first")
-        .when(second.between("13", "31") & is_month(first), "month first")
+        F.when(months[0] & months[1] & (first == second), "same")
+        .when(months[0] & months[1], F.when(mark == ".", "either.").otherwise("either"))
+        .when(first.between("13", "31") & months[1] & (F.length(year) == 2), "short year")
+        .when(first.between("13", "31") & months[1], "day first")
+        .when(second.between("13", "31") & months[0], "month first")
         .otherwise("other"),
     )
 
 
-def order_of(forms: dict[str, tuple[int, str]], column: str, setting: str) -> str | None:
+def order_of(forms: dict[str, tuple[int, str]], column: str, section: str) -> str | None:
     """From the count and an example of each form. None if every time is plain."""
-    days, months = (forms.get(name, (0, ""))[0] for name in ("day first", "month first"))
-    if days > _NOISE * months or ("same" in forms and not months and "either" not in forms):
+    days, months, short = (
+        forms.get(name, (0, ""))[0] for name in ("day first", "month first", "short year")
+    )
+    doubtful = forms.get("either") or forms.get("either.")
+    if short * _NOISE > sum(count for count, _ in forms.values()):
+        doubt = f"{forms['short year'][1]!r} may begin with its day or with its year"
+    elif days > _NOISE * months or ("same" in forms and not (months or doubtful)):
         return "day first"
-    if months > _NOISE * days:
+    elif months > _NOISE * days and "either." not in forms:  # dots are the day-first countries'
         return "month first"
-    advice = f"Set {setting} to its pattern, such as dd/MM/yyyy or MM/dd/yyyy HH:mm."
-    if days:
-        examples = f"{forms['day first'][1]!r} and {forms['month first'][1]!r}"
-        raise InputError(
-            f"Column '{column}' mixes the orders of day and month: {examples}. {advice}"
+    elif months:
+        other = forms.get("day first") or forms["either."]
+        doubt = (
+            f"the orders of day and month are mixed: {other[1]!r} and {forms['month first'][1]!r}"
         )
-    if "either" in forms:
-        raise InputError(
-            f"In column '{column}', day and month can't be told apart, as in "
-            f"{forms['either'][1]!r}. {advice}"
-        )
-    return "no order" if forms else None
+    elif doubtful:
+        doubt = f"day and month can't be told apart, as in {doubtful[1]!r}"
+    else:
+        return "no order" if forms else None
+    raise InputError(
+        f"In column '{column}', {doubt}. Set {section}.time_format to its pattern, "
+        "such as dd/MM/yyyy, dd.MM.yy or MM/dd/yyyy HH:mm."
+    )

@@ -8,10 +8,11 @@ from pyspark.sql import functions as F
 
 from recsys_spark import arrow, steps
 from recsys_spark.config.inputs import Ratings
+from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.histories import rated_users
 from recsys_spark.encoding.stage import Encoded, encode_against
-from recsys_spark.errors import InputError
+from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.ingest.events import USED
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.ratings import to_pairs, transformed
@@ -20,12 +21,18 @@ from recsys_spark.live.rows import solve_users
 from recsys_spark.live.stored import item_side
 from recsys_spark.models.factors import FEATURES, FactorModel, load_vectors, save_vectors
 from recsys_spark.publishing.retention import remove_old_studies
+from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
 
 
-def fold_in(spark: SparkSession, config: Config, events: str) -> Run:
+def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
     """`events` has the source's columns. The result is a folder in `fold-ins/`, and is not live."""
+    config = loaded.config
     live = RunStore(spark, config.output.path).open_live()
+    if "ratings" in changed_sections(live.manifest, loaded):
+        raise ConfigError(
+            f"Run {live.id} made its ratings otherwise. Restore the `ratings` section."
+        )
     side, store = item_side(live), RunStore(spark, config.output.path, "fold-ins")
     run = store.begin(None)
     try:
@@ -75,9 +82,9 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     rating = _combined(config.ratings, (end - live.manifest.date).days).alias("rating")
     time = F.coalesce("time", "counted_until").alias("time")
     ratings = run.write("ratings", both.select("user", "item", rating, time))
-    run.write(
-        "unrated", live.read("unrated").join(ratings, "user", "left_semi").select("user", "item")
-    )
+    unrated = live.read("unrated").join(ratings, "user", "left_semi")
+    unknown = ratings.join(live.read("items").selectExpr("id as item"), "item", "left_anti")
+    run.write("unrated", unrated.select("user", "item").union(unknown.select("user", "item")))
 
 
 def _unread(log: EventLog, old: DataFrame) -> DataFrame:
@@ -105,7 +112,7 @@ def _store_lists(run: Run, live: Run, data: Encoded, config: Config) -> None:
     own_only = config.recommend.model_copy(
         update=dict.fromkeys(["audience", "friends", "segments"])
     )
-    extras = steps.extras(run, config.model_copy(update={"recommend": own_only}))
+    extras = steps.extras(run, config.model_copy(update={"recommend": own_only}), unfiltered=True)
     items = steps.stored_model(live, live.manifest.model).item_features
     model = FactorModel(load_vectors(run.folder / "model/userFactors"), items, live.manifest.model)
     run.manifest.counts |= steps.store_lists(run, "recommendations", data, model, own_only, extras)

@@ -13,7 +13,7 @@ _WEEKS_KEPT = 8
 _WEEKS_COMPARED = 4
 _FEWEST_USUAL = 10  # with fewer events, chance alone empties a day
 _MOST_THIN_DAYS = 0.25  # a source that is thin more often has no usual day
-_LONGEST_DELAY = timedelta(3)  # a source that is further behind is an archive
+_LONGEST_DELAY = 3  # days; a source that is further behind is an archive
 
 
 def recent_days(events: Mapping[date, int], end: date) -> Days:
@@ -31,13 +31,24 @@ def with_history(run: Manifest, live: Manifest | None) -> Days:
     return {day: known[day] for day in sorted(known) if oldest < day <= run.date}
 
 
-def last_complete_day(run: Manifest, live: Manifest, timezone: str) -> date:
+def delay_of(run: Manifest, live: Manifest | None) -> int | None:
+    if not (run.today and run.date):
+        return None
+    stalled = live and live.date == run.date and live.delay_days is not None
+    return live.delay_days if live and stalled else (run.today - run.date).days
+
+
+def days_due(run: Manifest, live: Manifest | None, timezone: str) -> list[date]:
+    """The last complete day, and before it any others that should have come after the data ends."""
     assert run.date and run.started
-    day = run.date
-    if run.today and live.today and live.date and live.today - live.date <= _LONGEST_DELAY:
+    if run.today and not live:  # a first trial, on data that may be cut at any hour
+        return []
+    last = run.date
+    if run.today and live and live.delay_days is not None and live.delay_days <= _LONGEST_DELAY:
         # The date came from the data, so a source that has stopped would just repeat it.
-        day = max(day, run.today - (live.today - live.date))
-    return min(day, run.started.astimezone(ZoneInfo(timezone)).date() - timedelta(1))
+        last = max(last, run.today - timedelta(live.delay_days))
+    last = min(last, run.started.astimezone(ZoneInfo(timezone)).date() - timedelta(1))
+    return [last - timedelta(back) for back in range(max(1, (last - run.date).days))]
 
 
 def usual_share(run: Manifest, live: Manifest, window_days: int | None) -> float:
@@ -60,7 +71,7 @@ def thin_day(days: Days, day: date, share: float) -> str | None:
     if thin > max(2, _MOST_THIN_DAYS * len(judged)):
         return None
     found = f"has {days[day]:,} events" if days.get(day) else "is missing"
-    return f"the last complete day, {day}, {found}, where a {day:%A} usually has {usual:,}"
+    return f"the day {day} {found}, where a {day:%A} usually has {usual:,}"
 
 
 def _usual(days: Days, day: date) -> int:

@@ -1,10 +1,11 @@
 """The reasons for which a run's lists should not replace the live ones."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from recsys_spark.config.publishing import Gate
 from recsys_spark.config.schema import Config
-from recsys_spark.publishing.days import last_complete_day, thin_day, usual_share
+from recsys_spark.publishing.days import days_due, thin_day, usual_share
 from recsys_spark.runs.manifest import Manifest
 
 
@@ -12,6 +13,10 @@ def objections(run: Manifest, live: Manifest | None, config: Config) -> list[str
     if not config.gate.enabled:
         return []
     found = list(_of_metrics(run, config.gate))
+    if run.days:
+        due = days_due(run, live, config.source.timezone)
+        thin = (thin_day(run.days, day, config.gate.min_day_share) for day in due)
+        found += islice(filter(None, thin), 1)
     if live:
         found += [*_of_input(run, live, config), *_of_lists(run, live, config.gate)]
     return found
@@ -28,9 +33,6 @@ def _of_input(run: Manifest, live: Manifest, config: Config) -> Iterator[str]:
         now, then = run.counts[name], live.counts[name]
         if now < share * expected * then:
             yield f"the input has collapsed to {now:,} {label}, from {then:,}"
-    if run.days:
-        day = last_complete_day(run, live, source.timezone)
-        yield from filter(None, [thin_day(run.days, day, gate.min_day_share)])
 
 
 def _of_lists(run: Manifest, live: Manifest, gate: Gate) -> Iterator[str]:
@@ -50,7 +52,7 @@ def _qualities(run: Manifest) -> dict[str, float]:
     if run.model["name"] == "popular":  # whose lists are alike by choice
         return found
     found["the share of personal lists"] = 1 - counts["popular_lists"] / counts["lists"]
-    if overlap := run.lists.get("dispersion@20"):
+    if overlap := run.lists.get(f"dispersion@{run.list_rules.top}"):
         found["the difference between two users' lists"] = 1 - overlap.value
     return found
 

@@ -7,7 +7,7 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.export.destinations import Destination, destinations
 from recsys_spark.masking import masked
 from recsys_spark.runs.leases import Lease
-from recsys_spark.runs.manifest import now
+from recsys_spark.runs.manifest import Status, now
 from recsys_spark.runs.store import Run, RunStore
 
 log = logging.getLogger(__name__)
@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 
 def make_live(run: Run, store: RunStore, targets: dict[str, Destination], lock: Lease) -> None:
     """Write every export, then switch each, and CURRENT last. Safe to repeat."""
+    live = store.live()
+    if live and live.id != run.id and live.manifest.status == "publishing":
+        _mark(live, "published")  # it was killed just after it became live
     _prepare(run, targets)
     _switch(run, store, targets, lock)
 
@@ -29,11 +32,20 @@ def roll_back(store: RunStore, export: Export, lock: Lease) -> tuple[Run, Run]:
             " or ".join(lacking),
         )
     _prepare(good, targets)
-    bad.manifest.status = "rolled_back"  # first, so that a repeat after a crash picks the same pair
-    bad.save_manifest()
-    _switch(good, store, targets, lock)
+    # In either order, a repeat after a crash picks the same pair.
+    if good.id == store.live_id():
+        _switch(good, store, targets, lock)
+        _mark(bad, "rolled_back")
+    else:
+        _mark(bad, "rolled_back")
+        _switch(good, store, targets, lock)
     good.save_manifest()
     return bad, good
+
+
+def _mark(run: Run, status: Status) -> None:
+    run.manifest.status = status
+    run.save_manifest()
 
 
 def _prepare(run: Run, targets: dict[str, Destination]) -> None:

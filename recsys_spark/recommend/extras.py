@@ -1,7 +1,9 @@
 """The tables beside the ratings that shape lists. Each is None unless it is configured."""
 
+import logging
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -12,6 +14,8 @@ from recsys_spark.ingest.catalogue import read_content
 from recsys_spark.ingest.groups import read_friends, read_segments
 from recsys_spark.ingest.id_lists import read_ids
 from recsys_spark.runs.store import Run
+
+log = logging.getLogger(__name__)
 
 _MOST_TOUCHED = 3
 
@@ -34,40 +38,67 @@ class Extras:
         return items.join(self.denied, "id", "left_anti") if self.denied else items
 
 
-def read_extras(run: Run, config: Config) -> Extras:
-    """Each is stored under `extras/`, so that every task, and the exports, see the same rows."""
-    spark, settings, lists = run.folder.spark, config.recommend, config.id_lists()
-    (run.folder / "extras").delete()
-
-    def ids(key: str, name: str) -> DataFrame | None:
-        return read_ids(spark, lists[key], key, name) if key in lists else None
-
-    def stored(name: str, *parts: DataFrame | None) -> DataFrame | None:
-        given = [part for part in parts if part]
-        return (
-            run.write(f"extras/{name}", reduce(DataFrame.union, given).distinct())
-            if given
-            else None
-        )
-
-    friends = stored("friends", read_friends(spark, settings.friends) if settings.friends else None)
-    segments = stored(
-        "segments", read_segments(spark, settings.segments) if settings.segments else None
+def read_extras(run: Run, config: Config, unfiltered: bool = False) -> Extras:
+    """`unfiltered` says that lists can hold items that this run's filters never saw."""
+    spark, settings, tables = run.folder.spark, config.recommend, _Tables(run, config)
+    friends = tables.store("friends", settings.friends and read_friends(spark, settings.friends))
+    segments = tables.store(
+        "segments", settings.segments and read_segments(spark, settings.segments)
     )
     named = (table.select("user") for table in (friends, segments) if table)
-    audience = stored("named", ids("recommend.audience", "user"), *named)
-    if audience and (blocked := ids("filters.blocked_users", "user")):
-        audience = stored("audience", audience.join(blocked, "user", "left_anti"))
-    content = touched = blocked_items = None
+    audience = tables.store("named", tables.ids("recommend.audience", "user"), *named)
+    if audience and (blocked := tables.ids("filters.blocked_users", "user")):
+        audience = tables.store("audience", audience.join(blocked, "user", "left_anti"))
+    content = None
     if config.catalogue and (settings.fresh or settings.new_items_share):
-        content = stored("content", read_content(spark, config.catalogue))
-        blocked_items = ids("filters.blocked_items", "id")  # which would pass for new ones
-    if content and settings.fresh:
-        touched = _touched(run, content, settings.fresh.hours)
-    allowed = stored("allowed", ids("recommend.allow", "id"))
-    denied = stored("denied", ids("recommend.deny", "id"), blocked_items)
-    unrated = run.read("unrated") if settings.new_items_share else None
-    return Extras(allowed, denied, audience, friends, segments, content, touched, unrated)
+        content = tables.store("content", read_content(spark, config.catalogue))
+    outside = any(strategy.lists for strategy in config.experiment.strategies().values())
+    unfiltered = unfiltered or outside or bool(settings.new_items_share)
+    blocked = tables.ids("filters.blocked_items", "id") if unfiltered else None
+    return Extras(
+        allowed=tables.store("allowed", tables.ids("recommend.allow", "id")),
+        denied=tables.store("denied", tables.ids("recommend.deny", "id"), blocked),
+        audience=audience,
+        friends=friends,
+        segments=segments,
+        content=content,
+        touched=_touched(run, content, settings.fresh.hours)
+        if content and settings.fresh
+        else None,
+        unrated=run.read("unrated") if settings.new_items_share else None,
+    )
+
+
+class _Tables:
+    """Each is stored under `extras/`, so that every task, and the exports, see the same rows."""
+
+    def __init__(self, run: Run, config: Config) -> None:
+        self._run, self._lists = run, config.id_lists()
+        (run.folder / "extras").delete()
+
+    def ids(self, key: str, name: str) -> DataFrame | None:
+        spark = self._run.folder.spark
+        return read_ids(spark, self._lists[key], key, name) if key in self._lists else None
+
+    def store(self, name: str, *parts: Any) -> DataFrame | None:
+        """Their union, or None if each is None."""
+        if given := [part for part in parts if part]:
+            return self._run.write(f"extras/{name}", reduce(DataFrame.union, given).distinct())
+        return None
+
+
+def warn_of_strangers(extras: Extras, config: Config, users: DataFrame, items: DataFrame) -> None:
+    """A table whose ids are written another way would do nothing, without a word."""
+    tables = {
+        "recommend.deny": (config.recommend.deny and extras.denied, "id", items),
+        "recommend.friends": (extras.friends, "friend", users),
+        "recommend.segments": (extras.segments, "user", users),
+        "catalogue": (extras.content, "id", items),
+    }
+    for key, (table, column, known) in tables.items():
+        ids = table.select(F.col(column).alias("id")) if isinstance(table, DataFrame) else None
+        if ids and not ids.isEmpty() and ids.join(known, "id", "left_semi").isEmpty():
+            log.warning("No id in %s has a rating. Check that its ids are the source's.", key)
 
 
 def stored_eligibility(run: Run) -> Extras:

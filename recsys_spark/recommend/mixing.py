@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Longs, positions_in
 from recsys_spark.kernels.lists import Seen, of_users, owners_of, places_of, taken
 from recsys_spark.models.base import Ranker
@@ -25,10 +26,11 @@ class FreshInterest:
     make_ranker: Callable[[Any], Ranker]
     share: float
     max_share: float
+    fill: bool = True
 
     def mixed(self, main: Sourced, features: Any, touched: Any, seen: Seen, k: int) -> Sourced:
         """`touched` has each user's categories, which divide the share between them."""
-        counts = touched.value_lengths().fill_null(0).to_numpy()
+        counts = arrow.lengths_of(touched)
         more, cap = slots(self.share, k), int(self.max_share * k)
         owners = np.repeat(np.arange(len(touched)), counts)
         places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
@@ -44,7 +46,7 @@ class FreshInterest:
             # What the user's other categories bring may be of this one too.
             added = np.clip(cap - present - (more - quota), 0, quota)
             total = np.where(added > 0, present + added, 0)
-            best = few.best(features.take(users), of_users(seen, users), max(cap, 1), fill=True)
+            best = few.best(features.take(users), of_users(seen, users), max(cap, 1), self.fill)
             best = taken(best, total)
             rows = owners_of(best)
             evenly = (places_of(best) + 0.5) * k / total[rows]
@@ -80,7 +82,7 @@ class NewItems:
 
     def mixed(self, main: Sourced, features: Any, seen_ids: Any, k: int) -> Sourced:
         """Their slots are spread evenly, and the last is the list's last."""
-        counts = seen_ids.value_lengths().fill_null(0).to_numpy()
+        counts = arrow.lengths_of(seen_ids)
         positions = pc.index_in(seen_ids.flatten(), self.items["id"]).fill_null(len(self.items))
         first = self.items["index"][0].as_py()
         seen = Seen(np.concatenate([[0], np.cumsum(counts)]), first + positions.to_numpy())

@@ -47,13 +47,15 @@ def place(data: Encoded, model: Model, extras: Extras) -> Any:
         raise ConfigError("No rated item is in the catalogue. Check that its ids are the source's.")
     new, vocabulary = new.sort_by("id"), pc.unique(known["labels"].flatten())
     vectors = arrow.matrix_of(known["features"], width_of(model.summary))
-    mean = vectors.mean(axis=0)
+    # Guessed biases would outweigh taste, and give everyone the same items. So those are the mean.
+    mean, rank = vectors.mean(axis=0), model.summary["rank"]
     weights = _ridge_regression(_as_matrix(known["labels"], vocabulary), vectors - mean)
+    weights[:, rank:] = 0
     placed = (mean + _as_matrix(new["labels"], vocabulary) @ weights).astype(np.float32)
     columns = {
         "index": data.items.size + np.arange(len(new), dtype=np.int32),
         "id": new["id"],
-        "popularity": placed @ mean,  # what a user of average taste would think of it
+        "popularity": placed[:, :rank] @ mean[:rank],  # how much it is like the average item
         "features": arrow.rows_as_lists(placed),
     }
     return pa.record_batch(columns)

@@ -103,7 +103,7 @@ def _shelf(items: Any, data: Encoded, model: Model, config: Recommend, extras: E
     shelf = Shelf(items, model.make_ranker, data.item_counts > 1)
     if config.fresh and extras.touched:
         shares = config.fresh.share, config.fresh.max_share
-        shelf.fresh = FreshInterest(items, model.make_ranker, *shares)
+        shelf.fresh = FreshInterest(items, model.make_ranker, *shares, config.fill)
     if config.new_items_share and (placed := new_items.place(data, model, extras)):
         shelf.new = NewItems(placed, model.make_ranker, config.new_items_share)
     return shelf

@@ -2,7 +2,7 @@
 
 from recsys_spark import steps, summary
 from recsys_spark.config.schema import Config
-from recsys_spark.evaluation.variety import TOP, Sample
+from recsys_spark.evaluation.variety import Sample
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.report import charts
 from recsys_spark.report.facts import gather
@@ -21,7 +21,7 @@ def write_report(run: Run, config: Config, sample: Sample | None) -> None:
         facts=facts,
         titles=titles,
         show_user_ids=config.report.show_user_ids,
-        top=TOP,
+        top=manifest.list_rules.top,
         summary=summary,
         charts=charts,
     )

@@ -39,6 +39,11 @@ class ListRules(BaseModel):
     min_item_ratings: int = 1
     recent_popularity: bool = False
 
+    @property
+    def top(self) -> int:
+        """How much of each list the gate and the report look at."""
+        return min(self.k, 20)
+
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
@@ -52,6 +57,7 @@ class Manifest(BaseModel):
     today: datetime.date | None = (
         None  # at the start, where the source is; none if --date was given
     )
+    delay_days: int | None = None  # how far behind today the source was when it last moved on
     config: dict[str, Any] = {}
     fingerprints: dict[str, str] = {}  # of the config's sections, for --resume
     counts: dict[str, int] = {}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import AtomicType
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
@@ -34,6 +35,8 @@ _KIND_WEIGHTS = {
     "comment share review": 4,
     "like love fav favorite favourite bookmark save follow cart addtocart collect": 3,
 }
+_ATTRIBUTE = "user account customer item product birth signup release"  # as in product_weight
+_ENDINGS = ("", "s", "d", "ed", "led", "ped", "ing")
 _SAMPLE_ROWS = 2000
 _MOST_KINDS = 50
 
@@ -43,11 +46,13 @@ def guess_config(spark: SparkSession, draft: Draft, table: Table) -> None:
     if table.path:
         _check_one_table(spark, table)
     frame = open_table(spark, table, "source", Wanted({}))
-    free = [name for name in frame.columns if name != MALFORMED]
+    plain = (field.name for field in frame.schema if isinstance(field.dataType, AtomicType))
+    free = [name for name in plain if name != MALFORMED]
     for role, words in (("user", _USER), ("item", _ITEM)):
         if not draft.get("source", role):
             draft.guess(("source", role), _id_column(free, role, words), "by its name")
         free = [name for name in free if name.lower() != draft.get("source", role).lower()]
+    free = [name for name in free if not _named([name], _ATTRIBUTE) or _named([name], "rating")]
     sample = frame.limit(_SAMPLE_ROWS).cache()
     _guess_days(spark, draft, table, sample, free)
     if not draft.get("ratings"):
@@ -120,14 +125,21 @@ def _guess_days(
                 columns = [other for other in columns if other != name]
     if draft.get("source", "time"):
         return
-    for name in sorted(
-        _named(columns, _TIME), key=lambda name: not _named([name], "event timestamp")
-    ):
-        field = Field(sample, name)
-        written = F.when(field.text().rlike(r"\d[/. -]\w+[/., -]+\d|\d年"), True)
-        if _share(sample, F.coalesce(F.when(field.time(None).isNotNull(), True), written)) > 0.5:
-            why = "by its name and values; add window_days: 30 to use recent days only"
-            return draft.guess(("source", "time"), name, why)
+    times = [name for name in _named(columns, _TIME) if _holds_times(sample, name)]
+    times = _named(times, "event timestamp") or times
+    if len(times) > 1:
+        raise InputError(
+            f"Which is the event's time? Add --set source.time=NAME: {', '.join(times)}."
+        )
+    if times:
+        why = "by its name and values; add window_days: 30 to use recent days only"
+        draft.guess(("source", "time"), times[0], why)
+
+
+def _holds_times(sample: DataFrame, name: str) -> bool:
+    field = Field(sample, name)
+    written = field.text().rlike(r"\d[/. -]\w+[/., -]+\d|\d年")
+    return _share(sample, F.when(field.time(None).isNotNull() | written, True)) > 0.5
 
 
 def _partition_columns(spark: SparkSession, table: Table) -> list[str]:
@@ -144,7 +156,7 @@ def _guess_ratings(draft: Draft, frame: DataFrame, sample: DataFrame, columns: l
         faults = ((field.name, F.when(~field.text().rlike(is_number), True)) for field in fields)
         return [name for name, fault in faults if _share(sample, fault) < 0.1]
 
-    if stars := numeric(_STARS):
+    if stars := [name for name in numeric(_STARS) if _share(sample, Field(sample, name).raw) > 0.5]:
         why = "stars, by its name; for a count, use weights: {column: 1}"
         return draft.guess(("ratings", "column"), stars[0], why)
     if counters := numeric(_COUNT):
@@ -157,7 +169,7 @@ def _guess_ratings(draft: Draft, frame: DataFrame, sample: DataFrame, columns: l
         if 0 < len(kinds) <= _MOST_KINDS:
             draft.guess(("ratings", "events", "column"), name, "the kind of event, by its name")
             weights = {kind: _weight_of(kind) for (kind,) in sorted(kinds) if kind}
-            why = "by their names; 0 ignores a kind"
+            why = "by their names, and 1 where a name says nothing; 0 ignores a kind"
             return draft.guess(("ratings", "events", "weights"), weights, why)
     if not counters:
         draft.guess(("ratings",), {}, "no column looks like a weight, so each row counts 1")
@@ -170,7 +182,8 @@ def _kind_columns(columns: list[str]) -> list[str]:
 
 
 def _weight_of(kind: str) -> int:
-    return next((weight for words, weight in _KIND_WEIGHTS.items() if _named([kind], words)), 1)
+    stem = " ".join(word.removesuffix(end) for word in _words(kind) for end in _ENDINGS)
+    return next((weight for words, weight in _KIND_WEIGHTS.items() if _named([stem], words)), 1)
 
 
 def _share(sample: DataFrame, value: Column) -> float:

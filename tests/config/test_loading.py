@@ -4,6 +4,7 @@ import pytest
 
 from recsys_spark.config.loading import load_config
 from recsys_spark.errors import ConfigError
+from recsys_spark.masking import masked
 from tests.helpers import ROOT, write
 
 BASE = "source: {path: log.csv, user: u, item: i}\noutput: {path: out}\n"
@@ -70,6 +71,15 @@ def test_secrets_are_used_but_not_stored(load, monkeypatch):
     assert loaded.stored["output"]["path"] == "s3a://${PLACE}/out"
     assert loaded.stored["recommend"]["k"] == 100
     assert "hunter" not in json.dumps(loaded.stored)
+
+
+@pytest.mark.parametrize(
+    "login", ["me@corp.com:hunter2", ":my hunter2", "hunter2", ":a@hunter2", "me:hunter2%21"]
+)
+def test_no_form_of_a_redis_password_is_stored_or_shown(load, login):
+    stored = load(BASE, overrides=[f"export.redis.url=redis://{login}@cache:6379/0"]).stored
+    assert stored["export"]["redis"]["url"].endswith("***@cache:6379/0")
+    assert "hunter" not in json.dumps(stored) + masked(f"failed at redis://{login}@cache")
 
 
 @pytest.mark.parametrize(

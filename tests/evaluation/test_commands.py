@@ -48,7 +48,7 @@ def test_a_run_can_evaluate_itself_and_says_how_its_lists_changed(job, job_file,
     assert (second.manifest.previous_run, second.manifest.lists["change@20"].value) == (first.id, 0)
 
     _, table, _ = invoke(capsys, "evaluate", job_file(job), "--set", "evaluate.models=popular")
-    assert all(name in table for name in ("By chance", "ndcg@20", "change@10", "train, s"))
+    assert all(name in table for name in ("Split at random", "ndcg@20", "change@10", "train, s"))
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,7 @@ def test_tune_prints_its_trials_of_an_explicit_neighbour_model(job, job_file, tm
         ("evaluate.models=[itemcf]", "Did you mean 'item_cf'"),
         ("evaluate.models.mine.rnak=3", "Did you mean 'rank'"),
         ("evaluate.models={../up: {rank: 3}}", "should match pattern"),
+        ("evaluate.models.mine.neighbours=3", "als has no neighbours"),
         ("evaluate.split=time", "needs source.time"),
         ("evaluate.split=file", "needs test"),
         ("tune.space.rank=[0]", "space.rank: should be greater"),

@@ -78,7 +78,7 @@ def test_nothing_of_the_test_period_reaches_training(spark, split, tmp_path):
     assert facts.new_users == len({user for user, _ in test} - set(window["user"])) > 0
 
     _, _, inner = split(sources[0], validation=True, evaluate={"test_days": 3})
-    assert (inner.first_test_day, inner.last_test_day) == (date(2026, 3, 15), date(2026, 3, 17))
+    assert date(2026, 3, 15) <= inner.first_test_day <= inner.last_test_day == date(2026, 3, 17)
 
 
 def test_by_default_the_newest_fifth_is_held_out(split, tmp_path):
@@ -99,6 +99,8 @@ def test_a_test_file_loses_seen_pairs_and_blocked_ids(split, tmp_path):
     _, test, _ = split(source, evaluate=settings | {"new_users": "skip"}, **sections)
 
     assert test == {("a", "y"): True, ("a", "z"): False}
+    stars = {"test": settings["test"] | {"ratings": {"column": "stars", "neutral": 3}}}
+    assert split(source, evaluate=stars)[1].items() >= test.items()
     write(tmp_path / "test.csv", "user,item\na,y")
     with pytest.raises(InputError, match=r"In evaluate\.test: .*no column 'stars'"):
         split(source, evaluate=settings, **sections)

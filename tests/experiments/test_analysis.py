@@ -73,9 +73,23 @@ def test_every_comparison_equals_pandas_and_bad_users_are_reported(analyse, tmp_
     )
     assert found["users_left_out"] == {"in_both_groups": 1, "more_clicks_than_impressions": 1}
     assert [row["ctr"] for row in found["daily"]] == pytest.approx(r.unstack().T.stack().tolist())
-    assert found["verdict"].startswith("The new strategy beats") and len(found["warnings"]) == 2
+    assert found["verdict"].startswith("The new strategy beats the old one: over both periods")
+    assert len(found["warnings"]) == 2 + relabelled
     page = (tmp_path / "page.html").read_text()
     assert page.count("<circle") == 6 and "&lt;b&gt;B" in page and "<b>" not in page
+
+
+def test_a_thin_second_period_and_odd_rows_are_told_and_spoil_nothing(analyse):
+    rows = [(user, "ab"[user % 2], "02", 5 + user % 2 * 9 + user % 3, 50) for user in range(100)]
+    rows += [(1, "a", "01", 1, 9), (0, "a", "03", 1, 9), (1, "b", "03", 1, 9), (2, "a", "02", 1, 0)]
+    log = pd.DataFrame(rows, columns=["user", "arm", "t", "clicks", "n"])
+    log["t"] = "2026-03-" + log["t"]
+    days = {"start": "2026-03-02", "swap": "2026-03-03", "time": "t"}
+
+    found = analyse(log, "--json", group="arm", control="a", impressions="n", **days)
+
+    assert "beats the old one: before the swap" in found["verdict"]
+    assert [warning[:24] for warning in found["warnings"]] == ["1 row(s) with clicks but"]
 
 
 SMALL = pd.DataFrame({"user": range(6), "arm": list("aabbcc"), "clicks": [0, 1] * 3, "n": 5})

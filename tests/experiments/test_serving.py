@@ -62,6 +62,7 @@ def test_each_pick_is_a_team_s_best_remaining_item_and_rounds_are_even(old, new,
 def test_each_place_goes_to_either_team_equally_often():
     teams = np.array([row["strategies"] for row in drafted("abcdef", "bagche", 5, 4000)])
     assert (teams == "new").mean(axis=0) == pytest.approx([0.5] * 5, abs=0.025)
+    assert {tuple(row["strategies"]) for row in drafted("a", "ab", 2, 20)} == {("fill", "fill")}
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 import gzip
 from datetime import date
 
+import pandas as pd
 import pytest
 from chispa import assert_df_equality
 
@@ -170,6 +171,9 @@ KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy":
             KINDS,
             "'bought' on 1.*'buy'",
         ),
+        ('user\titem\tt\na\tx\t"Al\nb\ty\t-\nc\tz\t12"\n', {}, {}, "swallow whole rows"),
+        ('user,item\na,"x\\"y"\n', {}, {}, "quotes: backslash"),
+        ("user,item,n\na,x,5d", {}, COUNTED, "n is not a number"),
         ("c,z,data\n" + CLEAN, {}, {}, "full row above its header"),
         ("1,2\n3,4\n", {}, {}, "no header, name its columns in source.columns"),
         (CLEAN, {"columns": ["user", "item"]}, {}, "the 2 fields"),
@@ -183,7 +187,12 @@ KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy":
             "'1,234' has decimals or thousands.*source.decimal",
         ),
         ("user;item;n\na;x;1.234\na;y;7", {}, COUNTED, "decimals or thousands"),
-        ("user,item,t\na,x,13/01/2026\na,x,01/13/2026", {"time": "t"}, {}, "mixes the orders"),
+        (
+            "user,item,t\na,x,13/01/2026\na,x,01/13/2026",
+            {"time": "t"},
+            {},
+            "orders of day and month are mixed",
+        ),
         ("user,item,t\na,x,26/03/13", {"time": "t"}, {}, "source.time_format"),
         ("user,item\n", {}, {}, "no events"),
         ('user,item,note\na,x,"oops\nb,y,\n', {}, {}, "never closes"),
@@ -214,6 +223,67 @@ def test_a_file_of_a_folder_that_lacks_a_column_is_named(spark, tmp_path):
     write(tmp_path / "b [1].csv", "item,person\ny,b\n")
     with pytest.raises(UserError, match=r"no column 'user' in .*b \[1\]\.csv"):
         ingested(spark, {"path": str(tmp_path)})
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (
+            {
+                "a.csv": "n;user;item;t\n1,250;a;x;20260313",
+                "b.csv": "n,user,item,t\n2.5,a,x,20260313",
+            },
+            "two ways",
+        ),
+        ({"a.csv": "n,user,item,t\n1,a,x,04.03.2026\n1,a,x,03/13/2026"}, "are mixed"),
+        (
+            {
+                "uk.csv": "n,user,item,t\n1,a,x,13/03/2026\n1,a,x,04/03/2026",
+                "us.csv": "n,user,item,t" + "\n1,a,x,03/13/2026" * 300,
+            },
+            r"uk\.csv is not written as the other",
+        ),
+        (
+            {
+                f"{u}.json": f'{{"{u}": "a", "item": "x", "n": 1, "t": 20260313}}'
+                for u in ("user", "uid")
+            },
+            r"no column 'user' in .*uid\.json",
+        ),
+    ],
+)
+def test_files_that_disagree_are_refused(spark, tmp_path, files, message):
+    for name, text in files.items():
+        write(tmp_path / name, text)
+    with pytest.raises(UserError, match=message):
+        ingested(spark, {"path": str(tmp_path), "time": "t"}, **COUNTED)
+
+
+@pytest.mark.parametrize(
+    ("content", "quotes", "item"),
+    [
+        ('user,item\na,"x\\"y"\n', "backslash", 'x"y'),
+        ('user\titem\na\t"x\n', "none", '"x'),
+        ("user,item\na,x\n\\N,y\n\ufeffUser,ITEM\n", None, "x"),
+    ],
+)
+def test_other_quotes_hive_s_null_and_a_repeated_header(spark, tmp_path, content, quotes, item):
+    source = {"path": write(tmp_path / "log.csv", content), "quotes": quotes}
+    assert events(spark, source) == [("a", item)]
+
+
+def test_parquet_as_pandas_writes_it(spark, tmp_path):
+    times = pd.to_datetime(["2026-03-14 23:59", "2026-03-15 00:01"])
+    pd.DataFrame({"user": ["a", "b"], "item": [b"x", b"y"], "t": times}).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    source = {"path": str(tmp_path), "time": "t", "window_days": 1}
+    assert events(spark, source) == [("b", "y")]
+    pd.DataFrame({"user": ["a"], "item": [b"\xff"], "t": times[1:]}).to_parquet(
+        tmp_path / "b.parquet"
+    )
+    with pytest.raises(UserError, match=r"hex\(\)"):
+        ingested(spark, source)
 
 
 def test_undecodable_json_is_refused_however_rare(spark, tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from recsys_spark.evaluation.results import Estimate
-from recsys_spark.publishing.days import recent_days, with_history
+from recsys_spark.publishing.days import delay_of, recent_days, with_history
 from recsys_spark.publishing.gate import objections
 from recsys_spark.runs.manifest import Manifest
 from tests.helpers import config_of
@@ -30,7 +30,7 @@ def manifest(events_on, day, window, today=None, overlap=0.1, **counts):
 
 
 def judge(run, live, window=14, **gate):
-    run.days = with_history(run, live)
+    run.days, run.delay_days = with_history(run, live), delay_of(run, live)
     config = config_of({"path": "log.csv", "time": "t", "window_days": window}, gate=gate)
     return "; ".join(objections(run, live, config))
 
@@ -58,8 +58,9 @@ def test_a_shop_with_closed_days_is_never_held(window, closed, date_given):
 def test_a_thin_last_day_is_held(events, reason, window):
     live = manifest(lambda _: 1000, MONDAY - timedelta(1), window)
     run = manifest(lambda day: events if day == MONDAY else 1000, MONDAY, window)
-    assert f"2026-03-02, {reason}, where a Monday usually has 1,000" in judge(run, live, window)
+    assert f"2026-03-02 {reason}, where a Monday usually has 1,000" in judge(run, live, window)
     assert judge(run, live, window, enabled=False) == ""
+    assert reason in judge(run, None, window)
 
 
 def test_today_is_not_complete_yet():
@@ -72,7 +73,19 @@ def test_today_is_not_complete_yet():
 def test_a_source_that_stops_is_noticed_without_a_date_but_an_archive_is_not(behind, held):
     live = manifest(lambda _: 1000, MONDAY, 14, today=MONDAY + timedelta(behind))
     run = manifest(lambda _: 1000, MONDAY, 14, today=MONDAY + timedelta(max(behind, 1) + 1))
-    assert ("2026-03-03, is missing" in judge(run, live)) == held
+    judge(live, None)
+    assert ("is missing" in judge(run, live)) == held
+
+
+def test_a_source_that_stops_before_a_closed_day_stays_held():
+    friday, live, held = MONDAY + timedelta(4), None, []
+    for night in range(1, 10):
+        run = manifest(
+            lambda day: 1000 * (day.weekday() != 5), friday, 14, friday + timedelta(night)
+        )
+        held.append(bool(judge(run, live)))
+        live = live if held[-1] else run
+    assert held == [False] * 2 + [True] * 7
 
 
 @pytest.mark.parametrize(

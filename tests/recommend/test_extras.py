@@ -120,6 +120,7 @@ def test_a_folded_in_vector_equals_a_direct_solve(shop, tmp_path, capsys):
     ids, vectors = item_vectors(run)
     events = ["newcomer,i02,2026-03-16"] * 3 + ["newcomer,gone,2026-03-16", "lost,gone,2026-03-16"]
     events += ["u0,i01,2026-03-15", "u0,i01,2026-03-16", "u1,i01,2026-03-01"]  # two were read
+    events += ["newcomer,n2,2026-03-16"]
     file = write(tmp_path / "new.csv", "\n".join(["user,item,t", *events]))
 
     found = json.loads(invoke(capsys, "fold-in", config, "--events", file, "--json")[1])
@@ -132,6 +133,8 @@ def test_a_folded_in_vector_equals_a_direct_solve(shop, tmp_path, capsys):
     assert np.stack(stored["features"]) == pytest.approx(expected, abs=1e-4)
     lists = {row["user"]: row for row in found["lists"]}
     assert (list(lists), lists["lost"]["sources"][0]) == (["lost", "newcomer", "u0"], "popular")
+
+    assert lists["newcomer"]["items"][-1] == "n8"
 
     model = LiveModel(Path(config).parent / "out")
     assert model.vector(histories["u0"] | {"gone": 1}) == pytest.approx(expected[1], abs=1e-4)

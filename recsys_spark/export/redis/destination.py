@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections import Counter
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import partial
 from typing import Any
 
@@ -33,8 +33,18 @@ class RedisLists:
         with self.server.connected() as client:
             if any(info["role"] != "master" for info in facts_of(client).values()):
                 raise ConfigError(f"{self.server} is a replica. Name its primary.")
-            Versions(client, self._config.prefix).check_ours()
-            Watch.of(self.server, client).check(client, {})
+            versions = Versions(client, self._config.prefix)
+            versions.check_ours()
+            versions.check_writable()
+            # With versions there, a rollback needs no room, and an export may free some.
+            if not versions.records():
+                Watch.of(self.server, client).check(client, dict.fromkeys(facts_of(client), 1))
+
+    def served_date(self) -> date | None:
+        with self.server.connected() as client:
+            versions = Versions(client, self._config.prefix)
+            live = versions.records().get(versions.served()[0] or "")
+            return date.fromisoformat(live.date) if live else None
 
     def prepare(self, run: Run) -> str:
         with self.server.connected() as client:
@@ -73,7 +83,9 @@ class RedisLists:
         watch = Watch.of(self.server, client)
         watch.check(client, self._by_node(client, versions, run.id, sizes))
         lists = sum(count for _, count, _ in sizes)
-        version = versions.register(run.id, Record(store, self._content(run), time.time(), lists))
+        version = versions.register(
+            run.id, Record(store, self._content(run), time.time(), lists, str(run.manifest.date))
+        )
         try:
             self._send(entries, versions.key(version, ""), watch)
             watch.check(client, {})
@@ -81,7 +93,7 @@ class RedisLists:
             self._verify(versions, version)
         except Exception:
             with suppress(Exception):  # if the server is away, the next export clears it
-                versions.clear_unused(store)
+                versions.clear(version)
             raise
         return version
 
@@ -105,7 +117,7 @@ class RedisLists:
         if not versions.is_whole(version):
             raise Failure(
                 f"{self.server} has lost some of the new lists. "
-                "Find out what deletes keys there, and use `run --resume`."
+                "Find out what deletes keys there, and try again."
             )
 
     def _entries(self, run: Run) -> DataFrame:

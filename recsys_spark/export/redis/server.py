@@ -39,7 +39,7 @@ class Server:
         except (redis.RedisError, RedisClusterException, OSError) as error:
             # A pipeline's error quotes the command, and so users' ids.
             reason = first_line(str(error).rpartition("caused error: ")[2]).rstrip(".")
-            raise Failure(f"{self} failed: {reason}. Mend it, and use `run --resume`.") from None
+            raise Failure(f"{self} failed: {reason}. Mend it, and try again.") from None
 
     def _connect(self) -> Any:
         options: dict[str, Any] = {
@@ -96,9 +96,7 @@ class Watch:
         facts = facts_of(client)
         starts, evictions = _marks(facts)
         if starts != self.starts:
-            raise Failure(
-                f"{self.server} restarted or failed over during the export. Use `run --resume`."
-            )
+            raise Failure(f"{self.server} restarted or failed over during the export. Try again.")
         if evictions > self.evictions:
             raise Failure(f"{self.server} is evicting keys. Give it more memory.")
         for node, size in coming.items():

@@ -21,6 +21,7 @@ class Record(NamedTuple):
     content: str  # a hash of the run's folder and the export's settings
     started: float
     lists: int
+    date: str
 
 
 class Versions:
@@ -43,6 +44,10 @@ class Versions:
                 f"Redis has keys under {self._prefix}: that no export is known to have written. "
                 f"Choose another export.redis.prefix, or delete {', '.join(expected)}."
             )
+
+    def check_writable(self) -> None:
+        """A write that changes nothing, since no version has this name."""
+        self._client.hdel(self._records, "")
 
     def records(self) -> dict[str, Record]:
         stored = self._client.hgetall(self._records)
@@ -81,9 +86,9 @@ class Versions:
         for version, record in records.items():
             stale = time.time() - record.started > _ABANDONED_SECONDS
             if version not in kept and (record.store == store or stale):
-                self._clear(version)
+                self.clear(version)
 
-    def _clear(self, version: str) -> None:
+    def clear(self, version: str) -> None:
         """The keys are known, so nothing is scanned, and UNLINK frees them in the background."""
         pipeline = self._client.pipeline(transaction=False)
         for key in (self.key(version, "popular"), *self._buckets(version)):
