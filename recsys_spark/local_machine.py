@@ -15,14 +15,15 @@ LOOPBACK = {
     "spark.ui.enabled": "false",
 }
 
-_JVM_OPTIONS = [
+JVM_OPTIONS = [
     "-XX:+IgnoreUnrecognizedVMOptions",  # not every JVM has them all
     "-XX:+UseParallelGC",  # a batch job wants throughput, not short pauses
     "-XX:+UnlockDiagnosticVMOptions",
     "-XX:-BytecodeVerificationRemote",  # of Spark's own jars, at each start
 ]
 # The optimising compiler takes a core of its own, and most of Spark's code never repays it.
-_BRIEF_JOB = ["-XX:TieredStopAtLevel=1"]
+# Without it the JVM keeps only 48 MB of compiled code, which a few dozen queries overflow.
+BRIEF_JOB = ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=400m"]
 _LONG_JOB = [
     "-XX:+UseTransparentHugePages",
     "-XX:Tier4InvocationThreshold=50000",
@@ -59,7 +60,7 @@ def jvm_settings(config: Config) -> dict[str, str]:
     # The other half is for the Python workers, which hold the vectors.
     heap = max(1024, _machine_memory() // 2 // _MIB)
     brief = is_small(config) and config.model.name != "mllib_als"  # its sums run in the JVM
-    options = _JVM_OPTIONS + (_BRIEF_JOB if brief else _LONG_JOB)
+    options = JVM_OPTIONS + (BRIEF_JOB if brief else _LONG_JOB)
     if "spark.driver.memory" not in config.spark:
         options.append(f"-Xmn{min(heap // 3, 256 * (os.cpu_count() or 1))}m")
     return {

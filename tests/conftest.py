@@ -7,6 +7,7 @@ import yaml
 from hypothesis import settings
 
 from recsys_spark.config.loading import load_config
+from recsys_spark.local_machine import BRIEF_JOB, JVM_OPTIONS
 from recsys_spark.models.base import Workspace
 from recsys_spark.pipeline import run_stages
 from recsys_spark.resources import Budget
@@ -27,7 +28,9 @@ def spark(tmp_path_factory):
     options = {
         "spark.master": "local[2]",
         "spark.driver.memory": "3g",
-        "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Dderby.system.home={home}",
+        "spark.driver.extraJavaOptions": " ".join(
+            [*JVM_OPTIONS, *BRIEF_JOB, f"-Dderby.system.home={home}"]
+        ),
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.catalogImplementation": "hive",
         "spark.sql.warehouse.dir": str(home / "warehouse"),

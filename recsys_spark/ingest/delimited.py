@@ -83,6 +83,7 @@ class Delimited:
                 header=has_header,  # which drops the first line, and with it a byte-order mark
                 ignoreLeadingWhiteSpace=layout.spaced,
                 nullValue="\\N",
+                emptyValue="\\N",
                 multiLine=whole_files,
                 columnNameOfCorruptRecord=MALFORMED,
             )

@@ -38,6 +38,7 @@ def test_evaluate_compares_models_beside_popularity(job, job_file, tmp_path, cap
     assert f"{als['value']:.4f} ±" in (folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_run_can_evaluate_itself_and_says_how_its_lists_changed(job, job_file, run_job, capsys):
     first = run_job(job, "evaluate.every_run=true", "model.name=popular")
     assert first.manifest.evaluation.models["popular"].metrics["ndcg@20"].value > 0
@@ -55,7 +56,10 @@ def test_a_run_can_evaluate_itself_and_says_how_its_lists_changed(job, job_file,
     "tune",
     [
         {"space": {"rank": [1, 4], "regularization": [0.1, 1000]}},
-        {"search": "optuna", "trials": 2, "space": {"alpha": {"low": 1, "high": 9}}},
+        pytest.param(
+            {"search": "optuna", "trials": 2, "space": {"alpha": {"low": 1, "high": 9}}},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["grid", "optuna"],
 )
@@ -78,6 +82,7 @@ def test_tune_builds_blocks_once_and_writes_the_winner(
     assert list((tmp_path / "out/evaluations").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_tune_prints_its_trials_of_an_explicit_neighbour_model(job, job_file, tmp_path, capsys):
     sections = {
         "model": {"name": "user_cf", "feedback": "explicit"},

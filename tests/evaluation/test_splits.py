@@ -81,6 +81,7 @@ def test_nothing_of_the_test_period_reaches_training(spark, split, tmp_path):
     assert date(2026, 3, 15) <= inner.first_test_day <= inner.last_test_day == date(2026, 3, 17)
 
 
+@pytest.mark.slow
 def test_by_default_the_newest_fifth_is_held_out(split, tmp_path):
     rows = [f"u,i{day},2026-03-{day:02}" for day in range(1, 11)] + ["new,i1,2026-03-01"] * 2
     source = {"path": write(tmp_path / "log.csv", "\n".join(["user,item,t", *rows])), "time": "t"}
@@ -89,6 +90,7 @@ def test_by_default_the_newest_fifth_is_held_out(split, tmp_path):
         split(source | {"where": "t = '2026-03-01'"})
 
 
+@pytest.mark.slow
 def test_a_test_file_loses_seen_pairs_and_blocked_ids(split, tmp_path):
     source = {"path": write(tmp_path / "log.csv", "user,item,stars\na,x,5\nb,y,1\nb,z,5")}
     rows = "ITEM;user;stars\nx;a;5\ny;a;4\nz;a;3\nspam;a;5\nx;new;5"

@@ -1,9 +1,11 @@
+import pytest
 from chispa import assert_df_equality
 
 from recsys_spark.runs.storage import Location
 from tests.helpers import TOY, read_table
 
 
+@pytest.mark.slow
 def test_tasks_and_spark_read_and_write_the_same_tables(spark, run_job, monkeypatch):
     job = TOY | {"model": {"rank": 2, "iterations": 1}, "filters": {"min_items_per_user": 4}}
     direct = run_job(job, run_id="direct")
