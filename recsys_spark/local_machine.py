@@ -62,7 +62,7 @@ def jvm_settings(config: Config) -> dict[str, str]:
     brief = is_small(config) and config.model.name != "mllib_als"  # its sums run in the JVM
     options = JVM_OPTIONS + (BRIEF_JOB if brief else _LONG_JOB)
     if "spark.driver.memory" not in config.spark:
-        options.append(f"-Xmn{min(heap // 3, 256 * (os.cpu_count() or 1))}m")
+        options.append(f"-Xmn{min(heap // 3, (64 if brief else 256) * (os.cpu_count() or 1))}m")
     return {
         "spark.driver.memory": f"{heap}m",
         "spark.driver.maxResultSize": f"{max(1024, heap // 4)}m",

@@ -18,10 +18,11 @@ from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
 from recsys_spark.resources import in_one_process, is_on
-from recsys_spark.warm_up import start_warm_up
+from recsys_spark.warm_up import warm_up_driver, warm_up_workers
 
 log = logging.getLogger(__name__)
 
+_WARM_UP = "spark.recsys.warmUp"
 _PACKAGE = Path(__file__).parent
 
 _DEFAULTS = {
@@ -54,15 +55,15 @@ def spark_session(config: Config, warm_up: bool = False) -> Iterator[SparkSessio
         return
     _quieten_pyspark()
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    warm_up &= local_machine.is_small(config) and config.spark.get(_WARM_UP, "").lower() != "false"
+    driver = warm_up_driver(config.model.solver) if warm_up else None
     with (_join_submitted if submitted else _launch)(config) as spark:
+        if driver:
+            driver.join()  # or it would take turns with each call to the JVM, and slow them all
         if not in_one_process(spark.sparkContext):
             _ship_package(spark.sparkContext)
-        elif (
-            warm_up
-            and local_machine.is_small(config)
-            and is_on(spark.sparkContext, "spark.recsys.warmUp")
-        ):
-            start_warm_up(spark, config.model.solver)
+        elif warm_up and is_on(spark.sparkContext, _WARM_UP):
+            warm_up_workers(spark, config.model.solver)
         yield spark
 
 

@@ -1,9 +1,10 @@
-"""Readies Python workers while the driver plans its first queries.
+"""Does a small job's fixed work while a core is idle.
 
-In a small job one core is idle for most of ingest, and starting workers, importing libraries and
-compiling kernels would otherwise each hold up a later stage.
+The JVM starts on one core, and then plans its first queries on one. Importing libraries, compiling
+kernels and starting workers would otherwise each hold up a later stage.
 """
 
+import importlib
 from contextlib import suppress
 from functools import partial
 from threading import Thread
@@ -16,9 +17,23 @@ from recsys_spark import arrow
 from recsys_spark.kernels.objective import Objective, Rows, Solver, gramian
 
 
-def start_warm_up(spark: SparkSession, solver: Solver) -> None:
+def warm_up_driver(solver: Solver) -> Thread:
+    """Call it before the JVM starts. Workers find the kernels in the cache that it fills."""
+
     def warm_up() -> None:
         with suppress(Exception):  # the stage that needs what failed will report it
+            _load_solver(solver, None)
+            _load_top_k(None)
+            importlib.import_module("recsys_spark.matrix")
+
+    thread = Thread(target=warm_up, daemon=True)
+    thread.start()
+    return thread
+
+
+def warm_up_workers(spark: SparkSession, solver: Solver) -> None:
+    def warm_up() -> None:
+        with suppress(Exception):
             rows = spark.range(2, numPartitions=2)
             ranked = arrow.map_batches(rows, _load_top_k, "id long")
             ranked.rdd.foreach(partial(_load_solver, solver))

@@ -111,7 +111,7 @@ class Field:
             value = F.coalesce(numbers.in_notation(self.raw, decimal), value)
         if self.is_text:
             flag = F.lower(F.trim(self.raw))
-            value = F.when(~self.raw.rlike("[dDfFxX]"), value)  # Java would read 5d as 5
+            value = F.when(F.substring(self.raw, -1, 1) <= "9", value)  # Java would read 5d as 5
             value = F.coalesce(value, F.when(flag == "true", 1.0).when(flag == "false", 0.0))
         return F.when(F.abs(value) <= MAX_WEIGHT, value)  # which NaN and infinity are not
 

@@ -25,7 +25,7 @@ def form_of(text: Column) -> Column:
     """Which decimal mark the value can have, or null if it is only digits or no number."""
     point, comma = text.rlike(_grammar(".")), text.rlike(_grammar(","))
     return F.when(
-        text.rlike(rf"\d[.,{_SPACES}]\d"),
+        (F.octet_length(text) > 2) & text.rlike(rf"\d[.,{_SPACES}]\d"),
         F.when(point & comma & text.contains(","), "either,")
         .when(point & comma & text.contains("."), "either.")
         .when(

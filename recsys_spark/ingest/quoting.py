@@ -68,7 +68,7 @@ def check_nothing_swallowed(
         )
         for cell in cells
     )
-    if found := frame.select(F.coalesce(*swallowing)).dropna().first():
+    if found := frame.select(F.coalesce(*swallowing).alias("text")).dropna().first():
         raise InputError(
             f"{key}: the quote before {found[0][:30]!r} seems to swallow whole rows. If quotes are "
             f"plain text there, set {key}.quotes: none; otherwise set it to doubled."

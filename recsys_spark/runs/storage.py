@@ -138,6 +138,8 @@ class Location:
         """Replace the file in one step: a reader sees the old text or the new."""
         try:
             self._replace(text.encode())
+        except OSError as error:
+            raise ConfigError(f"Cannot write {self.shown}: {error.strerror}.") from None
         except Py4JJavaError as error:
             reason = first_line(error.java_exception.getMessage())
             raise ConfigError(f"Cannot write {self.shown}: {reason}") from None
@@ -148,20 +150,21 @@ class Location:
         mark.delete()
 
     def _replace(self, content: bytes) -> None:
-        if self._scheme not in ("file", "hdfs", "viewfs"):
-            self._write(self._path, content)  # an object store shows an object only when whole
-            return
-        hadoop = self._jvm.org.apache.hadoop.fs
-        draft = hadoop.Path(self._path.getParent(), f".{self.name}.{uuid4().hex}")
-        self._write(draft, content)
-        if self._scheme != "file":
+        draft = f".{self.name}.{uuid4().hex}"
+        if path := self.local_path:  # Hadoop would start a process to set each file's permissions
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.with_name(draft).write_bytes(content)
+            path.with_name(draft).replace(path)
+        elif self._scheme in ("hdfs", "viewfs"):
+            hadoop, written = self._jvm.org.apache.hadoop.fs, (self.parent / draft)._path
+            self._write(written, content)
             gateway: Any = self.spark.sparkContext._gateway
             options = gateway.new_array(hadoop.Options.Rename, 1)
             options[0] = hadoop.Options.Rename.OVERWRITE
             context = hadoop.FileContext.getFileContext(self._path.toUri(), self._settings)
-            context.rename(draft, self._path, options)
-        elif not self._system.rename(draft, self._path):  # POSIX rename, which replaces
-            raise OSError(f"Cannot replace {self.shown}")
+            context.rename(written, self._path, options)
+        else:
+            self._write(self._path, content)  # an object store shows an object only when whole
 
     def _write(self, path: Any, content: bytes) -> None:
         with closing(self._system.create(path, True)) as stream:

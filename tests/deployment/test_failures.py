@@ -137,7 +137,7 @@ def test_a_driver_killed_in_each_stage_serves_whole_versions_and_resumes(
 def test_overlapping_runs_leave_one_consistent_version(night, job_file, run_job, tmp_path):
     job, client = night
     run_job(job, run_id="before")
-    job["export"]["redis"]["max_lists_per_second"] = 30
+    job["export"]["redis"]["max_lists_per_second"] = 15
     command = sys.executable, "-m", "recsys_spark", "run", job_file(job)
 
     with watching(tmp_path, client) as seen:
