@@ -7,6 +7,7 @@ kernels and starting workers would otherwise each hold up a later stage.
 import importlib
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from threading import Thread
 from typing import Any
 
@@ -34,11 +35,26 @@ def warm_up_driver(solver: Solver) -> Thread:
 def warm_up_workers(spark: SparkSession, solver: Solver) -> None:
     def warm_up() -> None:
         with suppress(Exception):
+            _load_classes(spark)
             rows = spark.range(2, numPartitions=2)
             ranked = arrow.map_batches(rows, _load_top_k, "id long")
             ranked.rdd.foreach(partial(_load_solver, solver))
 
     Thread(target=warm_up, daemon=True).start()
+
+
+def _load_classes(spark: SparkSession) -> None:
+    """The JVM's first shuffle, join, cache, Parquet file and indexer each take a second or so."""
+    from pyspark.ml.feature import StringIndexer
+
+    rows = spark.range(2).selectExpr("cast(id as string) as key", "id")
+    sums = rows.groupBy("key").sum().selectExpr("key", "count(*) over (partition by key) as size")
+    joined = sums.join(rows, "key", "left").persist()
+    folder = Path(spark.sparkContext._temp_dir, "warm-up").as_uri()
+    joined.write.parquet(folder)
+    joined.unpersist()
+    indexer = StringIndexer(inputCol="key", outputCol="label")
+    indexer.fit(spark.read.parquet(folder)).transform(rows).collect()
 
 
 def _load_top_k(batch: Any) -> list[Any]:

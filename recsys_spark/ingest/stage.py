@@ -1,5 +1,6 @@
 """The ingest stage: source -> events -> pairs -> ratings."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 
@@ -55,12 +56,13 @@ def read_log(
 ) -> EventLog:
     source, seen_days = config.source, config.recommend.seen_days
     reader = SourceReader(spark, source, config.ratings, key)
-    blocked = filters.read_block_lists(spark, config.filters)
-    window = Window.ending(day or reader.newest_day(), source.window_days)
-    seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
-    seen_window = Window(seen_from, window.end)
-    events = read_events(reader.rows(seen_window), source, config.ratings, window, seen_window)
-    return EventLog(events, window, take_census(events), blocked)
+    with ThreadPoolExecutor() as beside:  # each of these is short, and mostly waits
+        blocked = beside.submit(filters.read_block_lists, spark, config.filters)
+        window = Window.ending(day or reader.newest_day(), source.window_days)
+        seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
+        seen_window = Window(seen_from, window.end)
+        events = read_events(reader.rows(seen_window), source, config.ratings, window, seen_window)
+    return EventLog(events, window, take_census(events), blocked.result())
 
 
 def rate(log: EventLog, config: Config, store: Store) -> Rated:

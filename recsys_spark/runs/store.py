@@ -4,11 +4,12 @@ import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from recsys_spark.arrow import Batches
 from recsys_spark.errors import ConfigError, InputError, UserError
@@ -63,6 +64,7 @@ class Run:
     folder: Location
     manifest: Manifest
     lease: Lease | None = None  # while this process works on it
+    _schemas: dict[str, StructType] = field(default_factory=dict)  # finding one costs a Spark job
 
     @property
     def id(self) -> str:
@@ -93,14 +95,17 @@ class Run:
     def write(self, name: str, frame: DataFrame) -> DataFrame:
         """Save a table, and return the saved one, which no longer depends on how it was made."""
         parquet.write_by_spark(frame, str(self.folder / name))
-        return self.folder.spark.read.schema(frame.schema).parquet(str(self.folder / name))
+        self._schemas[name] = frame.schema
+        return self.read(name)
 
     def read(self, name: str) -> DataFrame:
-        return self.folder.spark.read.parquet(str(self.folder / name))
+        reader, schema = self.folder.spark.read, self._schemas.get(name)
+        return (reader.schema(schema) if schema else reader).parquet(str(self.folder / name))
 
     def write_batches(self, name: str, table: Batches) -> None:
         """The table must have a row."""
         folder = self.folder / name
+        self._schemas.pop(name, None)
         if path := folder.seen_by_tasks():
             folder.delete()
             parquet.write_by_tasks(table, path)
