@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
 from functools import cached_property
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark import checks, steps
 from recsys_spark.config.loading import LoadedConfig
@@ -95,19 +95,17 @@ class Runner:
         self._progress, self._force = progress, force
         self._locks = ExitStack()
         self._publishing: Lease | None = None
+        self._switched: list[Destination] = []
 
     def run(self, stages: Sequence[str]) -> None:
-        try:
-            with self._locks:
-                try:
-                    with self._recording_outcome():
-                        checks.check_for(list(stages), self._spark, self._config)
-                        for stage in stages:
-                            self._run_stage(stage)
-                finally:
-                    self._tidy()
-        finally:
-            self._report()
+        with ExitStack() as afterwards:  # last to first, and also after a failure
+            afterwards.callback(self._report)
+            afterwards.enter_context(self._locks)
+            afterwards.callback(self._tidy)
+            with self._recording_outcome():
+                checks.check_for(list(stages), self._spark, self._config)
+                for stage in stages:
+                    self._run_stage(stage)
 
     @contextmanager
     def _recording_outcome(self) -> Iterator[None]:
@@ -190,18 +188,15 @@ class Runner:
                 f"again, or release it with `publish --run-id {self._run.id} --force`."
             )
         make_live(self._run, self._store, targets, self._publishing)
+        self._switched = list(targets.values())
 
     def _compare_with(self, live: Manifest | None) -> None:
         manifest = self._manifest
         manifest.previous_run = live.run_id if live else None
         manifest.days, manifest.delay_days = with_history(manifest, live), delay_of(manifest, live)
         lists = self._store.lists_of(manifest.previous_run)
-        before = (
-            Sample.of(lists, manifest.counts["lists"], self._manifest.list_rules.top)
-            if lists
-            else None
-        )
-        manifest.lists = self._sample.metrics(before, [self._manifest.list_rules.top])
+        before = self._sample_of(lists) if lists else None
+        manifest.lists = self._sample.metrics(before, [manifest.list_rules.top])
 
     def _objections(self, live: Manifest | None, targets: dict[str, Destination]) -> list[str]:
         manifest, served = self._manifest, {"the live run": live.date if live else None}
@@ -215,11 +210,11 @@ class Runner:
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample.of(
-            self._run.read("recommendations"),
-            self._manifest.counts["lists"],
-            self._manifest.list_rules.top,
-        )
+        return self._sample_of(self._run.read("recommendations"))
+
+    def _sample_of(self, lists: DataFrame) -> Sample:
+        """Of the same users, whichever run the lists are from."""
+        return Sample.of(lists, self._manifest.counts["lists"], self._manifest.list_rules.top)
 
     def _tidy(self) -> None:
         """Also after a failure, or a month of those would fill the disk."""
@@ -227,18 +222,12 @@ class Runner:
             if not self._publishing:
                 self._locks.enter_context(self._store.publishing_lock().held(wait=False))
             remove_old(self._store, self._config.output.keep_runs)
-            if self._publishing and self._manifest.status == "published":
-                for target in destinations(
-                    self._spark, self._config.export, self._run.has("similar")
-                ).values():
-                    target.prune(self._store)
+            for target in self._switched:
+                target.prune(self._store)
 
     def _report(self) -> None:
-        manifest = self._manifest
-        has_lists = "recommend" in manifest.seconds and manifest.exit_status in (
-            0,
-            Held.exit_status,
-        )
+        ended_well = self._manifest.exit_status in (0, Held.exit_status)
+        has_lists = ended_well and "recommend" in self._manifest.seconds
         with _only_warning("report.html could not be written"):
             write_report(self._run, self._config, self._sample if has_lists else None)
 

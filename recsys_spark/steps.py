@@ -13,6 +13,7 @@ from recsys_spark.encoding.stage import Encoded, encode
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.stage import EventLog, rate
 from recsys_spark.models.base import Model, WarmStart, Workspace
+from recsys_spark.models.recipe import has_factors
 from recsys_spark.models.registry import MODELS, train
 from recsys_spark.progress import Progress
 from recsys_spark.publishing.days import recent_days
@@ -93,7 +94,7 @@ def store_model(
 
 def _warm_start(run: Run, earlier: Run) -> WarmStart | None:
     summary = earlier.manifest.model
-    if "rank" not in summary:
+    if not has_factors(summary):
         return None
     by_id = stored_model(earlier, summary).user_features.join(earlier.read("users"), "index")
     features = by_id.drop("index").join(run.read("users"), "id", "inner")
@@ -121,7 +122,7 @@ def store_similar(
     run: Run, data: Encoded, model: Model, config: schema.Recommend, extras: Extras
 ) -> None:
     (run.folder / "similar").delete()
-    if config.similar_items and "rank" in model.summary:
+    if config.similar_items and has_factors(model.summary):
         with similar_items(data, model, config, budget(run), extras) as lists:
             _store(run, "similar", lists, model, "item")
 

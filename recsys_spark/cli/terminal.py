@@ -127,9 +127,8 @@ def print_status(status: dict[str, Any]) -> None:
     reasons = (f"{run['run_id']}: {run['reason']}" for run in status["runs"] if run["reason"])
     heading = "Nothing is published."
     if live := status["live"]:
-        heading = "Run {run_id} for {date} is live. It began {age_hours:.1f} hours ago.".format(
-            **live
-        )
+        heading = f"Run {live['run_id']} for {live['date']} is live."
+        heading += f" It began {live['age_hours']:.1f} hours ago."
     _print_result(heading, table, map(printable, reasons))
 
 

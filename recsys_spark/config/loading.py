@@ -29,9 +29,8 @@ class LoadedConfig:
     def fingerprint(self, section: str, salt: str) -> str:
         """Changes with any of the section's settings, also with one from the environment."""
         settings = self.config.model_dump(mode="json", include={section}, exclude_defaults=True)
-        return hashlib.sha256(json.dumps([salt, settings], sort_keys=True).encode()).hexdigest()[
-            :16
-        ]
+        text = json.dumps([salt, settings], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> LoadedConfig:

@@ -40,10 +40,8 @@ class ModelKeys(Section):
 
 def keys_of(name: str) -> set[str]:
     """The keys that act on that model."""
-    shared, neighbours = (
-        {"name", "feedback", "blocks", "seed"},
-        {"similarity", "neighbours", "shrink", "max_links"},
-    )
+    shared = {"name", "feedback", "blocks", "seed"}
+    neighbours = {"similarity", "neighbours", "shrink", "max_links"}
     if name.endswith("_cf"):
         return shared | neighbours
     return shared if name == "popular" else set(ModelKeys.model_fields) - neighbours

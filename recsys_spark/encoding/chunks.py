@@ -93,9 +93,8 @@ def _item_totals(neutral: float, last_day: int, batch: Any) -> Iterator[Any]:
         columns["recent"] = columns["popularity"]
         if chunk.days is not None:
             fresh = 0.5 ** ((last_day - chunk.days[rated]) / _RECENT_HALF_LIFE_DAYS)
-            columns["recent"] = total(weights=preferences * (fresh + _OLD_WEIGHT)).astype(
-                np.float64
-            )
+            faded = preferences * (fresh + _OLD_WEIGHT)
+            columns["recent"] = total(weights=faded).astype(np.float64)
         yield pa.record_batch(columns).filter(pa.array(columns["ratings"] > 0))
 
 

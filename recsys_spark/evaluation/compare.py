@@ -97,10 +97,8 @@ def _outcome(
     with progress.timing(f"recommend {label}", seconds, "recommend"):
         settings = config.recommend.model_copy(update={"k": ks[-1]})
         trained = steps.encoded(run), steps.stored_model(run, summary)
-        users = steps.store_lists(run, f"lists/{label}", *trained, settings, holdout.extras)[
-            "lists"
-        ]
-    run.manifest.counts["lists"] = users
+        counts = steps.store_lists(run, f"lists/{label}", *trained, settings, holdout.extras)
+    run.manifest.counts["lists"] = users = counts["lists"]
     lists = run.read(f"lists/{label}")
     personal = ~F.array_contains(F.slice("sources", 1, 1), "popular") & (F.size("items") > 0)
     metrics = ranking_metrics(lists.withColumn("personal", personal), holdout.wanted(), ks)

@@ -41,10 +41,8 @@ def destinations(
         from recsys_spark.export.redis.destination import RedisLists
 
         found["redis"] = RedisLists(config.redis)
-    for prefix, table in {
-        "": "recommendations",
-        **({"similar_": "similar"} if similar else {}),
-    }.items():
+    tables = {"": "recommendations"} | ({"similar_": "similar"} if similar else {})
+    for prefix, table in tables.items():
         if config.csv:
             found[f"{prefix}csv"] = CsvFiles(spark, config.csv, table)
         if config.json_lines:

@@ -26,10 +26,8 @@ class _Files(ABC):
         self._root, self._table = Location(spark, config.path) if config.path else None, table
         self._name = self.format
         if table != "recommendations":
-            self._root, self._name = (
-                self._root / table if self._root else None,
-                f"{table}_{self.format}",
-            )
+            self._root = self._root / table if self._root else None
+            self._name = f"{table}_{self.format}"
 
     @abstractmethod
     def _write(self, lists: DataFrame, folder: str) -> None: ...

@@ -117,9 +117,8 @@ class Files:
         files = self._samples
         if not wanted.only_names:
             files = [self.location.at_uri(uri) for uri in sorted(listing.inputFiles())]
-        return Delimited(self._reader, table, self.key, replace(wanted, columns=in_files)).read(
-            files
-        )
+        delimited = Delimited(self._reader, table, self.key, replace(wanted, columns=in_files))
+        return delimited.read(files)
 
     @cached_property
     def _paths(self) -> list[str]:

@@ -28,10 +28,8 @@ def to_pairs(events: DataFrame, ratings: Ratings, end: date, neutral: float) -> 
         F.count_if(counts).alias("events"),
         F.count_if(in_window & F.col("capped")).alias("capped"),
     )
-    rating, day = (
-        transformed(F.col("value"), ratings).alias("rating"),
-        F.to_date("time").alias("day"),
-    )
+    rating = transformed(F.col("value"), ratings).alias("rating")
+    day = F.to_date("time").alias("day")
     return pairs.select("user", "item", rating, "time", day, "events", "capped")
 
 

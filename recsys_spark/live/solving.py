@@ -10,7 +10,7 @@ from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints
 from recsys_spark.kernels.objective import Objective, Rows, gramian
 from recsys_spark.kernels.sources import Sources
-from recsys_spark.models.recipe import objective_of
+from recsys_spark.models.recipe import has_factors, objective_of
 
 
 class ItemSide:
@@ -34,14 +34,10 @@ class ItemSide:
         objective, ratings, whole = self._objective, ratings - self._origin, self._sources.gramian
         equations = long_rows.share_of(self.vectors, items, ratings, objective)
         solved, _ = long_rows.solve(equations, whole, objective)
-        matrix, free = (
-            long_rows.with_ridge(equations, whole, objective).matrix,
-            objective.free(len(whole)),
-        )
+        matrix = long_rows.with_ridge(equations, whole, objective).matrix
+        free = objective.free(len(whole))
         free = free[solved[free] > objective.bounds(len(whole))]  # a bound holds the others at zero
-        pull = np.linalg.lstsq(matrix[np.ix_(free, free)], self.vectors[target, free], rcond=1e-7)[
-            0
-        ]
+        pull, *_ = np.linalg.lstsq(matrix[np.ix_(free, free)], self.vectors[target, free], 1e-7)
         weights, targets, _ = objective.weights_and_targets(ratings)
         if objective.biases:
             targets = targets - weights * self.vectors[items, objective.biases.fixed]
@@ -63,7 +59,7 @@ class ItemSide:
 
 
 def require_factors(manifest: dict[str, Any]) -> None:
-    if "rank" not in manifest["model"] or "train" not in manifest["seconds"]:
+    if not has_factors(manifest["model"]) or "train" not in manifest["seconds"]:
         raise ConfigError(
             f"Run {manifest['run_id']} has no trained als or mllib_als model, which this needs."
         )

@@ -39,6 +39,11 @@ class Recipe:
         )
 
 
+def has_factors(summary: dict[str, Any]) -> bool:
+    """Whether the trained model is a vector for each user and item."""
+    return "rank" in summary
+
+
 def objective_of(summary: dict[str, Any], timeline: Timeline | None = None) -> Objective:
     settings = Settings(*(summary[key] for key in Settings._fields))
     return Recipe.of(summary).objective(settings, timeline)

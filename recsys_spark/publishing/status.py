@@ -35,10 +35,8 @@ def _describe(run: Run, store: RunStore, live: Run | None) -> dict[str, Any]:
         if store.lock(run.id).is_taken():
             status, reason = "running", f"In {stage}."
         else:
-            status, reason = (
-                "interrupted",
-                f"Its process was killed in {stage}. Use `run --resume`.",
-            )
+            status = "interrupted"
+            reason = f"Its process was killed in {stage}. Use `run --resume`."
     return {
         "run_id": run.id,
         "date": manifest.date and str(manifest.date),

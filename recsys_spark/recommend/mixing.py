@@ -58,10 +58,8 @@ class FreshInterest:
     @cached_property
     def _by_category(self) -> dict[str, Few]:
         categories = self.items["categories"]
-        rows, rest = (
-            pc.list_parent_indices(categories).to_numpy(),
-            self.items.drop_columns("categories"),
-        )
+        rows = pc.list_parent_indices(categories).to_numpy()
+        rest = self.items.drop_columns("categories")
         groups = _grouped(categories.flatten())
         return {name: Few(rest.take(rows[entries]), self.make_ranker) for name, entries in groups}
 

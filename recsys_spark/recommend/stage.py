@@ -12,6 +12,7 @@ from recsys_spark import arrow
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
+from recsys_spark.models.recipe import has_factors
 from recsys_spark.recommend import new_items
 from recsys_spark.recommend.extras import Extras
 from recsys_spark.recommend.shelf import SCHEMA, Rules, Shelf, lists_from
@@ -28,7 +29,7 @@ def recommend(
     data: Encoded, model: Model, config: Recommend, budget: Budget, extras: Extras = NO_EXTRAS
 ) -> Iterator[arrow.Batches]:
     """A list for every user, as `shelf.SCHEMA` has it. Valid until the context ends."""
-    if "rank" not in model.summary:  # one of the models that are compared with a factor model
+    if not has_factors(model.summary):  # one of the models that are compared with a factor model
         config = config.model_copy(update={"new_items_share": None})
     users = users_to_serve(data, model, extras)
     if config.new_items_share:

@@ -30,19 +30,8 @@ MANIFEST = "manifest.json"
 # All that is ever written into a run's folder. Nothing else there is removed with it.
 _CONTENTS = {
     *("ratings", "unrated", "rejected", "activity", "users", "items", "histories", "item_stats"),
-    *(
-        "checkpoints",
-        "model",
-        "extras",
-        "strategies",
-        "recommendations",
-        "similar",
-        "similar_csv",
-        "similar_json",
-        "csv",
-        "json",
-        "report.html",
-    ),
+    *("checkpoints", "model", "extras", "strategies", "recommendations", "similar"),
+    *("csv", "json", "similar_csv", "similar_json", "report.html"),
     *("evaluation", "test", "test_draw", "validation_draw", "lists"),
 }
 
@@ -154,9 +143,7 @@ class RunStore:
         """Newest first. Copies of runs, and folders that this release cannot read, are left out."""
         found = []
         for folder in (self.root / self._kind).children():
-            with suppress(
-                UserError, Py4JJavaError, OSError
-            ):  # also one that is being removed just now
+            with suppress(UserError, Py4JJavaError, OSError):  # also one that is being removed
                 if (run := self.open(folder.name)).id == folder.name:
                     found.append((run.started, run))
         return [run for _, run in sorted(found, key=lambda pair: pair[0], reverse=True)]

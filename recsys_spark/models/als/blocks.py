@@ -142,10 +142,8 @@ def _first_vectors(
     factors = initial_vectors(_histories_in_order(records, "key")["key"].to_numpy(), rank, seed)
     vectors = objective.first_user_vectors(factors * np.float32(_NEWCOMER_LENGTH if warm else 1))
     if warm:
-        start, width = (
-            _histories_in_order(records, "start")["start"],
-            rank + 2 * bool(objective.biases),
-        )
+        start = _histories_in_order(records, "start")["start"]
+        width = rank + 2 * bool(objective.biases)
         given = start.is_valid().to_numpy(zero_copy_only=False)
         vectors[given, :width] = arrow.matrix_of(start, width)[given]
     return [Solved(vectors, Loss(0.0, 0.0))]

@@ -83,9 +83,8 @@ def _ranges(
     data: Encoded, by_item: bool, neighbours: int, blocks: int | None, budget: Budget
 ) -> Ranges:
     """The fewest blocks that fit the task budget, in whole waves of tasks."""
-    rows, size = (
-        (data.item_stats, data.items.size) if by_item else (data.user_counts(), data.users.size)
-    )
+    rows = data.item_stats if by_item else data.user_counts()
+    size = data.items.size if by_item else data.users.size
     ratings = int(data.item_counts.sum())
     needed = ratings * _BYTES_PER_RATING + size * min(neighbours, size) * _BYTES_PER_NEIGHBOUR
     fewest = max(needed / budget.task_bytes, ratings / MAX_BLOCK_RATINGS)
