@@ -4,6 +4,7 @@ Values stay text until the schema gives them a type. YAML's own guesses would tu
 `on` into true and the column `007` into 7.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,8 @@ Key = tuple[str, ...]
 
 # The keys of these mappings are users' own names, so in --set a dot does not split them.
 _FREE_KEYS = ("spark.", "ratings.weights.", "ratings.events.weights.")
+# These sections switch something on even when empty. To YAML a bare `csv:` is null, which is off.
+_SWITCHES = re.compile(r"export\.(csv|json)|recommend\.fresh|evaluate\.models\.[^.]+")
 
 
 @dataclass
@@ -123,6 +126,11 @@ class _Parser:
             child_key = (*key, name.value)
             if name.value in mapping:
                 raise ConfigError(f"{place}: {'.'.join(child_key)} is repeated. Keep one of them.")
+            if child.value == "" and _SWITCHES.fullmatch(".".join(child_key)):
+                raise ConfigError(
+                    f"{place}: {'.'.join(child_key)} has no value. "
+                    "Write {} to switch it on, or null to switch it off."
+                )
             self.places[child_key] = place
             mapping[name.value] = self._convert(child, child_key)
         return mapping

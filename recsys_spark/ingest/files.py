@@ -12,9 +12,10 @@ from pyspark.sql import functions as F
 from recsys_spark.config.fields import FileFormat
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.columns import MALFORMED, Wanted, find_columns, folded, quoted
+from recsys_spark.ingest.columns import MALFORMED, Wanted, folded, quoted
 from recsys_spark.ingest.delimited import Delimited
 from recsys_spark.ingest.encodings import charset_of
+from recsys_spark.ingest.renames import check_none_renamed
 from recsys_spark.runs.storage import GLOB, Location, as_pattern
 
 _FORMATS: dict[str, FileFormat] = {
@@ -72,7 +73,11 @@ class Files:
                 "Put one object on a line."
             )
         if len(self._samples) > 1 or len(self.folders) > 1:
-            self._check_each_file(frame, kind, table, wanted)
+
+            def columns_of(file: Location) -> list[str]:
+                return self._read_typed([as_pattern(str(file))], kind, table).columns
+
+            check_none_renamed(frame, wanted, self._samples[0], columns_of, kind == "json")
         return frame
 
     def _read_typed(self, paths: list[str], kind: str, table: Table) -> DataFrame:
@@ -83,30 +88,6 @@ class Files:
             charset = charset_of(self.location.spark, table, self.key)
             reader = reader.options(encoding=charset, lineSep="\n")
         return reader.json(paths, primitivesAsString=True, columnNameOfCorruptRecord=MALFORMED)
-
-    def _check_each_file(self, frame: DataFrame, kind: str, table: Table, wanted: Wanted) -> None:
-        """In a file where a column has another name, Spark would take its values as empty."""
-
-        def columns_of(file: str) -> list[str]:
-            return self._read_typed([as_pattern(file)], kind, table).columns
-
-        needed = {key: name for key, name in wanted.columns.items() if name not in wanted.counters}
-        names = find_columns(frame.columns, needed)
-        if (
-            wanted.only_names
-            or not names
-            or {*frame.columns} == {*columns_of(str(self._samples[0]))}
-        ):
-            return
-        fewest = F.least(F.lit(1), *(F.count(quoted(name)) for name in names)).alias("fewest")
-        by_file = frame.groupBy(F.input_file_name().alias("file")).agg(fewest, F.count("*"))
-        for uri, *_ in by_file.where("fewest = 0").orderBy(F.desc("count(1)")).take(_SAMPLES):
-            file = self.location.at_uri(uri)
-            if (
-                find_columns(columns_of(str(file)), needed, f" in {file.shown}") != names
-                and kind == "json"
-            ):
-                raise InputError(f"{file.shown} writes its keys in another letter case. Mend them.")
 
     def _read_delimited(self, table: Table, wanted: Wanted) -> DataFrame:
         listing = self._reader().load(self._paths, "binaryFile")

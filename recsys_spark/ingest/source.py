@@ -58,7 +58,7 @@ def configured_columns(source: Source, ratings: Ratings) -> dict[str, str]:
         "source.partition.column": source.partition and source.partition.column,
         "ratings.column": ratings.column,
         "ratings.events.column": ratings.events and ratings.events.column,
-        **{f"ratings.weights.{name}": name for name in ratings.weights or {}},
+        **{f"ratings.weights.{name}": name for name in ratings.counters()},
     }
     return {key: name for key, name in columns.items() if isinstance(name, str)}
 

@@ -95,6 +95,8 @@ def test_no_form_of_a_redis_password_is_stored_or_shown(load, login):
         ("source: {table: t}", "exactly one of path, table and sql"),
         ("source: {window_days: 3}", "window_days needs source.time"),
         ("source: {timezone: Mars}", "tz database"),
+        ("export:\n  csv:\n    # path: lists", "line 2: export.csv has no value"),
+        ("evaluate:\n  models:\n    als:", "evaluate.models.als has no value"),
         ("model: als", "model must be a section"),
         ("model: {name: svd}", "'als'"),
         ("model: {rank: 100000}", "less than or equal to 2048"),

@@ -272,6 +272,29 @@ def test_other_quotes_hive_s_null_and_a_repeated_header(spark, tmp_path, content
     assert events(spark, source) == [("a", item)]
 
 
+@pytest.mark.parametrize("kind", ["json", "parquet"])
+def test_a_counter_may_be_missing_from_a_file_but_not_renamed(spark, tmp_path, kind):
+    def save(user, **counters):
+        rows = pd.DataFrame([{"user": user, "item": "x", "views": 1, **counters}])
+        if kind == "json":
+            rows.to_json(tmp_path / f"{user}.json", orient="records", lines=True)
+        else:
+            rows.to_parquet(tmp_path / f"{user}.parquet")
+
+    def rated(**weights):
+        settings = {"weights": {"views": 1, "likes": 2, **weights}, "transform": "none"}
+        return ingested(spark, {"path": str(tmp_path)}, ratings=settings)[0]
+
+    save("a")
+    save("b", likes=1)
+    assert rated(hearts=0) == {("a", "x"): 1, ("b", "x"): 3}
+    save("c", hearts=2)
+    with pytest.raises(UserError, match=rf"c\.{kind} lacks 'likes' and has 'hearts'"):
+        rated()
+    assert rated(hearts=2) == {("a", "x"): 1, ("b", "x"): 3, ("c", "x"): 5}
+    assert rated(hearts=0) == {("a", "x"): 1, ("b", "x"): 3, ("c", "x"): 1}
+
+
 def test_parquet_as_pandas_writes_it(spark, tmp_path):
     times = pd.to_datetime(["2026-03-14 23:59", "2026-03-15 00:01"])
     pd.DataFrame({"user": ["a", "b"], "item": [b"x", b"y"], "t": times}).to_parquet(
