@@ -107,6 +107,10 @@ class Ratings(Section):
         """The columns that count."""
         return [name for name, weight in (self.weights or {}).items() if weight]
 
+    def numbers(self) -> list[str]:
+        """The columns that are read as numbers."""
+        return [self.column] if self.column else self.counters()
+
     @property
     def takes_log(self) -> bool:
         return self.transform == "log" if self.transform else self.column is None

@@ -2,6 +2,7 @@
 
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -27,6 +28,14 @@ BROKEN = "wrong number of fields, or broken JSON"
 BAD_TIME = "unreadable time"
 
 
+class _Cell(NamedTuple):
+    """A counter or the stars, once parsed."""
+
+    name: str
+    number: Column
+    empty: Column
+
+
 def read_events(
     rows: DataFrame, source: Source, ratings: Ratings, window: Window, seen_window: Window
 ) -> DataFrame:
@@ -36,23 +45,28 @@ def read_events(
     kind = kind_of(Field(rows, ratings.events.column)) if ratings.events else None
     names = dict.fromkeys(map(folded, configured_columns(source, ratings).values()))
     written = [Field(rows, name) for name in names]
+    numbers = [Field(rows, name) for name in ratings.numbers()]
     # Each step has a select of its own, so that Spark parses a value once.
     parsed = rows.select(
         user.id().alias("user"),
         item.id().alias("item"),
         time.alias("time"),
-        _value(rows, ratings, kind).alias("value"),
+        *(field.number().alias(f"number{at}") for at, field in enumerate(numbers)),
+        *(field.is_empty().alias(f"empty{at}") for at, field in enumerate(numbers)),
         (F.lit(None).cast("string") if kind is None else kind).alias("kind"),
         (user.is_empty() | item.is_empty()).alias("anonymous"),
-        _ignored(rows, ratings, kind).alias("ignored"),
-        _value_fault(rows, ratings).alias("value_fault"),
         F.col(MALFORMED),
         # JSON gives up on the whole line. Matching decodes it, as `contains` doesn't.
         (F.col(MALFORMED).rlike("\ufffd") & F.lit(not user.separator)).alias("broken_by_bytes"),
         F.struct(*(field.text().alias(field.name) for field in written)).alias("written"),
-    ).withColumn("day", F.to_date("time"))
-    fate = _fate(source, window, seen_window).alias("fate")
-    return parsed.select("user", "item", "time", "day", "value", "kind", fate, "written")
+    )
+    cells = [
+        _Cell(field.name, F.col(f"number{at}"), F.col(f"empty{at}"))
+        for at, field in enumerate(numbers)
+    ]
+    valued = parsed.withColumns({"day": F.to_date("time"), "value": _value(cells, ratings)})
+    fate = _fate(cells, source, ratings, window, seen_window).alias("fate")
+    return valued.select("user", "item", "time", "day", "value", "kind", fate, "written")
 
 
 def kind_of(field: Field) -> Column:
@@ -60,14 +74,16 @@ def kind_of(field: Field) -> Column:
     return F.lower(F.btrim(field.text(), F.lit(" \t\r\n\u00a0\u3000")))
 
 
-def _fate(source: Source, window: Window, seen_window: Window) -> Column:
+def _fate(
+    cells: list[_Cell], source: Source, ratings: Ratings, window: Window, seen_window: Window
+) -> Column:
     day, user, item = F.col("day"), F.col("user"), F.col("item")
     return (
         F.when(~seen_window.holds(day), OUTSIDE)
         .when(F.col("broken_by_bytes"), UNDECODABLE)
         .when(F.col(MALFORMED).isNotNull(), BROKEN)
         .when(F.col("anonymous"), ANONYMOUS)
-        .when(F.col("ignored"), IGNORED)
+        .when(_ignored(cells, ratings), IGNORED)
         .when(user.isNull() | item.isNull(), "an id is a float that is not an exact whole number")
         .when(
             is_undecodable(user) | is_undecodable(item) | is_undecodable(F.col("kind")), UNDECODABLE
@@ -75,50 +91,41 @@ def _fate(source: Source, window: Window, seen_window: Window) -> Column:
         .when(F.greatest(*map(F.octet_length, (user, item))) > MAX_ID_BYTES, LONG_ID)
         .when(F.lit(source.dated) & day.isNull(), BAD_TIME)
         .when(~window.holds(day), EARLIER)
-        .when(F.col("value").isNull(), F.coalesce("value_fault", F.lit(UNKNOWN_KIND)))
+        .when(F.col("value").isNull(), _value_fault(cells))
         .otherwise(USED)
     )
 
 
-def _value(rows: DataFrame, ratings: Ratings, kind: Column | None) -> Column:
+def _value(cells: list[_Cell], ratings: Ratings) -> Column:
     """What the row adds to its pair, or its stars. Null if a part of it cannot be read."""
     if ratings.column:
-        return Field(rows, ratings.column).number()
+        return cells[0].number
+    weights = filter(None, (ratings.weights or {}).values())
     terms = [
-        F.when(counter.is_empty(), 0.0).otherwise(counter.number() * weight)
-        for counter, weight in _counters(rows, ratings)
+        F.when(cell.empty, 0.0).otherwise(cell.number * weight)
+        for cell, weight in zip(cells, weights, strict=True)
     ]
-    if ratings.events and kind is not None:
-        terms.append(_weight_of(kind, ratings.events))
+    if ratings.events:
+        terms.append(_weight_of_kind(ratings.events))
     return reduce(add, terms) if terms else F.lit(0.0 if ratings.weights else 1.0)
 
 
-def _counters(rows: DataFrame, ratings: Ratings) -> list[tuple[Field, float]]:
-    weights = ratings.weights or {}
-    return [(Field(rows, name), weight) for name, weight in weights.items() if weight]
-
-
-def _weight_of(kind: Column, events: Events) -> Column:
+def _weight_of_kind(events: Events) -> Column:
     pairs = (
         F.lit(part) for name, weight in events.weights.items() for part in (folded(name), weight)
     )
-    return F.create_map(*pairs)[kind]
+    return F.create_map(*pairs)[F.col("kind")]
 
 
-def _ignored(rows: DataFrame, ratings: Ratings, kind: Column | None) -> Column:
+def _ignored(cells: list[_Cell], ratings: Ratings) -> Column:
     """A kind of weight 0, or a row without stars."""
     if ratings.column:
-        return Field(rows, ratings.column).is_empty()
-    if ratings.events and kind is not None:
-        return _weight_of(kind, ratings.events) == 0
-    return F.lit(False)
+        return cells[0].empty
+    return _weight_of_kind(ratings.events) == 0 if ratings.events else F.lit(False)
 
 
-def _value_fault(rows: DataFrame, ratings: Ratings) -> Column:
-    fields = [field for field, _ in _counters(rows, ratings)]
-    fields += [Field(rows, ratings.column)] if ratings.column else []
-    faults = [
-        F.when(~field.is_empty() & field.number().isNull(), f"{field.name} is not a number")
-        for field in fields
-    ]
-    return F.coalesce(*faults, F.lit(None).cast("string"))
+def _value_fault(cells: list[_Cell]) -> Column:
+    faults = (
+        F.when(~cell.empty & cell.number.isNull(), f"{cell.name} is not a number") for cell in cells
+    )
+    return F.coalesce(*faults, F.lit(UNKNOWN_KIND))

@@ -86,7 +86,7 @@ class SourceReader:
         self._source, self._key = source, key
         self._wanted = Wanted(
             configured_columns(source, ratings),
-            numbers=[ratings.column] if ratings.column else ratings.counters(),
+            numbers=ratings.numbers(),
             counters=list(ratings.weights or ()),
             times=[source.time] if source.time and not source.time_format else [],
             only_names=only_names,
