@@ -20,6 +20,8 @@ JVM_OPTIONS = [
     "-XX:+UseParallelGC",  # a batch job wants throughput, not short pauses
     "-XX:+UnlockDiagnosticVMOptions",
     "-XX:-BytecodeVerificationRemote",  # of Spark's own jars, at each start
+    "-XX:MetaspaceSize=400m",  # or loading Spark's classes sets off five full collections
+    "-XX:-DontCompileHugeMethods",  # Spark generates some, and they would stay interpreted
 ]
 # The optimising compiler takes a core of its own, and most of Spark's code never repays it.
 # Without it the JVM keeps only 48 MB of compiled code, which a few dozen queries overflow.

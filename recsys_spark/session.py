@@ -30,6 +30,10 @@ _DEFAULTS = {
     "spark.log.level": "ERROR",
     "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",  # several JVM calls for each column
+    # A run has about 200 generated classes, and an evaluation repeats them for each model.
+    # With isolation the driver and its own tasks would each compile them.
+    "spark.sql.codegen.cache.maxEntries": "2000",
+    "spark.sql.artifact.isolation.enabled": "false",
     # What is cached or sent is mostly floats, which don't compress, and it moves in large pieces.
     "spark.broadcast.compress": "false",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
