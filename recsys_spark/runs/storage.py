@@ -32,9 +32,10 @@ class Location:
         self.spark = spark
         jvm: Any = spark._jvm
         self._jvm = jvm
+        self._hadoop_path = jvm.org.apache.hadoop.fs.Path  # each dot is a search of Spark's jars
         self._settings = spark._jsparkSession.sessionState().newHadoopConf()
         try:
-            written = jvm.org.apache.hadoop.fs.Path(path)
+            written = self._hadoop_path(path)
             self._system = written.getFileSystem(self._settings)
         except Py4JJavaError as error:
             reason = first_line(error.java_exception.getMessage())
@@ -49,7 +50,7 @@ class Location:
         return self._path.toString()
 
     def __truediv__(self, name: str) -> "Location":
-        return self._at(self._jvm.org.apache.hadoop.fs.Path(self._path, name))
+        return self._at(self._hadoop_path(self._path, name))
 
     def _at(self, path: Any) -> "Location":
         other = object.__new__(Location)
@@ -111,7 +112,7 @@ class Location:
 
     def at_uri(self, uri: str) -> "Location":
         """Another place on the same file system."""
-        return self._at(self._jvm.org.apache.hadoop.fs.Path(unquote(uri)))
+        return self._at(self._hadoop_path(unquote(uri)))
 
     def is_plain_local(self) -> bool:
         return self._scheme == "file" and self._codec() is None
