@@ -32,6 +32,7 @@ def spark(tmp_path_factory):
             [*JVM_OPTIONS, *BRIEF_JOB, f"-Dderby.system.home={home}"]
         ),
         "spark.sql.shuffle.partitions": "2",
+        "spark.sql.adaptive.coalescePartitions.initialPartitionNum": "4",
         "spark.sql.catalogImplementation": "hive",
         "spark.sql.warehouse.dir": str(home / "warehouse"),
     }

@@ -24,6 +24,7 @@ def call(spark, job_file, capsys):
 
 
 @pytest.mark.main_job
+@pytest.mark.slow
 def test_a_thin_day_is_held_released_and_rolled_back(call, start_redis, tmp_path):
     server, source = start_redis(), daily_log(tmp_path, last_day_rows=30)
     job = {"source": source, "model": MODEL, "export": {"redis": {"url": server.url}, "csv": {}}}

@@ -18,6 +18,7 @@ SCHEMAS = {
 }
 
 
+@pytest.mark.slow
 def test_stages_one_by_one_give_the_lists_of_a_whole_run(run_job, tmp_path):
     whole = run_job(QUICK, run_id="whole", day=date(2026, 3, 15))
     for name, schema in SCHEMAS.items():

@@ -37,6 +37,7 @@ def pairs_in(table):
     return set(zip(table["user"], table["item"], strict=True))
 
 
+@pytest.mark.slow
 def test_a_random_split_is_disjoint_whole_and_the_same_in_any_partitions(split, tmp_path):
     log = events(0, 3000)
     train, test, _ = split({"path": write(tmp_path / "one.csv", log.to_csv(index=False))})
@@ -54,6 +55,7 @@ def test_a_random_split_is_disjoint_whole_and_the_same_in_any_partitions(split, 
     assert validation and set(inner) | set(validation) == set(train)
 
 
+@pytest.mark.slow
 def test_nothing_of_the_test_period_reaches_training(spark, split, tmp_path):
     log = events(1, 3000)
     past = log[log["time"] < "2026-03-18"]

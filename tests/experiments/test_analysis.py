@@ -23,6 +23,7 @@ def analyse(spark, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("day", "p_value"), [(7, 0.00156), (1, 0.0744)])
+@pytest.mark.slow
 def test_cookie_cats(analyse, datasets, day, p_value):
     columns = {"user": "userid", "group": "version", "clicks": f"retention_{day}"}
     found = analyse(

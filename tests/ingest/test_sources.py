@@ -158,7 +158,7 @@ KINDS = {"ratings": {"events": {"column": "note", "weights": {"plain": 1, "buy":
         (CLEAN, {"where": "nope > 1"}, {}, "source.where: .*nope"),
         (CLEAN, {"where": "note > 1"}, {}, "Columns of CSV and JSON files are text"),
         (CLEAN, {"where": "1 / (length(user) - 1) > 0"}, {}, "zero divisor"),
-        (CLEAN, {}, {"ratings": {"weights": {"n": 0}}}, "no column 'n'"),
+        (CLEAN, {}, {"ratings": {"weights": {"n": 1}}}, "no column 'n'"),
         ("user,item,n\na,x,", {}, {"ratings": {"weights": {"n": 1}}}, "No rating is positive"),
         (CLEAN, {"path": None, "table": "nope"}, {}, "Cannot read source: .*nope"),
         (CLEAN, {"time": "note"}, {}, "no readable time.*source.time_format"),

@@ -89,6 +89,7 @@ def test_long_rows_and_plain_lambda_equal_dense_solves(spark, workspace, monkeyp
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "cg"])
+@pytest.mark.slow
 def test_blocks_exchange_and_row_order_barely_matter(spark, data, workspace, solver):
     expected = scores(data, workspace, solver=solver)
     reordered = encoded(spark, RATINGS, np.random.default_rng(0).permutation(RATINGS.nnz))
@@ -113,6 +114,7 @@ def test_mapped_files_change_nothing_and_are_removed(data, workspace, tmp_path, 
 
 
 @pytest.mark.parametrize("shuffled", ["users", "items"])
+@pytest.mark.slow
 def test_one_shuffled_side_survives_a_checkpoint(spark, workspace, shuffled):
     data = encoded(spark, RATINGS if shuffled == "users" else RATINGS.T)
     limited = with_broadcast_limit(workspace, 250 * VECTOR_BYTES)

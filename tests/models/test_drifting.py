@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from pyspark.ml.recommendation import ALSModel
 
 from recsys_spark import steps
@@ -7,6 +8,7 @@ from recsys_spark.recommend.predictions import predict
 from tests.helpers import read_table
 
 
+@pytest.mark.slow
 def test_lists_follow_tastes_as_of_the_date(spark, run_job, tmp_path):
     """Everyone turns from even items to odd ones, or the reverse, over 300 days."""
     random = np.random.default_rng(0)
