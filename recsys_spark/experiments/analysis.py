@@ -39,9 +39,8 @@ def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
         finally:
             labelled.unpersist()
     names = config.control, log.treatment
-    result = _result(log, dict(zip(names, groups, strict=True)), config) | _counts(
-        census, names, config
-    )
+    result = _result(log, dict(zip(names, groups, strict=True)), config)
+    result |= _counts(census, names, config)
     result |= {
         "labels_follow_the_strategy": follow,
         "daily": [row | {"group": names[row["group"]]} for row in daily],
@@ -178,9 +177,8 @@ def _judged(users: DataFrame, follow: bool) -> DataFrame:
 
 def _moments(users: DataFrame) -> list[Moments]:
     """Collects two small matrices for each partition."""
-    summed = arrow.Batches.of(users.drop("user")).map_partitions(
-        moments.of_groups, "moments binary"
-    )
+    cells = arrow.Batches.of(users.drop("user"))
+    summed = cells.map_partitions(moments.of_groups, "moments binary")
     parts = [pickle.loads(row[0]) for row in summed.frame().collect()]
     return [
         reduce(Moments.plus, (part[at] for part in parts), Moments.of_nobody()) for at in (0, 1)

@@ -54,11 +54,9 @@ def read_click_log(spark: SparkSession, config: Experiment) -> ClickLog:
 
 def _oddities(config: Experiment) -> dict[str, Column]:
     unknown = ~F.coalesce("strategy", F.lit("")).isin(*TEAMS, UNOPPOSED)
+    unshown = (F.col("clicks") > 0) & (F.col("impressions") == 0)
     return {
-        "with clicks but no impression count toward their user's other impressions": (
-            F.col("clicks") > 0
-        )
-        & (F.col("impressions") == 0),
+        "with clicks but no impression count toward their user's other impressions": unshown,
         "with a strategy other than old, new and fill are no part of the items' comparison": (
             F.lit(bool(config.strategy)) & unknown
         ),
