@@ -46,14 +46,16 @@ def contenders(
             "als": partial(ours, table, work, *SMALL_DRIVER, "model.iterations=3", "recommend.k=20")
         }
     peers = Peers(table, work)
+    its_blocks = [f"model.blocks={blocks}"] if blocks else []
     return {
+        "stock": partial(peers.stock, blocks),  # first, since it stops without native BLAS
         "als": partial(ours, table, work),
         "als-cholesky": partial(ours, table, work, "model.solver=cholesky"),
         "als-shuffle": partial(ours, table, work, "model.exchange=shuffle"),
         "als-unmapped": partial(ours, table, work, "spark.spark.recsys.mappedFiles=false"),
         "item_cf": partial(ours, table, work, "model.name=item_cf"),
         "user_cf": partial(ours, table, work, "model.name=user_cf"),
-        "stock": partial(peers.stock, blocks),
+        "mllib_als": partial(ours, table, work, "model.name=mllib_als", *its_blocks),
         **{name: partial(peers.library, name) for name in LIBRARIES},
     }
 

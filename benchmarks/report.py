@@ -16,6 +16,7 @@ RATIOS = [
     ("Training: MLlib / ours with the exact solver", "stock train", "als-cholesky train"),
     ("Training: MLlib / ours through the shuffle", "stock train", "als-shuffle train"),
     ("Training: MLlib / ours without mapped files", "stock train", "als-unmapped train"),
+    ("Training: MLlib with our Spark settings / ours", "mllib_als train", "als train"),
     ("Iterations: ours on Spark / the faster library", "als iterations", "library iterations"),
     ("Iterations: our kernels / the faster library", "kernels iterations", "library iterations"),
     ("Top-K with decoding: MLlib / ours", "stock recommend", "als recommend"),
