@@ -37,6 +37,14 @@ def test_it_asks_what_it_cannot_guess(init, tmp_path):
     assert init(log, *named, "--set", "source.user=who")[0].ratings.column == "rating"
 
 
+def test_it_says_how_to_weigh_a_renamed_counter(init, tmp_path):
+    for day, counter in enumerate(["likes", "hearts"]):
+        write(tmp_path / f"log/{day}.json", json.dumps({"user": "a", "item": "x", counter: 1}))
+    assert """--set 'ratings.weights={"likes": 1}'""" in init(tmp_path / "log")[1]
+    config, _ = init(tmp_path / "log", "--set", 'ratings.weights={"likes": 1, "hearts": 1}')
+    assert config.ratings.weights == {"likes": 1, "hearts": 1}
+
+
 def test_a_partitioned_table(init, spark):
     rows = "select 'a' imei, 'x' content_id, '20260315' dt"
     spark.sql(f"create table videos using parquet partitioned by (dt) as {rows}")

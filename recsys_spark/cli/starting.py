@@ -1,6 +1,8 @@
 """The command for a first config."""
 
+import json
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,14 +46,23 @@ def init(
                 guess_config(spark, draft, table)
                 _try_out(spark, _checked(draft, given))
         except InputError as error:
-            hint = "" if "--set" in str(error) else "\nGive init a setting as --set key.path=value."
-            raise InputError(f"{error}{hint * ('source.' in str(error))}") from None
+            raise InputError(f"{error}{_how_to_mend(str(error), draft)}") from None
     out.write_text(without_passwords(draft.text()), encoding="utf-8")
     if as_json:
         print_json({"config": str(out), "guessed": [masked(line) for line in draft.guesses()]})
     else:
         lines = [f"Guessed {line}" for line in draft.guesses()]
         print(terminal.printable("\n".join([*lines, f"Wrote {out}. Next: recsys-spark run {out}"])))
+
+
+def _how_to_mend(error: str, draft: Draft) -> str:
+    """The error names a key, and there is no config yet to put it in."""
+    if "ratings.weights" in error and (weights := draft.get("ratings", "weights")):
+        so_far = shlex.quote(f"ratings.weights={json.dumps(weights, ensure_ascii=False)}")
+        return f"\nGive init all the weights, starting from --set {so_far}."
+    if "source." in error and "--set" not in error:
+        return "\nGive init a setting as --set key.path=value."
+    return ""
 
 
 def _checked(draft: Draft, given: Document, **stand_ins: str) -> Config:

@@ -22,8 +22,10 @@ Key = tuple[str, ...]
 
 # The keys of these mappings are users' own names, so in --set a dot does not split them.
 _FREE_KEYS = ("spark.", "ratings.weights.", "ratings.events.weights.")
-# These sections switch something on even when empty. To YAML a bare `csv:` is null, which is off.
-_SWITCHES = re.compile(r"export\.(csv|json)|recommend\.fresh|evaluate\.models\.[^.]+")
+# To YAML a bare `csv:` is null, which removes the key. Naming one of these suggests the opposite.
+_NEVER_BARE = re.compile(
+    r"export\.(csv|json)|recommend\.fresh|evaluate\.models\.[^.]+|ratings\.(events\.)?weights\..+"
+)
 
 
 @dataclass
@@ -126,10 +128,10 @@ class _Parser:
             child_key = (*key, name.value)
             if name.value in mapping:
                 raise ConfigError(f"{place}: {'.'.join(child_key)} is repeated. Keep one of them.")
-            if child.value == "" and _SWITCHES.fullmatch(".".join(child_key)):
+            if child.value == "" and _NEVER_BARE.fullmatch(".".join(child_key)):
                 raise ConfigError(
                     f"{place}: {'.'.join(child_key)} has no value. "
-                    "Write {} to switch it on, or null to switch it off."
+                    "Give it one ({} for a section's defaults), or write null to remove it."
                 )
             self.places[child_key] = place
             mapping[name.value] = self._convert(child, child_key)

@@ -103,13 +103,13 @@ class Ratings(Section):
     transform: Literal["log", "none"] | None = None
     half_life_days: Annotated[float, Field(gt=0)] | None = None
 
-    def counters(self) -> list[str]:
-        """The columns that count."""
-        return [name for name, weight in (self.weights or {}).items() if weight]
+    def counters(self) -> dict[str, float]:
+        """The columns that count, and their weights."""
+        return {name: weight for name, weight in (self.weights or {}).items() if weight}
 
-    def numbers(self) -> list[str]:
-        """The columns that are read as numbers."""
-        return [self.column] if self.column else self.counters()
+    def numbers(self) -> dict[str, float]:
+        """The columns that are read as numbers, and their weights."""
+        return {self.column: 1.0} if self.column else self.counters()
 
     @property
     def takes_log(self) -> bool:

@@ -28,7 +28,7 @@ class Wanted:
 
     columns: Mapping[str, str]  # each config key that names a column, and that column
     numbers: Sequence[str] = ()
-    counters: Sequence[str] = ()  # the numbers that a file may lack, which are then 0
+    weighted: Sequence[str] = ()  # counters, also those of weight 0; a file may lack one
     times: Sequence[str] = ()  # those without a pattern
     only_names: bool = False  # no row will be read, so none needs scanning
 

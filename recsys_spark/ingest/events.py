@@ -34,6 +34,7 @@ class _Cell(NamedTuple):
     name: str
     number: Column
     empty: Column
+    weight: float
 
 
 def read_events(
@@ -45,7 +46,8 @@ def read_events(
     kind = kind_of(Field(rows, ratings.events.column)) if ratings.events else None
     names = dict.fromkeys(map(folded, configured_columns(source, ratings).values()))
     written = [Field(rows, name) for name in names]
-    numbers = [Field(rows, name) for name in ratings.numbers()]
+    weights = ratings.numbers()
+    numbers = [Field(rows, name) for name in weights]
     # Each step has a select of its own, so that Spark parses a value once.
     parsed = rows.select(
         user.id().alias("user"),
@@ -61,8 +63,8 @@ def read_events(
         F.struct(*(field.text().alias(field.name) for field in written)).alias("written"),
     )
     cells = [
-        _Cell(field.name, F.col(f"number{at}"), F.col(f"empty{at}"))
-        for at, field in enumerate(numbers)
+        _Cell(field.name, F.col(f"number{at}"), F.col(f"empty{at}"), weight)
+        for at, (field, weight) in enumerate(zip(numbers, weights.values(), strict=True))
     ]
     valued = parsed.withColumns({"day": F.to_date("time"), "value": _value(cells, ratings)})
     fate = _fate(cells, source, ratings, window, seen_window).alias("fate")
@@ -100,11 +102,7 @@ def _value(cells: list[_Cell], ratings: Ratings) -> Column:
     """What the row adds to its pair, or its stars. Null if a part of it cannot be read."""
     if ratings.column:
         return cells[0].number
-    weights = filter(None, (ratings.weights or {}).values())
-    terms = [
-        F.when(cell.empty, 0.0).otherwise(cell.number * weight)
-        for cell, weight in zip(cells, weights, strict=True)
-    ]
+    terms = [F.when(cell.empty, 0.0).otherwise(cell.number * cell.weight) for cell in cells]
     if ratings.events:
         terms.append(_weight_of_kind(ratings.events))
     return reduce(add, terms) if terms else F.lit(0.0 if ratings.weights else 1.0)

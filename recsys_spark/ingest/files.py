@@ -77,7 +77,8 @@ class Files:
             def columns_of(file: Location) -> list[str]:
                 return self._read_typed([as_pattern(str(file))], kind, table).columns
 
-            check_none_renamed(frame, wanted, self._samples[0], columns_of, kind == "json")
+            last = max(self._samples, key=str)  # by name, which is often the newest
+            check_none_renamed(frame, wanted, last, columns_of, kind == "json")
         return frame
 
     def _read_typed(self, paths: list[str], kind: str, table: Table) -> DataFrame:

@@ -86,8 +86,8 @@ class SourceReader:
         self._source, self._key = source, key
         self._wanted = Wanted(
             configured_columns(source, ratings),
-            numbers=ratings.numbers(),
-            counters=list(ratings.weights or ()),
+            numbers=list(ratings.numbers()),
+            weighted=list(ratings.weights or ()),
             times=[source.time] if source.time and not source.time_format else [],
             only_names=only_names,
         )
@@ -113,7 +113,11 @@ class SourceReader:
     def glance(self) -> DataFrame:
         """As `rows`, without a scan: for its columns. Of folders by day, it opens the newest."""
         if self._partition_folders():
-            return self.rows(Window.ending(self.newest_day(), 1))
+            day = self.newest_day()
+            try:
+                return self.rows(Window.ending(day, 1))
+            except InputError:  # it may lack a counter that another day has
+                return self.rows(Window.ending(day, self._source.window_days))
         window = Window.ending(today_in(self._source), self._source.window_days)
         frame = self._open(window)
         return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame

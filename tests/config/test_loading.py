@@ -97,6 +97,7 @@ def test_no_form_of_a_redis_password_is_stored_or_shown(load, login):
         ("source: {timezone: Mars}", "tz database"),
         ("export:\n  csv:\n    # path: lists", "line 2: export.csv has no value"),
         ("evaluate:\n  models:\n    als:", "evaluate.models.als has no value"),
+        ("ratings: {weights: {views: 1, likes: }}", "ratings.weights.likes has no value"),
         ("model: als", "model must be a section"),
         ("model: {name: svd}", "'als'"),
         ("model: {rank: 100000}", "less than or equal to 2048"),

@@ -7,6 +7,7 @@ from chispa import assert_df_equality
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import UserError
+from recsys_spark.glance import check_source
 from recsys_spark.ingest.columns import Field, Wanted
 from recsys_spark.ingest.stage import read_log
 from recsys_spark.ingest.tables import open_table
@@ -285,7 +286,7 @@ def test_a_counter_may_be_missing_from_a_file_but_not_renamed(spark, tmp_path, k
         settings = {"weights": {"views": 1, "likes": 2, **weights}, "transform": "none"}
         return ingested(spark, {"path": str(tmp_path)}, ratings=settings)[0]
 
-    save("a")
+    save("a", device="phone")
     save("b", likes=1)
     assert rated(hearts=0) == {("a", "x"): 1, ("b", "x"): 3}
     save("c", hearts=2)
@@ -293,6 +294,21 @@ def test_a_counter_may_be_missing_from_a_file_but_not_renamed(spark, tmp_path, k
         rated()
     assert rated(hearts=2) == {("a", "x"): 1, ("b", "x"): 3, ("c", "x"): 5}
     assert rated(hearts=0) == {("a", "x"): 1, ("b", "x"): 3, ("c", "x"): 1}
+
+
+def test_a_rename_is_found_behind_old_files_and_a_day_with_both_names(spark, tmp_path):
+    days = [{}] * 21 + [{"likes": 1}, {"likes": 1, "hearts": 1}, {"hearts": 5}]
+    for day, counters in enumerate(days, 1):
+        rows = [{"user": "a", "item": "x", "views": 1, **counters}] * (30 - day)
+        (tmp_path / f"dt=2026-03-{day:02}").mkdir()
+        pd.DataFrame(rows).to_parquet(tmp_path / f"dt=2026-03-{day:02}/part.parquet")
+    source = {"path": str(tmp_path), "partition": {"column": "dt"}}
+    with pytest.raises(UserError, match=r"03-24/part\.parquet lacks 'likes' and has 'hearts'"):
+        ingested(spark, source, ratings={"weights": {"views": 1, "likes": 2}})
+
+    check_source(spark, config_of(source, ratings={"weights": {"likes": 2, "hearts": 2}}))
+    with pytest.raises(UserError, match="no column 'stars'"):
+        check_source(spark, config_of(source, ratings={"weights": {"stars": 2}}))
 
 
 def test_parquet_as_pandas_writes_it(spark, tmp_path):
