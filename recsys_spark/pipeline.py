@@ -155,9 +155,9 @@ class Runner:
 
     def _train(self) -> None:
         run, model = self._run, self._config.model
+        live = self._store.live()
         if self._config.evaluates_every_run:
-            run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress)
-        live = self._store.live() if model.warm_start else None
+            run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)
         run.manifest.model = steps.store_model(run, model, self._progress, live)
         run.manifest.strategies = serving.train_strategies(run, self._config, self._progress)
 

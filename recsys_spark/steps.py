@@ -85,7 +85,8 @@ def store_model(
 ) -> dict[str, Any]:
     """Returns its summary."""
     with workspace(run, progress) as space:
-        space = replace(space, warm_start=_warm_start(run, start_from) if start_from else None)
+        if start_from and config.warm_start:
+            space = replace(space, warm_start=_warm_start(run, start_from))
         with train(encoded(run), config, space) as model:
             (run.folder / name).delete()
             model.save(run.folder / name)

@@ -27,6 +27,7 @@ class Table(Section):
     format: FileFormat | None = None
     encoding: Text = "utf-8"
     columns: Annotated[list[Text], Field(min_length=1)] | None = None
+    delimiter: Text | None = None
     quotes: Literal["doubled", "backslash", "none"] | None = None
     decimal: Literal[".", ","] | None = None
 
@@ -100,6 +101,7 @@ class Ratings(Section):
     events: Events | None = None
     column: Text | None = None
     neutral: Weight | None = None
+    zero: Literal["unrated", "lowest"] | None = None
     transform: Literal["log", "none"] | None = None
     half_life_days: Annotated[float, Field(gt=0)] | None = None
 

@@ -52,7 +52,7 @@ def evaluate(
     return run
 
 
-def evaluate_for_run(run: Run, config: Config, progress: Progress) -> Evaluation:
+def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | None) -> Evaluation:
     """The run's own model beside popularity. Only the figures are kept."""
     scratch = Run(run.folder / "evaluation", Manifest(run_id=run.id))
     popular = Model(name="popular", feedback=config.model.feedback)
