@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from recsys_spark.matrix import fit
+from recsys_spark.matrix import MatrixModel, fit
 from tests.helpers import ROOT, brute_force_lists, synthetic_ratings
 
 
@@ -64,6 +64,33 @@ def test_recommends_unseen_items():
 def test_refuses_bad_arguments(ratings, arguments):
     with pytest.raises(ValueError, match="must"):
         fit(np.array(ratings), **arguments)
+
+
+@pytest.mark.parametrize(
+    "shaped",
+    [
+        lambda table: table,
+        lambda table: table[["user", "item"]],
+        lambda table: table.assign(user="u" + table["user"].astype(str)),
+        lambda table: table.to_numpy(),
+        lambda table: table.to_numpy().tolist(),
+    ],
+    ids=["frame", "pairs", "text ids", "array", "lists"],
+)
+def test_refuses_a_row_for_each_event(shaped):
+    events = shaped(pd.read_csv(ROOT / "data/toy.csv"))
+    with pytest.raises(ValueError, match=r"ratings must be a users x items matrix.*coo_array"):
+        fit(events, rank=2)
+    model = MatrixModel(np.ones((5, 2), "f4"), np.ones((6, 2), "f4"), [], None)
+    with pytest.raises(ValueError, match=r"seen must be a users x items matrix.*coo_array"):
+        model.recommend(seen=events)
+
+
+def test_a_dense_or_pivoted_matrix_of_three_items_still_fits():
+    stars = np.array([[5, 0, 1], [4, 2, 0], [0, 3, 3], [1, 0, 0], [0, 0, 5], [2, 2, 0]])
+    pivoted = pd.DataFrame(stars + 1, columns=pd.Index(["a", "b", "c"], name="item"))
+    for matrix in (stars, stars > 0, pivoted):
+        assert fit(matrix, rank=2, iterations=1).user_factors.shape == (6, 2)
 
 
 IN_TASKS = [
