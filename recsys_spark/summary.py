@@ -11,7 +11,8 @@ _SETTINGS = ("rank", "alpha", "regularization", "iterations", "similarity", "nei
 
 def input_lines(manifest: Manifest) -> Lines:
     counts = manifest.counts
-    skipped = {name: counts[f"rows_{name}"] for name in ("outside_window", "anonymous", "ignored")}
+    fates = ("outside_window", "anonymous", "ignored", "unrated")
+    skipped = {name: counts.get(f"rows_{name}", 0) for name in fates}
     rows = [f"{counts['rows_read']:,} read"]
     rows += [f"{size:,} {name.replace('_', ' ')}" for name, size in skipped.items() if size]
     lines = [("Rows", ", ".join(rows))]

@@ -123,6 +123,8 @@ class Ratings(Section):
             raise ValueError("column cannot be combined with weights or events")
         if self.neutral is not None and not self.column:
             raise ValueError("neutral needs column")
+        if self.zero and not self.column:
+            raise ValueError("zero needs column")
         return self
 
 

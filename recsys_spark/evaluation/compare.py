@@ -58,7 +58,8 @@ def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | N
     popular = Model(name="popular", feedback=config.model.feedback)
     models: dict[str, Model] = {config.model.name: config.model, "popular": popular}
     try:
-        return _compare(scratch, config, models, run.manifest.date, None, progress)
+        found = _compare(scratch, config, models, run.manifest.date, None, progress)
+        return found.model_copy(update={"served": [config.model.name]})
     finally:
         scratch.folder.delete()
 

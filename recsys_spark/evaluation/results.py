@@ -51,6 +51,9 @@ class Outcome(BaseModel):
 class Evaluation(BaseModel):
     split: SplitFacts
     models: dict[str, Outcome]
+    served: list[
+        str
+    ] = []  # the models whose lists the run serves, to which the gate's limits apply
 
     def rows(self) -> list[tuple[str, list[str], int | None]]:
         """For a table with a column for each model: a heading, cells, and which is best."""

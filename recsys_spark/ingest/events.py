@@ -19,7 +19,9 @@ OUTSIDE = "outside_window"
 ANONYMOUS = "anonymous"
 IGNORED = "ignored"
 EARLIER = "earlier"  # before the window, but recent enough to count as seen
-SKIPPED = (OUTSIDE, EARLIER, ANONYMOUS, IGNORED)
+UNRATED = "unrated"  # its stars say "not rated", so it too counts only as seen
+SKIPPED = (OUTSIDE, EARLIER, UNRATED, ANONYMOUS, IGNORED)
+SEEN = (USED, EARLIER, UNRATED)
 
 UNDECODABLE = "undecodable text"
 UNKNOWN_KIND = "unknown event kind"
@@ -94,6 +96,7 @@ def _fate(
         .when(F.lit(source.dated) & day.isNull(), BAD_TIME)
         .when(~window.holds(day), EARLIER)
         .when(F.col("value").isNull(), _value_fault(cells))
+        .when(F.lit(ratings.zero == "unrated") & (F.col("value") == 0), UNRATED)
         .otherwise(USED)
     )
 

@@ -27,7 +27,8 @@ def mark_capped(events: DataFrame, cap: int | None) -> DataFrame:
     """Adds `capped`: true on every event of a day on which its user has more than `cap`."""
     if cap is None:
         return events.withColumn("capped", F.lit(False))
-    return events.withColumn("capped", F.count("*").over(Window.partitionBy("user", "day")) > cap)
+    that_day = F.count_if("in_window").over(Window.partitionBy("user", "day"))
+    return events.withColumn("capped", that_day > cap)
 
 
 def mark_removed(pairs: DataFrame, filters: Filters, blocked: dict[str, DataFrame]) -> DataFrame:

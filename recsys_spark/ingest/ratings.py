@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Ratings
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.events import USED
+from recsys_spark.ingest.stars import Scale
 
 _MOST_DISLIKES = 0.7
 
@@ -70,18 +70,18 @@ def _stars(counts: Column, decay: Column, neutral: float) -> Column:
 
 def neutral_stars(events: DataFrame, ratings: Ratings, implicit: bool) -> float:
     """The value between dislike and liking: half of the scale's top, or 0 on a signed scale."""
-    if ratings.neutral is not None or not ratings.column:
+    if not ratings.column or (ratings.neutral is not None and ratings.zero):
         return ratings.neutral or 0.0
-    stars = events.where(F.col("fate") == USED)
-    # Percentiles, so that a stray -1 or 99 doesn't change the scale.
-    lowest, highest = stars.agg(F.percentile_approx("value", [0.01, 0.99])).collect()[0][0]
-    neutral = 0.0 if lowest < 0 else highest / 2
-    disliked = F.when(F.col("value") > 0, F.col("value") < neutral).cast("int")
-    dislikes = stars.agg(F.avg(disliked)).collect()[0][0] or 0.0
-    if implicit and dislikes > _MOST_DISLIKES:
-        raise InputError(
-            f"ratings.column runs from {lowest:g} to {highest:g}, and {dislikes:.0%} of it would "
-            f"train as dislikes. If it is a count, use ratings.weights: {{{ratings.column}: 1}}. "
-            "If it is stars, set ratings.neutral to the value between dislike and liking."
-        )
+    scale, neutral = Scale.of(events), ratings.neutral
+    if neutral is None:
+        neutral = 0.0 if scale.lowest < 0 else scale.highest / 2
+        if implicit and (dislikes := scale.share_below(neutral)) > _MOST_DISLIKES:
+            raise InputError(
+                f"ratings.column runs from {scale.lowest:g} to {scale.highest:g}, and "
+                f"{dislikes:.0%} of it would train as dislikes. If it is a count, use "
+                f"ratings.weights: {{{ratings.column}: 1}}. If it is stars, set ratings.neutral "
+                "to the value between dislike and liking."
+            )
+    if not ratings.zero:
+        scale.check_lowest_value(ratings.column)
     return neutral

@@ -13,9 +13,10 @@ from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import filters
 from recsys_spark.ingest.census import Census, check_census, rejected_rows, take_census
-from recsys_spark.ingest.events import EARLIER, USED, read_events
+from recsys_spark.ingest.events import EARLIER, SEEN, UNRATED, USED, read_events
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
 from recsys_spark.ingest.source import SourceReader, Window
+from recsys_spark.ingest.stars import Scale, without_negative_stars
 from recsys_spark.runs.store import Store
 
 
@@ -27,22 +28,27 @@ class EventLog:
     blocked: dict[str, DataFrame]
 
     def rejected(self) -> DataFrame:
-        rows = rejected_rows(self.events)
+        rows = rejected_rows(self._of_unblocked_users())
         return rows if self.census.rejected else rows.limit(0)  # which spares a scan
 
     def activity(self) -> DataFrame:
         """Each user, and the last day on which they did anything."""
-        events = self.events.where(F.col("fate").isin(USED, EARLIER))
+        events = self._of_unblocked_users().where(F.col("fate").isin(*SEEN))
         return events.groupBy("user").agg(F.max("day").alias("last_day"))
 
     def check(self, config: Config) -> None:
         check_census(self.census, self.events, config.source, config.ratings, self.window)
 
+    def _of_unblocked_users(self) -> DataFrame:
+        if "user" not in self.blocked:
+            return self.events
+        return self.events.join(self.blocked["user"], "user", "left_anti")
+
 
 @dataclass(frozen=True)
 class Rated:
     ratings: DataFrame  # user, item, rating; with days also time and day
-    unrated: DataFrame  # user, item: seen, but filtered out or from before the window
+    unrated: DataFrame  # user, item: seen, but not rated, filtered out or from before the window
     neutral: float
     counts: dict[str, int]
 
@@ -62,24 +68,28 @@ def read_log(
         seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
         seen_window = Window(seen_from, window.end)
         events = read_events(reader.rows(seen_window), source, config.ratings, window, seen_window)
+    if config.ratings.zero == "unrated" and Scale.of(events).has_sentinel:
+        events = without_negative_stars(events)
     return EventLog(events, window, take_census(events), blocked.result())
 
 
 def rate(log: EventLog, config: Config, store: Store) -> Rated:
     neutral = neutral_stars(log.events, config.ratings, config.model.implicit)
     # One shuffle by user serves the daily cap, the pairs and the count of each user's items.
-    events = log.events.where(F.col("fate").isin(USED, EARLIER))
-    events = events.withColumn("in_window", ~log.window.misses(F.col("day"))).repartition("user")
+    events = log.events.where(F.col("fate").isin(*SEEN))
+    events = events.withColumn("in_window", F.col("fate") == USED).repartition("user")
     events = filters.mark_capped(events, config.filters.max_events_per_user_per_day)
     pairs = to_pairs(events, config.ratings, log.window.end, neutral)
     columns = ["user", "item", "rating", *["time", "day"] * config.source.dated]
-    if config.filters == Filters() and not log.census.fates[EARLIER]:
+    if config.filters == Filters() and not log.census.fates[EARLIER] + log.census.fates[UNRATED]:
         # Every pair is a rating, so the pairs are read once and need no caching.
         ratings = store("ratings", pairs.select(*columns))
         unrated = store("unrated", ratings.select("user", "item").limit(0))
         counts = {"events": log.census.fates[USED], "ratings": ratings.count()}
     else:
         ratings, unrated, counts = _split(pairs, columns, config.filters, log.blocked, store)
+    if config.ratings.zero == "unrated":
+        counts["rows_unrated"] = log.census.fates[UNRATED]
     rated = Rated(ratings, unrated, as_rating(neutral, config.ratings), counts)
     _check_usable(rated, config.model.implicit)
     return rated

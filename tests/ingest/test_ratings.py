@@ -8,7 +8,8 @@ from recsys_spark.config.inputs import Ratings
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import USED
 from recsys_spark.ingest.ratings import neutral_stars
-from tests.helpers import ingested, write
+from recsys_spark.ingest.stage import read_log
+from tests.helpers import config_of, ingested, write
 
 
 def test_weights_decay_and_log_equal_pandas(spark, tmp_path):
@@ -96,3 +97,49 @@ def test_stray_values_do_not_change_the_scale_of_stars(spark):
     values = [-1.0, 99.0, *[1.0, 2.0, 3.0, 4.0, 5.0] * 60]
     events = spark.createDataFrame([(USED, value) for value in values], "fate string, value double")
     assert neutral_stars(events, Ratings(column="stars"), implicit=True) == 2.5
+
+
+def stars_of(spark, rows):
+    """Events with so many rows of each value."""
+    values = [(USED, float(value)) for value, count in rows.items() for _ in range(count)]
+    return spark.createDataFrame(values, "fate string, value double")
+
+
+@pytest.mark.parametrize("mark", [0, -1])
+def test_a_mark_for_not_rated_is_asked_about_and_then_only_seen(spark, tmp_path, mark):
+    rated = {("a", "x"): 9, ("a", "y"): 3, ("b", "x"): 7, ("b", "z"): 10, ("c", "y"): 8}
+    unrated = {(user, item) for user in "abcd" for item in "xyz"} - set(rated)
+    rows = [f"{user},{item},{rated.get((user, item), mark)}" for user, item in [*rated, *unrated]]
+    source = {"path": write(tmp_path / "log.csv", "\n".join(["user,item,r", *rows]))}
+
+    for settings, feedback in [({}, "implicit"), ({"neutral": 5}, "explicit")]:
+        with pytest.raises(InputError, match=f"r is {mark} on 58% .* ratings.zero: unrated"):
+            ingested(
+                spark, source, ratings={"column": "r"} | settings, model={"feedback": feedback}
+            )
+    found = ingested(spark, source, ratings={"column": "r", "zero": "unrated"})
+    assert (*found[:2], found[2]["rows_unrated"]) == (rated, unrated, 7)
+    assert len(ingested(spark, source, ratings={"column": "r", "zero": "lowest"})[0]) == 12
+
+
+@pytest.mark.parametrize(
+    ("rows", "neutral"),
+    [
+        ({0: 90, 1: 10}, 0.5),
+        ({-1: 30, 1: 50, 2: 20}, 0),
+        ({-2: 5, -1: 9, 0: 60, 1: 9, 2: 9, 3: 5}, 0),
+        (dict(enumerate([12, 4, 3, 3, 4, 6, 7, 10, 14, 15, 22])), 5),
+    ],
+    ids=["thumbs", "dislike, like and love", "signed", "0 to 10 with a peak at each end"],
+)
+def test_scales_that_include_their_lowest_value_need_no_setting(spark, rows, neutral):
+    assert neutral_stars(stars_of(spark, rows), Ratings(column="r"), implicit=True) == neutral
+
+
+def test_a_blocked_user_is_neither_in_rejected_nor_in_activity(spark, tmp_path):
+    path = write(tmp_path / "log.csv", "user,item,n\nann,x,1\nann,y,?\ntroll,x,1\ntroll,y,?")
+    filters = {"blocked_users": {"sql": "select 'troll' as id", "column": "id"}}
+    config = config_of({"path": path}, ratings={"weights": {"n": 1}}, filters=filters)
+    log = read_log(spark, config, None)
+    for table in (log.rejected(), log.activity()):
+        assert [row.user for row in table.collect()] == ["ann"]
