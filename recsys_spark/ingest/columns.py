@@ -72,7 +72,7 @@ class Field:
         if not isinstance(self._type, T.AtomicType | T.NullType):
             raise InputError(
                 f"Column '{name}' holds {self._type.simpleString()}, not plain values. "
-                "Flatten it with `sql`."
+                f"Name a field of it, as in {name}.id, or flatten it with `sql`."
             )
         self.raw = F.col(quoted(self.name))
 

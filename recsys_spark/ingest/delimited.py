@@ -52,18 +52,28 @@ class Delimited:
         with explaining_read_failures(file.shown):
             text = file.head(_HEAD_BYTES).decode(self.table.encoding, "replace").lstrip("\ufeff")
         names = {folded(name) for name in self.wanted.columns.values()}
-        head = read_head(text, names, self.table.columns, file.shown)
+        head = read_head(text, names, self.table, file.shown)
         try:
             if head.layout.names:
                 find_columns(head.layout.names, self.wanted.columns, f" in {file.shown}")
-        except InputError as error:
+        except InputError:
             if {"\ufffd", "\0"} & set("".join(head.layout.names)):
                 raise not_decodable(file.shown, self.table, self.key) from None
-            if not (names & set(map(folded, head.layout.names)) or self.table.columns):
-                hint = f" If the file has no header, name its columns in {self.key}.columns."
-                raise InputError(f"{error}{hint}") from None
-            raise
+            if self.table.columns or _is_surely_header(head.layout.names, names):
+                raise
+            raise self._no_header(file, head.layout.names) from None
         return head
+
+    def _no_header(self, file: Location, row: Row) -> InputError:
+        """The row may be a user's data, so the message doesn't quote it."""
+        cells = set(map(folded, row))
+        lacking = (item for item in self.wanted.columns.items() if folded(item[1]) not in cells)
+        key, name = next(lacking, next(iter(self.wanted.columns.items())))
+        return InputError(
+            f"{key}: there is no column '{name}' in {file.shown}, whose first row has {len(row)} "
+            f"field(s). Correct the name, or set {self.key}.delimiter. "
+            f"If the file has no header, name its columns in {self.key}.columns."
+        )
 
     def _read_alike(
         self, layout: Layout, has_header: bool, members: list[tuple[Location, Head]], mixed: bool
@@ -78,7 +88,7 @@ class Delimited:
             .csv(
                 [as_pattern(str(file)) for file in files],
                 schema=StructType(fields),
-                sep=layout.separator,
+                sep=layout.separator.replace("\\", "\\\\"),
                 encoding=charset_of(files[0].spark, self.table, self.key),
                 header=has_header,  # which drops the first line, and with it a byte-order mark
                 ignoreLeadingWhiteSpace=layout.spaced,
@@ -109,6 +119,10 @@ class Delimited:
             return False
         lines = self.reader().text([as_pattern(str(file)) for file in files])
         return quoting.has_quoted_line_breaks(lines, separator, self.table, self.key)
+
+
+def _is_surely_header(row: Row, wanted: set[str]) -> bool:
+    return bool(wanted & set(map(folded, row))) and not any(cell[:1].isdigit() for cell in row)
 
 
 def _distinct(names: Row) -> list[str]:

@@ -15,6 +15,7 @@ from recsys_spark.errors import InputError
 from recsys_spark.ingest.columns import MALFORMED, Wanted, folded, quoted
 from recsys_spark.ingest.delimited import Delimited
 from recsys_spark.ingest.encodings import charset_of
+from recsys_spark.ingest.nesting import flattened
 from recsys_spark.ingest.renames import check_none_renamed
 from recsys_spark.runs.storage import GLOB, Location, as_pattern
 
@@ -62,11 +63,11 @@ class Files:
             _ = self.partitions  # for its check
         if kind == "csv":
             return self._read_delimited(table, wanted)
-        if table.columns:
+        if setting := (table.columns and "columns") or (table.delimiter and "delimiter"):
             raise InputError(
-                f"{self.key}.columns is for CSV files, and these are {kind}. Remove it."
+                f"{self.key}.{setting} is for CSV files, and these are {kind}. Remove it."
             )
-        frame = self._read_typed(self._paths, kind, table)
+        frame = flattened(self._read_typed(self._paths, kind, table), wanted)
         if frame.columns == [MALFORMED]:
             raise InputError(
                 f"{self.location.shown} is not JSON Lines in {table.encoding.upper()}. "
@@ -75,7 +76,8 @@ class Files:
         if len(self._samples) > 1 or len(self.folders) > 1:
 
             def columns_of(file: Location) -> list[str]:
-                return self._read_typed([as_pattern(str(file))], kind, table).columns
+                one = self._read_typed([as_pattern(str(file))], kind, table)
+                return flattened(one, wanted).columns
 
             last = max(self._samples, key=str)  # by name, which is often the newest
             check_none_renamed(frame, wanted, last, columns_of, kind == "json")

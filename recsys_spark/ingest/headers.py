@@ -3,11 +3,12 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.columns import folded
 
@@ -15,6 +16,7 @@ SEPARATORS = (",", ";", "\t", "|", "::", "\x01")  # the last is Hive's
 MARK = "\x1f"  # stands in for the separator where that must be one character
 
 _ROWS = 100
+_ALIKE = 0.8
 
 Row = tuple[str, ...]
 
@@ -30,11 +32,11 @@ class Head(NamedTuple):
     top: list[Row]  # the rows that are no data: titles, and then the header
 
 
-def read_head(text: str, wanted: set[str], columns: Sequence[str] | None, file: str) -> Head:
+def read_head(text: str, wanted: set[str], table: Table, file: str) -> Head:
     """Without names to look for, the header is the first full row of the commonest length."""
-    readings = {separator: list(_rows(text, separator)) for separator in SEPARATORS}
-    if columns:
-        return _without_header(readings, tuple(columns), file)
+    readings = _readings(text, table.delimiter)
+    if table.columns:
+        return _without_header(readings, tuple(table.columns), file)
 
     lengths = {separator: Counter(map(len, rows)) for separator, rows in readings.items()}
 
@@ -54,10 +56,33 @@ def read_head(text: str, wanted: set[str], columns: Sequence[str] | None, file: 
     *titles, header = islice(_rows(text, separator, spaced), at + 1)
     if rows := [row for row in titles if len(row) == len(header) > 1 and all(row)]:
         raise InputError(
-            f"{file} has a full row above its header, starting with {rows[0][0][:40]!r}. "
+            f"{file} has a full row above its header ({len(rows)} in all). "
             "Move it below the header if it is data, and otherwise remove it."
         )
     return Head(Layout(separator, tuple(map(str.strip, header)), spaced), [*titles, header])
+
+
+def _readings(text: str, delimiter: str | None) -> dict[str, list[Row]]:
+    """The first rows by each separator that the file may have.
+
+    Values hold spaces too, so a space counts only if nothing else splits the rows, and it splits
+    nearly all of them alike.
+    """
+    if delimiter:
+        delimiter = delimiter.replace("\\t", "\t")
+        return {delimiter: list(_rows(text, delimiter))}
+    readings = {separator: list(_rows(text, separator)) for separator in SEPARATORS}
+    by_spaces = list(_rows(text, " "))
+    if by_spaces and all(_usual_length(rows)[0] <= 1 for rows in readings.values()):
+        length, rows = _usual_length(by_spaces)
+        if length > 1 and rows >= _ALIKE * len(by_spaces):
+            readings[" "] = by_spaces
+    return readings
+
+
+def _usual_length(rows: list[Row]) -> tuple[int, int]:
+    """The commonest number of fields, and how many rows have it."""
+    return max(Counter(map(len, rows)).items(), key=lambda each: each[::-1], default=(0, 0))
 
 
 def _without_header(readings: dict[str, list[Row]], columns: Row, file: str) -> Head:
@@ -68,7 +93,8 @@ def _without_header(readings: dict[str, list[Row]], columns: Row, file: str) -> 
     separator = max(fitting, key=fitting.__getitem__)
     if not fitting[separator] and readings[separator]:
         raise InputError(
-            f"No separator gives {file} the {len(columns)} fields that `columns` names."
+            f"No separator gives {file} the {len(columns)} fields that `columns` names. "
+            "Correct `columns`, or set `delimiter`."
         )
     first = readings[separator][:1]
     header = [row for row in first if set(map(folded, row)) == set(map(folded, columns))]

@@ -9,6 +9,7 @@ from pyspark.sql.types import BooleanType, NumericType, StringType
 
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.columns import Field, Wanted, find_columns, folded, quoted
+from recsys_spark.ingest.nesting import names_in
 from recsys_spark.runs.storage import Location
 
 _FILES_OPENED = 20  # for each column, the largest of those that are in doubt
@@ -25,6 +26,7 @@ def check_none_renamed(
     frame: DataFrame, wanted: Wanted, sample: Location, columns_of: ColumnsOf, case_matters: bool
 ) -> None:
     """`frame` has the columns of all files. It is scanned only if the sample file lacks some."""
+    find_columns(names_in(frame.schema), wanted.columns)  # whose error lists nested names too
     names = find_columns(frame.columns, wanted.columns)
     if wanted.only_names or not names or {*frame.columns} == {*columns_of(sample)}:
         return

@@ -8,6 +8,7 @@ from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError, first_line
 from recsys_spark.ingest.columns import MALFORMED, Wanted, find_columns
 from recsys_spark.ingest.files import Files
+from recsys_spark.ingest.nesting import flattened, names_in
 from recsys_spark.ingest.notation import with_notation
 from recsys_spark.runs.storage import Location
 
@@ -41,20 +42,22 @@ def open_table(
 ) -> DataFrame:
     """The table that the config section `key` names, or some of its `files`.
 
-    It also has the column MALFORMED, which is null unless the row could not be parsed.
+    Nested fields are flat columns with dotted names. It also has the column MALFORMED, which is
+    null unless the row could not be parsed.
     """
     files = files or files_of(spark, table, key)
     try:
-        if files:
-            frame = files.read(table, wanted)
-        elif table.table:
-            frame = spark.table(table.table)
-        else:
-            frame = spark.sql(f"SELECT * FROM (\n{str(table.sql).rstrip().rstrip(';')}\n)")
-        find_columns(frame.columns, wanted.columns)
+        frame = files.read(table, wanted) if files else flattened(_query(spark, table), wanted)
+        find_columns(names_in(frame.schema), wanted.columns)
     except AnalysisException as error:
         hint = " Write the times in microseconds." * ("NANOS" in str(error))
         raise InputError(f"Cannot read {key}: {first_line(error)}{hint}") from None
     if MALFORMED not in frame.columns:
         frame = frame.withColumn(MALFORMED, F.lit(None).cast("string"))
     return frame if wanted.only_names else with_notation(frame, table, key, wanted)
+
+
+def _query(spark: SparkSession, table: Table) -> DataFrame:
+    if table.table:
+        return spark.table(table.table)
+    return spark.sql(f"SELECT * FROM (\n{str(table.sql).rstrip().rstrip(';')}\n)")

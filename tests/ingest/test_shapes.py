@@ -1,0 +1,90 @@
+"""Nested fields, arrays of events, and other separators."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from recsys_spark.config.inputs import Table
+from recsys_spark.errors import InputError
+from recsys_spark.ingest.columns import MALFORMED, Wanted
+from recsys_spark.ingest.stage import read_log
+from recsys_spark.ingest.tables import open_table
+from tests.helpers import config_of, ingested, write
+
+LOGS = Path(__file__).parent / "saved/logs"
+SESSIONS = {"user": "session", "item": "events.aid", "time": "events.ts"}
+KINDS = {"events": {"column": "events.type", "weights": {"clicks": 1, "carts": 3, "orders": 5}}}
+NESTED = """select named_struct('id', 'a') who, map('SKU', 'm') tags, array('p', 'q') plain,
+    named_struct('lines', array(named_struct('sku', 'x', 'n', 1), named_struct('sku', 'y', 'n', 2)))
+    basket"""
+
+
+def pairs(spark, source):
+    events = read_log(spark, config_of(source), None).events
+    return sorted(map(tuple, events.where("fate = 'used'").select("user", "item").collect()))
+
+
+def expected(name):
+    rows = pd.read_csv(LOGS / name / "expected-ratings.csv", dtype=str).to_numpy()
+    return pytest.approx({(user, item): float(rating) for user, item, rating in rows}, abs=1e-5)
+
+
+def test_an_array_of_events_gives_a_row_for_each(spark):
+    source = SESSIONS | {"path": str(LOGS / "nested-json/sessions.jsonl")}
+    assert ingested(spark, source, ratings=KINDS)[0] == expected("nested-json")
+
+
+def test_a_cut_line_of_events_is_rejected(spark):
+    source = SESSIONS | {"path": str(LOGS / "nested-json/sessions-with-a-cut-line.jsonl")}
+    config = config_of(source | {"where": "events.type != 'carts'"}, ratings=KINDS)
+    census = read_log(spark, config, None).census
+    assert (census.counts()["rows_rejected"], census.kinds_used) == (1, {"clicks", "orders"})
+
+
+@pytest.mark.parametrize("kind", ["parquet", "orc", "sql"])
+def test_nested_fields_are_named_with_dots(spark, tmp_path, kind):
+    source = {"sql": NESTED}
+    if kind != "sql":
+        spark.sql(NESTED).write.save(str(tmp_path / "log"), kind)
+        source = {"path": str(tmp_path / "log")}
+    lines = {"user": "Who.id", "item": "basket.lines.sku", "where": "basket.lines.n > 1"}
+    assert pairs(spark, source | lines) == [("a", "y")]
+    assert pairs(spark, source | {"user": "who.id", "item": "tags.SKU"}) == [("a", "m")]
+
+
+def test_with_nothing_wanted_every_leaf_is_a_column(spark):
+    frame = open_table(spark, Table(sql=NESTED), "source", Wanted({}))
+    leaves = {"who.id", "tags", "plain", "basket.lines.sku", "basket.lines.n", MALFORMED}
+    assert (set(frame.columns), frame.count()) == (leaves, 2)
+
+
+def test_a_real_dotted_column_wins_and_two_arrays_are_refused(spark, tmp_path):
+    row = {"user": "a", "p.sku": "real", "p": {"sku": "x"}, "l": [{"a": 1}], "m": [{"b": 1}]}
+    source = {"path": write(tmp_path / "log.json", json.dumps(row))}
+    assert pairs(spark, source | {"item": "p.sku"}) == [("a", "real")]
+    with pytest.raises(InputError, match=r"'l\.a' and 'm\.b' are in different arrays"):
+        pairs(spark, source | {"user": "l.a", "item": "m.b"})
+    with pytest.raises(InputError, match=r"no column 'l\.aa'.*Did you mean 'l\.a'"):
+        pairs(spark, source | {"item": "l.aa"})
+
+
+def test_spaces_separate_a_file_without_a_header(spark):
+    source = {"path": str(LOGS / "space-separated/plays.txt"), "columns": ["user", "item", "plays"]}
+    found = ingested(spark, source, ratings={"weights": {"plays": 1}})[0]
+    assert found == expected("space-separated")
+
+
+@pytest.mark.parametrize(
+    ("content", "delimiter"),
+    [
+        ('user item\na "x y"\n', None),
+        ("user item report\nuser,item\na,x y\n", None),
+        ("user~item\na~x y\n", "~"),
+        ("user\titem\na\tx y\n", "\\t"),
+    ],
+)
+def test_a_space_is_a_separator_only_where_nothing_else_is(spark, tmp_path, content, delimiter):
+    source = {"path": write(tmp_path / "log.txt", content), "delimiter": delimiter}
+    assert pairs(spark, source) == [("a", "x y")]
