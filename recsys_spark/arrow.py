@@ -13,6 +13,7 @@ from pyspark import RDD
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from recsys_spark.errors import InputError
 from recsys_spark.kernels.arrays import Floats, Longs
 
 Work = Callable[[Any], Iterable[Any]]
@@ -79,7 +80,18 @@ def collect(frame: DataFrame) -> Any:
     """One record batch on the driver, or None for no rows. The caller bounds its size."""
     classic: Any = frame
     batches = [batch for batch in classic._collect_as_arrow() if batch.num_rows]
-    return pa.Table.from_batches(batches).combine_chunks().to_batches()[0] if batches else None
+    if not batches:
+        return None
+    table = pa.Table.from_batches(batches)
+    try:  # Table.combine_chunks would quietly leave a long column in several pieces
+        columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+    except (pa.ArrowInvalid, pa.ArrowCapacityError):
+        raise InputError(
+            f"{table.num_rows:,} rows of {', '.join(table.column_names)} are needed on the driver, "
+            "and a column of them is over Arrow's limit of 2 GiB. "
+            "Keep fewer items with filters.min_users_per_item, or use shorter ids."
+        ) from None
+    return pa.RecordBatch.from_arrays(columns, schema=table.schema)
 
 
 def matrix_of(lists: Any, width: int) -> Floats:
