@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem, FileType
 
-from recsys_spark.errors import InputError
+from recsys_spark.errors import InputError, describe
 from recsys_spark.kernels.arrays import Floats, Ints
 from recsys_spark.kernels.objective import Rows
-from recsys_spark.live.solving import ItemSide, require_factors
+from recsys_spark.live.solving import ItemSide, require_factors, stored_choice
 
 
 class LiveModel:
@@ -26,21 +26,15 @@ class LiveModel:
     def __init__(self, output: str | Path, run_id: str | None = None) -> None:
         uri = str(output) if "://" in str(output) else Path(output).resolve().as_uri()
         self._files, root = FileSystem.from_uri(uri)
-        self.run_id = run_id or self._text(f"{root}/CURRENT").strip()
+        self.run_id = run_id or self._live_run(f"{root}/CURRENT")
         self._folder = f"{root}/runs/{self.run_id}"
-        manifest = json.loads(self._text(f"{self._folder}/manifest.json"))
-        require_factors(manifest)
-        self._ids = self._table("items", "index")["id"].combine_chunks()
-        self._positions = {item: at for at, item in enumerate(self._ids.to_pylist())}
-        factors = self._table("model/itemFactors", "id")["features"].combine_chunks()
-        self._side = ItemSide.of(factors, manifest)
-        ratings = manifest["config"]["ratings"]
-        self._takes_log = (
-            ratings.get("transform", "none" if "column" in ratings else "log") != "none"
-        )
-        self._eligible = self._find_eligible(
-            manifest.get("list_rules", {}).get("min_item_ratings", 1)
-        )
+        try:
+            self._load(json.loads(self._text(f"{self._folder}/manifest.json")))
+        except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
+            raise InputError(
+                f"{self._folder} is damaged or unreadable ({describe(error)}). "
+                "Use `recsys-spark rollback`, or give another run's id as run_id."
+            ) from None
 
     def vector(self, history: Mapping[str, float]) -> Floats:
         """The user's exact vector."""
@@ -57,6 +51,27 @@ class LiveModel:
         best = np.argsort(-scores, kind="stable")[: max(k, 0)]
         return list(
             zip(self._ids.take(candidates[best]).to_pylist(), scores[best].tolist(), strict=True)
+        )
+
+    def _live_run(self, pointer: str) -> str:
+        run_id = self._text(pointer).strip()
+        if not (run_id and run_id.isprintable()):
+            raise InputError(
+                f"{pointer} names no run. Publish one with `recsys-spark run`, or give a run_id."
+            )
+        return run_id
+
+    def _load(self, manifest: dict[str, Any]) -> None:
+        require_factors(manifest)
+        self._takes_log = _takes_log(manifest)
+        self._ids = self._table("items", "index")["id"].combine_chunks()
+        self._positions = {item: at for at, item in enumerate(self._ids.to_pylist())}
+        factors = self._table("model/itemFactors", "id")["features"].combine_chunks()
+        if len(factors) != len(self._ids):
+            raise ValueError(f"{len(self._ids):,} items have {len(factors):,} vectors")
+        self._side = ItemSide.of(factors, manifest)
+        self._eligible = self._find_eligible(
+            manifest.get("list_rules", {}).get("min_item_ratings", 1)
         )
 
     def _ratings(self, history: Mapping[str, float]) -> tuple[Ints, Floats]:
@@ -90,4 +105,12 @@ class LiveModel:
         if not self._exists(path):
             raise InputError(f"There is no {path}. Give the output.path of a published run.")
         with self._files.open_input_stream(path) as stream:
-            return stream.read().decode()
+            return stream.read().decode(errors="replace")
+
+
+def _takes_log(manifest: dict[str, Any]) -> bool:
+    """In a run of release 0.2 or earlier, only the stored config says so."""
+    if manifest.get("log_ratings") is not None:
+        return manifest["log_ratings"]
+    transform = stored_choice(manifest, "ratings.transform", "log", "none")
+    return transform == "log" if transform else "column" not in manifest["config"]["ratings"]
