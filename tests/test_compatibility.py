@@ -53,7 +53,8 @@ def test_with_java_chooses_one_that_the_installed_spark_works_on(tmp_path, pyspa
         "bin/python3": f"echo {pyspark}",
     }
     for name, line in programs.items():
-        write(tmp_path / name, f"#!/bin/sh\n{line}\n").chmod(0o755)
+        write(tmp_path / name, f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
     places = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "JAVA_HOME": f"{tmp_path}/21"}
     command = [ROOT / "scripts/with-java", "sh", "-c", '"${JAVA_HOME:+$JAVA_HOME/bin/}java"']
     assert f'"{java}.0.1"' in subprocess.check_output(command, env=places, text=True)
