@@ -10,11 +10,13 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure, first_line
 from recsys_spark.export.destinations import destinations
 from recsys_spark.glance import check_other_tables, check_source
 from recsys_spark.masking import masked
+from recsys_spark.publishing.ownership import check_exports_are_own, check_run_is_own
 from recsys_spark.resources import in_one_process
 from recsys_spark.runs.storage import Location
 from recsys_spark.runs.store import RunStore
@@ -26,10 +28,10 @@ _SHIP_THEM = (
 )
 
 
-def check_all(spark: SparkSession, config: Config) -> dict[str, str | None]:
+def check_all(spark: SparkSession, loaded: LoadedConfig) -> dict[str, str | None]:
     """What is wrong with each part, or None."""
     found: dict[str, str | None] = {"config": None}
-    for name, check in _checks(spark, config).items():
+    for name, check in _checks(spark, loaded, False).items():
         try:
             check()
             found[name] = None
@@ -38,7 +40,9 @@ def check_all(spark: SparkSession, config: Config) -> dict[str, str | None]:
     return found
 
 
-def check_for(stages: list[str], spark: SparkSession, config: Config) -> None:
+def check_for(
+    stages: list[str], spark: SparkSession, loaded: LoadedConfig, take_over: bool
+) -> None:
     """Raises the first problem that these stages would meet.
 
     The output has been written already, and opening the source is the first thing ingest does.
@@ -46,27 +50,34 @@ def check_for(stages: list[str], spark: SparkSession, config: Config) -> None:
     context = spark.sparkContext
     same_python = in_one_process(context) and context.pythonExec == sys.executable
     wanted = {"tables": bool({"ingest", "recommend"} & set(stages)), "exports": "export" in stages}
-    for name, check in _checks(spark, config).items():
+    for name, check in _checks(spark, loaded, take_over).items():
         if (wanted | {"executors": not same_python}).get(name):
             check()
 
 
-def _checks(spark: SparkSession, config: Config) -> dict[str, Callable[[], object]]:
+def _checks(
+    spark: SparkSession, loaded: LoadedConfig, take_over: bool
+) -> dict[str, Callable[[], object]]:
+    config = loaded.config
     return {
-        "output": partial(_check_output, spark, config),
+        "output": partial(_check_output, spark, loaded),
         "source": partial(check_source, spark, config),
         "tables": partial(check_other_tables, spark, config),
-        "exports": partial(
-            destinations, spark, config.export, bool(config.recommend.similar_items)
-        ),
+        "exports": partial(_check_exports, spark, config, take_over),
         "executors": partial(_check_executors, spark, config),
     }
 
 
-def _check_output(spark: SparkSession, config: Config) -> None:
-    store = RunStore(spark, config.output.path)
+def _check_output(spark: SparkSession, loaded: LoadedConfig) -> None:
+    store = RunStore(spark, loaded.config.output.path)
     store.root.check_writable()
-    store.live()
+    check_run_is_own(store.last_published(), loaded)
+
+
+def _check_exports(spark: SparkSession, config: Config, take_over: bool) -> None:
+    targets = destinations(spark, config.export, bool(config.recommend.similar_items))
+    if not take_over:
+        check_exports_are_own(RunStore(spark, config.output.path), targets)
 
 
 def _check_executors(spark: SparkSession, config: Config) -> None:
@@ -77,7 +88,7 @@ def _check_executors(spark: SparkSession, config: Config) -> None:
     paths = {key: str(mark.local_path) for key, mark in marks.items()}
     try:
         for mark in marks.values():
-            mark.write_text("")
+            mark.touch()
         findings = _probe(spark, _LIBRARIES + ["redis"] * bool(config.export.redis), paths)
     finally:
         for mark in marks.values():

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from difflib import get_close_matches
 
 from recsys_spark.masking import masked
+
+_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|QuotaExceededException")
 
 
 class Failure(Exception):
@@ -19,6 +22,10 @@ class Held(Failure):
     exit_status = 3
 
 
+class Interrupted(Failure):
+    exit_status = 130
+
+
 class UserError(Failure):
     exit_status = 2
 
@@ -29,6 +36,10 @@ class ConfigError(UserError):
 
 class InputError(UserError):
     """The data is missing, unreadable or unusable."""
+
+
+class Damaged(InputError):
+    """Something that a run stored cannot be read."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -50,3 +61,13 @@ def describe(error: BaseException) -> str:
         r"^(?:Caused by: |: )?([\w.]+(?:Error|Exception): \S.*)", text, re.MULTILINE
     )
     return f"{type(error).__name__}: {first_line(causes[-1] if causes else text)}"
+
+
+def is_full_disk(error: BaseException) -> bool:
+    texts = [str(error)]
+    with suppress(Exception):  # the JVM may have gone
+        cause = getattr(error, "_origin", None)  # pyspark 4 leaves the Java causes out of the text
+        while cause is not None:
+            texts.append(cause.toString())
+            cause = cause.getCause()
+    return any(map(_FULL_DISK.search, texts))

@@ -4,6 +4,10 @@ import ctypes
 import glob
 import os
 import platform
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -73,6 +77,21 @@ def jvm_settings(config: Config) -> dict[str, str]:
         "spark.task.maxDirectResultSize": "128m",  # larger results take a detour through storage
         "spark.python.daemon.module": "recsys_spark.local_daemon",
     }
+
+
+@contextmanager
+def private_folders(settings: dict[str, str]) -> Iterator[dict[str, str]]:
+    """A setting that hides a local run's shuffle files, which Spark makes readable by all."""
+    if not settings["spark.master"].startswith("local"):
+        yield {}
+        return
+    with ExitStack() as cleanup:
+        folders = []
+        for parent in settings.get("spark.local.dir", tempfile.gettempdir()).split(","):
+            Path(parent).mkdir(parents=True, exist_ok=True)
+            folders.append(tempfile.mkdtemp(prefix="recsys-spark-", dir=parent))
+            cleanup.callback(shutil.rmtree, folders[-1], ignore_errors=True)
+        yield {"spark.local.dir": ",".join(folders)}
 
 
 def keep_freed_memory() -> None:

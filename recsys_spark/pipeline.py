@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from recsys_spark import checks, steps
 from recsys_spark.config.loading import LoadedConfig
@@ -20,19 +21,30 @@ from recsys_spark.ingest.source import today_in
 from recsys_spark.ingest.stage import read_log
 from recsys_spark.masking import masked
 from recsys_spark.progress import Progress
-from recsys_spark.publishing.days import delay_of, with_history
-from recsys_spark.publishing.gate import objections
-from recsys_spark.publishing.retention import remove_old
-from recsys_spark.publishing.switch import make_live
+from recsys_spark.publishing import ownership, review
+from recsys_spark.publishing.retention import tidy
+from recsys_spark.publishing.switch import check_whole, make_live
 from recsys_spark.recommend.extras import warn_of_strangers
 from recsys_spark.recommend.shelving import rules_for
 from recsys_spark.report.page import write_report
 from recsys_spark.runs import settings
-from recsys_spark.runs.leases import Busy, Lease
-from recsys_spark.runs.manifest import STAGES, Manifest
+from recsys_spark.runs.leases import Busy
+from recsys_spark.runs.locks import RunLocks
+from recsys_spark.runs.manifest import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Consent:
+    """What the operator allows that a scheduled run never does."""
+
+    force: bool = False  # publish although the gate holds the run
+    take_over: bool = False  # publish into an output folder or an export of another job
+
+
+NO_CONSENT = Consent()
 
 
 def run_stages(
@@ -42,29 +54,38 @@ def run_stages(
     run_id: str | None = None,
     day: date | None = None,
     progress: Progress | None = None,
-    force: bool = False,
+    consent: Consent = NO_CONSENT,
 ) -> Run:
     """Run consecutive stages. Ingest begins a run; any other first stage continues `run_id`.
 
-    A run that is held back returns with its reason in the manifest. `force` releases it.
+    A run that is held back returns with its reason in the manifest.
     """
     store, run_id = RunStore(spark, loaded.config.output.path), run_id or new_run_id()
-    with store.lock(run_id).held() as lease:
+    if "export" in stages and not consent.take_over:
+        ownership.check_run_is_own(store.last_published(), loaded)
+    with RunLocks(store, run_id) as locks:
         if stages[0] == "ingest":
             run = begin(store, run_id, loaded, day, given=bool(day))
         else:
-            run = store.open(run_id)
+            run = locks.open()
             _check_can_continue(run, stages[0], day)
+            if "export" in stages and not consent.take_over:
+                ownership.check_run_is_own(run, loaded)
             settings.warn_of_unused_changes(run.manifest, loaded)
-        Runner(loaded, store, run, lease, progress or Progress(), force).run(stages)
-    return run
+        return Runner(loaded, store, run, locks, progress or Progress(), consent).run(stages)
 
 
 def begin(store: RunStore, run_id: str, loaded: LoadedConfig, day: date | None, given: bool) -> Run:
     """`given` says whether the day is the user's, and not the newest in the data."""
+    source = loaded.config.source
+    if day and day > (today := today_in(source)):
+        raise ConfigError(
+            f"--date {day} is in the future: today is {today} in {source.timezone}. "
+            "Correct --date, or source.timezone."
+        )
     run = store.begin(run_id)
-    run.manifest.date = day
-    run.manifest.today = None if given else today_in(loaded.config.source)
+    run.manifest.date, run.manifest.job = day, ownership.job_of(loaded)
+    run.manifest.today = None if given else today_in(source)
     settings.record_all(run.manifest, loaded)
     return run
 
@@ -85,27 +106,29 @@ class Runner:
         loaded: LoadedConfig,
         store: RunStore,
         run: Run,
-        lease: Lease,
+        locks: RunLocks,
         progress: Progress,
-        force: bool = False,
+        consent: Consent = NO_CONSENT,
     ) -> None:
-        run.lease = lease
+        run.hold(locks.own)
         self._spark, self._store, self._run = run.folder.spark, store, run
         self._loaded, self._config, self._manifest = loaded, loaded.config, run.manifest
-        self._progress, self._force = progress, force
-        self._locks = ExitStack()
-        self._publishing: Lease | None = None
+        self._locks, self._progress, self._consent = locks, progress, consent
+        self._has_new_lists = False
+        self._served = run  # or its copy, once that has gone live in its place
         self._switched: list[Destination] = []
 
-    def run(self, stages: Sequence[str]) -> None:
+    def run(self, stages: Sequence[str]) -> Run:
+        """Returns the run, or the copy that went live because ids were blocked meanwhile."""
         with ExitStack() as afterwards:  # last to first, and also after a failure
             afterwards.callback(self._report)
-            afterwards.enter_context(self._locks)
+            afterwards.callback(self._locks.release_publishing)
             afterwards.callback(self._tidy)
             with self._recording_outcome():
-                checks.check_for(list(stages), self._spark, self._config)
+                checks.check_for(list(stages), self._spark, self._loaded, self._consent.take_over)
                 for stage in stages:
                     self._run_stage(stage)
+        return self._served
 
     @contextmanager
     def _recording_outcome(self) -> Iterator[None]:
@@ -145,6 +168,8 @@ class Runner:
         with explaining_read_failures():
             events = read_log(self._spark, self._config, self._manifest.date)
             steps.record_log(self._run, events)
+            self._manifest.figures = {"active_days": len(events.census.days)}
+            self._manifest.log_ratings = self._config.ratings.takes_log
             events.check(self._config)
             steps.store_ratings(self._run, events, self._config)
             if self._config.export.redis and self._config.export.redis.active_days:
@@ -173,57 +198,46 @@ class Runner:
             manifest.counts |= steps.store_lists(run, "recommendations", *trained, config, extras)
         steps.store_similar(run, *trained, config, extras)
         manifest.list_rules = rules_for(config, manifest.model)
+        self._has_new_lists = True
 
     def _export(self) -> None:
+        run, store, manifest = self._run, self._store, self._manifest
         # Kept to the end of the run, so that no rollback reads this manifest half done.
-        self._publishing = self._locks.enter_context(self._store.publishing_lock().held())
-        manifest, live_run = self._manifest, self._store.live()
-        live = live_run.manifest if live_run else None
+        lock = self._locks.publishing()
+        if not self._has_new_lists:
+            check_whole(run)
+        live = review.baseline(store, self._loaded)
+        targets = destinations(self._spark, self._config.export, run.has("similar"))
+        if not self._consent.take_over:  # again, since another job may have published meanwhile
+            ownership.check_run_is_own(live, self._loaded)
+            ownership.check_exports_are_own(store, targets)
         if not manifest.frozen:
-            self._compare_with(live)
-        targets = destinations(self._spark, self._config.export, self._run.has("similar"))
-        if not self._force and (reasons := self._objections(live, targets)):
-            raise Held(
-                f"Run {self._run.id} is held back: {'; '.join(reasons)}. Mend the cause and `run` "
-                f"again, or release it with `publish --run-id {self._run.id} --force`."
-            )
-        make_live(self._run, self._store, targets, self._publishing)
+            review.measure(run, self._sample, live)
+            manifest.forced = self._consent.force or not self._config.gate.enabled
+        if not self._consent.force:
+            self._hold_for(review.reasons_to_hold(manifest, live, store, targets, self._loaded))
+        if self._consent.take_over or not manifest.frozen:
+            manifest.job = ownership.job_of(self._loaded)
+        self._served = make_live(run, store, self._config, targets, lock)
         self._switched = list(targets.values())
 
-    def _compare_with(self, live: Manifest | None) -> None:
-        manifest = self._manifest
-        manifest.previous_run = live.run_id if live else None
-        manifest.days, manifest.delay_days = with_history(manifest, live), delay_of(manifest, live)
-        lists = self._store.lists_of(manifest.previous_run)
-        before = self._sample_of(lists) if lists else None
-        manifest.lists = self._sample.metrics(before, [manifest.list_rules.top])
-
-    def _objections(self, live: Manifest | None, targets: dict[str, Destination]) -> list[str]:
-        manifest, served = self._manifest, {"the live run": live.date if live else None}
-        served |= {f"the {name} export": target.served_date() for name, target in targets.items()}
-        for what, day in served.items():
-            if day and manifest.date and manifest.date < day:
-                return [f"it is for {manifest.date}, and {what} for {day}"]
-        if manifest.status == "rolled_back":
-            return ["it was rolled back"]
-        return [] if manifest.frozen else objections(manifest, live, self._config)
+    def _hold_for(self, reasons: list[str]) -> None:
+        options = f"--run-id {self._run.id} --force" + " --take-over" * self._consent.take_over
+        if reasons:
+            raise Held(
+                f"Run {self._run.id} is held back: {'; '.join(reasons)}. Mend the cause and `run` "
+                f"again, or release it with `publish {options}`."
+            )
 
     @cached_property
     def _sample(self) -> Sample:
-        return self._sample_of(self._run.read("recommendations"))
-
-    def _sample_of(self, lists: DataFrame) -> Sample:
-        """Of the same users, whichever run the lists are from."""
-        return Sample.of(lists, self._manifest.counts["lists"], self._manifest.list_rules.top)
+        return review.sample_of(self._run, self._manifest)
 
     def _tidy(self) -> None:
         """Also after a failure, or a month of those would fill the disk."""
         with _only_warning("Old runs could not be removed"), suppress(Busy):
-            if not self._publishing:
-                self._locks.enter_context(self._store.publishing_lock().held(wait=False))
-            remove_old(self._store, self._config.output.keep_runs)
-            for target in self._switched:
-                target.prune(self._store)
+            self._locks.publishing(wait=False)
+            tidy(self._store, self._config.output.keep_runs, self._switched)
 
     def _report(self) -> None:
         ended_well = self._manifest.exit_status in (0, Held.exit_status)

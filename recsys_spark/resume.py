@@ -10,9 +10,11 @@ from recsys_spark.errors import ConfigError, UserError
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.source import today_in
 from recsys_spark.ingest.stage import newest_day
-from recsys_spark.pipeline import Runner, begin, run_stages
+from recsys_spark.pipeline import NO_CONSENT, Consent, Runner, begin, run_stages
 from recsys_spark.progress import Progress
-from recsys_spark.runs.manifest import STAGES
+from recsys_spark.publishing.ownership import check_run_is_own, is_own
+from recsys_spark.runs.locks import RunLocks
+from recsys_spark.runs.manifest import STAGES, Manifest
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore, new_run_id
 
@@ -25,18 +27,23 @@ def resume(
     run_id: str | None,
     day: date | None,
     progress: Progress,
+    consent: Consent = NO_CONSENT,
 ) -> Run:
     store, given = RunStore(spark, loaded.config.output.path), bool(day)
+    if not consent.take_over:
+        check_run_is_own(store.last_published(), loaded)
     if run_id is None:
         try:
             with explaining_read_failures():
                 day = day or newest_day(spark, loaded.config)
         except UserError:  # a run meets the same fault, and records it for `status`
-            return run_stages(spark, loaded, progress=progress)
+            return run_stages(spark, loaded, progress=progress, consent=consent)
         run_id = _last_attempt(store, loaded, day, not given) or new_run_id()
-    with store.lock(run_id).held() as lease:  # after which the run may have moved on
-        run = store.open(run_id) if store.has(run_id) else None
-        if run and run.manifest.status == "published":
+    with RunLocks(store, run_id) as locks:  # after which the run may have moved on
+        run = locks.open() if store.has(run_id) else None
+        check_run_is_own(run, loaded)
+        # If CURRENT has been lost since, exporting again mends it.
+        if run and run.manifest.status in ("published", "replaced") and not store.pointer_fault():
             return _already_published(run, loaded)
         if run and "ingest" in run.manifest.seconds:
             if fault := _difference(run, loaded, day):
@@ -48,13 +55,13 @@ def resume(
             log.info("Resuming run %s at %s", run.id, stages[0])
         else:
             run, stages = begin(store, run_id, loaded, day, given), list(STAGES)
-        Runner(loaded, store, run, lease, progress).run(stages)
-    return run
+        return Runner(loaded, store, run, locks, progress, consent).run(stages)
 
 
 def _last_attempt(store: RunStore, loaded: LoadedConfig, day: date, from_data: bool) -> str | None:
     """That day's newest run, unless it is finished and its source has since stalled."""
-    run = next((run for run in store.runs() if run.manifest.date == day), None)
+    attempts = (run for run in store.runs() if run.manifest.date == day)
+    run = next((run for run in attempts if _can_be_resumed(run.manifest, loaded)), None)
     if run is None or run.manifest.status == "removing":
         return None
     # Without --date, tonight's newest day may be last night's again. Then the gate must see it.
@@ -62,6 +69,12 @@ def _last_attempt(store: RunStore, loaded: LoadedConfig, day: date, from_data: b
     return (
         None if stalled and run.manifest.status in ("published", "held", "rolled_back") else run.id
     )
+
+
+def _can_be_resumed(run: Manifest, loaded: LoadedConfig) -> bool:
+    """A copy counts from when it begins to go live, and its original only until it has."""
+    superseded = run.status == "replaced" or (run.copy_of and not run.frozen)
+    return not superseded and is_own(run, loaded)
 
 
 def _already_published(run: Run, loaded: LoadedConfig) -> Run:
@@ -77,8 +90,6 @@ def _difference(run: Run, loaded: LoadedConfig, day: date | None) -> str | None:
     """Why the run cannot go on as it is now asked for."""
     if day and day != run.manifest.date:
         return f"Run {run.id} is for {run.manifest.date}, not {day}. Correct --date."
-    if not run.manifest.started:
-        return f"Run {run.id} is of release 0.1. Run its stages, or drop --resume."
     if changed := changed_sections(run.manifest, loaded):
         return (
             f"The config has changed since run {run.id} began, in {' and '.join(changed)}. "

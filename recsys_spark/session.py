@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -16,6 +16,7 @@ from pyspark.sql import SparkSession
 from recsys_spark import local_machine
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure
+from recsys_spark.interruptions import one_line_failures
 from recsys_spark.masking import masked
 from recsys_spark.resources import in_one_process, is_on
 from recsys_spark.warm_up import warm_up_driver, warm_up_workers
@@ -54,9 +55,16 @@ _DEFAULTS = {
 def spark_session(config: Config, warm_up: bool = False) -> Iterator[SparkSession]:
     """The session for one command. One that is running already is used, and left running."""
     running = SparkSession.getActiveSession()
-    if running:
-        yield running
-        return
+    with (
+        one_line_failures(),
+        nullcontext(running) if running else _new(config, warm_up) as spark,
+        one_line_failures(),  # again, since pyspark sets a handler of its own as it starts
+    ):
+        yield spark
+
+
+@contextmanager
+def _new(config: Config, warm_up: bool) -> Iterator[SparkSession]:
     _quieten_pyspark()
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     warm_up &= local_machine.is_small(config) and config.spark.get(_WARM_UP, "").lower() != "false"
@@ -102,7 +110,8 @@ def _join_submitted(config: Config) -> Iterator[SparkSession]:
         log.warning(
             "Under spark-submit the config cannot set spark.driver.memory: pass --driver-memory."
         )
-    with _start(session_settings(config, dict(SparkConf().getAll()))) as spark:
+    settings = session_settings(config, dict(SparkConf().getAll()))
+    with local_machine.private_folders(settings) as folders, _start(settings | folders) as spark:
         yield spark
 
 
@@ -117,13 +126,16 @@ def _launch(config: Config) -> Iterator[SparkSession]:
     if settings["spark.master"].startswith("local"):
         os.environ["SPARK_LOCAL_IP"] = settings["spark.driver.bindAddress"]
         os.environ["PYSPARK_PYTHON"] = sys.executable
+        if folders := os.environ.pop("SPARK_LOCAL_DIRS", None):  # it would override the setting
+            settings["spark.local.dir"] = folders
     settings["spark.log.level"] = config.spark.get("spark.log.level", "WARN")
     descriptor, spark_log = tempfile.mkstemp(prefix="recsys-spark-", suffix=".log")
     try:
-        with _children_write_to(descriptor):
-            spark = _start(settings)
-        with spark:
-            yield spark
+        with local_machine.private_folders(settings) as private:
+            with _children_write_to(descriptor):
+                spark = _start(settings | private)
+            with spark:
+                yield spark
     except (Failure, KeyboardInterrupt):
         Path(spark_log).unlink()
         raise

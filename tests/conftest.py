@@ -16,6 +16,7 @@ from recsys_spark.session import spark_session
 from tests.helpers import config_of
 from tests.made_up_runs import Shop
 from tests.redis_servers import RedisServer
+from tests.released_job import ReleasedJob, working_in
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -97,3 +98,18 @@ def start_redis(tmp_path_factory):
 @pytest.fixture
 def shop(spark, tmp_path):
     return Shop(spark, tmp_path / "it's out")
+
+
+@pytest.fixture
+def released(spark, tmp_path, start_redis, capsys, monkeypatch):
+    """The job of format 1, moved to tmp_path."""
+    server = start_redis()
+    monkeypatch.setenv("REDIS_URL", server.url)
+    with working_in(spark, tmp_path):
+        yield ReleasedJob(spark, tmp_path, server, capsys)
+
+
+@pytest.fixture
+def published(released):
+    """A job with the runs `first` and `second` and every export, at no cost in training."""
+    return released.as_if_written_here()

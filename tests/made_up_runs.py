@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from recsys_spark.config.publishing import Export
+from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.export.destinations import destinations
-from recsys_spark.publishing.retention import remove_old
+from recsys_spark.publishing.ownership import job_of
+from recsys_spark.publishing.retention import tidy
 from recsys_spark.publishing.switch import make_live, roll_back
 from recsys_spark.runs.store import RunStore
+from tests.helpers import config_of
 
 
 class Shop:
@@ -18,7 +20,8 @@ class Shop:
 
     def run(self, run_id, lists):
         run = self.store.begin(run_id)
-        run.manifest.date, run.manifest.counts = date(2026, 3, 15), {"items": 2}
+        run.manifest.date, run.manifest.job = date(2026, 3, 15), job_of(self._loaded({}))
+        run.manifest.counts = {"items": 2, "lists": len(lists)}
         recommendations = {
             "user": list(lists),
             "items": list(lists.values()),
@@ -38,15 +41,19 @@ class Shop:
         return run
 
     def publish(self, run, **export):
-        targets = destinations(self.spark, Export.model_validate(export))
+        config = self._loaded(export).config
+        targets = destinations(self.spark, config.export)
         with self.store.publishing_lock().held() as lock:
-            make_live(run, self.store, targets, lock)
-            run.save_manifest()
-            remove_old(self.store, 2)
-            for target in targets.values():
-                target.prune(self.store)
+            make_live(run, self.store, config, targets, lock)
+            tidy(self.store, 2, targets.values())
         return run
 
     def roll_back(self, **export):
+        """The ids of the run that is taken back, and of the one that is live now."""
         with self.store.publishing_lock().held() as lock:
-            return roll_back(self.store, Export.model_validate(export), lock)
+            bad_id, good = roll_back(self.store, self._loaded(export), lock)
+        return [bad_id, good.id]
+
+    def _loaded(self, export):
+        source, output = {"path": "unused", "time": "t"}, {"path": self.store.root.shown}
+        return LoadedConfig(config_of(source, export=export, output=output), {})

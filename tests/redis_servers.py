@@ -1,5 +1,6 @@
 """Real redis-server processes on loopback."""
 
+import signal
 import socket
 import subprocess
 import time
@@ -39,6 +40,9 @@ class RedisServer:
     def start(self):
         self._process = subprocess.Popen(list(map(str, self._command)), stdout=subprocess.DEVNULL)
         wait_for(self._answers, 20)
+
+    def pause(self):
+        self._process.send_signal(signal.SIGSTOP)
 
     def stop(self):
         self._process.kill()

@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import yaml
 
 from recsys_spark import checks
+from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.session import session_settings
 from tests.helpers import config_of, invoke, write
 
@@ -45,9 +47,33 @@ def test_a_folder_that_executors_cannot_see_is_caught(spark, tmp_path, monkeypat
     def elsewhere(spark, libraries, paths):
         return probe(spark, libraries, {key: f"/elsewhere{path}" for key, path in paths.items()})
 
-    config = config_of(output={"path": str(tmp_path)})
+    config = LoadedConfig(config_of(output={"path": str(tmp_path)}), {})
     assert checks.check_all(spark, config)["executors"] is None
     monkeypatch.setattr(checks, "_probe", elsewhere)
     assert "output.path is on the driver's own disk" in checks.check_all(spark, config)["executors"]
     monkeypatch.setattr(checks, "_LIBRARIES", ["numpy", "no_such_library"])
     assert "lacks no_such_library" in checks.check_all(spark, config)["executors"]
+
+
+def test_no_error_names_a_user_or_a_column_that_is_not_configured(
+    spark, job_file, tmp_path, capsys
+):
+    rows = "user,mail,item,t\nalice,a@example.org,x,soon\nbob,Smith, b@example.org,x,2026-03-15\n"
+    source = {
+        "path": write(tmp_path / "log.csv", rows),
+        "user": "user",
+        "item": "item",
+        "time": "t",
+    }
+    config = job_file({"source": source})
+    status, _, errors = invoke(capsys, "run", config, "--date", "2026-03-15")
+    assert (status, "unreadable time" in errors, "'soon'" in errors) == (2, True, True)
+    said = errors + "".join(invoke(capsys, "status", config)[1:])
+    said += "".join(file.read_text() for file in tmp_path.glob("out/runs/*/*.*"))
+    assert [text for text in ("alice", "bob", "example.org") if text in said] == []
+
+
+def test_spark_s_temporary_folders_are_private(spark):
+    spark.range(9).repartition(2).collect()
+    root = Path(spark.sparkContext._temp_dir).parent.parent
+    assert any(root.glob("blockmgr-*/*/shuffle_*")) and root.stat().st_mode & 0o077 == 0

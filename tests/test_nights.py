@@ -9,7 +9,7 @@ import pytest
 
 from recsys_spark import steps
 from recsys_spark.reader import recommendations
-from tests.helpers import daily_log, invoke, lists_of, trec_metrics
+from tests.helpers import daily_log, invoke, lists_of, trec_metrics, write
 
 MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}
 
@@ -135,3 +135,30 @@ def test_seven_warm_nights_match_cold_ones_in_bounded_space(
     assert (np.array(sizes[-1]) < 1.1 * np.array(sizes[1])).all()
     user = next(iter(wanted))
     assert recommendations(server.client, user)["items"] == lists[0][user]
+
+
+@pytest.mark.slow
+def test_a_cut_stock_list_and_a_day_with_swapped_columns_are_held(call, tmp_path):
+    source = daily_log(tmp_path)
+    log = pd.read_parquet(source["path"]).assign(user=lambda rows: "u" + rows["user"])
+    log.to_parquet(source["path"], coerce_timestamps="ms")
+    items = sorted(set(log["item"]))
+    stock = {"path": write(tmp_path / "stock.csv", "\n".join(["id", *items])), "column": "id"}
+    job = {"source": source, "model": MODEL, "recommend": {"k": 5, "allow": stock}}
+    assert call(job, "run", "--date", "2026-03-15")[0] == 0
+
+    last, swapped = log["time"] == "2026-03-16", log.copy()
+    swapped.loc[last, ["user", "item"]] = log.loc[last, ["item", "user"]].to_numpy()
+    swapped.to_parquet(source["path"], coerce_timestamps="ms")
+    write(tmp_path / "stock.csv", "\n".join(["id", *items[::20]]))
+    status, manifest, errors = call(job, "run", "--date", "2026-03-16")
+
+    assert (status, manifest["figures"]["familiar_either"]) == (3, 0)
+    assert "collapsed to 11 eligible items, from 210" in errors and "ids are unfamiliar" in errors
+
+
+def test_a_first_run_of_empty_lists_is_held(call, tmp_path):
+    log = write(tmp_path / "log.csv", "user,item\na,x\na,y\nb,x\nb,y\n")
+    job = {"source": {"path": log, "user": "user", "item": "item"}, "model": {"name": "popular"}}
+    status, _, errors = call(job, "run")
+    assert (status, "100% of the lists are empty" in errors) == (3, True)

@@ -29,7 +29,13 @@ app.command(context_settings=_TAKES_IDS)(studying.explain)
 app.command("fold-in")(studying.fold_in)
 for _command in (studying.evaluate, studying.tune, studying.experiment):
     app.command(rich_help_panel="Quality")(_command)
-for _action in (operating.check, operating.status, running.publish, operating.rollback):
+for _action in (
+    operating.check,
+    operating.status,
+    running.publish,
+    operating.rollback,
+    operating.withdraw,
+):
     app.command(rich_help_panel="Operations")(_action)
 
 

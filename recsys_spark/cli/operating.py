@@ -1,5 +1,9 @@
 """The commands for whoever is on call."""
 
+from typing import Annotated
+
+import typer
+
 from recsys_spark.cli import terminal
 from recsys_spark.cli.options import AsJson, Configs, Overrides, print_json, spark_for
 from recsys_spark.config.loading import load_config
@@ -8,11 +12,11 @@ from recsys_spark.errors import ConfigError, Failure
 
 def check(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Test the config, the inputs' columns, the output, the exports and the executors."""
-    config = load_config(configs, overrides or ()).config
-    with spark_for(config) as spark:
+    loaded = load_config(configs, overrides or ())
+    with spark_for(loaded.config) as spark:
         from recsys_spark.checks import check_all
 
-        problems = check_all(spark, config)
+        problems = check_all(spark, loaded)
     if as_json:
         print_json({"ok": not any(problems.values()), "problems": problems})
     else:
@@ -34,18 +38,51 @@ def status(configs: Configs, overrides: Overrides = None, as_json: AsJson = Fals
 
 def rollback(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Make the run before the live one live again, in every export."""
-    config = load_config(configs, overrides or ()).config
-    with spark_for(config) as spark:
+    loaded = load_config(configs, overrides or ())
+    with spark_for(loaded.config) as spark:
         from recsys_spark.publishing.switch import roll_back
         from recsys_spark.runs.store import RunStore
 
-        store = RunStore(spark, config.output.path)
+        store = RunStore(spark, loaded.config.output.path)
         meant = store.live_id()
         with store.publishing_lock().held() as lock:
             if (live := store.live_id()) != meant:
                 raise Failure(f"Run {live} went live meanwhile. Repeat this to take that one back.")
-            bad, good = roll_back(store, config.export, lock)
+            bad_id, good = roll_back(store, loaded, lock)
     if as_json:
-        print_json({"rolled_back": bad.id, "live": good.id, "date": str(good.manifest.date)})
+        print_json({"rolled_back": bad_id, "live": good.id, "date": str(good.manifest.date)})
     else:
-        print(f"Run {bad.id} is rolled back. Run {good.id} for {good.manifest.date} is live.")
+        print(f"Run {bad_id} is rolled back. Run {good.id} for {good.manifest.date} is live.")
+
+
+def withdraw(
+    configs: Configs,
+    item: Annotated[
+        list[str] | None, typer.Option(help="An item's id. It can be repeated.")
+    ] = None,
+    user: Annotated[list[str] | None, typer.Option(help="A user's id. It can be repeated.")] = None,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Allow these ids again, from the next run on.")
+    ] = False,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take these ids, and all that the config blocks or denies, out of everything served."""
+    loaded = load_config(configs, overrides or ())
+    with spark_for(loaded.config) as spark:
+        from recsys_spark.publishing import switch
+        from recsys_spark.runs.store import RunStore
+        from recsys_spark.runs.withdrawn import Withdrawn
+
+        store = RunStore(spark, loaded.config.output.path)
+        ids = Withdrawn(users=set(user or ()), items=set(item or ()))
+        with store.publishing_lock().held() as lock:
+            if undo:
+                Withdrawn.allow_again(store.root, ids)
+                result = {"live": store.live_id(), "replaced": None}
+                text = "The next run may use these ids again."
+            else:
+                before, live = switch.withdraw(store, loaded, ids, lock)
+                result = {"live": live.id, "replaced": None if live is before else before.id}
+                text = terminal.describe_withdrawal(before.manifest, live.manifest)
+    print_json(result) if as_json else print(text)

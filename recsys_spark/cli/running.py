@@ -1,6 +1,7 @@
 """The commands that make and publish lists."""
 
 from collections.abc import Callable
+from datetime import date
 from typing import Annotated, Any
 
 import typer
@@ -21,6 +22,9 @@ STAGE_HELP = {
 
 
 RunId = Annotated[str, typer.Option(help="The run to work on.")]
+TakeOver = Annotated[
+    bool, typer.Option("--take-over", help="Even if the output or an export is another job's.")
+]
 
 
 def run(
@@ -31,6 +35,7 @@ def run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue that date's run, if there is one.")
     ] = False,
+    take_over: TakeOver = False,
     as_json: AsJson = False,
 ) -> None:
     """Run every stage, and publish the lists."""
@@ -40,10 +45,11 @@ def run(
         from recsys_spark import resume as retry
 
         with terminal.progress_display() as progress:
+            how = run_id, last_day, progress, pipeline.Consent(take_over=take_over)
             if resume:
-                done = retry.resume(spark, loaded, run_id, last_day, progress)
+                done = retry.resume(spark, loaded, *how)
             else:
-                done = pipeline.run_stages(spark, loaded, STAGES, run_id, last_day, progress)
+                done = pipeline.run_stages(spark, loaded, STAGES, *how)
         _finish(done, as_json)
 
 
@@ -55,7 +61,7 @@ def stage_command(stage: str) -> Callable[..., None]:
         overrides: Overrides = None,
         as_json: AsJson = False,
     ) -> None:
-        _run_stage(stage, configs, overrides, as_json, run_id=run_id, day=as_date(day))
+        _run_stage(stage, configs, overrides, as_json, run_id, as_date(day))
 
     return command
 
@@ -66,22 +72,31 @@ def publish(
     force: Annotated[
         bool, typer.Option("--force", help="Even if it is held back, or for an older date.")
     ] = False,
+    take_over: TakeOver = False,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a run that has its lists live."""
-    _run_stage("export", configs, overrides, as_json, run_id=run_id, force=force)
+    _run_stage(
+        "export", configs, overrides, as_json, run_id, None, force=force, take_over=take_over
+    )
 
 
 def _run_stage(
-    stage: str, configs: list[str], overrides: list[str] | None, as_json: bool, **how: Any
+    stage: str,
+    configs: list[str],
+    overrides: list[str] | None,
+    as_json: bool,
+    run_id: str,
+    day: date | None,
+    **consent: bool,
 ) -> None:
     loaded = load_config(configs, overrides or ())
     with spark_for(loaded.config) as spark:
-        from recsys_spark.pipeline import run_stages
+        from recsys_spark.pipeline import Consent, run_stages
 
         with terminal.progress_display() as progress:
-            done = run_stages(spark, loaded, [stage], progress=progress, **how)
+            done = run_stages(spark, loaded, [stage], run_id, day, progress, Consent(**consent))
         _finish(done, as_json)
 
 

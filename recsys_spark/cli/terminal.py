@@ -22,6 +22,7 @@ from recsys_spark.masking import masked
 from recsys_spark.progress import Progress
 
 if TYPE_CHECKING:
+    from recsys_spark.runs.manifest import Manifest
     from recsys_spark.runs.store import Run
 
 log = logging.getLogger("recsys_spark")
@@ -125,11 +126,28 @@ def print_status(status: dict[str, Any]) -> None:
         ended = "" if run["exit_status"] is None else str(run["exit_status"])
         table.add_row(run["run_id"], run["date"], started, state or run["status"], ended)
     reasons = (f"{run['run_id']}: {run['reason']}" for run in status["runs"] if run["reason"])
-    heading = "Nothing is published."
+    damaged = [
+        f"{run_id}: its manifest is damaged. Delete its folder once another run is live."
+        for run_id in status["damaged"]
+    ]
+    heading = printable(status["problem"] or "Nothing is published.")
     if live := status["live"]:
         heading = f"Run {live['run_id']} for {live['date']} is live."
         heading += f" It began {live['age_hours']:.1f} hours ago."
-    _print_result(heading, table, map(printable, reasons))
+    _print_result(heading, table, map(printable, [*reasons, *damaged]))
+
+
+def describe_withdrawal(before: Manifest, live: Manifest) -> str:
+    if live is before:
+        return (
+            f"Run {live.run_id} stays live, since it serves none of these ids. "
+            "Ids are text: letter case and leading zeros count."
+        )
+    lists, entries = (before.counts[name] - live.counts[name] for name in ("lists", "entries"))
+    return (
+        f"Run {live.run_id} is live. It is run {before.run_id} without {lists:,} of its lists "
+        f"and {entries:,} of its entries."
+    )
 
 
 def print_evaluation(evaluation: Evaluation, report: str) -> None:

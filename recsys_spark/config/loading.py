@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -25,6 +25,7 @@ _MAX_PROBLEMS = 5
 class LoadedConfig:
     config: Config
     stored: dict[str, Any]  # the same with defaults filled in, ${NAME} unexpanded and no secrets
+    file: Path | None = None  # the first one, which the others overlay
 
     def fingerprint(self, section: str, salt: str) -> str:
         """Changes with any of the section's settings, also with one from the environment."""
@@ -34,7 +35,8 @@ class LoadedConfig:
 
 
 def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> LoadedConfig:
-    return check_document(read_document(files, overrides))
+    loaded = check_document(read_document(files, overrides))
+    return replace(loaded, file=Path(files[0]) if files else None)
 
 
 def load_for_analysis(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> Config:

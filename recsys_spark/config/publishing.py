@@ -24,8 +24,11 @@ class Gate(Section):
     enabled: bool = True
     min_input_share: Share = 0.5
     min_users_share: Share = 0.5
-    min_day_share: Share = 0.25
+    max_input_growth: Annotated[float, Field(gt=1)] = 1.8
+    min_day_share: Share | None = None  # by default it follows how steady the source is
     min_lists_share: Share = 0.5
+    min_familiar_share: Share = 0.25
+    min_kept_share: Share = 0.25
     min_metrics: dict[str, float] = {}
     max_metrics: dict[str, float] = {}
 
@@ -60,6 +63,7 @@ class RedisExport(Section):
     sources: bool = True
     active_days: Days | None = None
     max_lists_per_second: Count | None = None
+    memory_gb: Annotated[float, Field(gt=0)] | None = None  # of each node
     connections: Annotated[int, Field(ge=1, le=1000)] = 8
 
     @field_validator("url")

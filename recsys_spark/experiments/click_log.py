@@ -38,7 +38,7 @@ def read_click_log(spark: SparkSession, config: Experiment) -> ClickLog:
     names = {label: written.strip() for fate, label, _, written, *_ in census if fate == _USED}
     used = {label: size for fate, label, size, *_ in census if fate == _USED}
     odd_rows = {why: sum(row[4 + at] for row in census) for at, why in enumerate(_oddities(config))}
-    _check_readable(rows, left_out, sum(used.values()), config)
+    _check_readable(left_out, sum(used.values()), config)
     treatment = _treatment_of(names, config)
     both = [folded(config.control), folded(treatment)]
     rows_read = sum(used.values()) + sum(left_out.values())
@@ -116,19 +116,16 @@ def _parsed(spark: SparkSession, config: Experiment) -> DataFrame:
     return rows.withColumn("fate", fate)
 
 
-def _check_readable(
-    rows: DataFrame, left_out: dict[str, int], used: int, config: Experiment
-) -> None:
+def _check_readable(left_out: dict[str, int], used: int, config: Experiment) -> None:
     assert config.log
     if _UNDECODABLE in left_out:
         raise not_decodable("The log", config.log, _KEY)
     faults = {fate: size for fate, size in left_out.items() if fate != _ANONYMOUS}
     if sum(faults.values()) > config.max_rejected_share * (sum(faults.values()) + used):
         worst = max(faults, key=faults.__getitem__)
-        user = rows.where(F.col("fate") == worst).select("user").take(1)[0][0]
         raise InputError(
-            f"The log has {faults[worst]:,} rows {worst}, such as one of the user {user!r}. Mend "
-            "them, or raise experiment.max_rejected_share to leave them out."
+            f"The log has {faults[worst]:,} rows {worst}. Mend them, or raise "
+            "experiment.max_rejected_share to leave them out."
         )
     if not used:
         raise InputError("The log has no row with a user and a group. Check experiment.log.")

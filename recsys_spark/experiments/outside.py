@@ -52,8 +52,6 @@ def _entries(table: DataFrame, lists: OutsideLists, key: str) -> DataFrame:
     if not (column := rank or lists.score):
         raise InputError(f"{key}: rows have no order. Name the column of it as `rank` or `score`.")
     order = Field(table, column).number() * (1 if rank else -1)
-    if bad := table.where(order.isNull() & ~item.is_empty()).select(user.text()).first():
-        raise InputError(
-            f"{key}: a row of the user {bad[0]!r} has no number in '{column}'. Mend it."
-        )
+    if bad := table.where(order.isNull() & ~item.is_empty()).count():
+        raise InputError(f"{key}: {bad:,} row(s) have no number in '{column}'. Mend them.")
     return table.select(user.id(), order, item.id()).toDF("user", "order", "id")

@@ -1,6 +1,5 @@
 """What a destination provides, and the configured ones."""
 
-from datetime import date
 from importlib.util import find_spec
 from typing import Protocol
 
@@ -9,6 +8,7 @@ from pyspark.sql import SparkSession
 from recsys_spark.config.publishing import Export
 from recsys_spark.errors import ConfigError
 from recsys_spark.export.files import CsvFiles, JsonFiles
+from recsys_spark.export.served import Served
 from recsys_spark.export.table import CatalogTable
 from recsys_spark.runs.store import Run, RunStore
 
@@ -17,8 +17,8 @@ class Destination(Protocol):
     def check(self) -> None:
         """Refuse a destination that cannot work or isn't ours. Quick, and writes nothing."""
 
-    def served_date(self) -> date | None:
-        """Of the lists that readers get now, whichever output folder they came from."""
+    def served(self, store: RunStore) -> Served | None:
+        """The lists that readers get now, whichever output folder they came from."""
 
     def prepare(self, run: Run) -> str:
         """Write the run's lists where no reader looks yet. Returns where they are."""

@@ -1,15 +1,18 @@
 """CSV and JSON Lines: a folder for each run, and a CURRENT file that names the live one."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from datetime import date
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import CsvExport, FileExport
-from recsys_spark.errors import ConfigError
-from recsys_spark.runs.storage import Location
+from recsys_spark.errors import ConfigError, Damaged
+from recsys_spark.export.served import Served, output_of
+from recsys_spark.runs.storage import Location, as_pattern
 from recsys_spark.runs.store import POINTER, Run, RunStore
+from recsys_spark.runs.wholeness import reading
 
 # Each version's folder holds these two. Spark and Hive skip names that start with _.
 _OWNER = "_RECSYS_SPARK"  # names the run that it belongs to
@@ -32,13 +35,16 @@ class _Files(ABC):
     @abstractmethod
     def _write(self, lists: DataFrame, folder: str) -> None: ...
 
+    @abstractmethod
+    def _holds_all(self, lists: DataFrame, folder: str) -> bool:
+        """Whether the files have as many records as the lists give."""
+
     def check(self) -> None:
         if self._root is None:
             return
         ours = self._root.is_folder() or not self._root.exists()
         if ours and (self._root / POINTER).exists():
-            live = (self._root / POINTER).read_text().strip()
-            ours = bool(live) and (self._root / live / _OWNER).exists()
+            ours = bool(self._versions())
         if not ours:
             raise ConfigError(
                 f"export.{self.format}.path: {self._root.shown} is a file, or has a {POINTER} "
@@ -46,26 +52,29 @@ class _Files(ABC):
             )
         self._root.check_writable()
 
-    def served_date(self) -> date | None:
-        mark = self._root / live / _COMPLETE if self._root and (live := self._live()) else None
-        text = mark.read_text() if mark and mark.exists() else ""  # release 0.1 left it empty
-        return date.fromisoformat(text) if text else None
-
-    def _live(self) -> str | None:
-        pointer = self._root / POINTER if self._root else None
-        return pointer.read_text().strip() if pointer and pointer.exists() else None
+    def served(self, store: RunStore) -> Served | None:
+        versions = self._versions()
+        if not (self._root and versions):
+            return None
+        # Without a readable pointer, the versions still show whose folder this is.
+        live = self._live()
+        run_id, day = live if live in versions else max(versions), None
+        with suppress(ValueError):
+            day = date.fromisoformat((self._root / run_id / _COMPLETE).text_if_any() or "")
+        output = versions[run_id]
+        return Served(run_id, day if run_id == live else None, output, store.is_at(output))
 
     def prepare(self, run: Run) -> str:
         folder = self._root / run.id if self._root else run.folder / self._name
-        owner, signature = folder / _OWNER, f"{self._name} of {run.folder}"
-        present = [child for child in folder.children() if not child.name.startswith(".")]
-        if present and not (owner.exists() and owner.read_text() == signature):
+        folder = folder.guarded(run.lease.check) if run.lease else folder
+        signature, found = f"{self._name} of {run.folder}", (folder / _OWNER).text_if_any()
+        # A run that has been exported here keeps its folder when the output is moved.
+        ours = found == signature or (found and self._name in run.manifest.exports)
+        if not ours and any(not child.name.startswith(".") for child in folder.children()):
             raise ConfigError(f"{folder.shown} holds other files. Use another path or run id.")
-        if not (run.manifest.frozen and (folder / _COMPLETE).exists()):
-            _remove_version(folder)
-            owner.write_text(signature)
-            self._write(run.read(self._table), str(folder))
-            (folder / _COMPLETE).write_text(str(run.manifest.date))
+        if not (run.manifest.frozen and found == signature and self._is_whole(run, folder)):
+            (folder / _OWNER).write_text(signature)
+            self._write_version(run, folder)
         return folder.shown
 
     def switch(self, run: Run) -> None:
@@ -73,19 +82,50 @@ class _Files(ABC):
             (self._root / POINTER).write_text(run.id)
 
     def prune(self, store: RunStore) -> None:
-        if not self._root:
-            return
         live = self._live()
-        for folder in self._root.children():
-            if folder.name != live and folder.is_folder() and (folder / _OWNER).exists():
-                signature = f"{self._name} of {store.root / 'runs' / folder.name}"
-                if (folder / _OWNER).read_text() == signature and not store.has(folder.name):
-                    _remove_version(folder)
+        for run_id, output in self._versions().items():
+            if self._root and run_id != live and store.is_at(output) and not store.has(run_id):
+                _remove_version(self._root / run_id)
+
+    def _live(self) -> str:
+        return ((self._root and (self._root / POINTER).text_if_any()) or "").strip()
+
+    def _versions(self) -> dict[str, str]:
+        """The run of each folder that an export wrote, and the output folder that it came from."""
+        folders = self._root.children() if self._root else []
+        marks = {each.name: (each / _OWNER).text_if_any() for each in folders if each.is_folder()}
+        return {
+            run_id: output_of(mark.partition(" of ")[2])[0]
+            for run_id, mark in marks.items()
+            if mark
+        }
+
+    def _is_whole(self, run: Run, folder: Location) -> bool:
+        with suppress(Damaged), reading(folder.shown):
+            lists, files = run.read(self._table), as_pattern(str(folder))
+            return (folder / _COMPLETE).exists() and self._holds_all(lists, files)
+        return False
+
+    def _write_version(self, run: Run, folder: Location) -> None:
+        """Through a draft, as `Location.replacing` does, since the folder must keep its mark."""
+        with (folder / "parts").draft() as draft:
+            self._write(run.read(self._table), str(draft))
+            (folder / _COMPLETE).delete()
+            for file in folder.children():
+                if _is_written(file.name) and file.name != _OWNER:
+                    file.delete()
+            for file in draft.children():
+                file.move_to(folder / file.name)
+        (folder / _COMPLETE).write_text(str(run.manifest.date))
+
+
+def _is_written(name: str) -> bool:
+    return name.lstrip(".").startswith(_WRITTEN)
 
 
 def _remove_version(folder: Location) -> None:
     (folder / _COMPLETE).delete()
-    folder.delete_own(lambda name: name.lstrip(".").startswith(_WRITTEN), _OWNER)
+    folder.delete_own(_is_written, _OWNER)
 
 
 class JsonFiles(_Files):
@@ -94,7 +134,11 @@ class JsonFiles(_Files):
     format = "json"
 
     def _write(self, lists: DataFrame, folder: str) -> None:
-        lists.write.json(folder, mode="append")
+        lists.write.json(folder)
+
+    def _holds_all(self, lists: DataFrame, folder: str) -> bool:
+        lines = lists.sparkSession.read.text(folder)
+        return lines.where(F.col("value").endswith("}")).count() == lists.count()
 
 
 class CsvFiles(_Files):
@@ -122,12 +166,17 @@ class CsvFiles(_Files):
             *of_experiment,
         ).write.csv(
             folder,
-            mode="append",
             header=True,
             escape='"',
             ignoreLeadingWhiteSpace=False,  # Spark would trim ids
             ignoreTrailingWhiteSpace=False,
         )
+
+    def _holds_all(self, lists: DataFrame, folder: str) -> bool:
+        fields = "key string, rank string, item string, score string, source string"
+        reader = lists.sparkSession.read.options(header=True, escape='"', multiLine=True)
+        entries = lists.agg(F.sum(F.size("items"))).collect()[0][0]
+        return reader.csv(folder, fields).where(F.col("source").isNotNull()).count() == entries
 
 
 def _as_plain_text(text: Column) -> Column:

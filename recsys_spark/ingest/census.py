@@ -1,6 +1,5 @@
 """Counts what became of the rows, and stops the run when too many are bad or none is left."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date
@@ -11,7 +10,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.inputs import Ratings, Source
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import events as fates
-from recsys_spark.ingest.columns import folded
+from recsys_spark.ingest.columns import Field, folded
 from recsys_spark.ingest.encodings import not_decodable
 from recsys_spark.ingest.source import Window
 
@@ -79,8 +78,9 @@ def check_census(
     if too_many:
         raise InputError(
             f"{rejected:,} of {rejected + used:,} rows are malformed. "
-            "Mend them, or raise source.max_rejected_share to leave them out.\n"
-            + "\n".join(_describe_rejected(events, census))
+            "Mend them, or raise source.max_rejected_share to leave them out. A run keeps them "
+            "in its rejected/ folder.\n"
+            + "\n".join(_describe_rejected(events, census, source, ratings))
         )
     if not used:
         days = f" in the window ({window})" if source.dated else ""
@@ -107,11 +107,18 @@ def _describe_unknown_kinds(events: DataFrame, absent: set[str]) -> str:
     )
 
 
-def _describe_rejected(events: DataFrame, census: Census) -> list[str]:
+def _describe_rejected(
+    events: DataFrame, census: Census, source: Source, ratings: Ratings
+) -> list[str]:
+    """A line for each reason. Only a bad time or number is quoted, never a user or a whole row."""
+    columns = {f"{folded(name)} is not a number": name for name in ratings.numbers()}
+    columns |= {fates.BAD_TIME: source.time} if source.time else {}
+    written = events.select("fate", "written.*").toDF("_fate", *events.select("written.*").columns)
     lines = []
     for reason, rows in list(census.rejected.items())[:_EXAMPLES]:
-        example = events.where(F.col("fate") == reason).select("written.*").take(1)[0].asDict()
-        shown = json.dumps({k: v and v[:40] for k, v in example.items()}, ensure_ascii=False)
-        hint = _HINTS.get(reason, "")
-        lines.append(f"  {rows:,} x {reason}{hint}, as in {shown}")
+        example = ""
+        if column := columns.get(folded(reason)):
+            found = written.where(F.col("_fate") == reason).select(Field(written, column).raw)
+            example = f", as in {(found.take(1)[0][0] or '')[:40]!r}"
+        lines.append(f"  {rows:,} x {reason}{_HINTS.get(reason, '')}{example}")
     return lines

@@ -1,19 +1,38 @@
 """Removes old runs. The caller holds the store's publishing lock."""
 
+from collections.abc import Iterable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from recsys_spark.export.destinations import Destination
+from recsys_spark.export.table import runs_in_tables
 from recsys_spark.publishing.switch import interrupted_switch
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.manifest import now
 from recsys_spark.runs.store import Run, RunStore
 
 _BETWEEN_STAGES = timedelta(7)  # how long a run may wait for its next stage's command
+_FINISHED = ("evaluated", "folded_in")
 
 
-def remove_old(store: RunStore, keep: int) -> None:
-    runs = store.runs()
-    kept = _to_keep(runs, store.live(), keep)
+def tidy(store: RunStore, keep: int, switched: Iterable[Destination]) -> None:
+    """Removes old runs, and then their versions in the exports that were just switched."""
+    _remove_old(store, keep)
+    for target in switched:
+        target.prune(store)
+
+
+def _remove_old(store: RunStore, keep: int) -> None:
+    """Once `keep` runs have been published since a user was blocked, no older rows are left."""
+    runs, published = store.runs(), store.published()[:keep]
+    # Published runs are counted apart, so that a bad week cannot push out the last good ones.
+    others = [run for run in runs if run.manifest.status not in ("published", "removing")][:keep]
+    if len(published) == keep:
+        oldest = min(run.started for run in published)
+        others = [run for run in others if run.started >= oldest]
+        for studies in store.studies():
+            _clear_studies(studies, oldest)
+    kept = {run.id for run in (*published, *others)} | _in_use(store, runs)
     for run in runs:
         if run.id not in kept:
             with suppress(Busy), store.lock(run.id).held(wait=False):
@@ -23,28 +42,34 @@ def remove_old(store: RunStore, keep: int) -> None:
 def remove_old_studies(store: RunStore, keep: int) -> None:
     """Evaluations or fold-ins, which never go live and need no lock."""
     runs = store.runs()
-    finished = [run for run in runs if run.manifest.status in ("evaluated", "folded_in")]
+    finished = [run for run in runs if run.manifest.status in _FINISHED]
     for run in runs:
         if run not in finished[:keep] and (run in finished or _has_waited_too_long(run)):
             run.remove()
 
 
-def _to_keep(runs: list[Run], live: Run | None, keep: int) -> set[str]:
-    """Published runs are counted apart, so that a bad week cannot push out the last good ones."""
-    by_publication = sorted(runs, key=lambda run: run.published, reverse=True)
-    published = [run for run in by_publication if run.manifest.status == "published"]
-    others = [run for run in runs if run.manifest.status not in ("published", "removing")]
-    kept = [live, interrupted_switch(runs, live), *published[:keep], *others[:keep]]
-    # A table lies in the folder of the last run that was exported to it.
-    served = (run for run in by_publication[::-1] if run.manifest.frozen)
-    exports = ((kind, place, run) for run in served for kind, place in run.manifest.exports.items())
-    kept += {place: run for kind, place, run in exports if kind.endswith("table")}.values()
+def _clear_studies(store: RunStore, before: datetime) -> None:
+    for run in store.runs():
+        if run.started < before and (run.manifest.status in _FINISHED or _has_waited_too_long(run)):
+            run.remove_tables()
+
+
+def _in_use(store: RunStore, runs: list[Run]) -> set[str]:
+    live = store.last_published()
+    used = [live, interrupted_switch(runs, live), *_in_unrecorded_tables(runs)]
     for run in runs:
         waiting = (run.manifest.status, run.manifest.exit_status) == ("unfinished", 0)
-        # Release 0.1 promised that its runs stay until their owner removes them.
-        if not run.manifest.started or (waiting and not _has_waited_too_long(run)):
-            kept.append(run)
-    return {run.id for run in kept if run}
+        if waiting and not _has_waited_too_long(run):
+            used.append(run)
+    return {run.id for run in used if run} | runs_in_tables(store)
+
+
+def _in_unrecorded_tables(runs: list[Run]) -> list[Run]:
+    """Release 0.2 kept no record of tables. One lies in the last run that was exported to it."""
+    served = sorted((run for run in runs if run.manifest.frozen), key=lambda run: run.published)
+    exports = ((kind, place, run) for run in served for kind, place in run.manifest.exports.items())
+    last = {place: run for kind, place, run in exports if kind.endswith("table")}
+    return [run for run in last.values() if not run.manifest.job]
 
 
 def _has_waited_too_long(run: Run) -> bool:

@@ -11,6 +11,8 @@ _RECENT = 20
 def describe_runs(store: RunStore) -> dict[str, Any]:
     live = store.live()
     return {
+        "problem": store.pointer_advice(),
+        "damaged": store.damaged_ids(),
         "live": live and _describe_live(live),
         "runs": [_describe(run, store, live) for run in store.runs()[:_RECENT]],
     }
@@ -30,7 +32,7 @@ def _describe_live(run: Run) -> dict[str, Any]:
 def _describe(run: Run, store: RunStore, live: Run | None) -> dict[str, Any]:
     manifest = run.manifest
     status, reason = str(manifest.status), manifest.error
-    if manifest.exit_status is None and manifest.started and status != "published":
+    if manifest.exit_status is None and status not in ("published", "replaced"):
         stage = next((stage for stage in STAGES if stage not in manifest.seconds), STAGES[-1])
         if store.lock(run.id).is_taken():
             status, reason = "running", f"In {stage}."

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError
+from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.ingest.catalogue import read_content
 from recsys_spark.ingest.groups import read_friends, read_segments
 from recsys_spark.ingest.id_lists import read_ids
@@ -41,23 +42,25 @@ class Extras:
 def read_extras(run: Run, config: Config, unfiltered: bool = False) -> Extras:
     """`unfiltered` says that lists can hold items that this run's filters never saw."""
     spark, settings, tables = run.folder.spark, config.recommend, _Tables(run, config)
-    friends = tables.store("friends", settings.friends and read_friends(spark, settings.friends))
-    segments = tables.store(
-        "segments", settings.segments and read_segments(spark, settings.segments)
-    )
-    named = (table.select("user") for table in (friends, segments) if table)
-    audience = tables.store("named", tables.ids("recommend.audience", "user"), *named)
-    if audience and (blocked := tables.ids("filters.blocked_users", "user")):
-        audience = tables.store("audience", audience.join(blocked, "user", "left_anti"))
+    outside = any(strategy.lists for strategy in config.experiment.strategies().values())
+    unfiltered = unfiltered or outside or bool(settings.new_items_share)
+    names_users = settings.friends or settings.segments or settings.audience
+    blocked = read_block_lists(spark, config) if unfiltered or names_users else {}
+
+    friends = read_friends(spark, settings.friends) if settings.friends else None
+    segments = read_segments(spark, settings.segments) if settings.segments else None
+    named = [table.select("user") for table in (friends, segments) if table]
+    users = blocked.get("user")
+    audience = tables.store("audience", tables.ids("recommend.audience", "user"), *named, but=users)
+    friends = tables.store("friends", friends, but=users)
+    segments = tables.store("segments", segments, but=users)
     content = None
     if config.catalogue and (settings.fresh or settings.new_items_share):
         content = tables.store("content", read_content(spark, config.catalogue))
-    outside = any(strategy.lists for strategy in config.experiment.strategies().values())
-    unfiltered = unfiltered or outside or bool(settings.new_items_share)
-    blocked = tables.ids("filters.blocked_items", "id") if unfiltered else None
+    blocked_items = blocked["item"].toDF("id") if unfiltered and "item" in blocked else None
     return Extras(
         allowed=tables.store("allowed", tables.ids("recommend.allow", "id")),
-        denied=tables.store("denied", tables.ids("recommend.deny", "id"), blocked),
+        denied=tables.store("denied", tables.ids("recommend.deny", "id"), blocked_items),
         audience=audience,
         friends=friends,
         segments=segments,
@@ -80,11 +83,12 @@ class _Tables:
         spark = self._run.folder.spark
         return read_ids(spark, self._lists[key], key, name) if key in self._lists else None
 
-    def store(self, name: str, *parts: Any) -> DataFrame | None:
-        """Their union, or None if each is None."""
-        if given := [part for part in parts if part]:
-            return self._run.write(f"extras/{name}", reduce(DataFrame.union, given).distinct())
-        return None
+    def store(self, name: str, *parts: Any, but: DataFrame | None = None) -> DataFrame | None:
+        """Their union, or None if each is None. `but` has users whose rows are left out."""
+        if not (given := [part for part in parts if part]):
+            return None
+        table = reduce(DataFrame.union, given).distinct()
+        return self._run.write(f"extras/{name}", without_ids(table, ["user", "friend"], but))
 
 
 def warn_of_strangers(extras: Extras, config: Config, users: DataFrame, items: DataFrame) -> None:

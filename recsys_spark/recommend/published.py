@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyspark import Accumulator
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from recsys_spark import arrow
 from recsys_spark.recommend.sources import Source
@@ -43,3 +45,13 @@ def _publish(key: str, model: str, day: date, run_id: str, counts: Counts, lists
         "run_id": pa.repeat(run_id, len(lists)),
     }
     return [pa.record_batch(columns)]
+
+
+def count_lists(lists: DataFrame) -> dict[str, int]:
+    """The same counts, from a stored table."""
+    counts = lists.agg(
+        F.count("*").alias("lists"),
+        F.count_if(F.array_contains(F.slice("sources", 1, 1), "popular")).alias("popular_lists"),
+        F.sum(F.size("items")).alias("entries"),
+    )
+    return counts.collect()[0].asDict()

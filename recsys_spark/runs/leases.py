@@ -73,7 +73,7 @@ class Lease:
             pause = min(2 * pause, HEARTBEAT_SECONDS)
 
     def _try(self) -> bool:
-        self._file.write_text("")
+        self._file.touch()
         beats = self._folder.modified_times()
         for name, beat in self._rivals(beats).items():
             if not _is_dead(name, beats[self._own] - beat):  # both by the file system's clock
@@ -90,7 +90,7 @@ class Lease:
         while not ended.wait(HEARTBEAT_SECONDS):
             with suppress(Exception):  # the next beat may get through; `check` tells if none did
                 self.check()
-                self._file.write_text("")
+                self._file.touch()
 
 
 def _is_dead(file_name: str, silent_seconds: float) -> bool:

@@ -4,9 +4,9 @@ import datetime
 import json
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from recsys_spark.errors import InputError
+from recsys_spark.errors import Damaged, InputError
 from recsys_spark.evaluation.results import Estimate, Evaluation
 
 FORMAT_VERSION = 1
@@ -22,6 +22,7 @@ Status = Literal[
     "publishing",
     "published",
     "rolled_back",
+    "replaced",
     "evaluated",
     "folded_in",
     "removing",
@@ -45,13 +46,31 @@ class ListRules(BaseModel):
         return min(self.k, 20)
 
 
+class Job(BaseModel):
+    """With the config's fingerprints, what tells one job's runs from another's."""
+
+    config_file: list[str]  # the first one, as it was given and as an absolute path
+    exports: dict[str, str]  # a hash of each export's prefix, table or folder
+
+
+class Night(BaseModel):
+    """What the gate remembers of a published run."""
+
+    date: datetime.date | None
+    forced: bool  # it went live without passing the gate
+    serving: dict[str, str]
+    figures: dict[str, float]
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     run_id: str
+    copy_of: str | None = None  # the run that made the lists, if ids were withdrawn from them since
+    job: Job | None = None  # a run of release 0.2 has none
     status: Status = "unfinished"
     exit_status: int | None = None  # of the last command on this run, once that has ended
     error: str | None = None
-    started: datetime.datetime | None = None  # a run of release 0.1 has none
+    started: datetime.datetime = Field(default_factory=now)
     published: datetime.datetime | None = None  # when it last began to go live
     date: datetime.date | None = None
     today: datetime.date | None = (
@@ -64,19 +83,28 @@ class Manifest(BaseModel):
     days: dict[datetime.date, int] = {}  # events on each recent day
     rejected: dict[str, int] = {}  # malformed rows, by reason
     neutral_rating: float = 0.0  # implicit feedback trains on rating - neutral_rating
+    log_ratings: bool | None = None  # whether they took the log transform; 0.2 has it in `config`
     model: dict[str, Any] = {}
     list_rules: ListRules = ListRules()
     strategies: dict[str, dict[str, Any]] = {}  # the models that an experiment trains beside it
     serving: dict[str, str] = {}  # in an experiment, what each group gets
     previous_run: str | None = None  # the one that was live when the lists were made
     lists: dict[str, Estimate] = {}  # their dispersion, and their change from that run's
+    figures: dict[str, float] = {}  # what the gate measured, besides `counts` and `lists`
+    earlier_nights: list[Night] = []  # oldest first, and handed on from run to run
+    forced: bool = False
     evaluation: Evaluation | None = None
     exports: dict[str, str] = {}
     seconds: dict[str, float] = {}  # has an entry for each finished stage
 
     @property
     def frozen(self) -> bool:
-        return self.status in ("publishing", "published", "rolled_back")
+        return self.status in ("publishing", "published", "rolled_back", "replaced")
+
+    @property
+    def origin(self) -> str:
+        """The id of the run that made the lists."""
+        return self.copy_of or self.run_id
 
     @classmethod
     def parse(cls, text: str, where: str) -> "Manifest":
@@ -86,4 +114,4 @@ class Manifest(BaseModel):
                 raise InputError(f"{where} was written by a newer recsys-spark. Upgrade this one.")
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError):
-            raise InputError(f"{where} is damaged, or not ours. Use another run id.") from None
+            raise Damaged(f"{where} is damaged, or not ours. Use another run id.") from None

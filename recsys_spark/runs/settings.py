@@ -18,7 +18,7 @@ _SECTIONS = {
 def record_all(manifest: Manifest, loaded: LoadedConfig) -> None:
     manifest.config = dict(loaded.stored)
     names = (name for names in _SECTIONS.values() for name in names)
-    manifest.fingerprints = {name: loaded.fingerprint(name, manifest.run_id) for name in names}
+    manifest.fingerprints = {name: loaded.fingerprint(name, manifest.origin) for name in names}
 
 
 def record_for(stage: str, manifest: Manifest, loaded: LoadedConfig) -> None:
@@ -26,7 +26,7 @@ def record_for(stage: str, manifest: Manifest, loaded: LoadedConfig) -> None:
     seen_days = stored["recommend"].get("seen_days")
     for name in _SECTIONS.get(stage, ()):
         stored[name] = given[name]
-        manifest.fingerprints[name] = loaded.fingerprint(name, manifest.run_id)
+        manifest.fingerprints[name] = loaded.fingerprint(name, manifest.origin)
     if stage == "recommend":  # ingest applied this one
         kept = {key: value for key, value in given["recommend"].items() if key != "seen_days"}
         stored["recommend"] = kept | ({"seen_days": seen_days} if seen_days else {})
@@ -37,7 +37,7 @@ def record_for(stage: str, manifest: Manifest, loaded: LoadedConfig) -> None:
 
 def changed_sections(manifest: Manifest, loaded: LoadedConfig) -> list[str]:
     marks = manifest.fingerprints.items()
-    return [name for name, mark in marks if mark != loaded.fingerprint(name, manifest.run_id)]
+    return [name for name, mark in marks if mark != loaded.fingerprint(name, manifest.origin)]
 
 
 def warn_of_unused_changes(manifest: Manifest, loaded: LoadedConfig) -> None:

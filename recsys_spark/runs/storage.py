@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from datetime import UTC, datetime
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,10 +11,14 @@ from uuid import uuid4
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
-from recsys_spark.errors import ConfigError, first_line
+from recsys_spark.errors import ConfigError, describe, first_line, is_full_disk
 from recsys_spark.resources import shared_folder
 
 _LONGEST_TEXT = 2**24  # of ours; asking for the size first would race with a rewrite
+
+# An object appears there only when it is whole, so it can be overwritten in place.
+_OBJECT_STORES = {"s3", "s3a", "s3n", "gs", "oss", "cosn", "obs"}
+_DRAFT = re.compile(r"\..+\.([0-9a-f]{32}|next)")
 
 GLOB = re.compile(r"[*?\[\]{}\\]")
 
@@ -25,11 +28,17 @@ def as_pattern(path: str) -> str:
     return GLOB.sub(r"\\\g<0>", path)
 
 
+def is_draft(name: str) -> bool:
+    """Whether a file or folder is one that an interrupted write left behind."""
+    return bool(_DRAFT.fullmatch(name))
+
+
 class Location:
     """A file or folder. `str()` gives its full URI, which Spark's readers and writers take."""
 
     def __init__(self, spark: SparkSession, path: str) -> None:
         self.spark = spark
+        self._check: Callable[[], None] = lambda: None
         jvm: Any = spark._jvm
         self._jvm = jvm
         self._hadoop_path = jvm.org.apache.hadoop.fs.Path  # each dot is a search of Spark's jars
@@ -57,6 +66,17 @@ class Location:
         other.__dict__ = {**self.__dict__, "_path": path}
         return other
 
+    def guarded(self, check: Callable[[], None]) -> "Location":
+        """The same place. It calls `check`, which may raise, before any change in or below it."""
+        other = self._at(self._path)
+        other._check = check
+        return other
+
+    def resolved(self) -> "Location":
+        """The same place without symbolic links."""
+        path = self.local_path
+        return self._at(self._hadoop_path(f"file:{path.resolve()}")) if path else self
+
     @property
     def name(self) -> str:
         return self._path.getName()
@@ -83,11 +103,6 @@ class Location:
 
     def is_folder(self) -> bool:
         return self._system.isDirectory(self._path)
-
-    def modified(self) -> datetime:
-        """By the file system's clock."""
-        milliseconds = self._system.getFileStatus(self._path).getModificationTime()
-        return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
     def modified_times(self) -> dict[str, float]:
         """Of each child, in seconds, from one listing."""
@@ -133,45 +148,113 @@ class Location:
         return self._codecs.getCodec(self._path)
 
     def read_text(self) -> str:
-        return self.head(_LONGEST_TEXT).decode()
+        return self.head(_LONGEST_TEXT).decode(errors="replace")
+
+    def text_if_any(self) -> str | None:
+        """What `write_text` last wrote, also while it is replacing the file."""
+        places = (self, self._next(), self) if self._deletes_to_replace else (self,)
+        for place in places:
+            try:
+                if place.exists():
+                    return place.read_text()
+            except (OSError, Py4JJavaError):
+                if place.exists():  # otherwise it was moved or removed meanwhile
+                    raise
+        return None
 
     def write_text(self, text: str) -> None:
-        """Replace the file in one step: a reader sees the old text or the new."""
-        try:
+        """Replace the file, so that no reader ever sees a part of the text."""
+        with self._writing():
             self._replace(text.encode())
-        except OSError as error:
-            raise ConfigError(f"Cannot write {self.shown}: {error.strerror}.") from None
-        except Py4JJavaError as error:
-            reason = first_line(error.java_exception.getMessage())
-            raise ConfigError(f"Cannot write {self.shown}: {reason}") from None
+
+    def touch(self) -> None:
+        """Create an empty file, or renew its time. It exists throughout."""
+        with self._writing():
+            self._write(b"")
 
     def check_writable(self) -> None:
         mark = self / f".check-{uuid4().hex}"
-        mark.write_text("")
+        mark.touch()
         mark.delete()
 
+    @contextmanager
+    def draft(self) -> Iterator["Location"]:
+        """A hidden place beside this one. Whatever has not been moved from it is deleted."""
+        draft = self.parent / f".{self.name}.{uuid4().hex}"
+        try:
+            yield draft
+        except BaseException:
+            with suppress(Exception):  # the first error is the one to report
+                self._system.delete(draft._path, True)
+            raise
+        self._system.delete(draft._path, True)
+
+    @contextmanager
+    def replacing(self) -> Iterator["Location"]:
+        """A draft of this folder, which takes its place once it is written.
+
+        A write can take hours, and a driver that loses its lock meanwhile must change nothing.
+        """
+        with self.draft() as draft:
+            yield draft
+            draft.move_to(self)
+
+    def move_to(self, target: "Location") -> None:
+        """Replaces whatever is there."""
+        target.delete()
+        if not self._system.rename(self._path, target._path):
+            raise ConfigError(f"Cannot write {target.shown}. Check the rights to its folder.")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        self._check()
+        try:
+            yield
+        except (OSError, Py4JJavaError) as error:
+            if is_full_disk(error):
+                raise
+            reason = getattr(error, "strerror", None) or describe(error)
+            raise ConfigError(f"Cannot write {self.shown}: {reason}.") from None
+
+    @property
+    def _deletes_to_replace(self) -> bool:
+        """As on ADLS, where a rename cannot overwrite and a file shows while it is written."""
+        return self._scheme not in {"file", "hdfs", "viewfs", *_OBJECT_STORES}
+
+    def _next(self) -> "Location":
+        return self.parent / f".{self.name}.next"
+
     def _replace(self, content: bytes) -> None:
-        draft = f".{self.name}.{uuid4().hex}"
+        if self._scheme in _OBJECT_STORES:
+            return self._write(content)
+        with self.draft() as draft:
+            draft._write(content)
+            if self._deletes_to_replace:
+                draft.move_to(self._next())  # whole, and read in place of a missing file
+                self._next().move_to(self)
+            elif draft.local_path:
+                draft.local_path.replace(str(self.local_path))
+            else:
+                self._rename_over(draft)
+
+    def _rename_over(self, draft: "Location") -> None:
+        hadoop = self._jvm.org.apache.hadoop.fs
+        gateway: Any = self.spark.sparkContext._gateway
+        options = gateway.new_array(hadoop.Options.Rename, 1)
+        options[0] = hadoop.Options.Rename.OVERWRITE
+        context = hadoop.FileContext.getFileContext(self._path.toUri(), self._settings)
+        context.rename(draft._path, self._path, options)
+
+    def _write(self, content: bytes) -> None:
         if path := self.local_path:  # Hadoop would start a process to set each file's permissions
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.with_name(draft).write_bytes(content)
-            path.with_name(draft).replace(path)
-        elif self._scheme in ("hdfs", "viewfs"):
-            hadoop, written = self._jvm.org.apache.hadoop.fs, (self.parent / draft)._path
-            self._write(written, content)
-            gateway: Any = self.spark.sparkContext._gateway
-            options = gateway.new_array(hadoop.Options.Rename, 1)
-            options[0] = hadoop.Options.Rename.OVERWRITE
-            context = hadoop.FileContext.getFileContext(self._path.toUri(), self._settings)
-            context.rename(written, self._path, options)
+            path.write_bytes(content)
         else:
-            self._write(self._path, content)  # an object store shows an object only when whole
-
-    def _write(self, path: Any, content: bytes) -> None:
-        with closing(self._system.create(path, True)) as stream:
-            stream.write(content)
+            with closing(self._system.create(self._path, True)) as stream:
+                stream.write(content)
 
     def delete(self) -> None:
+        self._check()
         self._system.delete(self._path, True)
 
     def delete_own(self, own: Callable[[str], bool], last: str) -> None:
@@ -180,7 +263,7 @@ class Location:
         `last` is the file that shows whose the folder is, so an interrupted call can be repeated.
         """
         for child in self.children():
-            if own(child.name) and child.name != last:
+            if (own(child.name) or is_draft(child.name)) and child.name != last:
                 child.delete()
         (self / last).delete()
         if not self.children():

@@ -1,5 +1,6 @@
 """The output folder: a folder for each run, and CURRENT, which names the live one."""
 
+import hashlib
 import re
 import secrets
 from collections.abc import Callable
@@ -12,8 +13,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from recsys_spark.arrow import Batches
-from recsys_spark.errors import ConfigError, InputError, UserError
-from recsys_spark.runs import parquet
+from recsys_spark.errors import ConfigError, Damaged, InputError, UserError
+from recsys_spark.runs import parquet, wholeness
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Manifest, now
 from recsys_spark.runs.storage import GLOB, Location
@@ -26,12 +27,23 @@ Store = Callable[[str, DataFrame], DataFrame]  # as `Run.write`: saves a named t
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")
 
 MANIFEST = "manifest.json"
+REPORT = "report.html"
+
+STUDIES = ("evaluations", "fold-ins")  # folders beside runs/, whose runs never go live
+
+_WAYS_FORWARD = (
+    "Use `rollback` or a new `run`, or make a run that `status` lists live with "
+    "`publish --run-id ID --force`."
+)
 
 # All that is ever written into a run's folder. Nothing else there is removed with it.
-_CONTENTS = {
+TABLES = {
     *("ratings", "unrated", "rejected", "activity", "users", "items", "histories", "item_stats"),
-    *("checkpoints", "model", "extras", "strategies", "recommendations", "similar"),
-    *("csv", "json", "similar_csv", "similar_json", "report.html"),
+    *("model", "extras", "strategies", "recommendations", "similar"),
+}
+_CONTENTS = {
+    *TABLES,
+    *("checkpoints", "csv", "json", "similar_csv", "similar_json", REPORT),
     *("evaluation", "test", "test_draw", "validation_draw", "lists"),
 }
 
@@ -40,8 +52,12 @@ def new_run_id() -> str:
     return f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
+def is_run_id(text: str) -> bool:
+    return bool(_RUN_ID.fullmatch(text)) and text != POINTER
+
+
 def check_run_id(run_id: str) -> str:
-    if not _RUN_ID.fullmatch(run_id) or run_id == POINTER:
+    if not is_run_id(run_id):
         raise ConfigError(
             "A run id has up to 128 letters, digits and . _ + - and starts with a letter or digit."
         )
@@ -61,29 +77,41 @@ class Run:
 
     @property
     def started(self) -> datetime:
-        return self.manifest.started or (self.folder / MANIFEST).modified()
+        return self.manifest.started
 
     @property
     def published(self) -> datetime:
         return self.manifest.published or self.started
 
+    def hold(self, lease: Lease) -> None:
+        """From now on, nothing in the folder changes unless this process still has the lock."""
+        self.lease, self.folder = lease, self.folder.guarded(lease.check)
+
     def save_manifest(self) -> None:
-        if self.lease:
-            self.lease.check()
         (self.folder / MANIFEST).write_text(self.manifest.model_dump_json(indent=2) + "\n")
 
     def remove(self) -> None:
         self.manifest.status, self.manifest.seconds = "removing", {}
         self.save_manifest()
-        drafts = (f".{MANIFEST}.", ".report.html.")
-        self.folder.delete_own(lambda name: name in _CONTENTS or name.startswith(drafts), MANIFEST)
+        self.folder.delete_own(lambda name: name in _CONTENTS, MANIFEST)
+
+    def remove_tables(self) -> None:
+        """Leaves the manifest and the report."""
+        for child in self.folder.children():
+            if child.name in _CONTENTS - {REPORT}:
+                child.delete()
+
+    def damage(self) -> str | None:
+        """Why readers could not rely on its lists, if so. This scans them."""
+        return wholeness.damage_of(self.folder, self.manifest)
 
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()
 
     def write(self, name: str, frame: DataFrame) -> DataFrame:
         """Save a table, and return the saved one, which no longer depends on how it was made."""
-        parquet.write_by_spark(frame, str(self.folder / name))
+        with (self.folder / name).replacing() as draft:
+            parquet.write_by_spark(frame, str(draft))
         self._schemas[name] = frame.schema
         return self.read(name)
 
@@ -93,13 +121,12 @@ class Run:
 
     def write_batches(self, name: str, table: Batches) -> None:
         """The table must have a row."""
-        folder = self.folder / name
         self._schemas.pop(name, None)
-        if path := folder.seen_by_tasks():
-            folder.delete()
-            parquet.write_by_tasks(table, path)
-        else:
-            parquet.write_by_spark(table.frame(), str(folder))
+        with (self.folder / name).replacing() as draft:
+            if path := draft.seen_by_tasks():
+                parquet.write_by_tasks(table, path)
+            else:
+                parquet.write_by_spark(table.frame(), str(draft))
 
     def read_batches(self, name: str, *unwanted: str) -> Batches:
         """Without those columns."""
@@ -112,7 +139,20 @@ class RunStore:
         """`kind` is the folder in `path`: runs; or evaluations or fold-ins, which never go live."""
         if GLOB.search(path):  # Spark would write to it, then read it as a glob
             raise ConfigError("output.path cannot hold any of * ? [ ] { } \\. Choose another.")
-        self.root, self._kind = Location(spark, path), kind
+        self.root, self._kind = Location(spark, path).resolved(), kind
+
+    @property
+    def id(self) -> str:
+        """A hash of where the output is."""
+        return hashlib.sha256(str(self.root).encode()).hexdigest()[:16]
+
+    def is_at(self, uri: str) -> bool:
+        if uri.startswith("file:"):
+            uri = str(Location(self.root.spark, uri).resolved())
+        return uri == str(self.root)
+
+    def studies(self) -> list["RunStore"]:
+        return [RunStore(self.root.spark, str(self.root), kind) for kind in STUDIES]
 
     def lock(self, run_id: str) -> Lease:
         """For changing that run."""
@@ -132,50 +172,86 @@ class RunStore:
             earlier.remove()
         elif any(not child.name.startswith(".") for child in folder.children()):
             raise ConfigError(f"{folder.shown} exists and is not a run. Use another --run-id.")
-        run = Run(folder, Manifest(run_id=run_id, started=now()))
+        return self.add(Manifest(run_id=run_id, started=now()))
+
+    def add(self, manifest: Manifest) -> Run:
+        run = Run(self._folder(manifest.run_id), manifest)
         run.save_manifest()
         return run
 
     def has(self, run_id: str) -> bool:
-        return (self._folder(run_id) / MANIFEST).exists()
+        return (self._folder(run_id) / MANIFEST).text_if_any() is not None
 
     def runs(self) -> list[Run]:
-        """Newest first. Copies of runs, and folders that this release cannot read, are left out."""
+        """Newest first. Folders copied by hand, and those that cannot be read, are left out."""
         found = []
         for folder in (self.root / self._kind).children():
             with suppress(UserError, Py4JJavaError, OSError):  # also one that is being removed
                 if (run := self.open(folder.name)).id == folder.name:
-                    found.append((run.started, run))
-        return [run for _, run in sorted(found, key=lambda pair: pair[0], reverse=True)]
+                    found.append(run)
+        return sorted(found, key=lambda run: (run.started, run.published), reverse=True)
+
+    def damaged_ids(self) -> list[str]:
+        """The folders whose manifest cannot be read."""
+        names = (folder.name for folder in (self.root / self._kind).children())
+        ids = (name for name in names if is_run_id(name) and self.has(name))
+        return [run_id for run_id in ids if not self.find(run_id)]
 
     def open(self, run_id: str) -> Run:
         file = self._folder(run_id) / MANIFEST
-        if not file.exists():
+        if (text := file.text_if_any()) is None:
             raise InputError(
                 f"There is no run {run_id} in {self.root.shown}. Check the id, or run ingest."
             )
-        return Run(self._folder(run_id), Manifest.parse(file.read_text(), file.shown))
+        return Run(self._folder(run_id), Manifest.parse(text, file.shown))
+
+    def find(self, run_id: str | None) -> Run | None:
+        """None unless it is a run whose manifest can be read."""
+        with suppress(Damaged):
+            if run_id and is_run_id(run_id) and self.has(run_id):
+                return self.open(run_id)
+        return None
 
     def live_id(self) -> str | None:
-        pointer = self.root / POINTER
-        return pointer.read_text().strip() if pointer.exists() else None
+        text = (self.root / POINTER).text_if_any()
+        return text and text.strip()
 
     def live(self) -> Run | None:
-        """None also if someone has deleted its folder."""
-        live = self.live_id()
-        return self.open(live) if live and self.has(live) else None
+        """The run that CURRENT names. If that is None, `pointer_fault` says whether it is amiss."""
+        return self.find(self.live_id())
+
+    def published(self) -> list[Run]:
+        """The last to go live comes first."""
+        runs = (run for run in self.runs() if run.manifest.status == "published")
+        return sorted(runs, key=lambda run: run.published, reverse=True)
+
+    def last_published(self) -> Run | None:
+        """The live run, or the latest published one if CURRENT leads to none."""
+        return self.live() or next(iter(self.published()), None)
+
+    def pointer_fault(self) -> str | None:
+        """Why there is no live run, although something has been published."""
+        live_id = self.live_id()
+        if self.find(live_id) or (live_id is None and not self.published()):
+            return None
+        if live_id and is_run_id(live_id):
+            return f"the manifest of the live run {live_id} is damaged or missing"
+        return f"{(self.root / POINTER).shown} is missing or names no run"
+
+    def pointer_advice(self) -> str | None:
+        fault = self.pointer_fault()
+        return fault and f"No run is live, since {fault}. {_WAYS_FORWARD}"
 
     def open_live(self) -> Run:
-        if not (live := self.live_id()):
-            raise InputError(f"Nothing is published in {self.root.shown}. Use `run` first.")
-        return self.open(live)
+        if live := self.live():
+            return live
+        nothing = f"Nothing is published in {self.root.shown}. Use `run` first."
+        raise InputError(self.pointer_advice() or nothing)
 
     def lists_of(self, run_id: str | None) -> DataFrame | None:
-        """That run's lists, if it is a run and they are still there."""
-        if not (run_id and _RUN_ID.fullmatch(run_id)):
-            return None
-        folder = self._folder(run_id) / "recommendations"
-        return self.root.spark.read.parquet(str(folder)) if any(folder.data_files()) else None
+        """That run's lists, if it is a run and they are whole."""
+        run = self.find(run_id)
+        return run.read("recommendations") if run and not run.damage() else None
 
     def make_live(self, run: Run) -> None:
         (self.root / POINTER).write_text(run.id)
@@ -189,3 +265,5 @@ def check_changeable(run: Run) -> None:
         raise ConfigError(
             f"Run {run.id} is published, and readers may be using it. Use a new --run-id."
         )
+    if run.manifest.copy_of:
+        raise ConfigError(f"Run {run.id} is a copy of {run.manifest.copy_of}. Use a new --run-id.")

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -151,3 +152,21 @@ def test_a_terminal_gets_bars_and_a_summary_and_only_loopback_listens(tmp_path, 
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "━" in shown.decode() and b"17 ratings, 5 users, 6 items" in shown
     assert b"WARN" not in shown
+
+
+def test_ctrl_c_gets_a_line(tmp_path, job):
+    command = [SCRIPTS / "recsys-spark", "run", job]
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        next(line for line in process.stderr if "encode: started" in line)
+        time.sleep(1)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        said = process.stderr.read().splitlines()
+    assert process.returncode == 130
+    assert [line[:18] for line in said if " INFO " not in line] == ["Error: Interrupted"], said

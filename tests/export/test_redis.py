@@ -157,3 +157,32 @@ def test_a_prefix_in_other_use_is_refused(shop, start_redis):
     with pytest.raises(ConfigError, match=r"another export\.redis\.prefix"):
         shop.publish(shop.run("a", lists("a")), redis={"url": server.url})
     assert server.client.get("recs:current") == "theirs"
+
+
+def test_the_pointer_waits_for_the_replicas(shop, start_redis, monkeypatch):
+    primary = start_redis("--repl-diskless-sync-delay", 0)
+    replica = start_redis("--replicaof", "127.0.0.1", primary.port)
+    wait_for(lambda: primary.client.info().get("slave0", {}).get("state") == "online")
+    shop.publish(shop.run("a", lists("a")), redis={"url": primary.url})
+    assert served(replica.client, lists("a")) == lists("a")
+
+    replica.pause()
+    monkeypatch.setattr("recsys_spark.export.redis.server.REPLICA_SECONDS", 1, raising=False)
+    with pytest.raises(Failure, match=r"A replica of .* still lacks the new lists"):
+        shop.publish(shop.run("b", lists("b")), redis={"url": primary.url})
+    assert (primary.client.get("recs:current"), shop.store.live_id()) == ("a", "a")
+
+
+def test_a_server_that_reports_no_memory_limit_needs_one_stated(shop, start_redis, monkeypatch):
+    url, info = start_redis().url, redis.Redis.info
+
+    def as_hosted(client, *sections):
+        return info(client, *sections) | {"maxmemory": 0, "total_system_memory": 0}
+
+    monkeypatch.setattr(redis.Redis, "info", as_hosted)
+    run = shop.run("a", lists("a"))
+    with pytest.raises(ConfigError, match=r"no memory limit.*export\.redis\.memory_gb"):
+        shop.publish(run, redis={"url": url})
+    with pytest.raises(Failure, match="no room"):
+        shop.publish(run, redis={"url": url, "memory_gb": 0.0001})
+    assert shop.publish(run, redis={"url": url, "memory_gb": 1}).manifest.status == "published"

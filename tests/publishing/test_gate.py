@@ -6,13 +6,14 @@ import pytest
 from recsys_spark.evaluation.results import Estimate
 from recsys_spark.publishing.days import delay_of, recent_days, with_history
 from recsys_spark.publishing.gate import objections
+from recsys_spark.publishing.nights import recent_nights
 from recsys_spark.runs.manifest import Manifest
 from tests.helpers import config_of
 
 MONDAY = date(2026, 3, 2)
 
 
-def manifest(events_on, day, window, today=None, overlap=0.1, **counts):
+def manifest(events_on, day, window, today=None, overlap=0.1, change=0.06, figures=(), **counts):
     """Of a run on the morning after `day`, or without --date on `today`."""
     days = {day - timedelta(back): events_on(day - timedelta(back)) for back in range(window)}
     events = sum(days.values())
@@ -25,14 +26,16 @@ def manifest(events_on, day, window, today=None, overlap=0.1, **counts):
         counts={"events": events, "items": 500, "lists": events, "entries": 100 * events}
         | {"popular_lists": 0, **counts},
         model={"name": "als"},
-        lists={"dispersion@20": Estimate(value=overlap)},
+        lists={"dispersion@20": Estimate(value=overlap), "change@20": Estimate(value=change)},
+        figures={"active_days": sum(map(bool, days.values())), **dict(figures)},
     )
 
 
-def judge(run, live, window=14, **gate):
+def judge(run, live, window=14, retuned=False, **gate):
+    run.earlier_nights = recent_nights(live)
     run.days, run.delay_days = with_history(run, live), delay_of(run, live)
     config = config_of({"path": "log.csv", "time": "t", "window_days": window}, gate=gate)
-    return "; ".join(objections(run, live, config))
+    return "; ".join(objections(run, live, config, retuned))
 
 
 @pytest.mark.parametrize("window", [3, 7, 14, 60])
@@ -103,3 +106,60 @@ def test_collapsed_input_and_degenerate_lists_are_held(changes, reason):
     live, run = (manifest(lambda _: 1000, MONDAY, 14, **each) for each in ({}, changes))
     assert reason in judge(run, live)
     assert judge(run, None) == ""
+
+
+USUAL = {"eligible_items": 500, "familiar_users": 0.8, "familiar_items": 0.9, "familiar_either": 1}
+
+
+def reasons_of(*nights):
+    """Each night is its changes from a usual one. A night that is held is released by force."""
+    live, found = None, []
+    for number, changes in enumerate(nights):
+        changes = changes | {"figures": USUAL | changes.get("figures", {})}
+        run = manifest(lambda _: 1000, MONDAY + timedelta(number), 14, **changes)
+        found.append(judge(run, live))
+        run.forced, live = bool(found[-1]), run
+    return found
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"figures": {"eligible_items": 25}}, "collapsed to 25 eligible items, from 500"),
+        ({"change": 0.97}, "97% of the entries are new, where at most 6% is usual"),
+        ({"events": 28_000}, "jumped to 28,000 events"),
+        ({"items": 5000}, "jumped to 5,000 items"),
+        ({"figures": {"familiar_either": 0.02}}, "only 2% of the new ratings have a user or an"),
+        ({"figures": {"familiar_users": 0.05}}, "only 5% of the new ratings have a user that"),
+        ({"figures": {"empty_lists": 1}}, "100% of the lists are empty"),
+    ],
+)
+def test_an_odd_night_is_held_and_the_return_to_normal_is_not(changes, reason):
+    *before, odd, repaired, later = reasons_of({}, {}, changes, {}, {})
+    assert reason in odd
+    assert [*before, repaired, later] == [""] * 4
+
+
+def test_a_new_level_needs_force_only_once():
+    reasons = reasons_of(*[{}] * 5, *[{"events": 3000}] * 10)
+    assert [at for at, reason in enumerate(reasons) if reason] == [5]
+
+
+def test_a_steady_slide_is_held():
+    reasons = reasons_of({}, {}, {}, {"events": 9000}, {"events": 6000})
+    assert reasons[3:] == ["", "the input has collapsed to 6,000 events, from 14,000"]
+
+
+def test_a_young_source_may_double_and_new_settings_may_change_every_list():
+    live = manifest(lambda day: 1000 * (day >= MONDAY), MONDAY, 14)
+    run = manifest(lambda day: 1000 * (day >= MONDAY), MONDAY + timedelta(1), 14, change=0.95)
+    assert judge(run, live, retuned=True) == ""
+    assert judge(run, live).startswith("95% of the entries are new")
+
+
+@pytest.mark.parametrize(("window", "events"), [(14, 100), (14, 500), (7, 100)])
+@pytest.mark.parametrize("behind", [1, 200])
+def test_a_first_run_without_a_date_is_held_for_a_half_loaded_day(window, events, behind):
+    today = MONDAY + timedelta(behind)
+    run = manifest(lambda day: events if day == MONDAY else 1000, MONDAY, window, today)
+    assert f"2026-03-02 has {events} events" in judge(run, None, window)

@@ -1,6 +1,7 @@
 import pytest
 
-from recsys_spark.errors import UserError
+from recsys_spark.errors import Failure, UserError
+from recsys_spark.runs.storage import Location
 from recsys_spark.runs.store import RunStore
 from tests.helpers import write
 
@@ -34,3 +35,33 @@ def test_a_new_run_replaces_only_an_unfinished_one(spark, tmp_path, name, text, 
 def test_an_output_that_cannot_be_written_is_named(spark, tmp_path):
     with pytest.raises(UserError, match="Cannot write"):
         RunStore(spark, write(tmp_path / "file", "")).begin("a")
+
+
+def test_a_driver_that_loses_its_lock_in_mid_write_changes_nothing(spark, tmp_path):
+    store = RunStore(spark, str(tmp_path))
+    run = store.begin("a")
+    run.write("ratings", spark.range(3))  # as the driver that took over has published it
+
+    def stall(batches):
+        for lock in tmp_path.glob("_locks/*"):
+            lock.unlink()
+        yield from batches
+
+    with store.lock("a").held() as lease, pytest.raises(Failure, match="stalled"):
+        run.hold(lease)
+        run.write("ratings", spark.range(5, numPartitions=1).mapInArrow(stall, "id long"))
+    assert run.read("ratings").count() == 3
+    assert {path.name for path in tmp_path.glob("runs/a/*")} == {"ratings", "manifest.json"}
+
+
+def test_a_file_is_never_overwritten_in_place_on_adls(spark, tmp_path):
+    """The local file system stands in for it, through Hadoop's calls."""
+    pointer = Location(spark, write(tmp_path / "CURRENT", "old"))
+    pointer._scheme = "abfss"
+    with (tmp_path / "CURRENT").open() as reader:
+        pointer.write_text("new")
+        assert reader.read() == "old"
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("CURRENT", "new")]
+
+    (tmp_path / "CURRENT").rename(tmp_path / ".CURRENT.next")  # as if killed before the last step
+    assert pointer.text_if_any() == "new"

@@ -14,8 +14,10 @@ from pyspark.sql import functions as F
 from recsys_spark.config.publishing import RedisExport
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.export.redis import writer
-from recsys_spark.export.redis.server import Server, Watch, facts_of, node_of
+from recsys_spark.export.redis.server import Server, Watch, facts_of, node_of, wait_for_replicas
 from recsys_spark.export.redis.versions import Record, Versions
+from recsys_spark.export.served import Served
+from recsys_spark.masking import masked
 from recsys_spark.reader import BUCKETS
 from recsys_spark.recommend.popular_list import popular_list
 from recsys_spark.runs.store import Run, RunStore
@@ -26,7 +28,7 @@ _ROUNDING, _FIELD_BYTES, _HASH_BYTES = 1.25, 80, 250
 
 class RedisLists:
     def __init__(self, config: RedisExport) -> None:
-        self._config, self.server = config, Server(config.url, config.password)
+        self._config, self.server = config, Server(config.url, config.password, config.memory_gb)
         self._version = ""
 
     def check(self) -> None:
@@ -40,11 +42,14 @@ class RedisLists:
             if not versions.records():
                 Watch.of(self.server, client).check(client, dict.fromkeys(facts_of(client), 1))
 
-    def served_date(self) -> date | None:
+    def served(self, store: RunStore) -> Served | None:
         with self.server.connected() as client:
             versions = Versions(client, self._config.prefix)
-            live = versions.records().get(versions.served()[0] or "")
-            return date.fromisoformat(live.date) if live else None
+            version = versions.served()[0] or ""
+            if not (live := versions.records().get(version)):
+                return None
+        run_id, day = version.partition("~")[0], date.fromisoformat(live.date)
+        return Served(run_id, day, live.output, live.store == store.id)
 
     def prepare(self, run: Run) -> str:
         with self.server.connected() as client:
@@ -52,6 +57,7 @@ class RedisLists:
             self._version = self._written_before(run, versions) or self._write(
                 run, client, versions
             )
+            wait_for_replicas(self.server, client)
             return f"{self.server}, {versions.key(self._version, '*')}"
 
     def switch(self, run: Run) -> None:
@@ -62,7 +68,8 @@ class RedisLists:
 
     def prune(self, store: RunStore) -> None:
         with self.server.connected() as client:
-            Versions(client, self._config.prefix).clear_unused(_hash(store.root))
+            wait_for_replicas(self.server, client)  # or one could still point at what goes
+            Versions(client, self._config.prefix).clear_unused(store.id)
 
     def _content(self, run: Run) -> str:
         settings = self._config.model_dump(include={"k", "scores", "sources", "active_days"})
@@ -75,17 +82,18 @@ class RedisLists:
         return next(filter(versions.is_whole, same), None)
 
     def _write(self, run: Run, client: Any, versions: Versions) -> str:
-        store, entries = _hash(run.folder.parent.parent), self._entries(run)
+        store = RunStore(run.folder.spark, str(run.folder.parent.parent))
+        entries = self._entries(run)
         fallback = popular_list(run)
         popular = fallback.select(self._value(fallback)).collect()[0][0]
         sizes = entries.groupBy("bucket").agg(F.count("*"), F.sum("bytes")).collect()
-        versions.clear_unused(store)
+        versions.clear_unused(store.id)
         watch = Watch.of(self.server, client)
         watch.check(client, self._by_node(client, versions, run.id, sizes))
         lists = sum(count for _, count, _ in sizes)
-        version = versions.register(
-            run.id, Record(store, self._content(run), time.time(), lists, str(run.manifest.date))
-        )
+        day, output = str(run.manifest.date), masked(store.root)
+        record = Record(store.id, self._content(run), time.time(), lists, day, output)
+        version = versions.register(run.id, record)
         try:
             self._send(entries, versions.key(version, ""), watch)
             watch.check(client, {})

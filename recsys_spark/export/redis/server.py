@@ -1,5 +1,6 @@
 """Connects to a server or a cluster, and watches its memory. Executors use this too."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -15,12 +16,14 @@ from recsys_spark.errors import ConfigError, Failure, first_line
 
 _USABLE = 0.9  # of a node's memory; the rest is for clients' buffers and other writers
 _TIMEOUT_SECONDS = 30
+REPLICA_SECONDS = 300  # how long replicas may take to catch up
 
 
 @dataclass(frozen=True)
 class Server:
     url: str = field(repr=False)
     password: str | None = field(repr=False)
+    memory_gb: float | None = None  # of each node, if the config states it
 
     def __str__(self) -> str:
         return f"Redis at {urlsplit(self.url).netloc.rpartition('@')[2]}"
@@ -100,12 +103,22 @@ class Watch:
         if evictions > self.evictions:
             raise Failure(f"{self.server} is evicting keys. Give it more memory.")
         for node, size in coming.items():
-            if size > (room := _room(facts[node])):
+            if size > (room := self._room(facts[node])):
                 raise Failure(
                     f"{self.server} has no room{f' on {node}' if node else ''}: {size / 1e6:,.1f} "
                     f"MB more are needed, and {max(room, 0) / 1e6:,.1f} MB are free. Give it more "
                     "memory, or set k, scores, sources or active_days in export.redis."
                 )
+
+    def _room(self, info: dict[str, Any]) -> float:
+        stated = (self.server.memory_gb or 0) * 1e9
+        limits = filter(None, (info.get("maxmemory"), stated))
+        if not (limit := min(limits, default=info.get("total_system_memory"))):
+            raise ConfigError(
+                f"{self.server} reports no memory limit, so an export could fill it. "
+                "Set export.redis.memory_gb to the memory of each of its nodes."
+            )
+        return _USABLE * limit - info["used_memory"]
 
 
 def _marks(facts: dict[str, dict[str, Any]]) -> tuple[dict[str, str], int]:
@@ -113,6 +126,26 @@ def _marks(facts: dict[str, dict[str, Any]]) -> tuple[dict[str, str], int]:
     return starts, sum(info.get("evicted_keys", 0) for info in facts.values())
 
 
-def _room(info: dict[str, Any]) -> float:
-    limit = info.get("maxmemory") or info.get("total_system_memory") or float("inf")
-    return _USABLE * limit - info["used_memory"]
+def wait_for_replicas(server: Server, client: Any) -> None:
+    """Returns once every connected replica has all that its primary has now.
+
+    WAIT would cover only this connection's writes, and the lists came through the executors'.
+    """
+    written = {node: info.get("master_repl_offset", 0) for node, info in facts_of(client).items()}
+    deadline = time.monotonic() + REPLICA_SECONDS
+    while any(
+        replica["state"] != "online" or replica["offset"] < written.get(node, 0)
+        for node, info in facts_of(client).items()
+        for replica in _replicas(info)
+    ):
+        if time.monotonic() > deadline:
+            raise Failure(
+                f"A replica of {server} still lacks the new lists after {REPLICA_SECONDS} s, and "
+                "a failover would lose them. Mend or detach it, and try again."
+            )
+        time.sleep(0.1)
+
+
+def _replicas(info: dict[str, Any]) -> list[dict[str, Any]]:
+    names = (f"slave{number}" for number in range(info.get("connected_slaves", 0)))
+    return [info[name] for name in names if name in info]

@@ -22,6 +22,7 @@ class Record(NamedTuple):
     started: float
     lists: int
     date: str
+    output: str | None = None  # that folder, masked; release 0.2 stored only the hash
 
 
 class Versions:
@@ -51,8 +52,11 @@ class Versions:
 
     def records(self) -> dict[str, Record]:
         stored = self._client.hgetall(self._records)
-        fields = ((version, json.loads(text)) for version, text in stored.items())
-        return {version: Record(*(each[key] for key in Record._fields)) for version, each in fields}
+        fields = {version: json.loads(text) for version, text in stored.items()}
+        return {
+            version: Record(**{key: each[key] for key in Record._fields if key in each})
+            for version, each in fields.items()
+        }
 
     def served(self) -> tuple[str | None, str | None]:
         """The live version and the previous one."""

@@ -1,0 +1,17 @@
+"""What an export says about the lists that it is serving."""
+
+from datetime import date
+from typing import NamedTuple
+
+
+class Served(NamedTuple):
+    run_id: str
+    date: date | None
+    output: str | None  # the folder that they came from, unless release 0.2 put them in Redis
+    is_ours: bool  # whether that is the folder that asked
+
+
+def output_of(run_folder: str) -> tuple[str, str]:
+    """The output folder and the run's id, from the URI of a run's folder."""
+    output, _, run_id = run_folder.rpartition("/runs/")
+    return output, run_id

@@ -1,0 +1,37 @@
+"""The users and items that are blocked: by the config's filters, or by `withdraw`."""
+
+from functools import reduce
+
+from pyspark.sql import DataFrame, SparkSession
+
+from recsys_spark.config.schema import Config
+from recsys_spark.ingest.columns import quoted
+from recsys_spark.ingest.id_lists import read_ids
+from recsys_spark.runs.storage import Location
+from recsys_spark.runs.withdrawn import Withdrawn
+
+
+def read_block_lists(spark: SparkSession, config: Config) -> dict[str, DataFrame]:
+    """The blocked ids of each side that has any, under "user" or "item"."""
+    filters, withdrawn = config.filters, Withdrawn.read(Location(spark, config.output.path))
+    sides = {
+        "user": (filters.blocked_users, withdrawn.users),
+        "item": (filters.blocked_items, withdrawn.items),
+    }
+    found = {}
+    for side, (table, ids) in sides.items():
+        parts = [read_ids(spark, table, f"filters.blocked_{side}s", side)] if table else []
+        if ids:
+            parts.append(spark.createDataFrame([(each,) for each in ids], f"{side} string"))
+        if parts:
+            found[side] = reduce(lambda a, b: a.union(b).distinct(), parts)
+    return found
+
+
+def without_ids(table: DataFrame, columns: list[str], ids: DataFrame | None) -> DataFrame:
+    """The rows that have none of the ids in any of those columns. The table may lack some."""
+    for name in columns:
+        if ids and name in table.columns:
+            kept = table.join(ids.toDF(name), [name], "left_anti")
+            table = kept.select(*map(quoted, table.columns))
+    return table
