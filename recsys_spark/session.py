@@ -14,6 +14,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from recsys_spark import local_machine
+from recsys_spark.compatibility import check_versions
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.interruptions import one_line_failures
@@ -70,6 +71,7 @@ def _new(config: Config, warm_up: bool) -> Iterator[SparkSession]:
     warm_up &= local_machine.is_small(config) and config.spark.get(_WARM_UP, "").lower() != "false"
     driver = warm_up_driver(config.model.solver) if warm_up else None
     with (_join_submitted if submitted else _launch)(config) as spark:
+        check_versions(spark)
         if driver:
             driver.join()  # or it would take turns with each call to the JVM, and slow them all
         if not in_one_process(spark.sparkContext):
