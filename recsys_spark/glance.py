@@ -6,13 +6,32 @@ from pyspark.sql import SparkSession
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError
 from recsys_spark.experiments import outside
 from recsys_spark.ingest import catalogue, groups, id_lists
 from recsys_spark.ingest.columns import Wanted
 from recsys_spark.ingest.events import read_events
 from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.ingest.overlap import reads_from
 from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
 from recsys_spark.ingest.tables import open_table
+from recsys_spark.runs.storage import Location
+
+_IN_OUTPUT = ("runs", "CURRENT")
+
+
+def check_outside_source(spark: SparkSession, config: Config) -> None:
+    """Refuses an output or export folder that a later run would read as events."""
+    if not config.source.path:
+        return
+    source = Location(spark, config.source.path)
+    for key, path in {"output.path": config.output.path, **config.export.folders()}.items():
+        folder = Location(spark, path)
+        if reads_from(source, folder, _IN_OUTPUT if key == "output.path" else ()):
+            raise ConfigError(
+                f"{key} ({folder.shown}) is inside source.path ({source.shown}), so runs would "
+                "read their own output. Move it out, or narrow source.path to the log's files."
+            )
 
 
 def check_source(spark: SparkSession, config: Config) -> None:
@@ -23,6 +42,7 @@ def check_source(spark: SparkSession, config: Config) -> None:
 
 
 def check_other_tables(spark: SparkSession, config: Config) -> None:
+    check_outside_source(spark, config)
     tables: dict[str, tuple[Table, Wanted]] = {
         key: (ids, id_lists.wanted_of(ids, key)) for key, ids in config.id_lists().items()
     }

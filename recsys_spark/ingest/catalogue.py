@@ -17,7 +17,8 @@ def wanted_of(catalogue: Catalogue) -> Wanted:
     named = catalogue.model_dump(include={"item", "title", "categories", "keywords"})
     if not (catalogue.categories or catalogue.keywords):  # then it is there for its titles
         named["title"] = catalogue.title or "title"
-    return Wanted({f"catalogue.{key}": name for key, name in named.items() if name})
+    columns = {f"catalogue.{key}": name for key, name in named.items() if name}
+    return Wanted(columns, ids=[catalogue.item])
 
 
 def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]) -> dict[str, str]:

@@ -17,6 +17,7 @@ from recsys_spark.ingest import numbers, times
 
 MALFORMED = "_malformed_row"
 MIXED = "mixed"  # the separator of a table whose files have different ones
+INEXACT = "inexact float "  # starts such an id, where files of floats and of text are merged
 
 _NAMES_SHOWN = 30
 _EXACT_WHOLE_NUMBERS: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
@@ -30,6 +31,9 @@ class Wanted:
     numbers: Sequence[str] = ()
     weighted: Sequence[str] = ()  # counters, also those of weight 0; a file may lack one
     times: Sequence[str] = ()  # those without a pattern
+    ids: Sequence[str] = ()
+    is_log: bool = False  # a row that comes twice counts twice
+    timed: bool = False  # rows have a time of their own
     only_names: bool = False  # no row will be read, so none needs scanning
 
 
@@ -99,6 +103,8 @@ class Field:
 
     def id(self) -> Column:
         """The value as typed. pandas saves a column of whole numbers with gaps as floats."""
+        if self._notation.get(INEXACT):
+            return F.when(~self.raw.startswith(INEXACT), self.raw)
         if self._type not in _EXACT_WHOLE_NUMBERS:
             return F.when(~self.is_empty(), self.text())
         whole = self._cast("long")

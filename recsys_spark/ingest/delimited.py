@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 
@@ -17,11 +16,11 @@ from recsys_spark.ingest.columns import MALFORMED, MIXED, Wanted, find_columns, 
 from recsys_spark.ingest.encodings import charset_of, not_decodable
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.headers import MARK, Head, Layout, Row, read_head
+from recsys_spark.ingest.listing import in_threads
 from recsys_spark.runs.storage import Location, as_pattern
 
 _HEAD_BYTES = 2**16
 _CASES: tuple[Callable[[str], str], ...] = (str, str.lower, str.upper, str.title)
-_THREADS = 16
 _MOST_LAYOUTS = 50
 
 
@@ -33,8 +32,7 @@ class Delimited:
     wanted: Wanted  # without the columns that folders give
 
     def read(self, files: list[Location]) -> DataFrame:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            heads = list(pool.map(self._head, files))
+        heads = in_threads(self._head, files)
         groups: dict[tuple[Layout, bool], list[tuple[Location, Head]]] = defaultdict(list)
         for file, head in zip(files, heads, strict=True):
             if head.layout.names:

@@ -31,6 +31,16 @@ _READ_FAILURES = {
         "`where` or `sql` met a value that it cannot use, such as a zero divisor or a bad date. "
         "Guard it with try_divide, try_to_timestamp or the like"
     ),
+    r"FAILED_READ_FILE.FILE_NOT_EXIST|SparkFileNotFoundException": (
+        "it was removed or replaced while it was being read. Run again"
+    ),
+    # Spark's own words for these quote the row.
+    r"MALFORMED_(CSV_)?RECORD|TextParsingException|JsonParseException": (
+        "a row cannot be parsed. Check the file's format, quotes and separator"
+    ),
+    r"USER_RAISED|DUPLICATED_MAP_KEY|CANNOT_PARSE_|_INVALID_INPUT|MISMATCH_INPUT|INVALID_URL": (
+        "`where` or `sql` met a value that it cannot use. Run the query by itself to see which"
+    ),
 }
 
 
@@ -40,7 +50,7 @@ def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
     try:
         yield
     except (Py4JJavaError, PySparkException) as error:
-        text = _with_causes(error)
+        text = with_causes(error)
         for pattern, advice in _READ_FAILURES.items():
             if re.search(pattern, text):
                 file = re.search(r"file:? (?:file:/*(?=/))?(\w*:?/\S+?)\.?\s", text)
@@ -48,7 +58,7 @@ def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
         raise
 
 
-def _with_causes(error: Exception) -> str:
+def with_causes(error: Exception) -> str:
     texts = [str(error)]
     cause = getattr(error, "_origin", None)  # pyspark 4 leaves the Java causes out of the text
     while cause is not None:

@@ -1,9 +1,9 @@
 """Which files a path stands for, and their rows."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, partial
 from pathlib import PurePosixPath
 
 from pyspark.sql import DataFrame, DataFrameReader
@@ -12,12 +12,18 @@ from pyspark.sql import functions as F
 from recsys_spark.config.fields import FileFormat
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
+from recsys_spark.ingest.columnar import Columnar
 from recsys_spark.ingest.columns import MALFORMED, Wanted, folded, quoted
+from recsys_spark.ingest.copies import check_no_backups, check_no_copies
 from recsys_spark.ingest.delimited import Delimited
-from recsys_spark.ingest.encodings import charset_of
+from recsys_spark.ingest.json_files import JsonFiles
+from recsys_spark.ingest.listing import DataFile, base_of, list_files, paths_of
+from recsys_spark.ingest.long_lines import check_line_lengths
+from recsys_spark.ingest.merging import merged
 from recsys_spark.ingest.nesting import flattened
 from recsys_spark.ingest.renames import check_none_renamed
-from recsys_spark.runs.storage import GLOB, Location, as_pattern
+from recsys_spark.ingest.table_formats import committed
+from recsys_spark.runs.storage import Location
 
 _FORMATS: dict[str, FileFormat] = {
     **dict.fromkeys([".csv", ".tsv", ".psv", ".txt", ".dat", ".data"], "csv"),
@@ -30,87 +36,20 @@ _SAMPLES = 20
 
 @dataclass(frozen=True)
 class Files:
-    """Every file under a path, at any depth. Folders named column=value give a column."""
+    """Every file under a path, at any depth. Folders named column=value give a column.
+
+    The path is listed on first use. A file that arrives later is not seen.
+    """
 
     location: Location
     key: str  # the config section, for messages
-    folders: tuple[str, ...] = ()  # if any, only these partitions
+    chosen: tuple[DataFile, ...] | None = None  # if set, only these of its files
 
     @cached_property
-    def partitions(self) -> DataFrame | None:
-        """A row for each file, with its partition columns. No file is opened for it."""
-        if not self._partitioned:
-            return None
-        listing = self._reader().load(self._paths, "binaryFile")
-        everything = self.location.spark.read.option("recursiveFileLookup", True)
-        if listing.count() < everything.load(self._paths, "binaryFile").count():
-            raise InputError(
-                f"{self.key}.path: some files in {self.location.shown} are not directly in a "
-                "column=value folder, and Spark would skip them. Move them, or use a glob."
-            )
-        folder = F.regexp_replace("path", "/[^/]*$", "").alias("_folder")
-        return listing.select(folder, *map(quoted, listing.columns[4:]))
-
-    def narrowed(self, choose: Callable[[DataFrame], DataFrame]) -> "Files":
-        """Only the partitions chosen, so that no other is opened even for its schema."""
-        assert self.partitions
-        chosen = choose(self.partitions).select("_folder").distinct().collect()
-        return Files(self.location, self.key, tuple(sorted(row[0] for row in chosen)))
-
-    def read(self, table: Table, wanted: Wanted) -> DataFrame:
-        kind = table.format or self._format()
-        if not self.folders:
-            _ = self.partitions  # for its check
-        if kind == "csv":
-            return self._read_delimited(table, wanted)
-        if setting := (table.columns and "columns") or (table.delimiter and "delimiter"):
-            raise InputError(
-                f"{self.key}.{setting} is for CSV files, and these are {kind}. Remove it."
-            )
-        frame = flattened(self._read_typed(self._paths, kind, table), wanted)
-        if frame.columns == [MALFORMED]:
-            raise InputError(
-                f"{self.location.shown} is not JSON Lines in {table.encoding.upper()}. "
-                "Put one object on a line."
-            )
-        if len(self._samples) > 1 or len(self.folders) > 1:
-
-            def columns_of(file: Location) -> list[str]:
-                one = self._read_typed([as_pattern(str(file))], kind, table)
-                return flattened(one, wanted).columns
-
-            last = max(self._samples, key=str)  # by name, which is often the newest
-            check_none_renamed(frame, wanted, last, columns_of, kind == "json")
-        return frame
-
-    def _read_typed(self, paths: list[str], kind: str, table: Table) -> DataFrame:
-        reader = self._reader()
-        if kind != "json":
-            return reader.load(paths, kind, mergeSchema=True)
-        if table.encoding != "utf-8":  # which Spark reads anyway, and then with a byte-order mark
-            charset = charset_of(self.location.spark, table, self.key)
-            reader = reader.options(encoding=charset, lineSep="\n")
-        return reader.json(paths, primitivesAsString=True, columnNameOfCorruptRecord=MALFORMED)
-
-    def _read_delimited(self, table: Table, wanted: Wanted) -> DataFrame:
-        listing = self._reader().load(self._paths, "binaryFile")
-        of_folders = set(map(folded, listing.columns[4:]))
-        in_files = {
-            key: name for key, name in wanted.columns.items() if folded(name) not in of_folders
-        }
-        files = self._samples
-        if not wanted.only_names:
-            files = [self.location.at_uri(uri) for uri in sorted(listing.inputFiles())]
-        delimited = Delimited(self._reader, table, self.key, replace(wanted, columns=in_files))
-        return delimited.read(files)
-
-    @cached_property
-    def _paths(self) -> list[str]:
-        return [as_pattern(folder) for folder in self.folders] or [str(self.location)]
-
-    @cached_property
-    def _samples(self) -> list[Location]:
-        files = list(islice(Location(self.location.spark, self._paths[-1]).data_files(), _SAMPLES))
+    def listed(self) -> Sequence[DataFile]:
+        if self.chosen is not None:
+            return self.chosen
+        files = committed(self.location, list_files(self.location), self.key)
         if not files:
             raise InputError(
                 f"{self.key}.path: there is no data at {self.location.shown}. Check the path."
@@ -118,14 +57,91 @@ class Files:
         return files
 
     @cached_property
-    def _base(self) -> str:
-        """The path up to its first glob."""
-        before, *globs = GLOB.split(str(self.location))
-        return before.rpartition("/")[0] if globs else before
+    def partitions(self) -> DataFrame | None:
+        """A row for each folder, with its partition columns. No file is opened for it."""
+        if not self._partitioned:
+            return None
+        one_each = {file.folder: file for file in self.listed}
+        listing = self._reader().load(paths_of(one_each.values()), "binaryFile")
+        if self.chosen is None and listing.count() < len(one_each):
+            raise InputError(
+                f"{self.key}.path: some files in {self.location.shown} are not directly in a "
+                "column=value folder, and Spark would skip them. Move them, or use a glob."
+            )
+        folder = F.regexp_replace("path", "/[^/]*$", "").alias("_folder")
+        return listing.select(folder, *map(quoted, listing.columns[4:]))
+
+    def narrowed(self, folders: Collection[str]) -> "Files":
+        """Only these partitions, so that no other is opened even for its schema."""
+        return replace(self, chosen=tuple(file for file in self.listed if file.folder in folders))
+
+    def folder_sizes(self) -> Counter[str]:
+        sizes = Counter[str]()
+        for file in self.listed:
+            sizes[file.folder] += file.size
+        return sizes
+
+    def read(self, table: Table, wanted: Wanted) -> DataFrame:
+        if wanted.is_log:
+            check_no_backups(self.listed, self.key)
+        kind = table.format or self._format()
+        of_folders = set(map(folded, self.partitions.columns[1:] if self.partitions else ()))
+        read: Callable[[Sequence[DataFile]], DataFrame]
+        if kind == "csv":
+            read = partial(self._read_delimited, table, wanted, of_folders)
+            frame = read(self._samples if wanted.only_names else self.listed)
+        else:
+            read = partial(self._read_typed, kind, table, wanted)
+            frame = read(self.listed)
+            if len(self.listed) > 1:
+                last = self.location.at(self.listed[-1].uri)  # by name, which is often the newest
+                check_none_renamed(frame, wanted, last, partial(_columns, read), kind == "json")
+        if wanted.is_log and not wanted.only_names:
+            has_rows = partial(_has_rows, read)
+            check_no_copies(self.location, self.listed, wanted, has_rows, self.key)
+        return frame
+
+    def _read_typed(
+        self, kind: str, table: Table, wanted: Wanted, files: Sequence[DataFile]
+    ) -> DataFrame:
+        if setting := (table.columns and "columns") or (table.delimiter and "delimiter"):
+            raise InputError(
+                f"{self.key}.{setting} is for CSV files, and these are {kind}. Remove it."
+            )
+        if kind != "json":
+            return merged(Columnar(self.location, self._reader, kind, wanted).read(files), wanted)
+        frames = JsonFiles(self.location, self._reader, table, self.key).read(files)
+        frame = merged([flattened(frame, wanted) for frame in frames], wanted)
+        if frame.columns == [MALFORMED]:
+            raise InputError(
+                f"{files[0].shown} is not JSON Lines in {table.encoding.upper()}. "
+                "Put one object on a line."
+            )
+        return frame
+
+    def _read_delimited(
+        self, table: Table, wanted: Wanted, of_folders: set[str], files: Sequence[DataFile]
+    ) -> DataFrame:
+        # The lines of a compressed file can only be measured by reading all of it.
+        measured = [file for file in files if not (wanted.only_names and file.compression)]
+        check_line_lengths(self.location, measured)
+        in_files = {
+            key: name for key, name in wanted.columns.items() if folded(name) not in of_folders
+        }
+        delimited = Delimited(self._reader, table, self.key, replace(wanted, columns=in_files))
+        return delimited.read([self.location.at(file.uri) for file in files])
 
     @property
+    def _samples(self) -> Sequence[DataFile]:
+        return self.listed[-_SAMPLES:]
+
+    @cached_property
+    def _base(self) -> str:
+        return base_of(self.location)
+
+    @cached_property
     def _partitioned(self) -> bool:
-        below = (str(file).removeprefix(self._base).rpartition("/")[0] for file in self._samples)
+        below = (file.uri.removeprefix(self._base).rpartition("/")[0] for file in self.listed)
         return any("=" in folders for folders in below)
 
     def _reader(self) -> DataFrameReader:
@@ -150,3 +166,14 @@ class Files:
 def format_of(name: str) -> FileFormat | None:
     suffixes = reversed(PurePosixPath(name.lower()).suffixes)
     return next((_FORMATS[suffix] for suffix in suffixes if suffix in _FORMATS), None)
+
+
+def _columns(read: Callable[[Sequence[DataFile]], DataFrame], file: Location) -> list[str]:
+    return read([DataFile(str(file), file.file_size())]).columns
+
+
+def _has_rows(read: Callable[[Sequence[DataFile]], DataFrame], file: DataFile) -> bool:
+    try:
+        return not read([file]).isEmpty()
+    except InputError:  # it was read with the others, so alone it can only lack any header
+        return False

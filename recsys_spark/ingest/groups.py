@@ -10,7 +10,8 @@ from recsys_spark.ingest.tables import open_table
 
 def wanted_of(table: Friends | Segments, key: str) -> Wanted:
     names = table.model_dump(include={"user", "friend", "column"})
-    return Wanted({f"{key}.{name}": column for name, column in names.items()})
+    ids = [column for name, column in names.items() if name != "column"]
+    return Wanted({f"{key}.{name}": column for name, column in names.items()}, ids=ids)
 
 
 def read_friends(spark: SparkSession, friends: Friends) -> DataFrame:

@@ -7,6 +7,7 @@ from recsys_spark.config.inputs import IdList, Table
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.columns import MALFORMED, Field, Wanted
 from recsys_spark.ingest.encodings import is_undecodable, not_decodable
+from recsys_spark.ingest.listing import shown
 from recsys_spark.ingest.tables import open_table
 
 
@@ -20,18 +21,24 @@ def read_ids(spark: SparkSession, ids: IdList, key: str, side: str) -> DataFrame
 
 
 def wanted_of(ids: IdList, key: str) -> Wanted:
-    return Wanted({f"{key}.column": ids.column})
+    return Wanted({f"{key}.column": ids.column}, ids=[ids.column])
 
 
 def require_readable(frame: DataFrame, table: Table, key: str, *ids: Field) -> None:
     bad = F.col(MALFORMED).isNotNull()
     for field in ids:
         bad |= ~field.is_empty() & (field.id().isNull() | is_undecodable(field.id()))
-    row = frame.where(bad).select(*(field.text() for field in ids)).first()
-    if row and "\ufffd" in "".join(filter(None, row)):
+    file = F.input_file_name() if table.path else F.lit("")
+    undecodable = is_undecodable(F.concat_ws("", *(field.text() for field in ids)))
+    rows = frame.where(bad).select(file.alias("file"), undecodable.alias("undecodable"))
+    if not (first := rows.first()):
+        return
+    if first.undecodable:
         raise not_decodable(key, table, key)
-    if row:
-        raise InputError(
-            f"{key}: the row of {row[0]!r} cannot be read. Give each row the header's fields, "
-            "and quote a field that holds the separator."
-        )
+    counts = F.count("*"), F.max("undecodable")  # Spark refuses to read MALFORMED alone
+    count = rows.where(F.col("file") == first.file).agg(*counts).collect()[0][0]
+    raise InputError(
+        f"{key}: {count:,} row(s) of {shown(first.file) or 'the table'} cannot be read for "
+        f"'{ids[0].name}'. Give each row the header's fields, and quote a field that holds the "
+        "separator."
+    )

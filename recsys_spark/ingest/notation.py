@@ -1,4 +1,4 @@
-"""Settles how a table writes its numbers and times, from all of its rows.
+"""Settles how a table writes its numbers and times, from all of its rows, and checks its ids.
 
 The answers go into the columns' metadata, where `columns.Field` finds them.
 """
@@ -14,11 +14,13 @@ from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import numbers, times
 from recsys_spark.ingest.columns import MALFORMED, MIXED, Field, Wanted, quoted
+from recsys_spark.ingest.mangled_ids import check_not_mangled, may_be_mangled
 
 Forms = dict[str, tuple[int, str]]  # how many values have each form, and one of them
 Cell = tuple[str, Field, Column]  # what a value is counted under, the value, and its form
 
 _NUMBERS = ""  # the numbers of all columns are counted together, under a name that no column has
+_IDS = "\n"  # and so are the ids
 _SAMPLE_ROWS = 10_000
 
 
@@ -30,7 +32,14 @@ def with_notation(frame: DataFrame, table: Table, key: str, wanted: Wanted) -> D
     cells = [(field.name, field, times.form_of(field.raw, field.time(None))) for field in timed]
     if not table.decimal:
         cells += [(_NUMBERS, field, numbers.form_of(field.raw)) for field in counted]
+    ids = [field for name in wanted.ids if table.path and (field := Field(frame, name)).is_text]
+    suspect = may_be_mangled(ids) if ids else F.lit(False)
+    surveyed = bool(ids and cells and ids[0].separator)  # the survey scans CSV in any case
+    if surveyed:
+        cells.append((_IDS, ids[0], F.when(suspect, "suspect")))
     found = _survey(frame, cells, by_file=bool(table.path))
+    if found[_IDS] if surveyed else (ids and not frame.where(suspect).isEmpty()):
+        check_not_mangled(frame, ids)
     separators = {field.separator for field in (*counted, *timed)}
     mark = partial(numbers.decimal_mark, semicolons=bool(separators & {";", MIXED}), key=key)
     decimal = table.decimal or _agreed(found[_NUMBERS], mark, MIXED in separators)
@@ -40,7 +49,10 @@ def with_notation(frame: DataFrame, table: Table, key: str, wanted: Wanted) -> D
         if order := _agreed(found[field.name], order_of, MIXED in separators):
             notations[field.name] = {"order": order}
     columns = (
-        F.col(quoted(name)).alias(name, metadata=notations.get(name, {})) for name in frame.columns
+        F.col(quoted(name)).alias(name, metadata=notations[name])
+        if name in notations
+        else quoted(name)
+        for name in frame.columns
     )
     return frame.select(*columns) if notations else frame
 

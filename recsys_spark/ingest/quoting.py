@@ -6,6 +6,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.headers import MARK
+from recsys_spark.ingest.listing import shown
 from recsys_spark.runs.storage import Location
 
 _SEARCHED_BYTES = 2**24
@@ -64,12 +65,12 @@ def check_nothing_swallowed(
     swallowing = (
         F.when(
             cell.contains("\n") & (count(cell, separator) == count(cell, "\n") * (len(cells) - 1)),
-            cell,
+            number,
         )
-        for cell in cells
+        for number, cell in enumerate(cells, 1)
     )
-    if found := frame.select(F.coalesce(*swallowing).alias("text")).dropna().first():
+    if found := frame.select(F.input_file_name(), F.coalesce(*swallowing)).dropna().first():
         raise InputError(
-            f"{key}: the quote before {found[0][:30]!r} seems to swallow whole rows. If quotes are "
-            f"plain text there, set {key}.quotes: none; otherwise set it to doubled."
+            f"{shown(found[0])}: a quote in column {found[1]} seems to swallow whole rows. If "
+            f"quotes are plain text there, set {key}.quotes: none; otherwise set it to doubled."
         )

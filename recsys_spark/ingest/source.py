@@ -1,9 +1,10 @@
 """Opens the behaviour table for a range of days, and finds the newest day in it."""
 
+import logging
 import re
+from collections import Counter
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from functools import partial
 from zoneinfo import ZoneInfo
 
 from pyspark.errors import AnalysisException
@@ -13,7 +14,11 @@ from pyspark.sql import functions as F
 from recsys_spark.config.inputs import Ratings, Source
 from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.columns import MALFORMED, Field, Wanted, folded
+from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.ingest.stray_days import DAYS_COMPARED, is_plainly_filled, newest_filled
 from recsys_spark.ingest.tables import files_of, open_table
+
+log = logging.getLogger(__name__)
 
 BEGINNING = date(1900, 1, 1)
 
@@ -71,7 +76,15 @@ def event_time(frame: DataFrame, source: Source) -> Column:
     return F.lit(None).cast("timestamp")
 
 
+def _newest_counts(frame: DataFrame, day: Column) -> dict[date, int]:
+    """The rows of the newest days that have any."""
+    counts = frame.groupBy(day.alias("day")).count().dropna()
+    return dict(map(tuple, counts.orderBy(F.desc("day")).take(DAYS_COMPARED)))
+
+
 class SourceReader:
+    """Lists its files once, so every window that it is asked for comes from the same files."""
+
     def __init__(
         self,
         spark: SparkSession,
@@ -89,6 +102,9 @@ class SourceReader:
             numbers=list(ratings.numbers()),
             weighted=list(ratings.weights or ()),
             times=[source.time] if source.time and not source.time_format else [],
+            ids=[source.user, source.item],
+            is_log=True,
+            timed=bool(source.time),
             only_names=only_names,
         )
         self._files = files_of(spark, source, key)
@@ -96,9 +112,10 @@ class SourceReader:
 
     def rows(self, window: Window) -> DataFrame:
         """The rows that pass `where`, from the window's partitions only."""
-        if self._files and self._partition_folders():
-            files = self._files.narrowed(partial(self._in_partitions, window))
-            if not files.folders:
+        if self._files and (listing := self._partition_folders()):
+            folders = self._in_partitions(window, listing).select("_folder").collect()
+            files = self._files.narrowed({row[0] for row in folders})
+            if not files.listed:
                 raise InputError(
                     f"There are no events in the window ({window}): no partition is of those days. "
                     "Check --date and source.window_days."
@@ -122,8 +139,11 @@ class SourceReader:
         frame = self._open(window)
         return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
 
-    def newest_day(self) -> date:
-        """The newest day that is not in the future; today, for rows without days."""
+    def newest_day(self, with_strays: bool = False) -> date:
+        """The newest day that is not in the future; today, for rows without days.
+
+        Last days that hold next to nothing are passed over, unless `with_strays` is set.
+        """
         source = self._source
         today = today_in(source)
         if not source.dated:
@@ -136,8 +156,14 @@ class SourceReader:
             day, column = F.to_date(event_time(frame, source)), str(source.time)
             if source.where and not _PLACEHOLDER.search(source.where):
                 frame = self._filter(frame, source.where)
-        newest = frame.agg(F.max(F.when(so_far.holds(day), day))).collect()[0][0]
-        if newest:
+        if rows := _newest_counts(frame, F.when(so_far.holds(day), day)):
+            if with_strays or self._wanted.only_names:
+                return max(rows)
+            if self._partition_folders():
+                rows = self._rows_in_partitions(frame, set(rows)) or {max(rows): 0}
+            newest = newest_filled(rows)
+            if strays := sum(count for later, count in rows.items() if later > newest):
+                log.warning("The date is %s. Later days hold only %d row(s).", newest, strays)
             return newest
         example = frame.select(Field(frame, column).text()).first()
         if example is None:
@@ -147,6 +173,25 @@ class SourceReader:
             f"Column '{column}' holds no readable time up to today; one value is {example[0]!r}. "
             f"Set {setting} to its pattern, such as dd/MM/yyyy HH:mm or yyyyMMdd."
         )
+
+    def _rows_in_partitions(self, listing: DataFrame, days: set[date]) -> dict[date, int]:
+        """Of each of these days; nothing if the files' sizes show that the newest is filled."""
+        assert self._files
+        day, folder_sizes = self._partition_day(listing), self._files.folder_sizes()
+        folders = dict(map(tuple, listing.where(day.isin(*days)).select("_folder", day).collect()))
+        sizes = Counter[date]()
+        for folder, its_day in folders.items():
+            sizes[its_day] += folder_sizes[folder]
+        if is_plainly_filled(sizes):
+            return {}
+        ids = Wanted({"source.user": self._source.user, "source.item": self._source.item})
+        files = self._files.narrowed(folders)
+        try:
+            with explaining_read_failures():
+                frame = open_table(self._spark, self._source, self._key, ids, files)
+                return _newest_counts(frame, self._partition_day(frame))
+        except InputError:  # a bad file stops the run only if it turns out to be in the window
+            return {}
 
     def _open(self, window: Window) -> DataFrame:
         sql = self._source.sql and window.fill(self._source.sql)

@@ -94,6 +94,14 @@ class Location:
     def local_path(self) -> Path | None:
         return Path(self._path.toUri().getPath()) if self._scheme == "file" else None
 
+    @property
+    def hadoop_path(self) -> Any:
+        return self._path
+
+    @property
+    def hadoop_settings(self) -> Any:
+        return self._settings
+
     def seen_by_tasks(self) -> Path | None:
         """The path, if tasks can open it without Hadoop."""
         return self.local_path if shared_folder(self.spark.sparkContext) else None
@@ -125,9 +133,19 @@ class Location:
             elif status.getLen():
                 yield self._at(status.getPath())
 
+    def at(self, path: str) -> "Location":
+        """Another place on the same file system, as `str()` gives it."""
+        return self._at(self._hadoop_path(path))
+
     def at_uri(self, uri: str) -> "Location":
-        """Another place on the same file system."""
-        return self._at(self._hadoop_path(unquote(uri)))
+        """As `at`, for a percent-encoded URI."""
+        return self.at(unquote(uri))
+
+    def file_size(self) -> int:
+        """Zero for a folder, a glob or nothing."""
+        if GLOB.search(str(self)) or not self._system.isFile(self._path):
+            return 0
+        return self._system.getFileStatus(self._path).getLen()
 
     def is_plain_local(self) -> bool:
         return self._scheme == "file" and self._codec() is None
@@ -139,10 +157,29 @@ class Location:
             with self.local_path.open("rb") as file:
                 return file.read(size)
         with closing(self._system.open(self._path)) as stream:
-            source = codec.createInputStream(stream) if codec else stream
-            utilities = self._jvm.org.apache.commons.io
-            bounded = utilities.input.BoundedInputStream(source, size)
-            return bytes(utilities.IOUtils.toByteArray(bounded))
+            return self._take(codec.createInputStream(stream) if codec else stream, size)
+
+    def read_at(self, start: int, size: int) -> bytes:
+        """Bytes as they are stored."""
+        if path := self.local_path:
+            with path.open("rb") as file:
+                file.seek(start)
+                return file.read(size)
+        with closing(self._system.open(self._path)) as stream:
+            stream.seek(start)
+            return self._take(stream, size)
+
+    def is_longer_than(self, size: int) -> bool:
+        """Once decompressed. No more than that is decompressed."""
+        if (codec := self._codec()) is None:
+            return self._system.getFileStatus(self._path).getLen() > size
+        with closing(codec.createInputStream(self._system.open(self._path))) as stream:
+            return self._jvm.org.apache.commons.io.IOUtils.skip(stream, size + 1) > size
+
+    def _take(self, stream: Any, size: int) -> bytes:
+        utilities = self._jvm.org.apache.commons.io
+        bounded = utilities.input.BoundedInputStream(stream, size)
+        return bytes(utilities.IOUtils.toByteArray(bounded))
 
     def _codec(self) -> Any:
         return self._codecs.getCodec(self._path)

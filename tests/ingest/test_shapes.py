@@ -88,3 +88,16 @@ def test_spaces_separate_a_file_without_a_header(spark):
 def test_a_space_is_a_separator_only_where_nothing_else_is(spark, tmp_path, content, delimiter):
     source = {"path": write(tmp_path / "log.txt", content), "delimiter": delimiter}
     assert pairs(spark, source) == [("a", "x y")]
+
+
+def test_a_json_file_may_be_one_array(spark, tmp_path):
+    rows = [{"user": user, "item": "x"} for user in "abcde"]
+    write(tmp_path / "pretty.json", "\ufeff" + json.dumps(rows[:2], indent=2))
+    write(tmp_path / "line.json", json.dumps(rows[2:4]))
+    write(tmp_path / "lines.json", json.dumps(rows[4]))
+    assert pairs(spark, {"path": str(tmp_path)}) == [(user, "x") for user in "abcde"]
+    write(tmp_path / "more.json", json.dumps(rows, indent=2)[:-20])
+    with pytest.raises(InputError, match=r"more\.json is cut short"):
+        pairs(spark, {"path": str(tmp_path)})
+    with pytest.raises(InputError, match="holds 2 JSON arrays"):
+        pairs(spark, {"path": write(tmp_path / "more.json", json.dumps(rows, indent=2) * 2)})
