@@ -1,9 +1,15 @@
 import json
+import shlex
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from recsys_spark.config.loading import load_config
-from tests.helpers import invoke, write
+from recsys_spark.ingest.stage import rate, read_log
+from tests.helpers import ROOT, invoke, write
+
+LOGS = ROOT / "tests/ingest/saved/logs"
 
 
 @pytest.fixture
@@ -22,7 +28,9 @@ def test_it_guesses_each_role_and_never_overwrites(init, tmp_path):
         tmp_path / "my log #1.csv",
         header + "x;a;b;pc;Purchased;1,5;20;13.03.2026\nx;a;c;pc;no;;3;1.3.2026",
     )
-    config, _ = init(log)
+    unknown_kind = """--set 'ratings.events.weights={"no": 1}'"""
+    assert unknown_kind in init(log)[1]
+    config, _ = init(log, *shlex.split(unknown_kind))
     assert (config.source.user, config.source.item) == ("User.ID", "item: id")
     assert (config.source.time, config.ratings.weights) == ("Date", {"view_count": 1})
     assert config.ratings.events.weights == {"purchased": 5, "no": 1}
@@ -33,14 +41,110 @@ def test_it_asks_what_it_cannot_guess(init, tmp_path):
     log = write(tmp_path / "log.dat", "1::10::5\n2::10::4\n")
     assert "source.columns=" in init(log)[1]
     named = "--set", "source.columns=[who, movie, rating]"
-    assert "--set source.user=NAME, with one of: who, movie, rating" in init(log, *named)[1]
+    assert "--set source.user=who" in init(log, *named)[1]
     assert init(log, *named, "--set", "source.user=who")[0].ratings.column == "rating"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("log", "answers"),
+    [
+        ("chinese-headers/behaviour.csv", []),
+        ("impression-flags/feed.csv", []),
+        ("zero-means-unrated/shelf.csv", ["--set ratings.zero=unrated"]),
+        ("stars-in-event-value/interactions.csv", ["--set ratings.column=EVENT_VALUE"]),
+        ("nested-json/sessions.jsonl", ["--set source.user=session"]),
+        (
+            "space-separated/plays.txt",
+            ["--set 'source.columns=[user, item, c3]'", "--set ratings.weights.c3=1"],
+        ),
+        (
+            "neutral-needs-column/ratings.txt",
+            [
+                "--set 'source.columns=[user, item, c3, time]'",
+                "--set ratings.column=c3 --set ratings.neutral=2.5",
+            ],
+        ),
+    ],
+    ids=lambda value: value.split("/")[0] if isinstance(value, str) else "",
+)
+def test_an_export_gets_its_ratings_by_guess_or_by_answer(init, spark, log, answers):
+    options = []
+    for answer in answers:
+        status, errors = init(LOGS / log, *options)
+        assert status == 2 and answer in errors, errors
+        options += shlex.split(answer)
+    config, errors = init(LOGS / log, *options)
+    assert config != 2, errors
+    rated = rate(read_log(spark, config, None), config, lambda _, frame: frame)
+    found = {(row.user, row.item): row.rating for row in rated.ratings.collect()}
+    expected = pd.read_csv((LOGS / log).with_name("expected-ratings.csv"), dtype=str)
+    assert found == pytest.approx(
+        {(user, item): float(rating) for user, item, rating in expected.to_numpy()}, abs=1e-5
+    )
+
+
+def test_neutral_alone_answers_its_question(init):
+    log, named = (
+        LOGS / "neutral-needs-column/ratings.txt",
+        "source.columns=[user, movie, rating, t]",
+    )
+    config, errors = init(log, "--set", named, "--set=source.time=t", "--set=ratings.neutral=2.5")
+    assert config != 2, errors
+    assert (config.ratings.column, config.ratings.neutral) == ("rating", 2.5)
+
+
+def test_a_till_is_not_taken_for_the_user(init, tmp_path):
+    rows = "".join(f"T{at % 2},card{at % 9},{at % 7}\n" for at in range(30))
+    status, errors = init(write(tmp_path / "sales.csv", "Device ID,Kundenkarte,SKU\n" + rows))
+    assert status == 2 and "--set source.user=Kundenkarte" in errors
+    assert "card0" not in errors and not (tmp_path / "job.yaml").exists()
+
+
+def test_it_looks_past_the_first_rows_and_shows_each_counter(spark, tmp_path, capsys):
+    at = pd.RangeIndex(30_000).to_series()
+    log = pd.DataFrame({"user": at // 9, "item": at % 500, "plays": 2, "country": "DE", "c5": 0})
+    log.loc[29_999, ["plays", "c5"]] = 10**6, 1
+    log.to_parquet(tmp_path / "log.parquet")
+    command = "init", tmp_path / "log.parquet", "--out", tmp_path / "job.yaml"
+    status, _, errors = invoke(capsys, *command)
+    assert status == 2 and "--ignore c5" in errors and "country" not in errors
+    output = invoke(capsys, *command, "--ignore", "c5")[1]
+    assert "plays: median 2, maximum 1,000,000" in output and "Unused country" in output
+
+
+def test_each_job_gets_its_own_output_and_prefix(spark, tmp_path, capsys, monkeypatch):
+    log = write(tmp_path / "log.csv", "user,item\na,x\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("recsys_spark.cli.starting._try_out", lambda *_: None)
+
+    def places(name):
+        assert invoke(capsys, "init", log, "--out", name)[0] == 0
+        prefix = Path(name).read_text().partition("prefix: ")[2].split("}")[0]
+        return load_config([name]).config.output.path, prefix
+
+    assert places("job.yaml") == ("out", "recs")
+    assert places("my trial.yaml") == ("out-my-trial", "recs-my-trial")
+    Path("job.yaml").rename("nightly.yaml")  # which has not run yet
+    Path("out-job").mkdir()
+    assert places("job.yaml") == ("out-job-2", "recs-job-2")
+
+
+def test_it_offers_the_fields_of_several_arrays(init, tmp_path):
+    line = {"user": {"id": "a"}, "ads": [{"slot": 1}], "lines": [{"sku": "x", "qty": 2}]}
+    log = write(tmp_path / "orders.json", json.dumps(line))
+    assert "--set source.item=lines.sku" in init(log)[1]
+    config, errors = init(log, "--set", "source.item=lines.sku")
+    assert config != 2, errors
+    assert (config.source.user, config.ratings.weights) == ("user.id", {"lines.qty": 1})
 
 
 def test_it_says_how_to_weigh_a_renamed_counter(init, tmp_path):
     for day, counter in enumerate(["likes", "hearts"]):
         write(tmp_path / f"log/{day}.json", json.dumps({"user": "a", "item": "x", counter: 1}))
-    assert """--set 'ratings.weights={"likes": 1}'""" in init(tmp_path / "log")[1]
+    assert "--set ratings.weights.hearts=1" in init(tmp_path / "log")[1]
+    errors = init(tmp_path / "log", "--ignore", "hearts")[1]
+    assert """--set 'ratings.weights={"likes": 1}'""" in errors
     config, _ = init(tmp_path / "log", "--set", 'ratings.weights={"likes": 1, "hearts": 1}')
     assert config.ratings.weights == {"likes": 1, "hearts": 1}
 

@@ -1,14 +1,25 @@
-"""A config in the making: settings, each perhaps with the reason for it."""
+"""A config in the making: settings, each perhaps with the reason for it, and what is still open."""
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from recsys_spark.starter.questions import Answer, Question
+
+_COLUMN_KEYS = (
+    ("source", "user"),
+    ("source", "item"),
+    ("source", "time"),
+    ("source", "partition", "column"),
+    ("ratings", "column"),
+    ("ratings", "events", "column"),
+)
 _FOOTER = """
 # Each run keeps its lists as Parquet under output.path. To serve them from Redis as well:
 # export:
-#   redis: {url: "${REDIS_URL}", prefix: recs}
+#   redis: {url: "${REDIS_URL}", prefix: PREFIX}
 """
 
 
@@ -16,6 +27,9 @@ _FOOTER = """
 class Draft:
     tree: dict[str, Any]
     notes: dict[tuple[str, ...], str] = field(default_factory=dict)
+    questions: list[Question] = field(default_factory=list)
+    counters: dict[str, str] = field(default_factory=dict)  # the median and maximum of each
+    unused: dict[str, str] = field(default_factory=dict)  # columns, and what each seems to be
 
     def get(self, *key: str) -> Any:
         value: Any = self.tree
@@ -23,20 +37,31 @@ class Draft:
             value = value.get(name) if isinstance(value, dict) else None
         return value
 
+    def columns(self) -> dict[str, str]:
+        """Each key that names a column of the source, with that column."""
+        named = {".".join(key): self.get(*key) for key in _COLUMN_KEYS if self.get(*key)}
+        counters = self.get("ratings", "weights") or ()
+        return named | {f"ratings.weights.{name}": name for name in counters}
+
     def guess(self, key: tuple[str, ...], value: Any, why: str) -> None:
         section = self.tree
         for name in key[:-1]:
             section = section.setdefault(name, {})
         section[key[-1]], self.notes[key] = value, why
 
+    def ask(self, text: str, answers: Sequence[Answer]) -> None:
+        self.questions.append(Question(text, answers))
+
     def guesses(self) -> list[str]:
         return [
             f"{'.'.join(key)}: {_inline(self.get(*key))} ({why})" for key, why in self.notes.items()
         ]
 
-    def text(self) -> str:
+    def text(self, redis_prefix: str) -> str:
         header = "# A starter config. Check each line that says why it was guessed.\n"
-        return header + "".join(self._lines(self.tree, ())) + _FOOTER
+        unused = [f"#   {_inline(name)}: {what}\n" for name, what in self.unused.items()]
+        lines = [*self._lines(self.tree, ()), *["\n# Unused columns:\n"] * bool(unused), *unused]
+        return header + "".join(lines) + _FOOTER.replace("PREFIX", redis_prefix)
 
     def _lines(self, section: dict[str, Any], key: tuple[str, ...]) -> list[str]:
         lines = []

@@ -1,0 +1,89 @@
+"""Which columns are the user and the item."""
+
+from collections.abc import Sequence
+
+from recsys_spark.starter import words
+from recsys_spark.starter.profiles import ENOUGH_ROWS, Profile
+from recsys_spark.starter.questions import Answer, Question, setting
+from recsys_spark.starter.signals import is_attribute, says_feedback
+from recsys_spark.starter.words import is_named
+
+# For each role, the words that settle it, and those that do if no column has the former.
+_NAMES = {"user": (words.USER, words.ACCOUNT), "item": (words.ITEM, words.MEDIA)}
+_BESIDE = words.ID | words.LABEL | {"card"}
+_NEED_ID = {"stock", "app", "doc", "post"}  # alone, these often mean something else
+_NOT_IDS = (["post", "code"], ["doc", "no"], ["doc", "number"])
+_YES_AND_NO = {"yes", "no", "y", "n", "true", "false"}
+_FEW_USERS = 50
+_MOST_OFFERED = 15
+
+
+def guess_id(role: str, columns: Sequence[Profile]) -> Profile | None:
+    """The one column whose name says so, unless its values speak against it."""
+    first, second = (_named(columns, names) for names in _NAMES[role])
+    best = first or second
+    if len(best) != 1:
+        return None
+    (column,) = best
+    is_vague = not {*column.words} & {*words.ID, role, "uid", "iid", "sku", "asin", "isbn"}
+    if first and second and is_vague:  # as Product may be a plan beside video_id
+        return None
+    return None if _is_doubtful(column, role, columns) else column
+
+
+def _named(columns: Sequence[Profile], names: frozenset[str]) -> list[Profile]:
+    """Of Customer ID and Customer Name, only the first."""
+    named = [
+        column
+        for column in columns
+        if is_named(column.words, names, _BESIDE)
+        and not ({*column.words} <= _NEED_ID or column.words in _NOT_IDS)
+        and not (len(column.levels) > 1 and column.levels <= _YES_AND_NO)
+    ]
+    with_id = [column for column in named if {*column.words} & words.ID]
+    covered = {word for column in with_id for word in column.words} | words.LABEL
+    return [column for column in named if column in with_id or not {*column.words} <= covered]
+
+
+def _is_doubtful(column: Profile, role: str, columns: Sequence[Profile]) -> bool:
+    if column.rows < ENOUGH_ROWS:
+        return column.rows > 0 and not column.levels
+    if column.distinct <= 5 or (role == "item" and column.is_unique):  # an order line's own id
+        return True
+    # A till's "User" is the cashier, and the customer is in a column of some other name.
+    rivals = (other for other in columns if _may_be_id(other) and not _has_known_name(other))
+    is_few = role == "user" and column.distinct < _FEW_USERS
+    return is_few and any(other.distinct > 3 * column.distinct for other in rivals)
+
+
+def _has_known_name(column: Profile) -> bool:
+    return is_attribute(column) or says_feedback(column)
+
+
+def _may_be_id(column: Profile) -> bool:
+    if {*column.words} & words.ID:
+        return True
+    if column.is_time or says_feedback(column) or (column.is_number and not column.is_whole):
+        return False
+    return column.rows < ENOUGH_ROWS or not (column.is_scale or column.distinct <= 3)
+
+
+def candidates(role: str, columns: Sequence[Profile]) -> list[Profile]:
+    """The columns to offer, those with a fitting word first."""
+    hints = frozenset().union(*_NAMES[role], words.SHARED if role == "user" else ())
+    hinted = [column for column in columns if is_named(column.words, hints, _BESIDE)]
+    others = [column for column in columns if column not in hinted and _may_be_id(column)]
+    return [*hinted, *sorted(others, key=_has_known_name)][:_MOST_OFFERED] or [*columns]
+
+
+def ask_for_id(role: str, offered: Sequence[Profile], nested: Sequence[str]) -> Question:
+    answers = [
+        Answer(
+            setting(f"source.{role}", column.name),
+            f"{column.distinct:,} different values in {len(column.values):,} rows",
+        )
+        for column in offered
+    ]
+    for name in nested[:_MOST_OFFERED]:
+        answers.append(Answer(setting(f"source.{role}", name), "in a list"))
+    return Question(f"Which column is the {role}?", answers)

@@ -1,0 +1,104 @@
+"""Takes a bounded sample from all over a table."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import AtomicType
+
+from recsys_spark.config.inputs import Table
+from recsys_spark.errors import InputError
+from recsys_spark.ingest.columns import MALFORMED, Field, Wanted, folded, quoted
+from recsys_spark.ingest.encodings import not_decodable
+from recsys_spark.ingest.events import kind_of
+from recsys_spark.ingest.files import format_of
+from recsys_spark.ingest.nesting import names_in
+from recsys_spark.ingest.tables import files_of, open_table
+from recsys_spark.runs.storage import Location, as_pattern
+from recsys_spark.starter.profiles import MOST_KINDS, Sample
+
+_MOST_ROWS = 20_000
+_MOST_CELLS = 500_000
+_MOST_CHARACTERS = 100
+
+
+def take_sample(spark: SparkSession, table: Table, configured: Mapping[str, str]) -> Sample:
+    """`configured` has the settings that name a column. A nested one says which array to expand."""
+    if table.path:
+        _check_one_table(spark, table)
+    frame = open_table(spark, table, "source", Wanted({}))
+    found = set(map(folded, frame.columns))
+    if any("." in name and folded(name) not in found for name in configured.values()):
+        frame = open_table(spark, table, "source", Wanted(configured))
+    frame = frame.where(F.col(MALFORMED).isNull())
+    plain = (field.name for field in frame.schema if isinstance(field.dataType, AtomicType))
+    names = [name for name in plain if name != MALFORMED]
+    if {"\ufffd", "\0"} & set("".join(names)):
+        raise not_decodable("The header", table, "source")
+    texts = [F.substring(Field(frame, name).text(), 1, _MOST_CHARACTERS) for name in names]
+    cells = frame.select(*(text.alias(name) for text, name in zip(texts, names, strict=True)))
+    size = min(_MOST_ROWS, _MOST_CELLS // max(len(names), 1))
+    drawn = cells.select(F.rand(0), F.array(*map(quoted, names))).toDF("draw", "row")
+    rows = pd.DataFrame([row for _, row in drawn.orderBy("draw").take(size)], columns=names)
+    fields = names_in(frame.schema)
+    parents = {name.rpartition(".")[0] for name in fields}
+    nested = [name for name in fields if name not in {*names, *parents, MALFORMED}]
+    partitions = _partition_columns(spark, table)
+    if len(rows) < size:
+        return Sample(rows, {}, partitions, nested)
+    return Sample(rows, _extremes(cells), partitions, nested, partial(_all_kinds, frame))
+
+
+def _extremes(cells: DataFrame) -> dict[str, list[str]]:
+    """Each column's lowest and highest value, as text and as a number, in one job."""
+    ends = []
+    for name in map(quoted, cells.columns):
+        text, number = f"nullif(trim({name}), '')", f"nanvl(try_cast({name} as double), null)"
+        by_number = f"min_by({name}, {number}), max_by({name}, {number})"
+        ends.append(f"array_compact(array(min({text}), max({text}), {by_number}))")
+    return dict(zip(cells.columns, cells.selectExpr(*ends).collect()[0], strict=True))
+
+
+def _all_kinds(frame: DataFrame, name: str) -> list[str]:
+    kinds = frame.select(kind_of(Field(frame, name)).alias("kind")).where("kind != ''")
+    return [kind for (kind,) in kinds.distinct().take(MOST_KINDS + 1)]
+
+
+def _partition_columns(spark: SparkSession, table: Table) -> list[str]:
+    if table.table:
+        return [each.name for each in spark.catalog.listColumns(table.table) if each.isPartition]
+    files = files_of(spark, table, "source")
+    return files.partitions.columns[1:] if files and files.partitions else []
+
+
+def _check_one_table(spark: SparkSession, table: Table) -> None:
+    """A data set's folder often holds several tables, or a split of one, and a README."""
+    folder = Location(spark, str(table.path))
+    files = [
+        file for file in folder.children() if file.name[0] not in "._" and not file.is_folder()
+    ]
+    stems = {re.sub(r"^part-.*|[\d_-]+", "", file.name.split(".")[0].lower()) for file in files}
+    if (
+        len(stems) > 1
+        and len(files) <= 20
+        and len({_columns_of(spark, table, f) for f in files}) > 1
+    ):
+        names = sorted(file.name for file in files if "readme" not in file.name.lower())
+        raise InputError(
+            f"{folder.shown} holds different tables: {', '.join(names)}. "
+            "Which is the behaviour log? Give that file's path, or a glob."
+        )
+
+
+def _columns_of(spark: SparkSession, table: Table, file: Location) -> frozenset[str] | None:
+    if not (table.format or format_of(file.name)):
+        return None
+    one = table.model_copy(update={"path": as_pattern(str(file))})
+    try:
+        columns = open_table(spark, one, "source", Wanted({}, only_names=True)).columns
+    except InputError:
+        return None
+    return frozenset(name.lower() for name in columns)

@@ -1,0 +1,101 @@
+"""What the words in a column's name, or in an event kind, suggest."""
+
+import re
+from collections.abc import Iterable
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+USER = _set(
+    "user uid customer cust person member visitor client buyer reviewer shopper loyalty subscriber "
+    "player viewer listener reader 用户 会员 客户"
+)
+ACCOUNT = _set("account imei")  # the user, unless a column has a word above
+SHARED = _set("device session cookie card terminal till 设备")  # perhaps a user, but never assumed
+ITEM = _set("item iid product sku asin isbn ean upc barcode goods stock 商品")
+MEDIA = _set(
+    "content article aid movie film video artist track song album book game anime recipe place "
+    "venue business poi post news course app doc 视频"
+)
+ID = _set("id code no nr num number key uuid 编号")
+LABEL = _set("name title 名称")
+RECORD = _set("order invoice transaction receipt basket review event row line request 订单")
+
+TIME = _set("time timestamp ts date datetime day dt at created 时间 时间戳 日期")
+OTHER_TIME = _set("birth dob signup registration registered joined release publish upload expiry")
+DURATION = _set("time duration playtime hours minutes seconds secs ms 时长")
+UNIT = _set("ms sec secs seconds millis unix epoch utc local usd eur gbp cents kg")
+STARS = _set("rating ratings stars star 评分")
+SCORE = _set("score overall")  # stars only if the values are
+KIND = _set("event action behavior behaviour interaction activity 行为")
+TYPE = _set("type kind 类型")
+COUNT = _set("count cnt quantity qty units weight times 数量 次数")
+ATTRIBUTE = _set(
+    "country city region state province zip zipcode postcode location address latitude longitude "
+    "lat lon lng language locale currency price cost discount tax vat fare shipping payment brand "
+    "category categories cat genre genres department color colour size description summary text "
+    "url referrer ip browser os platform version agent channel source medium campaign store shop "
+    "branch cashier seller supplier gender sex age occupation email phone year month week weekday "
+    "hour hourmin position page tab index unnamed duration length verified helpful "
+    "类目 品类 品牌 价格 城市 省份 性别 年龄"
+)
+
+# The first group that has one of a kind's words gives its weight.
+_ACTIONS = (
+    (-2, _set("dislike hate hide thumbsdown downvote 不喜欢")),
+    (0, _set("impression exposure skip remove unlike unfollow cancel refund return 曝光 退货")),
+    (5, _set("buy bought purchase order transaction checkout pay 购买 下单")),
+    (4, _set("comment share forward review 评论 分享")),
+    (3, _set("like love praise fav favorite favourite bookmark save follow cart addtocart")),
+    (3, _set("collect wishlist thumbsup upvote 收藏 加购 点赞")),
+    (1, _set("view pv pageview click play watch listen read open visit finish 浏览 点击 播放")),
+)
+_ENDINGS = ("", "s", "es", "d", "ed", "led", "ped", "ing")
+ACTION = frozenset(word + end for _, words in _ACTIONS for word in words for end in _ENDINGS)
+FILLER = _set("is has was of to from add added created n num long page detail total")
+
+_CONTAINERS = _set("events event items products lines data payload properties props context")
+_KNOWN = frozenset().union(
+    *(USER, ACCOUNT, SHARED, ITEM, MEDIA, ID, LABEL, RECORD, TIME, OTHER_TIME, DURATION, UNIT),
+    *(STARS, SCORE, KIND, TYPE, COUNT, ATTRIBUTE, ACTION, FILLER, ["unit"]),
+)
+_HAN = "\u4e00-\u9fff"  # written without spaces
+_HAN_WORDS = sorted((word for word in _KNOWN if not word.isascii()), key=len, reverse=True)
+_WORD = re.compile("|".join([*_HAN_WORDS, f"[{_HAN}]", rf"[^\W_{_HAN}]+"]))
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case. A nested field such as events.sku is named by its last part."""
+    parent, _, leaf = name.rpartition(".")
+    if parent.lower() in _CONTAINERS and leaf.lower() not in ID | LABEL:
+        name = leaf
+    elif parent.lower() in _CONTAINERS:
+        name = f"{parent.lower().removesuffix('s')} {leaf}"
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return [part for word in _WORD.findall(spaced) for part in _parts(word)]
+
+
+def _parts(word: str) -> list[str]:
+    """Splits two known words that are written as one, such as visitorid."""
+    halves = ([word[:at], word[at:]] for at in range(3, len(word) - 1))
+    return [word] if word in _KNOWN else next((two for two in halves if {*two} <= _KNOWN), [word])
+
+
+def is_named(words: Iterable[str], among: frozenset[str], beside: frozenset[str]) -> bool:
+    """Whether a word is `among` those, and every other one is allowed `beside` it."""
+    found = set(words)
+    return bool(found & among) and found <= among | beside
+
+
+def weight_of(words: Iterable[str]) -> int | None:
+    """The weight of the action that the words mention."""
+    stems = {word.removesuffix(end) for word in words for end in _ENDINGS}
+    return next((weight for weight, actions in _ACTIONS if stems & actions), None)
+
+
+def weight_of_kind(kind: str) -> int | None:
+    """None unless every word is known, since "purchase failed" is no purchase."""
+    words = words_of(kind)
+    return weight_of(words) if is_named(words, ACTION, FILLER | ITEM | MEDIA) else None
