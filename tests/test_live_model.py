@@ -1,32 +1,40 @@
 import json
-import shutil
+import tarfile
 
+import pandas as pd
 import pytest
 
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.live import LiveModel
 from tests.helpers import ROOT
 
-HISTORY = {"1": 4, "3": 2, "4": 5}
-
 
 @pytest.fixture
 def out(tmp_path):
-    return shutil.copytree(ROOT / "tests/runs/release_0_1", tmp_path / "out")
+    with tarfile.open(ROOT / "tests/runs/format_1.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "out"
+
+
+def lists(out):
+    items = pd.read_parquet(out / "runs/second/items")["id"]
+    return LiveModel(out).recommend(dict(zip(items, [4, 2, 5], strict=False)))
 
 
 def store(out, section, settings, **fields):
-    file = out / "runs/old/manifest.json"
+    file = out / "runs/second/manifest.json"
     manifest = json.loads(file.read_text())
     manifest["config"][section] |= settings
+    manifest["model"].pop("regularization_scaling", None)  # as in release 0.1
     file.write_text(json.dumps(manifest | fields))
 
 
 def test_the_transform_is_the_one_that_the_run_used(out, monkeypatch):
-    expected = LiveModel(out).recommend(HISTORY)
+    store(out, "ratings", {"transform": "none"})
+    expected = lists(out)
     monkeypatch.setenv("SETTING", "log")
     store(out, "ratings", {"transform": "${SETTING}"}, log_ratings=False)
-    assert LiveModel(out).recommend(HISTORY) == expected
+    assert lists(out) == expected
 
 
 @pytest.mark.parametrize(
@@ -34,10 +42,11 @@ def test_the_transform_is_the_one_that_the_run_used(out, monkeypatch):
     [("ratings", "transform", "none"), ("model", "regularization_scaling", "count")],
 )
 def test_an_older_run_needs_its_variables(out, monkeypatch, section, key, value):
-    expected = LiveModel(out).recommend(HISTORY)
+    store(out, section, {key: value})
+    expected = lists(out)
     store(out, section, {key: "${SETTING}"})
     monkeypatch.setenv("SETTING", value)
-    assert LiveModel(out).recommend(HISTORY) == expected
+    assert lists(out) == expected
     monkeypatch.delenv("SETTING")
     with pytest.raises(ConfigError, match=rf"{key}: \$\{{SETTING\}}. Set that variable"):
         LiveModel(out)
@@ -48,9 +57,9 @@ def test_an_older_run_needs_its_variables(out, monkeypatch, section, key, value)
     [
         ("CURRENT", "", "CURRENT names no run"),
         ("CURRENT", "\0\0\0", "CURRENT names no run"),
-        ("runs/old/manifest.json", '{"format_ver', "damaged.*rollback"),
-        ("runs/old/manifest.json", "{}", "damaged.*rollback"),
-        ("runs/old/items/*.parquet", "PAR1", "damaged.*rollback"),
+        ("runs/second/manifest.json", '{"format_ver', "damaged.*rollback"),
+        ("runs/second/manifest.json", "{}", "damaged.*rollback"),
+        ("runs/second/items/*.parquet", "PAR1", "damaged.*rollback"),
     ],
 )
 def test_damage_gets_a_short_error(out, file, text, message):
