@@ -7,6 +7,7 @@ from typing import Any
 
 from recsys_spark.arrow import Batches
 from recsys_spark.config import schema
+from recsys_spark.encoding import bounds
 from recsys_spark.encoding.histories import day_number
 from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.encoding.stage import Encoded, encode
@@ -42,8 +43,26 @@ def store_ratings(run: Run, log: EventLog, config: schema.Config) -> None:
 def store_encoded(run: Run, config: schema.Config) -> None:
     pairs = run.read_batches("ratings", "time"), run.read_batches("unrated")
     with_days = config.trains_with_time and "day" in run.read("ratings").columns
-    data = encode(*pairs, run.manifest.neutral_rating, run.write, _last_day(run), with_days)
-    run.manifest.counts |= {"users": data.users.size, "items": data.items.size}
+    neutral, counts = run.manifest.neutral_rating, run.manifest.counts
+    stars = bool(config.ratings.column)
+    data = encode(
+        *pairs, neutral, run.write, _last_day(run), with_days, "stars" if stars else "sums"
+    )
+    assert data.bounded
+    (run.folder / bounds.FILE).write_text(data.bounded.bounds.text())
+    counts |= {
+        "users": data.users.size,
+        "items": data.items.size,
+        "ratings_capped": data.bounded.capped_ratings,
+        "users_sampled": data.bounded.sampled_users,
+        "ratings_sampled_out": counts["ratings"] - data.bounded.kept_ratings,
+    }
+
+
+def stored_bounds(run: Run) -> bounds.Bounds:
+    """Runs of releases 0.1 and 0.2 had none."""
+    file = run.folder / bounds.FILE
+    return bounds.Bounds.parse(file.read_text()) if file.exists() else bounds.UNBOUNDED
 
 
 def encoded(run: Run) -> Encoded:

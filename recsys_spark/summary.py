@@ -24,8 +24,20 @@ def input_lines(manifest: Manifest) -> Lines:
     if "ingest" in manifest.seconds:
         kept = ("ratings", "users", "items") if "encode" in manifest.seconds else ("ratings",)
         lines.append(("Kept", ", ".join(f"{counts[name]:,} {name}" for name in kept)))
+    if "encode" in manifest.seconds:
+        lines += _bound_lines(counts)
     if manifest.neutral_rating and manifest.model.get("feedback") != "explicit":
         lines.append(("Dislikes", f"ratings below {manifest.neutral_rating:g}"))
+    return lines
+
+
+def _bound_lines(counts: dict[str, int]) -> Lines:
+    lines = []
+    if capped := counts.get("ratings_capped"):
+        lines.append(("Capped", f"{capped:,} ratings that stood out from other users'"))
+    if users := counts.get("users_sampled"):
+        left_out = f"{counts['ratings_sampled_out']:,} of their ratings count only as seen"
+        lines.append(("Sampled", f"{users:,} user(s) far more active than the rest: {left_out}"))
     return lines
 
 

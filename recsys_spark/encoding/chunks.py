@@ -15,13 +15,31 @@ from pyspark import Broadcast
 from pyspark.sql import DataFrame
 
 from recsys_spark import arrow
+from recsys_spark.encoding.bounds import Bounds, capped, luck_of, sizes_of
 from recsys_spark.encoding.histories import PACKED, pack
-from recsys_spark.kernels.arrays import Floats, Ints, stable_order
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs, stable_order
+
+SUMS = ("popularity", "strength", "recent")
 
 _PAIRS_PER_CHUNK = 2_000_000
 
 # Recent popularity. What old ratings keep decides where the last weeks have too few to.
 _RECENT_HALF_LIFE_DAYS, _OLD_WEIGHT = 7, 0.01
+
+
+class Weighing(NamedTuple):
+    """How much of each rating counts."""
+
+    neutral: float
+    bounds: Bounds
+    shares: dict[str, float]  # what is kept of each user who is sampled
+
+
+class Catalogue(NamedTuple):
+    """In the order of the items' indices."""
+
+    ids: Any
+    limits: Doubles  # the largest size that a rating of the item counts for
 
 
 class _Chunk(NamedTuple):
@@ -40,17 +58,31 @@ def to_chunks(pairs: arrow.Batches) -> DataFrame:
     return pairs.map_partitions(_chunk_partition, "chunk binary").frame()
 
 
-def item_totals(chunks: DataFrame, neutral: float, last_day: int) -> DataFrame:
-    """A row for each chunk and each item that is rated in it."""
-    schema = "id string, ratings long, popularity double, strength double, recent double"
-    return arrow.map_batches(chunks, partial(_item_totals, neutral, last_day), schema)
+def user_totals(chunks: DataFrame, neutral: float) -> DataFrame:
+    """A row for each chunk and each user who has a rating in it."""
+    schema = "id string, ratings long, strength double, largest double"
+    return arrow.map_batches(chunks, partial(_user_totals, neutral), schema)
 
 
-def partial_histories(chunks: DataFrame, item_ids: Broadcast[Any], with_days: bool) -> DataFrame:
-    """A row for each chunk and each user in it. `item_ids` is in the order of the indices."""
+def item_totals(chunks: DataFrame, weighing: Weighing, last_day: int) -> DataFrame:
+    """A row for each chunk and each item that is rated in it.
+
+    Where the item has sizes above the usual, `top_*` is the largest one's part of each total, and
+    `second` the next size.
+    """
+    sums = ", ".join(f"{name} double" for name in SUMS)
+    tops = ", ".join(f"top_{name} double" for name in (*SUMS, "strays"))
+    schema = f"id string, ratings long, {sums}, strays long, second double, {tops}"
+    return arrow.map_batches(chunks, partial(_item_totals, weighing, last_day), schema)
+
+
+def partial_histories(
+    chunks: DataFrame, catalogue: Broadcast[Catalogue], weighing: Weighing, with_days: bool
+) -> DataFrame:
+    """A row for each chunk and each user in it."""
     names = [name for name in PACKED if with_days or name != "days"]
     schema = ", ".join(["id string", *(f"{name} binary" for name in names)])
-    return arrow.map_batches(chunks, partial(_histories, item_ids, names), schema)
+    return arrow.map_batches(chunks, partial(_histories, catalogue, weighing, names), schema)
 
 
 def _chunk_partition(batches: Iterable[Any]) -> Iterator[Any]:
@@ -79,31 +111,89 @@ def _chunk(batches: list[Any]) -> Any:
     return arrow.pickled(chunk, "chunk")
 
 
-def _item_totals(neutral: float, last_day: int, batch: Any) -> Iterator[Any]:
+def _user_totals(neutral: float, batch: Any) -> Iterator[Any]:
     for chunk in arrow.unpickled(batch):
         rated = ~np.isnan(chunk.ratings)
-        items, preferences = chunk.items[rated], chunk.ratings[rated].astype(np.float64) - neutral
-        total = partial(np.bincount, items, minlength=len(chunk.item_ids))
-        columns = {
-            "id": chunk.item_ids,
-            "ratings": total(),
-            "popularity": total(weights=preferences).astype(np.float64),
-            "strength": total(weights=np.abs(preferences)).astype(np.float64),
-        }
-        columns["recent"] = columns["popularity"]
+        users, sizes = chunk.users[rated], sizes_of(chunk.ratings[rated], neutral)
+        firsts = np.flatnonzero(np.diff(users, prepend=-1))
+        if len(firsts):
+            columns = {
+                "id": chunk.user_ids.take(users[firsts]),
+                "ratings": np.diff(firsts, append=len(users)),
+                "strength": np.add.reduceat(sizes, firsts),
+                "largest": np.maximum.reduceat(sizes, firsts),
+            }
+            yield pa.record_batch(columns)
+
+
+def _sampled(chunk: _Chunk, shares: dict[str, float]) -> _Chunk:
+    """What a user's sample leaves out was only seen."""
+    places = pc.index_in(chunk.user_ids, pa.array(list(shares), chunk.user_ids.type))
+    if places.null_count == len(places):
+        return chunk
+    kept = np.array([*shares.values(), 1.0])[places.fill_null(-1).to_numpy()]
+    pairs = np.flatnonzero((kept < 1)[chunk.users])
+    luck = luck_of(chunk.item_ids.take(chunk.items[pairs]).to_numpy(zero_copy_only=False))
+    ratings = chunk.ratings.copy()
+    ratings[pairs[luck >= kept[chunk.users[pairs]]]] = np.nan
+    return chunk._replace(ratings=ratings)
+
+
+def _item_totals(weighing: Weighing, last_day: int, batch: Any) -> Iterator[Any]:
+    neutral, bounds, shares = weighing
+    for whole in arrow.unpickled(batch):
+        chunk = _sampled(whole, shares)
+        rated = ~np.isnan(chunk.ratings)
+        items, given = chunk.items[rated], chunk.ratings[rated].astype(np.float64) - neutral
+        preferences = np.clip(given, -bounds.largest, bounds.largest)
+        sizes, faded = np.abs(preferences), preferences
         if chunk.days is not None:
             fresh = 0.5 ** ((last_day - chunk.days[rated]) / _RECENT_HALF_LIFE_DAYS)
             faded = preferences * (fresh + _OLD_WEIGHT)
-            columns["recent"] = total(weights=faded).astype(np.float64)
+        summed = {"popularity": preferences, "strength": sizes, "recent": faded}
+        total = partial(np.bincount, items, minlength=len(chunk.item_ids))
+        columns = {"id": chunk.item_ids, "ratings": total()}
+        columns |= {name: total(weights=each).astype(np.float64) for name, each in summed.items()}
+        strays = given != preferences
+        columns["strays"] = np.bincount(items[strays], minlength=len(chunk.item_ids))
+        first, second = _two_largest(items, sizes, bounds.usual, len(chunk.item_ids))
+        columns["second"] = _at(sizes, second)
+        columns |= {f"top_{name}": _at(each, first) for name, each in summed.items()}
+        columns["top_strays"] = _at(strays, first)
         yield pa.record_batch(columns).filter(pa.array(columns["ratings"] > 0))
 
 
-def _histories(item_ids: Broadcast[Any], names: list[str], batch: Any) -> Iterator[Any]:
-    for chunk in arrow.unpickled(batch):
-        indices = pc.index_in(chunk.item_ids, item_ids.value).fill_null(-1)
+def _two_largest(items: Ints, sizes: Doubles, above: float, count: int) -> Longs:
+    """Where each item's largest and second largest size is, or -1 unless it is `above`."""
+    large = np.flatnonzero(sizes > above)
+    places = np.full((2, count), -1)
+    for found in places:
+        most = np.zeros(count)
+        np.maximum.at(most, items[large], sizes[large])
+        best = large[sizes[large] == most[items[large]]]
+        found[items[best]] = best
+        large = large[found[items[large]] != large]
+    return places
+
+
+def _at(values: Any, places: Longs) -> Doubles:
+    """0 at the place -1."""
+    found = np.zeros(len(places))
+    found[places >= 0] = values[places[places >= 0]]
+    return found
+
+
+def _histories(
+    catalogue: Broadcast[Catalogue], weighing: Weighing, names: list[str], batch: Any
+) -> Iterator[Any]:
+    ids, limits = catalogue.value
+    for whole in arrow.unpickled(batch):
+        chunk = _sampled(whole, weighing.shares)
+        indices = pc.index_in(chunk.item_ids, ids).fill_null(-1)
         items, only_seen = indices.to_numpy()[chunk.items], np.isnan(chunk.ratings)
         rated, seen = ~only_seen & (items >= 0), only_seen & (items >= 0)
+        ratings = capped(chunk.ratings, limits[items], weighing.neutral)
         days = items if chunk.days is None else chunk.days  # a chunk without days has no rating
-        parts = [(items, rated), (chunk.ratings, rated), (items, seen), (days, rated)][: len(names)]
+        parts = [(items, rated), (ratings, rated), (items, seen), (days, rated)][: len(names)]
         packed = (pack(values[of], chunk.users[of], len(chunk.user_ids)) for values, of in parts)
         yield pa.record_batch([chunk.user_ids, *packed], ["id", *names])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -13,12 +13,31 @@ from scipy import sparse
 
 from recsys_spark import arrow
 from recsys_spark.arrow import Batches
-from recsys_spark.encoding.chunks import item_totals, partial_histories, to_chunks
+from recsys_spark.encoding import outliers
+from recsys_spark.encoding.bounds import UNBOUNDED, Bounds
+from recsys_spark.encoding.chunks import (
+    SUMS,
+    Catalogue,
+    Weighing,
+    item_totals,
+    partial_histories,
+    to_chunks,
+    user_totals,
+)
 from recsys_spark.encoding.histories import merge, rated_users, unpack
 from recsys_spark.encoding.id_maps import IdMap, fit_ids
-from recsys_spark.kernels.arrays import Longs
+from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.models.defaults import Shape
 from recsys_spark.runs.store import Store
+
+
+class Bounded(NamedTuple):
+    """The bounds that encoding found, and what they did."""
+
+    bounds: Bounds
+    capped_ratings: int
+    sampled_users: int
+    kept_ratings: int
 
 
 @dataclass(frozen=True)
@@ -29,7 +48,10 @@ class Encoded:
         also_seen, the items that were seen but not rated.
     `item_stats` has a row for each item:
         index, ratings (their number), popularity (their sum), strength (of their sizes), and
-        recent (their sum, with old ones faded), which a run of release 0.1 lacks.
+        recent (their sum, with old ones faded), which a run of release 0.1 lacks;
+        limit (the most that a rating's size counts for) and capped (how many were larger),
+        which runs of releases 0.1 and 0.2 lack.
+    Both hold the ratings as `bounds` has them count.
     Popularity and strength are measured from `neutral`, the rating that says nothing.
     """
 
@@ -39,15 +61,20 @@ class Encoded:
     item_stats: DataFrame
     neutral: float
     last_day: int = 0  # the run's date, in days since 1970
+    bounded: Bounded | None = None  # only from `encode` itself
 
     @cached_property
     def _stats(self) -> Any:
-        return arrow.collect(self.item_stats).sort_by("index")  # 20 bytes an item
+        return arrow.collect(self.item_stats).sort_by("index")  # 40 bytes an item
 
     @property
     def item_counts(self) -> Longs:
         """Each item's number of ratings."""
         return self._stats["ratings"].to_numpy()
+
+    @property
+    def item_limits(self) -> Doubles:
+        return self._stats["limit"].to_numpy()
 
     def user_counts(self) -> DataFrame:
         """index, ratings"""
@@ -82,30 +109,53 @@ def encode(
     store: Store,
     last_day: int = 0,
     with_days: bool = False,
+    bound_as: Literal["stars", "sums"] | None = None,
 ) -> Encoded:
+    """Without `bound_as`, every rating counts as it is."""
     with _cached(to_chunks(ratings).union(to_chunks(unrated))) as chunks:
-        with _cached(_item_stats(item_totals(chunks, neutral, last_day))) as stats:
+        weighing = Weighing(neutral, UNBOUNDED, {})
+        if bound_as:
+            measured = outliers.by_user(user_totals(chunks, neutral))
+            weighing = Weighing(neutral, *outliers.fit_bounds(measured, bound_as == "stars"))
+        totals = item_totals(chunks, weighing, last_day)
+        with _cached(_item_stats(totals, weighing.bounds)) as stats:
             items, encode_items = fit_ids(stats, partial(store, "items"))
             numbered = encode_items(stats).select("index", *stats.columns[1:])
             item_stats = store("item_stats", numbered)
-        users, histories = _encode_users(chunks, items, store, with_days)
-    return Encoded(users, items, histories, item_stats, neutral, last_day)
+        by_index = arrow.collect(item_stats.drop(*SUMS)).sort_by("index")
+        catalogue = Catalogue(items.ids_in_order(), by_index["limit"].to_numpy())
+        users, histories = _encode_users(chunks, catalogue, weighing, store, with_days)
+    bounded = Bounded(
+        weighing.bounds,
+        capped_ratings=int(by_index["capped"].to_numpy().sum()),
+        sampled_users=len(weighing.shares),
+        kept_ratings=int(by_index["ratings"].to_numpy().sum()),
+    )
+    return Encoded(users, items, histories, item_stats, neutral, last_day, bounded)
 
 
-def encode_against(data: Encoded, ratings: Batches, unrated: Batches, store: Store) -> Encoded:
-    """Other users, on the items of `data`. Any other item is left out."""
+def encode_against(
+    data: Encoded, bounds: Bounds, ratings: Batches, unrated: Batches, store: Store
+) -> Encoded:
+    """Other users, on the items of `data` and within its bounds. Any other item is left out."""
     chunks = to_chunks(ratings).union(to_chunks(unrated))
-    users, histories = _encode_users(chunks, data.items, store, with_days=False)
+    shares, limits = {}, np.full(data.items.size, np.inf)
+    if bounds != UNBOUNDED:
+        shares = outliers.shares_kept(outliers.by_user(user_totals(chunks, data.neutral)), bounds)
+        limits = data.item_limits
+    catalogue = Catalogue(data.items.ids_in_order(), limits)
+    weighing = Weighing(data.neutral, bounds, shares)
+    users, histories = _encode_users(chunks, catalogue, weighing, store, with_days=False)
     return replace(data, users=users, histories=histories)
 
 
 def _encode_users(
-    chunks: DataFrame, items: IdMap, store: Store, with_days: bool
+    chunks: DataFrame, catalogue: Catalogue, weighing: Weighing, store: Store, with_days: bool
 ) -> tuple[IdMap, DataFrame]:
-    # The catalogue's ids pass through the driver. Users' ids never do.
-    item_ids = chunks.sparkSession.sparkContext.broadcast(items.ids_in_order())
+    # The catalogue's ids pass through the driver. Of the users', only the few sampled ones do.
+    sent = chunks.sparkSession.sparkContext.broadcast(catalogue)
     try:
-        with _cached(merge(partial_histories(chunks, item_ids, with_days))) as grouped:
+        with _cached(merge(partial_histories(chunks, sent, weighing, with_days))) as grouped:
             rated = grouped.where(F.length("items") > 0)
             users, encode_users = fit_ids(rated, partial(store, "users"))
             histories = encode_users(grouped).selectExpr(
@@ -113,7 +163,7 @@ def _encode_users(
             )
             return users, store("histories", histories)
     finally:
-        item_ids.destroy()
+        sent.destroy()
 
 
 @contextmanager
@@ -124,6 +174,23 @@ def _cached(frame: DataFrame) -> Iterator[DataFrame]:
         frame.unpersist()
 
 
-def _item_stats(totals: DataFrame) -> DataFrame:
-    sums = (F.sum(name).cast("float").alias(name) for name in totals.columns[2:])
-    return totals.groupBy("id").agg(F.sum("ratings").alias("ratings"), *sums)
+def _item_stats(totals: DataFrame, bounds: Bounds) -> DataFrame:
+    """An item's largest size counts as its second largest, or as the usual size if that is more."""
+    top = F.struct("top_strength", "top_recent", "top_popularity", "top_strays", "second")
+    items = totals.groupBy("id").agg(
+        *(F.sum(name).alias(name) for name in ("ratings", *SUMS, "strays")),
+        F.sort_array(F.collect_list(F.when(F.col("top_strength") > 0, top)), False).alias("tops"),
+    )
+    first, second = F.get("tops", 0), F.get("tops", 1)
+    limit = F.greatest(F.lit(bounds.usual), first["second"], second["top_strength"])
+    cut = F.coalesce(1 - limit / first["top_strength"], F.lit(0.0))
+    sums = (F.col(name) - cut * F.coalesce(first[f"top_{name}"], F.lit(0.0)) for name in SUMS)
+    return items.select(
+        "id",
+        "ratings",
+        *(total.cast("float").alias(name) for name, total in zip(SUMS, sums, strict=True)),
+        limit.alias("limit"),
+        (F.col("strays") + F.when((cut > 0) & (first["top_strays"] == 0), 1).otherwise(0)).alias(
+            "capped"
+        ),
+    )

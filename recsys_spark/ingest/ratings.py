@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Ratings
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.stars import Scale
+from recsys_spark.ingest.stars import Scale, without_strays
 
 _MOST_DISLIKES = 0.7
 
@@ -72,7 +72,7 @@ def neutral_stars(events: DataFrame, ratings: Ratings, implicit: bool) -> float:
     """The value between dislike and liking: half of the scale's top, or 0 on a signed scale."""
     if not ratings.column or (ratings.neutral is not None and ratings.zero):
         return ratings.neutral or 0.0
-    scale, neutral = Scale.of(events), ratings.neutral
+    scale, neutral = Scale.of(without_strays(events)), ratings.neutral
     if neutral is None:
         neutral = 0.0 if scale.lowest < 0 else scale.highest / 2
         if implicit and (dislikes := scale.share_below(neutral)) > _MOST_DISLIKES:

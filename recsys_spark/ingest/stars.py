@@ -7,12 +7,14 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.encoding.bounds import STRAY_FACTOR, Histogram, reference_place
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import UNRATED, USED
 
 _QUANTILES = [(at + 0.5) / 200 for at in range(200)]
 _STRAY_SHARE = 0.01
 _FEWEST_ZEROS = 5
+_FEWEST_USERS = 3
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,24 @@ class Scale:
             return False
         low = np.mean(self.positives <= max(self.positives[0], self.highest / 3))
         return bool(self.zeros > 2 * low * (self.rows - self.zeros - self.negatives))
+
+
+def without_strays(events: DataFrame) -> DataFrame:
+    """One or two users can neither stretch the scale nor make it signed, whatever their rows."""
+    events = events.where(F.col("fate") == USED)
+    users = events.groupBy("user").agg(
+        F.max(F.abs("value")).alias("size"), F.min("value").alias("low")
+    )
+    sizes = users.groupBy(F.floor(F.log2("size") * 16)).agg(
+        F.max("size"), F.count("*"), F.count_if(F.col("low") < 0)
+    )
+    rows = sorted((row[1:] for row in sizes.collect()), reverse=True)  # a row for each narrow bin
+    if not rows:
+        return events
+    tops, counts, negative = np.array(rows).T
+    place = min(reference_place(int(counts[tops > 0].sum())), _FEWEST_USERS)
+    top = STRAY_FACTOR * Histogram(tops, counts).at_place(place)
+    return events.where(F.col("value").between(-top if negative.sum() >= place else 0, top))
 
 
 def without_negative_stars(events: DataFrame) -> DataFrame:

@@ -1,7 +1,8 @@
 """Lists for the users in a table of new events, from the live model's items."""
 
 import math
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -13,10 +14,11 @@ from recsys_spark.config.schema import Config
 from recsys_spark.encoding.histories import rated_users
 from recsys_spark.encoding.stage import Encoded, encode_against
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.ingest.events import USED
+from recsys_spark.ingest.events import UNRATED, USED
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.ratings import to_pairs, transformed
 from recsys_spark.ingest.stage import EventLog, read_log
+from recsys_spark.ingest.stars import without_negative_stars
 from recsys_spark.live.rows import solve_users
 from recsys_spark.live.stored import item_side
 from recsys_spark.models.factors import FEATURES, FactorModel, load_vectors, save_vectors
@@ -39,7 +41,7 @@ def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
         with explaining_read_failures():
             _store_ratings(run, live, config, events)
         pairs = run.read_batches("ratings", "time", "day"), run.read_batches("unrated")
-        data = encode_against(steps.encoded(live), *pairs, run.write)
+        data = encode_against(steps.encoded(live), steps.stored_bounds(live), *pairs, run.write)
         sent = spark.sparkContext.broadcast(side)
         histories = rated_users(data.histories).select("index", "items", "ratings")
         vectors = arrow.map_batches(histories, partial(solve_users, sent), FEATURES)
@@ -62,6 +64,9 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     config = config.model_copy(update={"source": source})
     log = read_log(run.folder.spark, config, None)
     log.check(config)
+    if config.ratings.zero == "unrated" and live.manifest.neutral_rating > 0:
+        # A few events may not show that a negative value is a sentinel. The live scale does.
+        log = replace(log, events=without_negative_stars(log.events))
     steps.record_log(run, log)
     assert live.manifest.date
     end = run.manifest.date = max(log.window.end, live.manifest.date)
@@ -84,7 +89,9 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     ratings = run.write("ratings", both.select("user", "item", rating, time))
     unrated = live.read("unrated").join(ratings, "user", "left_semi")
     unknown = ratings.join(live.read("items").selectExpr("id as item"), "item", "left_anti")
-    run.write("unrated", unrated.select("user", "item").union(unknown.select("user", "item")))
+    read = log.events.where(F.col("fate") == UNRATED).join(ratings, "user", "left_semi")
+    seen = (part.select("user", "item") for part in (unrated, unknown, read))
+    run.write("unrated", reduce(DataFrame.union, seen))
 
 
 def _unread(log: EventLog, old: DataFrame) -> DataFrame:

@@ -94,15 +94,21 @@ def test_each_filter_counts_what_it_removes_and_seen_comes_before_them(spark, tm
 
 
 def test_stray_values_do_not_change_the_scale_of_stars(spark):
-    values = [-1.0, 99.0, *[1.0, 2.0, 3.0, 4.0, 5.0] * 60]
-    events = spark.createDataFrame([(USED, value) for value in values], "fate string, value double")
+    events = stars_of(spark, {-1: 1, 99: 1} | dict.fromkeys(range(1, 6), 60))
     assert neutral_stars(events, Ratings(column="stars"), implicit=True) == 2.5
 
 
 def stars_of(spark, rows):
     """Events with so many rows of each value."""
-    values = [(USED, float(value)) for value, count in rows.items() for _ in range(count)]
-    return spark.createDataFrame(values, "fate string, value double")
+    values = [(USED, at, float(value)) for value, count in rows.items() for at in range(count)]
+    return spark.createDataFrame(values, "fate string, user int, value double")
+
+
+@pytest.mark.parametrize("stray", [1e12, -5.0])
+def test_one_user_does_not_change_the_scale_of_stars(spark, stray):
+    events = stars_of(spark, dict.fromkeys(range(1, 6), 10))
+    events = events.union(spark.createDataFrame([(USED, 99, stray)] * 20, events.schema))
+    assert neutral_stars(events, Ratings(column="stars"), implicit=False) == 2.5
 
 
 @pytest.mark.parametrize("mark", [0, -1])
