@@ -114,12 +114,17 @@ class Method:
         rule = by_rule(shape, self.recipe.implicit, given)
         if not worth_probing(shape, self.recipe.implicit, given):
             return rule
+        return self.probe(matrix, rule, given) or rule
+
+    def probe(
+        self, matrix: Any, rule: Settings, given: Given, kept: Settings | None = None
+    ) -> Settings | None:
+        """None if trying settings on the matrix says nothing."""
+        implicit = self.recipe.implicit
         try:
-            return improve(
-                matrix, rule, set(given.unset(self.recipe.implicit)), self.recipe.implicit, self.fit
-            )
+            return improve(matrix, rule, set(given.unset(implicit)), implicit, self.fit, kept)
         except FactorOverflow:  # the fit itself will say so
-            return rule
+            return None
 
     def fit(
         self,

@@ -1,9 +1,12 @@
 """The stages' work on a run's folder. Runs, evaluations and tuning all go through these."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+
+from pyspark.sql import functions as F
 
 from recsys_spark.arrow import Batches
 from recsys_spark.config import schema
@@ -14,6 +17,7 @@ from recsys_spark.encoding.stage import Encoded, encode
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.stage import EventLog, rate
 from recsys_spark.models.base import Model, WarmStart, Workspace
+from recsys_spark.models.factors import is_sound
 from recsys_spark.models.recipe import has_factors
 from recsys_spark.models.registry import MODELS, train
 from recsys_spark.progress import Progress
@@ -24,6 +28,8 @@ from recsys_spark.recommend.similar import similar_items
 from recsys_spark.recommend.stage import recommend
 from recsys_spark.resources import Budget, shared_folder
 from recsys_spark.runs.store import Run
+
+logger = logging.getLogger(__name__)
 
 
 def record_log(run: Run, log: EventLog) -> None:
@@ -96,27 +102,58 @@ def workspace(run: Run, progress: Progress) -> Iterator[Workspace]:
 
 
 def store_model(
+    run: Run, config: schema.Model, progress: Progress, live: Run | None = None
+) -> dict[str, Any]:
+    """The run's own model. Returns its summary."""
+    start = warm_start(run, live) if live and config.warm_start else None
+    return store_trained(run, config, progress, "model", start, earlier_summary(run, live))
+
+
+def store_trained(
     run: Run,
     config: schema.Model,
     progress: Progress,
-    start_from: Run | None = None,
-    name: str = "model",
+    name: str,
+    start: WarmStart | None = None,
+    earlier: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Returns its summary."""
+    """Trains a model into the folder `name`, and returns its summary."""
     with workspace(run, progress) as space:
-        if start_from and config.warm_start:
-            space = replace(space, warm_start=_warm_start(run, start_from))
+        space = replace(space, warm_start=start, earlier=earlier or {})
         with train(encoded(run), config, space) as model:
             (run.folder / name).delete()
             model.save(run.folder / name)
             return model.summary
 
 
-def _warm_start(run: Run, earlier: Run) -> WarmStart | None:
+def earlier_summary(run: Run, live: Run | None, strategy: str | None = None) -> dict[str, Any]:
+    """Of the live run's model or strategy. Empty unless that run made its ratings the same way."""
+    if not live or live.manifest.config.get("ratings") != run.manifest.config.get("ratings"):
+        return {}
+    manifest = live.manifest
+    summary = manifest.strategies.get(strategy, {}) if strategy else manifest.model
+    # Release 0.2 chose afresh on every night, so for its own counts.
+    sizes = {
+        key: size for key in ("users", "items", "ratings") if (size := manifest.counts.get(key))
+    }
+    return {"chosen_for": sizes} | summary
+
+
+def warm_start(run: Run, earlier: Run, name: str = "model") -> WarmStart | None:
+    """None if the earlier run has no factors, or they are not whole."""
     summary = earlier.manifest.model
     if not has_factors(summary):
         return None
-    by_id = stored_model(earlier, summary).user_features.join(earlier.read("users"), "index")
+    try:
+        users = earlier.read("users")
+        by_id = stored_model(earlier, summary, name).user_features.join(users, "index")
+        expected = earlier.manifest.counts.get("users") or users.count()
+        whole = by_id.where(is_sound(summary) & F.col("id").isNotNull()).count() == expected
+    except Exception:  # Spark has many ways to say that a file is missing or damaged
+        whole = False
+    if not whole:
+        logger.warning("A model of run %s is damaged, so nothing starts from it.", earlier.id)
+        return None
     features = by_id.drop("index").join(run.read("users"), "id", "inner")
     return WarmStart(earlier.id, summary, features.select("index", "features"))
 

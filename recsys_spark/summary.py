@@ -51,7 +51,8 @@ def describe_model(model: dict[str, Any]) -> str:
         parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")
     if "warm_start" in model:
         parts.append(f"started from run {model['warm_start']}")
-    chosen = f" ({', '.join(model['chosen'])} from the data)" if model.get("chosen") else ""
+    origin = "kept from the live run" if model.get("kept") else "from the data"
+    chosen = f" ({', '.join(model['chosen'])} {origin})" if model.get("chosen") else ""
     return ", ".join(parts) + chosen
 
 

@@ -96,6 +96,6 @@ def capped(ratings: Floats, limits: Doubles | float, neutral: float) -> Floats:
 def luck_of(item_ids: Any) -> Doubles:
     """Evenly spread from 0 up to 1, and the same on every night. A sample takes the lowest."""
     # Slow to import, and few tasks meet a sampled user.
-    from pandas.util import hash_array  # type: ignore[import-untyped]
+    from pandas.util import hash_array
 
     return (hash_array(item_ids, categorize=False) >> np.uint64(32)) / 2**32

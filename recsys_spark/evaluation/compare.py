@@ -1,22 +1,25 @@
 """Trains several models on one split, by a run's own steps, and measures each."""
 
 from datetime import date
+from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from recsys_spark import steps
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.config.schema import Config, Model
+from recsys_spark.config.schema import Config, Model, Recommend
 from recsys_spark.errors import ConfigError
-from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
+from recsys_spark.evaluation import groups, warm
 from recsys_spark.evaluation.holdout import Holdout, hold_out
+from recsys_spark.evaluation.measuring import list_metrics, rating_metrics
 from recsys_spark.evaluation.results import Evaluation, Outcome
-from recsys_spark.evaluation.variety import Sample, item_coverage
+from recsys_spark.evaluation.variety import Sample
+from recsys_spark.experiments import serving
 from recsys_spark.ingest.catalogue import titles_of
+from recsys_spark.models.base import WarmStart
+from recsys_spark.models.factors import settings_for
 from recsys_spark.progress import Progress
 from recsys_spark.publishing.retention import remove_old_studies
-from recsys_spark.recommend.predictions import predict
 from recsys_spark.report.page import write_report
 from recsys_spark.runs.manifest import ListRules, Manifest
 from recsys_spark.runs.store import Run, RunStore
@@ -53,15 +56,86 @@ def evaluate(
 
 
 def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | None) -> Evaluation:
-    """The run's own model beside popularity. Only the figures are kept."""
-    scratch = Run(run.folder / "evaluation", Manifest(run_id=run.id))
-    popular = Model(name="popular", feedback=config.model.feedback)
-    models: dict[str, Model] = {config.model.name: config.model, "popular": popular}
+    """What the run will serve, beside popularity. Keeps only what a warm start needs next time."""
+    scratch = Run(run.folder / warm.FOLDER, Manifest(run_id=run.id))
+    scratch.folder.delete()
     try:
-        found = _compare(scratch, config, models, run.manifest.date, None, progress)
-        return found.model_copy(update={"served": [config.model.name]})
-    finally:
+        found = _of_what_is_served(scratch, run, config, progress, live)
+    except BaseException:
         scratch.folder.delete()
+        raise
+    if config.model.warm_start and config.model.has_factors:
+        for child in scratch.folder.children():
+            if child.name not in warm.KEPT:
+                child.delete()
+    else:
+        scratch.folder.delete()
+    return found
+
+
+def _of_what_is_served(
+    scratch: Run, run: Run, config: Config, progress: Progress, live: Run | None
+) -> Evaluation:
+    holdout = hold_out(scratch, config, run.manifest.date, progress)
+    name: str = config.model.name
+    own = _as_served(config.model, run, live)
+    start = None
+    if live and own.warm_start and own.has_factors:
+        start = warm.start_for(scratch, holdout.facts, own, run, live, progress)
+    outcomes = {name: _outcome(scratch, config, name, own, holdout, None, progress, start=start)}
+    scratch.manifest.model, served = outcomes[name].settings, [name]
+    if config.experiment.salt:
+        gets = serving.plan(config.experiment, serving.serving_day(run, config))
+        is_own = partial(serving.is_own_model, config.experiment)
+        served = list(dict.fromkeys(name if is_own(each) else each for each in gets.values()))
+        if served != [name]:
+            seconds = _serve_groups(scratch, run, config, holdout, gets, progress, live)
+            outcomes |= groups.outcomes_of(scratch, config, holdout, gets, seconds)
+    if name != "popular":
+        popular = Model(name="popular", feedback=own.feedback)
+        outcomes["popular"] = _outcome(
+            scratch, config, "popular", popular, holdout, None, progress, place="baseline"
+        )
+    return Evaluation(split=holdout.facts, models=outcomes, served=served)
+
+
+def _as_served(model: Model, run: Run, live: Run | None, strategy: str | None = None) -> Model:
+    """With the automatic settings that the run will choose for all of its ratings."""
+    if not model.has_factors:
+        return model
+    earlier = steps.earlier_summary(run, live, strategy)
+    return model.model_copy(update=settings_for(model, steps.encoded(run), earlier)[0]._asdict())
+
+
+def _serve_groups(
+    scratch: Run,
+    run: Run,
+    config: Config,
+    holdout: Holdout,
+    gets: dict[bool, str],
+    progress: Progress,
+    live: Run | None,
+) -> dict[str, float]:
+    """Stores the groups' lists, made from the training part. Returns the seconds taken."""
+    seconds: dict[str, float] = {}
+    with progress.timing("train strategies", seconds, "train"):
+        for name, strategy in config.experiment.strategies().items():
+            if strategy.model and {name, serving.BOTH} & set(gets.values()):
+                model, place = (
+                    _as_served(strategy.model, run, live, name),
+                    serving.model_folder(name),
+                )
+                scratch.manifest.strategies[name] = steps.store_trained(
+                    scratch, model, progress, place
+                )
+    with progress.timing("recommend strategies", seconds, "recommend"):
+        shorter = config.model_copy(update={"recommend": _lists_to_measure(config)})
+        serving.store_lists(scratch, shorter, holdout.extras, gets)
+    return seconds
+
+
+def _lists_to_measure(config: Config) -> Recommend:
+    return config.recommend.model_copy(update={"k": max(config.evaluate.k)})
 
 
 def _compare(
@@ -91,23 +165,17 @@ def _outcome(
     holdout: Holdout,
     live_lists: DataFrame | None,
     progress: Progress,
+    place: str = "model",
+    start: WarmStart | None = None,
 ) -> Outcome:
-    ks, seconds = sorted(set(config.evaluate.k)), dict[str, float]()
+    seconds: dict[str, float] = {}
     with progress.timing(f"train {label}", seconds, "train"):
-        summary = steps.store_model(run, model, progress)
+        summary = steps.store_trained(run, model, progress, place, start)
     with progress.timing(f"recommend {label}", seconds, "recommend"):
-        settings = config.recommend.model_copy(update={"k": ks[-1]})
-        trained = steps.encoded(run), steps.stored_model(run, summary)
+        trained = steps.encoded(run), steps.stored_model(run, summary, place)
+        settings = _lists_to_measure(config)
         counts = steps.store_lists(run, f"lists/{label}", *trained, settings, holdout.extras)
     run.manifest.counts["lists"] = users = counts["lists"]
-    lists = run.read(f"lists/{label}")
-    personal = ~F.array_contains(F.slice("sources", 1, 1), "popular") & (F.size("items") > 0)
-    metrics = ranking_metrics(lists.withColumn("personal", personal), holdout.wanted(), ks)
-    test_ratings = (config.evaluate.test and config.evaluate.test.ratings) or config.ratings
-    if not model.implicit and bool(test_ratings.column) == bool(config.ratings.column):
-        with predict(*trained, holdout.pairs, steps.budget(run)) as predicted:
-            metrics = error_metrics(predicted) | metrics
-    metrics |= item_coverage(lists, run.manifest.counts["items"], ks)
-    live = Sample.of(live_lists, users, ks[-1]) if live_lists else None
-    metrics |= Sample.of(lists, users, ks[-1]).metrics(live, ks)
+    metrics = rating_metrics(run, config, summary, place, holdout)
+    metrics |= list_metrics(run, config, run.read(f"lists/{label}"), users, holdout, live_lists)
     return Outcome(settings=summary, seconds=seconds, metrics=metrics)

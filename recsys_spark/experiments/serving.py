@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark import arrow, steps
-from recsys_spark.config.experiment import Experiment
+from recsys_spark.config.experiment import Experiment, Strategy
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.experiments import drafting, outside
@@ -40,26 +40,53 @@ def plan(experiment: Experiment, day: date) -> dict[bool, str]:
     return {swapped: "old", not swapped: BOTH if experiment.interleave else "new"}
 
 
-def train_strategies(run: Run, config: Config, progress: Progress) -> dict[str, dict[str, Any]]:
+def strategy_of(user: Column, experiment: Experiment, gets: dict[bool, str]) -> Column:
+    assert experiment.salt
+    treated = in_treatment(user, experiment.salt, experiment.treatment_share)
+    return F.when(treated, gets[True]).otherwise(gets[False])
+
+
+def is_own_model(experiment: Experiment, name: str) -> bool:
+    return experiment.strategies().get(name) == Strategy()
+
+
+def model_folder(name: str) -> str:
+    return f"strategies/{name}/model"
+
+
+def train_strategies(
+    run: Run, config: Config, progress: Progress, live: Run | None = None
+) -> dict[str, dict[str, Any]]:
     """Those that are models other than the run's own. Returns their summaries."""
     (run.folder / "strategies").delete()
     return {
-        name: steps.store_model(run, strategy.model, progress, name=f"strategies/{name}/model")
+        name: steps.store_trained(
+            run,
+            strategy.model,
+            progress,
+            model_folder(name),
+            earlier=steps.earlier_summary(run, live, name),
+        )
         for name, strategy in config.experiment.strategies().items()
         if strategy.model
     }
 
 
-def store_lists(run: Run, config: Config, extras: Extras) -> dict[str, int]:
-    """As `steps.store_lists`, with each user's group and each item's strategy."""
+def store_lists(
+    run: Run, config: Config, extras: Extras, gets: dict[bool, str] | None = None
+) -> dict[str, int]:
+    """As `steps.store_lists`, with each user's group and each item's strategy.
+
+    `gets` replaces the plan for the run's own date.
+    """
     experiment = config.experiment
     assert experiment.salt
-    gets = plan(experiment, serving_day(run, config))
+    gets = gets or plan(experiment, serving_day(run, config))
     names = {False: experiment.control, True: experiment.treatment_name}
     run.manifest.serving = {names[treated]: gets[treated] for treated in names}
     treated = in_treatment(F.col("user"), experiment.salt, experiment.treatment_share)
     group = F.when(treated, names[True]).otherwise(names[False]).alias("group")
-    getting = F.when(treated, gets[True]).otherwise(gets[False])
+    getting = strategy_of(F.col("user"), experiment, gets)
     made = {
         name: _strategy_lists(run, config, name, getting.isin(name, BOTH), extras)
         for name in TEAMS
@@ -117,7 +144,7 @@ def _model_of(run: Run, config: Config, name: str) -> Model:
         return steps.stored_model(run, run.manifest.model)
     if name not in run.manifest.strategies:
         raise ConfigError(f"Run {run.id} was trained without experiment.{name}. Run train again.")
-    return steps.stored_model(run, run.manifest.strategies[name], f"strategies/{name}/model")
+    return steps.stored_model(run, run.manifest.strategies[name], model_folder(name))
 
 
 def _count(lists: DataFrame) -> dict[str, int]:

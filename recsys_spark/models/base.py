@@ -78,3 +78,4 @@ class Workspace:
     progress: Progress = field(default_factory=Progress)
     shared_folder: Path | None = None  # on this machine, if every task runs on it
     warm_start: WarmStart | None = None
+    earlier: dict[str, Any] = field(default_factory=dict)  # the live model's summary, if comparable

@@ -17,6 +17,7 @@ from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.models.base import Ranker
 from recsys_spark.models.defaults import Given, Settings, by_rule, worth_probing
+from recsys_spark.models.keeping import Kept
 from recsys_spark.models.recipe import Recipe
 from recsys_spark.resources import task_threads
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from recsys_spark.runs.storage import Location
 
 FEATURES = "index int, features array<float>"
+
+_LARGEST_FACTOR = 1e9
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,14 @@ def width_of(summary: dict[str, Any]) -> int:
     return summary["rank"] + 2 * summary.get("biases", False)
 
 
+def is_sound(summary: dict[str, Any]) -> Column:
+    """Whether `features` is a vector that training can have left. NaN sorts above any number."""
+    within = (F.array_min("features") > -_LARGEST_FACTOR) & (
+        F.array_max("features") < _LARGEST_FACTOR
+    )
+    return within & (F.size("features") == width_of(summary))
+
+
 def directions_of(rank: int, width: int, batch: Any) -> list[Any]:
     """Items' unit vectors without their biases, each with a history that holds only itself."""
     factors = arrow.matrix_of(batch["features"], width)[:, :rank].astype(np.float64)
@@ -106,17 +117,31 @@ def load_vectors(folder: Location) -> DataFrame:
     return reader.parquet(str(folder)).withColumnRenamed("id", "index")
 
 
-def settings_for(config: schema.Model, data: Encoded) -> tuple[Settings, dict[str, Any]]:
-    """The config's settings with the rest chosen from the data, and a summary's first entries."""
+def settings_for(
+    config: schema.Model, data: Encoded, earlier: dict[str, Any]
+) -> tuple[Settings, dict[str, Any]]:
+    """The config's settings with the rest chosen from the data, and a summary's first entries.
+
+    `earlier` is the summary of the live model, or empty.
+    """
     shape, given = data.shape(), Given(config.rank, config.alpha, config.regularization)
-    settings = by_rule(shape, config.implicit, given)
     recipe = Recipe.of(config.model_dump() | {"biases": config.has_biases})
+    rule = by_rule(shape, config.implicit, given)
+    kept = Kept.of(earlier, config.name, recipe, given, shape)
+    probed = None
     if worth_probing(shape, config.implicit, given):
         from recsys_spark.matrix import Method  # only now does the driver need numba
 
-        settings = Method(recipe, config.seed).choose(data.matrix(config.implicit), given)
+        matrix = data.matrix(config.implicit)
+        probed = Method(recipe, config.seed).probe(
+            matrix, rule, given, kept.settings if kept else None
+        )
+    settings, basis = kept if kept and not probed and kept.suits(shape) else (probed or rule, shape)
     summary = {"name": config.name, **asdict(recipe), **settings._asdict()}
-    return settings, summary | {"chosen": given.unset(config.implicit)}
+    summary["chosen"] = given.unset(config.implicit)
+    if summary["chosen"]:
+        summary |= {"chosen_for": basis._asdict(), "kept": bool(kept and kept.settings == settings)}
+    return settings, summary
 
 
 class DotProductRanker:

@@ -26,7 +26,7 @@ def prepare(data: Encoded, _: schema.Model, workspace: Workspace) -> Iterator[Fi
 @contextmanager
 def _fit(data: Encoded, workspace: Workspace, config: schema.Model) -> Iterator[FactorModel]:
     shape = data.shape()
-    settings, summary = settings_for(config, data)
+    settings, summary = settings_for(config, data, workspace.earlier)
     blocks = config.blocks or max(
         workspace.budget.parallel_tasks, -(-shape.ratings // _RATINGS_PER_BLOCK)
     )

@@ -25,6 +25,8 @@ _MOST_USERS = 3000
 _MOST_FOLDS, _RATINGS_IN_ALL_FOLDS = 4, 100_000
 _LONGEST_WALK = 4
 _STANDARD_ERRORS = 1.5  # by which the end of the walk must beat the rule
+# The live run's settings meet the best of many on every night, so chance gets many tries.
+_STANDARD_ERRORS_OVER_KEPT, _LEAST_GAIN = 3, 0.02
 _K = 20
 
 # What a step multiplies. Lambda moves with alpha, since it pulls against the same ratings.
@@ -45,12 +47,22 @@ class _Fold(NamedTuple):
     held_back: Any  # a row for each of `users`
 
 
-def improve(ratings: Any, rule: Settings, free: set[str], implicit: bool, fit: Fit) -> Settings:
-    """`ratings` is a CSR matrix. Only the settings named in `free` change."""
+def improve(
+    ratings: Any,
+    rule: Settings,
+    free: set[str],
+    implicit: bool,
+    fit: Fit,
+    kept: Settings | None = None,
+) -> Settings | None:
+    """`ratings` is a CSR matrix. Only the settings named in `free` change.
+
+    `kept` stays unless it is clearly beaten. None if the ratings are too few to say.
+    """
     count = int(np.clip(_RATINGS_IN_ALL_FOLDS // ratings.nnz, 1, _MOST_FOLDS))
     folds = [_fold(ratings, number, implicit) for number in range(count)]
     if min(len(fold.users) for fold in folds) < _FEWEST_USERS:
-        return rule
+        return None
 
     @cache
     def merits(settings: Settings) -> Doubles:
@@ -66,8 +78,17 @@ def improve(ratings: Any, rule: Settings, free: set[str], implicit: bool, fit: F
             if merits(further).mean() <= merits(best).mean():
                 break
             best = further
-    gains = merits(best) - merits(rule)
-    return best if gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)) else rule
+    if not _beats(merits(best), merits(rule), _STANDARD_ERRORS):
+        best = rule
+    if kept and not _beats(merits(best), merits(kept), _STANDARD_ERRORS_OVER_KEPT, _LEAST_GAIN):
+        return kept
+    return best
+
+
+def _beats(merits: Doubles, others: Doubles, standard_errors: float, share: float = 0.0) -> bool:
+    gains = merits - others
+    noise = standard_errors * gains.std() / np.sqrt(len(gains))
+    return bool(gains.mean() > max(noise, share * abs(others.mean())))
 
 
 def _stepped(settings: Settings, step: dict[str, float], free: set[str]) -> Settings:

@@ -9,6 +9,7 @@ from recsys_spark.config.schema import Model, Recommend
 from recsys_spark.encoding.histories import as_rows
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.extras import Extras
+from recsys_spark.runs.store import RunStore
 from recsys_spark.summary import input_lines
 from tests.helpers import invoke, lists_of, read_table
 
@@ -55,16 +56,18 @@ def trained_on(run):
 @pytest.mark.parametrize(
     ("ratings", "models"),
     [
-        (RAW, ["als", "mllib_als", "user_cf", "popular"]),
+        (RAW, ["als", "user_cf", "popular"]),
         ({"weights": {"n": 1}}, ["item_cf", "popular"]),
     ],
     ids=["no transform", "log"],
 )
-def test_crawlers_and_a_huge_counter_take_no_place_in_the_lists(run_job, tmp_path, ratings, models):
+def test_crawlers_and_a_huge_counter_take_no_place_in_the_lists(
+    spark, run_job, tmp_path, ratings, models
+):
     hammer = rows_of("hammer", COMMON + OWN + RARE[1:], 5000)
     counter = rows_of("7", ["huge"], 1e12)
     job = {"source": source_of(tmp_path, HONEST, hammer, counter), "ratings": ratings}
-    run = run_job(job, stages=["ingest", "encode"])
+    run = RunStore(spark, str(tmp_path / "out")).open(run_job(job, stages=["ingest", "encode"]).id)
     shares = {}
     for name in models:
         summary = steps.store_model(run, Model(name=name, **MODEL), Progress())

@@ -58,7 +58,7 @@ def _fit(
     data: Encoded, blocks: Blocks, workspace: Workspace, config: schema.Model
 ) -> Iterator[FactorModel]:
     shape, spark = data.shape(), data.histories.sparkSession
-    settings, summary = settings_for(config, data)
+    settings, summary = settings_for(config, data, workspace.earlier)
     timeline = drifting.timeline_of(data) if config.has_time else None
     objective = objective_of(summary, timeline)
     start = workspace.warm_start
@@ -89,11 +89,15 @@ def _fit(
 
 
 def _can_start_from(earlier: dict[str, Any], summary: dict[str, Any]) -> bool:
-    keys = "rank", "feedback", "biases", "nonnegative"
-    differing = [key for key in keys if (earlier.get(key) or False) != summary[key]]
-    if differing:
-        log.info("train: starting cold, since the live model differs in %s", differing[0])
+    if differing := difference_from(earlier, summary):
+        log.info("train: starting cold, since the live model differs in %s", differing)
     return not differing
+
+
+def difference_from(earlier: dict[str, Any], summary: dict[str, Any]) -> str | None:
+    """The first setting that keeps a model from starting at an earlier one's vectors."""
+    keys = "rank", "feedback", "biases", "nonnegative"
+    return next((key for key in keys if (earlier.get(key) or 0) != (summary.get(key) or 0)), None)
 
 
 class Alternation:

@@ -1,0 +1,31 @@
+"""Measures what the groups of an experiment are served, each on its own test users."""
+
+from pyspark.sql import functions as F
+
+from recsys_spark.config.schema import Config
+from recsys_spark.evaluation.holdout import Holdout
+from recsys_spark.evaluation.measuring import list_metrics, rating_metrics
+from recsys_spark.evaluation.results import Outcome
+from recsys_spark.experiments import serving
+from recsys_spark.runs.store import Run
+
+
+def outcomes_of(
+    scratch: Run, config: Config, holdout: Holdout, gets: dict[bool, str], seconds: dict[str, float]
+) -> dict[str, Outcome]:
+    """From the lists that `serving` has stored, for what is not the run's own model alone."""
+    outcomes = {}
+    for name in dict.fromkeys(gets.values()):
+        if serving.is_own_model(config.experiment, name):
+            continue
+        members = serving.strategy_of(F.col("user"), config.experiment, gets) == name
+        theirs = Holdout(holdout.pairs.where(members), holdout.facts, holdout.extras)
+        summary, metrics = scratch.manifest.strategies.get(name), {}
+        if not theirs.pairs.where("relevant").isEmpty():
+            lists = scratch.read("recommendations").where(members)
+            metrics = list_metrics(scratch, config, lists, lists.count(), theirs)
+            if summary:
+                place = serving.model_folder(name)
+                metrics = rating_metrics(scratch, config, summary, place, theirs) | metrics
+        outcomes[name] = Outcome(settings=summary or {}, seconds=seconds, metrics=metrics)
+    return outcomes

@@ -1,0 +1,44 @@
+"""All the metrics of one model or one table of lists, on a split that a run's folder holds."""
+
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark import steps
+from recsys_spark.config.schema import Config
+from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
+from recsys_spark.evaluation.holdout import Holdout
+from recsys_spark.evaluation.results import Metrics
+from recsys_spark.evaluation.variety import Sample, item_coverage
+from recsys_spark.recommend.predictions import predict
+from recsys_spark.runs.store import Run
+
+
+def list_metrics(
+    run: Run,
+    config: Config,
+    lists: DataFrame,
+    users: int,
+    holdout: Holdout,
+    live_lists: DataFrame | None = None,
+) -> Metrics:
+    ks = sorted(set(config.evaluate.k))
+    personal = ~F.array_contains(F.slice("sources", 1, 1), "popular") & (F.size("items") > 0)
+    metrics = ranking_metrics(lists.withColumn("personal", personal), holdout.wanted(), ks)
+    metrics |= item_coverage(lists, run.manifest.counts["items"], ks)
+    live = Sample.of(live_lists, users, ks[-1]) if live_lists else None
+    return metrics | Sample.of(lists, users, ks[-1]).metrics(live, ks)
+
+
+def rating_metrics(
+    run: Run, config: Config, summary: dict[str, Any], place: str, holdout: Holdout
+) -> Metrics:
+    """None, unless the model in the folder `place` predicts ratings of the test's kind."""
+    test_ratings = (config.evaluate.test and config.evaluate.test.ratings) or config.ratings
+    same_kind = bool(test_ratings.column) == bool(config.ratings.column)
+    if summary["feedback"] == "implicit" or not same_kind:
+        return {}
+    trained = steps.encoded(run), steps.stored_model(run, summary, place)
+    with predict(*trained, holdout.pairs, steps.budget(run)) as predicted:
+        return error_metrics(predicted)

@@ -1,0 +1,68 @@
+"""Where the evaluation of a warm run starts, without having seen the test events.
+
+The live model has usually trained on them. So each run keeps the model that it evaluated, and the
+next evaluation starts from that, as the next run starts from the served one.
+"""
+
+from typing import Any
+
+from recsys_spark import steps
+from recsys_spark.config.schema import Model
+from recsys_spark.evaluation.results import SplitFacts
+from recsys_spark.models.als.trainer import difference_from
+from recsys_spark.models.base import WarmStart
+from recsys_spark.progress import Progress
+from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.store import Run
+
+FOLDER = "evaluation"
+KEPT = ("model", "users")  # of that folder, for the next run
+
+
+def start_for(
+    scratch: Run, split: SplitFacts, model: Model, run: Run, live: Run, progress: Progress
+) -> WarmStart | None:
+    """`scratch` holds the training part, and `model` all its settings. None if `run` is cold."""
+    wanted = model.model_dump() | {"biases": model.has_biases}
+    if difference_from(live.manifest.model, wanted):
+        return None
+    served = steps.warm_start(scratch, live)
+    if not served or _predates_the_test(live.manifest, split):
+        return served
+    if summary := _evaluated_model(live.manifest, run.manifest, split):
+        evaluated = Run(live.folder / FOLDER, Manifest(run_id=live.id, model=summary))
+        if evaluated.has("model") and (start := steps.warm_start(scratch, evaluated)):
+            return start
+    return _stand_in(scratch, model, live, progress)
+
+
+def _predates_the_test(live: Manifest, split: SplitFacts) -> bool:
+    if split.first_test_day and live.date:
+        return live.date < split.first_test_day
+    return split.kind == "file"
+
+
+def _evaluated_model(live: Manifest, run: Manifest, split: SplitFacts) -> dict[str, Any] | None:
+    """The summary of the live run's, if it was kept from all that is held out tonight."""
+    if not live.evaluation or live.evaluation.split.kind != split.kind:
+        return None
+    then, now = live.evaluation.split.first_test_day, split.first_test_day
+    if then and now:
+        kept_from_it = then <= now
+    else:  # a pair's side of a random split depends only on these
+        drawn = [each.config.get("evaluate", {}) for each in (live, run)]
+        kept_from_it = all(drawn[0].get(key) == drawn[1].get(key) for key in ("seed", "test_share"))
+    outcome = live.evaluation.models.get(live.model["name"])
+    if not (kept_from_it and outcome) or difference_from(outcome.settings, live.model):
+        return None
+    return outcome.settings
+
+
+def _stand_in(scratch: Run, model: Model, live: Run, progress: Progress) -> WarmStart | None:
+    """The live model's settings, trained from cold on the training part."""
+    summary = live.manifest.model
+    keys = "alpha", "regularization", *["iterations"] * ("warm_start" not in summary)
+    cold = model.model_copy(update={key: summary[key] for key in keys})
+    trained = steps.store_trained(scratch, cold, progress, "stand_in")
+    stand_in = Run(scratch.folder, Manifest(run_id=live.id, model=trained))
+    return steps.warm_start(scratch, stand_in, "stand_in")
