@@ -17,6 +17,7 @@ STRAY_FACTOR = 2  # a size beyond so many times the reference user's largest is 
 _USER_FACTOR = 3  # a user with over so many times the reference user's ratings is sampled
 _ALWAYS_ALLOWED = 50  # ratings of the usual size
 _FEWEST_SAMPLED = 10
+_FEW_REPEATS = 2.0  # three events, after the log: ordinary even where nobody has repeated one yet
 
 
 class Histogram(NamedTuple):
@@ -46,11 +47,14 @@ class Bounds(NamedTuple):
         top = float(largest.values[largest.values <= STRAY_FACTOR * reference].max(initial=0))
         # Where ratings fade, the median user's may be long gone.
         usual = top if stars else max(largest.at_place((with_size + 1) // 2), reference / 4)
+        most_strength = max(_USER_FACTOR * strength.at_place(place), _ALWAYS_ALLOWED * usual)
+        if not stars:
+            usual = max(usual, min(_FEW_REPEATS, STRAY_FACTOR * reference))
         return cls(
-            top,
+            max(top, usual),
             usual,
             max(_USER_FACTOR * ratings.at_place(place), _ALWAYS_ALLOWED),
-            max(_USER_FACTOR * strength.at_place(place), _ALWAYS_ALLOWED * usual),
+            most_strength,
         )
 
     @classmethod
