@@ -14,7 +14,7 @@ from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure, first_line
 from recsys_spark.export.destinations import destinations
-from recsys_spark.glance import check_other_tables, check_source
+from recsys_spark.glance import check_other_tables, check_outside_source, check_source
 from recsys_spark.masking import masked
 from recsys_spark.publishing.ownership import check_exports_are_own, check_run_is_own
 from recsys_spark.resources import in_one_process
@@ -70,6 +70,7 @@ def _checks(
 
 def _check_output(spark: SparkSession, loaded: LoadedConfig) -> None:
     store = RunStore(spark, loaded.config.output.path)
+    check_outside_source(spark, loaded.config)
     store.root.check_writable()
     check_run_is_own(store.last_published(), loaded)
 

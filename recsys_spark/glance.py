@@ -42,7 +42,6 @@ def check_source(spark: SparkSession, config: Config) -> None:
 
 
 def check_other_tables(spark: SparkSession, config: Config) -> None:
-    check_outside_source(spark, config)
     tables: dict[str, tuple[Table, Wanted]] = {
         key: (ids, id_lists.wanted_of(ids, key)) for key, ids in config.id_lists().items()
     }

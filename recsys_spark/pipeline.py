@@ -16,6 +16,7 @@ from recsys_spark.evaluation.compare import evaluate_for_run
 from recsys_spark.evaluation.variety import Sample
 from recsys_spark.experiments import serving
 from recsys_spark.export.destinations import Destination, destinations
+from recsys_spark.glance import check_outside_source
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.source import today_in
 from recsys_spark.ingest.stage import read_log
@@ -83,6 +84,7 @@ def begin(store: RunStore, run_id: str, loaded: LoadedConfig, day: date | None, 
             f"--date {day} is in the future: today is {today} in {source.timezone}. "
             "Correct --date, or source.timezone."
         )
+    check_outside_source(store.root.spark, loaded.config)
     run = store.begin(run_id)
     run.manifest.date, run.manifest.job = day, ownership.job_of(loaded)
     run.manifest.today = None if given else today_in(source)
@@ -184,7 +186,7 @@ class Runner:
         if self._config.evaluates_every_run:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)
         run.manifest.model = steps.store_model(run, model, self._progress, live)
-        run.manifest.strategies = serving.train_strategies(run, self._config, self._progress)
+        run.manifest.strategies = serving.train_strategies(run, self._config, self._progress, live)
 
     def _recommend(self) -> None:
         run, manifest, config = self._run, self._manifest, self._config.recommend

@@ -66,7 +66,7 @@ def store_encoded(run: Run, config: schema.Config) -> None:
 
 
 def stored_bounds(run: Run) -> bounds.Bounds:
-    """Runs of releases 0.1 and 0.2 had none."""
+    """Runs of release 0.2 have none."""
     file = run.folder / bounds.FILE
     return bounds.Bounds.parse(file.read_text()) if file.exists() else bounds.UNBOUNDED
 
@@ -121,8 +121,8 @@ def store_trained(
     with workspace(run, progress) as space:
         space = replace(space, warm_start=start, earlier=earlier or {})
         with train(encoded(run), config, space) as model:
-            (run.folder / name).delete()
-            model.save(run.folder / name)
+            with (run.folder / name).replacing() as draft:
+                model.save(draft)
             return model.summary
 
 

@@ -25,7 +25,6 @@ def store(out, section, settings, **fields):
     file = out / "runs/second/manifest.json"
     manifest = json.loads(file.read_text())
     manifest["config"][section] |= settings
-    manifest["model"].pop("regularization_scaling", None)  # as in release 0.1
     file.write_text(json.dumps(manifest | fields))
 
 
@@ -37,11 +36,8 @@ def test_the_transform_is_the_one_that_the_run_used(out, monkeypatch):
     assert lists(out) == expected
 
 
-@pytest.mark.parametrize(
-    ("section", "key", "value"),
-    [("ratings", "transform", "none"), ("model", "regularization_scaling", "count")],
-)
-def test_an_older_run_needs_its_variables(out, monkeypatch, section, key, value):
+def test_an_older_run_needs_its_variable(out, monkeypatch):
+    section, key, value = "ratings", "transform", "none"
     store(out, section, {key: value})
     expected = lists(out)
     store(out, section, {key: "${SETTING}"})

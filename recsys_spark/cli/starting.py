@@ -99,9 +99,11 @@ def _checked(draft: Draft, given: Document) -> Config:
 
 def _try_out(spark: Any, config: Config) -> None:
     """Read the newest partition, or all of a source that has none, as a run would."""
+    from recsys_spark.glance import check_outside_source
     from recsys_spark.ingest.ratings import neutral_stars
     from recsys_spark.ingest.stage import read_log
 
+    check_outside_source(spark, config)
     if config.source.partition:
         config = config.model_copy(
             update={"source": config.source.model_copy(update={"window_days": 1})}

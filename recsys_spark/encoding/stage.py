@@ -48,9 +48,9 @@ class Encoded:
         also_seen, the items that were seen but not rated.
     `item_stats` has a row for each item:
         index, ratings (their number), popularity (their sum), strength (of their sizes), and
-        recent (their sum, with old ones faded), which a run of release 0.1 lacks;
+        recent (their sum, with old ones faded);
         limit (the most that a rating's size counts for) and capped (how many were larger),
-        which runs of releases 0.1 and 0.2 lack.
+        which runs of release 0.2 lack.
     Both hold the ratings as `bounds` has them count.
     Popularity and strength are measured from `neutral`, the rating that says nothing.
     """

@@ -59,7 +59,8 @@ def _by_time(log: EventLog, config: Config, share: float, days: int | None, key:
         f"Lower {key}, or set evaluate.split: random."
     )
     try:
-        train = read_log(log.events.sparkSession, config, test_days.start - timedelta(1))
+        eve = test_days.start - timedelta(1)
+        train = read_log(log.events.sparkSession, config, eve, reader=log.reader)
     except InputError as error:  # the whole log has been read, so only its days can be at fault
         raise no_past from error
     if not train.census.fates[USED]:

@@ -77,6 +77,9 @@ def _open(spark: SparkSession, config: Experiment) -> DataFrame:
         {f"experiment.{key}": name for key, name in names.items() if name},
         numbers=[name for name in (config.clicks, config.impressions) if name],
         times=[config.time] if config.time and not config.time_format else [],
+        ids=[config.user],
+        is_log=True,
+        timed=bool(config.time),
     )
     return open_table(spark, config.log, _KEY, wanted)
 

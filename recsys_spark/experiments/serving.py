@@ -21,6 +21,7 @@ from recsys_spark.models import popular
 from recsys_spark.models.base import Model
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.extras import Extras
+from recsys_spark.recommend.published import count_lists
 from recsys_spark.runs.store import Run
 
 BOTH = "interleaved"
@@ -55,7 +56,7 @@ def model_folder(name: str) -> str:
 
 
 def train_strategies(
-    run: Run, config: Config, progress: Progress, live: Run | None = None
+    run: Run, config: Config, progress: Progress, live: Run | None
 ) -> dict[str, dict[str, Any]]:
     """Those that are models other than the run's own. Returns their summaries."""
     (run.folder / "strategies").delete()
@@ -113,7 +114,7 @@ def store_lists(
     )
     for name in made:
         (run.folder / f"strategies/{name}/lists").delete()
-    return _count(stored)
+    return count_lists(stored)
 
 
 def _strategy_lists(
@@ -145,12 +146,3 @@ def _model_of(run: Run, config: Config, name: str) -> Model:
     if name not in run.manifest.strategies:
         raise ConfigError(f"Run {run.id} was trained without experiment.{name}. Run train again.")
     return steps.stored_model(run, run.manifest.strategies[name], model_folder(name))
-
-
-def _count(lists: DataFrame) -> dict[str, int]:
-    counts = lists.agg(
-        F.count("*").alias("lists"),
-        F.count_if(F.array_contains(F.slice("sources", 1, 1), "popular")).alias("popular_lists"),
-        F.sum(F.size("items")).alias("entries"),
-    )
-    return counts.collect()[0].asDict()

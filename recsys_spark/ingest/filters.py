@@ -3,24 +3,13 @@
 `removed_by` is null on a pair that is kept, and otherwise names the first filter that took it.
 """
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Filters
-from recsys_spark.ingest.id_lists import read_ids
 
 BLOCKED_USERS = "blocked_users"
 DAILY_CAP = "max_events_per_user_per_day"
-
-
-def read_block_lists(spark: SparkSession, filters: Filters) -> dict[str, DataFrame]:
-    """The blocked ids of each side that has a list, under "user" or "item"."""
-    lists = {"user": filters.blocked_users, "item": filters.blocked_items}
-    return {
-        side: read_ids(spark, ids, f"filters.blocked_{side}s", side)
-        for side, ids in lists.items()
-        if ids
-    }
 
 
 def mark_capped(events: DataFrame, cap: int | None) -> DataFrame:
@@ -59,10 +48,15 @@ def _remove(pairs: DataFrame, condition: Column, name: Column) -> DataFrame:
     return pairs.withColumn("removed_by", F.coalesce("removed_by", F.when(condition, name)))
 
 
-def count_removals(pairs: DataFrame, filters: Filters) -> dict[str, int]:
+def count_removals(
+    pairs: DataFrame, filters: Filters, blocked: dict[str, DataFrame]
+) -> dict[str, int]:
     """The events and ratings that were kept, and that each filter in use removed."""
     counts = {"events": 0, "ratings": 0}
-    for name in filters.model_dump(exclude_defaults=True):
+    for name in (
+        *filters.model_dump(exclude_defaults=True),
+        *(f"blocked_{side}s" for side in blocked),
+    ):
         counts |= {f"events_removed_by_{name}": 0, f"ratings_removed_by_{name}": 0}
     in_window = pairs.where(F.col("events") + F.col("capped") > 0)
     groups = in_window.groupBy("removed_by").agg(F.count("*"), F.sum("events"), F.sum("capped"))

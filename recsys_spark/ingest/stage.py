@@ -12,6 +12,7 @@ from recsys_spark.config.inputs import Filters
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import filters
+from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.ingest.census import Census, check_census, rejected_rows, take_census
 from recsys_spark.ingest.events import EARLIER, SEEN, UNRATED, USED, read_events
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
@@ -26,6 +27,7 @@ class EventLog:
     window: Window
     census: Census
     blocked: dict[str, DataFrame]
+    reader: SourceReader  # for another window of the same files
 
     def rejected(self) -> DataFrame:
         rows = rejected_rows(self._of_unblocked_users())
@@ -40,9 +42,7 @@ class EventLog:
         check_census(self.census, self.events, config.source, config.ratings, self.window)
 
     def _of_unblocked_users(self) -> DataFrame:
-        if "user" not in self.blocked:
-            return self.events
-        return self.events.join(self.blocked["user"], "user", "left_anti")
+        return without_ids(self.events, ["user"], self.blocked.get("user"))
 
 
 @dataclass(frozen=True)
@@ -58,19 +58,23 @@ def newest_day(spark: SparkSession, config: Config) -> date:
 
 
 def read_log(
-    spark: SparkSession, config: Config, day: date | None, key: str = "source"
+    spark: SparkSession,
+    config: Config,
+    day: date | None,
+    key: str = "source",
+    reader: SourceReader | None = None,
 ) -> EventLog:
     source, seen_days = config.source, config.recommend.seen_days
-    reader = SourceReader(spark, source, config.ratings, key)
+    reader = reader or SourceReader(spark, source, config.ratings, key)
     with ThreadPoolExecutor() as beside:  # each of these is short, and mostly waits
-        blocked = beside.submit(filters.read_block_lists, spark, config.filters)
+        blocked = beside.submit(read_block_lists, spark, config)
         window = Window.ending(day or reader.newest_day(), source.window_days)
         seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
         seen_window = Window(seen_from, window.end)
         events = read_events(reader.rows(seen_window), source, config.ratings, window, seen_window)
     if config.ratings.zero == "unrated" and Scale.of(events).has_sentinel:
         events = without_negative_stars(events)
-    return EventLog(events, window, take_census(events), blocked.result())
+    return EventLog(events, window, take_census(events), blocked.result(), reader)
 
 
 def rate(log: EventLog, config: Config, store: Store) -> Rated:
@@ -81,7 +85,8 @@ def rate(log: EventLog, config: Config, store: Store) -> Rated:
     events = filters.mark_capped(events, config.filters.max_events_per_user_per_day)
     pairs = to_pairs(events, config.ratings, log.window.end, neutral)
     columns = ["user", "item", "rating", *["time", "day"] * config.source.dated]
-    if config.filters == Filters() and not log.census.fates[EARLIER] + log.census.fates[UNRATED]:
+    only_seen = log.census.fates[EARLIER] + log.census.fates[UNRATED]
+    if config.filters == Filters() and not (log.blocked or only_seen):
         # Every pair is a rating, so the pairs are read once and need no caching.
         ratings = store("ratings", pairs.select(*columns))
         unrated = store("unrated", ratings.select("user", "item").limit(0))
@@ -109,7 +114,7 @@ def _split(
         return (
             store("ratings", kept.select(*columns)),
             store("unrated", seen.select("user", "item")),
-            filters.count_removals(pairs, settings),
+            filters.count_removals(pairs, settings, blocked),
         )
     finally:
         pairs.unpersist()

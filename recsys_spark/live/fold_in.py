@@ -17,6 +17,7 @@ from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.ingest.events import UNRATED, USED
 from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.ratings import to_pairs, transformed
+from recsys_spark.ingest.source import SourceReader
 from recsys_spark.ingest.stage import EventLog, read_log
 from recsys_spark.ingest.stars import without_negative_stars
 from recsys_spark.live.rows import solve_users
@@ -62,7 +63,8 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     elsewhere = {"path": path, "table": None, "sql": None, "format": None, "partition": None}
     source = config.source.model_copy(update=elsewhere | {"window_days": None})
     config = config.model_copy(update={"source": source})
-    log = read_log(run.folder.spark, config, None)
+    reader = SourceReader(run.folder.spark, source, config.ratings, "source")
+    log = read_log(run.folder.spark, config, reader.newest_day(with_strays=True), reader=reader)
     log.check(config)
     if config.ratings.zero == "unrated" and live.manifest.neutral_rating > 0:
         # A few events may not show that a negative value is a sentinel. The live scale does.

@@ -1,6 +1,7 @@
 """The live model's items in memory, for lists on demand and with no Spark."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem, FileType
 
-from recsys_spark.errors import InputError, describe
+from recsys_spark.encoding import bounds
+from recsys_spark.errors import ConfigError, InputError, describe
 from recsys_spark.kernels.arrays import Floats, Ints
 from recsys_spark.kernels.objective import Rows
-from recsys_spark.live.solving import ItemSide, require_factors, stored_choice
+from recsys_spark.live.solving import ItemSide, require_factors
 
 
 class LiveModel:
@@ -38,12 +40,12 @@ class LiveModel:
 
     def vector(self, history: Mapping[str, float]) -> Floats:
         """The user's exact vector."""
-        items, ratings = self._ratings(history)
+        items, ratings, _ = self._ratings(history)
         return self._side.solve(Rows(np.array([0, len(items)]), items, ratings))[0]
 
     def recommend(self, history: Mapping[str, float], k: int = 100) -> list[tuple[str, float]]:
         """Eligible items outside the history, best first. Empty if it says nothing of the user."""
-        vector, seen = self.vector(history), self._ratings(history)[0]
+        vector, seen = self.vector(history), self._ratings(history)[2]
         if not (len(seen) and vector.any()):
             return []
         candidates = np.setdiff1d(self._eligible, seen, assume_unique=True)
@@ -69,23 +71,32 @@ class LiveModel:
         factors = self._table("model/itemFactors", "id")["features"].combine_chunks()
         if len(factors) != len(self._ids):
             raise ValueError(f"{len(self._ids):,} items have {len(factors):,} vectors")
-        self._side = ItemSide.of(factors, manifest)
-        self._eligible = self._find_eligible(
-            manifest.get("list_rules", {}).get("min_item_ratings", 1)
-        )
+        self._side, self._neutral = ItemSide.of(factors, manifest), manifest["neutral_rating"]
+        self._load_bounds()
+        self._eligible = self._find_eligible(manifest["list_rules"]["min_item_ratings"])
 
-    def _ratings(self, history: Mapping[str, float]) -> tuple[Ints, Floats]:
+    def _ratings(self, history: Mapping[str, float]) -> tuple[Ints, Floats, Ints]:
+        """The items and ratings as training would take them, and all the known items."""
         if not all(isinstance(item, str) and np.isfinite(value) for item, value in history.items()):
             raise ValueError("a history maps item ids, as text, to finite numbers")
-        known = sorted(
-            (self._positions[item], value)
-            for item, value in history.items()
-            if item in self._positions
-        )
-        items, values = np.array(known, float).reshape(-1, 2).T
+        items = np.array([self._positions.get(item, -1) for item in history], np.int32)
+        values = np.array(list(history.values()), float)
         if self._takes_log:
             values = np.sign(values) * np.log2(1 + np.abs(values))
-        return items.astype(np.int32), values.astype(np.float32)
+        kept, ratings = self._bounds.of_history(
+            list(history), values.astype(np.float32), self._limits[items], self._neutral
+        )
+        known = np.flatnonzero(items >= 0)
+        known = known[np.argsort(items[known])]
+        rated = known[kept[known]]
+        return items[rated], ratings[rated], items[known]
+
+    def _load_bounds(self) -> None:
+        """Runs of release 0.2 have none."""
+        self._bounds, self._limits = bounds.UNBOUNDED, np.full(len(self._ids), np.inf)
+        if self._exists(file := f"{self._folder}/{bounds.FILE}"):
+            self._bounds = bounds.Bounds.parse(self._text(file))
+            self._limits = self._table("item_stats", "index")["limit"].to_numpy()
 
     def _find_eligible(self, fewest: int) -> Any:
         eligible = self._table("item_stats", "index")["ratings"].to_numpy() >= fewest
@@ -109,8 +120,14 @@ class LiveModel:
 
 
 def _takes_log(manifest: dict[str, Any]) -> bool:
-    """In a run of release 0.2 or earlier, only the stored config says so."""
+    """In a run of release 0.2, only the stored config says so."""
     if manifest.get("log_ratings") is not None:
         return manifest["log_ratings"]
-    transform = stored_choice(manifest, "ratings.transform", "log", "none")
-    return transform == "log" if transform else "column" not in manifest["config"]["ratings"]
+    ratings = manifest["config"]["ratings"]
+    written = ratings.get("transform", "none" if "column" in ratings else "log")
+    if (transform := os.path.expandvars(written)) not in ("log", "none"):
+        raise ConfigError(
+            f"Run {manifest['run_id']} has ratings.transform: {written}. Set that variable as it "
+            "was for the run."
+        )
+    return transform == "log"

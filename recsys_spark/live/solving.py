@@ -1,6 +1,5 @@
 """A user's equations against item vectors that stand still."""
 
-import os
 from functools import cached_property
 from typing import Any
 
@@ -53,12 +52,8 @@ class ItemSide:
     @classmethod
     def of(cls, features: Any, manifest: dict[str, Any]) -> "ItemSide":
         """From the items' vectors in the order of their indices, and the run's manifest."""
-        summary = {"biases": False} | manifest["model"]
-        if "regularization_scaling" not in summary:  # release 0.1 has it only in the config
-            scaling = stored_choice(manifest, "model.regularization_scaling", "count", "none")
-            summary["regularization_scaling"] = scaling or "count"
         vectors = features.flatten().to_numpy().reshape(len(features), -1)
-        objective = objective_of(summary)
+        objective = objective_of(manifest["model"])
         return cls(vectors, objective, manifest["neutral_rating"] * objective.implicit)
 
 
@@ -67,16 +62,3 @@ def require_factors(manifest: dict[str, Any]) -> None:
         raise ConfigError(
             f"Run {manifest['run_id']} has no trained als or mllib_als model, which this needs."
         )
-
-
-def stored_choice(manifest: dict[str, Any], key: str, *choices: str) -> str | None:
-    """A setting from the manifest's config, which keeps ${NAME} unexpanded. None if it is unset."""
-    section, name = key.split(".")
-    written = manifest["config"][section].get(name)
-    value = written and os.path.expandvars(written)
-    if value is not None and value not in choices:
-        raise ConfigError(
-            f"Run {manifest['run_id']} has {key}: {written}. Set that variable as it was for "
-            f"the run, so that this gives {' or '.join(choices)}."
-        )
-    return value

@@ -154,14 +154,15 @@ def _days_between(earlier: Night, later: Night) -> int:
 
 
 def _of_metrics(run: Manifest, gate: Gate) -> Iterator[str]:
-    evaluation = run.evaluation
-    served = (evaluation and evaluation.served) or [run.model["name"]]
-    for label in served:
-        measured = evaluation.models[label].metrics if evaluation else {}
-        whose = f" of {label}" * (len(served) > 1)
-        for limits, sign, side in ((gate.min_metrics, 1, "below"), (gate.max_metrics, -1, "above")):
-            for name, limit in limits.items():
-                if name not in measured:
-                    yield f"{name}{whose} has a limit, but was not measured in training"
-                elif sign * (value := measured[name].value) < sign * limit:
-                    yield f"{name}{whose} is {value:.4g}, {side} its limit of {limit:g}"
+    """Each limit applies to every list that is served and that the metric can be measured on."""
+    outcomes = run.evaluation.models if run.evaluation else {}
+    served = (run.evaluation and run.evaluation.served) or [run.model["name"]]
+    for limits, sign, side in ((gate.min_metrics, 1, "below"), (gate.max_metrics, -1, "above")):
+        for name, limit in limits.items():
+            found = {label: outcomes[label].metrics.get(name) for label in served if outcomes}
+            if not any(found.values()):
+                yield f"{name} has a limit, but was not measured when the run was trained"
+            for label, estimate in found.items():
+                if estimate and sign * estimate.value < sign * limit:
+                    whose = f" of {label}" * (len(served) > 1)
+                    yield f"{name}{whose} is {estimate.value:.4g}, {side} its limit of {limit:g}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
+from pyspark import Broadcast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -54,6 +55,7 @@ def without_blocked(run: Run, store: RunStore, config: Config, lock: Lease) -> R
         copy.hold(lock)
         _copy_tables(run, copy, removal)
     manifest.counts |= count_lists(copy.read("recommendations"))
+    manifest.counts["users"] = copy.read("users").count()
     if copy.has("similar"):
         manifest.counts["similar_lists"] = copy.read("similar").count()
     manifest.seconds.setdefault("export", 0.0)
@@ -91,18 +93,12 @@ def _copy_tables(run: Run, copy: Run, removal: _Removal) -> None:
     def copy_folder(folder: Location, name: str) -> None:
         children = [child for child in folder.children() if not is_draft(child.name)]
         if any(child.name.endswith(".parquet") for child in children):
-            table = _without_keys(run.read(name), name, removal)
-            if name in ("recommendations", "similar"):
-                table = table.withColumn("run_id", F.lit(copy.id))
-                if removal.listed:
-                    work = partial(without_items, items)
-                    table = arrow.Batches.of(table).map(work, table.schema).frame()
-            copy.write(name, table)
-        elif folder.is_folder():
-            for child in children:
-                copy_folder(child, f"{name}/{child.name}")
-        else:
+            copy.write(name, _cleaned(run.read(name), name, copy.id, removal, items))
+            children = [child for child in children if child.name.endswith(".json")]
+        elif not folder.is_folder():
             (copy.folder / name).write_text(folder.read_text())
+        for child in children:
+            copy_folder(child, f"{name}/{child.name}")
 
     for folder in run.folder.children():
         if folder.name in TABLES:
@@ -112,9 +108,18 @@ def _copy_tables(run: Run, copy: Run, removal: _Removal) -> None:
     items.destroy()
 
 
-def _without_keys(table: DataFrame, name: str, removal: _Removal) -> DataFrame:
-    """Without the rows of blocked users, and without blocked items' own lists."""
+def _cleaned(
+    table: DataFrame, name: str, run_id: str, removal: _Removal, items: Broadcast[Any]
+) -> DataFrame:
+    """Without blocked users' rows, blocked items' own lists, and denied items in any list."""
     if name == "similar":
-        return without_ids(table, ["item"], removal.blocked_items)
-    columns = {"users": ["id"], "rejected": table.columns[:1]}.get(name, ["user", "friend"])
-    return without_ids(table, columns, removal.users)
+        table = without_ids(table, ["item"], removal.blocked_items)
+    else:
+        columns = {"users": ["id"], "rejected": table.columns[:1]}.get(name, ["user", "friend"])
+        table = without_ids(table, columns, removal.users)
+    if name not in ("recommendations", "similar"):
+        return table
+    lists = arrow.Batches.of(table.withColumn("run_id", F.lit(run_id)))
+    if removal.listed:
+        lists = lists.map(partial(without_items, items), lists.schema)
+    return lists.frame()

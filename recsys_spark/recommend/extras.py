@@ -30,7 +30,7 @@ class Extras:
     segments: DataFrame | None = None  # user, segment
     content: DataFrame | None = None  # id, categories, keywords
     touched: DataFrame | None = None  # user, touched: their latest categories
-    unrated: DataFrame | None = None  # user, item
+    unrated: DataFrame | None = None  # user, item: at least the pairs that training left out
 
     def eligible(self, items: DataFrame) -> DataFrame:
         """Of a table with `id`."""
@@ -68,8 +68,15 @@ def read_extras(run: Run, config: Config, unfiltered: bool = False) -> Extras:
         touched=_touched(run, content, settings.fresh.hours)
         if content and settings.fresh
         else None,
-        unrated=run.read("unrated") if settings.new_items_share else None,
+        unrated=_pairs_seen(run) if settings.new_items_share else None,
     )
+
+
+def _pairs_seen(run: Run) -> DataFrame:
+    """An item that only a sampled user rated may be unknown to the model, and yet seen."""
+    unrated = run.read("unrated")
+    sampled = run.manifest.counts.get("users_sampled")
+    return unrated.union(run.read("ratings").select("user", "item")) if sampled else unrated
 
 
 class _Tables:

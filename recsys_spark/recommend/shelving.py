@@ -43,9 +43,8 @@ def rules_for(config: Recommend, summary: dict[str, Any]) -> ListRules:
 
 def eligible_items(ids: IdMap, stats: DataFrame, rules: ListRules, extras: Extras) -> DataFrame:
     """index, popularity, id"""
-    recent = rules.recent_popularity and "recent" in stats.columns
     enough = stats.where(F.col("ratings") >= rules.min_item_ratings)
-    popularity = F.col("recent" if recent else "popularity").alias("popularity")
+    popularity = F.col("recent" if rules.recent_popularity else "popularity").alias("popularity")
     return extras.eligible(ids.decode(enough.select("index", popularity)))
 
 

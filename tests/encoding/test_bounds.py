@@ -7,6 +7,7 @@ import pytest
 from recsys_spark import steps
 from recsys_spark.config.schema import Model, Recommend
 from recsys_spark.encoding.histories import as_rows
+from recsys_spark.live import LiveModel
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.extras import Extras
 from recsys_spark.runs.store import RunStore
@@ -112,3 +113,6 @@ def test_what_is_bounded_is_counted_still_seen_and_folded_in_alike(
     nightly = read_table(run, "recommendations").set_index("user")["scores"]
     for user in ("1", "3", "sweep"):
         assert folded[user][:10] == pytest.approx(nightly[user][:10], abs=1e-3)
+        history = pd.concat([HONEST, sweep, *keen]).query("user == @user").set_index("item")["n"]
+        on_demand = LiveModel(tmp_path / "out").recommend(history.to_dict(), 10)
+        assert [score for _, score in on_demand] == pytest.approx(nightly[user][:10], abs=1e-3)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.glance import check_other_tables
+from recsys_spark.glance import check_outside_source
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.ingest.stage import read_log
 from tests.helpers import config_of, invoke, write
@@ -112,9 +112,9 @@ def test_output_inside_the_source(spark, tmp_path, source, output, export, refus
     config = config_of({"path": f"{tmp_path}/{source}"}, **places)
     if refused:
         with pytest.raises(ConfigError, match=f"{refused} .* is inside source.path"):
-            check_other_tables(spark, config)
+            check_outside_source(spark, config)
     else:
-        check_other_tables(spark, config)
+        check_outside_source(spark, config)
 
 
 @pytest.mark.parametrize("command", ["check", "run"])

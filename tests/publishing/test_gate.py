@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime, time, timedelta
 import numpy as np
 import pytest
 
-from recsys_spark.evaluation.results import Estimate
+from recsys_spark.evaluation.results import Estimate, Evaluation, Outcome, SplitFacts
 from recsys_spark.publishing.days import delay_of, recent_days, with_history
 from recsys_spark.publishing.gate import objections
 from recsys_spark.publishing.nights import recent_nights
@@ -163,3 +163,19 @@ def test_a_first_run_without_a_date_is_held_for_a_half_loaded_day(window, events
     today = MONDAY + timedelta(behind)
     run = manifest(lambda day: events if day == MONDAY else 1000, MONDAY, window, today)
     assert f"2026-03-02 has {events} events" in judge(run, None, window)
+
+
+def test_a_limit_applies_to_each_group_that_is_served():
+    def outcome(ndcg):
+        return Outcome(settings={}, seconds={}, metrics={"ndcg@20": Estimate(value=ndcg)})
+
+    run = manifest(lambda _: 1000, MONDAY, 14)
+    run.evaluation = Evaluation(
+        split=SplitFacts(
+            kind="time", training_ratings=1, test_users=1, new_users=0, relevant_pairs=1
+        ),
+        models={"als": outcome(0.3), "new": outcome(0.01), "popular": outcome(0.0)},
+        served=["als", "new"],
+    )
+    reason = judge(run, None, min_metrics={"ndcg@20": 0.1})
+    assert reason == "ndcg@20 of new is 0.01, below its limit of 0.1"
