@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding import id_maps
-from recsys_spark.session import spark_session
+from recsys_spark.spark.session import spark_session
 
 
 def seconds_to_encode_and_decode(ids: DataFrame, limit: int) -> float:

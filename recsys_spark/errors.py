@@ -2,12 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from difflib import get_close_matches
 
 from recsys_spark.masking import masked
-
-_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|QuotaExceededException")
 
 
 class Failure(Exception):
@@ -61,13 +58,3 @@ def describe(error: BaseException) -> str:
         r"^(?:Caused by: |: )?([\w.]+(?:Error|Exception): \S.*)", text, re.MULTILINE
     )
     return f"{type(error).__name__}: {first_line(causes[-1] if causes else text)}"
-
-
-def is_full_disk(error: BaseException) -> bool:
-    texts = [str(error)]
-    with suppress(Exception):  # the JVM may have gone
-        cause = getattr(error, "_origin", None)  # pyspark 4 leaves the Java causes out of the text
-        while cause is not None:
-            texts.append(cause.toString())
-            cause = cause.getCause()
-    return any(map(_FULL_DISK.search, texts))

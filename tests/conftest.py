@@ -7,12 +7,12 @@ import yaml
 from hypothesis import settings
 
 from recsys_spark.config.loading import load_config
-from recsys_spark.local_machine import BRIEF_JOB, JVM_OPTIONS
+from recsys_spark.io.storage import Location
 from recsys_spark.models.base import Workspace
-from recsys_spark.pipeline import run_stages
-from recsys_spark.resources import Budget
-from recsys_spark.runs.storage import Location
-from recsys_spark.session import spark_session
+from recsys_spark.pipeline.runner import run_stages
+from recsys_spark.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
+from recsys_spark.spark.resources import Budget
+from recsys_spark.spark.session import spark_session
 from tests.helpers import config_of
 from tests.made_up_runs import Shop
 from tests.redis_servers import RedisServer

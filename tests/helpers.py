@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from recsys_spark.arrow import Batches
 from recsys_spark.cli import main
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.stage import encode
-from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.stage import rate, read_log
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.spark.arrow import Batches
 
 ROOT = Path(__file__).parent.parent
 TOY = {
@@ -42,7 +42,7 @@ def ingested(spark, source, day=None, **sections):
         log.check(config)
         rated = rate(log, config, keep_in_memory)
     ratings = {(user, item): rating for user, item, rating, *_ in rated.ratings.collect()}
-    return ratings, set(map(tuple, rated.unrated.collect())), log.census.counts() | rated.counts
+    return ratings, set(map(tuple, rated.unrated.collect())), log.row_counts.counts() | rated.counts
 
 
 def encoded(spark, matrix, order=None):

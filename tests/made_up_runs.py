@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.export.destinations import destinations
-from recsys_spark.publishing.ownership import job_of
-from recsys_spark.publishing.retention import tidy
-from recsys_spark.publishing.switch import make_live, roll_back
+from recsys_spark.publish.exports.destinations import destinations
+from recsys_spark.publish.ownership import job_of
+from recsys_spark.publish.retention import tidy
+from recsys_spark.publish.switch import make_live, roll_back
 from recsys_spark.runs.store import RunStore
 from tests.helpers import config_of
 

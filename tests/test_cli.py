@@ -3,10 +3,10 @@ from pathlib import Path
 
 import yaml
 
-from recsys_spark import checks
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.session import session_settings
-from tests.helpers import config_of, invoke, write
+from recsys_spark.pipeline import preflight
+from recsys_spark.spark.session import session_settings
+from tests.helpers import TOY, config_of, invoke, write
 
 
 def test_run_and_show(spark, tmp_path, capsys):
@@ -42,17 +42,19 @@ def test_spark_submit_wins_over_the_config_which_wins_over_defaults():
 
 
 def test_a_folder_that_executors_cannot_see_is_caught(spark, tmp_path, monkeypatch):
-    probe = checks._probe  # as on another host, where the driver's paths lead nowhere
+    probe = preflight._probe  # as on another host, where the driver's paths lead nowhere
 
     def elsewhere(spark, libraries, paths):
         return probe(spark, libraries, {key: f"/elsewhere{path}" for key, path in paths.items()})
 
     config = LoadedConfig(config_of(output={"path": str(tmp_path)}), {})
-    assert checks.check_all(spark, config)["executors"] is None
-    monkeypatch.setattr(checks, "_probe", elsewhere)
-    assert "output.path is on the driver's own disk" in checks.check_all(spark, config)["executors"]
-    monkeypatch.setattr(checks, "_LIBRARIES", ["numpy", "no_such_library"])
-    assert "lacks no_such_library" in checks.check_all(spark, config)["executors"]
+    assert preflight.check_all(spark, config)["executors"] is None
+    monkeypatch.setattr(preflight, "_probe", elsewhere)
+    assert (
+        "output.path is on the driver's own disk" in preflight.check_all(spark, config)["executors"]
+    )
+    monkeypatch.setattr(preflight, "_LIBRARIES", ["numpy", "no_such_library"])
+    assert "lacks no_such_library" in preflight.check_all(spark, config)["executors"]
 
 
 def test_no_error_names_a_user_or_a_column_that_is_not_configured(
@@ -77,3 +79,18 @@ def test_spark_s_temporary_folders_are_private(spark):
     spark.range(9).repartition(2).collect()
     root = Path(spark.sparkContext._temp_dir).parent.parent
     assert any(root.glob("blockmgr-*/*/shuffle_*")) and root.stat().st_mode & 0o077 == 0
+
+
+def test_a_caller_s_session_keeps_its_settings(spark, job_file, tmp_path, capsys):
+    def state():
+        return spark.sql("SET").collect(), spark.sparkContext.getCheckpointDir()
+
+    spark.conf.set("spark.sql.session.timeZone", "UTC")
+    spark.conf.unset("spark.sql.legacy.timeParserPolicy")
+    source, before = TOY["source"] | {"timezone": "Asia/Shanghai"}, state()
+    config = job_file(
+        {"source": source, "model": {"name": "mllib_als", "rank": 2, "iterations": 1}}
+    )
+    for stage in ("ingest", "encode", "train"):
+        assert invoke(capsys, stage, config, "--run-id", "a")[0] == 0
+    assert state() == before

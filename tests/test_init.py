@@ -51,7 +51,7 @@ def test_it_asks_what_it_cannot_guess(init, tmp_path):
     [
         ("chinese-headers/behaviour.csv", []),
         ("impression-flags/feed.csv", []),
-        ("zero-means-unrated/shelf.csv", ["--set ratings.zero=unrated"]),
+        ("zero-means-unrated/shard.csv", ["--set ratings.zero=unrated"]),
         ("stars-in-event-value/interactions.csv", ["--set ratings.column=EVENT_VALUE"]),
         ("nested-json/sessions.jsonl", ["--set source.user=session"]),
         (
@@ -116,7 +116,7 @@ def test_it_looks_past_the_first_rows_and_shows_each_counter(spark, tmp_path, ca
 def test_each_job_gets_its_own_output_and_prefix(spark, tmp_path, capsys, monkeypatch):
     log = write(tmp_path / "log.csv", "user,item\na,x\n")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("recsys_spark.cli.starting._try_out", lambda *_: None)
+    monkeypatch.setattr("recsys_spark.cli.init._try_out", lambda *_: None)
 
     def places(name):
         assert invoke(capsys, "init", log, "--out", name)[0] == 0

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark import steps
 from recsys_spark.reader import recommendations
+from recsys_spark.stages import steps
 from tests.helpers import daily_log, invoke, lists_of, trec_metrics, write
 
 MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}

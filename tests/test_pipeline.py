@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.runs.manifest import STAGES
+from recsys_spark.runs.stages import STAGES
 from tests.helpers import TOY, read_table, write
 
 QUICK = TOY | {"model": {"rank": 2, "iterations": 2}}

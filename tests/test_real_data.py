@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import features
 from recsys_spark.config.loading import load_config
-from recsys_spark.pipeline import run_stages
+from recsys_spark.pipeline.runner import run_stages
 from tests.helpers import ROOT, invoke, lists_of, read_table, trec_metrics
 
 pytestmark = pytest.mark.slow

@@ -11,30 +11,31 @@ from typing import Annotated
 
 import typer
 
-from recsys_spark.cli import operating, running, starting, studying, terminal
+from recsys_spark.cli import init, inspect, operations, run, terminal
 from recsys_spark.errors import Failure
 from recsys_spark.masking import masked
+from recsys_spark.runs.stages import DECLARED
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 # Unknown options pass as arguments, because ids may start with a minus sign.
 _TAKES_IDS = {"ignore_unknown_options": True}
 
-app.command()(starting.init)
-app.command()(running.run)
-for _stage, _help in running.STAGE_HELP.items():
-    app.command(_stage, help=_help, rich_help_panel="One stage")(running.stage_command(_stage))
-app.command(context_settings=_TAKES_IDS)(studying.show)
-app.command(context_settings=_TAKES_IDS)(studying.explain)
-app.command("fold-in")(studying.fold_in)
-for _command in (studying.evaluate, studying.tune, studying.experiment):
+app.command()(init.init)
+app.command()(run.run)
+for _name, _stage in DECLARED.items():
+    app.command(_name, help=_stage.help, rich_help_panel="One stage")(run.stage_command(_name))
+app.command(context_settings=_TAKES_IDS)(inspect.show)
+app.command(context_settings=_TAKES_IDS)(inspect.explain)
+app.command("fold-in")(inspect.fold_in)
+for _command in (inspect.evaluate, inspect.tune, inspect.experiment):
     app.command(rich_help_panel="Quality")(_command)
 for _action in (
-    operating.check,
-    operating.status,
-    running.publish,
-    operating.rollback,
-    operating.withdraw,
+    operations.check,
+    operations.status,
+    run.publish,
+    operations.rollback,
+    operations.withdraw,
 ):
     app.command(rich_help_panel="Operations")(_action)
 

@@ -38,10 +38,11 @@ def as_date(day: datetime | None) -> date | None:
 
 
 def spark_for(config: Config, warm_up: bool = False) -> AbstractContextManager[Any]:
-    from recsys_spark.session import spark_session
+    from recsys_spark.pipeline.warm_up import warmed_session
+    from recsys_spark.spark.session import spark_session
 
     terminal.log.info("Starting Spark")
-    return spark_session(config, warm_up)
+    return warmed_session(config) if warm_up else spark_session(config)
 
 
 def print_json(result: Any) -> None:

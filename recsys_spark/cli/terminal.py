@@ -16,10 +16,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from recsys_spark import summary
-from recsys_spark.evaluation.results import Evaluation, Tuning
 from recsys_spark.masking import masked
 from recsys_spark.progress import Progress
+from recsys_spark.report import summary
+from recsys_spark.runs.results import Evaluation, Tuning
 
 if TYPE_CHECKING:
     from recsys_spark.runs.manifest import Manifest

@@ -13,7 +13,7 @@ from pydantic import (
 
 from recsys_spark.config.fields import Days, ListLength, Section, Seed, Weight
 from recsys_spark.config.inputs import Ratings, Table
-from recsys_spark.config.model import Model, ModelKeys, ModelName, keys_of
+from recsys_spark.config.model import ModelConfig, ModelName, ModelOverrides, keys_of
 from recsys_spark.errors import suggest
 
 MAX_TRIALS = 10_000
@@ -25,7 +25,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _COMPARED_BY_DEFAULT = ("als", "mllib_defaults", "item_cf", "user_cf")
 
-Share = Annotated[float, Field(gt=0, lt=1)]
+SplitShare = Annotated[float, Field(gt=0, lt=1)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$")]  # it names a folder
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Tunable = Literal[
@@ -40,16 +40,16 @@ class HeldOut(Table):
 class Evaluate(Section):
     split: Literal["time", "random", "file"] | None = None
     test: HeldOut | None = None
-    test_share: Share | None = None
+    test_share: SplitShare | None = None
     test_days: Days | None = None
     seed: Seed = 0
     min_rating: Weight | None = None
     new_users: Literal["miss", "skip"] = "miss"
     k: Annotated[list[ListLength], OneOrMore, Field(min_length=1, max_length=20)] = [10, 20]
-    models: dict[Label, ModelKeys] = {}
+    models: dict[Label, ModelOverrides] = {}
     every_run: bool = False
 
-    def contenders(self, configured: Model) -> dict[str, Model]:
+    def contenders(self, configured: ModelConfig) -> dict[str, ModelConfig]:
         """Each model to compare with its whole settings, and popularity last."""
         given = self._models_as_given(self.models)
         given = given or {label: {} for label in (configured.name, *_COMPARED_BY_DEFAULT)}
@@ -63,14 +63,14 @@ class Evaluate(Section):
             same = name == configured.name and label != "mllib_defaults"
             inherited = configured.model_dump(include=None if same else {"feedback", "seed"})
             try:
-                resolved[label] = Model.model_validate(inherited | settings)
+                resolved[label] = ModelConfig.model_validate(inherited | settings)
             except ValidationError as error:
                 reason = error.errors()[0]["msg"].removeprefix("Value error, ")
                 raise ValueError(f"evaluate.models.{label}: {reason}") from None
         return resolved
 
     @field_serializer("models")
-    def _models_as_given(self, models: dict[str, ModelKeys]) -> dict[str, dict[str, Any]]:
+    def _models_as_given(self, models: dict[str, ModelOverrides]) -> dict[str, dict[str, Any]]:
         return {label: model.model_dump(exclude_unset=True) for label, model in models.items()}
 
     @field_validator("models", mode="before")
@@ -82,7 +82,7 @@ class Evaluate(Section):
 
     @field_validator("models")
     @classmethod
-    def _labels_say_something(cls, models: dict[str, ModelKeys]) -> dict[str, ModelKeys]:
+    def _labels_say_something(cls, models: dict[str, ModelOverrides]) -> dict[str, ModelOverrides]:
         for label, model in models.items():
             if label not in PRESETS and not model.model_fields_set:
                 hint = suggest(label, PRESETS) or f" Use one of {', '.join(PRESETS)}."
@@ -136,7 +136,7 @@ class Tune(Section):
         Literal["ndcg", "map", "precision", "recall", "f1", "hit_rate", "rmse", "mae"] | None
     ) = None
     k: ListLength = 20
-    validation_share: Share = 0.2
+    validation_share: SplitShare = 0.2
 
     @model_validator(mode="after")
     def _space_is_usable(self) -> Self:
@@ -145,7 +145,7 @@ class Tune(Section):
                 raise ValueError(f"space.{key} is a range; list values, or set search: optuna")
             try:
                 for value in choices.given():
-                    Model.model_validate({key: value})
+                    ModelConfig.model_validate({key: value})
             except ValidationError as error:
                 raise ValueError(f"space.{key}: {error.errors()[0]['msg']}") from None
         return self

@@ -7,10 +7,10 @@ from pydantic import Field, model_validator
 
 from recsys_spark.config.fields import Section, Text
 from recsys_spark.config.inputs import Table, TimeZone
-from recsys_spark.config.model import Model
+from recsys_spark.config.model import ModelConfig
 
 
-class OutsideLists(Table):
+class ExternalLists(Table):
     """A row for each listed item, or for each user if `item` holds arrays."""
 
     user: Text = "user"
@@ -22,8 +22,8 @@ class OutsideLists(Table):
 class Strategy(Section):
     """With neither key, the run's own model."""
 
-    model: Model | None = None
-    lists: OutsideLists | None = None
+    model: ModelConfig | None = None
+    lists: ExternalLists | None = None
 
     @model_validator(mode="after")
     def _one_of_them(self) -> Self:

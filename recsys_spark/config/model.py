@@ -5,13 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from recsys_spark.config.fields import MAX_RANK, Count, ListLength, NotNegative, Section, Seed
-from recsys_spark.models.defaults import BIAS_RIDGE
 
 ModelName = Literal["als", "mllib_als", "item_cf", "user_cf", "popular"]
 Similarity = Literal["cosine", "pearson", "euclidean", "jaccard"]
 
 
-class ModelKeys(Section):
+class ModelOverrides(Section):
     """Some settings, which may make sense only with those that they are laid over."""
 
     name: ModelName = "als"
@@ -28,7 +27,7 @@ class ModelKeys(Section):
     exchange: Literal["auto", "broadcast", "shuffle"] = "auto"
     blocks: Annotated[int, Field(ge=1, le=100_000)] | None = None
     biases: bool | None = None
-    bias_regularization: NotNegative = BIAS_RIDGE
+    bias_regularization: NotNegative = 5.0
     time: bool = False
     nonnegative: bool = False
     seed: Seed = 0
@@ -44,10 +43,10 @@ def keys_of(name: str) -> set[str]:
     neighbours = {"similarity", "neighbours", "shrink", "max_links"}
     if name.endswith("_cf"):
         return shared | neighbours
-    return shared if name == "popular" else set(ModelKeys.model_fields) - neighbours
+    return shared if name == "popular" else set(ModelOverrides.model_fields) - neighbours
 
 
-class Model(ModelKeys):
+class ModelConfig(ModelOverrides):
     @property
     def implicit(self) -> bool:
         return self.feedback == "implicit"

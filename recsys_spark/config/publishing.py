@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from recsys_spark.config.fields import Count, Days, ListLength, Section, Text
 
-Share = Annotated[float, Field(ge=0, le=1)]
+GateShare = Annotated[float, Field(ge=0, le=1)]
 
 _AT_K = "ndcg map hit_rate precision recall f1 pooled_precision pooled_recall pooled_f1"
 _AT_K += " item_coverage dispersion"
@@ -22,13 +22,13 @@ class Output(Section):
 
 class Gate(Section):
     enabled: bool = True
-    min_input_share: Share = 0.5
-    min_users_share: Share = 0.5
+    min_input_share: GateShare = 0.5
+    min_users_share: GateShare = 0.5
     max_input_growth: Annotated[float, Field(gt=1)] = 1.8
-    min_day_share: Share | None = None  # by default it follows how steady the source is
-    min_lists_share: Share = 0.5
-    min_familiar_share: Share = 0.25
-    min_kept_share: Share = 0.25
+    min_day_share: GateShare | None = None  # by default it follows how steady the source is
+    min_lists_share: GateShare = 0.5
+    min_familiar_share: GateShare = 0.25
+    min_kept_share: GateShare = 0.25
     min_metrics: dict[str, float] = {}
     max_metrics: dict[str, float] = {}
 

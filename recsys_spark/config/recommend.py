@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from recsys_spark.config.fields import Count, Days, ListLength, Section, Text
 from recsys_spark.config.inputs import IdList, Table
 
-Share = Annotated[float, Field(gt=0, le=1)]
+ListShare = Annotated[float, Field(gt=0, le=1)]
 
 
 class Friends(Table):
@@ -23,8 +23,8 @@ class Segments(Table):
 
 class Fresh(Section):
     hours: Annotated[float, Field(gt=0, le=24 * 365)] = 24
-    share: Share = 0.2
-    max_share: Share = 0.5
+    share: ListShare = 0.2
+    max_share: ListShare = 0.5
 
     @model_validator(mode="after")
     def _below_the_cap(self) -> Self:
@@ -45,6 +45,6 @@ class Recommend(Section):
     audience: IdList | None = None
     friends: Friends | None = None
     segments: Segments | None = None
-    new_items_share: Share | None = None
+    new_items_share: ListShare | None = None
     fresh: Fresh | None = None
     similar_items: ListLength | None = None

@@ -8,7 +8,7 @@ from recsys_spark.config.evaluation import Evaluate, Tune
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.fields import Section
 from recsys_spark.config.inputs import Catalogue, Filters, IdList, Ratings, Source
-from recsys_spark.config.model import Model
+from recsys_spark.config.model import ModelConfig
 from recsys_spark.config.publishing import Export, Gate, Output
 from recsys_spark.config.recommend import Recommend
 
@@ -22,7 +22,7 @@ class Config(Section):
     ratings: Ratings = Ratings()
     filters: Filters = Filters()
     catalogue: Catalogue | None = None
-    model: Model = Model()
+    model: ModelConfig = ModelConfig()
     recommend: Recommend = Recommend()
     evaluate: Evaluate = Evaluate()
     tune: Tune = Tune()

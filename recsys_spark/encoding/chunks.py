@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from pyspark import Broadcast
 from pyspark.sql import DataFrame
 
-from recsys_spark import arrow
-from recsys_spark.encoding.bounds import Bounds, capped, luck_of, sizes_of
 from recsys_spark.encoding.histories import PACKED, pack
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs, stable_order
+from recsys_spark.kernels.bounds import Bounds, capped, sizes_of, unit_hashes
+from recsys_spark.spark import arrow
 
 SUMS = ("popularity", "strength", "recent")
 
@@ -35,7 +35,7 @@ class Weighing(NamedTuple):
     shares: dict[str, float]  # what is kept of each user who is sampled
 
 
-class Catalogue(NamedTuple):
+class ItemLimits(NamedTuple):
     """In the order of the items' indices."""
 
     ids: Any
@@ -77,7 +77,7 @@ def item_totals(chunks: DataFrame, weighing: Weighing, last_day: int) -> DataFra
 
 
 def partial_histories(
-    chunks: DataFrame, catalogue: Broadcast[Catalogue], weighing: Weighing, with_days: bool
+    chunks: DataFrame, catalogue: Broadcast[ItemLimits], weighing: Weighing, with_days: bool
 ) -> DataFrame:
     """A row for each chunk and each user in it."""
     names = [name for name in PACKED if with_days or name != "days"]
@@ -133,9 +133,9 @@ def _sampled(chunk: _Chunk, shares: dict[str, float]) -> _Chunk:
         return chunk
     kept = np.array([*shares.values(), 1.0])[places.fill_null(-1).to_numpy()]
     pairs = np.flatnonzero((kept < 1)[chunk.users])
-    luck = luck_of(chunk.item_ids.take(chunk.items[pairs]).to_numpy(zero_copy_only=False))
+    hashes = unit_hashes(chunk.item_ids.take(chunk.items[pairs]).to_numpy(zero_copy_only=False))
     ratings = chunk.ratings.copy()
-    ratings[pairs[luck >= kept[chunk.users[pairs]]]] = np.nan
+    ratings[pairs[hashes >= kept[chunk.users[pairs]]]] = np.nan
     return chunk._replace(ratings=ratings)
 
 
@@ -184,7 +184,7 @@ def _at(values: Any, places: Longs) -> Doubles:
 
 
 def _histories(
-    catalogue: Broadcast[Catalogue], weighing: Weighing, names: list[str], batch: Any
+    catalogue: Broadcast[ItemLimits], weighing: Weighing, names: list[str], batch: Any
 ) -> Iterator[Any]:
     ids, limits = catalogue.value
     for whole in arrow.unpickled(batch):

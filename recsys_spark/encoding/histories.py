@@ -13,16 +13,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Longs
+from recsys_spark.spark import arrow
 
 PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
 
 
 def pack(values: Any, users: Any, size: int) -> Any:
     """A cell for each of `size` users. `users` is ascending, and says whose each value is."""
-    starts = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=size))])
-    return arrow.cells_of(starts, values)
+    indptr = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=size))])
+    return arrow.cells_of(indptr, values)
 
 
 def merge(parts: DataFrame) -> DataFrame:

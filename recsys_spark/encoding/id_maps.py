@@ -14,7 +14,7 @@ from pyspark.ml.feature import IndexToString, StringIndexer
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
+from recsys_spark.spark import arrow
 
 MAX_IDS_ON_DRIVER = 100_000
 

@@ -4,7 +4,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.bounds import Bounds, Histogram
+from recsys_spark.kernels.bounds import Bounds, Histogram
 
 _MEASURES = ("ratings", "strength", "largest")
 _BINS_PER_DOUBLING = 16

@@ -11,13 +11,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from recsys_spark import arrow
-from recsys_spark.arrow import Batches
 from recsys_spark.encoding import outliers
-from recsys_spark.encoding.bounds import UNBOUNDED, Bounds
 from recsys_spark.encoding.chunks import (
     SUMS,
-    Catalogue,
+    ItemLimits,
     Weighing,
     item_totals,
     partial_histories,
@@ -26,9 +23,12 @@ from recsys_spark.encoding.chunks import (
 )
 from recsys_spark.encoding.histories import merge, rated_users, unpack
 from recsys_spark.encoding.id_maps import IdMap, fit_ids
+from recsys_spark.encoding.shape import Shape
 from recsys_spark.kernels.arrays import Doubles, Longs
-from recsys_spark.models.defaults import Shape
+from recsys_spark.kernels.bounds import UNBOUNDED, Bounds
 from recsys_spark.runs.store import Store
+from recsys_spark.spark import arrow
+from recsys_spark.spark.arrow import Batches
 
 
 class Bounded(NamedTuple):
@@ -93,8 +93,8 @@ class Encoded:
         """Every rating, on the driver. The caller bounds their number."""
         users = arrow.collect(rated_users(self.histories).select("index", "items", "ratings"))
         users = users.sort_by("index")
-        (starts, items), (_, ratings) = unpack(users, "items"), unpack(users, "ratings")
-        rows = ratings - np.float32(self.origin(implicit)), items, starts
+        (indptr, items), (_, ratings) = unpack(users, "items"), unpack(users, "ratings")
+        rows = ratings - np.float32(self.origin(implicit)), items, indptr
         return sparse.csr_array(rows, (self.users.size, self.items.size)).sorted_indices()
 
     def origin(self, implicit: bool) -> float:
@@ -123,7 +123,7 @@ def encode(
             numbered = encode_items(stats).select("index", *stats.columns[1:])
             item_stats = store("item_stats", numbered)
         by_index = arrow.collect(item_stats.drop(*SUMS)).sort_by("index")
-        catalogue = Catalogue(items.ids_in_order(), by_index["limit"].to_numpy())
+        catalogue = ItemLimits(items.ids_in_order(), by_index["limit"].to_numpy())
         users, histories = _encode_users(chunks, catalogue, weighing, store, with_days)
     bounded = Bounded(
         weighing.bounds,
@@ -143,14 +143,14 @@ def encode_against(
     if bounds != UNBOUNDED:
         shares = outliers.shares_kept(outliers.by_user(user_totals(chunks, data.neutral)), bounds)
         limits = data.item_limits
-    catalogue = Catalogue(data.items.ids_in_order(), limits)
+    catalogue = ItemLimits(data.items.ids_in_order(), limits)
     weighing = Weighing(data.neutral, bounds, shares)
     users, histories = _encode_users(chunks, catalogue, weighing, store, with_days=False)
     return replace(data, users=users, histories=histories)
 
 
 def _encode_users(
-    chunks: DataFrame, catalogue: Catalogue, weighing: Weighing, store: Store, with_days: bool
+    chunks: DataFrame, catalogue: ItemLimits, weighing: Weighing, store: Store, with_days: bool
 ) -> tuple[IdMap, DataFrame]:
     # The catalogue's ids pass through the driver. Of the users', only the few sampled ones do.
     sent = chunks.sparkSession.sparkContext.broadcast(catalogue)

@@ -5,24 +5,24 @@ from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
 
-from recsys_spark import steps
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.config.schema import Config, Model, Recommend
+from recsys_spark.config.schema import Config, ModelConfig, Recommend
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation import groups, warm
 from recsys_spark.evaluation.holdout import Holdout, hold_out
 from recsys_spark.evaluation.measuring import list_metrics, rating_metrics
-from recsys_spark.evaluation.results import Evaluation, Outcome
-from recsys_spark.evaluation.variety import Sample
 from recsys_spark.experiments import serving
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.models.base import WarmStart
 from recsys_spark.models.factors import settings_for
 from recsys_spark.progress import Progress
-from recsys_spark.publishing.retention import remove_old_studies
+from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report.page import write_report
 from recsys_spark.runs.manifest import ListRules, Manifest
+from recsys_spark.runs.results import Evaluation, Outcome
 from recsys_spark.runs.store import Run, RunStore
+from recsys_spark.runs.studies import remove_old_studies
+from recsys_spark.stages import steps
 
 
 def evaluate(
@@ -47,7 +47,7 @@ def evaluate(
     manifest.seconds |= first.seconds
     manifest.list_rules = ListRules(k=max(config.evaluate.k))
     top = manifest.list_rules.top
-    sample = Sample.of(run.read(f"lists/{label}"), manifest.counts["lists"], top)
+    sample = ListSample.of(run.read(f"lists/{label}"), manifest.counts["lists"], top)
     manifest.lists = sample.metrics(None, [top])
     run.save_manifest()
     write_report(run, config, sample)
@@ -92,14 +92,16 @@ def _of_what_is_served(
             seconds = _serve_groups(scratch, run, config, holdout, gets, progress, live)
             outcomes |= groups.outcomes_of(scratch, config, holdout, gets, seconds)
     if name != "popular":
-        popular = Model(name="popular", feedback=own.feedback)
+        popular = ModelConfig(name="popular", feedback=own.feedback)
         outcomes["popular"] = _outcome(
             scratch, config, "popular", popular, holdout, None, progress, place="baseline"
         )
     return Evaluation(split=holdout.facts, models=outcomes, served=served)
 
 
-def _as_served(model: Model, run: Run, live: Run | None, strategy: str | None = None) -> Model:
+def _as_served(
+    model: ModelConfig, run: Run, live: Run | None, strategy: str | None = None
+) -> ModelConfig:
     """With the automatic settings that the run will choose for all of its ratings."""
     if not model.has_factors:
         return model
@@ -130,7 +132,7 @@ def _serve_groups(
                 )
     with progress.timing("recommend strategies", seconds, "recommend"):
         shorter = config.model_copy(update={"recommend": _lists_to_measure(config)})
-        serving.store_lists(scratch, shorter, holdout.extras, gets)
+        serving.store_lists(scratch, shorter, holdout.side_tables, gets)
     return seconds
 
 
@@ -141,7 +143,7 @@ def _lists_to_measure(config: Config) -> Recommend:
 def _compare(
     run: Run,
     config: Config,
-    models: dict[str, Model],
+    models: dict[str, ModelConfig],
     day: date | None,
     live_lists: DataFrame | None,
     progress: Progress,
@@ -161,7 +163,7 @@ def _outcome(
     run: Run,
     config: Config,
     label: str,
-    model: Model,
+    model: ModelConfig,
     holdout: Holdout,
     live_lists: DataFrame | None,
     progress: Progress,
@@ -174,7 +176,7 @@ def _outcome(
     with progress.timing(f"recommend {label}", seconds, "recommend"):
         trained = steps.encoded(run), steps.stored_model(run, summary, place)
         settings = _lists_to_measure(config)
-        counts = steps.store_lists(run, f"lists/{label}", *trained, settings, holdout.extras)
+        counts = steps.store_lists(run, f"lists/{label}", *trained, settings, holdout.side_tables)
     run.manifest.counts["lists"] = users = counts["lists"]
     metrics = rating_metrics(run, config, summary, place, holdout)
     metrics |= list_metrics(run, config, run.read(f"lists/{label}"), users, holdout, live_lists)

@@ -5,8 +5,8 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Config
 from recsys_spark.evaluation.holdout import Holdout
 from recsys_spark.evaluation.measuring import list_metrics, rating_metrics
-from recsys_spark.evaluation.results import Outcome
 from recsys_spark.experiments import serving
+from recsys_spark.runs.results import Outcome
 from recsys_spark.runs.store import Run
 
 
@@ -19,7 +19,7 @@ def outcomes_of(
         if serving.is_own_model(config.experiment, name):
             continue
         members = serving.strategy_of(F.col("user"), config.experiment, gets) == name
-        theirs = Holdout(holdout.pairs.where(members), holdout.facts, holdout.extras)
+        theirs = Holdout(holdout.pairs.where(members), holdout.facts, holdout.side_tables)
         summary, metrics = scratch.manifest.strategies.get(name), {}
         if not theirs.pairs.where("relevant").isEmpty():
             lists = scratch.read("recommendations").where(members)

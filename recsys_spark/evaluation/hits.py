@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys_spark import arrow
-from recsys_spark.evaluation.ratios import SUMS, sums_of
+from recsys_spark.kernels.ratios import SUMS, sums_of
+from recsys_spark.spark import arrow
 
 SCHEMA = ", ".join(["metric string", *(f"{name} double" for name in SUMS)])
 

@@ -8,24 +8,24 @@ from datetime import date
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark import steps
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
-from recsys_spark.evaluation.results import SplitFacts
 from recsys_spark.evaluation.splits import Split, split_for_testing, split_for_validation
-from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
 from recsys_spark.ingest.stage import read_log
+from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.progress import Progress
-from recsys_spark.recommend.extras import Extras
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs.results import SplitFacts
 from recsys_spark.runs.store import Run
+from recsys_spark.stages import steps
 
 
 @dataclass(frozen=True)
 class Holdout:
     pairs: DataFrame  # user, item, rating, day, relevant
     facts: SplitFacts
-    extras: Extras
+    side_tables: SideTables
 
     def wanted(self) -> DataFrame:
         """Each test user, and `wanted`: their relevant items."""
@@ -47,7 +47,7 @@ def hold_out(
         pairs, facts = _store_test(run, split, config)
     with progress.timing("encode", run.manifest.seconds):
         steps.store_encoded(run, config)
-    return Holdout(pairs, facts, steps.extras(run, config))
+    return Holdout(pairs, facts, steps.side_tables(run, config))
 
 
 @contextmanager

@@ -5,14 +5,14 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark import steps
 from recsys_spark.config.schema import Config
 from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
 from recsys_spark.evaluation.holdout import Holdout
-from recsys_spark.evaluation.results import Metrics
-from recsys_spark.evaluation.variety import Sample, item_coverage
+from recsys_spark.recommend.beyond_accuracy import ListSample, item_coverage
 from recsys_spark.recommend.predictions import predict
+from recsys_spark.runs.results import Metrics
 from recsys_spark.runs.store import Run
+from recsys_spark.stages import steps
 
 
 def list_metrics(
@@ -27,8 +27,8 @@ def list_metrics(
     personal = ~F.array_contains(F.slice("sources", 1, 1), "popular") & (F.size("items") > 0)
     metrics = ranking_metrics(lists.withColumn("personal", personal), holdout.wanted(), ks)
     metrics |= item_coverage(lists, run.manifest.counts["items"], ks)
-    live = Sample.of(live_lists, users, ks[-1]) if live_lists else None
-    return metrics | Sample.of(lists, users, ks[-1]).metrics(live, ks)
+    live = ListSample.of(live_lists, users, ks[-1]) if live_lists else None
+    return metrics | ListSample.of(lists, users, ks[-1]).metrics(live, ks)
 
 
 def rating_metrics(

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import yaml
 
-from recsys_spark.evaluation.results import Tuning
-from recsys_spark.own_files import OwnFile
+from recsys_spark.io.own_files import OwnFile
+from recsys_spark.runs.results import Tuning
 
 
 def overlay_file(path: Path) -> OwnFile:

@@ -7,11 +7,11 @@ from itertools import product
 from typing import Any
 
 from recsys_spark.config.evaluation import MAX_TRIALS, Choices, Tune
-from recsys_spark.config.model import Model
+from recsys_spark.config.model import ModelConfig
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.defaults import LARGEST_RANK
 
-Settings = dict[str, Any]
+TrialSettings = dict[str, Any]
 Space = dict[str, Choices]
 
 _FACTOR_KEYS = ("rank", "alpha", "regularization", "iterations")
@@ -19,12 +19,12 @@ _NEIGHBOUR_KEYS = ("similarity", "neighbours", "shrink")
 _WHOLE_NUMBERS = ("rank", "iterations", "neighbours")
 
 
-def tunable_keys(model: Model) -> list[str]:
+def tunable_keys(model: ModelConfig) -> list[str]:
     keys = _NEIGHBOUR_KEYS if model.name.endswith("_cf") else _FACTOR_KEYS
     return [key for key in keys if key != "alpha" or model.implicit]
 
 
-def check_search(tune: Tune, model: Model) -> None:
+def check_search(tune: Tune, model: ModelConfig) -> None:
     """Quick, and needs no data."""
     if model.name == "popular":
         raise ConfigError("popular has no settings to tune. Set model.name to another model.")
@@ -41,7 +41,7 @@ def check_search(tune: Tune, model: Model) -> None:
         raise ConfigError(f"tune.space has over {MAX_TRIALS:,} points. Use tune.search: optuna.")
 
 
-def space_of(tune: Tune, model: Model, centre: Settings) -> Space:
+def space_of(tune: Tune, model: ModelConfig, centre: TrialSettings) -> Space:
     """The configured space, or one around `centre`, the settings that the config gives."""
     if tune.space:
         return {str(key): choices for key, choices in tune.space.items()}
@@ -72,7 +72,7 @@ def space_of(tune: Tune, model: Model, centre: Settings) -> Space:
     return {key: space[key] for key in tunable_keys(model) if key in space}
 
 
-def search(tune: Tune, space: Space, seed: int, cost_of: Callable[[Settings], float]) -> None:
+def search(tune: Tune, space: Space, seed: int, cost_of: Callable[[TrialSettings], float]) -> None:
     """Calls `cost_of` for each trial. Less is better."""
     if tune.search == "grid":
         for values in product(*(choices.given() for choices in space.values())):

@@ -11,8 +11,8 @@ from recsys_spark.config.evaluation import HeldOut
 from recsys_spark.config.inputs import Filters, Ratings, Source
 from recsys_spark.config.schema import Config, Recommend
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.census import take_census
 from recsys_spark.ingest.events import USED
+from recsys_spark.ingest.row_counts import count_rows
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import EventLog, read_log
 from recsys_spark.runs.store import Store
@@ -63,7 +63,7 @@ def _by_time(log: EventLog, config: Config, share: float, days: int | None, key:
         train = read_log(log.events.sparkSession, config, eve, reader=log.reader)
     except InputError as error:  # the whole log has been read, so only its days can be at fault
         raise no_past from error
-    if not train.census.fates[USED]:
+    if not train.row_counts.statuses[USED]:
         raise no_past
     test = _used(log).where(test_days.holds(F.col("day")))
     return Split("time", train, test, config.ratings, test_days)
@@ -86,7 +86,7 @@ def _at_random(log: EventLog, config: Config, share: float, name: str, store: St
         held_out = held_out.join(pairs.where(~drawn).select(side).distinct(), side, "left_semi")
     held_out = store(f"{name}_draw", held_out)
     events = log.events.join(held_out, ["user", "item"], "left_anti")
-    train = replace(log, events=events, census=take_census(events))
+    train = replace(log, events=events, row_counts=count_rows(events))
     test = _used(log).join(held_out, ["user", "item"], "left_semi")
     return Split("random", train, test, config.ratings)
 
@@ -112,4 +112,4 @@ def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
 
 
 def _used(log: EventLog) -> DataFrame:
-    return log.events.where(F.col("fate") == USED)
+    return log.events.where(F.col("status") == USED)

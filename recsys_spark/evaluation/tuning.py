@@ -10,23 +10,23 @@ from itertools import count
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark import steps
-from recsys_spark.config.schema import Config, Model
+from recsys_spark.config.schema import Config, ModelConfig
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.evaluation import search
 from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
 from recsys_spark.evaluation.holdout import Holdout, hold_out
-from recsys_spark.evaluation.results import Estimate, Trial, Tuning, is_error
-from recsys_spark.evaluation.search import Settings
+from recsys_spark.evaluation.search import TrialSettings
 from recsys_spark.models import base
 from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.registry import MODELS
 from recsys_spark.progress import Progress, Silence
-from recsys_spark.recommend.extras import Extras
 from recsys_spark.recommend.predictions import predict
+from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.stage import recommend
-from recsys_spark.resources import Budget
+from recsys_spark.runs.results import Estimate, Trial, Tuning, is_error
 from recsys_spark.runs.store import RunStore
+from recsys_spark.spark.resources import Budget
+from recsys_spark.stages import steps
 
 
 def tune(spark: SparkSession, config: Config, day: date | None, progress: Progress) -> Tuning:
@@ -47,7 +47,7 @@ def tune(spark: SparkSession, config: Config, day: date | None, progress: Progre
     return Tuning(metric=judge.metric, validation=holdout.facts, trials=trials, best=best)
 
 
-def _largest(config: Config) -> Model:
+def _largest(config: Config) -> ModelConfig:
     """The model whose blocks have room for every trial."""
     tune, model = config.tune, config.model
     space = search.space_of(tune, model, {})
@@ -67,7 +67,7 @@ class _Judge:
     wanted: DataFrame
     config: Config
     budget: Budget
-    extras: Extras
+    side_tables: SideTables
 
     @property
     def metric(self) -> str:
@@ -82,7 +82,7 @@ class _Judge:
             with predict(self.data, model, self.pairs, self.budget) as predicted:
                 return error_metrics(predicted)[self.metric]
         settings = self.config.recommend.model_copy(update={"k": self.config.tune.k})
-        with recommend(self.data, model, settings, self.budget, self.extras) as made:
+        with recommend(self.data, model, settings, self.budget, self.side_tables) as made:
             lists = made.frame().withColumn("personal", F.lit(True))
             return ranking_metrics(lists, self.wanted, [settings.k])[self.metric]
 
@@ -91,12 +91,14 @@ class _Judge:
 def _judge(data: Encoded, holdout: Holdout, config: Config, budget: Budget) -> Iterator[_Judge]:
     wanted = holdout.wanted().persist()
     histories = data.histories.join(wanted, "user", "left_semi").persist()
-    extras = holdout.extras
-    if extras.audience:
-        extras = replace(extras, audience=extras.audience.join(wanted, "user", "left_semi"))
+    side_tables = holdout.side_tables
+    if side_tables.audience:
+        side_tables = replace(
+            side_tables, audience=side_tables.audience.join(wanted, "user", "left_semi")
+        )
     try:
         yield _Judge(
-            replace(data, histories=histories), holdout.pairs, wanted, config, budget, extras
+            replace(data, histories=histories), holdout.pairs, wanted, config, budget, side_tables
         )
     finally:
         histories.unpersist()
@@ -106,7 +108,7 @@ def _judge(data: Encoded, holdout: Holdout, config: Config, budget: Budget) -> I
 @dataclass
 class _Trials:
     config: Config
-    fit: base.Fit
+    fit: base.FitModel
     judge: _Judge
     progress: Progress
     done: list[Trial] = field(default_factory=list)
@@ -118,8 +120,8 @@ class _Trials:
         space = search.space_of(tune, model, centre)
         total, asked = search.trial_count(tune, space), count(1)
 
-        def cost_of(changes: Settings) -> float:
-            changed = Model.model_validate(model.model_dump() | centre | _rounded(changes))
+        def cost_of(changes: TrialSettings) -> float:
+            changed = ModelConfig.model_validate(model.model_dump() | centre | _rounded(changes))
             settings = {key: getattr(changed, key) for key in centre}
             same = (trial for trial in self.done if trial.settings == settings)
             trial = next(same, None) or self._try(changed)
@@ -130,7 +132,7 @@ class _Trials:
         search.search(tune, space, self.config.evaluate.seed, cost_of)
         return self.done
 
-    def _try(self, settings: Model) -> Trial:
+    def _try(self, settings: ModelConfig) -> Trial:
         started = time.monotonic()
         with self.fit(settings) as model:
             score = self.judge.score(model)
@@ -141,7 +143,7 @@ class _Trials:
         return self.done[-1]
 
 
-def _rounded(settings: Settings) -> Settings:
+def _rounded(settings: TrialSettings) -> TrialSettings:
     """To three digits, so that the overlay is easy to read and holds what was tried."""
     return {
         key: float(f"{value:.3g}") if isinstance(value, float) else value

@@ -6,21 +6,21 @@ next evaluation starts from that, as the next run starts from the served one.
 
 from typing import Any
 
-from recsys_spark import steps
-from recsys_spark.config.schema import Model
-from recsys_spark.evaluation.results import SplitFacts
+from recsys_spark.config.schema import ModelConfig
 from recsys_spark.models.als.trainer import difference_from
 from recsys_spark.models.base import WarmStart
 from recsys_spark.progress import Progress
 from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.results import SplitFacts
 from recsys_spark.runs.store import Run
+from recsys_spark.stages import steps
 
 FOLDER = "evaluation"
 KEPT = ("model", "users")  # of that folder, for the next run
 
 
 def start_for(
-    scratch: Run, split: SplitFacts, model: Model, run: Run, live: Run, progress: Progress
+    scratch: Run, split: SplitFacts, model: ModelConfig, run: Run, live: Run, progress: Progress
 ) -> WarmStart | None:
     """`scratch` holds the training part, and `model` all its settings. None if `run` is cold."""
     wanted = model.model_dump() | {"biases": model.has_biases}
@@ -58,7 +58,7 @@ def _evaluated_model(live: Manifest, run: Manifest, split: SplitFacts) -> dict[s
     return outcome.settings
 
 
-def _stand_in(scratch: Run, model: Model, live: Run, progress: Progress) -> WarmStart | None:
+def _stand_in(scratch: Run, model: ModelConfig, live: Run, progress: Progress) -> WarmStart | None:
     """The live model's settings, trained from cold on the training part."""
     summary = live.manifest.model
     keys = "alpha", "regularization", *["iterations"] * ("warm_start" not in summary)

@@ -9,14 +9,14 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.errors import InputError
 from recsys_spark.experiments import moments, verdict
 from recsys_spark.experiments.click_log import ClickLog, read_click_log
 from recsys_spark.experiments.moments import CELLS, PERIODS, Moments
 from recsys_spark.experiments.statistics import compare_all, sizes_p_value
-from recsys_spark.ingest.failures import explaining_read_failures
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.spark import arrow
 
 _IN_BOTH, _TOO_MANY_CLICKS = "in_both_groups", "more_clicks_than_impressions"
 _MAIN = ["both_periods", "treatment_vs_control", "after_swap"]  # the first that can be tested
@@ -33,14 +33,14 @@ def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
             follow = _labels_follow_the_strategy(labelled) if config.swap else False
             users = _judged(labelled, bool(follow))
             counts = F.count("*"), F.count_if("launched"), F.count_if("off_plan")
-            census = users.groupBy("fault", "treated").agg(*counts).collect()
+            row_counts = users.groupBy("fault", "treated").agg(*counts).collect()
             users = users.where(F.col("fault").isNull())
             groups, daily = _moments(users), _daily(rows, users) if config.time else []
         finally:
             labelled.unpersist()
     names = config.control, log.treatment
     result = _result(log, dict(zip(names, groups, strict=True)), config)
-    result |= _counts(census, names, config)
+    result |= _counts(row_counts, names, config)
     result |= {
         "labels_follow_the_strategy": follow,
         "daily": [row | {"group": names[row["group"]]} for row in daily],
@@ -75,14 +75,14 @@ def _result(log: ClickLog, groups: dict[str, Moments], config: Experiment) -> di
     }
 
 
-def _counts(census: list[Any], names: tuple[str, str], config: Experiment) -> dict[str, Any]:
+def _counts(row_counts: list[Any], names: tuple[str, str], config: Experiment) -> dict[str, Any]:
     """For each fault and group: its users, those seen after launch, and those served off plan."""
     faults = {
-        name: sum(size for fault, _, size, *_ in census if fault == name)
+        name: sum(size for fault, _, size, *_ in row_counts if fault == name)
         for name in (_IN_BOTH, _TOO_MANY_CLICKS)
     }
     control, treatment = (
-        sum(size for fault, treated, _, size, _ in census if not fault and treated == at)
+        sum(size for fault, treated, _, size, _ in row_counts if not fault and treated == at)
         for at in (0, 1)
     )
     if faults[_TOO_MANY_CLICKS] > control + treatment:
@@ -97,7 +97,7 @@ def _counts(census: list[Any], names: tuple[str, str], config: Experiment) -> di
     return {
         "sizes": sizes,
         "users_left_out": faults,
-        "users_off_plan": sum(row[-1] for row in census),
+        "users_off_plan": sum(row[-1] for row in row_counts),
     }
 
 

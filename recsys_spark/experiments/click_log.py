@@ -9,10 +9,11 @@ from recsys_spark.config.experiment import Experiment
 from recsys_spark.errors import ConfigError, InputError, suggest
 from recsys_spark.experiments.assignment import in_treatment
 from recsys_spark.experiments.drafting import TEAMS, UNOPPOSED
-from recsys_spark.ingest.columns import MALFORMED, Field, Wanted, folded
-from recsys_spark.ingest.encodings import is_undecodable, not_decodable
 from recsys_spark.ingest.events import kind_of
-from recsys_spark.ingest.tables import open_table
+from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, Field, folded
+from recsys_spark.io.tables.encodings import is_undecodable, not_decodable
+from recsys_spark.io.tables.opening import open_table
+from recsys_spark.spark.run_settings import use_time_zone
 
 _KEY = "experiment.log"
 _USED, _ANONYMOUS, _UNDECODABLE = "used", "without a user or a group", "undecodable"
@@ -31,20 +32,24 @@ class ClickLog:
 
 def read_click_log(spark: SparkSession, config: Experiment) -> ClickLog:
     rows = _parsed(spark, config)
-    label = F.when(F.col("fate") == _USED, F.col("label")).alias("label")
-    odd = (F.count_if((F.col("fate") == _USED) & each) for each in _oddities(config).values())
-    census = rows.groupBy("fate", label).agg(F.count("*"), F.min("written"), *odd).take(1000)
-    left_out = {fate: size for fate, _, size, *_ in census if fate != _USED}
-    names = {label: written.strip() for fate, label, _, written, *_ in census if fate == _USED}
-    used = {label: size for fate, label, size, *_ in census if fate == _USED}
-    odd_rows = {why: sum(row[4 + at] for row in census) for at, why in enumerate(_oddities(config))}
+    label = F.when(F.col("status") == _USED, F.col("label")).alias("label")
+    odd = (F.count_if((F.col("status") == _USED) & each) for each in _oddities(config).values())
+    row_counts = rows.groupBy("status", label).agg(F.count("*"), F.min("written"), *odd).take(1000)
+    left_out = {status: size for status, _, size, *_ in row_counts if status != _USED}
+    names = {
+        label: written.strip() for status, label, _, written, *_ in row_counts if status == _USED
+    }
+    used = {label: size for status, label, size, *_ in row_counts if status == _USED}
+    odd_rows = {
+        why: sum(row[4 + at] for row in row_counts) for at, why in enumerate(_oddities(config))
+    }
     _check_readable(left_out, sum(used.values()), config)
     treatment = _treatment_of(names, config)
     both = [folded(config.control), folded(treatment)]
     rows_read = sum(used.values()) + sum(left_out.values())
     if others := sum(size for label, size in used.items() if label not in both):
         left_out[_OTHER_GROUP] = others
-    rows = rows.where((F.col("fate") == _USED) & F.col("label").isin(both))
+    rows = rows.where((F.col("status") == _USED) & F.col("label").isin(both))
     treated = (F.col("label") == both[1]).alias("treated")
     columns = "day", "strategy", "clicks", "impressions"
     return ClickLog(
@@ -69,11 +74,11 @@ def _open(spark: SparkSession, config: Experiment) -> DataFrame:
         raise ConfigError("experiment.group is missing. Name the log's column of groups.")
     if (config.start or config.swap) and not config.time:
         raise ConfigError("experiment.start and swap need experiment.time, the column of times.")
-    spark.conf.set("spark.sql.session.timeZone", config.timezone)
+    use_time_zone(spark, config.timezone)
     names = config.model_dump(
         include={"user", "group", "clicks", "impressions", "strategy", "time"}
     )
-    wanted = Wanted(
+    wanted = ColumnSpec(
         {f"experiment.{key}": name for key, name in names.items() if name},
         numbers=[name for name in (config.clicks, config.impressions) if name],
         times=[config.time] if config.time and not config.time_format else [],
@@ -107,7 +112,7 @@ def _parsed(spark: SparkSession, config: Experiment) -> DataFrame:
         (count(config.impressions) if config.impressions else F.lit(1.0)).alias("impressions"),
         F.col(MALFORMED).isNotNull().alias("malformed"),
     )
-    fate = (
+    status = (
         F.when(F.col("malformed"), "with the wrong number of fields")
         .when(F.col("user").isNull() | (F.coalesce("label", F.lit("")) == ""), _ANONYMOUS)
         .when(is_undecodable(F.col("user")) | is_undecodable(F.col("label")), _UNDECODABLE)
@@ -116,14 +121,14 @@ def _parsed(spark: SparkSession, config: Experiment) -> DataFrame:
         .when(F.lit(bool(config.time)) & F.col("day").isNull(), "with an unreadable time")
         .otherwise(_USED)
     )
-    return rows.withColumn("fate", fate)
+    return rows.withColumn("status", status)
 
 
 def _check_readable(left_out: dict[str, int], used: int, config: Experiment) -> None:
     assert config.log
     if _UNDECODABLE in left_out:
         raise not_decodable("The log", config.log, _KEY)
-    faults = {fate: size for fate, size in left_out.items() if fate != _ANONYMOUS}
+    faults = {status: size for status, size in left_out.items() if status != _ANONYMOUS}
     if sum(faults.values()) > config.max_rejected_share * (sum(faults.values()) + used):
         worst = max(faults, key=faults.__getitem__)
         raise InputError(

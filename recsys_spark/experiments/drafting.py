@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark import arrow
 from recsys_spark.kernels.objective import scrambled
+from recsys_spark.spark import arrow
 
 SCHEMA = (
     "user string, items array<string>, scores array<float>, sources array<string>, "

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Doubles
+from recsys_spark.spark import arrow
 
 PERIODS = ("before", "first", "swapped")
 CELLS = (*PERIODS, "new", "old")  # the last two: by strategy, while a user is treated

@@ -7,7 +7,7 @@ from typing import Any
 
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.experiments import verdict
-from recsys_spark.own_files import OwnFile
+from recsys_spark.io.own_files import OwnFile
 from recsys_spark.report.rendering import render
 
 

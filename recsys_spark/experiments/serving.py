@@ -8,21 +8,22 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow, steps
 from recsys_spark.config.experiment import Experiment, Strategy
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.experiments import drafting, outside
+from recsys_spark.experiments import drafting, external_lists
 from recsys_spark.experiments.assignment import in_treatment
 from recsys_spark.experiments.drafting import FIELDS, TEAMS
-from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.source import today_in
+from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models import popular
 from recsys_spark.models.base import Model
 from recsys_spark.progress import Progress
-from recsys_spark.recommend.extras import Extras
 from recsys_spark.recommend.published import count_lists
+from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.store import Run
+from recsys_spark.spark import arrow
+from recsys_spark.stages import steps
 
 BOTH = "interleaved"
 
@@ -74,7 +75,7 @@ def train_strategies(
 
 
 def store_lists(
-    run: Run, config: Config, extras: Extras, gets: dict[bool, str] | None = None
+    run: Run, config: Config, side_tables: SideTables, gets: dict[bool, str] | None = None
 ) -> dict[str, int]:
     """As `steps.store_lists`, with each user's group and each item's strategy.
 
@@ -89,7 +90,7 @@ def store_lists(
     group = F.when(treated, names[True]).otherwise(names[False]).alias("group")
     getting = strategy_of(F.col("user"), experiment, gets)
     made = {
-        name: _strategy_lists(run, config, name, getting.isin(name, BOTH), extras)
+        name: _strategy_lists(run, config, name, getting.isin(name, BOTH), side_tables)
         for name in TEAMS
         if {name, BOTH} & set(gets.values())
     }
@@ -118,22 +119,26 @@ def store_lists(
 
 
 def _strategy_lists(
-    run: Run, config: Config, name: str, needs_it: Column, extras: Extras
+    run: Run, config: Config, name: str, needs_it: Column, side_tables: SideTables
 ) -> DataFrame:
     """user, items, scores, sources. A user whom an outside table lacks gets popular items."""
     lists, data = config.experiment.strategies()[name].lists, steps.encoded(run)
     data = replace(data, histories=data.histories.where(needs_it))
-    extras = replace(extras, audience=extras.audience and extras.audience.where(needs_it))
+    side_tables = replace(
+        side_tables, audience=side_tables.audience and side_tables.audience.where(needs_it)
+    )
     model = popular.model_of(data, "implicit") if lists else _model_of(run, config, name)
     place = f"strategies/{name}/lists"
-    if not steps.store_lists(run, place, data, model, config.recommend, extras)["lists"]:
+    if not steps.store_lists(run, place, data, model, config.recommend, side_tables)["lists"]:
         raise InputError(f"No user is in the group that gets `{name}`. Change treatment_share.")
     ours = run.read(place).select("user", *FIELDS)
     if not lists:
         return ours
     key = f"experiment.{name}.lists"
     with explaining_read_failures():
-        theirs = outside.read_lists(run.folder.spark, lists, key, config.recommend.k, extras)
+        theirs = external_lists.read_lists(
+            run.folder.spark, lists, key, config.recommend.k, side_tables
+        )
         theirs = run.write(f"strategies/{name}/outside", theirs.join(ours, "user", "left_semi"))
     if theirs.isEmpty():
         raise InputError(f"{key} has a list for none of its users. Check that the ids match.")

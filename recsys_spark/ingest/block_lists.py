@@ -5,9 +5,9 @@ from functools import reduce
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.config.schema import Config
-from recsys_spark.ingest.columns import quoted
-from recsys_spark.ingest.id_lists import read_ids
-from recsys_spark.runs.storage import Location
+from recsys_spark.io.storage import Location
+from recsys_spark.io.tables.columns import quoted
+from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.runs.withdrawn import Withdrawn
 
 

@@ -7,25 +7,25 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType
 
 from recsys_spark.config.inputs import Catalogue
-from recsys_spark.ingest.columns import Field, Wanted, find_columns, folded, quoted
-from recsys_spark.ingest.failures import explaining_read_failures
-from recsys_spark.ingest.id_lists import require_readable
-from recsys_spark.ingest.tables import open_table
+from recsys_spark.io.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.io.tables.id_lists import require_readable
+from recsys_spark.io.tables.opening import open_table
 
 
-def wanted_of(catalogue: Catalogue) -> Wanted:
+def column_spec(catalogue: Catalogue) -> ColumnSpec:
     named = catalogue.model_dump(include={"item", "title", "categories", "keywords"})
     if not (catalogue.categories or catalogue.keywords):  # then it is there for its titles
         named["title"] = catalogue.title or "title"
     columns = {f"catalogue.{key}": name for key, name in named.items() if name}
-    return Wanted(columns, ids=[catalogue.item])
+    return ColumnSpec(columns, ids=[catalogue.item])
 
 
 def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]) -> dict[str, str]:
     if catalogue is None:
         return {}
     with explaining_read_failures():
-        table = open_table(spark, catalogue, "catalogue", wanted_of(catalogue))
+        table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
         if not catalogue.title and "title" not in map(folded, table.columns):
             return {}
         item, title = Field(table, catalogue.item).id(), Field(table, catalogue.title or "title")
@@ -35,7 +35,7 @@ def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]
 
 def read_content(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
     """A row for each item: id, and the arrays categories and keywords."""
-    table = open_table(spark, catalogue, "catalogue", wanted_of(catalogue))
+    table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
     item = Field(table, catalogue.item)
     require_readable(table, catalogue, "catalogue", item)
     parts = {

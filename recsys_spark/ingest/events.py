@@ -9,11 +9,11 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.fields import MAX_ID_BYTES
 from recsys_spark.config.inputs import Events, Ratings, Source
-from recsys_spark.ingest.columns import MALFORMED, Field, folded
-from recsys_spark.ingest.encodings import is_undecodable
 from recsys_spark.ingest.source import Window, configured_columns, event_time
+from recsys_spark.io.tables.columns import MALFORMED, Field, folded
+from recsys_spark.io.tables.encodings import is_undecodable
 
-# A row's fate. Any other fate is the reason for which it was rejected.
+# A row's status. Any other status is the reason for which it was rejected.
 USED = "used"
 OUTSIDE = "outside_window"
 ANONYMOUS = "anonymous"
@@ -42,7 +42,7 @@ class _Cell(NamedTuple):
 def read_events(
     rows: DataFrame, source: Source, ratings: Ratings, window: Window, seen_window: Window
 ) -> DataFrame:
-    """A row for each row: user, item, time, day, value, kind, fate, and `written`, its own text."""
+    """For each row: user, item, time, day, value, kind, status, and `written`, its own text."""
     user, item = Field(rows, source.user), Field(rows, source.item)
     time = event_time(rows, source)
     kind = kind_of(Field(rows, ratings.events.column)) if ratings.events else None
@@ -69,8 +69,8 @@ def read_events(
         for at, (field, weight) in enumerate(zip(numbers, weights.values(), strict=True))
     ]
     valued = parsed.withColumns({"day": F.to_date("time"), "value": _value(cells, ratings)})
-    fate = _fate(cells, source, ratings, window, seen_window).alias("fate")
-    return valued.select("user", "item", "time", "day", "value", "kind", fate, "written")
+    status = _status(cells, source, ratings, window, seen_window).alias("status")
+    return valued.select("user", "item", "time", "day", "value", "kind", status, "written")
 
 
 def kind_of(field: Field) -> Column:
@@ -78,7 +78,7 @@ def kind_of(field: Field) -> Column:
     return F.lower(F.btrim(field.text(), F.lit(" \t\r\n\u00a0\u3000")))
 
 
-def _fate(
+def _status(
     cells: list[_Cell], source: Source, ratings: Ratings, window: Window, seen_window: Window
 ) -> Column:
     day, user, item = F.col("day"), F.col("user"), F.col("item")

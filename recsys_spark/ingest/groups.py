@@ -3,15 +3,15 @@
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.config.recommend import Friends, Segments
-from recsys_spark.ingest.columns import Field, Wanted
-from recsys_spark.ingest.id_lists import require_readable
-from recsys_spark.ingest.tables import open_table
+from recsys_spark.io.tables.columns import ColumnSpec, Field
+from recsys_spark.io.tables.id_lists import require_readable
+from recsys_spark.io.tables.opening import open_table
 
 
-def wanted_of(table: Friends | Segments, key: str) -> Wanted:
+def column_spec(table: Friends | Segments, key: str) -> ColumnSpec:
     names = table.model_dump(include={"user", "friend", "column"})
     ids = [column for name, column in names.items() if name != "column"]
-    return Wanted({f"{key}.{name}": column for name, column in names.items()}, ids=ids)
+    return ColumnSpec({f"{key}.{name}": column for name, column in names.items()}, ids=ids)
 
 
 def read_friends(spark: SparkSession, friends: Friends) -> DataFrame:
@@ -26,7 +26,7 @@ def read_segments(spark: SparkSession, segments: Segments) -> DataFrame:
 
 
 def _read_pairs(spark: SparkSession, table: Friends | Segments, key: str) -> DataFrame:
-    wanted = wanted_of(table, key)
+    wanted = column_spec(table, key)
     frame = open_table(spark, table, key, wanted)
     fields = [Field(frame, name) for name in wanted.columns.values()]
     require_readable(frame, table, key, *fields)

@@ -13,10 +13,11 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Ratings, Source
 from recsys_spark.errors import ConfigError, InputError, first_line
-from recsys_spark.ingest.columns import MALFORMED, Field, Wanted, folded
-from recsys_spark.ingest.failures import explaining_read_failures
 from recsys_spark.ingest.stray_days import DAYS_COMPARED, is_plainly_filled, newest_filled
-from recsys_spark.ingest.tables import files_of, open_table
+from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, Field, folded
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.io.tables.opening import files_of, open_table
+from recsys_spark.spark.run_settings import use_time_zone
 
 log = logging.getLogger(__name__)
 
@@ -94,10 +95,10 @@ class SourceReader:
         only_names: bool = False,
     ) -> None:
         """`key` is the config section that names the table."""
-        spark.conf.set("spark.sql.session.timeZone", source.timezone)
+        use_time_zone(spark, source.timezone)
         self._spark = spark
         self._source, self._key = source, key
-        self._wanted = Wanted(
+        self._wanted = ColumnSpec(
             configured_columns(source, ratings),
             numbers=list(ratings.numbers()),
             weighted=list(ratings.weights or ()),
@@ -127,7 +128,7 @@ class SourceReader:
             frame = self._open(window)
         return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
 
-    def glance(self) -> DataFrame:
+    def rows_without_scan(self) -> DataFrame:
         """As `rows`, without a scan: for its columns. Of folders by day, it opens the newest."""
         if self._partition_folders():
             day = self.newest_day()
@@ -184,7 +185,7 @@ class SourceReader:
             sizes[its_day] += folder_sizes[folder]
         if is_plainly_filled(sizes):
             return {}
-        ids = Wanted({"source.user": self._source.user, "source.item": self._source.item})
+        ids = ColumnSpec({"source.user": self._source.user, "source.item": self._source.item})
         files = self._files.narrowed(folders)
         try:
             with explaining_read_failures():

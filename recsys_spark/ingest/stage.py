@@ -13,9 +13,9 @@ from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import filters
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
-from recsys_spark.ingest.census import Census, check_census, rejected_rows, take_census
 from recsys_spark.ingest.events import EARLIER, SEEN, UNRATED, USED, read_events
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
+from recsys_spark.ingest.row_counts import RowCounts, check_row_counts, count_rows, rejected_rows
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.ingest.stars import Scale, without_negative_stars
 from recsys_spark.runs.store import Store
@@ -25,21 +25,21 @@ from recsys_spark.runs.store import Store
 class EventLog:
     events: DataFrame  # as `read_events` gives them
     window: Window
-    census: Census
+    row_counts: RowCounts
     blocked: dict[str, DataFrame]
     reader: SourceReader  # for another window of the same files
 
     def rejected(self) -> DataFrame:
         rows = rejected_rows(self._of_unblocked_users())
-        return rows if self.census.rejected else rows.limit(0)  # which spares a scan
+        return rows if self.row_counts.rejected else rows.limit(0)  # which spares a scan
 
     def activity(self) -> DataFrame:
         """Each user, and the last day on which they did anything."""
-        events = self._of_unblocked_users().where(F.col("fate").isin(*SEEN))
+        events = self._of_unblocked_users().where(F.col("status").isin(*SEEN))
         return events.groupBy("user").agg(F.max("day").alias("last_day"))
 
     def check(self, config: Config) -> None:
-        check_census(self.census, self.events, config.source, config.ratings, self.window)
+        check_row_counts(self.row_counts, self.events, config.source, config.ratings, self.window)
 
     def _of_unblocked_users(self) -> DataFrame:
         return without_ids(self.events, ["user"], self.blocked.get("user"))
@@ -74,27 +74,27 @@ def read_log(
         events = read_events(reader.rows(seen_window), source, config.ratings, window, seen_window)
     if config.ratings.zero == "unrated" and Scale.of(events).has_sentinel:
         events = without_negative_stars(events)
-    return EventLog(events, window, take_census(events), blocked.result(), reader)
+    return EventLog(events, window, count_rows(events), blocked.result(), reader)
 
 
 def rate(log: EventLog, config: Config, store: Store) -> Rated:
     neutral = neutral_stars(log.events, config.ratings, config.model.implicit)
     # One shuffle by user serves the daily cap, the pairs and the count of each user's items.
-    events = log.events.where(F.col("fate").isin(*SEEN))
-    events = events.withColumn("in_window", F.col("fate") == USED).repartition("user")
+    events = log.events.where(F.col("status").isin(*SEEN))
+    events = events.withColumn("in_window", F.col("status") == USED).repartition("user")
     events = filters.mark_capped(events, config.filters.max_events_per_user_per_day)
     pairs = to_pairs(events, config.ratings, log.window.end, neutral)
     columns = ["user", "item", "rating", *["time", "day"] * config.source.dated]
-    only_seen = log.census.fates[EARLIER] + log.census.fates[UNRATED]
+    only_seen = log.row_counts.statuses[EARLIER] + log.row_counts.statuses[UNRATED]
     if config.filters == Filters() and not (log.blocked or only_seen):
         # Every pair is a rating, so the pairs are read once and need no caching.
         ratings = store("ratings", pairs.select(*columns))
         unrated = store("unrated", ratings.select("user", "item").limit(0))
-        counts = {"events": log.census.fates[USED], "ratings": ratings.count()}
+        counts = {"events": log.row_counts.statuses[USED], "ratings": ratings.count()}
     else:
         ratings, unrated, counts = _split(pairs, columns, config.filters, log.blocked, store)
     if config.ratings.zero == "unrated":
-        counts["rows_unrated"] = log.census.fates[UNRATED]
+        counts["rows_unrated"] = log.row_counts.statuses[UNRATED]
     rated = Rated(ratings, unrated, as_rating(neutral, config.ratings), counts)
     _check_usable(rated, config.model.implicit)
     return rated

@@ -7,9 +7,9 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.bounds import STRAY_FACTOR, Histogram, reference_place
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import UNRATED, USED
+from recsys_spark.kernels.bounds import STRAY_FACTOR, Histogram, reference_place
 
 _QUANTILES = [(at + 0.5) / 200 for at in range(200)]
 _STRAY_SHARE = 0.01
@@ -31,7 +31,7 @@ class Scale:
     def of(cls, events: DataFrame) -> "Scale":
         value = F.col("value")
         negative = F.when(value < 0, value)
-        used = events.where(F.col("fate") == USED)
+        used = events.where(F.col("status") == USED)
         ends, rows, zeros, negatives, only_negative, positives = used.agg(
             F.percentile_approx(value, [_STRAY_SHARE, 1 - _STRAY_SHARE]),
             F.count("*"),
@@ -83,7 +83,7 @@ class Scale:
 
 def without_strays(events: DataFrame) -> DataFrame:
     """One or two users can neither stretch the scale nor make it signed, whatever their rows."""
-    events = events.where(F.col("fate") == USED)
+    events = events.where(F.col("status") == USED)
     users = events.groupBy("user").agg(
         F.max(F.abs("value")).alias("size"), F.min("value").alias("low")
     )
@@ -101,5 +101,5 @@ def without_strays(events: DataFrame) -> DataFrame:
 
 def without_negative_stars(events: DataFrame) -> DataFrame:
     """The events, with each negative value taken as not rated."""
-    unrated = (F.col("fate") == USED) & (F.col("value") < 0)
-    return events.withColumn("fate", F.when(unrated, UNRATED).otherwise(F.col("fate")))
+    unrated = (F.col("status") == USED) & (F.col("value") < 0)
+    return events.withColumn("status", F.when(unrated, UNRATED).otherwise(F.col("status")))

@@ -6,10 +6,6 @@ import numpy as np
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.compiling import helper, kernel
-from recsys_spark.kernels.lanes import (
-    LANES,
-    dot,
-)
 from recsys_spark.kernels.rows import (
     SOLVER_TYPES,
     add4,
@@ -19,6 +15,7 @@ from recsys_spark.kernels.rows import (
     four,
     load_row,
 )
+from recsys_spark.kernels.simd import LANES, dot
 
 SINGULAR = 1e-6  # a pivot this small beside its diagonal entry is float32 rounding
 
@@ -51,7 +48,7 @@ def sum_equations(sources: Floats, row: Any, count: int, work: Floats, width: in
 def eliminate(work: Floats, x: Floats, at: int, width: int) -> float:
     """Solve by Cholesky without square roots (U'DU). Returns b'x.
 
-    `work` holds the matrix, then b, then a vector that starts as the matrix's diagonal.
+    `work` holds the matrix, then b, then a vector that indptr as the matrix's diagonal.
     A direction in which the matrix is singular gets zero.
     """
     b, factors, solved = width * width, width * (width + 1), width * (width + 2)
@@ -78,7 +75,7 @@ def eliminate(work: Floats, x: Floats, at: int, width: int) -> float:
 
 @kernel(*SOLVER_TYPES)
 def solve(
-    starts: Longs,
+    indptr: Longs,
     columns: Ints,
     ratings: Floats,
     given: Floats,
@@ -96,7 +93,7 @@ def solve(
     width = len(base)
     loss = 0.0
     for index in range(len(ridges)):
-        start, stop = starts[index], starts[index + 1]
+        start, stop = indptr[index], indptr[index + 1]
         _, loss_at_zero = load_row((columns, ratings, given), kind, start, stop, width, alpha, row)
         sum_equations(sources, row, stop - start, work, width)
         for j in range(width):

@@ -6,16 +6,6 @@ import numpy as np
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.compiling import helper, kernel
-from recsys_spark.kernels.lanes import (
-    LANES,
-    divide,
-    dot,
-    fma,
-    load,
-    multiply,
-    splat,
-    store,
-)
 from recsys_spark.kernels.rows import (
     SOLVER_TYPES,
     WEIGHTED,
@@ -27,6 +17,7 @@ from recsys_spark.kernels.rows import (
     four,
     load_row,
 )
+from recsys_spark.kernels.simd import LANES, divide, dot, fma, load, multiply, splat, store
 
 STEPS = 3
 CACHED_FLOATS = 2**17  # a row with fewer has its source vectors in cache after the first pass
@@ -98,7 +89,7 @@ def descend(
 
 @kernel(*SOLVER_TYPES)
 def solve(
-    starts: Longs,
+    indptr: Longs,
     columns: Ints,
     ratings: Floats,
     given: Floats,
@@ -116,7 +107,7 @@ def solve(
     width = len(base)
     loss = 0.0
     for index in range(len(ridges)):
-        start, stop = starts[index], starts[index + 1]
+        start, stop = indptr[index], indptr[index + 1]
         weight_sum, loss_at_zero = load_row(
             (columns, ratings, given), kind, start, stop, width, alpha, row
         )

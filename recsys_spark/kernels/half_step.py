@@ -7,9 +7,9 @@ import numpy as np
 from recsys_spark.kernels import cholesky, conjugate_gradient, nonnegative
 from recsys_spark.kernels.arrays import Floats, aligned_zeros, in_chunks
 from recsys_spark.kernels.biases import Timeline
-from recsys_spark.kernels.objective import Loss, Objective, Rows, Solver, gramian
-from recsys_spark.kernels.rows import EXPLICIT, IMPLICIT, WEIGHTED, Row, scratch
-from recsys_spark.kernels.sources import Sources
+from recsys_spark.kernels.fixed_factors import FixedFactors
+from recsys_spark.kernels.objective import Csr, Loss, Objective, Solver, gramian
+from recsys_spark.kernels.rows import EXPLICIT, IMPLICIT, WEIGHTED, RowBuffer, scratch
 from recsys_spark.kernels.weighted import with_biases
 
 _SOLVERS = {"cg": conjugate_gradient.solve, "cholesky": cholesky.solve}
@@ -18,8 +18,8 @@ _TIMED_RATINGS = 50_000  # in a chunk, where each has a source vector of its own
 
 
 def half_step(
-    rows: Rows,
-    sources: Sources,
+    rows: Csr,
+    sources: FixedFactors,
     previous: Floats | None,
     objective: Objective,
     solver: Solver,
@@ -32,15 +32,15 @@ def half_step(
 
 
 def _solve(
-    rows: Rows,
-    sources: Sources,
+    rows: Csr,
+    sources: FixedFactors,
     previous: Floats | None,
     objective: Objective,
     solver: Solver,
     threads: int,
 ) -> tuple[Floats, Loss]:
     solve = nonnegative.solve if objective.nonnegative else _SOLVERS[solver]
-    basis, system = sources.basis, (sources.turned, sources.base, sources.guide)
+    basis, system = sources.basis, (sources.rotated, sources.base, sources.guide)
     ridges, solved = objective.ridges(rows), np.empty((rows.size, len(basis)), np.float32)
 
     def solve_chunk(start: int, stop: int) -> Loss:
@@ -54,7 +54,7 @@ def _solve(
                 with_biases(part, own_ridges, sources, objective),
                 WEIGHTED,
             )
-        space = tuple(Row.with_room_for(int(np.diff(part.starts).max()))), scratch(x.shape[1])
+        space = tuple(RowBuffer.with_room_for(int(np.diff(part.indptr).max()))), scratch(x.shape[1])
         chunk = *part, weights, kind, own_ridges
         loss += solve(*chunk, *system, float(objective.alpha), x.reshape(-1), *space)
         np.matmul(x, basis.T, out=vectors)
@@ -67,24 +67,24 @@ def _solve(
 
 
 def _solve_with_time(
-    rows: Rows, sources: Sources, objective: Objective, threads: int
+    rows: Csr, sources: FixedFactors, objective: Objective, threads: int
 ) -> tuple[Floats, Loss]:
     """Each rating meets its source as it was on its day. Then the biases' equations hold."""
     biases, solved, losses = objective.biases, [], []
     assert biases
-    cuts = np.flatnonzero(np.diff(rows.starts[:-1] // _TIMED_RATINGS, prepend=-1))
+    cuts = np.flatnonzero(np.diff(rows.indptr[:-1] // _TIMED_RATINGS, prepend=-1))
     for start, stop in pairwise([*cuts, rows.size]):
         part = rows.part(start, stop)
-        met, days = sources.whole[part.columns], part.ratings.imag
+        met, days = sources.whole[part.indices], part.ratings.imag
         if biases.of_users:
             own, owners = _timelines(part), part.owners()
             met = biases.items_as_met(met, days, Timeline(own.centre[owners], own.spread[owners]))
         else:
             met = biases.users_on(met, days)
-        each_its_own = Rows(
-            part.starts, np.arange(len(met), dtype=np.int32), part.ratings.real.copy()
+        each_its_own = Csr(
+            part.indptr, np.arange(len(met), dtype=np.int32), part.ratings.real.copy()
         )
-        timed = Sources([met], gramian(met), max(1, len(met)), objective, threads)
+        timed = FixedFactors([met], gramian(met), max(1, len(met)), objective, threads)
         vectors, loss = _solve(each_its_own, timed, None, objective, "cholesky", threads)
         if biases.of_users:
             vectors[:, -2], vectors[:, -1] = own
@@ -93,9 +93,9 @@ def _solve_with_time(
     return np.concatenate(solved), Loss.total(losses)
 
 
-def _timelines(rows: Rows) -> Timeline:
+def _timelines(rows: Csr) -> Timeline:
     owners, days = rows.owners(), rows.ratings.imag
-    counts = np.maximum(np.diff(rows.starts), 1)
+    counts = np.maximum(np.diff(rows.indptr), 1)
     centres = np.bincount(owners, days, rows.size) / counts
     spreads = np.sqrt(np.bincount(owners, (days - centres[owners]) ** 2, rows.size) / counts)
     return Timeline(centres.astype(np.float32), spreads.astype(np.float32))

@@ -27,8 +27,8 @@ def to_lists(heaps: Longs) -> Lists:
     filled = heaps[:, ::-1] != EMPTY
     entries = heaps[:, ::-1][filled]
     scores = _sortable.py_func((entries >> 32).astype(np.int32)).view(np.float32)
-    starts = np.concatenate([[0], np.cumsum(filled.sum(axis=1))])
-    return Lists(starts, _LOW_31_BITS - entries.astype(np.int32), scores)
+    indptr = np.concatenate([[0], np.cumsum(filled.sum(axis=1))])
+    return Lists(indptr, _LOW_31_BITS - entries.astype(np.int32), scores)
 
 
 @helper

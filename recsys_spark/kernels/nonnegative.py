@@ -10,8 +10,8 @@ import numpy as np
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.cholesky import sum_equations
 from recsys_spark.kernels.compiling import helper, kernel
-from recsys_spark.kernels.lanes import dot
 from recsys_spark.kernels.rows import SOLVER_TYPES, add_scaled, clear, load_row
+from recsys_spark.kernels.simd import dot
 
 MOST_SWEEPS = 2000
 CONVERGED = 1e-12  # a sweep's gain beside b'x, at which it is float32 rounding
@@ -44,7 +44,7 @@ def descend(work: Floats, bounds: Floats, x: Floats, at: int) -> float:
 
 @kernel(*SOLVER_TYPES)
 def solve(
-    starts: Longs,
+    indptr: Longs,
     columns: Ints,
     ratings: Floats,
     given: Floats,
@@ -61,7 +61,7 @@ def solve(
     """Move each row's vector in `x` to the solution. Returns the rows' loss."""
     width, loss = len(bounds), 0.0
     for index in range(len(ridges)):
-        start, stop = starts[index], starts[index + 1]
+        start, stop = indptr[index], indptr[index + 1]
         loss += load_row((columns, ratings, given), kind, start, stop, width, alpha, row)[1]
         sum_equations(sources, row, stop - start, work, width)
         for j in range(width):

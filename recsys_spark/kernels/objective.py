@@ -1,4 +1,4 @@
-"""What ALS minimises, where it starts and when it stops. Plain NumPy, so cheap to import."""
+"""What ALS minimises, where it indptr and when it stops. Plain NumPy, so cheap to import."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,31 +12,31 @@ from recsys_spark.kernels.biases import Biases
 Solver = Literal["cg", "cholesky"]
 
 
-class Rows(NamedTuple):
-    """Ratings in compressed rows: row r holds `columns[starts[r]:starts[r + 1]]`."""
+class Csr(NamedTuple):
+    """Ratings in compressed rows: row r holds `indices[indptr[r]:indptr[r + 1]]`."""
 
-    starts: Longs
-    columns: Ints
+    indptr: Longs
+    indices: Ints
     ratings: Floats  # with time, complex: the rating, plus its day times i
 
     @classmethod
-    def of(cls, matrix: Any) -> "Rows":
+    def of(cls, matrix: Any) -> "Csr":
         """The rows of a SciPy CSR matrix, or the columns of a CSC one."""
         columns = matrix.indices.astype(np.int32, copy=False)
         return cls(matrix.indptr.astype(np.int64), columns, matrix.data)
 
     @property
     def size(self) -> int:
-        return len(self.starts) - 1
+        return len(self.indptr) - 1
 
-    def part(self, start: int, stop: int) -> "Rows":
-        starts = self.starts[start : stop + 1]
-        entries = slice(starts[0], starts[-1])
-        return Rows(starts - starts[0], self.columns[entries], self.ratings[entries])
+    def part(self, start: int, stop: int) -> "Csr":
+        indptr = self.indptr[start : stop + 1]
+        entries = slice(indptr[0], indptr[-1])
+        return Csr(indptr - indptr[0], self.indices[entries], self.ratings[entries])
 
     def owners(self) -> Ints:
         """The row of each rating."""
-        return np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.starts))
+        return np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.indptr))
 
 
 class Loss(NamedTuple):
@@ -91,13 +91,13 @@ class Objective:
         penalty = float(np.einsum("ij,ij->i", factors, factors) @ ridges)
         return penalty + (self.biases.penalty(vectors) if self.biases else 0.0)
 
-    def ridges(self, rows: Rows) -> Floats:
+    def ridges(self, rows: Csr) -> Floats:
         """Each row's lambda. As in MLlib, implicit feedback counts positive ratings only."""
         if not self.scale_by_count:
             return np.full(rows.size, self.regularization, np.float32)
-        counts = np.diff(rows.starts)
+        counts = np.diff(rows.indptr)
         if self.implicit:
-            counts -= np.diff(np.searchsorted(np.flatnonzero(rows.ratings <= 0), rows.starts))
+            counts -= np.diff(np.searchsorted(np.flatnonzero(rows.ratings <= 0), rows.indptr))
         return (self.regularization * counts).astype(np.float32)
 
     def losses(self, items: Loss, users: Loss, ratings: int) -> tuple[float, float]:

@@ -20,16 +20,7 @@ from numba.core.types.containers import Tuple
 
 from recsys_spark.kernels.arrays import Floats, Longs, aligned_zeros
 from recsys_spark.kernels.compiling import helper, reads, writes
-from recsys_spark.kernels.lanes import (
-    LANES,
-    fma,
-    load,
-    multiply,
-    prefetch,
-    splat,
-    store,
-    total,
-)
+from recsys_spark.kernels.simd import LANES, fma, load, multiply, prefetch, splat, store, total
 
 # How a rating gives w and t. A WEIGHTED rating is t itself.
 IMPLICIT, EXPLICIT, WEIGHTED = range(3)
@@ -38,7 +29,7 @@ AHEAD = 8  # how many ratings ahead source vectors are fetched
 
 _FLOATS = types.float32
 SOLVER_TYPES = (
-    reads(types.int64),  # starts
+    reads(types.int64),  # indptr
     reads(types.int32),  # columns
     reads(_FLOATS),  # ratings
     reads(_FLOATS),  # given: each rating's weight, if the kind is WEIGHTED
@@ -54,15 +45,15 @@ SOLVER_TYPES = (
 )
 
 
-class Row(NamedTuple):
+class RowBuffer(NamedTuple):
     """Working space for one row's ratings."""
 
-    offsets: Longs  # where each source vector starts
+    offsets: Longs  # where each source vector indptr
     weights: Floats
     targets: Floats
 
     @classmethod
-    def with_room_for(cls, ratings: int) -> "Row":
+    def with_room_for(cls, ratings: int) -> "RowBuffer":
         size = ratings + 4 + AHEAD
         return cls(np.zeros(size, np.int64), np.zeros(size, np.float32), np.zeros(size, np.float32))
 

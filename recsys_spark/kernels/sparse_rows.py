@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
-from recsys_spark.kernels.objective import Rows
+from recsys_spark.kernels.objective import Csr
 
 
 class Formula(IntEnum):
@@ -33,20 +33,20 @@ class Candidates(NamedTuple):
     indices: Ints  # ascending
     totals: Floats
     columns: Ints  # those in use, ascending
-    starts: Longs  # column c's entries are from starts[c] up to starts[c + 1]
+    indptr: Longs  # column c's entries are from indptr[c] up to indptr[c + 1]
     members: Ints  # positions in `indices`
     values: Floats
 
     @classmethod
-    def of(cls, indices: Any, rows: Rows, totals: Floats) -> "Candidates":
-        order = stable_order(rows.columns)
-        columns = rows.columns[order]
+    def of(cls, indices: Any, rows: Csr, totals: Floats) -> "Candidates":
+        order = stable_order(rows.indices)
+        columns = rows.indices[order]
         firsts = np.flatnonzero(np.diff(columns, prepend=-1))
         entries = np.append(firsts, len(order)), rows.owners()[order], rows.ratings[order]
         return cls(indices.astype(np.int32), totals, columns[firsts], *entries)
 
 
-def totals_of(rows: Rows, rates: Floats | None = None) -> Floats:
+def totals_of(rows: Csr, rates: Floats | None = None) -> Floats:
     """For each row: its count, sum and sum of squares, and the rate at which it was sampled."""
     rates = np.ones(rows.size, np.float32) if rates is None else rates
     owners, values = rows.owners(), rows.ratings.astype(np.float64)

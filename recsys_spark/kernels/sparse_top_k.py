@@ -16,7 +16,7 @@ from recsys_spark.kernels.arrays import Floats, Ints, Longs, in_chunks, position
 from recsys_spark.kernels.compiling import helper, kernel, reads, writes
 from recsys_spark.kernels.heap import push
 from recsys_spark.kernels.lists import Seen
-from recsys_spark.kernels.objective import Rows
+from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
 
 _CHUNK = 4096
@@ -24,7 +24,7 @@ _NO_VARIANCE = 1e-5  # beside the sum of squares, this is float32 rounding
 
 
 def offer_candidates(
-    rows: Rows,
+    rows: Csr,
     totals: Floats,
     candidates: Candidates,
     measure: Measure,
@@ -36,7 +36,7 @@ def offer_candidates(
 
     Returns the scores of the withheld ones, with NaN where there is none.
     """
-    columns = positions_in(candidates.columns, rows.columns)
+    columns = positions_in(candidates.columns, rows.indices)
     positions = positions_in(candidates.indices, withheld.items)
     scores = np.full(len(positions), np.nan, np.float32)
     size = len(candidates.indices)
@@ -45,9 +45,9 @@ def offer_candidates(
     how = int(measure.formula), float(measure.shrink), float(measure.width)
 
     def offer_chunk(start: int, stop: int) -> None:
-        own = rows.starts[start : stop + 1], columns, rows.ratings, totals[start:stop]
+        own = rows.indptr[start : stop + 1], columns, rows.ratings, totals[start:stop]
         space = np.zeros((size, 2 if narrow else 6), np.float32), np.empty(size + 1, np.int32)
-        left_out = withheld.starts[start : stop + 1], positions, scores
+        left_out = withheld.indptr[start : stop + 1], positions, scores
         _offer(*own, *theirs, *how, *space, *left_out, heaps[start:stop])
 
     in_chunks(offer_chunk, rows.size, _CHUNK, threads)
@@ -64,7 +64,7 @@ _TOTALS = reads(types.float32, 2)
     *(reads(types.int64), reads(types.int32), writes(types.float32), writes(types.int64, 2)),
 )
 def _offer(
-    starts: Longs,
+    indptr: Longs,
     columns: Ints,
     values: Floats,
     totals: Floats,
@@ -85,7 +85,7 @@ def _offer(
 ) -> None:
     for row in range(len(heaps)):
         count = 0
-        for at in range(starts[row], starts[row + 1]):
+        for at in range(indptr[row], indptr[row + 1]):
             if columns[at] >= 0:
                 part = slice(their_starts[columns[at]], their_starts[columns[at] + 1])
                 count = _add_column(values[at], members[part], their_values[part], sums, met, count)

@@ -8,8 +8,8 @@ from numba.core import types
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_copy, aligned_zeros, in_chunks
 from recsys_spark.kernels.compiling import kernel, reads, writes
 from recsys_spark.kernels.heap import EMPTY, empty_heaps, least_score, push, to_lists
-from recsys_spark.kernels.lanes import LANES, at_least, dot, load, lowest_bit, splat
 from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.simd import LANES, at_least, dot, load, lowest_bit, splat
 
 USER_TILE = 256
 ITEM_TILE = 512  # a tile of scores is 512 KB, which stays in cache
@@ -41,7 +41,7 @@ def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 
     heaps = empty_heaps(len(users), min(k, len(items.indices)))
 
     def rank_tile(start: int, stop: int) -> None:
-        tile_seen = Seen(seen.starts[start : stop + 1], seen.items)
+        tile_seen = Seen(seen.indptr[start : stop + 1], seen.items)
         _fill_heaps(aligned_copy(users[start:stop]), items, tile_seen, heaps[start:stop])
 
     in_chunks(rank_tile, len(users), USER_TILE, threads)
@@ -70,9 +70,9 @@ def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> 
 
 def _refusal_bits(items: ItemVectors, seen: Seen) -> Any:
     """For each run of 16 item positions and each user, a bit for each item that the user saw."""
-    users = np.repeat(np.arange(len(seen.starts) - 1), np.diff(seen.starts))
-    positions = items.positions.take(seen.items[seen.starts[0] : seen.starts[-1]], mode="clip")
-    bits = np.zeros((len(items.indices) // LANES + 1, len(seen.starts) - 1), np.uint16)
+    users = np.repeat(np.arange(len(seen.indptr) - 1), np.diff(seen.indptr))
+    positions = items.positions.take(seen.items[seen.indptr[0] : seen.indptr[-1]], mode="clip")
+    bits = np.zeros((len(items.indices) // LANES + 1, len(seen.indptr) - 1), np.uint16)
     np.bitwise_or.at(bits, (positions // LANES, users), (1 << positions % LANES).astype(np.uint16))
     return bits
 

@@ -14,20 +14,20 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
     from recsys_spark.config import schema
+    from recsys_spark.io.storage import Location
     from recsys_spark.kernels.arrays import Floats, Longs
     from recsys_spark.kernels.lists import Lists, Seen
-    from recsys_spark.resources import Budget
-    from recsys_spark.runs.storage import Location
+    from recsys_spark.spark.resources import Budget
 
 
-class Ranker(Protocol):
+class Scorer(Protocol):
     """Works on executors. `features` is an Arrow array with a cell, or null, for each user."""
 
-    def best(self, features: Any, seen: Seen, k: int) -> Lists:
+    def top_k(self, features: Any, seen: Seen, k: int) -> Lists:
         """Their lists. One is short or empty where the model has no more to say."""
 
     def predict(self, features: Any, wanted: Seen) -> Floats:
-        """The score of each wanted item, or NaN where this ranker has none."""
+        """The score of each wanted item, or NaN where this scorer has none."""
 
 
 class Model(Protocol):
@@ -36,28 +36,28 @@ class Model(Protocol):
         """The settings used and what training found. It goes into the manifest."""
 
     @property
-    def user_features(self) -> DataFrame:
+    def user_embeddings(self) -> DataFrame:
         """index, features"""
 
     @property
-    def item_features(self) -> DataFrame:
+    def item_embeddings(self) -> DataFrame:
         """index, features"""
 
     def item_bytes(self, items: int) -> Longs:
         """The memory that each item's features take, by index."""
 
-    def blend(self, members: Column) -> Column:
+    def pool_users(self, members: Column) -> Column:
         """A group's features, from an array of its users'."""
 
     @property
-    def make_ranker(self) -> Callable[[Any], Ranker]:
+    def make_scorer(self) -> Callable[[Any], Scorer]:
         """Runs on executors, on an Arrow batch of the eligible items' index and features."""
 
     def save(self, folder: Location) -> None: ...
 
 
 # A context, because a fresh model lives in Spark's memory until it is saved.
-Fit = Callable[["schema.Model"], AbstractContextManager[Model]]
+FitModel = Callable[["schema.ModelConfig"], AbstractContextManager[Model]]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class WarmStart:
 
     run_id: str
     summary: dict[str, Any]
-    user_features: DataFrame  # by the new indices
+    user_embeddings: DataFrame  # by the new indices
 
 
 @dataclass(frozen=True)

@@ -2,29 +2,22 @@
 
 from typing import NamedTuple
 
+from recsys_spark.encoding.shape import Shape
+
 LARGEST_RANK = 64
 BIAS_RIDGE = 5.0
 
 # Between these, `probing` checks the rule. The upper bound falls as a given rank rises above 64.
-_PROBED_RATINGS = 500, 1_000_000
+_AUTO_TUNED_RATINGS = 500, 1_000_000
 
 
-class Shape(NamedTuple):
-    """What the choice goes by."""
-
-    users: int
-    items: int
-    ratings: int
-    mean_strength: float  # the mean absolute rating
-
-
-class Settings(NamedTuple):
+class Hyperparameters(NamedTuple):
     rank: int
     alpha: float
     regularization: float
 
 
-class Given(NamedTuple):
+class Overrides(NamedTuple):
     """The settings that the user chose."""
 
     rank: int | None = None
@@ -36,7 +29,7 @@ class Given(NamedTuple):
         return [name for name in names if implicit or name != "alpha"]
 
 
-def by_rule(shape: Shape, implicit: bool, given: Given) -> Settings:
+def by_rule(shape: Shape, implicit: bool, given: Overrides) -> Hyperparameters:
     rank, alpha, regularization = given
     # The sparser the table, the more each rating must weigh against the empty cells.
     confidence = min(max(0.03 * shape.users * shape.items / shape.ratings, 1.0), 100.0)
@@ -44,11 +37,11 @@ def by_rule(shape: Shape, implicit: bool, given: Given) -> Settings:
         alpha = rounded(confidence / (shape.mean_strength or 1.0))
     if regularization is None:
         regularization = rounded(min(0.1 * confidence, 1.5)) if implicit else 0.15
-    return Settings(rank or LARGEST_RANK, alpha, regularization)
+    return Hyperparameters(rank or LARGEST_RANK, alpha, regularization)
 
 
-def worth_probing(shape: Shape, implicit: bool, given: Given) -> bool:
-    fewest, most = _PROBED_RATINGS
+def worth_auto_tuning(shape: Shape, implicit: bool, given: Overrides) -> bool:
+    fewest, most = _AUTO_TUNED_RATINGS
     most = most * LARGEST_RANK // max(given.rank or 0, LARGEST_RANK)
     return bool(given.unset(implicit)) and fewest <= shape.ratings <= most
 

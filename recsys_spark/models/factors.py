@@ -13,21 +13,21 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Floats, Longs
-from recsys_spark.models.base import Ranker
-from recsys_spark.models.defaults import Given, Settings, by_rule, worth_probing
-from recsys_spark.models.keeping import Kept
-from recsys_spark.models.recipe import Recipe
-from recsys_spark.resources import task_threads
+from recsys_spark.models.als_options import AlsOptions
+from recsys_spark.models.base import Scorer
+from recsys_spark.models.defaults import Hyperparameters, Overrides, by_rule, worth_auto_tuning
+from recsys_spark.models.kept_settings import Kept
+from recsys_spark.spark import arrow
+from recsys_spark.spark.resources import task_threads
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
     from recsys_spark.config import schema
     from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.io.storage import Location
     from recsys_spark.kernels.lists import Lists, Seen
-    from recsys_spark.runs.storage import Location
 
 FEATURES = "index int, features array<float>"
 
@@ -36,8 +36,8 @@ _LARGEST_FACTOR = 1e9
 
 @dataclass(frozen=True)
 class FactorModel:
-    user_features: DataFrame
-    item_features: DataFrame
+    user_embeddings: DataFrame
+    item_embeddings: DataFrame
     summary: dict[str, Any]
 
     @property
@@ -47,7 +47,7 @@ class FactorModel:
     def item_bytes(self, items: int) -> Longs:
         return np.full(items, 4 * self.width)
 
-    def blend(self, members: Column) -> Column:
+    def pool_users(self, members: Column) -> Column:
         total = F.reduce(
             members,
             F.array_repeat(F.lit(0.0), self.width),
@@ -56,12 +56,12 @@ class FactorModel:
         return F.transform(total, lambda part: (part / F.size(members)).cast("float"))
 
     @property
-    def make_ranker(self) -> Callable[[Any], Ranker]:
-        return partial(DotProductRanker, self.width)
+    def make_scorer(self) -> Callable[[Any], Scorer]:
+        return partial(DotProductScorer, self.width)
 
     def save(self, folder: Location) -> None:
-        save_vectors(self.user_features, folder / "userFactors")
-        save_vectors(self.item_features, folder / "itemFactors")
+        save_vectors(self.user_embeddings, folder / "userFactors")
+        save_vectors(self.item_embeddings, folder / "itemFactors")
         metadata = {
             "class": "org.apache.spark.ml.recommendation.ALSModel",
             "timestamp": int(time.time() * 1000),
@@ -118,33 +118,33 @@ def load_vectors(folder: Location) -> DataFrame:
 
 
 def settings_for(
-    config: schema.Model, data: Encoded, earlier: dict[str, Any]
-) -> tuple[Settings, dict[str, Any]]:
+    config: schema.ModelConfig, data: Encoded, earlier: dict[str, Any]
+) -> tuple[Hyperparameters, dict[str, Any]]:
     """The config's settings with the rest chosen from the data, and a summary's first entries.
 
     `earlier` is the summary of the live model, or empty.
     """
-    shape, given = data.shape(), Given(config.rank, config.alpha, config.regularization)
-    recipe = Recipe.of(config.model_dump() | {"biases": config.has_biases})
+    shape, given = data.shape(), Overrides(config.rank, config.alpha, config.regularization)
+    options = AlsOptions.of(config.model_dump() | {"biases": config.has_biases})
     rule = by_rule(shape, config.implicit, given)
-    kept = Kept.of(earlier, config.name, recipe, given, shape)
+    kept = Kept.of(earlier, config.name, options, given, shape)
     probed = None
-    if worth_probing(shape, config.implicit, given):
-        from recsys_spark.matrix import Method  # only now does the driver need numba
+    if worth_auto_tuning(shape, config.implicit, given):
+        from recsys_spark.models.in_memory import InMemoryAls  # only now does the driver need numba
 
         matrix = data.matrix(config.implicit)
-        probed = Method(recipe, config.seed).probe(
+        probed = InMemoryAls(options, config.seed).probe(
             matrix, rule, given, kept.settings if kept else None
         )
     settings, basis = kept if kept and not probed and kept.suits(shape) else (probed or rule, shape)
-    summary = {"name": config.name, **asdict(recipe), **settings._asdict()}
+    summary = {"name": config.name, **asdict(options), **settings._asdict()}
     summary["chosen"] = given.unset(config.implicit)
     if summary["chosen"]:
         summary |= {"chosen_for": basis._asdict(), "kept": bool(kept and kept.settings == settings)}
     return settings, summary
 
 
-class DotProductRanker:
+class DotProductScorer:
     def __init__(self, rank: int, items: Any) -> None:
         from recsys_spark.kernels import top_k  # the driver need not pay for importing numba
 
@@ -152,11 +152,11 @@ class DotProductRanker:
         self._items = top_k.ItemVectors(items["index"].to_numpy(), self._vectors(items["features"]))
         self._top_k = top_k.top_k
 
-    def best(self, features: Any, seen: Seen, k: int) -> Lists:
+    def top_k(self, features: Any, seen: Seen, k: int) -> Lists:
         return self._top_k(self._vectors(features), self._items, seen, k, task_threads())
 
     def predict(self, features: Any, wanted: Seen) -> Floats:
-        users = np.repeat(np.arange(len(features)), np.diff(wanted.starts))
+        users = np.repeat(np.arange(len(features)), np.diff(wanted.indptr))
         positions = self._items.positions.take(wanted.items, mode="clip")
         items = self._items.vectors.take(positions, axis=0, mode="clip")[:, : self._rank]
         scores = np.einsum("ij,ij->i", self._vectors(features)[users], items)

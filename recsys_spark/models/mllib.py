@@ -12,19 +12,19 @@ from recsys_spark.config import schema
 from recsys_spark.encoding.histories import as_rows
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.base import Fit, Workspace
+from recsys_spark.models.base import FitModel, Workspace
 from recsys_spark.models.factors import FactorModel, settings_for
 
 _RATINGS_PER_BLOCK = 5_000_000
 
 
 @contextmanager
-def prepare(data: Encoded, _: schema.Model, workspace: Workspace) -> Iterator[Fit]:
+def prepare(data: Encoded, _: schema.ModelConfig, workspace: Workspace) -> Iterator[FitModel]:
     yield partial(_fit, data, workspace)  # MLlib builds its blocks anew for each fit
 
 
 @contextmanager
-def _fit(data: Encoded, workspace: Workspace, config: schema.Model) -> Iterator[FactorModel]:
+def _fit(data: Encoded, workspace: Workspace, config: schema.ModelConfig) -> Iterator[FactorModel]:
     shape = data.shape()
     settings, summary = settings_for(config, data, workspace.earlier)
     blocks = config.blocks or max(

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config import schema
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.models.base import Fit, Workspace
+from recsys_spark.models.base import FitModel, Workspace
 from recsys_spark.models.sparse import SparseModel
 
 
@@ -17,5 +17,5 @@ def model_of(data: Encoded, feedback: str) -> SparseModel:
 
 
 @contextmanager
-def prepare(data: Encoded, config: schema.Model, _: Workspace) -> Iterator[Fit]:
+def prepare(data: Encoded, config: schema.ModelConfig, _: Workspace) -> Iterator[FitModel]:
     yield lambda _: nullcontext(model_of(data, config.feedback))

@@ -17,18 +17,18 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.lists import Lists, Seen
-from recsys_spark.kernels.objective import Rows
+from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
-from recsys_spark.models.base import Ranker
-from recsys_spark.resources import task_threads
+from recsys_spark.models.base import Scorer
+from recsys_spark.spark import arrow
+from recsys_spark.spark.resources import task_threads
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
-    from recsys_spark.runs.storage import Location
+    from recsys_spark.io.storage import Location
 
 FEATURES = "index int, features binary"
 
@@ -38,30 +38,30 @@ _ENTRIES_PER_BATCH = 1_000_000
 
 @dataclass(frozen=True)
 class SparseModel:
-    user_features: DataFrame
-    item_features: DataFrame
+    user_embeddings: DataFrame
+    item_embeddings: DataFrame
     summary: dict[str, Any]
 
     def item_bytes(self, items: int) -> Longs:
         sizes = np.zeros(items, np.int64)
-        if found := arrow.collect(self.item_features.select("index", F.length("features"))):
+        if found := arrow.collect(self.item_embeddings.select("index", F.length("features"))):
             sizes[found[0].to_numpy()] = found[1].to_numpy()
         return 2 * sizes  # as sent, and by column
 
-    def blend(self, members: Column) -> Column:
+    def pool_users(self, members: Column) -> Column:
         """Entries of the same index add up."""
         return F.reduce(members, F.lit(b""), lambda so_far, member: F.concat(so_far, member))
 
     @property
-    def make_ranker(self) -> Callable[[Any], Ranker]:
+    def make_scorer(self) -> Callable[[Any], Scorer]:
         formula = Formula.SUM
         if self.summary["feedback"] == "explicit":
             by_item = self.summary["name"] == "item_cf"
             formula = Formula.AVERAGE_OF_A if by_item else Formula.AVERAGE_OF_B
-        return partial(SparseRanker, Measure(formula))
+        return partial(SparseScorer, Measure(formula))
 
     def save(self, folder: Location) -> None:
-        for name, side in (("users", self.user_features), ("items", self.item_features)):
+        for name, side in (("users", self.user_embeddings), ("items", self.item_embeddings)):
             side.write.option("parquet.enable.dictionary", "false").parquet(str(folder / name))
 
     @classmethod
@@ -71,31 +71,31 @@ class SparseModel:
         return cls(users, items, summary)
 
 
-def feature_batches(first: int, rows: Rows) -> Iterator[Any]:
+def feature_batches(first: int, rows: Csr) -> Iterator[Any]:
     """The rows, which have the indices from `first` on, in the form of FEATURES."""
-    entries = np.empty(len(rows.columns), _ENTRY)
-    entries["index"], entries["value"] = rows.columns, rows.ratings
-    cuts = np.flatnonzero(np.diff(rows.starts[:-1] // _ENTRIES_PER_BATCH, prepend=-1))
+    entries = np.empty(len(rows.indices), _ENTRY)
+    entries["index"], entries["value"] = rows.indices, rows.ratings
+    cuts = np.flatnonzero(np.diff(rows.indptr[:-1] // _ENTRIES_PER_BATCH, prepend=-1))
     for start, stop in zip(cuts, [*cuts[1:], rows.size], strict=True):
-        starts = rows.starts[start : stop + 1]
-        cells = arrow.cells_of(starts - starts[0], entries[starts[0] : starts[-1]])
+        indptr = rows.indptr[start : stop + 1]
+        cells = arrow.cells_of(indptr - indptr[0], entries[indptr[0] : indptr[-1]])
         indices = np.arange(first + start, first + stop, dtype=np.int32)
         yield pa.record_batch({"index": indices, "features": cells})
 
 
-def rows_of(features: Any) -> Rows:
+def rows_of(features: Any) -> Csr:
     """A null cell is an empty row."""
-    starts, entries = arrow.values_of(features.fill_null(b""), _ENTRY)
-    return Rows(starts, entries["index"].copy(), entries["value"].copy())
+    indptr, entries = arrow.values_of(features.fill_null(b""), _ENTRY)
+    return Csr(indptr, entries["index"].copy(), entries["value"].copy())
 
 
-class SparseRanker:
+class SparseScorer:
     def __init__(self, measure: Measure, items: Any) -> None:
         rows = rows_of(items["features"])
         self._measure = measure
         self._items = Candidates.of(items["index"].to_numpy(), rows, totals_of(rows))
 
-    def best(self, features: Any, seen: Seen, k: int) -> Lists:
+    def top_k(self, features: Any, seen: Seen, k: int) -> Lists:
         return self._rank(features, seen, min(k, len(self._items.indices)))[0]
 
     def predict(self, features: Any, wanted: Seen) -> Floats:

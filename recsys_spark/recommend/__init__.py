@@ -1,1 +1,6 @@
-"""From a model to a decoded list for every user."""
+"""Makes a list for every user from a trained model.
+
+On the driver, `stage` gathers the users and `sharding` broadcasts the eligible items. In each task,
+`item_shard` then takes a batch of users through four steps: `candidates`, `ranking`, `rules` and
+`decoding`.
+"""

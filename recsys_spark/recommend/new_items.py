@@ -10,13 +10,13 @@ from pyspark.sql import functions as F
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from recsys_spark import arrow
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.arrays import Floats
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import width_of
-from recsys_spark.recommend.extras import Extras
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.spark import arrow
 
 # What the driver collects.
 MOST_NEW_ITEMS = 500_000
@@ -25,15 +25,15 @@ _MOST_EXAMPLES = 200_000
 _RIDGE = 20
 
 
-def unrated_items(data: Encoded, extras: Extras) -> DataFrame:
+def unrated_items(data: Encoded, side_tables: SideTables) -> DataFrame:
     """id, and its labels. An item without any has nothing to be placed by."""
-    new = extras.eligible(_labelled(extras).join(data.items.table, "id", "left_anti"))
+    new = side_tables.eligible(_labelled(side_tables).join(data.items.table, "id", "left_anti"))
     return new.where(F.size("labels") > 0)
 
 
-def place(data: Encoded, model: Model, extras: Extras) -> Any:
-    """As `mixing.NewItems` takes them, or None if there are none."""
-    new = arrow.collect(unrated_items(data, extras).limit(MOST_NEW_ITEMS + 1))
+def place(data: Encoded, model: Model, side_tables: SideTables) -> Any:
+    """As `rules.NewItems` takes them, or None if there are none."""
+    new = arrow.collect(unrated_items(data, side_tables).limit(MOST_NEW_ITEMS + 1))
     if new is None:
         return None
     if len(new) > MOST_NEW_ITEMS:
@@ -41,7 +41,7 @@ def place(data: Encoded, model: Model, extras: Extras) -> Any:
             f"The catalogue has over {MOST_NEW_ITEMS:,} items without a rating. Leave the old ones "
             "out with recommend.allow, or with catalogue.sql."
         )
-    rated = data.items.table.join(model.item_features, "index").join(_labelled(extras), "id")
+    rated = data.items.table.join(model.item_embeddings, "index").join(_labelled(side_tables), "id")
     known = arrow.collect(rated.orderBy(F.xxhash64("id"), "id").limit(_MOST_EXAMPLES))
     if known is None:
         raise ConfigError("No rated item is in the catalogue. Check that its ids are the source's.")
@@ -61,17 +61,19 @@ def place(data: Encoded, model: Model, extras: Extras) -> Any:
     return pa.record_batch(columns)
 
 
-def seen_by_user(data: Encoded, extras: Extras) -> DataFrame:
+def seen_by_user(data: Encoded, side_tables: SideTables) -> DataFrame:
     """user, seen_new. An item whose few ratings were filtered out counts as new."""
-    assert extras.unrated
-    seen = extras.unrated.toDF("user", "id").join(unrated_items(data, extras), "id", "left_semi")
+    assert side_tables.unrated
+    seen = side_tables.unrated.toDF("user", "id").join(
+        unrated_items(data, side_tables), "id", "left_semi"
+    )
     return seen.groupBy("user").agg(F.collect_list("id").alias("seen_new"))
 
 
-def _labelled(extras: Extras) -> DataFrame:
-    assert extras.content
+def _labelled(side_tables: SideTables) -> DataFrame:
+    assert side_tables.content
     marked = F.transform("categories", lambda name: F.concat(F.lit("|"), name))  # unlike any word
-    return extras.content.select("id", F.concat(marked, "keywords").alias("labels"))
+    return side_tables.content.select("id", F.concat(marked, "keywords").alias("labels"))
 
 
 def _as_matrix(labels: Any, vocabulary: Any) -> Any:

@@ -4,8 +4,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.encoding.id_maps import IdMap
-from recsys_spark.recommend.extras import stored_eligibility
-from recsys_spark.recommend.shelving import eligible_items
+from recsys_spark.recommend.sharding import eligible_items
+from recsys_spark.recommend.side_tables import stored_eligibility
 from recsys_spark.runs.store import Run
 
 

@@ -8,15 +8,15 @@ from pyspark import Broadcast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
-from recsys_spark.models.drifting import DriftingModel
-from recsys_spark.recommend.extras import Extras
-from recsys_spark.recommend.shelf import PREDICTIONS, Shelf, predictions_from
-from recsys_spark.recommend.shelving import shelves
-from recsys_spark.resources import Budget
+from recsys_spark.models.time_aware import DriftingModel
+from recsys_spark.recommend.item_shard import PREDICTIONS, ItemShard, predictions_from
+from recsys_spark.recommend.sharding import item_shards
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.spark import arrow
+from recsys_spark.spark.resources import Budget
 
 
 @contextmanager
@@ -28,23 +28,23 @@ def predict(data: Encoded, model: Model, pairs: DataFrame, budget: Budget) -> It
     stats = data.items.table.join(data.item_stats, "index", "inner")
     item_mean = (data.neutral + F.col("popularity") / F.col("ratings")).alias("item_mean")
     pairs = pairs.join(stats.select(F.col("id").alias("item"), "index", item_mean), "item", "left")
-    with shelves(data, model, Recommend(min_item_ratings=1), budget, Extras()) as sent:
+    with item_shards(data, model, Recommend(min_item_ratings=1), budget, SideTables()) as sent:
         if isinstance(model, DriftingModel):
             scores = _on_their_days(data, model, pairs)
         else:
-            scores = _from_shelves(data, model, pairs, sent)
+            scores = _from_shards(data, model, pairs, sent)
         best_known = F.coalesce("prediction", "item_mean", F.lit(data.mean_rating()))
         scored = pairs.join(scores, ["user", "index"], "left").withColumn("prediction", best_known)
         yield scored.drop("index", "item_mean")
 
 
-def _from_shelves(
-    data: Encoded, model: Model, pairs: DataFrame, sent: list[Broadcast[Shelf]]
+def _from_shards(
+    data: Encoded, model: Model, pairs: DataFrame, sent: list[Broadcast[ItemShard]]
 ) -> DataFrame:
-    features = data.users.table.join(model.user_features, "index", "inner")
+    features = data.users.table.join(model.user_embeddings, "index", "inner")
     users = pairs.groupBy("user").agg(F.collect_list("index").alias("wanted"))
     users = users.join(features.select(F.col("id").alias("user"), "features"), "user", "inner")
-    works = (partial(predictions_from, shelf) for shelf in sent)
+    works = (partial(predictions_from, shard) for shard in sent)
     return reduce(DataFrame.union, (arrow.map_batches(users, work, PREDICTIONS) for work in works))
 
 

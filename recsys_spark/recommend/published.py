@@ -10,8 +10,8 @@ from pyspark import Accumulator
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
-from recsys_spark.recommend.sources import Source
+from recsys_spark.recommend.sources import ListSource
+from recsys_spark.spark import arrow
 
 _REST = "items array<string>, scores array<float>, sources array<string>, date date, run_id string"
 
@@ -31,16 +31,16 @@ def as_published(
 
 def _publish(key: str, model: str, day: date, run_id: str, counts: Counts, lists: Any) -> list[Any]:
     lengths, sources = lists["items"].value_lengths().to_numpy(), lists["sources"].flatten()
-    starts = np.concatenate([[0], np.cumsum(lengths)])
+    indptr = np.concatenate([[0], np.cumsum(lengths)])
     counts["lists"].add(len(lists))
-    counts["entries"].add(int(starts[-1]))
+    counts["entries"].add(int(indptr[-1]))
     counts["popular_lists"].add(
-        int((sources.to_numpy()[starts[:-1][lengths > 0]] == Source.POPULAR).sum())
+        int((sources.to_numpy()[indptr[:-1][lengths > 0]] == ListSource.POPULAR).sum())
     )
     columns = {
         key: lists["user"],
         **{name: lists[name] for name in ("items", "scores")},
-        "sources": arrow.lists_of(starts, pa.array(Source.names(model)).take(sources)),
+        "sources": arrow.lists_of(indptr, pa.array(ListSource.names(model)).take(sources)),
         "date": pa.repeat(day, len(lists)),
         "run_id": pa.repeat(run_id, len(lists)),
     }

@@ -6,37 +6,37 @@ from functools import partial
 
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import FEATURES, FactorModel, directions_of, width_of
-from recsys_spark.recommend.extras import Extras
-from recsys_spark.recommend.shelf import Rules
-from recsys_spark.recommend.shelving import shelves
-from recsys_spark.recommend.sources import Source
+from recsys_spark.recommend.item_shard import ListOptions
+from recsys_spark.recommend.sharding import item_shards
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.stage import ranked
 from recsys_spark.recommend.users import as_code
-from recsys_spark.resources import Budget
+from recsys_spark.spark import arrow
+from recsys_spark.spark.resources import Budget
 
 
 @contextmanager
 def similar_items(
-    data: Encoded, model: Model, config: Recommend, budget: Budget, extras: Extras
+    data: Encoded, model: Model, config: Recommend, budget: Budget, side_tables: SideTables
 ) -> Iterator[arrow.Batches]:
     """Every rated item has a list, and only eligible items are in one."""
     assert config.similar_items
     rank = model.summary["rank"]
     work = partial(directions_of, rank, width_of(model.summary))
-    directions = arrow.map_batches(model.item_features, work, f"{FEATURES}, items binary")
+    directions = arrow.map_batches(model.item_embeddings, work, f"{FEATURES}, items binary")
     by_cosine = FactorModel(directions, directions.drop("items"), model.summary | {"biases": False})
     askers = data.items.table.join(directions, "index", "inner").select(
         F.col("id").alias("user"),
         "features",
         "items",
         F.lit(b"").alias("also_seen"),
-        as_code(Source.SIMILAR).alias("source"),
+        as_code(ListSource.SIMILAR).alias("source"),
     )
     plain = Recommend(min_item_ratings=config.min_item_ratings)
-    with shelves(data, by_cosine, plain, budget, extras) as sent:
-        yield ranked(askers, sent, Rules(config.similar_items, exclude_seen=True, fill=False))
+    with item_shards(data, by_cosine, plain, budget, side_tables) as sent:
+        yield ranked(askers, sent, ListOptions(config.similar_items, exclude_seen=True, fill=False))

@@ -8,7 +8,7 @@ import numpy as np
 from recsys_spark.kernels.lists import Lists, owners_of, places_of
 
 
-class Source(IntEnum):
+class ListSource(IntEnum):
     MODEL = 0  # readers get the model's name
     POPULAR = 1
     FRIENDS = 2
@@ -27,7 +27,7 @@ class Sourced(NamedTuple):
     sources: Any  # int8, for each entry
 
 
-class Guests(NamedTuple):
+class Insertions(NamedTuple):
     """Entries for other lists. A place may lie between two whole ones, and is below K."""
 
     owners: Any
@@ -36,36 +36,39 @@ class Guests(NamedTuple):
     scores: Any
 
 
-def woven(main: Sourced, guests: Guests, source: Source, k: int) -> Sourced:
-    """The guests go to their places, and the others make room from the end.
+def insert_at_slots(main: Sourced, insertions: Insertions, source: ListSource, k: int) -> Sourced:
+    """The insertions go to their places, and the others make room from the end.
 
     A guest that is listed already only moves up, if its place is earlier.
     """
-    lists, users = main.lists, len(main.lists.starts) - 1
+    lists, users = main.lists, len(main.lists.indptr) - 1
     owners = owners_of(lists)
-    own_pairs, guest_pairs = owners << 32 | lists.items, guests.owners << 32 | guests.items
+    own_pairs, inserted_pairs = (
+        owners << 32 | lists.items,
+        insertions.owners << 32 | insertions.items,
+    )
 
     def count(pairs: Any) -> Any:
         return np.bincount(pairs >> 32, minlength=users)
 
-    is_guest = np.isin(own_pairs, guest_pairs)
-    others_so_far = np.concatenate([[0], np.cumsum(~is_guest)])
-    among_others = others_so_far[:-1] - others_so_far[lists.starts[owners]]
-    stays = is_guest | (among_others < k - count(np.unique(guest_pairs))[owners])
+    is_inserted = np.isin(own_pairs, inserted_pairs)
+    others_so_far = np.concatenate([[0], np.cumsum(~is_inserted)])
+    among_others = others_so_far[:-1] - others_so_far[lists.indptr[owners]]
+    stays = is_inserted | (among_others < k - count(np.unique(inserted_pairs))[owners])
     # The places of those who stay are stretched over the whole list.
-    room = np.maximum(k - count(np.setdiff1d(guest_pairs, own_pairs)), 1)
-    places = np.append((places_of(lists) + 0.5) * k / room[owners], guests.places)
-    pairs = np.concatenate([own_pairs, guest_pairs])
+    room = np.maximum(k - count(np.setdiff1d(inserted_pairs, own_pairs)), 1)
+    places = np.append((places_of(lists) + 0.5) * k / room[owners], insertions.places)
+    pairs = np.concatenate([own_pairs, inserted_pairs])
     order = np.lexsort((places, pairs >> 32))
-    order = order[np.append(stays, np.ones(len(guest_pairs), bool))[order]]
+    order = order[np.append(stays, np.ones(len(inserted_pairs), bool))[order]]
     order = order[np.sort(np.unique(pairs[order], return_index=True)[1])]
-    starts = np.searchsorted(pairs[order] >> 32, np.arange(users + 1))
-    order = order[np.arange(len(order)) - np.repeat(starts[:-1], np.diff(starts)) < k]
+    indptr = np.searchsorted(pairs[order] >> 32, np.arange(users + 1))
+    order = order[np.arange(len(order)) - np.repeat(indptr[:-1], np.diff(indptr)) < k]
     result = Lists(
         np.searchsorted(pairs[order] >> 32, np.arange(users + 1)),
         pairs[order].astype(np.int32),
-        np.append(lists.scores, guests.scores)[order],
+        np.append(lists.scores, insertions.scores)[order],
     )
     return Sourced(
-        result, np.append(main.sources, np.full(len(guest_pairs), source, np.int8))[order]
+        result, np.append(main.sources, np.full(len(inserted_pairs), source, np.int8))[order]
     )

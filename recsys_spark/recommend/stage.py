@@ -8,43 +8,52 @@ from pyspark import Broadcast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
+from recsys_spark.models.als_options import has_factors
 from recsys_spark.models.base import Model
-from recsys_spark.models.recipe import has_factors
 from recsys_spark.recommend import new_items
-from recsys_spark.recommend.extras import Extras
-from recsys_spark.recommend.shelf import SCHEMA, Rules, Shelf, lists_from
-from recsys_spark.recommend.shelving import shelves
-from recsys_spark.recommend.sources import Source
+from recsys_spark.recommend.decoding import SCHEMA
+from recsys_spark.recommend.item_shard import ItemShard, ListOptions, lists_from
+from recsys_spark.recommend.sharding import item_shards
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.users import users_to_serve
-from recsys_spark.resources import Budget
+from recsys_spark.spark import arrow
+from recsys_spark.spark.resources import Budget
 
-NO_EXTRAS = Extras()
+NO_SIDE_TABLES = SideTables()
 
 
 @contextmanager
 def recommend(
-    data: Encoded, model: Model, config: Recommend, budget: Budget, extras: Extras = NO_EXTRAS
+    data: Encoded,
+    model: Model,
+    config: Recommend,
+    budget: Budget,
+    side_tables: SideTables = NO_SIDE_TABLES,
 ) -> Iterator[arrow.Batches]:
-    """A list for every user, as `shelf.SCHEMA` has it. Valid until the context ends."""
+    """A list for every user, as `decoding.SCHEMA` has it. Valid until the context ends."""
     if not has_factors(model.summary):  # one of the models that are compared with a factor model
         config = config.model_copy(update={"new_items_share": None})
-    users = users_to_serve(data, model, extras)
+    users = users_to_serve(data, model, side_tables)
     if config.new_items_share:
-        seen = new_items.seen_by_user(data, extras)
+        seen = new_items.seen_by_user(data, side_tables)
         users = users.join(seen if config.exclude_seen else seen.limit(0), "user", "left")
-    rules = Rules(config.k, config.exclude_seen, config.fill or model.summary["name"] == "popular")
-    with shelves(data, model, config, budget, extras) as sent:
-        yield ranked(users, sent, rules)
+    options = ListOptions(
+        config.k, config.exclude_seen, config.fill or model.summary["name"] == "popular"
+    )
+    with item_shards(data, model, config, budget, side_tables) as sent:
+        yield ranked(users, sent, options)
 
 
-def ranked(users: DataFrame, sent: list[Broadcast[Shelf]], rules: Rules) -> arrow.Batches:
+def ranked(
+    users: DataFrame, sent: list[Broadcast[ItemShard]], options: ListOptions
+) -> arrow.Batches:
     parts = [
-        arrow.Batches.of(users).map(partial(lists_from, shelf, rules), SCHEMA) for shelf in sent
+        arrow.Batches.of(users).map(partial(lists_from, shard, options), SCHEMA) for shard in sent
     ]
-    return parts[0] if len(parts) == 1 else arrow.Batches.of(_merge(parts, rules.k))
+    return parts[0] if len(parts) == 1 else arrow.Batches.of(_merge(parts, options.k))
 
 
 def _merge(parts: list[arrow.Batches], k: int) -> DataFrame:
@@ -52,7 +61,7 @@ def _merge(parts: list[arrow.Batches], k: int) -> DataFrame:
     entries = F.transform(
         F.arrays_zip("items", "scores", "sources"),
         lambda entry: F.struct(
-            (entry["sources"] == int(Source.POPULAR)).alias("popular"),
+            (entry["sources"] == int(ListSource.POPULAR)).alias("popular"),
             (-entry["scores"]).alias("cost"),
             entry["items"].alias("item"),
             entry["sources"].alias("source"),

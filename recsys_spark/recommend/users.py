@@ -5,23 +5,23 @@ from pyspark.sql import functions as F
 
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
-from recsys_spark.recommend.extras import Extras
-from recsys_spark.recommend.sources import Source
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.sources import ListSource
 
 _MOST_FRIENDS, _MOST_MEMBERS = 200, 2000  # who stand for a group; a hash chooses among more
 
 
-def users_to_serve(data: Encoded, model: Model, extras: Extras) -> DataFrame:
+def users_to_serve(data: Encoded, model: Model, side_tables: SideTables) -> DataFrame:
     """As `Shelf.lists_for` takes them."""
-    users = data.histories.join(model.user_features, "index", "left")
+    users = data.histories.join(model.user_embeddings, "index", "left")
     users = users.select("user", "features", "items", "also_seen")
-    if extras.audience:
-        users = users.join(extras.audience, "user", "full")
+    if side_tables.audience:
+        users = users.join(side_tables.audience, "user", "full")
         users = users.withColumns(
             {name: F.coalesce(name, F.lit(b"")) for name in ("items", "also_seen")}
         )
-    users = users.withColumn("source", as_code(Source.MODEL))
-    for source, groups in _groups(data, model, extras).items():
+    users = users.withColumn("source", as_code(ListSource.MODEL))
+    for source, groups in _groups(data, model, side_tables).items():
         users = users.join(groups.toDF("user", "of_group"), "user", "left")
         is_cold = F.col("features").isNull()
         changes = {
@@ -29,19 +29,19 @@ def users_to_serve(data: Encoded, model: Model, extras: Extras) -> DataFrame:
             "features": F.coalesce("features", "of_group"),
         }
         users = users.withColumns(changes).drop("of_group")
-    return users.join(extras.touched, "user", "left") if extras.touched else users
+    return users.join(side_tables.touched, "user", "left") if side_tables.touched else users
 
 
-def as_code(source: Source) -> Column:
+def as_code(source: ListSource) -> Column:
     return F.lit(int(source)).cast("tinyint")
 
 
-def _groups(data: Encoded, model: Model, extras: Extras) -> dict[Source, DataFrame]:
+def _groups(data: Encoded, model: Model, side_tables: SideTables) -> dict[ListSource, DataFrame]:
     """For users without ratings: user, and their group's features. Friends come first."""
-    found: dict[Source, DataFrame] = {}
-    if not (extras.friends or extras.segments):
+    found: dict[ListSource, DataFrame] = {}
+    if not (side_tables.friends or side_tables.segments):
         return found
-    known = data.users.table.join(model.user_features, "index", "inner").drop("index")
+    known = data.users.table.join(model.user_embeddings, "index", "inner").drop("index")
     rated = data.users.table.select(F.col("id").alias("user"))
 
     def blended(members: DataFrame, most: int) -> DataFrame:
@@ -54,15 +54,15 @@ def _groups(data: Encoded, model: Model, extras: Extras) -> dict[Source, DataFra
         # In a set order, since sums of floats depend on it.
         in_order = F.sort_array(F.collect_list(F.struct("place", "features")))["features"]
         groups = chosen.join(known, "id", "inner").groupBy("group").agg(in_order.alias("members"))
-        return groups.select("group", model.blend(F.col("members")).alias("features"))
+        return groups.select("group", model.pool_users(F.col("members")).alias("features"))
 
-    if extras.friends:
-        links = extras.friends.join(rated, "user", "left_anti")
-        found[Source.FRIENDS] = blended(links.toDF("group", "id"), _MOST_FRIENDS)
-    if extras.segments:
-        tastes = blended(extras.segments.toDF("id", "group"), _MOST_MEMBERS)
-        cold = extras.segments.join(rated, "user", "left_anti").toDF("user", "group")
+    if side_tables.friends:
+        links = side_tables.friends.join(rated, "user", "left_anti")
+        found[ListSource.FRIENDS] = blended(links.toDF("group", "id"), _MOST_FRIENDS)
+    if side_tables.segments:
+        tastes = blended(side_tables.segments.toDF("id", "group"), _MOST_MEMBERS)
+        cold = side_tables.segments.join(rated, "user", "left_anti").toDF("user", "group")
         in_order = F.sort_array(F.collect_list(F.struct("group", "features")))["features"]
         own = cold.join(tastes, "group", "inner").groupBy("user").agg(in_order.alias("members"))
-        found[Source.SEGMENT] = own.select("user", model.blend(F.col("members")))
+        found[ListSource.SEGMENT] = own.select("user", model.pool_users(F.col("members")))
     return found

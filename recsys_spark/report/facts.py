@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
-from recsys_spark import arrow
 from recsys_spark.encoding.histories import rated_users, unpack
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.evaluation.variety import Sample
+from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report import tallies
 from recsys_spark.report.charts import Bar, doubling_bars, rating_bars
+from recsys_spark.spark import arrow
 
 EXAMPLES = 4
 ROWS = 10
@@ -39,7 +39,7 @@ class Facts:
         return sorted({item for item, _ in rows} | listed)
 
 
-def gather(data: Encoded, sample: Sample) -> Facts:
+def gather(data: Encoded, sample: ListSample) -> Facts:
     counts = pa.RecordBatch.from_struct_array(pc.value_counts(sample.lists.flatten()))
     commonest = counts.sort_by([("counts", "descending"), ("values", "ascending")])[:ROWS]
     most = [(row["values"], row["counts"] / len(sample.lists)) for row in commonest.to_pylist()]
@@ -59,7 +59,7 @@ def _distributions(data: Encoded) -> dict[str, list[Bar]]:
     }
 
 
-def _examples(data: Encoded, sample: Sample) -> list[Example]:
+def _examples(data: Encoded, sample: ListSample) -> list[Example]:
     """The first sampled users who have a rating."""
     tried = 4 * EXAMPLES
     lists = dict(

@@ -1,16 +1,16 @@
 """Writes a run's report.html."""
 
-from recsys_spark import steps, summary
 from recsys_spark.config.schema import Config
-from recsys_spark.evaluation.variety import Sample
 from recsys_spark.ingest.catalogue import titles_of
-from recsys_spark.report import charts
+from recsys_spark.recommend.beyond_accuracy import ListSample
+from recsys_spark.report import charts, summary
 from recsys_spark.report.facts import gather
 from recsys_spark.report.rendering import render
 from recsys_spark.runs.store import Run
+from recsys_spark.stages import steps
 
 
-def write_report(run: Run, config: Config, sample: Sample | None) -> None:
+def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
     """Without a sample of the lists it shows only the manifest."""
     manifest = run.manifest
     facts = gather(steps.encoded(run), sample) if sample else None

@@ -18,7 +18,7 @@ from threading import Event, Thread
 from uuid import getnode, uuid4
 
 from recsys_spark.errors import Failure
-from recsys_spark.runs.storage import Location
+from recsys_spark.io.storage import Location
 
 log = logging.getLogger(__name__)
 

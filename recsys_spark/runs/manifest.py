@@ -7,11 +7,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from recsys_spark.errors import Damaged, InputError
-from recsys_spark.evaluation.results import Estimate, Evaluation
+from recsys_spark.runs.results import Estimate, Evaluation
 
 FORMAT_VERSION = 1
-
-STAGES = ("ingest", "encode", "train", "recommend", "export")
 
 
 # From "publishing" on, readers may be using the run's files, so they never change again.

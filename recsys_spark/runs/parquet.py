@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
-from recsys_spark.arrow import Batches
+from recsys_spark.spark.arrow import Batches
 
 # Dictionaries cost more than they save on values that seldom repeat, and nobody searches lists
 # by their least and greatest entries.

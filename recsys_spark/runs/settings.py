@@ -4,27 +4,21 @@ import logging
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.stages import DECLARED
 
 log = logging.getLogger(__name__)
-
-# The sections that shape a run's data. A change to any other spoils no finished stage.
-_SECTIONS = {
-    "ingest": ("source", "ratings", "filters"),
-    "train": ("model", "evaluate", "experiment"),
-    "recommend": ("recommend",),
-}
 
 
 def record_all(manifest: Manifest, loaded: LoadedConfig) -> None:
     manifest.config = dict(loaded.stored)
-    names = (name for names in _SECTIONS.values() for name in names)
+    names = (name for stage in DECLARED.values() for name in stage.sections)
     manifest.fingerprints = {name: loaded.fingerprint(name, manifest.origin) for name in names}
 
 
 def record_for(stage: str, manifest: Manifest, loaded: LoadedConfig) -> None:
     stored, given = manifest.config, loaded.stored
     seen_days = stored["recommend"].get("seen_days")
-    for name in _SECTIONS.get(stage, ()):
+    for name in DECLARED[stage].sections:
         stored[name] = given[name]
         manifest.fingerprints[name] = loaded.fingerprint(name, manifest.origin)
     if stage == "recommend":  # ingest applied this one
@@ -41,7 +35,9 @@ def changed_sections(manifest: Manifest, loaded: LoadedConfig) -> list[str]:
 
 
 def warn_of_unused_changes(manifest: Manifest, loaded: LoadedConfig) -> None:
-    changed = [name for name in changed_sections(manifest, loaded) if name in _SECTIONS["ingest"]]
+    changed = [
+        name for name in changed_sections(manifest, loaded) if name in DECLARED["ingest"].sections
+    ]
     if manifest.config["recommend"].get("seen_days") != loaded.stored["recommend"].get("seen_days"):
         changed.append("recommend.seen_days")
     if changed:

@@ -12,12 +12,13 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from recsys_spark.arrow import Batches
 from recsys_spark.errors import ConfigError, Damaged, InputError, UserError
-from recsys_spark.runs import parquet, wholeness
+from recsys_spark.io.storage import GLOB, Location
+from recsys_spark.runs import integrity, parquet
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Manifest, now
-from recsys_spark.runs.storage import GLOB, Location
+from recsys_spark.runs.stages import TABLES
+from recsys_spark.spark.arrow import Batches
 
 POINTER = "CURRENT"
 
@@ -37,10 +38,6 @@ _WAYS_FORWARD = (
 )
 
 # All that is ever written into a run's folder. Nothing else there is removed with it.
-TABLES = {
-    *("ratings", "unrated", "rejected", "activity", "users", "items", "histories", "item_stats"),
-    *("model", "extras", "strategies", "recommendations", "similar"),
-}
 _CONTENTS = {
     *TABLES,
     *("checkpoints", "csv", "json", "similar_csv", "similar_json", REPORT),
@@ -103,7 +100,7 @@ class Run:
 
     def damage(self) -> str | None:
         """Why readers could not rely on its lists, if so. This scans them."""
-        return wholeness.damage_of(self.folder, self.manifest)
+        return integrity.damage_of(self.folder, self.manifest)
 
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()

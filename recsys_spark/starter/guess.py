@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from recsys_spark.errors import ConfigError, suggest
 from recsys_spark.starter import days, header, ids
 from recsys_spark.starter.draft import Draft
-from recsys_spark.starter.profiles import Profile, Sample, named
+from recsys_spark.starter.profiles import Profile, TableSample, named
 from recsys_spark.starter.questions import OpenQuestions
 from recsys_spark.starter.ratings import guess_ratings
 from recsys_spark.starter.signals import Signal, is_attribute, signal_of
@@ -13,7 +13,7 @@ from recsys_spark.starter.signals import Signal, is_attribute, signal_of
 _ROLES = ("user", "item")
 
 
-def guess_config(draft: Draft, sample: Sample, ignored: Sequence[str] = ()) -> None:
+def guess_config(draft: Draft, sample: TableSample, ignored: Sequence[str] = ()) -> None:
     """Fills in whatever the draft lacks, or raises every question that can be asked so far."""
     columns = sample.profiles()
     if not sample.nested:

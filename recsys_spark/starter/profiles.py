@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from recsys_spark.ingest.columns import folded
+from recsys_spark.io.tables.columns import folded
 from recsys_spark.starter.words import words_of
 
 MOST_KINDS = 50
@@ -27,7 +27,7 @@ _FEWEST_CHANGES = 30
 
 
 @dataclass(frozen=True)
-class Sample:
+class TableSample:
     rows: pd.DataFrame  # text, or None
     extremes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the whole table
     partitions: Sequence[str] = ()
@@ -39,7 +39,7 @@ class Sample:
 
 
 class Profile:
-    def __init__(self, name: str, sample: Sample) -> None:
+    def __init__(self, name: str, sample: TableSample) -> None:
         self.name, self.words, self.rows = name, words_of(name), len(sample.rows)
         self.cells = sample.rows[name].fillna("").astype(str).str.strip()
         self.values = self.cells[self.cells != ""]

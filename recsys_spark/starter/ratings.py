@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from recsys_spark.ingest.columns import folded, quoted
+from recsys_spark.io.tables.columns import folded, quoted
 from recsys_spark.starter import words
 from recsys_spark.starter.draft import Draft
 from recsys_spark.starter.profiles import MOST_KINDS, Profile, named

@@ -11,28 +11,28 @@ from pyspark.sql.types import AtomicType
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.columns import MALFORMED, Field, Wanted, folded, quoted
-from recsys_spark.ingest.encodings import not_decodable
 from recsys_spark.ingest.events import kind_of
-from recsys_spark.ingest.files import format_of
-from recsys_spark.ingest.nesting import names_in
-from recsys_spark.ingest.tables import files_of, open_table
-from recsys_spark.runs.storage import Location, as_pattern
-from recsys_spark.starter.profiles import MOST_KINDS, Sample
+from recsys_spark.io.storage import Location, as_pattern
+from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, Field, folded, quoted
+from recsys_spark.io.tables.encodings import not_decodable
+from recsys_spark.io.tables.files import format_of
+from recsys_spark.io.tables.nesting import names_in
+from recsys_spark.io.tables.opening import files_of, open_table
+from recsys_spark.starter.profiles import MOST_KINDS, TableSample
 
 _MOST_ROWS = 20_000
 _MOST_CELLS = 500_000
 _MOST_CHARACTERS = 100
 
 
-def take_sample(spark: SparkSession, table: Table, configured: Mapping[str, str]) -> Sample:
+def take_sample(spark: SparkSession, table: Table, configured: Mapping[str, str]) -> TableSample:
     """`configured` has the settings that name a column. A nested one says which array to expand."""
     if table.path:
         _check_one_table(spark, table)
-    frame = open_table(spark, table, "source", Wanted({}))
+    frame = open_table(spark, table, "source", ColumnSpec({}))
     found = set(map(folded, frame.columns))
     if any("." in name and folded(name) not in found for name in configured.values()):
-        frame = open_table(spark, table, "source", Wanted(configured))
+        frame = open_table(spark, table, "source", ColumnSpec(configured))
     frame = frame.where(F.col(MALFORMED).isNull())
     plain = (field.name for field in frame.schema if isinstance(field.dataType, AtomicType))
     names = [name for name in plain if name != MALFORMED]
@@ -48,8 +48,8 @@ def take_sample(spark: SparkSession, table: Table, configured: Mapping[str, str]
     nested = [name for name in fields if name not in {*names, *parents, MALFORMED}]
     partitions = _partition_columns(spark, table)
     if len(rows) < size:
-        return Sample(rows, {}, partitions, nested)
-    return Sample(rows, _extremes(cells), partitions, nested, partial(_all_kinds, frame))
+        return TableSample(rows, {}, partitions, nested)
+    return TableSample(rows, _extremes(cells), partitions, nested, partial(_all_kinds, frame))
 
 
 def _extremes(cells: DataFrame) -> dict[str, list[str]]:
@@ -98,7 +98,7 @@ def _columns_of(spark: SparkSession, table: Table, file: Location) -> frozenset[
         return None
     one = table.model_copy(update={"path": as_pattern(str(file))})
     try:
-        columns = open_table(spark, one, "source", Wanted({}, only_names=True)).columns
+        columns = open_table(spark, one, "source", ColumnSpec({}, only_names=True)).columns
     except InputError:
         return None
     return frozenset(name.lower() for name in columns)

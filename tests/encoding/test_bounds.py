@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark import steps
-from recsys_spark.config.schema import Model, Recommend
+from recsys_spark.config.schema import ModelConfig, Recommend
 from recsys_spark.encoding.histories import as_rows
 from recsys_spark.live import LiveModel
 from recsys_spark.progress import Progress
-from recsys_spark.recommend.extras import Extras
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.report.summary import input_lines
 from recsys_spark.runs.store import RunStore
-from recsys_spark.summary import input_lines
+from recsys_spark.stages import steps
 from tests.helpers import invoke, lists_of, read_table
 
 MODEL = {"rank": 8, "alpha": 2, "regularization": 0.1, "iterations": 3}
@@ -71,9 +71,9 @@ def test_crawlers_and_a_huge_counter_take_no_place_in_the_lists(
     run = RunStore(spark, str(tmp_path / "out")).open(run_job(job, stages=["ingest", "encode"]).id)
     shares = {}
     for name in models:
-        summary = steps.store_model(run, Model(name=name, **MODEL), Progress())
+        summary = steps.store_model(run, ModelConfig(name=name, **MODEL), Progress())
         trained = steps.encoded(run), steps.stored_model(run, summary)
-        steps.store_lists(run, "recommendations", *trained, Recommend(k=10), Extras())
+        steps.store_lists(run, "recommendations", *trained, Recommend(k=10), SideTables())
         entries = read_table(run, "recommendations").query("user != 'hammer'")["items"].explode()
         shares[name] = entries.isin([*OWN, "huge"]).mean()
     assert max(shares.values()) < 0.005, shares

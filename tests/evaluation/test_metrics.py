@@ -5,10 +5,10 @@ import pytest
 from pyspark.sql import functions as F
 from scipy import stats
 
-from recsys_spark.evaluation import variety
 from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
-from recsys_spark.evaluation.ratios import ratio, sums_of
-from recsys_spark.evaluation.variety import Sample, item_coverage
+from recsys_spark.kernels.ratios import ratio, sums_of
+from recsys_spark.recommend import beyond_accuracy
+from recsys_spark.recommend.beyond_accuracy import ListSample, item_coverage
 from tests.helpers import trec_metrics
 
 
@@ -72,7 +72,7 @@ def test_variety_equals_brute_force_and_a_sample_estimates_it(spark, monkeypatch
     change = np.mean([len(now - set(then[: len(now)])) / len(now) for now, then in pairs])
 
     def measure():
-        now, then = (Sample.of(as_frame(spark, each), 300, 8) for each in (lists, before))
+        now, then = (ListSample.of(as_frame(spark, each), 300, 8) for each in (lists, before))
         return len(now.users), now.metrics(then, [5])
 
     size, found = measure()
@@ -81,7 +81,7 @@ def test_variety_equals_brute_force_and_a_sample_estimates_it(spark, monkeypatch
         (overlap, change)
     )
 
-    monkeypatch.setattr(variety, "_SAMPLED_USERS", 100)
+    monkeypatch.setattr(beyond_accuracy, "_SAMPLED_USERS", 100)
     size, found = measure()
     assert 70 < size < 130
     assert found["dispersion@5"].low < overlap < found["dispersion@5"].high

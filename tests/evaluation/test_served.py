@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from recsys_spark import steps
+from recsys_spark.stages import steps
 from tests.helpers import daily_log, write
 
 MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}
@@ -28,7 +28,7 @@ def test_a_warm_run_is_measured_warm_and_never_from_a_model_that_saw_the_test(
 
     def recording(data, config, space):
         if space.warm_start:
-            files = space.warm_start.user_features.inputFiles()
+            files = space.warm_start.user_embeddings.inputFiles()
             starts.extend(
                 {file.split("/runs/")[1].split("/userF")[0] for file in files if "/userF" in file}
             )

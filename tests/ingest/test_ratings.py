@@ -101,7 +101,7 @@ def test_stray_values_do_not_change_the_scale_of_stars(spark):
 def stars_of(spark, rows):
     """Events with so many rows of each value."""
     values = [(USED, at, float(value)) for value, count in rows.items() for at in range(count)]
-    return spark.createDataFrame(values, "fate string, user int, value double")
+    return spark.createDataFrame(values, "status string, user int, value double")
 
 
 @pytest.mark.parametrize("stray", [1e12, -5.0])

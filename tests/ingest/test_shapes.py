@@ -8,9 +8,9 @@ import pytest
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.columns import MALFORMED, Wanted
 from recsys_spark.ingest.stage import read_log
-from recsys_spark.ingest.tables import open_table
+from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec
+from recsys_spark.io.tables.opening import open_table
 from tests.helpers import config_of, ingested, write
 
 LOGS = Path(__file__).parent / "saved/logs"
@@ -23,7 +23,7 @@ NESTED = """select named_struct('id', 'a') who, map('SKU', 'm') tags, array('p',
 
 def pairs(spark, source):
     events = read_log(spark, config_of(source), None).events
-    return sorted(map(tuple, events.where("fate = 'used'").select("user", "item").collect()))
+    return sorted(map(tuple, events.where("status = 'used'").select("user", "item").collect()))
 
 
 def expected(name):
@@ -39,8 +39,11 @@ def test_an_array_of_events_gives_a_row_for_each(spark):
 def test_a_cut_line_of_events_is_rejected(spark):
     source = SESSIONS | {"path": str(LOGS / "nested-json/sessions-with-a-cut-line.jsonl")}
     config = config_of(source | {"where": "events.type != 'carts'"}, ratings=KINDS)
-    census = read_log(spark, config, None).census
-    assert (census.counts()["rows_rejected"], census.kinds_used) == (1, {"clicks", "orders"})
+    row_counts = read_log(spark, config, None).row_counts
+    assert (row_counts.counts()["rows_rejected"], row_counts.kinds_used) == (
+        1,
+        {"clicks", "orders"},
+    )
 
 
 @pytest.mark.parametrize("kind", ["parquet", "orc", "sql"])
@@ -55,7 +58,7 @@ def test_nested_fields_are_named_with_dots(spark, tmp_path, kind):
 
 
 def test_with_nothing_wanted_every_leaf_is_a_column(spark):
-    frame = open_table(spark, Table(sql=NESTED), "source", Wanted({}))
+    frame = open_table(spark, Table(sql=NESTED), "source", ColumnSpec({}))
     leaves = {"who.id", "tags", "plain", "basket.lines.sku", "basket.lines.n", MALFORMED}
     assert (set(frame.columns), frame.count()) == (leaves, 2)
 

@@ -7,10 +7,10 @@ from chispa import assert_df_equality
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import UserError
-from recsys_spark.glance import check_source
-from recsys_spark.ingest.columns import Field, Wanted
 from recsys_spark.ingest.stage import read_log
-from recsys_spark.ingest.tables import open_table
+from recsys_spark.io.tables.columns import ColumnSpec, Field
+from recsys_spark.io.tables.opening import open_table
+from recsys_spark.pipeline.schema_checks import check_source
 from tests.helpers import config_of, ingested, write
 
 IDS = ["007", "7", "NA", "null", " padded ", 'b, "two"', "back\\slash", "视频", "9007199254740993"]
@@ -19,7 +19,7 @@ CLEAN = "user,item,note\na,x,\nb,y,plain\n"
 
 def events(spark, source, day=None, **sections):
     log = read_log(spark, config_of(source, **sections), day)
-    return sorted(map(tuple, log.events.where("fate = 'used'").select("user", "item").collect()))
+    return sorted(map(tuple, log.events.where("status = 'used'").select("user", "item").collect()))
 
 
 @pytest.mark.parametrize("kind", ["csv", "json", "parquet", "orc"])
@@ -75,7 +75,9 @@ def test_times(spark, tmp_path, ansi):
     spark.conf.set("spark.sql.session.timeZone", "UTC")
     spark.conf.set("spark.sql.ansi.enabled", ansi)
     try:
-        frame = open_table(spark, Table(path=path), "source", Wanted({"": "a.b"}, times=["a.b"]))
+        frame = open_table(
+            spark, Table(path=path), "source", ColumnSpec({"": "a.b"}, times=["a.b"])
+        )
         seconds = frame.select(Field(frame, "a.b").time(None).cast("long").alias("seconds"))
         expected = [(1773393300,)] * len(texts) + [(1773360000,), (1773273600,)] + [(None,)] * 6
         assert_df_equality(seconds, spark.createDataFrame(expected, "seconds long"))
@@ -93,7 +95,7 @@ def test_times(spark, tmp_path, ansi):
 )
 def test_a_table_s_other_numbers_settle_a_doubtful_one(spark, tmp_path, values, decimal, expected):
     path = write(tmp_path / "n.csv", "\n".join(["n;c", *(f"{text};" for text in values)]))
-    table, wanted = Table(path=path, decimal=decimal), Wanted({"": "n"}, numbers=["n"])
+    table, wanted = Table(path=path, decimal=decimal), ColumnSpec({"": "n"}, numbers=["n"])
     frame = open_table(spark, table, "source", wanted)
     assert [row[0] for row in frame.select(Field(frame, "n").number()).collect()] == expected
 
@@ -139,7 +141,7 @@ def test_malformed_rows_are_set_aside_with_their_reason(spark, tmp_path):
         "c": "unreadable time",
         "d": "wrong number of fields, or broken JSON",
     }
-    assert log.census.counts()["rows_anonymous"] == 1
+    assert log.row_counts.counts()["rows_anonymous"] == 1
 
 
 COUNTED = {"ratings": {"weights": {"n": 1}}}
@@ -336,7 +338,10 @@ def test_undecodable_json_is_refused_however_rare(spark, tmp_path):
 def test_a_large_plain_file_is_read_in_pieces(spark, tmp_path):
     path = write(tmp_path / "log.csv", "Title\nuser,item\n" + '"a long, quoted id",x\n' * 500_000)
     log = read_log(spark, config_of({"path": path}), None)
-    assert (log.events.rdd.getNumPartitions() > 1, log.census.fates) == (True, {"used": 500_000})
+    assert (log.events.rdd.getNumPartitions() > 1, log.row_counts.statuses) == (
+        True,
+        {"used": 500_000},
+    )
 
 
 def test_subfolders_are_read(spark, tmp_path):

@@ -7,9 +7,9 @@ import pytest
 
 from recsys_spark.config.inputs import IdList
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.failures import explaining_read_failures
-from recsys_spark.ingest.id_lists import read_ids
 from recsys_spark.ingest.stage import newest_day, read_log
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.io.tables.id_lists import read_ids
 from tests.helpers import config_of, write
 
 
@@ -53,7 +53,7 @@ def test_ids_that_only_look_odd_stay_as_typed(spark, tmp_path, files):
 @pytest.mark.parametrize("kind", ["parquet", "orc"])
 def test_id_types_may_differ_between_files(spark, tmp_path, kind):
     files = pd.array([90], "int32"), [2**53 + 1], ["007"], [90.0, None, 0.5]
-    assert events(spark, save_items(tmp_path, kind, *files), "item", "left(fate, 16)") == [
+    assert events(spark, save_items(tmp_path, kind, *files), "item", "left(status, 16)") == [
         ("007", "used"),
         ("90", "used"),
         ("90", "used"),

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.glance import check_outside_source
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.ingest.stage import read_log
+from recsys_spark.pipeline.schema_checks import check_outside_source
 from tests.helpers import config_of, invoke, write
 
 LOG = "user,item,t\na,x,2026-03-15\n"
@@ -19,7 +19,7 @@ BY_DAY = {"partition": {"column": "dt"}}
 
 
 def used(spark, source):
-    return read_log(spark, config_of(source), date(2026, 3, 15)).census.fates["used"]
+    return read_log(spark, config_of(source), date(2026, 3, 15)).row_counts.statuses["used"]
 
 
 def parquet(user):

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
+from recsys_spark.inference.solving import ItemSide
 from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.biases import Biases, Timeline
+from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.half_step import half_step
-from recsys_spark.kernels.objective import Objective, Rows, gramian
-from recsys_spark.kernels.sources import Sources
-from recsys_spark.live.solving import ItemSide
+from recsys_spark.kernels.objective import Csr, Objective, gramian
 from tests.helpers import synthetic_ratings
 
 MEAN, RIDGE = 0.7, 5.0
@@ -53,8 +53,8 @@ def dense_solve(row, y, other_bias, objective):
 
 
 def solve(rows, vectors, objective, solver="cholesky", previous=None):
-    sources = Sources([vectors[:7], vectors[7:]], gramian(vectors), len(vectors), objective, 1)
-    return half_step(Rows.of(rows), sources, previous, objective, solver)
+    sources = FixedFactors([vectors[:7], vectors[7:]], gramian(vectors), len(vectors), objective, 1)
+    return half_step(Csr.of(rows), sources, previous, objective, solver)
 
 
 @given(objectives(), seeds, st.sampled_from(["cg", "cholesky", "shares"]))
@@ -67,8 +67,8 @@ def test_biases_and_bounds_equal_a_dense_solve(case, seed, solver):
         np.ones((60, 1)),
     )
     of_users = objective.biases and objective.biases.of_users
-    extras = ([ones, bias] if of_users else [bias, ones]) if objective.biases else []
-    vectors = np.hstack([y, *extras], dtype=np.float32)
+    side_tables = ([ones, bias] if of_users else [bias, ones]) if objective.biases else []
+    vectors = np.hstack([y, *side_tables], dtype=np.float32)
 
     if solver == "shares":
         shares = (

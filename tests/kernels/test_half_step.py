@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from recsys_spark.kernels import long_rows
+from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.half_step import half_step
-from recsys_spark.kernels.objective import Objective, Rows, gramian, initial_vectors
-from recsys_spark.kernels.sources import Sources
+from recsys_spark.kernels.objective import Csr, Objective, gramian, initial_vectors
 from tests.helpers import dense_half_step, synthetic_ratings
 
 objectives = st.builds(
@@ -27,10 +27,10 @@ def problem(rank, seed, users=25):
 
 
 def solve(matrix, vectors, objective, solver, previous=None, threads=1):
-    sources = Sources(
+    sources = FixedFactors(
         [vectors[:7], vectors[7:]], gramian(vectors), len(vectors), objective, threads
     )
-    return half_step(Rows.of(matrix), sources, previous, objective, solver, threads)
+    return half_step(Csr.of(matrix), sources, previous, objective, solver, threads)
 
 
 def dense_error(matrix, x, y, objective):

@@ -13,7 +13,7 @@ def lists_from(users, items, eligible, seen, k, threads=1):
     indices = np.flatnonzero(eligible).astype(np.int32)
     left_out = Seen(seen.indptr.astype(np.int64), seen.indices)
     found = top_k(users, ItemVectors(indices, items[indices]), left_out, k, threads)
-    cuts = found.starts[1:-1]
+    cuts = found.indptr[1:-1]
     return [part.tolist() for part in np.split(found.items, cuts)], np.split(found.scores, cuts)
 
 

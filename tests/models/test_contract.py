@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from pyspark.ml.recommendation import ALSModel
 
-from recsys_spark import steps
 from recsys_spark.models.registry import MODELS
 from recsys_spark.recommend.predictions import predict
+from recsys_spark.stages import steps
 from tests.helpers import log_file, read_table, synthetic_ratings
 
 RATINGS = synthetic_ratings(60, 40, seed=0, density=0.2)

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from pyspark.ml.recommendation import ALSModel
 
-from recsys_spark import steps
 from recsys_spark.recommend.predictions import predict
+from recsys_spark.stages import steps
 from tests.helpers import read_table
 
 

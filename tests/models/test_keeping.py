@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from recsys_spark import steps
-from recsys_spark.config.schema import Model
+from recsys_spark.config.schema import ModelConfig
 from recsys_spark.models import defaults
 from recsys_spark.progress import Progress
 from recsys_spark.runs.store import RunStore
+from recsys_spark.stages import steps
 from tests.helpers import log_file, synthetic_ratings
 
 STAGES = ["ingest", "encode", "train"]
@@ -33,13 +33,13 @@ def test_automatic_settings_stay_unless_the_data_clearly_say_otherwise(night, mo
 
     def after(**earlier):
         night.manifest.model = first | earlier
-        return values(steps.store_model(night, Model(iterations=1), Progress(), night))
+        return values(steps.store_model(night, ModelConfig(iterations=1), Progress(), night))
 
     near = {"alpha": first["alpha"] * 1.1, "regularization": first["regularization"] * 1.1}
     assert after(**near) == values(first | near)
     assert after(rank=1) == values(first)
 
-    monkeypatch.setattr(defaults, "_PROBED_RATINGS", (0, 0))  # the data have outgrown probing
+    monkeypatch.setattr(defaults, "_AUTO_TUNED_RATINGS", (0, 0))  # the data have outgrown probing
     assert after(**near) == values(first | near)
     assert after(**near, feedback="explicit")[0] == 64
     assert after(chosen_for=first["chosen_for"] | {"ratings": 100})[0] == 64
@@ -54,7 +54,7 @@ def test_a_warm_start_from_a_damaged_model_starts_cold(spark, run_job, tmp_path)
     factors = Path(live.folder.shown, "model/userFactors")
 
     def iterations():
-        warm = Model(**model, warm_start=True)
+        warm = ModelConfig(**model, warm_start=True)
         return steps.store_model(run, warm, Progress(), live)["iterations"]
 
     assert iterations() == 1

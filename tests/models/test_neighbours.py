@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from recsys_spark import arrow
-from recsys_spark.config.schema import Model, Recommend
+from recsys_spark.config.schema import ModelConfig, Recommend
 from recsys_spark.models.neighbours import blocks
 from recsys_spark.models.registry import train
 from recsys_spark.models.sparse import rows_of
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.recommend.stage import recommend
+from recsys_spark.spark import arrow
 from tests.helpers import dense_similarities, encoded, synthetic_ratings
 
 RATINGS = synthetic_ratings(40, 30, seed=0, density=0.3, signed=True)
@@ -44,7 +44,7 @@ def test_scores_equal_brute_force(spark, data, workspace, name, feedback):
         expected = np.divide(expected, weights, np.full_like(weights, np.nan), where=weights > 0)
     else:
         expected[expected <= 0] = np.nan
-    config = Model(name=name, feedback=feedback, neighbours=5, shrink=3, blocks=3)
+    config = ModelConfig(name=name, feedback=feedback, neighbours=5, shrink=3, blocks=3)
     in_shares = replace(workspace.budget, broadcast_bytes=4000)
     pairs = [(f"u{user:06}", f"i{item:06}") for user, item in np.ndindex(40, 31)]
 
@@ -70,10 +70,12 @@ def test_scores_equal_brute_force(spark, data, workspace, name, feedback):
 def test_an_item_that_everyone_saw_links_only_a_sample_of_them(spark, workspace):
     matrix = np.zeros((400, 201), np.float32)
     matrix[:, 200], matrix[np.arange(400), np.arange(400) // 2] = 1, 1
-    config = Model(name="user_cf", neighbours=400, max_links=40, similarity="jaccard", shrink=0)
+    config = ModelConfig(
+        name="user_cf", neighbours=400, max_links=40, similarity="jaccard", shrink=0
+    )
 
     with train(encoded(spark, sparse.csr_array(matrix)), config, workspace) as model:
-        alike = as_dense(model.user_features, 400)
+        alike = as_dense(model.user_embeddings, 400)
 
     sampled = (alike > 0).sum(axis=0) > 1
     assert 25 < sampled.sum() < 55
@@ -86,8 +88,8 @@ def test_sampled_long_rows_estimate_the_similarity(spark, workspace, monkeypatch
     matrix = np.random.default_rng(0).random((4000, 4)) < [1, 0.6, 0.3, 0.1]
     data = encoded(spark, sparse.csr_array(matrix))
 
-    with train(data, Model(name="item_cf", shrink=0), workspace) as model:
-        alike = as_dense(model.item_features, 4)
+    with train(data, ModelConfig(name="item_cf", shrink=0), workspace) as model:
+        alike = as_dense(model.item_embeddings, 4)
 
     exact = dense_similarities(matrix.T * 1.0, matrix.T, "cosine", 0, True)
     assert 1e-3 < abs(alike - exact).max() < 0.08

@@ -3,14 +3,14 @@ from datetime import date
 import numpy as np
 import pytest
 
-from recsys_spark.arrow import Batches
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import encode
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.factors import FEATURES, FactorModel
 from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.stage import recommend
-from recsys_spark.resources import Budget
+from recsys_spark.spark.arrow import Batches
+from recsys_spark.spark.resources import Budget
 from tests.helpers import brute_force_lists, keep_in_memory
 
 USERS, ITEMS = 20, 12

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recsys_spark.errors import Failure
+from recsys_spark.io.storage import Location
 from recsys_spark.runs import leases
 from recsys_spark.runs.leases import Busy, Lease
-from recsys_spark.runs.storage import Location
 from tests.redis_servers import wait_for
 
 

@@ -1,7 +1,7 @@
 import pytest
 from chispa import assert_df_equality
 
-from recsys_spark.runs.storage import Location
+from recsys_spark.io.storage import Location
 from tests.helpers import TOY, read_table
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from recsys_spark.errors import Failure, UserError
-from recsys_spark.runs.storage import Location
+from recsys_spark.io.storage import Location
 from recsys_spark.runs.store import RunStore
 from tests.helpers import write
 

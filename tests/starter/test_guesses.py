@@ -10,7 +10,7 @@ from recsys_spark.config.documents import read_document
 from recsys_spark.config.loading import check_document
 from recsys_spark.starter.draft import Draft
 from recsys_spark.starter.guess import guess_config
-from recsys_spark.starter.profiles import Sample
+from recsys_spark.starter.profiles import TableSample
 from recsys_spark.starter.questions import OpenQuestions
 
 ROWS = 1000
@@ -46,7 +46,7 @@ def guess(columns, answers="", **more):
     document = read_document([], ["source.path=log.csv", "output.path=out", *sets])
     draft = Draft(document.tree)
     try:
-        guess_config(draft, Sample(pd.DataFrame(columns).astype(str), **more), ignored)
+        guess_config(draft, TableSample(pd.DataFrame(columns).astype(str), **more), ignored)
         check_document(document)
     except OpenQuestions as error:
         draft.questions = error.questions

@@ -18,13 +18,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from recsys_spark import arrow
 from recsys_spark.encoding.histories import rated_users, unpack
-from recsys_spark.kernels.objective import Loss, Objective, Rows, initial_vectors
-from recsys_spark.models.als.layout import Layout
-from recsys_spark.models.als.records import InBlock, OutBlock, SendShare, SendVectors, Solved
+from recsys_spark.kernels.objective import Csr, Loss, Objective, initial_vectors
+from recsys_spark.models.als.layout import BlockLayout
+from recsys_spark.models.als.records import InBlock, OutBlock, SendEquations, SendVectors, Solved
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
+from recsys_spark.spark import arrow
 
 # Short, so that a new user adds no noise to a warm start. From zero, a group of new users with
 # only new items would never move.
@@ -35,7 +35,7 @@ Matrix = Callable[[int, Records], Any]  # a block's CSR matrix, from the pieces 
 
 @dataclass(frozen=True)
 class Side:
-    layout: Layout
+    layout: BlockLayout
     in_blocks: RDD[Any]
     out_blocks: RDD[Any] | None  # a side that is broadcast needs none
     arrays: ArrayFolder
@@ -73,7 +73,7 @@ class _Columns(NamedTuple):
 
 
 def build_blocks(
-    histories: DataFrame, origin: float, users: Layout, items: Layout, arrays: ArrayFolder
+    histories: DataFrame, origin: float, users: BlockLayout, items: BlockLayout, arrays: ArrayFolder
 ) -> Blocks:
     """`origin` is subtracted from each rating. A column `start` gives users' first vectors."""
     rated = rated_users(histories).withColumn("key", F.xxhash64("user"))
@@ -96,10 +96,10 @@ def build_blocks(
 
 
 def _side(
-    own: Layout,
+    own: BlockLayout,
     pieces: RDD[Any],
     matrix: Matrix,
-    other: Layout,
+    other: BlockLayout,
     requests: RDD[Any],
     arrays: ArrayFolder,
 ) -> Side:
@@ -111,7 +111,7 @@ def _side(
     return Side(own, in_blocks, out_blocks.persist(StorageLevel.MEMORY_AND_DISK), arrays)
 
 
-def _cut_histories(users: Layout, batch: Any) -> Iterator[tuple[int, _Histories]]:
+def _cut_histories(users: BlockLayout, batch: Any) -> Iterator[tuple[int, _Histories]]:
     indices = batch["index"].to_numpy()
     order = np.argsort(indices)
     for block, part in users.split(indices[order]):
@@ -124,14 +124,14 @@ def _histories_in_order(records: Records, *columns: str) -> Any:
     return in_order.combine_chunks().to_batches()[0]
 
 
-def _user_matrix(origin: float, items: Layout, _: int, records: Records) -> Any:
+def _user_matrix(origin: float, items: BlockLayout, _: int, records: Records) -> Any:
     timed = "days" in records[_Histories][0].batch.schema.names
     users = _histories_in_order(records, "items", "ratings", *["days"] * timed)
-    starts, indices = unpack(users, "items")
+    indptr, indices = unpack(users, "items")
     values = unpack(users, "ratings")[1] - np.float32(origin)
     if timed:  # as the imaginary part, a day follows its rating through every sort and cut
         values = (values + 1j * unpack(users, "days")[1]).astype(np.complex64)
-    matrix = sparse.csr_matrix((values, indices.copy(), starts), (len(users), items.size))
+    matrix = sparse.csr_matrix((values, indices.copy(), indptr), (len(users), items.size))
     matrix.sort_indices()  # float sums depend on their order, and Spark's rows come in any
     return matrix
 
@@ -150,7 +150,7 @@ def _first_vectors(
 
 
 def _cut_columns(
-    matrix: Matrix, users: Layout, items: Layout, block: int, records: Records
+    matrix: Matrix, users: BlockLayout, items: BlockLayout, block: int, records: Records
 ) -> Iterator[tuple[int, _Columns]]:
     by_item = matrix(block, records).tocsc().tocoo()
     item, user, rating = by_item.col, by_item.row + np.int32(users.bounds[block]), by_item.data
@@ -161,7 +161,7 @@ def _cut_columns(
         yield destination, _Columns(block, item[part], user[part], rating[part])
 
 
-def _item_matrix(users: Layout, items: Layout, block: int, records: Records) -> Any:
+def _item_matrix(users: BlockLayout, items: BlockLayout, block: int, records: Records) -> Any:
     first, stop = map(int, items.bounds[block : block + 2])
     pieces = sorted(records[_Columns], key=lambda piece: piece.source)
     if not pieces:  # it has only long rows
@@ -171,17 +171,17 @@ def _item_matrix(users: Layout, items: Layout, block: int, records: Records) -> 
 
 
 def _in_block(
-    matrix: Matrix, sources: Layout, arrays: ArrayFolder, block: int, records: Records
+    matrix: Matrix, sources: BlockLayout, arrays: ArrayFolder, block: int, records: Records
 ) -> list[InBlock]:
-    rows = Rows.of(matrix(block, records))
+    rows = Csr.of(matrix(block, records))
     if sources.shuffled:
-        distinct = _distinct(rows.columns)
-        rows = rows._replace(columns=np.searchsorted(distinct, rows.columns).astype(np.int32))
-    return [InBlock(Rows(*map(arrays.put, rows)))]
+        distinct = _distinct(rows.indices)
+        rows = rows._replace(indices=np.searchsorted(distinct, rows.indices).astype(np.int32))
+    return [InBlock(Csr(*map(arrays.put, rows)))]
 
 
 def _requests(
-    matrix: Matrix, sources: Layout, block: int, records: Records
+    matrix: Matrix, sources: BlockLayout, block: int, records: Records
 ) -> Iterator[tuple[int, SendVectors]]:
     needed = _distinct(matrix(block, records).indices)
     for source, part in sources.split(needed):
@@ -189,17 +189,17 @@ def _requests(
 
 
 def _long_row_shares(
-    matrix: Matrix, items: Layout, block: int, records: Records
-) -> Iterator[tuple[int, SendShare]]:
-    by_item = Rows.of(matrix(block, records).tocsc())
+    matrix: Matrix, items: BlockLayout, block: int, records: Records
+) -> Iterator[tuple[int, SendEquations]]:
+    by_item = Csr.of(matrix(block, records).tocsc())
     for item, owner in zip(items.long_rows, items.block_of(items.long_rows), strict=True):
-        part = slice(by_item.starts[item], by_item.starts[item + 1])
+        part = slice(by_item.indptr[item], by_item.indptr[item + 1])
         row = int(item - items.bounds[owner])
-        yield block, SendShare(int(owner), row, by_item.columns[part], by_item.ratings[part])
+        yield block, SendEquations(int(owner), row, by_item.indices[part], by_item.ratings[part])
 
 
 def _out_block(_: int, records: Records) -> list[OutBlock]:
-    return [OutBlock(records[SendVectors] + records[SendShare])]
+    return [OutBlock(records[SendVectors] + records[SendEquations])]
 
 
 def _distinct(indices: Any) -> Any:

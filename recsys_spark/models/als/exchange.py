@@ -15,21 +15,21 @@ import numpy as np
 import pyarrow as pa
 from pyspark import RDD, Broadcast, StorageLevel
 
-from recsys_spark import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats
+from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Loss, Objective, gramian
-from recsys_spark.kernels.sources import Sources
 from recsys_spark.models.als.records import OutBlock, Solved, Vectors
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.factors import FEATURES
-from recsys_spark.resources import task_threads
+from recsys_spark.spark import arrow
+from recsys_spark.spark.resources import task_threads
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
     from recsys_spark.models.als.blocks import Side
-    from recsys_spark.models.als.layout import Layout
+    from recsys_spark.models.als.layout import BlockLayout
 
 _ROWS_PER_BATCH = 10_000
 
@@ -40,20 +40,20 @@ class Supply(NamedTuple):
 
 
 class _WholeSide:
-    """What is broadcast. A worker keeps it between tasks, so it is turned only once there."""
+    """What is broadcast. A worker keeps it between tasks, so it is rotated only once there."""
 
     def __init__(self, parts: list[Floats]) -> None:
         self.parts = parts
-        self._sources: dict[Objective, Sources] = {}
+        self._sources: dict[Objective, FixedFactors] = {}
 
     @cached_property
     def gramian(self) -> Doubles:
         return reduce(np.add, map(gramian, self.parts))
 
-    def sources(self, objective: Objective) -> Sources:
+    def sources(self, objective: Objective) -> FixedFactors:
         if objective not in self._sources:
             size = sum(map(len, self.parts))
-            self._sources[objective] = Sources(
+            self._sources[objective] = FixedFactors(
                 self.parts, self.gramian, size, objective, task_threads()
             )
         return self._sources[objective]
@@ -76,7 +76,7 @@ class BroadcastFactors:
     def gramian(self) -> Doubles:
         return self._whole.value.gramian
 
-    def inbox(self, destination: Layout, objective: Objective) -> Supply:
+    def inbox(self, destination: BlockLayout, objective: Objective) -> Supply:
         whole = self._whole
         return Supply([], lambda block, records: whole.value.sources(objective))
 
@@ -112,7 +112,7 @@ class ShuffledFactors:
             lambda a, b: (a[0] + b[0], Loss.total([a[1], b[1]]))
         )
 
-    def inbox(self, destination: Layout, objective: Objective) -> Supply:
+    def inbox(self, destination: BlockLayout, objective: Objective) -> Supply:
         assert self._side.out_blocks
         messages = from_blocks([self._side.out_blocks, self._solved], partial(_messages, objective))
         self._shuffles.append(send(messages, destination.blocks))
@@ -161,18 +161,18 @@ def _messages(objective: Objective, block: int, records: Records) -> Iterator[tu
 
 def _received(
     gramian: Doubles, size: int, objective: Objective, _: int, records: Records
-) -> Sources:
+) -> FixedFactors:
     messages = sorted(records.pop(Vectors, []), key=lambda message: message.source)
     parts = [message.vectors for message in messages]
-    return Sources(parts, gramian, size, objective, task_threads())
+    return FixedFactors(parts, gramian, size, objective, task_threads())
 
 
-def _listed(whole: Broadcast[_WholeSide], layout: Layout, blocks: Any) -> Iterator[Any]:
+def _listed(whole: Broadcast[_WholeSide], layout: BlockLayout, blocks: Any) -> Iterator[Any]:
     for block in blocks["id"].to_pylist():
         yield from _batches(layout, block, whole.value.parts[block])
 
 
-def _batches(layout: Layout, block: int, vectors: Floats) -> Iterator[Any]:
+def _batches(layout: BlockLayout, block: int, vectors: Floats) -> Iterator[Any]:
     for start in range(0, len(vectors), _ROWS_PER_BATCH):
         part = vectors[start : start + _ROWS_PER_BATCH]
         indices = (layout.bounds[block] + start + np.arange(len(part))).astype(np.int32)

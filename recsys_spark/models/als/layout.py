@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from recsys_spark.config import schema
     from recsys_spark.encoding.stage import Encoded
     from recsys_spark.models.defaults import Shape
-    from recsys_spark.resources import Budget
+    from recsys_spark.spark.resources import Budget
 
 SHORTEST_LONG_ROW = 50_000
 
@@ -23,7 +23,7 @@ _BYTES_PER_RATING = 48  # at the peak, while a block is being built
 
 
 @dataclass(frozen=True)
-class Layout(Ranges):
+class BlockLayout(Ranges):
     """One side's blocks, and how its vectors travel."""
 
     shuffled: bool  # whether its vectors stay on executors and travel by shuffle
@@ -31,8 +31,8 @@ class Layout(Ranges):
 
 
 def plan(
-    data: Encoded, shape: Shape, rank: int, config: schema.Model, budget: Budget
-) -> tuple[Layout, Layout]:
+    data: Encoded, shape: Shape, rank: int, config: schema.ModelConfig, budget: Budget
+) -> tuple[BlockLayout, BlockLayout]:
     """The users' layout and the items'."""
     vector = 4 * padded_width(rank)
     users_shuffled, items_shuffled = (
@@ -43,7 +43,9 @@ def plan(
     user_side, item_side = (shape.users, users_shuffled), (shape.items, items_shuffled)
     user_blocks = config.blocks or block_count(shape.ratings, user_side, item_side, vector, budget)
     item_blocks = config.blocks or block_count(shape.ratings, item_side, user_side, vector, budget)
-    users = Layout(balanced_bounds(data.user_counts(), shape.users, user_blocks), users_shuffled)
+    users = BlockLayout(
+        balanced_bounds(data.user_counts(), shape.users, user_blocks), users_shuffled
+    )
 
     # An item that fills a quarter of a block would soon draw more user vectors than a task holds.
     # There are at most four such items for each block. A user's row is bounded by the catalogue.
@@ -57,7 +59,7 @@ def plan(
             "ratings", F.when(is_long, shares).otherwise(F.col("ratings"))
         )
     bounds = balanced_bounds(item_rows, shape.items, item_blocks)
-    return users, Layout(bounds, items_shuffled, np.array(long_rows, np.int32))
+    return users, BlockLayout(bounds, items_shuffled, np.array(long_rows, np.int32))
 
 
 def block_count(
@@ -71,7 +73,7 @@ def block_count(
 
     def fits(blocks: int) -> bool:
         own = ratings // blocks
-        # Received vectors are held as sent and turned; own ones as before, after, and pickled.
+        # Received vectors are held as sent and rotated; own ones as before, after, and pickled.
         # Sending is a task of its own, in which Spark buffers up to a vector for each rating.
         vectors = max(2 * min(own, sources) * receives, own * sends) + 3 * rows // blocks
         size = own * _BYTES_PER_RATING + vectors * vector

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.arrays import Floats, Ints
-from recsys_spark.kernels.objective import Loss, Objective, Rows
+from recsys_spark.kernels.objective import Csr, Loss, Objective
 
 
 class InBlock(NamedTuple):
@@ -14,7 +14,7 @@ class InBlock(NamedTuple):
     ones asked for.
     """
 
-    rows: Rows
+    rows: Csr
 
 
 class Solved(NamedTuple):
@@ -31,7 +31,7 @@ class Vectors(NamedTuple):
     vectors: Floats
 
 
-class Share(NamedTuple):
+class PartialEquations(NamedTuple):
     """Message: what the block `source` adds to the equations of one long row."""
 
     source: int
@@ -49,7 +49,7 @@ class SendVectors(NamedTuple):
         return Vectors(source, vectors.take(self.positions, axis=0))
 
 
-class SendShare(NamedTuple):
+class SendEquations(NamedTuple):
     """Out-block entry: a long row of the block `destination` rated these positions."""
 
     destination: int
@@ -57,10 +57,10 @@ class SendShare(NamedTuple):
     positions: Ints
     ratings: Floats
 
-    def message(self, source: int, vectors: Floats, objective: Objective) -> Share:
+    def message(self, source: int, vectors: Floats, objective: Objective) -> PartialEquations:
         equations = long_rows.share_of(vectors, self.positions, self.ratings, objective)
-        return Share(source, self.row, equations)
+        return PartialEquations(source, self.row, equations)
 
 
 class OutBlock(NamedTuple):
-    entries: list[SendVectors | SendShare]
+    entries: list[SendVectors | SendEquations]

@@ -11,9 +11,9 @@ from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.objective import Loss, Objective, Solver
 from recsys_spark.models.als.blocks import Side
 from recsys_spark.models.als.exchange import Factors, Supply
-from recsys_spark.models.als.records import InBlock, Share, Solved
+from recsys_spark.models.als.records import InBlock, PartialEquations, Solved
 from recsys_spark.models.blocking.partitions import Records, per_block
-from recsys_spark.resources import task_threads
+from recsys_spark.spark.resources import task_threads
 
 
 def solve_side(
@@ -40,13 +40,13 @@ def _solve_block(
     sources, previous = read_sources(block, records), read_previous(block, records)
     rows = records[InBlock][0].rows
     vectors, loss = half_step(rows, sources, previous, objective, solver, task_threads())
-    for row, equations in _long_row_equations(records[Share]).items():
+    for row, equations in _long_row_equations(records[PartialEquations]).items():
         vectors[row], row_loss = long_rows.solve(equations, sources.gramian, objective)
         loss = Loss.total([loss, row_loss])
     return [Solved(vectors, loss)]
 
 
-def _long_row_equations(shares: list[Share]) -> dict[int, long_rows.Equations]:
+def _long_row_equations(shares: list[PartialEquations]) -> dict[int, long_rows.Equations]:
     by_row = defaultdict(list)
     for share in sorted(shares, key=lambda share: share.source):
         by_row[share.row].append(share.equations)

@@ -13,16 +13,16 @@ from recsys_spark.config import schema
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective, Solver, has_converged
-from recsys_spark.models import drifting
+from recsys_spark.models import time_aware
 from recsys_spark.models.als.blocks import Blocks, build_blocks
 from recsys_spark.models.als.exchange import Factors, compute
-from recsys_spark.models.als.layout import Layout, plan
+from recsys_spark.models.als.layout import BlockLayout, plan
 from recsys_spark.models.als.step import solve_side
-from recsys_spark.models.base import Fit, Workspace
+from recsys_spark.models.als_options import objective_of
+from recsys_spark.models.base import FitModel, Workspace
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.factors import FactorModel, settings_for
-from recsys_spark.models.recipe import objective_of
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ CHECKPOINT_EVERY = 5
 
 
 @contextmanager
-def prepare(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterator[Fit]:
+def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> Iterator[FitModel]:
     if config.has_time and "days" not in data.histories.columns:
         raise ConfigError("This run was encoded without model.time. Run it again from ingest.")
     rank = config.rank or LARGEST_RANK
@@ -40,7 +40,7 @@ def prepare(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterat
     users, items = plan(data, data.shape(), width, config, workspace.budget)
     histories = data.histories if config.has_time else data.histories.drop("days")
     if workspace.warm_start:
-        start = workspace.warm_start.user_features.withColumnRenamed("features", "start")
+        start = workspace.warm_start.user_embeddings.withColumnRenamed("features", "start")
         histories = histories.join(start, "index", "left")
     if users.shuffled or items.shuffled:
         histories.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
@@ -55,11 +55,11 @@ def prepare(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterat
 
 @contextmanager
 def _fit(
-    data: Encoded, blocks: Blocks, workspace: Workspace, config: schema.Model
+    data: Encoded, blocks: Blocks, workspace: Workspace, config: schema.ModelConfig
 ) -> Iterator[FactorModel]:
     shape, spark = data.shape(), data.histories.sparkSession
     settings, summary = settings_for(config, data, workspace.earlier)
-    timeline = drifting.timeline_of(data) if config.has_time else None
+    timeline = time_aware.timeline_of(data) if config.has_time else None
     objective = objective_of(summary, timeline)
     start = workspace.warm_start
     warm = start is not None and _can_start_from(start.summary, summary)
@@ -82,7 +82,7 @@ def _fit(
         }
         model = FactorModel(state.users.frame(spark), state.items.frame(spark), summary)
         if objective.biases and timeline:
-            with drifting.as_of_the_date(model, objective.biases, data) as model:
+            with time_aware.as_of_the_date(model, objective.biases, data) as model:
                 yield model
         else:
             yield model
@@ -156,7 +156,7 @@ class Alternation:
 
 
 def _iterate(
-    state: Alternation, config: schema.Model, ratings: int, workspace: Workspace
+    state: Alternation, config: schema.ModelConfig, ratings: int, workspace: Workspace
 ) -> tuple[list[float], list[float]]:
     """The whole objective after each iteration, and the loss that is shown."""
     objectives, losses = [], []
@@ -177,5 +177,5 @@ def _iterate(
     return objectives, losses
 
 
-def _describe(layout: Layout) -> dict[str, object]:
+def _describe(layout: BlockLayout) -> dict[str, object]:
     return {"exchange": "shuffle" if layout.shuffled else "broadcast", "blocks": layout.blocks}

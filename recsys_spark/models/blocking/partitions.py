@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pyspark import RDD
-from pyspark.serializers import BatchedSerializer, CPickleSerializer
+
+from recsys_spark.spark import internals
 
 Records = dict[type, list[Any]]  # one block's records, by their class
 
@@ -29,9 +30,8 @@ def per_block(rdds: list[RDD[Any]], work: Callable[[int, Records], Iterable[Any]
     def on_partition(block: int, pairs: Iterable[Any]) -> Iterator[Any]:
         return ((block, record) for record in work(block, _by_class(pairs)))
 
-    result: Any = _together(rdds).mapPartitionsWithIndex(on_partition, preservesPartitioning=True)
-    # A shuffle's output has this serializer. With any other, a union copies its inputs in Python.
-    return result._reserialize(BatchedSerializer(CPickleSerializer()))
+    result = _together(rdds).mapPartitionsWithIndex(on_partition, preservesPartitioning=True)
+    return internals.as_shuffle_output(result)
 
 
 def from_blocks(rdds: list[RDD[Any]], work: Callable[[int, Records], Iterable[Any]]) -> RDD[Any]:

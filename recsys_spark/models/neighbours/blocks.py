@@ -1,7 +1,7 @@
 """The ratings as blocks of rows, by item or by user, and the two samples that bound their cost.
 
 A row keeps about LONGEST_ROW of its columns. A column links about `max_links` of its rows: only
-those are found through it. Both samples take whatever has the lowest luck, a number drawn from
+those are found through it. Both samples take whatever has the lowest hashes, a number drawn from
 the index, so that any two samples overlap as far as they can.
 """
 
@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from pyspark import RDD, Broadcast
 
-from recsys_spark import arrow
 from recsys_spark.encoding.histories import rated_users, unpack
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
-from recsys_spark.kernels.objective import Rows, scrambled
+from recsys_spark.kernels.objective import Csr, scrambled
 from recsys_spark.kernels.sparse_rows import Candidates, totals_of
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.partitions import Records, per_block, send
 from recsys_spark.models.blocking.ranges import Ranges
+from recsys_spark.spark import arrow
 
 if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded
@@ -43,13 +43,13 @@ class Cut:
 
 class Block(NamedTuple):
     first: int  # the index of its first row
-    rows: Rows
+    rows: Csr
     totals: Floats
     linked: Any  # for each entry, whether its column links it
 
     def candidates(self, arrays: ArrayFolder) -> Candidates:
-        starts = np.concatenate([[0], np.cumsum(self.linked)])[self.rows.starts]
-        links = Rows(starts, self.rows.columns[self.linked], self.rows.ratings[self.linked])
+        indptr = np.concatenate([[0], np.cumsum(self.linked)])[self.rows.indptr]
+        links = Csr(indptr, self.rows.indices[self.linked], self.rows.ratings[self.linked])
         indices = self.first + np.arange(self.rows.size)
         return Candidates(*map(arrays.put, Candidates.of(indices, links, self.totals)))
 
@@ -74,20 +74,22 @@ def cut_into_blocks(
 
 
 def _address(cut: Cut, item_counts: Broadcast[Longs], batch: Any) -> Iterator[tuple[int, _Entries]]:
-    (starts, items), (_, ratings) = unpack(batch, "items"), unpack(batch, "ratings")
-    lengths = np.diff(starts)
+    (indptr, items), (_, ratings) = unpack(batch, "items"), unpack(batch, "ratings")
+    lengths = np.diff(indptr)
     users = np.repeat(batch["index"].to_numpy(), lengths)
     sides = [(users, np.repeat(lengths, lengths)), (items, item_counts.value[items])]
     (rows, row_sizes), (columns, column_sizes) = sides[::-1] if cut.by_item else sides
     rates = np.minimum(1, cut.longest_row / row_sizes).astype(np.float32)
-    linked = _luck(rows) * column_sizes < cut.max_links
+    linked = _unit_hash(rows) * column_sizes < cut.max_links
     entries = _Entries(rows, columns, ratings - np.float32(cut.origin or 0), rates, linked)
-    kept = np.flatnonzero((_luck(columns) < rates) & ((entries.values != 0) | (cut.origin is None)))
+    kept = np.flatnonzero(
+        (_unit_hash(columns) < rates) & ((entries.values != 0) | (cut.origin is None))
+    )
     entries = entries.at(kept[stable_order(rows[kept])])
     return ((block, entries.at(part)) for block, part in cut.ranges.split(entries.rows))
 
 
-def _luck(indices: Ints) -> Any:
+def _unit_hash(indices: Ints) -> Any:
     """Evenly spread from 0 up to 1."""
     return (scrambled(indices.astype(np.uint64) + np.uint64(1)) >> np.uint64(32)) / 2**32
 
@@ -98,8 +100,8 @@ def _block(ranges: Ranges, arrays: ArrayFolder, block: int, records: Records) ->
     entries = _Entries(*map(np.concatenate, zip(none, *records[_Entries], strict=True)))
     # Float sums depend on their order, and Spark's rows come in any.
     entries = entries.at(np.argsort(entries.rows.astype(np.int64) << 32 | entries.columns))
-    starts = np.searchsorted(entries.rows, np.arange(first, stop + 1))
-    rows = Rows(*map(arrays.put, (starts, entries.columns, entries.values)))
+    indptr = np.searchsorted(entries.rows, np.arange(first, stop + 1))
+    rows = Csr(*map(arrays.put, (indptr, entries.columns, entries.values)))
     rates = np.ones(rows.size, np.float32)
     rates[entries.rows - first] = entries.rates
     return [Block(first, rows, arrays.put(totals_of(rows, rates)), arrays.put(entries.linked))]

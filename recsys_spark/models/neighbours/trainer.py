@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pyspark import RDD, StorageLevel
 
-from recsys_spark import arrow
 from recsys_spark.kernels.lists import Seen
-from recsys_spark.kernels.objective import Rows
+from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
-from recsys_spark.models.base import Fit, Workspace
+from recsys_spark.models.base import FitModel, Workspace
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 from recsys_spark.models.neighbours import blocks
 from recsys_spark.models.neighbours.blocks import Block, Cut, cut_into_blocks
 from recsys_spark.models.sparse import FEATURES, SparseModel, feature_batches
-from recsys_spark.resources import Budget, task_threads
+from recsys_spark.spark import arrow
+from recsys_spark.spark.resources import Budget, task_threads
 
 if TYPE_CHECKING:
     from recsys_spark.config import schema
@@ -35,7 +35,7 @@ _BYTES_PER_NEIGHBOUR = 32  # in a heap, and on its way out
 
 
 @contextmanager
-def prepare(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterator[Fit]:
+def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> Iterator[FitModel]:
     by_item, spark = config.name == "item_cf", data.histories.sparkSession
     origin = data.neutral if config.implicit else None
     with ExitStack() as cleanup:
@@ -62,7 +62,7 @@ def prepare(data: Encoded, config: schema.Model, workspace: Workspace) -> Iterat
         width = (data.users.size if by_item else data.items.size) if config.implicit else 0
 
         @contextmanager
-        def fit(config: schema.Model) -> Iterator[SparseModel]:
+        def fit(config: schema.ModelConfig) -> Iterator[SparseModel]:
             measure = Measure(Formula[config.similarity.upper()], config.shrink, width)
             found = compared.cartesian(candidates.coalesce(1)).mapPartitions(
                 partial(_neighbours, measure, min(config.neighbours, cut.ranges.size))
@@ -107,4 +107,4 @@ def _neighbours(
             rows, block.totals, candidates, measure, itself, heaps, task_threads()
         )
     assert heaps is not None
-    return feature_batches(block.first, Rows(*heap.to_lists(heaps)))
+    return feature_batches(block.first, Csr(*heap.to_lists(heaps)))

@@ -1,0 +1,113 @@
+"""The command for a first config."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from recsys_spark.cli import terminal
+from recsys_spark.cli.options import AsJson, Overrides, print_json, spark_for
+from recsys_spark.config.documents import Document, read_document
+from recsys_spark.config.inputs import Table
+from recsys_spark.config.loading import check_document
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.masking import masked, without_passwords
+from recsys_spark.starter.draft import Draft
+from recsys_spark.starter.places import free_places
+from recsys_spark.starter.questions import OpenQuestions, setting
+
+_TABLE_NAME = re.compile(r"(?i)(?!.*\.(csv|tsv|txt|dat|jsonl?|parquet|orc|gz)$)\w+(\.\w+){0,2}")
+
+
+def init(
+    path: Annotated[str, typer.Argument(help="A file, folder or glob, or a table's name.")],
+    out: Annotated[Path, typer.Option(help="The config to write.")] = Path("job.yaml"),
+    overrides: Overrides = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out of the guesses.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Look at a behaviour log, and write a starter config for it."""
+    if out.exists() or not out.parent.is_dir():
+        raise ConfigError(f"--out: {out} must be a new file, in a folder that exists.")
+    place = "table" if _TABLE_NAME.fullmatch(path) and not Path(path).exists() else "path"
+    places = free_places(out)
+    settings = f"source.{place}={path}", f"output.path={places.output}", *(overrides or ())
+    given = read_document([], settings)
+    draft = Draft({"source": given.tree["source"], "ratings": {}} | given.tree)
+    so_far = _checked(_with_stand_ins(draft), given)
+    with spark_for(so_far) as spark:
+        from recsys_spark.io.tables.failures import explaining_read_failures
+        from recsys_spark.starter.guess import guess_config
+        from recsys_spark.starter.sampling import take_sample
+
+        table = Table(
+            **so_far.source.model_dump(include=set(Table.model_fields), exclude_none=True)
+        )
+        try:
+            with explaining_read_failures():
+                guess_config(draft, take_sample(spark, table, draft.columns()), ignore or ())
+                _try_out(spark, _checked(draft, given))
+        except OpenQuestions:
+            raise
+        except InputError as error:
+            raise InputError(f"{error}{_how_to_mend(str(error), draft)}") from None
+    out.write_text(without_passwords(draft.text(places.redis_prefix)), encoding="utf-8")
+    _report(draft, out, as_json)
+
+
+def _report(draft: Draft, out: Path, as_json: bool) -> None:
+    guessed = [masked(line) for line in draft.guesses()]
+    if as_json:
+        columns = {"counters": draft.counters, "unused": draft.unused}
+        return print_json({"config": str(out), "guessed": guessed, **columns})
+    lines = [
+        *(f"Guessed {line}" for line in guessed),
+        *(f"Counter {name}: {sizes}" for name, sizes in draft.counters.items()),
+        *(f"Unused {name}: {what}" for name, what in draft.unused.items()),
+        f"Wrote {out}. Next: recsys-spark run {out}",
+    ]
+    print(terminal.printable("\n".join(lines)))
+
+
+def _how_to_mend(error: str, draft: Draft) -> str:
+    """The error names a key, and there is no config yet to put it in."""
+    if "ratings.weights" in error and (weights := draft.get("ratings", "weights")):
+        return f"\nGive init all the weights, starting from {setting('ratings.weights', weights)}."
+    if re.search(r"\b(source|ratings)\.", error) and "--set" not in error:
+        return "\nGive init a setting as --set key.path=value."
+    return ""
+
+
+def _with_stand_ins(draft: Draft) -> Draft:
+    """What was given, with made-up values for whatever it needs and `init` may yet guess."""
+    source = {"user": "the user", "item": "the item", "time": "the time"} | draft.tree["source"]
+    ratings = draft.tree["ratings"]
+    if draft.get("ratings", "neutral") or draft.get("ratings", "zero"):
+        ratings = {"column": "the stars"} | ratings
+    if isinstance(events := draft.get("ratings", "events"), dict):
+        ratings = ratings | {"events": {"column": "the kind", "weights": {"a kind": 1}} | events}
+    return Draft(draft.tree | {"source": source, "ratings": ratings})
+
+
+def _checked(draft: Draft, given: Document) -> Config:
+    return check_document(Document(draft.tree, given.places)).config
+
+
+def _try_out(spark: Any, config: Config) -> None:
+    """Read the newest partition, or all of a source that has none, as a run would."""
+    from recsys_spark.ingest.ratings import neutral_stars
+    from recsys_spark.ingest.stage import read_log
+    from recsys_spark.pipeline.schema_checks import check_outside_source
+
+    check_outside_source(spark, config)
+    if config.source.partition:
+        config = config.model_copy(
+            update={"source": config.source.model_copy(update={"window_days": 1})}
+        )
+    log = read_log(spark, config, None)
+    log.check(config)
+    neutral_stars(log.events, config.ratings, config.model.implicit)

@@ -1,0 +1,137 @@
+"""The commands that look at lists and models, and publish nothing."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from recsys_spark.cli import terminal
+from recsys_spark.cli.options import AsJson, Configs, Day, Overrides, as_date, print_json, spark_for
+from recsys_spark.config.loading import load_config, load_for_analysis
+from recsys_spark.evaluation.overlay import overlay_file, overlay_of
+from recsys_spark.evaluation.search import check_search
+
+_LISTS_SHOWN = 100
+
+
+def evaluate(
+    configs: Configs, day: Day = None, overrides: Overrides = None, as_json: AsJson = False
+) -> None:
+    """Compare models on held-out events, beside popularity. Publishes nothing."""
+    loaded, last_day = load_config(configs, overrides or ()), as_date(day)
+    with spark_for(loaded.config, warm_up=True) as spark:
+        from recsys_spark.evaluation import compare
+
+        with terminal.progress_display() as progress:
+            done = compare.evaluate(spark, loaded, last_day, progress)
+        assert done.manifest.evaluation
+        if as_json:
+            result = done.manifest.evaluation.model_dump(mode="json")
+            print_json(result | {"folder": done.folder.shown})
+        else:
+            terminal.print_evaluation(done.manifest.evaluation, (done.folder / "report.html").shown)
+
+
+def tune(
+    configs: Configs,
+    day: Day = None,
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The overlay to write.")] = Path("tuned.yaml"),
+    as_json: AsJson = False,
+) -> None:
+    """Search the model's settings on a validation split, and write the best as an overlay."""
+    config, last_day = load_config(configs, overrides or ()).config, as_date(day)
+    check_search(config.tune, config.model)
+    overlay = overlay_file(out)
+    with spark_for(config, warm_up=True) as spark:
+        from recsys_spark.evaluation import tuning
+
+        with terminal.progress_display() as progress:
+            found = tuning.tune(spark, config, last_day, progress)
+    if as_json:
+        print_json(found.model_dump(mode="json") | {"overlay": str(out)})
+    else:
+        terminal.print_tuning(found, str(out))
+    overlay.write(
+        overlay_of(config.model.name, found)
+    )  # last, so that a failure here loses no result
+
+
+def show(
+    configs: Configs,
+    user: Annotated[str, typer.Argument(metavar="USER", help="The user's id.")],
+    overrides: Overrides = None,
+    run_id: Annotated[str | None, typer.Option(help="Default: the live run.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="Rows to show.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show a user's history beside their recommendations."""
+    config = load_config(configs, overrides or ()).config
+    from recsys_spark.inference.show import describe_user
+
+    with spark_for(config) as spark:
+        found = describe_user(spark, config, user, run_id, limit)
+    if as_json:
+        print_json(found)
+    else:
+        terminal.print_user(found)
+
+
+def explain(
+    configs: Configs,
+    user: Annotated[str, typer.Argument(metavar="USER", help="The user's id.")],
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="The item's id.")],
+    overrides: Overrides = None,
+    run_id: Annotated[str | None, typer.Option(help="Default: the live run.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="Items of the history to show.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show the items in a user's history that contribute most to one score."""
+    config = load_config(configs, overrides or ()).config
+    with spark_for(config) as spark:
+        from recsys_spark.inference import explain as explaining
+
+        found = explaining.explain(spark, config, user, item, run_id, limit)
+    (print_json if as_json else terminal.print_explanation)(found)
+
+
+def fold_in(
+    configs: Configs,
+    events: Annotated[str, typer.Option(help="A file or folder with the source's columns.")],
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make lists for the users in a file of new events, from the live model. Publishes nothing."""
+    loaded = load_config(configs, overrides or ())
+    with spark_for(loaded.config) as spark:
+        from recsys_spark.inference import fold_in as folding
+
+        run = folding.fold_in(spark, loaded, events)
+        first = (
+            run.read("recommendations").select("user", "items", "scores", "sources").orderBy("user")
+        )
+        lists = [row.asDict() for row in first.take(_LISTS_SHOWN)]
+        found: dict[str, Any] = {"folder": run.folder.shown, "model": run.manifest.previous_run}
+    found |= {"users": run.manifest.counts["lists"], "lists": lists}
+    (print_json if as_json else terminal.print_fold_in)(found)
+
+
+def experiment(
+    configs: Configs,
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("experiment.html"),
+    as_json: AsJson = False,
+) -> None:
+    """Read an impression and click log, and say whether the new strategy won."""
+    config = load_for_analysis(configs, overrides or ())
+    from recsys_spark.experiments import analysis, page, verdict
+
+    file = page.page_file(out)
+    with spark_for(config) as spark:
+        result = analysis.analyse(spark, config.experiment)
+    if as_json:
+        print_json(result | {"page": str(out)})
+    else:
+        notes = *verdict.group_lines(result), *result["warnings"], f"Page: {out}"
+        terminal.print_table(result["verdict"], verdict.HEADINGS, verdict.rows(result), notes)
+    file.write(page.page_of(result, config.experiment))

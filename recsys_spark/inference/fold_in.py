@@ -1,0 +1,132 @@
+"""Lists for the users in a table of new events, from the live model's items."""
+
+import math
+from dataclasses import replace
+from functools import partial, reduce
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.config.inputs import Ratings
+from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.config.schema import Config
+from recsys_spark.encoding.histories import rated_users
+from recsys_spark.encoding.stage import Encoded, encode_against
+from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.inference.fold_in_tasks import solve_users
+from recsys_spark.inference.stored import item_side
+from recsys_spark.ingest.events import UNRATED, USED
+from recsys_spark.ingest.ratings import to_pairs, transformed
+from recsys_spark.ingest.source import SourceReader
+from recsys_spark.ingest.stage import EventLog, read_log
+from recsys_spark.ingest.stars import without_negative_stars
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.models.factors import FEATURES, FactorModel, load_vectors, save_vectors
+from recsys_spark.runs.settings import changed_sections
+from recsys_spark.runs.store import Run, RunStore
+from recsys_spark.runs.studies import remove_old_studies
+from recsys_spark.spark import arrow
+from recsys_spark.stages import steps
+
+
+def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
+    """`events` has the source's columns. The result is a folder in `fold-ins/`, and is not live."""
+    config = loaded.config
+    live = RunStore(spark, config.output.path).open_live()
+    if "ratings" in changed_sections(live.manifest, loaded):
+        raise ConfigError(
+            f"Run {live.id} made its ratings otherwise. Restore the `ratings` section."
+        )
+    side, store = item_side(live), RunStore(spark, config.output.path, "fold-ins")
+    run = store.begin(None)
+    try:
+        with explaining_read_failures():
+            _store_ratings(run, live, config, events)
+        pairs = run.read_batches("ratings", "time", "day"), run.read_batches("unrated")
+        data = encode_against(steps.encoded(live), steps.stored_bounds(live), *pairs, run.write)
+        sent = spark.sparkContext.broadcast(side)
+        histories = rated_users(data.histories).select("index", "items", "ratings")
+        vectors = arrow.map_batches(histories, partial(solve_users, sent), FEATURES)
+        save_vectors(vectors, run.folder / "model/userFactors")
+        sent.destroy()
+        _store_lists(run, live, data, config)
+    except BaseException:
+        run.folder.delete()
+        raise
+    run.manifest.status, run.manifest.exit_status = "folded_in", 0
+    run.save_manifest()
+    remove_old_studies(store, config.output.keep_runs)
+    return run
+
+
+def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
+    """The users' stored ratings with their new events added. Only the block lists filter."""
+    elsewhere = {"path": path, "table": None, "sql": None, "format": None, "partition": None}
+    source = config.source.model_copy(update=elsewhere | {"window_days": None})
+    config = config.model_copy(update={"source": source})
+    reader = SourceReader(run.folder.spark, source, config.ratings, "source")
+    log = read_log(run.folder.spark, config, reader.newest_day(with_strays=True), reader=reader)
+    log.check(config)
+    if config.ratings.zero == "unrated" and live.manifest.neutral_rating > 0:
+        # A few events may not show that a negative value is a sentinel. The live scale does.
+        log = replace(log, events=without_negative_stars(log.events))
+    steps.record_log(run, log)
+    assert live.manifest.date
+    end = run.manifest.date = max(log.window.end, live.manifest.date)
+    run.manifest.previous_run = live.id
+    run.manifest.neutral_rating, run.manifest.model = (
+        live.manifest.neutral_rating,
+        live.manifest.model,
+    )
+
+    old = live.read("ratings")
+    old = old if "time" in old.columns else old.withColumn("time", F.lit(None).cast("timestamp"))
+    old = old.selectExpr("user", "item", "rating as old", "time as counted_until")
+    sums = config.ratings.model_copy(update={"transform": "none"})
+    new = to_pairs(_unread(log, old), sums, end, live.manifest.neutral_rating)
+    if new.isEmpty():
+        raise InputError(f"Run {live.id} has read all of these events, so no list would change.")
+    both = old.join(new, "user", "left_semi").join(new, ["user", "item"], "full")
+    rating = _combined(config.ratings, (end - live.manifest.date).days).alias("rating")
+    time = F.coalesce("time", "counted_until").alias("time")
+    ratings = run.write("ratings", both.select("user", "item", rating, time))
+    unrated = live.read("unrated").join(ratings, "user", "left_semi")
+    unknown = ratings.join(live.read("items").selectExpr("id as item"), "item", "left_anti")
+    read = log.events.where(F.col("status") == UNRATED).join(ratings, "user", "left_semi")
+    seen = (part.select("user", "item") for part in (unrated, unknown, read))
+    run.write("unrated", reduce(DataFrame.union, seen))
+
+
+def _unread(log: EventLog, old: DataFrame) -> DataFrame:
+    """An event that is no later than its pair's last in the live run has been counted."""
+    events = log.events.where(F.col("status") == USED)
+    for side, blocked in log.blocked.items():
+        events = events.join(blocked, side, "left_anti")
+    events = events.join(old.drop("old"), ["user", "item"], "left")
+    events = events.where(F.coalesce(F.col("time") > F.col("counted_until"), F.lit(True)))
+    return events.withColumns({"in_window": F.lit(True), "capped": F.lit(False)})
+
+
+def _combined(ratings: Ratings, days_later: int) -> Column:
+    old, new = F.col("old").cast("double"), F.col("rating")
+    if ratings.column:
+        return F.coalesce(F.when(new.isNotNull(), transformed(new, ratings)), F.col("old"))
+    if ratings.takes_log:
+        old = F.signum(old) * F.expm1(F.abs(old) * math.log(2))
+    fading = 0.5 ** (days_later / ratings.half_life_days) if ratings.half_life_days else 1.0
+    return transformed(F.coalesce(old * fading, F.lit(0.0)) + F.coalesce(new, F.lit(0.0)), ratings)
+
+
+def _store_lists(run: Run, live: Run, data: Encoded, config: Config) -> None:
+    """A group's taste would need every user's vector, so a user without one gets popular items."""
+    own_only = config.recommend.model_copy(
+        update=dict.fromkeys(["audience", "friends", "segments"])
+    )
+    side_tables = steps.side_tables(
+        run, config.model_copy(update={"recommend": own_only}), unfiltered=True
+    )
+    items = steps.stored_model(live, live.manifest.model).item_embeddings
+    model = FactorModel(load_vectors(run.folder / "model/userFactors"), items, live.manifest.model)
+    run.manifest.counts |= steps.store_lists(
+        run, "recommendations", data, model, own_only, side_tables
+    )

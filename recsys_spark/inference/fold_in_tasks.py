@@ -1,0 +1,17 @@
+"""The executors' half of a fold-in."""
+
+from typing import Any
+
+import pyarrow as pa
+from pyspark import Broadcast
+
+from recsys_spark.encoding.histories import unpack
+from recsys_spark.inference.solving import ItemSide
+from recsys_spark.kernels.objective import Csr
+from recsys_spark.spark import arrow
+
+
+def solve_users(side: Broadcast[ItemSide], histories: Any) -> list[Any]:
+    (indptr, items), (_, ratings) = unpack(histories, "items"), unpack(histories, "ratings")
+    vectors = arrow.rows_as_lists(side.value.solve(Csr(indptr, items, ratings)))
+    return [pa.record_batch({"index": histories["index"], "features": vectors})]

@@ -1,0 +1,66 @@
+"""A user's equations against item vectors that stand still."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from recsys_spark.errors import ConfigError
+from recsys_spark.kernels import long_rows
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints
+from recsys_spark.kernels.fixed_factors import FixedFactors
+from recsys_spark.kernels.objective import Csr, Objective, gramian
+from recsys_spark.models.als_options import has_factors, objective_of
+
+
+class ItemSide:
+    """`origin` is subtracted from each rating. A model with time is taken as of its run's date."""
+
+    def __init__(self, vectors: Floats, objective: Objective, origin: float) -> None:
+        self.vectors, self._objective, self._origin = vectors, objective, np.float32(origin)
+
+    def solve(self, rows: Csr) -> Floats:
+        """Each row's exact vector."""
+        from recsys_spark.kernels.half_step import half_step  # numba is slow to import
+
+        rows = rows._replace(ratings=rows.ratings - self._origin)
+        return half_step(rows, self._sources, None, self._objective, "cholesky")[0]
+
+    def contributions(self, items: Ints, ratings: Floats, target: int) -> tuple[Doubles, float]:
+        """What each rating adds to the exact score of `target`, and what is there without any.
+
+        The vector is A⁻¹ Σ t y, so the score is a sum with a term for each rating.
+        """
+        objective, ratings, whole = self._objective, ratings - self._origin, self._sources.gramian
+        equations = long_rows.share_of(self.vectors, items, ratings, objective)
+        solved, _ = long_rows.solve(equations, whole, objective)
+        matrix = long_rows.with_ridge(equations, whole, objective).matrix
+        free = objective.free(len(whole))
+        free = free[solved[free] > objective.bounds(len(whole))]  # a bound holds the others at zero
+        pull, *_ = np.linalg.lstsq(matrix[np.ix_(free, free)], self.vectors[target, free], 1e-7)
+        weights, targets, _ = objective.weights_and_targets(ratings)
+        if objective.biases:
+            targets = targets - weights * self.vectors[items, objective.biases.fixed]
+        parts = targets * (self.vectors[np.ix_(items, free)] @ pull)
+        baseline = solved @ self.vectors[target] - parts.sum() if objective.biases else 0.0
+        return parts, float(baseline)
+
+    @cached_property
+    def _sources(self) -> FixedFactors:
+        return FixedFactors(
+            [self.vectors], gramian(self.vectors), len(self.vectors), self._objective, 1
+        )
+
+    @classmethod
+    def of(cls, features: Any, manifest: dict[str, Any]) -> "ItemSide":
+        """From the items' vectors in the order of their indices, and the run's manifest."""
+        vectors = features.flatten().to_numpy().reshape(len(features), -1)
+        objective = objective_of(manifest["model"])
+        return cls(vectors, objective, manifest["neutral_rating"] * objective.implicit)
+
+
+def require_factors(manifest: dict[str, Any]) -> None:
+    if not has_factors(manifest["model"]) or "train" not in manifest["seconds"]:
+        raise ConfigError(
+            f"Run {manifest['run_id']} has no trained als or mllib_als model, which this needs."
+        )

@@ -1,0 +1,131 @@
+"""Counts what became of the rows, and stops the run when too many are bad or none is left."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import date
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.config.inputs import Ratings, Source
+from recsys_spark.errors import InputError
+from recsys_spark.ingest import events as statuses
+from recsys_spark.ingest.source import Window
+from recsys_spark.io.tables.columns import Field, folded
+from recsys_spark.io.tables.encodings import not_decodable
+
+_EXAMPLES = 3
+_HINTS = {
+    statuses.BAD_TIME: " (source.time_format sets the pattern)",
+    statuses.BROKEN: " (look for a separator too many; JSON needs one bare object on a line)",
+}
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    statuses: Counter[str]
+    kinds_used: set[str]
+    days: Counter[date]  # the events that are used, on each day that has any
+
+    @property
+    def rejected(self) -> dict[str, int]:
+        """Malformed rows by reason, most first."""
+        fine = (statuses.USED, *statuses.SKIPPED)
+        return {status: rows for status, rows in self.statuses.most_common() if status not in fine}
+
+    def counts(self) -> dict[str, int]:
+        return {
+            "rows_read": self.statuses.total(),
+            "rows_outside_window": self.statuses[statuses.OUTSIDE]
+            + self.statuses[statuses.EARLIER],
+            "rows_anonymous": self.statuses[statuses.ANONYMOUS],
+            "rows_ignored": self.statuses[statuses.IGNORED],
+            "rows_rejected": sum(self.rejected.values()),
+        }
+
+
+def count_rows(events: DataFrame) -> RowCounts:
+    """Collects a row for each status, and for each weighted kind on each day of the window."""
+    used = (F.when(F.col("status") == statuses.USED, F.col(name)) for name in ("kind", "day"))
+    groups = events.groupBy("status", *used).count().collect()
+    counts, days = Counter[str](), Counter[date]()
+    for status, _, day, rows in groups:
+        counts[status] += rows
+        if day:
+            days[day] += rows
+    return RowCounts(counts, {kind for _, kind, _, _ in groups if kind is not None}, days)
+
+
+def rejected_rows(events: DataFrame) -> DataFrame:
+    rejected = events.where(~F.col("status").isin(statuses.USED, *statuses.SKIPPED))
+    names = map(folded, events.select("written.*").columns)
+    reason = "rejection_reason" if "reason" in names else "reason"
+    return rejected.select("written.*", F.col("status").alias(reason))
+
+
+def check_row_counts(
+    row_counts: RowCounts, events: DataFrame, source: Source, ratings: Ratings, window: Window
+) -> None:
+    rejected, used = sum(row_counts.rejected.values()), row_counts.statuses[statuses.USED]
+    if rows := row_counts.statuses[statuses.UNDECODABLE]:
+        what = f"The source, in which {rows:,} rows cannot be decoded,"
+        raise not_decodable(what, source, "source")
+    too_many = rejected > source.max_rejected_share * (rejected + used)
+    if ratings.events and row_counts.statuses[statuses.UNKNOWN_KIND]:
+        weighted = {folded(kind) for kind, weight in ratings.events.weights.items() if weight}
+        absent = (
+            weighted - row_counts.kinds_used
+        )  # beside an unknown kind, this looks like a rename
+        if absent or (too_many and next(iter(row_counts.rejected)) == statuses.UNKNOWN_KIND):
+            raise InputError(_describe_unknown_kinds(events, absent))
+    if too_many:
+        raise InputError(
+            f"{rejected:,} of {rejected + used:,} rows are malformed. "
+            "Mend them, or raise source.max_rejected_share to leave them out. A run keeps them "
+            "in its rejected/ folder.\n"
+            + "\n".join(_describe_rejected(events, row_counts, source, ratings))
+        )
+    if not used:
+        days = f" in the window ({window})" if source.dated else ""
+        skipped = [
+            f"{rows:,} {status.replace('_', ' ')}" for status, rows in row_counts.statuses.items()
+        ]
+        raise InputError(
+            f"There are no events{days}. Rows read: {', '.join(skipped) or 'none'}. "
+            "Check --date, source.window_days, source.where and the data."
+        )
+
+
+def _describe_unknown_kinds(events: DataFrame, absent: set[str]) -> str:
+    unknown = F.count_if(F.col("status") == statuses.UNKNOWN_KIND).alias("unknown")
+    kinds = events.groupBy("kind").agg(F.count("*"), unknown).where("unknown > 0")
+    listed = ", ".join(
+        f"{(kind or '')[:60]!r} on {rows:,} row(s)" + f" ({used:,} in the window)" * (used < rows)
+        for kind, rows, used in kinds.orderBy(F.desc("unknown"), "kind").take(_EXAMPLES)
+    )
+    rename = (
+        f" No row has {', '.join(map(repr, sorted(absent)))}: was it renamed?" if absent else ""
+    )
+    return (
+        f"Event kinds have no weight: {listed}.{rename} "
+        "Add them to ratings.events.weights; a weight of 0 ignores a kind."
+    )
+
+
+def _describe_rejected(
+    events: DataFrame, row_counts: RowCounts, source: Source, ratings: Ratings
+) -> list[str]:
+    """A line for each reason. Only a bad time or number is quoted, never a user or a whole row."""
+    columns = {f"{folded(name)} is not a number": name for name in ratings.numbers()}
+    columns |= {statuses.BAD_TIME: source.time} if source.time else {}
+    written = events.select("status", "written.*").toDF(
+        "_status", *events.select("written.*").columns
+    )
+    lines = []
+    for reason, rows in list(row_counts.rejected.items())[:_EXAMPLES]:
+        example = ""
+        if column := columns.get(folded(reason)):
+            found = written.where(F.col("_status") == reason).select(Field(written, column).raw)
+            example = f", as in {(found.take(1)[0][0] or '')[:40]!r}"
+        lines.append(f"  {rows:,} x {reason}{_HINTS.get(reason, '')}{example}")
+    return lines

@@ -1,0 +1,1 @@
+"""File systems, and the tables and text files that users give."""

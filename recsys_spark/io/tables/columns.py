@@ -1,0 +1,144 @@
+"""Finds users' columns by name, and reads their values as ids, numbers and times.
+
+A value that cannot be read becomes null, whatever Spark's ANSI mode.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from recsys_spark.config.fields import MAX_WEIGHT
+from recsys_spark.errors import ConfigError, InputError, first_line, suggest
+from recsys_spark.io.tables import numbers, times
+
+MALFORMED = "_malformed_row"
+MIXED = "mixed"  # the separator of a table whose files have different ones
+INEXACT = "inexact float "  # starts such an id, where files of floats and of text are merged
+
+_NAMES_SHOWN = 30
+_EXACT_WHOLE_NUMBERS: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    """What the config asks of a table."""
+
+    columns: Mapping[str, str]  # each config key that names a column, and that column
+    numbers: Sequence[str] = ()
+    weighted: Sequence[str] = ()  # counters, also those of weight 0; a file may lack one
+    times: Sequence[str] = ()  # those without a pattern
+    ids: Sequence[str] = ()
+    is_log: bool = False  # a row that comes twice counts twice
+    timed: bool = False  # rows have a time of their own
+    only_names: bool = False  # no row will be read, so none needs scanning
+
+
+def folded(name: str) -> str:
+    return name.strip().lower()
+
+
+def find_columns(columns: Sequence[str], needed: Mapping[str, str], where: str = "") -> list[str]:
+    """The table's own spelling of each needed column. Letter case and outer spaces may differ."""
+    found = []
+    names = [name for name in columns if name != MALFORMED]
+    for key, wanted in needed.items():
+        matches = [name for name in names if folded(name) == folded(wanted)]
+        if len(matches) > 1:
+            raise InputError(
+                f"{key}: {len(matches)} columns are named '{wanted}'{where}. Rename one."
+            )
+        if not matches:
+            listed = ", ".join(name[:60] for name in names[:_NAMES_SHOWN])
+            raise InputError(
+                f"{key}: there is no column '{wanted}'{where}.{suggest(wanted, names)} "
+                f"The columns found are: {listed}."
+            )
+        found += matches
+    return found
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+class Field:
+    """One column of a user's table."""
+
+    def __init__(self, frame: DataFrame, name: str) -> None:
+        (self.name,) = find_columns(frame.columns, {name: name})
+        self._frame = frame
+        self._type = frame.schema[self.name].dataType
+        self._notation = frame.schema[self.name].metadata  # from `delimited` and `notation`
+        if not isinstance(self._type, T.AtomicType | T.NullType):
+            raise InputError(
+                f"Column '{name}' holds {self._type.simpleString()}, not plain values. "
+                f"Name a field of it, as in {name}.id, or flatten it with `sql`."
+            )
+        self.raw = F.col(quoted(self.name))
+
+    @property
+    def separator(self) -> str | None:
+        """Of the delimited file that it comes from."""
+        return self._notation.get("separator")
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self._type, T.StringType)
+
+    def text(self) -> Column:
+        text = self.raw.cast("string")
+        if isinstance(self._type, T.BinaryType):  # the cast keeps bytes that are no text
+            return F.when(text.rlike("\ufffd"), "\ufffd").otherwise(text)
+        return text
+
+    def is_empty(self) -> Column:
+        if self.is_text:
+            # Blank text sorts before "!", and that test spares most values the trimming.
+            return self.raw.isNull() | ((self.raw < "!") & (F.trim(self.raw) == ""))
+        return self.raw.isNull()
+
+    def id(self) -> Column:
+        """The value as typed. pandas saves a column of whole numbers with gaps as floats."""
+        if self._notation.get(INEXACT):
+            return F.when(~self.raw.startswith(INEXACT), self.raw)
+        if self._type not in _EXACT_WHOLE_NUMBERS:
+            return F.when(~self.is_empty(), self.text())
+        whole = self._cast("long")
+        exact = (self.raw == whole) & (F.abs(self.raw) < _EXACT_WHOLE_NUMBERS[self._type])
+        return F.when(exact, whole.cast("string"))
+
+    def number(self) -> Column:
+        value = self._cast("double")
+        if decimal := self._notation.get("decimal"):
+            value = F.coalesce(numbers.in_notation(self.raw, decimal), value)
+        if self.is_text:
+            flag = F.lower(F.trim(self.raw))
+            value = F.when(F.substring(self.raw, -1, 1) <= "9", value)  # Java would read 5d as 5
+            value = F.coalesce(value, F.when(flag == "true", 1.0).when(flag == "false", 0.0))
+        return F.when(F.abs(value) <= MAX_WEIGHT, value)  # which NaN and infinity are not
+
+    def time(self, pattern: str | None) -> Column:
+        if isinstance(self._type, T.TimestampType | T.TimestampNTZType | T.DateType):
+            return self.raw.cast("timestamp")
+        if pattern:
+            return self._time_by(pattern)
+        time = times.plain(self.text(), self._cast("double"))
+        order = self._notation.get("order")
+        return F.coalesce(time, times.written(self.raw, order)) if order else time
+
+    def _time_by(self, pattern: str) -> Column:
+        try:
+            self._frame.sparkSession.sql("SELECT date_format(now(), ?)", [pattern]).first()
+        except PySparkException as error:
+            raise ConfigError(
+                f"'{pattern}' is not a Spark datetime pattern, such as dd/MM/yyyy HH:mm. "
+                f"{first_line(error, 120)}"
+            ) from None
+        return times.by_pattern(self.text(), pattern)
+
+    def _cast(self, target: str) -> Column:
+        return F.expr(f"try_cast({quoted(self.name)} as {target})")

@@ -1,0 +1,27 @@
+"""Text is UTF-8, or what `encoding` says. Nothing is guessed."""
+
+from pyspark.sql import Column, SparkSession
+
+from recsys_spark.config.inputs import Table
+from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.spark import internals
+
+
+def charset_of(spark: SparkSession, table: Table, key: str) -> str:
+    """Java's name for the encoding, which the config holds by Python's."""
+    name = table.encoding.replace("_", "-").replace("-le", "le").replace("-be", "be")
+    if not internals.jvm(spark).java.nio.charset.Charset.isSupported(name):
+        raise ConfigError(f"{key}.encoding: Java cannot read {name}. Save the file as UTF-8.")
+    return name
+
+
+def is_undecodable(text: Column) -> Column:
+    """Spark's readers put U+FFFD for bytes that they cannot decode, which would merge ids."""
+    return text.contains("\ufffd")
+
+
+def not_decodable(what: str, table: Table, key: str) -> InputError:
+    return InputError(
+        f"{what} is not {table.encoding.upper()}. Save it as UTF-8, or set {key}.encoding to what "
+        f"it is, such as gbk, windows-1252 or utf-16. For binary ids, use hex() in {key}.sql."
+    )

@@ -1,0 +1,88 @@
+"""Lists the data files at a path, once, so that all of a run's reads see the same files."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+from urllib.parse import unquote
+
+from pyspark.errors import AnalysisException
+
+from recsys_spark.io.storage import GLOB, Location, as_pattern
+
+_THREADS = 16
+_COMPRESSED = (".gz", ".gzip", ".deflate", ".bz2", ".zst", ".zstd", ".lz4", ".snappy", ".lzo")
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class DataFile(NamedTuple):
+    uri: str  # as `Location` writes it, without percent-encoding
+    size: int
+
+    @property
+    def folder(self) -> str:
+        return self.uri.rpartition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def shown(self) -> str:
+        return self.uri.removeprefix("file:")
+
+    @property
+    def compression(self) -> str:
+        """The suffix that shows it, or nothing."""
+        return next((suffix for suffix in _COMPRESSED if self.uri.endswith(suffix)), "")
+
+
+def list_files(location: Location) -> list[DataFile]:
+    """The files that are not empty or hidden, by name. Spark lists them, and opens none."""
+    if size := location.file_size():
+        return [DataFile(str(location), size)]
+    spark = location.spark
+    reader = spark.read.options(recursiveFileLookup=True, ignoreMissingFiles=True)
+    try:
+        listing = reader.load(str(location), "binaryFile").select("path", "length")
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" in str(error):
+            return []
+        raise
+    rows = listing.coalesce(spark.sparkContext.defaultParallelism).collect()
+    # A glob also matches folders such as _temporary, which Spark otherwise leaves out.
+    base = base_of(location)
+    asked = any(map(is_hidden, str(location).removeprefix(base).split("/")))
+    return sorted(
+        DataFile(uri, size)
+        for uri, size in set(rows)
+        if size and (asked or not any(map(is_hidden, uri.removeprefix(base).split("/"))))
+    )
+
+
+def is_hidden(name: str) -> bool:
+    """To Spark's readers."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def base_of(location: Location) -> str:
+    """The path up to its first glob."""
+    before, *globs = GLOB.split(str(location))
+    return before.rpartition("/")[0] if globs else before
+
+
+def paths_of(files: Iterable[DataFile]) -> list[str]:
+    """For Spark's readers."""
+    return [as_pattern(file.uri) for file in files]
+
+
+def shown(input_file_name: str) -> str:
+    """A file that Spark names, as a person would write it."""
+    return unquote(input_file_name).removeprefix("file://").removeprefix("file:")
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For small requests to a file system, which mostly wait."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(work, items))

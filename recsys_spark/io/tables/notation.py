@@ -1,0 +1,101 @@
+"""Settles how a table writes its numbers and times, from all of its rows, and checks its ids.
+
+The answers go into the columns' metadata, where `columns.Field` finds them.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.config.inputs import Table
+from recsys_spark.errors import InputError
+from recsys_spark.io.tables import numbers, times
+from recsys_spark.io.tables.columns import MALFORMED, MIXED, ColumnSpec, Field, quoted
+from recsys_spark.io.tables.mangled_ids import check_not_mangled, may_be_mangled
+
+Forms = dict[str, tuple[int, str]]  # how many values have each form, and one of them
+Cell = tuple[str, Field, Column]  # what a value is counted under, the value, and its form
+
+_NUMBERS = ""  # the numbers of all columns are counted together, under a name that no column has
+_IDS = "\n"  # and so are the ids
+_SAMPLE_ROWS = 10_000
+
+
+def with_notation(frame: DataFrame, table: Table, key: str, wanted: ColumnSpec) -> DataFrame:
+    counted, timed = (
+        [field for name in names if (field := Field(frame, name)).is_text]
+        for names in (wanted.numbers, wanted.times)
+    )
+    cells = [(field.name, field, times.form_of(field.raw, field.time(None))) for field in timed]
+    if not table.decimal:
+        cells += [(_NUMBERS, field, numbers.form_of(field.raw)) for field in counted]
+    ids = [field for name in wanted.ids if table.path and (field := Field(frame, name)).is_text]
+    suspect = may_be_mangled(ids) if ids else F.lit(False)
+    surveyed = bool(ids and cells and ids[0].separator)  # the survey scans CSV in any case
+    if surveyed:
+        cells.append((_IDS, ids[0], F.when(suspect, "suspect")))
+    found = _survey(frame, cells, by_file=bool(table.path))
+    if found[_IDS] if surveyed else (ids and not frame.where(suspect).isEmpty()):
+        check_not_mangled(frame, ids)
+    separators = {field.separator for field in (*counted, *timed)}
+    mark = partial(numbers.decimal_mark, semicolons=bool(separators & {";", MIXED}), key=key)
+    decimal = table.decimal or _agreed(found[_NUMBERS], mark, MIXED in separators)
+    notations = {field.name: {"decimal": decimal} for field in counted if decimal}
+    for field in timed:
+        order_of = partial(times.order_of, column=field.name, section=key.split(".")[0])
+        if order := _agreed(found[field.name], order_of, MIXED in separators):
+            notations[field.name] = {"order": order}
+    columns = (
+        F.col(quoted(name)).alias(name, metadata=notations[name])
+        if name in notations
+        else quoted(name)
+        for name in frame.columns
+    )
+    return frame.select(*columns) if notations else frame
+
+
+def _agreed(
+    files: dict[str, Forms], decide: Callable[[Forms], str | None], mixed: bool
+) -> str | None:
+    """Other files settle one's doubtful values, unless it disagrees or was saved another way."""
+    whole: Forms = {}
+    for forms in files.values():
+        whole |= {form: (n + whole.get(form, (0,))[0], text) for form, (n, text) in forms.items()}
+    answer = decide(whole)
+    for file, forms in files.items():
+        doubtful = [text for form, (_, text) in forms.items() if form.startswith("either")]
+        if doubtful and (mixed or any(not form.startswith("either") for form in forms)):
+            try:
+                differs = (decide(forms) or ".") != (answer or ".")
+            except InputError:
+                differs = mixed
+            if differs:
+                raise InputError(
+                    f"{file} is not written as the other files are, so {doubtful[0]!r} can be read "
+                    "in two ways. Save all files alike, or set time_format or decimal."
+                )
+    return answer
+
+
+def _survey(frame: DataFrame, cells: list[Cell], by_file: bool) -> dict[str, dict[str, Forms]]:
+    """Collects a few rows for each file. Unless it is CSV, a sample shows whether to scan."""
+    found: dict[str, dict[str, Forms]] = defaultdict(lambda: defaultdict(dict))
+    rows = frame.where(F.col(MALFORMED).isNull())
+    is_csv = any(field.separator for _, field, _ in cells)
+    if cells and (is_csv or not _unusual(rows.limit(_SAMPLE_ROWS), cells).isEmpty()):
+        file = F.input_file_name() if by_file else F.lit("")
+        groups = _unusual(rows, cells).withColumn("file", file).groupBy("name", "file", "form")
+        for name, place, form, count, example in groups.agg(F.count("*"), F.min("value")).collect():
+            found[name][place][form] = count, example[:40]
+    return found
+
+
+def _unusual(rows: DataFrame, cells: list[Cell]) -> DataFrame:
+    values = (
+        F.struct(F.lit(name).alias("name"), form.alias("form"), field.raw.alias("value"))
+        for name, field, form in cells
+    )
+    return rows.select(F.inline(F.array(*values))).dropna(subset="form")

@@ -1,0 +1,81 @@
+"""The one place where users' tables are opened: logs, lists of ids and catalogues alike."""
+
+import re
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.config.inputs import Table
+from recsys_spark.errors import InputError, first_line
+from recsys_spark.io.storage import Location
+from recsys_spark.io.tables.columnar import has_nanoseconds_outside_utc
+from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, find_columns
+from recsys_spark.io.tables.files import Files
+from recsys_spark.io.tables.listing import list_files
+from recsys_spark.io.tables.nesting import flattened, names_in
+from recsys_spark.io.tables.notation import with_notation
+from recsys_spark.io.tables.table_formats import committed
+from recsys_spark.spark.run_settings import prepare_readers
+
+_FILES_IN_SQL = re.compile(r"(?i)\b(parquet|orc|json|csv)\.`([^`]+)`")
+
+
+def files_of(spark: SparkSession, table: Table, key: str) -> Files | None:
+    prepare_readers(spark)
+    return Files(Location(spark, table.path), key) if table.path else None
+
+
+def open_table(
+    spark: SparkSession,
+    table: Table,
+    key: str,
+    wanted: ColumnSpec,
+    files: Files | None = None,
+) -> DataFrame:
+    """The table that the config section `key` names, or some of its `files`.
+
+    Nested fields are flat columns with dotted names. It also has the column MALFORMED, which is
+    null unless the row could not be parsed.
+    """
+    files = files or files_of(spark, table, key)
+    try:
+        frame = (
+            files.read(table, wanted)
+            if files
+            else flattened(_query(spark, table, key, wanted), wanted)
+        )
+        find_columns(names_in(frame.schema), wanted.columns)
+    except AnalysisException as error:
+        raise InputError(f"Cannot read {key}: {first_line(error)}") from None
+    if MALFORMED not in frame.columns:
+        frame = frame.withColumn(MALFORMED, F.lit(None).cast("string"))
+    return frame if wanted.only_names else with_notation(frame, table, key, wanted)
+
+
+def _query(spark: SparkSession, table: Table, key: str, wanted: ColumnSpec) -> DataFrame:
+    if table.table:
+        return spark.table(table.table)
+    for kind, path in _FILES_IN_SQL.findall(str(table.sql)):
+        _check_files_in_sql(Location(spark, path), kind.lower(), key, wanted)
+    return spark.sql(f"SELECT * FROM (\n{str(table.sql).rstrip().rstrip(';')}\n)")
+
+
+def _check_files_in_sql(location: Location, kind: str, key: str, wanted: ColumnSpec) -> None:
+    """A query that names files bypasses `Files`, so what only that reads correctly is refused."""
+    files = list_files(location)
+    if len(committed(location, files, key)) < len(files):
+        raise InputError(
+            f"{key}.sql would read files of {location.shown} that their streaming sink has not "
+            f"committed. Name the sink's own folder, or use {key}.path."
+        )
+    if (
+        files
+        and kind == "parquet"
+        and wanted.timed
+        and has_nanoseconds_outside_utc(location, files)
+    ):
+        raise InputError(
+            f"{key}.sql would take the nanosecond times in {location.shown} as UTC. "
+            f"Use {key}.path, or write the times in microseconds."
+        )

@@ -1,0 +1,38 @@
+"""Whether a table's path would read what is written to a folder."""
+
+from collections.abc import Sequence
+
+from recsys_spark.io.storage import GLOB, Location
+from recsys_spark.io.tables.listing import base_of, is_hidden
+from recsys_spark.spark import internals
+
+
+def reads_from(source: Location, folder: Location, children: Sequence[str] = ()) -> bool:
+    """`children` are the names written in the folder, where they are known."""
+    hadoop = internals.jvm(source.spark).org.apache.hadoop.fs
+    base = base_of(source)
+    pattern = _resolved(source.at(base)) + str(source).removeprefix(base)
+    written = [f"{_resolved(folder)}/{name}" for name in children] or [_resolved(folder)]
+    return any(
+        _reaches(hadoop, each.split("/"), path.split("/"))
+        for each in hadoop.GlobExpander.expand(pattern)
+        for path in written
+    )
+
+
+def _resolved(location: Location) -> str:
+    path = location.local_path
+    return (f"file:{path.resolve()}" if path else str(location)).rstrip("/")
+
+
+def _reaches(hadoop: internals.Java, pattern: list[str], path: list[str]) -> bool:
+    for part, name in zip(pattern, path, strict=False):
+        matches = (
+            GLOB.search(part) and not is_hidden(name) and hadoop.GlobPattern(part).matches(name)
+        )
+        if not (part == name or matches):
+            return False
+    if len(pattern) <= len(path):
+        return not any(map(is_hidden, path[len(pattern) :]))
+    # It goes on below the path, which it reached by a glob, and it doesn't end in one file's name.
+    return pattern[: len(path)] != path and bool(GLOB.search(pattern[-1]))

@@ -1,0 +1,156 @@
+"""Quick tests of all that a run depends on. `check` makes them, and `run` before heavy work."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError, Failure, first_line
+from recsys_spark.io.storage import Location
+from recsys_spark.masking import masked
+from recsys_spark.pipeline.schema_checks import (
+    check_other_tables,
+    check_outside_source,
+    check_source,
+)
+from recsys_spark.publish.exports.destinations import destinations
+from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own
+from recsys_spark.runs.store import RunStore
+from recsys_spark.spark.resources import in_one_process
+
+_LIBRARIES = ["numpy", "scipy", "numba", "pyarrow", "pandas"]
+_MOST_PROBES = 200
+_SHIP_THEM = (
+    "Set PYSPARK_PYTHON to a Python that has them, or ship the one that `make dist` builds."
+)
+
+
+def check_all(spark: SparkSession, loaded: LoadedConfig) -> dict[str, str | None]:
+    """What is wrong with each part, or None."""
+    found: dict[str, str | None] = {"config": None}
+    for name, check in _checks(spark, loaded, False).items():
+        try:
+            check()
+            found[name] = None
+        except Failure as failure:
+            found[name] = masked(failure)
+    return found
+
+
+def check_for(
+    stages: list[str], spark: SparkSession, loaded: LoadedConfig, take_over: bool
+) -> None:
+    """Raises the first problem that these stages would meet.
+
+    The output has been written already, and opening the source is the first thing ingest does.
+    """
+    context = spark.sparkContext
+    same_python = in_one_process(context) and context.pythonExec == sys.executable
+    wanted = {"tables": bool({"ingest", "recommend"} & set(stages)), "exports": "export" in stages}
+    for name, check in _checks(spark, loaded, take_over).items():
+        if (wanted | {"executors": not same_python}).get(name):
+            check()
+
+
+def _checks(
+    spark: SparkSession, loaded: LoadedConfig, take_over: bool
+) -> dict[str, Callable[[], object]]:
+    config = loaded.config
+    return {
+        "output": partial(_check_output, spark, loaded),
+        "source": partial(check_source, spark, config),
+        "tables": partial(check_other_tables, spark, config),
+        "exports": partial(_check_exports, spark, config, take_over),
+        "executors": partial(_check_executors, spark, config),
+    }
+
+
+def _check_output(spark: SparkSession, loaded: LoadedConfig) -> None:
+    store = RunStore(spark, loaded.config.output.path)
+    check_outside_source(spark, loaded.config)
+    store.root.check_writable()
+    check_run_is_own(store.last_published(), loaded)
+
+
+def _check_exports(spark: SparkSession, config: Config, take_over: bool) -> None:
+    targets = destinations(spark, config.export, bool(config.recommend.similar_items))
+    if not take_over:
+        check_exports_are_own(RunStore(spark, config.output.path), targets)
+
+
+def _check_executors(spark: SparkSession, config: Config) -> None:
+    """A folder on the driver's own disk is fine only if executors see a file put there."""
+    written = {"output.path": config.output.path, **config.export.folders()}
+    places = {key: Location(spark, path) for key, path in written.items()}
+    marks = {key: at / f".check-{uuid4().hex}" for key, at in places.items() if at.local_path}
+    paths = {key: str(mark.local_path) for key, mark in marks.items()}
+    try:
+        for mark in marks.values():
+            mark.touch()
+        findings = _probe(spark, _LIBRARIES + ["redis"] * bool(config.export.redis), paths)
+    finally:
+        for mark in marks.values():
+            mark.delete()
+    for host, missing, unseen in findings:
+        if missing:
+            raise ConfigError(f"The executor on {host} lacks {'; '.join(missing)}. {_SHIP_THEM}")
+        if unseen:
+            raise ConfigError(
+                f"{unseen[0]} is on the driver's own disk, which the executor on {host} doesn't "
+                "see. Use a file system that every host reaches, such as hdfs:// or s3a://."
+            )
+    if config.export.redis and not in_one_process(spark.sparkContext):
+        _check_redis_from_executors(spark, config.export.redis)
+
+
+def _probe(spark: SparkSession, libraries: list[str], paths: dict[str, str]) -> list[Any]:
+    def look(_: int) -> tuple[str, list[str], list[str]]:
+        """Nested, so that it is sent whole and needs nothing installed."""
+        import importlib
+        import pathlib
+        import socket
+
+        missing = []
+        for name in libraries:
+            try:
+                importlib.import_module(name)
+            except Exception as error:
+                missing.append(f"{name} ({str(error)[:100]})")
+        unseen = [key for key, path in paths.items() if not pathlib.Path(path).exists()]
+        return socket.gethostname(), missing, unseen
+
+    try:
+        return _on_executors(spark, look)
+    except (Py4JJavaError, PySparkException) as error:
+        causes = (line for line in str(error).splitlines() if _is_cause(line))
+        reason = first_line(next(causes, error))
+        raise ConfigError(
+            f"The executors cannot run Python {sys.version_info[0]}.{sys.version_info[1]} with "
+            f"{', '.join(libraries)}: {reason}\n{_SHIP_THEM}"
+        ) from None
+
+
+def _is_cause(line: str) -> bool:
+    clues = "different version", "Caused by: java.io.IOException", "ModuleNotFoundError"
+    return any(clue in line for clue in clues) and "Job aborted" not in line
+
+
+def _check_redis_from_executors(spark: SparkSession, config: Any) -> None:
+    from recsys_spark.publish.exports.redis.server import Server, problem_of
+
+    server = Server(config.url, config.password)
+    if problem := next(filter(None, _on_executors(spark, lambda _: problem_of(server))), None):
+        raise Failure(f"From an executor: {problem}")
+
+
+def _on_executors(spark: SparkSession, work: Callable[[int], Any]) -> list[Any]:
+    """A task for each core reaches each executor that has started."""
+    tasks = min(spark.sparkContext.defaultParallelism, _MOST_PROBES)
+    return spark.sparkContext.parallelize(range(tasks), tasks).map(work).collect()

@@ -1,0 +1,99 @@
+"""`run --resume`: what a scheduler's retry should do, given the runs that are there."""
+
+import logging
+from datetime import date
+
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.ingest.source import today_in
+from recsys_spark.ingest.stage import newest_day
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.pipeline.runner import NO_CONSENT, Consent, Runner, begin, run_stages
+from recsys_spark.progress import Progress
+from recsys_spark.publish.ownership import check_run_is_own, is_own
+from recsys_spark.runs.locks import RunLocks
+from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.settings import changed_sections
+from recsys_spark.runs.stages import STAGES
+from recsys_spark.runs.store import Run, RunStore, new_run_id
+
+log = logging.getLogger(__name__)
+
+
+def resume(
+    spark: SparkSession,
+    loaded: LoadedConfig,
+    run_id: str | None,
+    day: date | None,
+    progress: Progress,
+    consent: Consent = NO_CONSENT,
+) -> Run:
+    store, given = RunStore(spark, loaded.config.output.path), bool(day)
+    if not consent.take_over:
+        check_run_is_own(store.last_published(), loaded)
+    if run_id is None:
+        try:
+            with explaining_read_failures():
+                day = day or newest_day(spark, loaded.config)
+        except UserError:  # a run meets the same fault, and records it for `status`
+            return run_stages(spark, loaded, progress=progress, consent=consent)
+        run_id = _last_attempt(store, loaded, day, not given) or new_run_id()
+    with RunLocks(store, run_id) as locks:  # after which the run may have moved on
+        run = locks.open() if store.has(run_id) else None
+        check_run_is_own(run, loaded)
+        # If CURRENT has been lost since, exporting again mends it.
+        if run and run.manifest.status in ("published", "replaced") and not store.pointer_fault():
+            return _already_published(run, loaded)
+        if run and "ingest" in run.manifest.seconds:
+            if fault := _difference(run, loaded, day):
+                run.manifest.exit_status, run.manifest.error = ConfigError.exit_status, fault
+                run.save_manifest()
+                raise ConfigError(fault)
+            stages = [stage for stage in STAGES[:-1] if stage not in run.manifest.seconds]
+            stages.append("export")
+            log.info("Resuming run %s at %s", run.id, stages[0])
+        else:
+            run, stages = begin(store, run_id, loaded, day, given), list(STAGES)
+        return Runner(loaded, store, run, locks, progress, consent).run(stages)
+
+
+def _last_attempt(store: RunStore, loaded: LoadedConfig, day: date, from_data: bool) -> str | None:
+    """That day's newest run, unless it is finished and its source has since stalled."""
+    attempts = (run for run in store.runs() if run.manifest.date == day)
+    run = next((run for run in attempts if _can_be_resumed(run.manifest, loaded)), None)
+    if run is None or run.manifest.status == "removing":
+        return None
+    # Without --date, tonight's newest day may be last night's again. Then the gate must see it.
+    stalled = from_data and run.manifest.today not in (None, today_in(loaded.config.source))
+    return (
+        None if stalled and run.manifest.status in ("published", "held", "rolled_back") else run.id
+    )
+
+
+def _can_be_resumed(run: Manifest, loaded: LoadedConfig) -> bool:
+    """A copy counts from when it begins to go live, and its original only until it has."""
+    superseded = run.status == "replaced" or (run.copy_of and not run.frozen)
+    return not superseded and is_own(run, loaded)
+
+
+def _already_published(run: Run, loaded: LoadedConfig) -> Run:
+    log.info("Run %s for %s is published already", run.id, run.manifest.date)
+    if changed := changed_sections(run.manifest, loaded):
+        log.warning("It has other settings of %s. A plain `run` applies them.", ", ".join(changed))
+    run.manifest.exit_status, run.manifest.error = 0, None
+    run.save_manifest()
+    return run
+
+
+def _difference(run: Run, loaded: LoadedConfig, day: date | None) -> str | None:
+    """Why the run cannot go on as it is now asked for."""
+    if day and day != run.manifest.date:
+        return f"Run {run.id} is for {run.manifest.date}, not {day}. Correct --date."
+    if changed := changed_sections(run.manifest, loaded):
+        return (
+            f"The config has changed since run {run.id} began, in {' and '.join(changed)}. "
+            "Restore that to resume, or drop --resume to start afresh."
+        )
+    return None

@@ -1,0 +1,264 @@
+"""The runner. Each stage reads what earlier ones stored in the run's folder, and stores its own."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.errors import ConfigError, Failure, Held, describe
+from recsys_spark.evaluation.compare import evaluate_for_run
+from recsys_spark.experiments import serving
+from recsys_spark.ingest.source import today_in
+from recsys_spark.ingest.stage import read_log
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.masking import masked
+from recsys_spark.pipeline import preflight
+from recsys_spark.pipeline.schema_checks import check_outside_source
+from recsys_spark.progress import Progress
+from recsys_spark.publish import ownership, review
+from recsys_spark.publish.exports.destinations import Destination, destinations
+from recsys_spark.publish.retention import tidy
+from recsys_spark.publish.switch import check_whole, make_live
+from recsys_spark.recommend.beyond_accuracy import ListSample
+from recsys_spark.recommend.sharding import rules_for
+from recsys_spark.recommend.side_tables import warn_of_unmatched_ids
+from recsys_spark.report.page import write_report
+from recsys_spark.runs import settings
+from recsys_spark.runs.leases import Busy
+from recsys_spark.runs.locks import RunLocks
+from recsys_spark.runs.stages import STAGES
+from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
+from recsys_spark.stages import steps
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Consent:
+    """What the operator allows that a scheduled run never does."""
+
+    force: bool = False  # publish although the gate holds the run
+    take_over: bool = False  # publish into an output folder or an export of another job
+
+
+NO_CONSENT = Consent()
+
+
+def run_stages(
+    spark: SparkSession,
+    loaded: LoadedConfig,
+    stages: Sequence[str] = STAGES,
+    run_id: str | None = None,
+    day: date | None = None,
+    progress: Progress | None = None,
+    consent: Consent = NO_CONSENT,
+) -> Run:
+    """Run consecutive stages. Ingest begins a run; any other first stage continues `run_id`.
+
+    A run that is held back returns with its reason in the manifest.
+    """
+    store, run_id = RunStore(spark, loaded.config.output.path), run_id or new_run_id()
+    if "export" in stages and not consent.take_over:
+        ownership.check_run_is_own(store.last_published(), loaded)
+    with RunLocks(store, run_id) as locks:
+        if stages[0] == "ingest":
+            run = begin(store, run_id, loaded, day, given=bool(day))
+        else:
+            run = locks.open()
+            _check_can_continue(run, stages[0], day)
+            if "export" in stages and not consent.take_over:
+                ownership.check_run_is_own(run, loaded)
+            settings.warn_of_unused_changes(run.manifest, loaded)
+        return Runner(loaded, store, run, locks, progress or Progress(), consent).run(stages)
+
+
+def begin(store: RunStore, run_id: str, loaded: LoadedConfig, day: date | None, given: bool) -> Run:
+    """`given` says whether the day is the user's, and not the newest in the data."""
+    source = loaded.config.source
+    if day and day > (today := today_in(source)):
+        raise ConfigError(
+            f"--date {day} is in the future: today is {today} in {source.timezone}. "
+            "Correct --date, or source.timezone."
+        )
+    check_outside_source(store.root.spark, loaded.config)
+    run = store.begin(run_id)
+    run.manifest.date, run.manifest.job = day, ownership.job_of(loaded)
+    run.manifest.today = None if given else today_in(source)
+    settings.record_all(run.manifest, loaded)
+    return run
+
+
+def _check_can_continue(run: Run, stage: str, day: date | None) -> None:
+    if stage != "export":
+        check_changeable(run)
+    for earlier in STAGES[: STAGES.index(stage)]:
+        if earlier not in run.manifest.seconds:
+            raise ConfigError(f"Run {run.id} has not finished {earlier}. Run that stage first.")
+    if day and day != run.manifest.date:
+        raise ConfigError(f"Run {run.id} is for {run.manifest.date}. Drop --date, or ingest again.")
+
+
+class Runner:
+    def __init__(
+        self,
+        loaded: LoadedConfig,
+        store: RunStore,
+        run: Run,
+        locks: RunLocks,
+        progress: Progress,
+        consent: Consent = NO_CONSENT,
+    ) -> None:
+        run.hold(locks.own)
+        self._spark, self._store, self._run = run.folder.spark, store, run
+        self._loaded, self._config, self._manifest = loaded, loaded.config, run.manifest
+        self._locks, self._progress, self._consent = locks, progress, consent
+        self._has_new_lists = False
+        self._served = run  # or its copy, once that has gone live in its place
+        self._switched: list[Destination] = []
+
+    def run(self, stages: Sequence[str]) -> Run:
+        """Returns the run, or the copy that went live because ids were blocked meanwhile."""
+        with ExitStack() as afterwards:  # last to first, and also after a failure
+            afterwards.callback(self._report)
+            afterwards.callback(self._locks.release_publishing)
+            afterwards.callback(self._tidy)
+            with self._recording_outcome():
+                preflight.check_for(
+                    list(stages), self._spark, self._loaded, self._consent.take_over
+                )
+                for stage in stages:
+                    self._run_stage(stage)
+        return self._served
+
+    @contextmanager
+    def _recording_outcome(self) -> Iterator[None]:
+        manifest = self._manifest
+        manifest.exit_status = manifest.error = None
+        try:
+            yield
+            manifest.exit_status = 0
+        except Held as held:
+            manifest.exit_status, manifest.error = held.exit_status, str(held)
+            manifest.status = manifest.status if manifest.frozen else "held"
+        except Exception as error:
+            manifest.exit_status = error.exit_status if isinstance(error, Failure) else 1
+            manifest.error = masked(error) if isinstance(error, Failure) else describe(error)
+            manifest.status = manifest.status if manifest.frozen else "failed"
+            raise
+        finally:
+            self._run.save_manifest()
+
+    def _run_stage(self, stage: str) -> None:
+        """Keeps the manifest true: once a stage starts, it and all after it are not done."""
+        manifest = self._manifest
+        if not manifest.frozen:
+            manifest.status = "unfinished"
+            for undone in STAGES[STAGES.index(stage) :]:
+                manifest.seconds.pop(undone, None)
+            if stage != "export":
+                manifest.lists = {}
+            if "train" not in manifest.seconds:
+                manifest.evaluation = None
+        settings.record_for(stage, manifest, self._loaded)
+        self._run.save_manifest()
+        with self._progress.timing(stage, manifest.seconds):
+            getattr(self, f"_{stage}")()
+
+    def _ingest(self) -> None:
+        with explaining_read_failures():
+            events = read_log(self._spark, self._config, self._manifest.date)
+            steps.record_log(self._run, events)
+            self._manifest.figures = {"active_days": len(events.row_counts.days)}
+            self._manifest.log_ratings = self._config.ratings.takes_log
+            events.check(self._config)
+            steps.store_ratings(self._run, events, self._config)
+            if self._config.export.redis and self._config.export.redis.active_days:
+                self._run.write("activity", events.activity())
+
+    def _encode(self) -> None:
+        steps.store_encoded(self._run, self._config)
+
+    def _train(self) -> None:
+        run, model = self._run, self._config.model
+        live = self._store.live()
+        if self._config.evaluates_every_run:
+            run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)
+        run.manifest.model = steps.store_model(run, model, self._progress, live)
+        run.manifest.strategies = serving.train_strategies(run, self._config, self._progress, live)
+
+    def _recommend(self) -> None:
+        run, manifest, config = self._run, self._manifest, self._config.recommend
+        trained = steps.encoded(run), steps.stored_model(run, manifest.model)
+        side_tables = steps.side_tables(run, self._config)
+        warn_of_unmatched_ids(
+            side_tables, self._config, trained[0].users.table, trained[0].items.table
+        )
+        manifest.serving = {}
+        if self._config.experiment.salt:
+            manifest.counts |= serving.store_lists(run, self._config, side_tables)
+        else:
+            manifest.counts |= steps.store_lists(
+                run, "recommendations", *trained, config, side_tables
+            )
+        steps.store_similar(run, *trained, config, side_tables)
+        manifest.list_rules = rules_for(config, manifest.model)
+        self._has_new_lists = True
+
+    def _export(self) -> None:
+        run, store, manifest = self._run, self._store, self._manifest
+        # Kept to the end of the run, so that no rollback reads this manifest half done.
+        lock = self._locks.publishing()
+        if not self._has_new_lists:
+            check_whole(run)
+        live = review.baseline(store, self._loaded)
+        targets = destinations(self._spark, self._config.export, run.has("similar"))
+        if not self._consent.take_over:  # again, since another job may have published meanwhile
+            ownership.check_run_is_own(live, self._loaded)
+            ownership.check_exports_are_own(store, targets)
+        if not manifest.frozen:
+            review.measure(run, self._sample, live)
+            manifest.forced = self._consent.force or not self._config.gate.enabled
+        if not self._consent.force:
+            self._hold_for(review.reasons_to_hold(manifest, live, store, targets, self._loaded))
+        if self._consent.take_over or not manifest.frozen:
+            manifest.job = ownership.job_of(self._loaded)
+        self._served = make_live(run, store, self._config, targets, lock)
+        self._switched = list(targets.values())
+
+    def _hold_for(self, reasons: list[str]) -> None:
+        options = f"--run-id {self._run.id} --force" + " --take-over" * self._consent.take_over
+        if reasons:
+            raise Held(
+                f"Run {self._run.id} is held back: {'; '.join(reasons)}. Mend the cause and `run` "
+                f"again, or release it with `publish {options}`."
+            )
+
+    @cached_property
+    def _sample(self) -> ListSample:
+        return review.sample_of(self._run, self._manifest)
+
+    def _tidy(self) -> None:
+        """Also after a failure, or a month of those would fill the disk."""
+        with _only_warning("Old runs could not be removed"), suppress(Busy):
+            self._locks.publishing(wait=False)
+            tidy(self._store, self._config.output.keep_runs, self._switched)
+
+    def _report(self) -> None:
+        ended_well = self._manifest.exit_status in (0, Held.exit_status)
+        has_lists = ended_well and "recommend" in self._manifest.seconds
+        with _only_warning("report.html could not be written"):
+            write_report(self._run, self._config, self._sample if has_lists else None)
+
+
+@contextmanager
+def _only_warning(message: str) -> Iterator[None]:
+    """For work whose failure must neither hide a stage's error nor fail a published run."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s: %s", message, describe(error))

@@ -1,0 +1,62 @@
+"""Tests that each configured table is there with its columns, without reading its rows."""
+
+from dataclasses import replace
+
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.inputs import Table
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError
+from recsys_spark.experiments import external_lists
+from recsys_spark.ingest import catalogue, groups
+from recsys_spark.ingest.events import read_events
+from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
+from recsys_spark.io.storage import Location
+from recsys_spark.io.tables import id_lists
+from recsys_spark.io.tables.columns import ColumnSpec
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.io.tables.opening import open_table
+from recsys_spark.io.tables.overlap import reads_from
+
+_IN_OUTPUT = ("runs", "CURRENT")
+
+
+def check_outside_source(spark: SparkSession, config: Config) -> None:
+    """Refuses an output or export folder that a later run would read as events."""
+    if not config.source.path:
+        return
+    source = Location(spark, config.source.path)
+    for key, path in {"output.path": config.output.path, **config.export.folders()}.items():
+        folder = Location(spark, path)
+        if reads_from(source, folder, _IN_OUTPUT if key == "output.path" else ()):
+            raise ConfigError(
+                f"{key} ({folder.shown}) is inside source.path ({source.shown}), so runs would "
+                "read their own output. Move it out, or narrow source.path to the log's files."
+            )
+
+
+def check_source(spark: SparkSession, config: Config) -> None:
+    with explaining_read_failures():
+        rows = SourceReader(
+            spark, config.source, config.ratings, "source", True
+        ).rows_without_scan()
+        any_days = Window(BEGINNING, BEGINNING)
+        read_events(rows, config.source, config.ratings, any_days, any_days)
+
+
+def check_other_tables(spark: SparkSession, config: Config) -> None:
+    tables: dict[str, tuple[Table, ColumnSpec]] = {
+        key: (ids, id_lists.column_spec(ids, key)) for key, ids in config.id_lists().items()
+    }
+    if config.catalogue:
+        tables["catalogue"] = config.catalogue, catalogue.column_spec(config.catalogue)
+    for name in ("friends", "segments"):
+        if group := getattr(config.recommend, name):
+            tables[f"recommend.{name}"] = group, groups.column_spec(group, f"recommend.{name}")
+    for name, strategy in config.experiment.strategies().items():
+        if lists := strategy.lists:
+            key = f"experiment.{name}.lists"
+            tables[key] = lists, external_lists.column_spec(lists, key)
+    with explaining_read_failures():
+        for key, (table, wanted) in tables.items():
+            open_table(spark, table, key, replace(wanted, only_names=True))

@@ -1,0 +1,185 @@
+"""CSV and JSON Lines: a folder for each run, and a CURRENT file that names the live one."""
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from datetime import date
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.config.publishing import CsvExport, FileExport
+from recsys_spark.errors import ConfigError, Damaged
+from recsys_spark.io.storage import Location, as_pattern
+from recsys_spark.publish.exports.served import Served, output_of
+from recsys_spark.runs.integrity import reading
+from recsys_spark.runs.store import POINTER, Run, RunStore
+
+# Each version's folder holds these two. Spark and Hive skip names that start with _.
+_OWNER = "_RECSYS_SPARK"  # names the run that it belongs to
+_COMPLETE = "_COMPLETE"
+_WRITTEN = ("part-", "_SUCCESS", "_temporary", _OWNER, _COMPLETE)
+
+
+class _Files(ABC):
+    """Without a path the files go into the run's folder, where the output's CURRENT serves."""
+
+    format: str
+
+    def __init__(self, spark: SparkSession, config: FileExport, table: str) -> None:
+        self._root, self._table = Location(spark, config.path) if config.path else None, table
+        self._name = self.format
+        if table != "recommendations":
+            self._root = self._root / table if self._root else None
+            self._name = f"{table}_{self.format}"
+
+    @abstractmethod
+    def _write(self, lists: DataFrame, folder: str) -> None: ...
+
+    @abstractmethod
+    def _holds_all(self, lists: DataFrame, folder: str) -> bool:
+        """Whether the files have as many records as the lists give."""
+
+    def check(self) -> None:
+        if self._root is None:
+            return
+        ours = self._root.is_folder() or not self._root.exists()
+        if ours and (self._root / POINTER).exists():
+            ours = bool(self._versions())
+        if not ours:
+            raise ConfigError(
+                f"export.{self.format}.path: {self._root.shown} is a file, or has a {POINTER} "
+                "that an export didn't write. Name a new folder."
+            )
+        self._root.check_writable()
+
+    def served(self, store: RunStore) -> Served | None:
+        versions = self._versions()
+        if not (self._root and versions):
+            return None
+        # Without a readable pointer, the versions still show whose folder this is.
+        live = self._live()
+        run_id, day = live if live in versions else max(versions), None
+        with suppress(ValueError):
+            day = date.fromisoformat((self._root / run_id / _COMPLETE).text_if_any() or "")
+        output = versions[run_id]
+        return Served(run_id, day if run_id == live else None, output, store.is_at(output))
+
+    def prepare(self, run: Run) -> str:
+        folder = self._root / run.id if self._root else run.folder / self._name
+        folder = folder.guarded(run.lease.check) if run.lease else folder
+        signature, found = f"{self._name} of {run.folder}", (folder / _OWNER).text_if_any()
+        # A run that has been exported here keeps its folder when the output is moved.
+        ours = found == signature or (found and self._name in run.manifest.exports)
+        if not ours and any(not child.name.startswith(".") for child in folder.children()):
+            raise ConfigError(f"{folder.shown} holds other files. Use another path or run id.")
+        if not (run.manifest.frozen and found == signature and self._is_whole(run, folder)):
+            (folder / _OWNER).write_text(signature)
+            self._write_version(run, folder)
+        return folder.shown
+
+    def switch(self, run: Run) -> None:
+        if self._root:
+            (self._root / POINTER).write_text(run.id)
+
+    def prune(self, store: RunStore) -> None:
+        live = self._live()
+        for run_id, output in self._versions().items():
+            if self._root and run_id != live and store.is_at(output) and not store.has(run_id):
+                _remove_version(self._root / run_id)
+
+    def _live(self) -> str:
+        return ((self._root and (self._root / POINTER).text_if_any()) or "").strip()
+
+    def _versions(self) -> dict[str, str]:
+        """The run of each folder that an export wrote, and the output folder that it came from."""
+        folders = self._root.children() if self._root else []
+        marks = {each.name: (each / _OWNER).text_if_any() for each in folders if each.is_folder()}
+        return {
+            run_id: output_of(mark.partition(" of ")[2])[0]
+            for run_id, mark in marks.items()
+            if mark
+        }
+
+    def _is_whole(self, run: Run, folder: Location) -> bool:
+        with suppress(Damaged), reading(folder.shown):
+            lists, files = run.read(self._table), as_pattern(str(folder))
+            return (folder / _COMPLETE).exists() and self._holds_all(lists, files)
+        return False
+
+    def _write_version(self, run: Run, folder: Location) -> None:
+        """Through a draft, as `Location.replacing` does, since the folder must keep its mark."""
+        with (folder / "parts").draft() as draft:
+            self._write(run.read(self._table), str(draft))
+            (folder / _COMPLETE).delete()
+            for file in folder.children():
+                if _is_written(file.name) and file.name != _OWNER:
+                    file.delete()
+            for file in draft.children():
+                file.move_to(folder / file.name)
+        (folder / _COMPLETE).write_text(str(run.manifest.date))
+
+
+def _is_written(name: str) -> bool:
+    return name.lstrip(".").startswith(_WRITTEN)
+
+
+def _remove_version(folder: Location) -> None:
+    (folder / _COMPLETE).delete()
+    folder.delete_own(_is_written, _OWNER)
+
+
+class JsonFiles(_Files):
+    """A line for each user."""
+
+    format = "json"
+
+    def _write(self, lists: DataFrame, folder: str) -> None:
+        lists.write.json(folder)
+
+    def _holds_all(self, lists: DataFrame, folder: str) -> bool:
+        lines = lists.sparkSession.read.text(folder)
+        return lines.where(F.col("value").endswith("}")).count() == lists.count()
+
+
+class CsvFiles(_Files):
+    """A line for each recommended item."""
+
+    format = "csv"
+
+    def __init__(self, spark: SparkSession, config: CsvExport, table: str) -> None:
+        super().__init__(spark, config, table)
+        self._text = _as_plain_text if config.escape_formulas else lambda text: text
+
+    def _write(self, lists: DataFrame, folder: str) -> None:
+        key = lists.columns[0]  # user, or item
+        arrays = [name for name, kind in lists.dtypes if kind.startswith("array")]
+        entries, of_experiment = lists.select("*", F.posexplode(F.arrays_zip(*arrays))), []
+        if "group" in lists.columns:
+            group, strategy = self._text(F.col("group")), F.col("col.strategies")
+            of_experiment = [group.alias("group"), strategy.alias("strategy")]
+        entries.select(
+            self._text(F.col(key)).alias(key),
+            (F.col("pos") + 1).alias("rank"),
+            self._text(F.col("col.items")).alias("item" if key == "user" else "similar_item"),
+            F.col("col.scores").alias("score"),
+            F.col("col.sources").alias("source"),
+            *of_experiment,
+        ).write.csv(
+            folder,
+            header=True,
+            escape='"',
+            ignoreLeadingWhiteSpace=False,  # Spark would trim ids
+            ignoreTrailingWhiteSpace=False,
+        )
+
+    def _holds_all(self, lists: DataFrame, folder: str) -> bool:
+        fields = "key string, rank string, item string, score string, source string"
+        reader = lists.sparkSession.read.options(header=True, escape='"', multiLine=True)
+        entries = lists.agg(F.sum(F.size("items"))).collect()[0][0]
+        return reader.csv(folder, fields).where(F.col("source").isNotNull()).count() == entries
+
+
+def _as_plain_text(text: Column) -> Column:
+    """An apostrophe stops a spreadsheet from running text that starts like a formula."""
+    formula = text.rlike(r"^(?![+-]\d+(\.\d+)?\z)([\t\r\n]|\s*[=+@-])")
+    return F.when(formula, F.concat(F.lit("'"), text)).otherwise(text)

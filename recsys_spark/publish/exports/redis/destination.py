@@ -1,0 +1,173 @@
+"""Writes a new version beside the live one, verifies it, and then moves one pointer."""
+
+import hashlib
+import time
+from collections import Counter
+from contextlib import suppress
+from datetime import date, timedelta
+from functools import partial
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.config.publishing import RedisExport
+from recsys_spark.errors import ConfigError, Failure
+from recsys_spark.masking import masked
+from recsys_spark.publish.exports.redis import writer
+from recsys_spark.publish.exports.redis.server import (
+    Server,
+    Watch,
+    facts_of,
+    node_of,
+    wait_for_replicas,
+)
+from recsys_spark.publish.exports.redis.versions import Record, Versions
+from recsys_spark.publish.exports.served import Served
+from recsys_spark.reader import BUCKETS
+from recsys_spark.recommend.popular_list import popular_list
+from recsys_spark.runs.store import Run, RunStore
+
+# Upper bounds on what Redis adds: its allocator's rounding, a field's entry, and a hash's own.
+_ROUNDING, _FIELD_BYTES, _HASH_BYTES = 1.25, 80, 250
+
+
+class RedisLists:
+    def __init__(self, config: RedisExport) -> None:
+        self._config, self.server = config, Server(config.url, config.password, config.memory_gb)
+        self._version = ""
+
+    def check(self) -> None:
+        with self.server.connected() as client:
+            if any(info["role"] != "master" for info in facts_of(client).values()):
+                raise ConfigError(f"{self.server} is a replica. Name its primary.")
+            versions = Versions(client, self._config.prefix)
+            versions.check_ours()
+            versions.check_writable()
+            # With versions there, a rollback needs no room, and an export may free some.
+            if not versions.records():
+                Watch.of(self.server, client).check(client, dict.fromkeys(facts_of(client), 1))
+
+    def served(self, store: RunStore) -> Served | None:
+        with self.server.connected() as client:
+            versions = Versions(client, self._config.prefix)
+            version = versions.served()[0] or ""
+            if not (live := versions.records().get(version)):
+                return None
+        run_id, day = version.partition("~")[0], date.fromisoformat(live.date)
+        return Served(run_id, day, live.output, live.store == store.id)
+
+    def prepare(self, run: Run) -> str:
+        with self.server.connected() as client:
+            versions = Versions(client, self._config.prefix)
+            self._version = self._written_before(run, versions) or self._write(
+                run, client, versions
+            )
+            wait_for_replicas(self.server, client)
+            return f"{self.server}, {versions.key(self._version, '*')}"
+
+    def switch(self, run: Run) -> None:
+        with self.server.connected() as client:
+            versions = Versions(client, self._config.prefix)
+            self._verify(versions, self._version)  # again: other exports may have taken long
+            versions.switch(self._version)
+
+    def prune(self, store: RunStore) -> None:
+        with self.server.connected() as client:
+            wait_for_replicas(self.server, client)  # or one could still point at what goes
+            Versions(client, self._config.prefix).clear_unused(store.id)
+
+    def _content(self, run: Run) -> str:
+        settings = self._config.model_dump(include={"k", "scores", "sources", "active_days"})
+        return _hash(f"{run.folder} {run.manifest.started} {settings}")
+
+    def _written_before(self, run: Run, versions: Versions) -> str | None:
+        """An unpublished run may have made its lists again since."""
+        records = versions.records() if run.manifest.frozen else {}
+        same = (name for name, record in records.items() if record.content == self._content(run))
+        return next(filter(versions.is_whole, same), None)
+
+    def _write(self, run: Run, client: Any, versions: Versions) -> str:
+        store = RunStore(run.folder.spark, str(run.folder.parent.parent))
+        entries = self._entries(run)
+        fallback = popular_list(run)
+        popular = fallback.select(self._value(fallback)).collect()[0][0]
+        sizes = entries.groupBy("bucket").agg(F.count("*"), F.sum("bytes")).collect()
+        versions.clear_unused(store.id)
+        watch = Watch.of(self.server, client)
+        watch.check(client, self._by_node(client, versions, run.id, sizes))
+        lists = sum(count for _, count, _ in sizes)
+        day, output = str(run.manifest.date), masked(store.root)
+        record = Record(store.id, self._content(run), time.time(), lists, day, output)
+        version = versions.register(run.id, record)
+        try:
+            self._send(entries, versions.key(version, ""), watch)
+            watch.check(client, {})
+            client.set(versions.key(version, "popular"), popular)
+            self._verify(versions, version)
+        except Exception:
+            with suppress(Exception):  # if the server is away, the next export clears it
+                versions.clear(version)
+            raise
+        return version
+
+    @staticmethod
+    def _by_node(client: Any, versions: Versions, version: str, sizes: list[Any]) -> dict[str, int]:
+        needed = Counter[str]()
+        for bucket, _, size in sizes:
+            needed[node_of(client, versions.key(version, bucket))] += size + _HASH_BYTES
+        return needed
+
+    def _send(self, entries: DataFrame, stem: str, watch: Watch) -> None:
+        key = F.concat(F.lit(stem), "bucket").alias("key")
+        rows = entries.select(key, "field", "value", "bytes").coalesce(self._config.connections)
+        rate = self._config.max_lists_per_second
+        each = rate and rate / max(1, rows.rdd.getNumPartitions())
+        written = rows.mapInArrow(partial(writer.write_partition, watch, each), writer.SCHEMA)
+        if problems := written.collect():
+            raise Failure(problems[0].problem)
+
+    def _verify(self, versions: Versions, version: str) -> None:
+        if not versions.is_whole(version):
+            raise Failure(
+                f"{self.server} has lost some of the new lists. "
+                "Find out what deletes keys there, and try again."
+            )
+
+    def _entries(self, run: Run) -> DataFrame:
+        """bucket, field, value, and the bytes that Redis needs for them."""
+        entries = self._keyed(self._active(run, run.read("recommendations")), "user")
+        if run.has("similar"):
+            entries = entries.union(self._keyed(run.read("similar"), "item"))
+        size = (F.octet_length("field") + F.octet_length("value")) * _ROUNDING + _FIELD_BYTES
+        return entries.withColumn("bytes", size.cast("long"))
+
+    def _keyed(self, lists: DataFrame, key: str) -> DataFrame:
+        number = F.crc32(F.col(key).cast("binary")) % BUCKETS
+        bucket = F.concat(F.lit(f"{key}s:"), number.cast("string"))
+        return lists.select(bucket, key, self._value(lists)).toDF("bucket", "field", "value")
+
+    def _active(self, run: Run, lists: DataFrame) -> DataFrame:
+        days = self._config.active_days
+        if not days:
+            return lists
+        if not (run.has("activity") and run.manifest.date):
+            raise ConfigError(
+                f"Run {run.id} was ingested without export.redis.active_days, so it doesn't know "
+                "who is active. Add --set export.redis.active_days=null for this run."
+            )
+        recent = F.col("last_day") > F.lit(run.manifest.date - timedelta(days))
+        return lists.join(run.read("activity").where(recent), "user", "left_semi")
+
+    def _value(self, lists: DataFrame) -> Column:
+        config, of_experiment = self._config, "group" in lists.columns
+        names = ["items", *["scores"] * config.scores, *["sources"] * config.sources]
+        names += ["strategies"] * of_experiment
+        parts = [
+            F.slice(name, 1, config.k).alias(name) if config.k else F.col(name) for name in names
+        ]
+        return F.to_json(F.struct(*parts, *[F.col("group")] * of_experiment))
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(str(value).encode()).hexdigest()[:16]

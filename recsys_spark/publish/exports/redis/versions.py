@@ -1,0 +1,109 @@
+"""The versions under one prefix, and the two keys that name the live and the previous one."""
+
+import json
+import time
+from typing import Any, NamedTuple
+
+from recsys_spark.errors import ConfigError
+from recsys_spark.publish.exports.redis.server import facts_of
+from recsys_spark.reader import BUCKETS
+
+KINDS = ("users", "items")
+
+_ABANDONED_SECONDS = 24 * 3600
+_FREEING_SECONDS = 60
+
+
+class Record(NamedTuple):
+    """Registered before a version's first key is written, so that no key is ever orphaned."""
+
+    store: str  # a hash of the output folder
+    content: str  # a hash of the run's folder and the export's settings
+    started: float
+    lists: int
+    date: str
+    output: str | None = None  # that folder, masked; release 0.2 stored only the hash
+
+
+class Versions:
+    def __init__(self, client: Any, prefix: str) -> None:
+        self._client, self._prefix = client, prefix
+        self._current, self._previous, self._records = (
+            f"{prefix}:{name}" for name in ("current", "previous", "versions")
+        )
+
+    def key(self, version: str, name: str) -> str:
+        return f"{self._prefix}:v:{version}:{name}"
+
+    def check_ours(self) -> None:
+        expected = {self._current: "string", self._previous: "string", self._records: "hash"}
+        kinds = {key: self._client.type(key) for key in expected}
+        if any(kinds[key] not in ("none", kind) for key, kind in expected.items()) or (
+            kinds[self._records] == "none" and set(kinds.values()) != {"none"}
+        ):
+            raise ConfigError(
+                f"Redis has keys under {self._prefix}: that no export is known to have written. "
+                f"Choose another export.redis.prefix, or delete {', '.join(expected)}."
+            )
+
+    def check_writable(self) -> None:
+        """A write that changes nothing, since no version has this name."""
+        self._client.hdel(self._records, "")
+
+    def records(self) -> dict[str, Record]:
+        stored = self._client.hgetall(self._records)
+        fields = {version: json.loads(text) for version, text in stored.items()}
+        return {
+            version: Record(**{key: each[key] for key in Record._fields if key in each})
+            for version, each in fields.items()
+        }
+
+    def served(self) -> tuple[str | None, str | None]:
+        """The live version and the previous one."""
+        return self._client.get(self._current), self._client.get(self._previous)
+
+    def register(self, run_id: str, record: Record) -> str:
+        """Returns its name: the run's id, with a number if another version has that name."""
+        version, number = run_id, 1
+        while not self._client.hsetnx(self._records, version, json.dumps(record._asdict())):
+            number += 1
+            version = f"{run_id}~{number}"
+        return version
+
+    def is_whole(self, version: str) -> bool:
+        record, pipeline = self.records().get(version), self._client.pipeline(transaction=False)
+        for key in self._buckets(version):
+            pipeline.hlen(key)
+        pipeline.exists(self.key(version, "popular"))
+        return record is not None and sum(pipeline.execute()) == record.lists + 1
+
+    def switch(self, version: str) -> None:
+        live, _ = self.served()
+        if live != version:
+            if live:
+                self._client.set(self._previous, live)
+            self._client.set(self._current, version)
+
+    def clear_unused(self, store: str) -> None:
+        """Exports of one store take turns. Another store's may still be writing its version."""
+        records, kept = self.records(), self.served()
+        for version, record in records.items():
+            stale = time.time() - record.started > _ABANDONED_SECONDS
+            if version not in kept and (record.store == store or stale):
+                self.clear(version)
+
+    def clear(self, version: str) -> None:
+        """The keys are known, so nothing is scanned, and UNLINK frees them in the background."""
+        pipeline = self._client.pipeline(transaction=False)
+        for key in (self.key(version, "popular"), *self._buckets(version)):
+            pipeline.unlink(key)
+        pipeline.execute()
+        self._client.hdel(self._records, version)
+        deadline = time.monotonic() + _FREEING_SECONDS
+        while time.monotonic() < deadline and any(
+            info.get("lazyfree_pending_objects") for info in facts_of(self._client).values()
+        ):
+            time.sleep(0.1)
+
+    def _buckets(self, version: str) -> list[str]:
+        return [self.key(version, f"{kind}:{n}") for kind in KINDS for n in range(BUCKETS)]

@@ -1,0 +1,90 @@
+"""An output folder belongs to one job, and an export to one output folder."""
+
+import hashlib
+import os
+from typing import Any
+
+from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.errors import ConfigError
+from recsys_spark.io.storage import Location
+from recsys_spark.publish.exports.destinations import Destination
+from recsys_spark.publish.exports.served import Served
+from recsys_spark.runs.manifest import Job, Manifest
+from recsys_spark.runs.settings import changed_sections
+from recsys_spark.runs.store import Run, RunStore
+
+# The key of each export that says where readers look.
+_PLACES = {"redis": "prefix", "table": "name", "csv": "path", "json": "path"}
+
+
+def job_of(loaded: LoadedConfig) -> Job:
+    file, exports = loaded.file, loaded.config.export.model_dump(by_alias=True, exclude_none=True)
+    names = [str(file), str(file.absolute())] if file else []
+    return Job(config_file=names, exports=_places(exports))
+
+
+def is_own(run: Manifest, loaded: LoadedConfig) -> bool:
+    return not _other_job(run, loaded)
+
+
+def check_run_is_own(run: Run | None, loaded: LoadedConfig) -> None:
+    """Given the live run, this checks whose the output folder is."""
+    if run and (differences := _other_job(run.manifest, loaded)):
+        raise ConfigError(
+            f"Run {run.id} in {run.folder.parent.parent.shown} belongs to another job: it differs "
+            f"in {' and '.join(differences)}. Give each job its own output.path. If this job "
+            "replaces that one, use `run --take-over` once."
+        )
+
+
+def check_exports_are_own(store: RunStore, targets: dict[str, Destination]) -> None:
+    for name, target in targets.items():
+        served = target.served(store)
+        if served and not served.is_ours and not _was_moved(store, served, name):
+            other = (served.output or "another output folder").removeprefix("file:")
+            raise ConfigError(
+                f"The {name} export serves the lists of {other}, "
+                f"and this job's output is {store.root.shown}. Give this job an export of its "
+                "own, or none. To replace those lists from now on, use `run --take-over` once."
+            )
+
+
+def _other_job(run: Manifest, loaded: LoadedConfig) -> list[str]:
+    """How the run's job differs, or nothing if it is this job.
+
+    A job has no name. It is known by its config file, its exports and its settings, and any one
+    of those may change from one run to the next.
+    """
+    ours = job_of(loaded)
+    theirs = run.job or Job(config_file=ours.config_file, exports=_places(run.config["export"]))
+    moved = [
+        name for name, place in theirs.exports.items() if ours.exports.get(name, place) != place
+    ]
+    renamed = ours.config_file and not {*ours.config_file} & {*theirs.config_file}
+    differences = {
+        "its config file": renamed,
+        f"its {', '.join(moved)} export": moved,
+        f"its settings of {', '.join(changed := changed_sections(run, loaded))}": changed,
+    }
+    found = [label for label, differs in differences.items() if differs]
+    return found if len(found) > 1 else []
+
+
+def _places(exports: dict[str, Any]) -> dict[str, str]:
+    """Hashed, since they may come from the environment. A stored ${NAME} says nothing."""
+    places = {name: export.get(_PLACES[name]) for name, export in exports.items()}
+    return {
+        name: hashlib.sha256(place.rstrip("/").encode()).hexdigest()[:16]
+        for name, place in places.items()
+        if place and "${" not in place
+    }
+
+
+def _was_moved(store: RunStore, served: Served, export: str) -> bool:
+    """Release 0.2 let an output folder move and keep its exports. A copy of one gets none."""
+    run = store.find(served.run_id)
+    if not run or run.manifest.job or export not in run.manifest.exports:
+        return False
+    written = os.path.expandvars(served.output or run.manifest.config["output"]["path"])
+    origin = Location(store.root.spark, written)
+    return store.is_at(str(origin)) or not (origin / "runs" / run.id).exists()

@@ -1,0 +1,101 @@
+"""Measures a run beside the live one, and finds every reason to hold it back."""
+
+import logging
+from contextlib import suppress
+from datetime import date
+
+from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.errors import Damaged
+from recsys_spark.ingest.source import today_in
+from recsys_spark.publish import figures, gate
+from recsys_spark.publish.days import delay_of, with_history
+from recsys_spark.publish.exports.destinations import Destination
+from recsys_spark.publish.nights import night_of, recent_nights
+from recsys_spark.publish.ownership import is_own
+from recsys_spark.recommend.beyond_accuracy import ListSample
+from recsys_spark.runs.integrity import reading
+from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.settings import changed_sections
+from recsys_spark.runs.store import Run, RunStore
+from recsys_spark.spark import arrow
+
+log = logging.getLogger(__name__)
+
+_SHAPE_THE_LISTS = {"ratings", "filters", "model", "recommend", "experiment"}
+
+
+def sample_of(run: Run, sized_as: Manifest) -> ListSample:
+    """Of the same users, whichever run the lists are from."""
+    lists = run.read("recommendations")
+    return ListSample.of(lists, sized_as.counts["lists"], sized_as.list_rules.top)
+
+
+def baseline(store: RunStore, loaded: LoadedConfig) -> Run | None:
+    """The run that a new one is compared with."""
+    live = store.last_published()
+    if live and not live.manifest.job:  # release 0.2 handed on no nights, but kept some runs
+        earlier = (run.manifest for run in store.published()[::-1] if run.id != live.id)
+        nights = [night_of(run) for run in earlier if is_own(run, loaded)]
+        live.manifest.earlier_nights = [each.model_copy(update={"forced": True}) for each in nights]
+        live.manifest.forced = True  # for all that is known
+        with suppress(Damaged), reading(live.id):
+            live.manifest.figures["eligible_items"] = figures.eligible_items(live)
+    return live
+
+
+def measure(run: Run, sample: ListSample, live: Run | None) -> None:
+    """Puts into the manifest all that the gate goes by."""
+    manifest, before = run.manifest, live.manifest if live else None
+    manifest.previous_run, manifest.earlier_nights = (
+        live.id if live else None,
+        recent_nights(before),
+    )
+    manifest.days, manifest.delay_days = with_history(manifest, before), delay_of(manifest, before)
+    empty = arrow.lengths_of(sample.lists) == 0
+    manifest.figures["empty_lists"] = float(empty.mean())
+    manifest.figures["eligible_items"] = figures.eligible_items(run)
+    previous = None
+    if live:
+        try:
+            with reading(f"The live run {live.id}"):
+                manifest.figures |= figures.familiar_ids(run, live)
+                previous = sample_of(live, manifest)
+        except Damaged as damage:
+            log.warning("%s, so the gate goes by its manifest alone", damage)
+    manifest.lists = sample.metrics(previous, [manifest.list_rules.top])
+
+
+def reasons_to_hold(
+    run: Manifest,
+    live: Run | None,
+    store: RunStore,
+    targets: dict[str, Destination],
+    loaded: LoadedConfig,
+) -> list[str]:
+    before = live.manifest if live else None
+    served = {"the live run": before.date if before else None}
+    for name, target in targets.items():
+        served[f"the {name} export"] = lists.date if (lists := target.served(store)) else None
+    if reason := _of_date(run.date, served, today_in(loaded.config.source)):
+        return [reason]
+    if run.status == "rolled_back":
+        return ["it was rolled back"]
+    if run.frozen:
+        return []
+    if not live and loaded.config.gate.enabled and (fault := store.pointer_fault()):
+        return [f"there is nothing to compare it with, since {fault}"]
+    return gate.gate_failures(run, before, loaded.config, _is_retuned(before, loaded))
+
+
+def _of_date(day: date | None, served: dict[str, date | None], today: date) -> str | None:
+    """A date in the future was a slip, and holds back no later night."""
+    if day and day > today:
+        return f"it is for {day}, which is in the future"
+    for what, other in served.items():
+        if day and other and day < other <= today:
+            return f"it is for {day}, and {what} for {other}"
+    return None
+
+
+def _is_retuned(live: Manifest | None, loaded: LoadedConfig) -> bool:
+    return bool(live and _SHAPE_THE_LISTS & set(changed_sections(live, loaded)))

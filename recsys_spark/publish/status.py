@@ -1,0 +1,51 @@
+"""The live run and the recent ones, as `status` shows them."""
+
+from typing import Any
+
+from recsys_spark.runs.manifest import now
+from recsys_spark.runs.stages import STAGES
+from recsys_spark.runs.store import Run, RunStore
+
+_RECENT = 20
+
+
+def describe_runs(store: RunStore) -> dict[str, Any]:
+    live = store.live()
+    return {
+        "problem": store.pointer_advice(),
+        "damaged": store.damaged_ids(),
+        "live": live and _describe_live(live),
+        "runs": [_describe(run, store, live) for run in store.runs()[:_RECENT]],
+    }
+
+
+def _describe_live(run: Run) -> dict[str, Any]:
+    return {
+        "run_id": run.id,
+        "date": str(run.manifest.date),
+        "published": run.published.isoformat(timespec="seconds"),
+        # From its start, when it read the source: a rollback makes no list fresher.
+        "age_hours": round((now() - run.started).total_seconds() / 3600, 2),
+        "exports": run.manifest.exports,
+    }
+
+
+def _describe(run: Run, store: RunStore, live: Run | None) -> dict[str, Any]:
+    manifest = run.manifest
+    status, reason = str(manifest.status), manifest.error
+    if manifest.exit_status is None and status not in ("published", "replaced"):
+        stage = next((stage for stage in STAGES if stage not in manifest.seconds), STAGES[-1])
+        if store.lock(run.id).is_taken():
+            status, reason = "running", f"In {stage}."
+        else:
+            status = "interrupted"
+            reason = f"Its process was killed in {stage}. Use `run --resume`."
+    return {
+        "run_id": run.id,
+        "date": manifest.date and str(manifest.date),
+        "started": run.started.isoformat(timespec="seconds"),
+        "status": status,
+        "live": bool(live and live.id == run.id),
+        "exit_status": manifest.exit_status,
+        "reason": reason,
+    }

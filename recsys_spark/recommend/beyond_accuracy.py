@@ -1,0 +1,91 @@
+"""What lists are like, whoever wants them: how much they cover, overlap and change."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import sparse
+
+from recsys_spark.kernels.ratios import ratio, sums_of
+from recsys_spark.runs.results import Estimate, Metrics
+from recsys_spark.spark import arrow
+
+# What the driver collects: the lists of about so many users, but no more entries than so many.
+_SAMPLED_USERS = 10_000
+_SAMPLED_ENTRIES = 1_000_000
+_PAIRED_USERS = 1000
+_DRAWS = 2**40
+
+
+def item_coverage(lists: DataFrame, items: int, ks: list[int]) -> Metrics:
+    entries = lists.select(F.posexplode(F.slice("items", 1, max(ks))).alias("rank", "item"))
+    best = entries.groupBy("item").agg(F.min("rank").alias("rank"))
+    counts = best.agg(*(F.count_if(F.col("rank") < k) for k in ks)).collect()[0]
+    return {
+        f"item_coverage@{k}": Estimate(value=min(n / items, 1))
+        for k, n in zip(ks, counts, strict=True)
+    }
+
+
+@dataclass(frozen=True)
+class ListSample:
+    """Some users' lists, in a random order. A hash chooses, so two tables give the same users."""
+
+    users: Any
+    lists: Any
+
+    @classmethod
+    def of(cls, lists: DataFrame, users: int, k: int) -> "ListSample":
+        """`users` is about how many lists there are."""
+        share = min(_SAMPLED_USERS, _SAMPLED_ENTRIES // k) / users
+        draw = F.pmod(F.xxhash64("user"), F.lit(_DRAWS)).alias("draw")
+        chosen = lists.select(draw, "user", F.slice("items", 1, k).alias("items"))
+        found = arrow.collect(chosen.where(F.col("draw") < share * _DRAWS))
+        if found is None:
+            return cls(pa.array([], pa.string()), pa.array([], pa.list_(pa.string())))
+        found = found.sort_by("draw")
+        return cls(found["user"], found["items"])
+
+    def metrics(self, previous: "ListSample | None", ks: list[int]) -> Metrics:
+        found = {f"dispersion@{k}": self._dispersion(k) for k in ks}
+        if previous:
+            found |= {f"change@{k}": self._change(previous, k) for k in ks}
+        return {name: estimate for name, estimate in found.items() if estimate}
+
+    def _dispersion(self, k: int) -> Estimate | None:
+        """The mean Jaccard overlap of two users' lists."""
+        lists = self.lists.filter(pa.array(arrow.lengths_of(self.lists) > 0))[:_PAIRED_USERS]
+        if len(lists) < 2:
+            return None
+        members = _as_matrix(lists, k, pc.unique(lists.flatten()))
+        shared = (members @ members.T).toarray()
+        overlaps = shared / (shared.diagonal() + shared.diagonal()[:, None] - shared)
+        mean = ratio(*sums_of((overlaps.sum(axis=1) - 1) / (len(lists) - 1)))
+        # Each user is in many pairs, which doubles the standard error of the users' own means.
+        value, margin = mean["value"], 2 * (mean["high"] - mean["value"])
+        return Estimate(value=value, low=max(value - margin, 0), high=min(value + margin, 1))
+
+    def _change(self, previous: "ListSample", k: int) -> Estimate | None:
+        """The mean share of a user's items that their previous list lacked."""
+        before = previous.lists.take(pc.index_in(self.users, previous.users))
+        lengths = np.minimum(np.minimum(arrow.lengths_of(self.lists), arrow.lengths_of(before)), k)
+        if not lengths.any():
+            return None
+        items = pc.unique(pa.concat_arrays([self.lists.flatten(), before.flatten()]))
+        kept = _as_matrix(self.lists, lengths, items).multiply(_as_matrix(before, lengths, items))
+        mean = ratio(*sums_of(1 - kept.sum(axis=1)[lengths > 0] / lengths[lengths > 0]))
+        return Estimate(**{key: min(value, 1.0) for key, value in mean.items()})
+
+
+def _as_matrix(lists: Any, most: Any, items: Any) -> Any:
+    """A 1 for each of a user's first `most` items."""
+    lengths = arrow.lengths_of(lists)
+    users = np.repeat(np.arange(len(lists)), lengths)
+    ranks = np.arange(len(users)) - (np.cumsum(lengths) - lengths)[users]
+    kept = ranks < np.broadcast_to(most, len(lists))[users]
+    cells = users[kept], pc.index_in(lists.flatten(), items).to_numpy()[kept]
+    return sparse.csr_array((np.ones(kept.sum()), cells), (len(lists), len(items)))

@@ -1,0 +1,39 @@
+"""Step 1: retrieves each user's best unseen items, from the model and from popularity."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.models.base import Scorer
+
+
+class CandidateSources:
+    def __init__(
+        self, items: pa.RecordBatch, make_scorer: Callable[[pa.RecordBatch], Scorer]
+    ) -> None:
+        """`items` has index (ascending), popularity and features."""
+        self._items, self._make_scorer = items, make_scorer
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self._make_scorer(self._items)
+
+    def from_model(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
+        return self.scorer.top_k(embeddings, seen, k)
+
+    def popular(self, wanted: NDArray[np.bool_], seen: Seen, k: int) -> Lists:
+        """The most popular unseen items of the wanted users, and empty lists for the others."""
+        return self._popular(wanted, seen, k)
+
+    @cached_property
+    def _popular(self) -> Callable[[NDArray[np.bool_], Seen, int], Lists]:
+        """Popularity is a model of rank 1, in which each wanted user has the vector 1."""
+        from recsys_spark.kernels.top_k import ItemVectors, top_k  # the driver need not load numba
+
+        popularity = self._items["popularity"].to_numpy()[:, None]
+        items = ItemVectors(self._items["index"].to_numpy(), popularity)
+        return lambda wanted, seen, k: top_k(wanted[:, None].astype(np.float32), items, seen, k)

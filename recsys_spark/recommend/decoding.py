@@ -1,0 +1,26 @@
+"""Step 4: turns the item indices in finished lists back into ids."""
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_spark.recommend.sources import Sourced
+from recsys_spark.spark import arrow
+
+SCHEMA = "user string, items array<string>, scores array<float>, sources array<tinyint>"
+
+
+class Decoder:
+    def __init__(self, tables: list[pa.RecordBatch]) -> None:
+        """Between them, the tables have the `index` and `id` of every item that a list may hold."""
+        indices = np.concatenate([table["index"].to_numpy() for table in tables])
+        self._ids = pa.concat_arrays([table["id"] for table in tables])
+        self._positions = np.zeros(indices.max() + 1, np.int32)
+        self._positions[indices] = np.arange(len(indices))
+
+    def decode(self, users: pa.Array, made: Sourced) -> pa.RecordBatch:
+        """A row of SCHEMA for each user."""
+        lists, sources = made
+        ids = self._ids.take(self._positions[lists.items])
+        columns = {"items": ids, "scores": lists.scores, "sources": sources}
+        as_lists = {name: arrow.lists_of(lists.indptr, each) for name, each in columns.items()}
+        return pa.record_batch({"user": users, **as_lists})

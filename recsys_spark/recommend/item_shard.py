@@ -1,0 +1,80 @@
+"""The executors' half of the recommend stage: one task takes users through all four steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark import Broadcast
+
+from recsys_spark.kernels.lists import Seen
+from recsys_spark.models.base import Scorer
+from recsys_spark.recommend.candidates import CandidateSources
+from recsys_spark.recommend.decoding import Decoder
+from recsys_spark.recommend.ranking import rank
+from recsys_spark.recommend.rules import Rule
+from recsys_spark.recommend.user_batch import UserBatch
+
+PREDICTIONS = "user string, index int, prediction float"
+
+_ENTRIES_PER_BATCH = 1_000_000
+
+
+class ListOptions(NamedTuple):
+    k: int
+    exclude_seen: bool
+    fill: bool
+
+
+@dataclass
+class ItemShard:
+    """The eligible items, or as many as fit one broadcast. A worker prepares them once."""
+
+    items: pa.RecordBatch  # index (ascending), id, popularity, features
+    make_scorer: Callable[[pa.RecordBatch], Scorer]
+    co_rated: NDArray[np.bool_]  # by item index: whether more than one user rated it
+    rules: list[Rule] = field(default_factory=list)  # applied in this order
+    unrated_items: list[pa.RecordBatch] = field(default_factory=list)  # that rules may insert
+
+    def lists_for(self, table: pa.RecordBatch, options: ListOptions) -> Iterator[pa.RecordBatch]:
+        step = max(1, _ENTRIES_PER_BATCH // options.k)
+        for start in range(0, len(table), step):
+            users = UserBatch.of(table.slice(start, step), self.co_rated, options.exclude_seen)
+            lists = rank(self._candidates, users, options.k, options.fill)
+            for rule in self.rules:
+                lists = rule.apply(lists, users, options.k)
+            yield self._decoder.decode(users.table["user"], lists)
+
+    def predictions_for(self, users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """Scores each user's `wanted` item indices, leaving out those that this shard lacks."""
+        lengths, items = users["wanted"].value_lengths().to_numpy(), users["wanted"].flatten()
+        wanted = Seen(np.concatenate([[0], np.cumsum(lengths)]), items.to_numpy())
+        scores = self._candidates.scorer.predict(users["features"], wanted)
+        owners = users["user"].take(np.repeat(np.arange(len(users)), lengths))
+        columns = {"user": owners, "index": items, "prediction": scores}
+        yield pa.record_batch(columns).filter(pa.array(~np.isnan(scores)))
+
+    @cached_property
+    def _candidates(self) -> CandidateSources:
+        return CandidateSources(self.items, self.make_scorer)
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder([self.items, *self.unrated_items])
+
+
+def lists_from(
+    shard: Broadcast[ItemShard], options: ListOptions, users: pa.RecordBatch
+) -> Iterator[pa.RecordBatch]:
+    return shard.value.lists_for(users, options)
+
+
+def predictions_from(
+    shard: Broadcast[ItemShard], users: pa.RecordBatch
+) -> Iterator[pa.RecordBatch]:
+    return shard.value.predictions_for(users)

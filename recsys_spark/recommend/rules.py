@@ -1,0 +1,113 @@
+"""Step 3: rules that change ranked lists. `sharding` builds those that the config asks for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow.compute as pc
+
+from recsys_spark.kernels.arrays import Longs, positions_in
+from recsys_spark.kernels.lists import Seen, of_users, owners_of, places_of, taken
+from recsys_spark.models.base import Scorer
+from recsys_spark.recommend.ranking import SubsetScorer
+from recsys_spark.recommend.sources import Insertions, ListSource, Sourced, insert_at_slots
+from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.spark import arrow
+
+
+class Rule(Protocol):
+    def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
+        """The users' lists after the rule, with at most `k` entries each."""
+
+
+def slots(share: float, k: int) -> int:
+    return max(1, round(share * k))
+
+
+@dataclass
+class FreshInterest:
+    items: Any  # index (ascending), popularity, features, categories
+    make_scorer: Callable[[Any], Scorer]
+    share: float
+    max_share: float
+    fill: bool = True
+
+    def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
+        return self.mixed(lists, users.embeddings, users.table["touched"], users.seen, k)
+
+    def mixed(self, main: Sourced, features: Any, touched: Any, seen: Seen, k: int) -> Sourced:
+        """`touched` has each user's categories, which divide the share between them."""
+        counts = arrow.lengths_of(touched)
+        more, cap = slots(self.share, k), int(self.max_share * k)
+        owners = np.repeat(np.arange(len(touched)), counts)
+        places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+        quotas = (more + counts[owners] - 1 - places) // counts[owners]
+        found = []
+        for category, entries in _grouped(touched.flatten()):
+            if not (few := self._by_category.get(category)):
+                continue
+            users, quota = owners[entries], quotas[entries]
+            listed = of_users(main.lists, users)
+            of_it = positions_in(few.indices, listed.items) >= 0
+            present = np.bincount(owners_of(listed)[of_it], minlength=len(users))
+            # What the user's other categories bring may be of this one too.
+            added = np.clip(cap - present - (more - quota), 0, quota)
+            total = np.where(added > 0, present + added, 0)
+            best = few.top_k(features.take(users), of_users(seen, users), max(cap, 1), self.fill)
+            best = taken(best, total)
+            rows = owners_of(best)
+            evenly = (places_of(best) + 0.5) * k / total[rows]
+            found.append(Insertions(users[rows], evenly, best.items, best.scores))
+        if not found:
+            return main
+        return insert_at_slots(
+            main, Insertions(*map(np.concatenate, zip(*found, strict=True))), ListSource.FRESH, k
+        )
+
+    @cached_property
+    def _by_category(self) -> dict[str, SubsetScorer]:
+        categories = self.items["categories"]
+        rows = pc.list_parent_indices(categories).to_numpy()
+        rest = self.items.drop_columns("categories")
+        groups = _grouped(categories.flatten())
+        return {
+            name: SubsetScorer(rest.take(rows[entries]), self.make_scorer)
+            for name, entries in groups
+        }
+
+
+def _grouped(names: Any) -> Iterator[tuple[str, Longs]]:
+    """Each distinct name, and where it stands, in order."""
+    coded = names.dictionary_encode()
+    codes = coded.indices.to_numpy()
+    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return zip(coded.dictionary.to_pylist(), groups, strict=False)
+
+
+@dataclass
+class NewItems:
+    items: Any  # index (after those of the rated items), id, popularity, features
+    make_scorer: Callable[[Any], Scorer]
+    share: float
+
+    def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
+        return self.mixed(lists, users.embeddings, users.table["seen_new"], k)
+
+    def mixed(self, main: Sourced, features: Any, seen_ids: Any, k: int) -> Sourced:
+        """Their slots are spread evenly, and the last is the list's last."""
+        counts = arrow.lengths_of(seen_ids)
+        positions = pc.index_in(seen_ids.flatten(), self.items["id"]).fill_null(len(self.items))
+        first = self.items["index"][0].as_py()
+        seen = Seen(np.concatenate([[0], np.cumsum(counts)]), first + positions.to_numpy())
+        wanted = slots(self.share, k)
+        best = self._subset.top_k(features, seen, wanted, fill=True)
+        places = (places_of(best) + 1) * k / wanted - 0.01
+        return insert_at_slots(
+            main, Insertions(owners_of(best), places, best.items, best.scores), ListSource.NEW, k
+        )
+
+    @cached_property
+    def _subset(self) -> SubsetScorer:
+        return SubsetScorer(self.items, self.make_scorer)

@@ -1,0 +1,113 @@
+"""Puts the eligible items on shards, in as many shares as it takes for each to fit a broadcast.
+
+Items are decoded before they are ranked: once each, rather than once for every list they are in.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+from pyspark import Broadcast
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.config.schema import Recommend
+from recsys_spark.encoding.id_maps import IdMap
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.errors import ConfigError
+from recsys_spark.models.base import Model
+from recsys_spark.recommend import new_items
+from recsys_spark.recommend.item_shard import ItemShard
+from recsys_spark.recommend.rules import FreshInterest, NewItems
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs.manifest import ListRules
+from recsys_spark.spark import arrow
+from recsys_spark.spark.resources import Budget
+
+# Predicted stars are highest for items with one or two glowing ratings.
+EXPLICIT_MIN_ITEM_RATINGS = 20
+
+_ID_BYTES = 100  # allowed for an item's id, index and popularity
+
+
+def rules_for(config: Recommend, summary: dict[str, Any]) -> ListRules:
+    explicit = summary["feedback"] == "explicit"
+    return ListRules(
+        k=config.k,
+        min_item_ratings=config.min_item_ratings or (EXPLICIT_MIN_ITEM_RATINGS if explicit else 1),
+        # The popular model is the baseline, and stays the plain sum over the window.
+        recent_popularity=config.recent_popularity and summary["name"] != "popular",
+    )
+
+
+def eligible_items(
+    ids: IdMap, stats: DataFrame, rules: ListRules, side_tables: SideTables
+) -> DataFrame:
+    """index, popularity, id"""
+    enough = stats.where(F.col("ratings") >= rules.min_item_ratings)
+    popularity = F.col("recent" if rules.recent_popularity else "popularity").alias("popularity")
+    return side_tables.eligible(ids.decode(enough.select("index", popularity)))
+
+
+@contextmanager
+def item_shards(
+    data: Encoded, model: Model, config: Recommend, budget: Budget, side_tables: SideTables
+) -> Iterator[list[Broadcast[ItemShard]]]:
+    rules = rules_for(config, model.summary)
+    items = eligible_items(data.items, data.item_stats, rules, side_tables).join(
+        model.item_embeddings, "index", "left"
+    )
+    if config.fresh and side_tables.content:
+        items = items.join(side_tables.content.select("id", "categories"), "id", "left")
+    ranges = _shares(data, model, rules.min_item_ratings, budget)
+    if len(ranges) > 1 and (config.fresh or config.new_items_share):
+        raise ConfigError(
+            "recommend.fresh and recommend.new_items_share need all items in one broadcast, and "
+            f"these take {len(ranges)}. Give the driver and the executors more memory."
+        )
+    with ExitStack() as cleanup:
+        sent = []
+        for first, last in ranges:
+            if share := arrow.collect(items.where(F.col("index").between(first, last))):
+                shard = _shard(share.sort_by("index"), data, model, config, side_tables)
+                sent.append(items.sparkSession.sparkContext.broadcast(shard))
+                cleanup.callback(sent[-1].destroy)
+        if not sent:
+            raise ConfigError(
+                "recommend.allow and recommend.deny leave no rated item. "
+                "Check that their ids are the source's."
+            )
+        yield sent
+
+
+def _shares(data: Encoded, model: Model, fewest: int, budget: Budget) -> list[tuple[int, int]]:
+    """The first and the last index of each."""
+    ratings = data.item_counts
+    if ratings.max() < fewest:
+        raise ConfigError(
+            f"No item has {fewest} ratings; the most is {ratings.max()}. "
+            "Lower recommend.min_item_ratings."
+        )
+    indices = np.flatnonzero(ratings >= fewest)
+    ends = np.cumsum(model.item_bytes(data.items.size)[indices] + _ID_BYTES)
+    ranges, start = [], 0
+    while start < len(indices):
+        room = budget.broadcast_bytes + (ends[start - 1] if start else 0)
+        stop = max(start + 1, int(np.searchsorted(ends, room, side="right")))
+        ranges.append((int(indices[start]), int(indices[stop - 1])))
+        start = stop
+    return ranges
+
+
+def _shard(
+    items: Any, data: Encoded, model: Model, config: Recommend, side_tables: SideTables
+) -> ItemShard:
+    shard = ItemShard(items, model.make_scorer, data.item_counts > 1)
+    if config.fresh and side_tables.touched:
+        shares = config.fresh.share, config.fresh.max_share
+        shard.rules.append(FreshInterest(items, model.make_scorer, *shares, config.fill))
+    if config.new_items_share and (placed := new_items.place(data, model, side_tables)):
+        shard.rules.append(NewItems(placed, model.make_scorer, config.new_items_share))
+        shard.unrated_items.append(placed)
+    return shard

@@ -1,0 +1,31 @@
+"""A batch of users, in the form that the steps of the recommend stage share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recsys_spark.encoding.histories import unpack
+from recsys_spark.kernels.lists import Seen, joined
+from recsys_spark.recommend.sources import ListSource
+
+
+class UserBatch(NamedTuple):
+    table: pa.RecordBatch  # as `users.users_to_serve` gives it, with any columns that rules need
+    embeddings: pa.Array  # null for a user whom the model cannot score
+    seen: Seen  # the items that must not be in each user's list
+
+    @classmethod
+    def of(
+        cls, table: pa.RecordBatch, co_rated: NDArray[np.bool_], exclude_seen: bool
+    ) -> "UserBatch":
+        """`co_rated` says of each item index whether more than one user rated it."""
+        rated = Seen(*unpack(table, "items"))
+        seen = joined(rated, Seen(*unpack(table, "also_seen")))
+        # With no co-rated item, a user's own vector is noise, so they get popular items.
+        co_rated_so_far = np.concatenate([[0], np.cumsum(co_rated[rated.items])])
+        is_own = table["source"].to_numpy() == ListSource.MODEL
+        is_noise = is_own & (np.diff(co_rated_so_far[rated.indptr]) == 0)
+        embeddings = table["features"].take(pa.array(np.arange(len(table)), mask=is_noise))
+        return cls(table, embeddings, seen if exclude_seen else Seen.nothing(len(table)))

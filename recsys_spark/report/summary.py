@@ -1,0 +1,81 @@
+"""A manifest in words, for the terminal and the report. No line holds an id or a path."""
+
+from typing import Any
+
+from recsys_spark.runs.manifest import Manifest
+
+Lines = list[tuple[str, str]]
+
+_SETTINGS = ("rank", "alpha", "regularization", "iterations", "similarity", "neighbours", "shrink")
+
+
+def input_lines(manifest: Manifest) -> Lines:
+    counts = manifest.counts
+    statuses = ("outside_window", "anonymous", "ignored", "unrated")
+    skipped = {name: counts.get(f"rows_{name}", 0) for name in statuses}
+    rows = [f"{counts['rows_read']:,} read"]
+    rows += [f"{size:,} {name.replace('_', ' ')}" for name, size in skipped.items() if size]
+    lines = [("Rows", ", ".join(rows))]
+    lines += [("Rejected", f"{size:,} rows: {why}") for why, size in manifest.rejected.items()]
+    for key, events in counts.items():
+        if (name := key.removeprefix("events_removed_by_")) != key:
+            ratings = counts.get(f"ratings_removed_by_{name}", 0)
+            lines.append(("Filtered", f"{events:,} events, {ratings:,} ratings: {name}"))
+    if "ingest" in manifest.seconds:
+        kept = ("ratings", "users", "items") if "encode" in manifest.seconds else ("ratings",)
+        lines.append(("Kept", ", ".join(f"{counts[name]:,} {name}" for name in kept)))
+    if "encode" in manifest.seconds:
+        lines += _bound_lines(counts)
+    if manifest.neutral_rating and manifest.model.get("feedback") != "explicit":
+        lines.append(("Dislikes", f"ratings below {manifest.neutral_rating:g}"))
+    return lines
+
+
+def _bound_lines(counts: dict[str, int]) -> Lines:
+    lines = []
+    if capped := counts.get("ratings_capped"):
+        lines.append(("Capped", f"{capped:,} ratings that stood out from other users'"))
+    if users := counts.get("users_sampled"):
+        left_out = f"{counts['ratings_sampled_out']:,} of their ratings count only as seen"
+        lines.append(("Sampled", f"{users:,} user(s) far more active than the rest: {left_out}"))
+    return lines
+
+
+def describe_model(model: dict[str, Any]) -> str:
+    implicit = model["feedback"] == "implicit"
+    shown = {key: model[key] for key in _SETTINGS if key in model and (implicit or key != "alpha")}
+    parts = [model["name"], model["feedback"], *describe_settings(shown)]
+    parts += [name for name in ("biases", "nonnegative") if model.get(name)]
+    parts += ["time"] * ("timeline" in model)
+    if "losses" in model:
+        parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")
+    if "warm_start" in model:
+        parts.append(f"started from run {model['warm_start']}")
+    origin = "kept from the live run" if model.get("kept") else "from the data"
+    chosen = f" ({', '.join(model['chosen'])} {origin})" if model.get("chosen") else ""
+    return ", ".join(parts) + chosen
+
+
+def describe_settings(settings: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in settings.items()
+    ]
+
+
+def list_lines(manifest: Manifest) -> Lines:
+    counts = manifest.counts
+    popular = f", {counts['popular_lists']:,} of them popular" if "popular_lists" in counts else ""
+    lines = [("Lists", f"{counts['lists']:,}{popular}")]
+    if manifest.serving:
+        lines.append(
+            ("Experiment", ", ".join(f"{a} gets {b}" for a, b in manifest.serving.items()))
+        )
+    for metric, estimate in manifest.lists.items():
+        name, k = metric.split("@")
+        meaning = {
+            "dispersion": f"overlap between two users' first {k} items",
+            "change": f"of a user's first {k} items are new since run {manifest.previous_run}",
+        }
+        lines.append((name.capitalize(), f"{estimate.value:.1%} {meaning[name]}"))
+    return lines

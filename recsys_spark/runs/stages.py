@@ -1,0 +1,43 @@
+"""The stages of a run, in order, with the settings that each reads and the tables that it writes.
+
+The commands, `--resume`, retention and withdrawal all follow from this list. `pipeline.runner` has
+a method for each stage, which calls `stages.steps`.
+"""
+
+from typing import NamedTuple
+
+
+class Stage(NamedTuple):
+    help: str  # of its command
+    sections: tuple[str, ...]  # of the config: once the stage has run, a resumed run must keep them
+    tables: tuple[str, ...]  # in the run's folder
+
+
+DECLARED = {
+    "ingest": Stage(
+        "Begin a run: read the source, and make and filter ratings.",
+        sections=("source", "ratings", "filters"),
+        tables=("ratings", "unrated", "rejected", "activity"),
+    ),
+    "encode": Stage(
+        "Number the run's users and items.",
+        sections=(),
+        tables=("users", "items", "histories", "item_stats"),
+    ),
+    "train": Stage(
+        "Fit the model.",
+        sections=("model", "evaluate", "experiment"),
+        tables=("model", "strategies"),
+    ),
+    "recommend": Stage(
+        "Make each user's list.",
+        sections=("recommend",),
+        tables=("extras", "recommendations", "similar"),
+    ),
+    "export": Stage(
+        "Pass the gate, write the exports, and make the run live.", sections=(), tables=()
+    ),
+}
+
+STAGES = tuple(DECLARED)
+TABLES = {table for stage in DECLARED.values() for table in stage.tables}

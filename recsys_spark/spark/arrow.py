@@ -1,0 +1,133 @@
+"""Moves whole columns between Spark and NumPy, as Arrow batches rather than rows."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from recsys_spark.errors import InputError
+from recsys_spark.kernels.arrays import Floats, Longs
+from recsys_spark.spark import internals
+
+Work = Callable[[Any], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class Batches:
+    """A table that Python is still working on. Between its steps nothing returns to the JVM."""
+
+    source: DataFrame
+    steps: tuple[Work, ...]  # each from a partition's record batches to others
+    schema: StructType | str
+
+    @classmethod
+    def of(cls, frame: DataFrame) -> "Batches":
+        return cls(frame, (), frame.schema)
+
+    def map_partitions(self, work: Work, schema: StructType | str) -> "Batches":
+        return Batches(self.source, (*self.steps, work), schema)
+
+    def map(self, work: Work, schema: StructType | str) -> "Batches":
+        """Each record batch gives any number of batches of the result."""
+        return self.map_partitions(lambda batches: chain.from_iterable(map(work, batches)), schema)
+
+    def frame(self) -> DataFrame:
+        if not self.steps:
+            return self.source
+        return self.source.mapInArrow(partial(_through, self.steps), self.schema)
+
+
+def _through(steps: tuple[Work, ...], batches: Iterable[Any]) -> Iterator[Any]:
+    for step in steps:
+        batches = step(batches)
+    yield from batches
+
+
+def map_batches(frame: DataFrame, work: Work, schema: str) -> DataFrame:
+    return Batches(frame, (), schema).map(work, schema).frame()
+
+
+def pickled(value: Any, column: str) -> Any:
+    """A batch of one binary cell, which Spark carries without looking inside."""
+    return pa.record_batch({column: pa.array([pickle.dumps(value, 5)], pa.binary())})
+
+
+def unpickled(batch: Any) -> Iterator[Any]:
+    """The values in a batch of such cells."""
+    return (pickle.loads(cell.as_buffer()) for cell in batch.column(0))
+
+
+def batches_of(frame: DataFrame) -> RDD[Any]:
+    """The frame as an RDD of record batches."""
+    wrapped = map_batches(frame, lambda batch: [pickled(batch, "batch")], "batch binary")
+    return wrapped.rdd.map(lambda row: pickle.loads(row[0]))
+
+
+def frame_of(batches: RDD[Any], spark: Any, schema: str) -> DataFrame:
+    """The reverse of `batches_of`."""
+    wrapped = batches.map(lambda batch: (pickle.dumps(batch, 5),))
+    return map_batches(spark.createDataFrame(wrapped, "batch binary"), unpickled, schema)
+
+
+def collect(frame: DataFrame) -> Any:
+    """One record batch on the driver, or None for no rows. The caller bounds its size."""
+    batches = [batch for batch in internals.collect_batches(frame) if batch.num_rows]
+    if not batches:
+        return None
+    table = pa.Table.from_batches(batches)
+    try:  # Table.combine_chunks would quietly leave a long column in several pieces
+        columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+    except (pa.ArrowInvalid, pa.ArrowCapacityError):
+        raise InputError(
+            f"{table.num_rows:,} rows of {', '.join(table.column_names)} are needed on the driver, "
+            "and a column of them is over Arrow's limit of 2 GiB. "
+            "Keep fewer items with filters.min_users_per_item, or use shorter ids."
+        ) from None
+    return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+
+
+def matrix_of(lists: Any, width: int) -> Floats:
+    """Lists of one length as a matrix. A null list is a row of zeros."""
+    matrix = np.zeros((len(lists), width), np.float32)
+    present = lists.is_valid().to_numpy(zero_copy_only=False)
+    matrix[present] = lists.flatten().to_numpy().reshape(-1, width)
+    return matrix
+
+
+def lengths_of(lists: Any) -> Any:
+    """A null list has none."""
+    return lists.value_lengths().fill_null(0).to_numpy()
+
+
+def lists_of(indptr: Longs, values: Any) -> Any:
+    """List u is `values[indptr[u]:indptr[u + 1]]`."""
+    return pa.ListArray.from_arrays(pa.array(indptr, pa.int32()), values)
+
+
+def rows_as_lists(matrix: Floats) -> Any:
+    """The reverse of `matrix_of`."""
+    return lists_of(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.reshape(-1))
+
+
+def cells_of(indptr: Longs, values: Any) -> Any:
+    """As `lists_of`, with each list as bytes, which Spark moves in one copy."""
+    offsets = (indptr * values.itemsize).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values.view(np.uint8))]
+    return pa.Array.from_buffers(pa.binary(), len(indptr) - 1, buffers)
+
+
+def values_of(cells: Any, kind: Any) -> tuple[Longs, Any]:
+    """The reverse of `cells_of`."""
+    cells = cells.cast(pa.large_binary())
+    _, offsets, data = cells.buffers()
+    indptr = np.frombuffer(offsets, np.int64)[cells.offset : cells.offset + len(cells) + 1]
+    values = np.frombuffer(data or b"", np.uint8)[indptr[0] : indptr[-1]].view(kind)
+    return (indptr - indptr[0]) // values.itemsize, values

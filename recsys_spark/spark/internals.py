@@ -1,0 +1,76 @@
+"""Every use of a private pyspark API, so that a new Spark version breaks only this file."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import pyarrow as pa
+from pyspark import RDD, SparkContext
+from pyspark.serializers import BatchedSerializer, CPickleSerializer
+from pyspark.sql import DataFrame, SparkSession
+
+Java: TypeAlias = Any  # py4j's proxy of a Java object, class or package
+
+T = TypeVar("T")
+
+
+def jvm(spark: SparkSession | SparkContext) -> Java:
+    """The root of the Java packages, as in `jvm(spark).org.apache.hadoop`."""
+    return spark._jvm
+
+
+def java_array(spark: SparkSession, kind: Java, *values: Java) -> Java:
+    gateway: Java = spark.sparkContext._gateway
+    array = gateway.new_array(kind, len(values))
+    for at, value in enumerate(values):
+        array[at] = value
+    return array
+
+
+def hadoop_settings(spark: SparkSession) -> Java:
+    """Hadoop's Configuration, with the session's own settings."""
+    return spark._jsparkSession.sessionState().newHadoopConf()
+
+
+def connect_to_submitted_jvm() -> None:
+    """After this, `SparkConf()` holds spark-submit's flags."""
+    SparkContext._ensure_initialized()
+
+
+def temp_folder(context: SparkContext) -> Path:
+    """A private folder on the driver, which Spark removes when it stops."""
+    return Path(context._temp_dir)
+
+
+def encrypts_local_files(context: SparkContext) -> bool:
+    return bool(context._encryption_enabled)
+
+
+def checkpoint_folder(context: SparkContext) -> Java:
+    """A Scala Option. The public calls cannot unset the folder, and add a subfolder to it."""
+    return context._jsc.sc().checkpointDir()
+
+
+def restore_checkpoint_folder(context: SparkContext, folder: Java) -> None:
+    getattr(context._jsc.sc(), "checkpointDir_$eq")(folder)
+
+
+def collect_batches(frame: DataFrame) -> list[pa.RecordBatch]:
+    classic: Any = frame
+    return list(classic._collect_as_arrow())
+
+
+def as_shuffle_output(rdd: RDD[T]) -> RDD[T]:
+    """With a shuffle's serializer. A union of RDDs whose serializers differ copies them all."""
+    return rdd._reserialize(BatchedSerializer(CPickleSerializer()))
+
+
+def with_causes(error: BaseException) -> str:
+    """The error's text and its Java causes, which pyspark 4 leaves out."""
+    texts = [str(error)]
+    with suppress(Exception):  # the JVM may have gone
+        cause = getattr(error, "_origin", None)
+        while cause is not None:
+            texts.append(cause.toString())
+            cause = cause.getCause()
+    return "\n".join(texts)

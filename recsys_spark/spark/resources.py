@@ -1,0 +1,69 @@
+"""How much one task may hold, how much may be broadcast, and how many threads a task has."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyspark import SparkContext, TaskContext
+
+from recsys_spark.spark import internals
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits worked out from the session's memory settings. docs/performance.md states them."""
+
+    task_bytes: int  # a task's own arrays
+    broadcast_bytes: int  # one broadcast, which passes through the driver
+    parallel_tasks: int
+
+    @classmethod
+    def of(cls, context: SparkContext) -> "Budget":
+        settings = context.getConf()
+        jvm = internals.jvm(context)
+
+        def size(key: str, default: str, bare_unit: str = "m") -> int:
+            text = str(settings.get(key, default))
+            in_units = text + bare_unit if text.isdigit() else text
+            return jvm.org.apache.spark.network.util.JavaUtils.byteStringAsBytes(in_units)
+
+        task_cpus = max(1, int(float(str(settings.get("spark.task.cpus", "1")))))
+        driver_heap = size("spark.driver.memory", "1g")
+        if in_one_process(context):
+            heap, cores = driver_heap, context.defaultParallelism
+        else:
+            heap = size("spark.executor.memory", "1g")
+            cores = int(str(settings.get("spark.executor.cores", "1")))
+        task = heap // max(1, cores // task_cpus) // 2
+        results = size("spark.driver.maxResultSize", "1g", "b") or driver_heap  # 0 is no limit
+        # A worker holds a broadcast side as sent, turned, and the other side beside them.
+        broadcast = min(driver_heap // 8, task // 3, results * 9 // 10)
+        return cls(task, broadcast, max(1, context.defaultParallelism // task_cpus))
+
+
+def in_one_process(context: SparkContext) -> bool:
+    """Whether tasks run in the driver's own JVM."""
+    return str(context.master).split("[")[0] == "local"
+
+
+def is_on(context: SparkContext, setting: str) -> bool:
+    return str(context.getConf().get(setting, "true")).lower() != "false"
+
+
+def shared_folder(context: SparkContext) -> Path | None:
+    """A private folder that the driver and all tasks see, if they are on one machine.
+
+    Spark removes it when it stops. There is none if Spark was told to encrypt its local files.
+    """
+    if (
+        in_one_process(context)
+        and is_on(context, "spark.recsys.mappedFiles")
+        and not internals.encrypts_local_files(context)
+    ):
+        return internals.temp_folder(context)
+    return None
+
+
+def task_threads() -> int:
+    """One thread for each CPU that Spark gave the running task."""
+    task = TaskContext.get()
+    return max(1, int(task.cpus())) if task else 1

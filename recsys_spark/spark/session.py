@@ -1,0 +1,172 @@
+"""Starts Spark: sized to the machine and on loopback when local, and quiet everywhere."""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from zipfile import ZipFile
+
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.schema import Config
+from recsys_spark.errors import ConfigError, Failure
+from recsys_spark.masking import masked
+from recsys_spark.spark import internals, local_machine
+from recsys_spark.spark.compatibility import check_versions
+from recsys_spark.spark.interruptions import one_line_failures
+from recsys_spark.spark.resources import in_one_process
+from recsys_spark.spark.run_settings import restoring_settings
+
+log = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).parent.parent
+
+_DEFAULTS = {
+    "spark.app.name": "recsys-spark",
+    "spark.log.level": "ERROR",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",  # several JVM calls for each column
+    # A run has about 200 generated classes, and an evaluation repeats them for each model.
+    # With isolation the driver and its own tasks would each compile them.
+    "spark.sql.codegen.cache.maxEntries": "2000",
+    "spark.sql.artifact.isolation.enabled": "false",
+    # What is cached or sent is mostly floats, which don't compress, and it moves in large pieces.
+    "spark.broadcast.compress": "false",
+    "spark.sql.inMemoryColumnarStorage.compressed": "false",
+    "spark.buffer.size": str(2**20),
+    # Merge small partitions even under a cache, and keep a task's hash table near its CPU.
+    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "12m",
+    # Any other value has Spark measure the batch after each row. The row limit still holds.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    # glibc would hand each task's arrays back to the kernel, and fault them in again.
+    "spark.executorEnv.MALLOC_MMAP_MAX_": "0",
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
+    "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
+}
+
+
+@contextmanager
+def spark_session(config: Config) -> Iterator[SparkSession]:
+    """The session for one command. One that is running already is used, and left as it was."""
+    running = SparkSession.getActiveSession()
+    with (
+        one_line_failures(),
+        restoring_settings(running) if running else _new(config) as spark,
+        one_line_failures(),  # again, since pyspark sets a handler of its own as it starts
+    ):
+        yield spark
+
+
+@contextmanager
+def _new(config: Config) -> Iterator[SparkSession]:
+    _quieten_pyspark()
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    with (_join_submitted if submitted else _launch)(config) as spark:
+        check_versions(spark)
+        if not in_one_process(spark.sparkContext):
+            _ship_package(spark.sparkContext)
+        yield spark
+
+
+def _quieten_pyspark() -> None:
+    """py4j logs lost connections, and pyspark 4 each failed query, besides raising them."""
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    with suppress(ImportError):
+        from pyspark.logger import PySparkLogger
+
+        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            PySparkLogger.getLogger(name).disabled = True
+
+
+def session_settings(config: Config, submitted: dict[str, str]) -> dict[str, str]:
+    """Our defaults, under the config's `spark` section, under what spark-submit was given."""
+    chosen = {"spark.master": "local[*]", **config.spark, **submitted}
+    defaults = dict(_DEFAULTS)
+    if config.uses_catalog:
+        defaults["spark.sql.catalogImplementation"] = "hive"
+    if chosen["spark.master"].startswith("local"):
+        defaults |= local_machine.LOOPBACK | local_machine.partition_settings(config)
+        if not submitted:
+            defaults |= local_machine.jvm_settings(config)
+    return defaults | chosen
+
+
+@contextmanager
+def _join_submitted(config: Config) -> Iterator[SparkSession]:
+    """spark-submit has started the JVM, and its flags are that JVM's system properties."""
+    internals.connect_to_submitted_jvm()
+    if "spark.driver.memory" in config.spark:
+        log.warning(
+            "Under spark-submit the config cannot set spark.driver.memory: pass --driver-memory."
+        )
+    settings = session_settings(config, dict(SparkConf().getAll()))
+    with local_machine.private_folders(settings) as folders, _start(settings | folders) as spark:
+        yield spark
+
+
+@contextmanager
+def _launch(config: Config) -> Iterator[SparkSession]:
+    """Start a JVM whose output goes to a file, which is kept only after an unexpected failure."""
+    local_machine.keep_freed_memory()
+    java_home = os.environ.get("JAVA_HOME")
+    if not shutil.which(Path(java_home, "bin", "java") if java_home else "java"):
+        raise ConfigError("Spark needs Java 17 or 21. Install it, or point JAVA_HOME at it.")
+    settings = session_settings(config, {})
+    if settings["spark.master"].startswith("local"):
+        os.environ["SPARK_LOCAL_IP"] = settings["spark.driver.bindAddress"]
+        os.environ["PYSPARK_PYTHON"] = sys.executable
+        if folders := os.environ.pop("SPARK_LOCAL_DIRS", None):  # it would override the setting
+            settings["spark.local.dir"] = folders
+    settings["spark.log.level"] = config.spark.get("spark.log.level", "WARN")
+    descriptor, spark_log = tempfile.mkstemp(prefix="recsys-spark-", suffix=".log")
+    try:
+        with local_machine.private_folders(settings) as private:
+            with _children_write_to(descriptor):
+                spark = _start(settings | private)
+            with spark:
+                yield spark
+    except (Failure, KeyboardInterrupt):
+        Path(spark_log).unlink()
+        raise
+    except Exception as error:
+        Path(spark_log).write_text(masked(Path(spark_log).read_text(errors="replace")))
+        error.add_note(f"Spark's own log is in {spark_log}")
+        raise
+    Path(spark_log).unlink()
+
+
+def _start(settings: dict[str, str]) -> SparkSession:
+    return SparkSession.builder.config(map=dict(settings)).getOrCreate()
+
+
+@contextmanager
+def _children_write_to(descriptor: int) -> Iterator[None]:
+    """Processes started in here inherit `descriptor` as their standard output and error."""
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    for stream in saved:
+        os.dup2(descriptor, stream)
+    try:
+        yield
+    finally:
+        for stream, original in saved.items():
+            os.dup2(original, stream)
+            os.close(original)
+        os.close(descriptor)
+
+
+def _ship_package(context: SparkContext) -> None:
+    """Send executors this very code, so that they need only its libraries installed."""
+    if not _PACKAGE.is_dir():
+        return  # it came in a zip, by --py-files
+    # Spark serves the file for as long as it runs, and then removes its own temporary folder.
+    archive = internals.temp_folder(context) / "recsys_spark_code.zip"
+    with ZipFile(archive, "w", strict_timestamps=False) as package:
+        for file in _PACKAGE.rglob("*.py"):
+            package.write(file, file.relative_to(_PACKAGE.parent))
+    context.addPyFile(str(archive))

@@ -1,0 +1,77 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from recsys_spark.errors import ConfigError
+from recsys_spark.publish.exports.files import JsonFiles
+from tests.helpers import write
+
+ITEMS = ["007", 'b, "two"', " padded ", "视频", "-42", "=1+1", "@home", "-2+3"]
+
+
+@pytest.fixture
+def export(shop):
+    """Publishes a made-up run with one list."""
+
+    def export(run_id, **config):
+        run = shop.publish(shop.run(run_id, {"+u": ITEMS}), **config)
+        return {name: Path(place) for name, place in run.manifest.exports.items()}
+
+    return export
+
+
+def lines(folder):
+    return [line for file in folder.glob("part-*") for line in file.read_text().splitlines()]
+
+
+def test_files_keep_ids_and_csv_defuses_formulas(export, tmp_path):
+    places = export("a", csv={}, json={"path": str(tmp_path / "json")})
+
+    rows = list(csv.DictReader(lines(places["csv"])))
+    assert rows[0] == {"user": "'+u", "rank": "1", "item": "007", "score": "0.5", "source": "als"}
+    assert [row["item"] for row in rows] == [*ITEMS[:5], "'=1+1", "'@home", "'-2+3"]
+    (line,) = lines(tmp_path / "json" / (tmp_path / "json/CURRENT").read_text())
+    assert json.loads(line)["items"] == ITEMS
+    raw = export("b", csv={"escape_formulas": False})["csv"]
+    assert [row["item"] for row in csv.DictReader(lines(raw))] == ITEMS
+
+
+def test_readers_keep_the_last_version_until_every_export_is_written(
+    spark, shop, export, tmp_path, monkeypatch
+):
+    config = {
+        "csv": {"path": str(tmp_path / "csv")},
+        "table": {"name": "default.lists"},
+        "json": {},
+    }
+
+    def served():
+        spark.catalog.refreshTable("lists")
+        (row,) = spark.table("lists").collect()
+        assert row["items"] == ITEMS
+        return {
+            row.run_id,
+            *((tmp_path / name / "CURRENT").read_text() for name in ("csv", "it's out")),
+        }
+
+    export("first", **config)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(JsonFiles, "_write", lambda *_: 1 / 0)
+        export("second", **config)
+    assert served() == {"first"}
+    export("second", **config)
+    assert served() == {"second"}
+    shop.roll_back(**config)
+    assert served() == {"first"}
+
+
+def test_never_overwrites_what_it_did_not_create(spark, export, tmp_path):
+    spark.sql("create table theirs using parquet as select 1 as kept")
+    with pytest.raises(ConfigError, match="didn't create"):
+        export("a", table={"name": "theirs"})
+    kept = Path(write(tmp_path / "csv/a/notes.txt", "mine"))
+    with pytest.raises(ConfigError, match="holds other files"):
+        export("a", csv={"path": str(tmp_path / "csv")})
+    assert (kept.read_text(), spark.table("theirs").first().kept) == ("mine", 1)
