@@ -22,7 +22,8 @@ Key = tuple[str, ...]
 
 # The keys of these mappings are users' own names, so in --set a dot does not split them.
 _FREE_KEYS = ("spark.", "ratings.weights.", "ratings.events.weights.")
-# To YAML a bare `csv:` is null, which removes the key. Naming one of these suggests the opposite.
+# YAML reads a bare `csv:` as null, which removes the key. Someone who writes one of these keys
+# without a value probably meant to turn it on, so that is an error.
 _NEVER_BARE = re.compile(
     r"export\.(csv|json)|recommend\.fresh|evaluate\.models\.[^.]+|ratings\.(events\.)?weights\..+"
 )
@@ -34,7 +35,7 @@ class Document:
     places: dict[Key, str] = field(default_factory=dict)
 
     def place_of(self, key: Key) -> str | None:
-        """Where the key, or else its nearest parent, was written."""
+        """The file and line at which the key was written, or else its nearest parent."""
         while key and key not in self.places:
             key = key[:-1]
         return self.places.get(key)

@@ -18,7 +18,7 @@ from recsys_spark.errors import suggest
 
 MAX_TRIALS = 10_000
 
-# What a label stands for by itself.
+# The labels that `evaluate.models` accepts without settings, and the settings that they imply.
 PRESETS: dict[str, dict[str, Any]] = {
     **{name: {"name": name} for name in get_args(ModelName)},
     "mllib_defaults": {"name": "mllib_als", "rank": 10, "alpha": 1, "regularization": 0.1},
@@ -34,23 +34,64 @@ Tunable = Literal[
 
 
 class HeldOut(Table):
-    ratings: Ratings | None = None
+    """A table of test events, with the same columns as the source."""
+
+    ratings: Ratings | None = Field(
+        default=None,
+        description="How the test events become ratings. If unset, the top-level `ratings` "
+        "section applies.",
+    )
 
 
 class Evaluate(Section):
-    split: Literal["time", "random", "file"] | None = None
-    test: HeldOut | None = None
-    test_share: SplitShare | None = None
-    test_days: Days | None = None
-    seed: Seed = 0
-    min_rating: Weight | None = None
-    new_users: Literal["miss", "skip"] = "miss"
-    k: Annotated[list[ListLength], OneOrMore, Field(min_length=1, max_length=20)] = [10, 20]
-    models: dict[Label, ModelOverrides] = {}
-    every_run: bool = False
+    """How events are split into training and test parts, and which models are compared."""
+
+    split: Literal["time", "random", "file"] | None = Field(
+        default=None,
+        description="How the test part is chosen. If unset, it is `file` when `test` is set, "
+        "`time` when rows have times, and `random` otherwise.",
+    )
+    test: HeldOut | None = Field(default=None, description="The test events of a split by file.")
+    test_share: SplitShare | None = Field(
+        default=None,
+        description="The share to hold out. If unset, it is 0.2 in a split by time, and 0.3 in a "
+        "random one.",
+    )
+    test_days: Days | None = Field(
+        default=None,
+        description="How many last days to hold out in a split by time, in place of `test_share`.",
+    )
+    seed: Seed = Field(default=0, description="The seed of a random split.")
+    min_rating: Weight | None = Field(
+        default=None,
+        description="The lowest rating, after the transform, that makes a test pair relevant. If "
+        "unset, a pair is relevant above 0, or above `neutral` for stars.",
+    )
+    new_users: Literal["miss", "skip"] = Field(
+        default="miss",
+        description="Whether test users who have no event in training count as a `miss`, or are "
+        "left out with `skip`.",
+    )
+    k: Annotated[list[ListLength], OneOrMore, Field(min_length=1, max_length=20)] = Field(
+        default=[10, 20],
+        description="The list lengths at which metrics are measured. Give one number or a list.",
+    )
+    models: dict[Label, ModelOverrides] = Field(
+        default={},
+        description="The models to compare, as a list of names or as labels with `model` "
+        "settings, where `{}` means no settings. An entry of the configured model's kind inherits "
+        "its settings. If empty, the configured model, `als`, `mllib_defaults`, `item_cf` and "
+        "`user_cf` are compared. `popular` is always added. `mllib_defaults` is `mllib_als` at "
+        "rank 10, alpha 1 and lambda 0.1.",
+    )
+    every_run: bool = Field(
+        default=False,
+        description="Whether each run also evaluates what it will serve. A metric in the gate "
+        "turns this on too.",
+    )
 
     def contenders(self, configured: ModelConfig) -> dict[str, ModelConfig]:
-        """Each model to compare with its whole settings, and popularity last."""
+        """The full settings of each model to compare, by label. Popularity comes last."""
         given = self._models_as_given(self.models)
         given = given or {label: {} for label in (configured.name, *_COMPARED_BY_DEFAULT)}
         given["popular"] = given.pop("popular", {})
@@ -75,14 +116,14 @@ class Evaluate(Section):
 
     @field_validator("models", mode="before")
     @classmethod
-    def _names_alone(cls, models: Any) -> Any:
+    def _accept_bare_names(cls, models: Any) -> Any:
         if isinstance(models, str | list):
             return {str(name): {} for name in ([models] if isinstance(models, str) else models)}
         return models
 
     @field_validator("models")
     @classmethod
-    def _labels_say_something(cls, models: dict[str, ModelOverrides]) -> dict[str, ModelOverrides]:
+    def _labels_name_a_model(cls, models: dict[str, ModelOverrides]) -> dict[str, ModelOverrides]:
         for label, model in models.items():
             if label not in PRESETS and not model.model_fields_set:
                 hint = suggest(label, PRESETS) or f" Use one of {', '.join(PRESETS)}."
@@ -103,15 +144,23 @@ class Evaluate(Section):
 
 
 class Choices(Section):
-    """A list of values, or a range that Optuna searches on a logarithmic scale."""
+    """The values to try for one setting: a list, or a range for Optuna."""
 
-    values: Annotated[list[Any], Field(min_length=1)] | None = None
-    low: Annotated[float, Field(gt=0)] | None = None
-    high: Annotated[float, Field(gt=0)] | None = None
+    values: Annotated[list[Any], Field(min_length=1)] | None = Field(
+        default=None,
+        description="The values to try. A bare list, as in `rank: [32, 128]`, means the same.",
+    )
+    low: Annotated[float, Field(gt=0)] | None = Field(
+        default=None,
+        description="The lower end of a range, which is searched on a logarithmic scale.",
+    )
+    high: Annotated[float, Field(gt=0)] | None = Field(
+        default=None, description="The upper end of that range."
+    )
 
     @model_validator(mode="before")
     @classmethod
-    def _values_alone(cls, given: Any) -> Any:
+    def _accept_bare_values(cls, given: Any) -> Any:
         if isinstance(given, dict | Choices):
             return given
         return {"values": given if isinstance(given, list) else [given]}
@@ -129,14 +178,37 @@ class Choices(Section):
 
 
 class Tune(Section):
-    search: Literal["grid", "optuna"] = "grid"
-    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 30
-    space: dict[Tunable, Choices] = {}
+    """What the `tune` command searches, and how it scores each trial."""
+
+    search: Literal["grid", "optuna"] = Field(
+        default="grid",
+        description="`grid` tries every combination. `optuna` needs the extra "
+        "`recsys-spark[optuna]`.",
+    )
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = Field(
+        default=30, description="How many trials Optuna makes."
+    )
+    space: dict[Tunable, Choices] = Field(
+        default={},
+        description="The settings to search, as in `{rank: [32, 128]}`. Optuna also takes ranges, "
+        "as in `{alpha: {low: 1, high: 100}}`. The keys are `rank`, `alpha`, `regularization` and "
+        "`iterations`, or `similarity`, `neighbours` and `shrink`. If empty, the search is around "
+        "the configured or automatic settings.",
+    )
     metric: (
         Literal["ndcg", "map", "precision", "recall", "f1", "hit_rate", "rmse", "mae"] | None
-    ) = None
-    k: ListLength = 20
-    validation_share: SplitShare = 0.2
+    ) = Field(
+        default=None,
+        description="The metric to optimise. If unset, it is `ndcg`, or `rmse` with explicit "
+        "feedback.",
+    )
+    k: ListLength = Field(
+        default=20, description="The list length at which a ranking metric is measured."
+    )
+    validation_share: SplitShare = Field(
+        default=0.2,
+        description="The share of the training part that is held out to score the trials.",
+    )
 
     @model_validator(mode="after")
     def _space_is_usable(self) -> Self:

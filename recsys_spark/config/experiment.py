@@ -1,4 +1,4 @@
-"""The `experiment` section. The nightly job and the analysis read the same one."""
+"""The `experiment` section, which configures both the serving and the analysis of an A/B test."""
 
 import datetime
 from typing import Annotated, Self
@@ -11,19 +11,34 @@ from recsys_spark.config.model import ModelConfig
 
 
 class ExternalLists(Table):
-    """A row for each listed item, or for each user if `item` holds arrays."""
+    """Lists that another system made, with a row for each listed item or for each user."""
 
-    user: Text = "user"
-    item: Text = "item"
-    rank: Text | None = None
-    score: Text | None = None
+    user: Text = Field(default="user", description="The column of user ids.")
+    item: Text = Field(
+        default="item",
+        description="The column of item ids. It may instead hold each user's whole list as an "
+        "array.",
+    )
+    rank: Text | None = Field(
+        default=None,
+        description="The column that orders a user's rows, lowest first. If neither it nor "
+        "`score` is set, a column named `rank` is used.",
+    )
+    score: Text | None = Field(
+        default=None, description="The column that orders a user's rows, highest first."
+    )
 
 
 class Strategy(Section):
-    """With neither key, the run's own model."""
+    """One way to make lists in an experiment. With neither key, it is the run's own model."""
 
-    model: ModelConfig | None = None
-    lists: ExternalLists | None = None
+    model: ModelConfig | None = Field(
+        default=None,
+        description="A model to train for this strategy, given as a whole `model` section.",
+    )
+    lists: ExternalLists | None = Field(
+        default=None, description="External lists to serve in place of a model's."
+    )
 
     @model_validator(mode="after")
     def _one_of_them(self) -> Self:
@@ -33,27 +48,87 @@ class Strategy(Section):
 
 
 class Experiment(Section):
-    control: Text = "control"
-    treatment: Text | None = None
-    treatment_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    start: datetime.date | None = None
-    swap: datetime.date | None = None
+    """An A/B test. The nightly job serves it, and the `experiment` command analyses its log."""
 
-    salt: Text | None = None
-    old: Strategy = Strategy()
-    new: Strategy = Strategy()
-    interleave: bool = False
+    control: Text = Field(default="control", description="The name of the control group.")
+    treatment: Text | None = Field(
+        default=None,
+        description="The name of the treatment group. If unset, it is served as `treatment`, and "
+        "the analysis takes the log's other group. Set it if the log has more than two groups.",
+    )
+    treatment_share: Annotated[float, Field(gt=0, lt=1)] = Field(
+        default=0.5,
+        description="The share of users in the treatment group. After a swap, all the others are "
+        "treated.",
+    )
+    start: datetime.date | None = Field(
+        default=None,
+        description="The first day on which `new` is served. Before it, both groups get `old`. If "
+        "unset, the experiment starts at once.",
+    )
+    swap: datetime.date | None = Field(
+        default=None,
+        description="From this day on, the control group is the treated one. Each user keeps "
+        "their group's name. If unset, the groups never swap.",
+    )
 
-    log: Table | None = None
-    user: Text = "user"
-    group: Text | None = None
-    clicks: Text = "clicks"
-    impressions: Text | None = None
-    strategy: Text | None = None
-    time: Text | None = None
-    time_format: Text | None = None
-    timezone: TimeZone = "UTC"
-    max_rejected_share: Annotated[float, Field(ge=0, le=1)] = 0.01
+    salt: Text | None = Field(
+        default=None,
+        description="Any text, which is hashed with each user's id to assign their group. Setting "
+        "it starts the experiment. Give each experiment a new one.",
+    )
+    old: Strategy = Field(
+        default=Strategy(),
+        description="The strategy that untreated users get. By default it is the run's own model.",
+    )
+    new: Strategy = Field(
+        default=Strategy(),
+        description="The strategy that treated users get. By default it is the run's own model.",
+    )
+    interleave: bool = Field(
+        default=False, description="Whether treated users get both strategies in one list."
+    )
+
+    log: Table | None = Field(
+        default=None,
+        description="The log of impressions and clicks. The `experiment` command needs it.",
+    )
+    user: Text = Field(default="user", description="The log's column of user ids.")
+    group: Text | None = Field(
+        default=None,
+        description="The log's column of group names. If unset, groups are computed from `salt`.",
+    )
+    clicks: Text = Field(
+        default="clicks",
+        description="The log's column of clicks, which holds counts, or true and false.",
+    )
+    impressions: Text | None = Field(
+        default=None,
+        description="The log's column of impression counts. If unset, each row is one impression.",
+    )
+    strategy: Text | None = Field(
+        default=None,
+        description="The log's column that says whether an item came from `old`, `new` or `fill`. "
+        "If unset, the items of the two strategies are not compared.",
+    )
+    time: Text | None = Field(
+        default=None,
+        description="The log's column of times. The analysis needs it for `start`, `swap` and the "
+        "daily chart.",
+    )
+    time_format: Text | None = Field(
+        default=None,
+        description="The Spark datetime pattern of `time`. If unset, it is detected from the data.",
+    )
+    timezone: TimeZone = Field(
+        default="UTC",
+        description="The time zone in which the log's days begin. If you leave it out and the "
+        "config sets `source.timezone`, that one is used.",
+    )
+    max_rejected_share: Annotated[float, Field(ge=0, le=1)] = Field(
+        default=0.01,
+        description="The largest share of the log's rows that may be left out as unreadable.",
+    )
 
     @property
     def treatment_name(self) -> str:

@@ -1,4 +1,4 @@
-"""What every section of the config is made of."""
+"""The base class of config sections, and the field types and limits that they share."""
 
 from typing import Annotated, Literal
 
@@ -21,4 +21,6 @@ FileFormat = Literal["csv", "json", "parquet", "orc"]
 
 
 class Section(BaseModel):
+    """A part of the config. It is immutable, and refuses unknown keys, NaN and infinity."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

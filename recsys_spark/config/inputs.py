@@ -1,4 +1,4 @@
-"""The sections that say what is read, and how it becomes ratings."""
+"""The input sections: `source`, `ratings`, `filters`, `catalogue`, and any table's keys."""
 
 import codecs
 from typing import Annotated, Literal, Self
@@ -19,17 +19,44 @@ TimeZone = Annotated[str, AfterValidator(_known_zone)]
 
 
 class Table(Section):
-    """Anything with rows and columns."""
+    """Where a table is and how to read it. Set exactly one of `path`, `table` and `sql`."""
 
-    path: Text | None = None
-    table: Text | None = None
-    sql: Text | None = None
-    format: FileFormat | None = None
-    encoding: Text = "utf-8"
-    columns: Annotated[list[Text], Field(min_length=1)] | None = None
-    delimiter: Text | None = None
-    quotes: Literal["doubled", "backslash", "none"] | None = None
-    decimal: Literal[".", ","] | None = None
+    path: Text | None = Field(
+        default=None,
+        description="A file, folder or glob on any Hadoop file system. Subfolders are read too, "
+        "and one named `column=value` gives a column.",
+    )
+    table: Text | None = Field(default=None, description="The name of a table in Spark's catalog.")
+    sql: Text | None = Field(default=None, description="A Spark SQL query.")
+    format: FileFormat | None = Field(
+        default=None, description="The format of the files. If unset, it follows from their names."
+    )
+    encoding: Text = Field(
+        default="utf-8",
+        description="The encoding of text files, such as `gbk`, `windows-1252` or `utf-16`. It is "
+        "never guessed.",
+    )
+    columns: Annotated[list[Text], Field(min_length=1)] | None = Field(
+        default=None,
+        description="The column names, in order, of CSV that has no header. If unset, each file "
+        "must have a header.",
+    )
+    delimiter: Text | None = Field(
+        default=None,
+        description='What separates the fields of CSV, such as `" "`, `"\\t"` or `"~"`. If unset, '
+        "it is detected from the data.",
+    )
+    quotes: Literal["doubled", "backslash", "none"] | None = Field(
+        default=None,
+        description="How CSV writes a quote inside a quoted field: `doubled`, or after a "
+        "`backslash` as Spark does. With `none`, quotes are plain text. If unset, they are taken "
+        "to be doubled.",
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None,
+        description="The decimal mark of numbers that are written as text. If unset, it is "
+        "detected from the data.",
+    )
 
     @field_validator("encoding")
     @classmethod
@@ -55,24 +82,57 @@ class Table(Section):
 
 
 class Partition(Section):
-    column: Text
-    format: Text = "yyyy-MM-dd"
+    """The column that partitions the source by day."""
+
+    column: Text = Field(description="The name of the partition column.")
+    format: Text = Field(
+        default="yyyy-MM-dd",
+        description="The Spark datetime pattern of its values, such as `yyyyMMdd`.",
+    )
 
 
 class Source(Table):
-    user: Text
-    item: Text
-    time: Text | None = None
-    time_format: Text | None = None
-    timezone: TimeZone = "UTC"
-    window_days: Days | None = None
-    partition: Partition | None = None
-    where: Text | None = None
-    max_rejected_share: Annotated[float, Field(ge=0, le=1)] = 0.01
+    """The behaviour log, with a row for each thing that a user did with an item."""
+
+    user: Text = Field(description="The column of user ids.")
+    item: Text = Field(description="The column of item ids.")
+    time: Text | None = Field(
+        default=None,
+        description="The column that says when each event happened. If unset, rows have no times.",
+    )
+    time_format: Text | None = Field(
+        default=None,
+        description="The Spark datetime pattern of `time`, such as `dd/MM/yyyy HH:mm`. If unset, "
+        "it is detected from the data.",
+    )
+    timezone: TimeZone = Field(
+        default="UTC",
+        description="The time zone in which days begin, and in which times without an offset are "
+        "read. Give a name from the tz database, such as `Asia/Shanghai`.",
+    )
+    window_days: Days | None = Field(
+        default=None,
+        description="How many days of events count, ending with `--date`. If unset, all days up "
+        "to that date count. It needs `time` or `partition`.",
+    )
+    partition: Partition | None = Field(
+        default=None,
+        description="With a partition column, only the window's partitions are read. Without "
+        "`time`, it also gives each row its day.",
+    )
+    where: Text | None = Field(
+        default=None,
+        description="A SQL condition that rows must meet. If unset, every row is read.",
+    )
+    max_rejected_share: Annotated[float, Field(ge=0, le=1)] = Field(
+        default=0.01,
+        description="The run stops, and shows examples, when more than this share of the window's "
+        "rows are malformed.",
+    )
 
     @property
     def dated(self) -> bool:
-        """Whether rows have a day."""
+        """Whether each row has a day, from its time or from its partition."""
         return bool(self.time or self.partition)
 
     @model_validator(mode="after")
@@ -85,8 +145,13 @@ class Source(Table):
 
 
 class Events(Section):
-    column: Text
-    weights: Weights
+    """A column that names the kind of each event, and the weight of each kind."""
+
+    column: Text = Field(description="The column that holds the kind, such as `action`.")
+    weights: Weights = Field(
+        description="The weight of each kind, as in `{click: 1, like: 3}`. Rows of a kind with "
+        "weight 0 are skipped."
+    )
 
     @field_validator("weights")
     @classmethod
@@ -97,16 +162,50 @@ class Events(Section):
 
 
 class Ratings(Section):
-    weights: Weights | None = None
-    events: Events | None = None
-    column: Text | None = None
-    neutral: Weight | None = None
-    zero: Literal["unrated", "lowest"] | None = None
-    transform: Literal["log", "none"] | None = None
-    half_life_days: Annotated[float, Field(gt=0)] | None = None
+    """How events become one rating for each pair of a user and an item.
+
+    With none of `weights`, `events` and `column`, each row counts 1.
+    """
+
+    weights: Weights | None = Field(
+        default=None,
+        description="The weight of each counter column, as in `{play_time: 0.01, share_cnt: 3}`. "
+        "A row's value is the weighted sum of its counters.",
+    )
+    events: Events | None = Field(
+        default=None,
+        description="Gives each row the weight of its kind of event. If `weights` is set too, the "
+        "two are added.",
+    )
+    column: Text | None = Field(
+        default=None,
+        description="The column of stars that users gave. A pair's latest value counts, or the "
+        "mean of its values if rows have no time. It cannot be combined with `weights` or "
+        "`events`.",
+    )
+    neutral: Weight | None = Field(
+        default=None,
+        description="With `column`, the value that separates a dislike from a liking. If unset, "
+        "it is half of the 99th percentile, or 0 if over 1% of the values are negative.",
+    )
+    zero: Literal["unrated", "lowest"] | None = Field(
+        default=None,
+        description="With `column`, whether 0 means `unrated` or is the `lowest` rating. If "
+        'unset, the run stops and asks when the zeros look like "not rated".',
+    )
+    transform: Literal["log", "none"] | None = Field(
+        default=None,
+        description="`log` turns a pair's sum s into sign(s) log2(1 + |s|). If unset, it is "
+        "`none` with `column`, and `log` otherwise.",
+    )
+    half_life_days: Annotated[float, Field(gt=0)] | None = Field(
+        default=None,
+        description="An event's value halves with each so many whole days between it and "
+        "`--date`. Stars fade toward `neutral`. If unset, old events count in full.",
+    )
 
     def counters(self) -> dict[str, float]:
-        """The columns that count, and their weights."""
+        """The counter columns whose weight is not 0, with their weights."""
         return {name: weight for name, weight in (self.weights or {}).items() if weight}
 
     def numbers(self) -> dict[str, float]:
@@ -129,20 +228,50 @@ class Ratings(Section):
 
 
 class IdList(Table):
-    column: Text
+    """A table of user ids or item ids, as in `{path: spam.csv, column: id}`."""
+
+    column: Text = Field(description="The column that holds the ids.")
 
 
 class Filters(Section):
-    min_items_per_user: Count = 1
-    min_users_per_item: Count = 1
-    max_events_per_user_per_day: Count | None = None
-    blocked_users: IdList | None = None
-    blocked_items: IdList | None = None
+    """The users, items and events that are removed before training."""
+
+    min_items_per_user: Count = Field(
+        default=1, description="Users with fewer items than this are removed."
+    )
+    min_users_per_item: Count = Field(
+        default=1, description="Items with fewer users than this are removed."
+    )
+    max_events_per_user_per_day: Count | None = Field(
+        default=None,
+        description="All of a user's events on a day are removed if there are more than this "
+        "many. If unset, there is no limit.",
+    )
+    blocked_users: IdList | None = Field(
+        default=None, description="These users are removed, and get no list."
+    )
+    blocked_items: IdList | None = Field(
+        default=None, description="These items are removed, and are in no list."
+    )
 
 
 class Catalogue(Table):
-    item: Text
-    title: Text | None = None
-    categories: Text | None = None
-    separator: Text = "|"
-    keywords: Text | None = None
+    """A table with a row for each item, which gives items their titles and content."""
+
+    item: Text = Field(description="The column of item ids.")
+    title: Text | None = Field(
+        default=None,
+        description="The column of titles, for `show`, `explain` and the report. If unset, a "
+        "column named `title` is used if there is one.",
+    )
+    categories: Text | None = Field(
+        default=None,
+        description="The column of categories, which holds arrays, or text such as "
+        "`Action|Comedy`.",
+    )
+    separator: Text = Field(default="|", description="What separates the categories in text.")
+    keywords: Text | None = Field(
+        default=None,
+        description="The column of keywords, which holds arrays, or free text that is split into "
+        "words.",
+    )

@@ -1,4 +1,4 @@
-"""From files and overrides to a checked Config, or to an error that says where and what."""
+"""Loads YAML files and overrides into a validated Config. Errors name the file, line and key."""
 
 import hashlib
 import json
@@ -28,7 +28,7 @@ class LoadedConfig:
     file: Path | None = None  # the first one, which the others overlay
 
     def fingerprint(self, section: str, salt: str) -> str:
-        """Changes with any of the section's settings, also with one from the environment."""
+        """A hash of the section's settings, including values that came from the environment."""
         settings = self.config.model_dump(mode="json", include={section}, exclude_defaults=True)
         text = json.dumps([salt, settings], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -40,7 +40,10 @@ def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> L
 
 
 def load_for_analysis(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> Config:
-    """`experiment` needs only its own section. Its log stands in as the source, for Spark."""
+    """Loads a config for the `experiment` command, which needs no `source` or `output`.
+
+    The click log takes the source's place, so that Spark is set up for reading it.
+    """
     document = read_document(files, overrides)
     unused = set(Config.model_fields) - {"experiment", "spark"}
     tree = {name: section for name, section in document.tree.items() if name not in unused}

@@ -1,4 +1,4 @@
-"""The sections that say where lists go, and when they may."""
+"""The `output`, `gate` and `export` sections: where lists go, and what holds them back."""
 
 import re
 from typing import Annotated
@@ -16,21 +16,72 @@ _PLAIN = "user_coverage personal_coverage rmse mae"
 
 
 class Output(Section):
-    path: Text
-    keep_runs: Annotated[int, Field(ge=2)] = 3  # the live run, and at least one to roll back to
+    """Where runs are stored, and how many are kept."""
+
+    path: Text = Field(
+        description="The job's output folder. On a cluster, every host must be able to reach it."
+    )
+    keep_runs: Annotated[int, Field(ge=2)] = Field(
+        default=3,
+        description="How many published runs to keep. The minimum leaves the live run and one "
+        "earlier run to roll back to.",
+    )
 
 
 class Gate(Section):
-    enabled: bool = True
-    min_input_share: GateShare = 0.5
-    min_users_share: GateShare = 0.5
-    max_input_growth: Annotated[float, Field(gt=1)] = 1.8
-    min_day_share: GateShare | None = None  # by default it follows how steady the source is
-    min_lists_share: GateShare = 0.5
-    min_familiar_share: GateShare = 0.25
-    min_kept_share: GateShare = 0.25
-    min_metrics: dict[str, float] = {}
-    max_metrics: dict[str, float] = {}
+    """The limits that a run must meet before it is published."""
+
+    enabled: bool = Field(
+        default=True,
+        description="Whether to check these limits. Even without them, a run is held if it was "
+        "rolled back, or is for an older date than the live one.",
+    )
+    min_input_share: GateShare = Field(
+        default=0.5,
+        description="A run is held if it has less than this share of the usual events, items or "
+        "eligible items.",
+    )
+    min_users_share: GateShare = Field(
+        default=0.5,
+        description="A run is held if it has less than this share of the usual number of lists.",
+    )
+    max_input_growth: Annotated[float, Field(gt=1)] = Field(
+        default=1.8,
+        description="A run is held if its events, items, eligible items or lists are more than "
+        "this many times the most of any recent night.",
+    )
+    min_day_share: GateShare | None = Field(
+        default=None,
+        description="A run is held if the last complete day has less than this share of its usual "
+        "events. If unset, it is normally between 0.25 and 0.6, and is higher for a steadier "
+        "source.",
+    )
+    min_lists_share: GateShare = Field(
+        default=0.5,
+        description="A run is held if less than this share of its lists have an item. It is also "
+        "held if the share of places filled, the share of personal lists, or 1 minus dispersion "
+        "is less than this share of its usual value.",
+    )
+    min_familiar_share: GateShare = Field(
+        default=0.25,
+        description="A new rating is familiar if the live run knew its user or its item. A run is "
+        "held if the share of familiar ratings is less than this share of the lowest recent one.",
+    )
+    min_kept_share: GateShare = Field(
+        default=0.25,
+        description="A run is held if the share of users' first 20 items that were in their live "
+        "lists is less than this share of the lowest recent one.",
+    )
+    min_metrics: dict[str, float] = Field(
+        default={},
+        description="A run is held if a metric of its lists is below its limit, as in `{ndcg@20: "
+        "0.05}`. With a limit here, every run is evaluated.",
+    )
+    max_metrics: dict[str, float] = Field(
+        default={},
+        description="A run is held if a metric of its lists is above its limit, as in `{rmse: "
+        "1.0}`. With a limit here, every run is evaluated.",
+    )
 
     @field_validator("min_metrics", "max_metrics")
     @classmethod
@@ -43,33 +94,77 @@ class Gate(Section):
 
 
 class FileExport(Section):
-    path: Text | None = None
+    """An export to text files."""
+
+    path: Text | None = Field(
+        default=None,
+        description="The folder to write to, in which each run gets a subfolder. If unset, the "
+        "files go into the run's own folder.",
+    )
 
 
 class CsvExport(FileExport):
-    escape_formulas: bool = True
+    """An export to CSV files."""
+
+    escape_formulas: bool = Field(
+        default=True,
+        description="Whether an id that a spreadsheet would run as a formula gets a leading "
+        "apostrophe.",
+    )
 
 
 class TableExport(Section):
-    name: Annotated[str, Field(pattern=r"^\w+(\.\w+){0,2}$")]
+    """An export to a table in Spark's catalog."""
+
+    name: Annotated[str, Field(pattern=r"^\w+(\.\w+){0,2}$")] = Field(
+        description="The table's name, as in `database.table`."
+    )
 
 
 class RedisExport(Section):
-    url: Annotated[str, Field(repr=False)]
-    password: Annotated[Text | None, Field(repr=False)] = None
-    prefix: Annotated[str, Field(pattern=r"^[\w.:/-]{1,100}$")] = "recs"
-    k: ListLength | None = None
-    scores: bool = True
-    sources: bool = True
-    active_days: Days | None = None
-    max_lists_per_second: Count | None = None
-    memory_gb: Annotated[float, Field(gt=0)] | None = None  # of each node
-    connections: Annotated[int, Field(ge=1, le=1000)] = 8
+    """An export to Redis, which needs the extra `recsys-spark[redis]`."""
+
+    url: Annotated[str, Field(repr=False)] = Field(
+        description="The server, as `redis://user:password@host:6379/0`, or with `rediss://` for "
+        "TLS. It takes redis-py's options, such as `?ssl_ca_certs=/etc/ca.pem`. For Redis "
+        "Cluster, name any primary."
+    )
+    password: Annotated[Text | None, Field(repr=False)] = Field(
+        default=None,
+        description="The password, if it has characters that a URL would need escaped. If unset, "
+        "the one in `url` is used.",
+    )
+    prefix: Annotated[str, Field(pattern=r"^[\w.:/-]{1,100}$")] = Field(
+        default="recs", description="The start of every key. A prefix belongs to one job."
+    )
+    k: ListLength | None = Field(
+        default=None, description="A shorter list length for Redis. If unset, it is `recommend.k`."
+    )
+    scores: bool = Field(default=True, description="Whether to store each item's score.")
+    sources: bool = Field(default=True, description="Whether to store each item's source.")
+    active_days: Days | None = Field(
+        default=None,
+        description="Only users with an event in this many last days are stored, and the others "
+        "get the popular list. Set it before `ingest` runs. If unset, every user is stored.",
+    )
+    max_lists_per_second: Count | None = Field(
+        default=None,
+        description="The most lists that all executors together write in a second. If unset, "
+        "there is no limit.",
+    )
+    memory_gb: Annotated[float, Field(gt=0)] | None = Field(
+        default=None,
+        description="The memory of each Redis node, in GB. If unset, only what the server reports "
+        "counts, so a server that reports none needs this.",
+    )
+    connections: Annotated[int, Field(ge=1, le=1000)] = Field(
+        default=8, description="The most tasks that write at once."
+    )
 
     @field_validator("url")
     @classmethod
     def _plain_url(cls, url: str) -> str:
-        """A password that is cut at a stray character would be shown as the host or the port."""
+        """Refuses a malformed URL, in which part of a password could be shown as the host."""
         try:
             parts = urlsplit(url)
             usable = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
@@ -84,12 +179,23 @@ class RedisExport(Section):
 
 
 class Export(Section):
-    csv: CsvExport | None = None
-    json_lines: FileExport | None = Field(None, alias="json")
-    table: TableExport | None = None
-    redis: RedisExport | None = None
+    """Where the lists go besides the run's folder. An export that is unset is not made."""
+
+    csv: CsvExport | None = Field(
+        default=None,
+        description="Writes CSV, with a line for each listed item. Write `{}` for the defaults.",
+    )
+    json_lines: FileExport | None = Field(
+        None,
+        alias="json",
+        description="Writes JSON Lines, with a line for each user. Write `{}` for the defaults.",
+    )
+    table: TableExport | None = Field(
+        default=None, description="Points an external Parquet table at the live run's lists."
+    )
+    redis: RedisExport | None = Field(default=None, description="Writes each user's list to Redis.")
 
     def folders(self) -> dict[str, str]:
-        """Those outside the run's own, by their keys."""
+        """The export folders that lie outside the run's folder, by their config keys."""
         files = {"export.csv.path": self.csv, "export.json.path": self.json_lines}
         return {key: export.path for key, export in files.items() if export and export.path}

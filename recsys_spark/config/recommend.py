@@ -1,4 +1,4 @@
-"""The `recommend` section: who gets a list, what may be in it, and what is mixed into it."""
+"""The `recommend` section: who gets a list, and which items are in it."""
 
 from typing import Annotated, Self
 
@@ -11,20 +11,35 @@ ListShare = Annotated[float, Field(gt=0, le=1)]
 
 
 class Friends(Table):
-    user: Text
-    friend: Text
-    mutual: bool = True
+    """A table of links between users, as in `{path: links.csv, user: a, friend: b}`."""
+
+    user: Text = Field(description="The column of user ids.")
+    friend: Text = Field(description="The column of their friends' ids.")
+    mutual: bool = Field(default=True, description="Whether each link counts in both directions.")
 
 
 class Segments(Table):
-    user: Text
-    column: Text
+    """A table that gives each user a segment, such as their city. It may be the source itself."""
+
+    user: Text = Field(description="The column of user ids.")
+    column: Text = Field(description="The column of segments.")
 
 
 class Fresh(Section):
-    hours: Annotated[float, Field(gt=0, le=24 * 365)] = 24
-    share: ListShare = 0.2
-    max_share: ListShare = 0.5
+    """Adds items from the categories that a user has just liked."""
+
+    hours: Annotated[float, Field(gt=0, le=24 * 365)] = Field(
+        default=24, description="How many hours before the data's last event count as recent."
+    )
+    share: ListShare = Field(
+        default=0.2,
+        description="The share of the list that is added. It is divided among the three "
+        "categories that the user touched most.",
+    )
+    max_share: ListShare = Field(
+        default=0.5,
+        description="Items are added for a category only until it has this share of the list.",
+    )
 
     @model_validator(mode="after")
     def _below_the_cap(self) -> Self:
@@ -34,17 +49,73 @@ class Fresh(Section):
 
 
 class Recommend(Section):
-    k: ListLength = 100
-    exclude_seen: bool = True
-    seen_days: Days | None = None
-    min_item_ratings: Count | None = None
-    fill: bool = True
-    recent_popularity: bool = True
-    allow: IdList | None = None
-    deny: IdList | None = None
-    audience: IdList | None = None
-    friends: Friends | None = None
-    segments: Segments | None = None
-    new_items_share: ListShare | None = None
-    fresh: Fresh | None = None
-    similar_items: ListLength | None = None
+    """Who gets a list, which items may be in it, and what is inserted into it."""
+
+    k: ListLength = Field(
+        default=100,
+        description="The length of each list. With `fill`, a list is shorter only if fewer items "
+        "are eligible.",
+    )
+    exclude_seen: bool = Field(
+        default=True,
+        description="Whether to leave out every item that the user has an event for, even if a "
+        "filter removed that event.",
+    )
+    seen_days: Days | None = Field(
+        default=None,
+        description="How many days to look back for seen items, if that is further than the "
+        "window. Users who were active only on those earlier days get popular items. `ingest` "
+        "applies it. If unset, it is the window.",
+    )
+    min_item_ratings: Count | None = Field(
+        default=None,
+        description="A rated item with fewer ratings than this is in no list. If unset, it is 1, "
+        "or 20 with explicit feedback.",
+    )
+    fill: bool = Field(
+        default=True,
+        description="Whether a list continues with popular items when the model has no more to "
+        "offer.",
+    )
+    recent_popularity: bool = Field(
+        default=True,
+        description="Whether popularity favours recent ratings. If rows have times, a rating's "
+        "weight then halves every 7 days, down to a hundredth.",
+    )
+    allow: IdList | None = Field(
+        default=None,
+        description="Only these items may be listed. It acts before the cut to K, so lists stay "
+        "full, and it leaves training alone. If unset, every item is allowed.",
+    )
+    deny: IdList | None = Field(
+        default=None,
+        description="These items are in no list. It acts before the cut to K, so lists stay full. "
+        "Unlike `filters.blocked_items`, it leaves training alone.",
+    )
+    audience: IdList | None = Field(
+        default=None, description="These users get a list even if they have no events."
+    )
+    friends: Friends | None = Field(
+        default=None, description="A user without ratings gets the list of their friends."
+    )
+    segments: Segments | None = Field(
+        default=None,
+        description="A user without ratings, and without friends' ratings, gets the list of their "
+        "segment.",
+    )
+    new_items_share: ListShare | None = Field(
+        default=None,
+        description="The share of each list that goes to catalogue items without a rating in the "
+        "window. It needs `als` or `mllib_als`, and the catalogue's categories or keywords. If "
+        "unset, no such items are inserted.",
+    )
+    fresh: Fresh | None = Field(
+        default=None,
+        description="Turns on fresh interest. It needs `catalogue.categories` and times. Write "
+        "`{}` for the defaults.",
+    )
+    similar_items: ListLength | None = Field(
+        default=None,
+        description="How many similar items to list for each rated item. It needs `als` or "
+        "`mllib_als`. If unset, no such lists are made.",
+    )

@@ -1,8 +1,11 @@
-"""The whole config. docs/configuration.md describes every key."""
+"""The top level of the config, and the checks that span several sections.
+
+docs/settings.md is generated from the fields' descriptions by scripts/settings-page.
+"""
 
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from recsys_spark.config.evaluation import Evaluate, Tune
 from recsys_spark.config.experiment import Experiment
@@ -14,26 +17,46 @@ from recsys_spark.config.recommend import Recommend
 
 
 class Report(Section):
-    show_user_ids: bool = False
+    """What each run's `report.html` shows."""
+
+    show_user_ids: bool = Field(
+        default=False, description="Whether the report shows user ids. By default they are masked."
+    )
 
 
 class Config(Section):
-    source: Source
-    ratings: Ratings = Ratings()
-    filters: Filters = Filters()
-    catalogue: Catalogue | None = None
-    model: ModelConfig = ModelConfig()
-    recommend: Recommend = Recommend()
-    evaluate: Evaluate = Evaluate()
-    tune: Tune = Tune()
-    report: Report = Report()
-    gate: Gate = Gate()
-    output: Output
-    export: Export = Export(json=None)
-    experiment: Experiment = Experiment()
-    spark: dict[str, str] = {}
+    """A job's settings. Only `source` and `output` are required."""
+
+    source: Source = Field(description="The behaviour log to learn from.")
+    ratings: Ratings = Field(default=Ratings(), description="How events become ratings.")
+    filters: Filters = Field(default=Filters(), description="What is removed before training.")
+    catalogue: Catalogue | None = Field(
+        default=None,
+        description="The items' titles and content. If unset, items are known only by their ids.",
+    )
+    model: ModelConfig = Field(default=ModelConfig(), description="The model to train.")
+    recommend: Recommend = Field(
+        default=Recommend(), description="Who gets a list, and what is in it."
+    )
+    evaluate: Evaluate = Field(default=Evaluate(), description="How models are evaluated.")
+    tune: Tune = Field(default=Tune(), description="How model settings are searched.")
+    report: Report = Field(default=Report(), description="What the report shows.")
+    gate: Gate = Field(default=Gate(), description="What holds a run back from being published.")
+    output: Output = Field(description="Where runs are stored.")
+    export: Export = Field(
+        default=Export(json=None), description="Where else the lists are written."
+    )
+    experiment: Experiment = Field(
+        default=Experiment(), description="An A/B test to serve or to analyse."
+    )
+    spark: dict[str, str] = Field(
+        default={},
+        description="Spark settings by name, as in `{spark.driver.memory: 4g}`. ANSI mode is on "
+        "unless you turn it off.",
+    )
 
     def id_lists(self) -> dict[str, IdList]:
+        """The configured tables of ids, by their config keys."""
         lists = {
             "filters.blocked_users": self.filters.blocked_users,
             "filters.blocked_items": self.filters.blocked_items,
@@ -60,11 +83,11 @@ class Config(Section):
     def uses_catalog(self) -> bool:
         """Whether anything is read from or written to Spark's catalog of tables."""
         groups = self.recommend.friends, self.recommend.segments
-        outside = (strategy.lists for strategy in self.experiment.strategies().values())
+        external = (strategy.lists for strategy in self.experiment.strategies().values())
         read = (
             self.source,
             *groups,
-            *outside,
+            *external,
             *self.id_lists().values(),
             self.catalogue,
             self.evaluate.test,
@@ -100,7 +123,7 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _extras_have_what_they_need(self) -> Self:
+    def _list_features_have_what_they_need(self) -> Self:
         recommend, catalogue = self.recommend, self.catalogue
         if recommend.fresh and not (catalogue and catalogue.categories):
             raise ValueError("recommend.fresh needs catalogue.categories")
@@ -114,7 +137,7 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _contenders_are_whole(self) -> Self:
+    def _compared_models_are_valid(self) -> Self:
         self.evaluate.contenders(self.model)
         return self
 
