@@ -1,4 +1,4 @@
-"""The command for a first config."""
+"""`init`, which writes a first config from a look at the data."""
 
 import re
 from pathlib import Path

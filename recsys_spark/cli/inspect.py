@@ -1,4 +1,4 @@
-"""The commands that look at lists and models, and publish nothing."""
+"""`evaluate`, `tune`, `show`, `explain`, `fold-in` and `experiment`, which publish nothing."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""The commands for whoever is on call."""
+"""`check`, `status`, `rollback` and `withdraw`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The commands that make and publish lists."""
+"""`run`, `publish`, and a command for each stage."""
 
 from collections.abc import Callable
 from datetime import date

@@ -1,4 +1,4 @@
-"""What people and schedulers see. Progress goes to standard error, results to standard output."""
+"""Prints progress to standard error, and results to standard output."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def start_logging() -> None:
 
 
 def printable(text: object) -> str:
-    """Users' text, with nothing in it that a terminal would obey."""
+    """Escapes control characters, so that users' text cannot send commands to a terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], str(text))
 
 
@@ -131,7 +131,7 @@ def print_status(status: dict[str, Any]) -> None:
         for run_id in status["damaged"]
     ]
     heading = printable(status["problem"] or "Nothing is published.")
-    if live := status["live"]:
+    if (live := status["live"]) and not status["problem"]:
         heading = f"Run {live['run_id']} for {live['date']} is live."
         heading += f" It began {live['age_hours']:.1f} hours ago."
     _print_result(heading, table, map(printable, [*reasons, *damaged]))

@@ -1,4 +1,4 @@
-"""Small operations on any file system that Hadoop can reach."""
+"""`Location`: a path on any Hadoop file system, with reads, atomic writes and deletes."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ GLOB = re.compile(r"[*?\[\]{}\\]")
 
 
 def as_pattern(path: str) -> str:
-    """Spark's readers take every path as a glob."""
+    """Escapes a path, since Spark's readers take every path as a glob."""
     return GLOB.sub(r"\\\g<0>", path)
 
 
@@ -89,7 +89,7 @@ class Location:
 
     @property
     def shown(self) -> str:
-        """As a person would write it."""
+        """The path for messages, without `file:`."""
         return str(self).removeprefix("file:")
 
     @property
@@ -115,7 +115,7 @@ class Location:
         return self._system.isDirectory(self._path)
 
     def modified_times(self) -> dict[str, float]:
-        """Of each child, in seconds, from one listing."""
+        """The modification time of each child in seconds, from one listing."""
         entries = self._system.listStatus(self._path) if self.is_folder() else []
         return {each.getPath().getName(): each.getModificationTime() / 1000 for each in entries}
 

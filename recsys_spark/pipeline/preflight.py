@@ -1,4 +1,4 @@
-"""Quick tests of all that a run depends on. `check` makes them, and `run` before heavy work."""
+"""Checks the output, inputs, exports and executors, for `check` and before a run's heavy work."""
 
 import sys
 from collections.abc import Callable
@@ -33,7 +33,7 @@ _SHIP_THEM = (
 
 
 def check_all(spark: SparkSession, loaded: LoadedConfig) -> dict[str, str | None]:
-    """What is wrong with each part, or None."""
+    """Returns the error message of each check, or None where it passed."""
     found: dict[str, str | None] = {"config": None}
     for name, check in _checks(spark, loaded, False).items():
         try:
@@ -112,7 +112,7 @@ def _check_executors(spark: SparkSession, config: Config) -> None:
 
 def _probe(spark: SparkSession, libraries: list[str], paths: dict[str, str]) -> list[Any]:
     def look(_: int) -> tuple[str, list[str], list[str]]:
-        """Nested, so that it is sent whole and needs nothing installed."""
+        """A nested function is pickled by value, so executors need none of our code for it."""
         import importlib
         import pathlib
         import socket
@@ -151,6 +151,6 @@ def _check_redis_from_executors(spark: SparkSession, config: Any) -> None:
 
 
 def _on_executors(spark: SparkSession, work: Callable[[int], Any]) -> list[Any]:
-    """A task for each core reaches each executor that has started."""
+    """Runs `work` in one task for each core, which reaches every executor that has started."""
     tasks = min(spark.sparkContext.defaultParallelism, _MOST_PROBES)
     return spark.sparkContext.parallelize(range(tasks), tasks).map(work).collect()

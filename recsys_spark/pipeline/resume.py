@@ -1,4 +1,4 @@
-"""`run --resume`: what a scheduler's retry should do, given the runs that are there."""
+"""`run --resume`: finds the run that a scheduler's retry should continue, and continues it."""
 
 import logging
 from datetime import date
@@ -14,7 +14,6 @@ from recsys_spark.pipeline.runner import NO_CONSENT, Consent, Runner, begin, run
 from recsys_spark.progress import Progress
 from recsys_spark.publish.ownership import check_run_is_own, is_own
 from recsys_spark.runs.locks import RunLocks
-from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, new_run_id
@@ -40,11 +39,12 @@ def resume(
         except UserError:  # a run meets the same fault, and records it for `status`
             return run_stages(spark, loaded, progress=progress, consent=consent)
         run_id = _last_attempt(store, loaded, day, not given) or new_run_id()
-    with RunLocks(store, run_id) as locks:  # after which the run may have moved on
+    run_id = next((copy.id for copy in store.versions_of(run_id)), run_id)
+    with RunLocks(store, run_id) as locks:  # another process may advance it while we wait
         run = locks.open() if store.has(run_id) else None
         check_run_is_own(run, loaded)
         # If CURRENT has been lost since, exporting again mends it.
-        if run and run.manifest.status in ("published", "replaced") and not store.pointer_fault():
+        if run and run.manifest.status == "published" and not store.pointer_fault():
             return _already_published(run, loaded)
         if run and "ingest" in run.manifest.seconds:
             if fault := _difference(run, loaded, day):
@@ -61,21 +61,17 @@ def resume(
 
 def _last_attempt(store: RunStore, loaded: LoadedConfig, day: date, from_data: bool) -> str | None:
     """That day's newest run, unless it is finished and its source has since stalled."""
-    attempts = (run for run in store.runs() if run.manifest.date == day)
-    run = next((run for run in attempts if _can_be_resumed(run.manifest, loaded)), None)
+    attempts = (
+        run for run in store.runs() if run.manifest.date == day and is_own(run.manifest, loaded)
+    )
+    # A copy counts only from when it begins to go live.
+    run = next((run for run in attempts if run.manifest.frozen or not run.manifest.copy_of), None)
     if run is None or run.manifest.status == "removing":
         return None
     # Without --date, tonight's newest day may be last night's again. Then the gate must see it.
     stalled = from_data and run.manifest.today not in (None, today_in(loaded.config.source))
-    return (
-        None if stalled and run.manifest.status in ("published", "held", "rolled_back") else run.id
-    )
-
-
-def _can_be_resumed(run: Manifest, loaded: LoadedConfig) -> bool:
-    """A copy counts from when it begins to go live, and its original only until it has."""
-    superseded = run.status == "replaced" or (run.copy_of and not run.frozen)
-    return not superseded and is_own(run, loaded)
+    has_ended = run.manifest.status in ("published", "held", "rolled_back")
+    return None if stalled and has_ended else run.manifest.origin
 
 
 def _already_published(run: Run, loaded: LoadedConfig) -> Run:
@@ -88,7 +84,7 @@ def _already_published(run: Run, loaded: LoadedConfig) -> Run:
 
 
 def _difference(run: Run, loaded: LoadedConfig, day: date | None) -> str | None:
-    """Why the run cannot go on as it is now asked for."""
+    """Why the run cannot be resumed with this date and config, or None."""
     if day and day != run.manifest.date:
         return f"Run {run.id} is for {run.manifest.date}, not {day}. Correct --date."
     if changed := changed_sections(run.manifest, loaded):

@@ -1,4 +1,4 @@
-"""The runner. Each stage reads what earlier ones stored in the run's folder, and stores its own."""
+"""Runs stages in order under the run's lock, and records in its manifest how each ended."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -78,7 +78,7 @@ def run_stages(
 
 
 def begin(store: RunStore, run_id: str, loaded: LoadedConfig, day: date | None, given: bool) -> Run:
-    """`given` says whether the day is the user's, and not the newest in the data."""
+    """Creates a run. `given` says whether the day came from --date, and not from the data."""
     source = loaded.config.source
     if day and day > (today := today_in(source)):
         raise ConfigError(
@@ -154,7 +154,7 @@ class Runner:
             self._run.save_manifest()
 
     def _run_stage(self, stage: str) -> None:
-        """Keeps the manifest true: once a stage starts, it and all after it are not done."""
+        """Marks this stage and the later ones as not done in the manifest, and then runs it."""
         manifest = self._manifest
         if not manifest.frozen:
             manifest.status = "unfinished"
@@ -235,7 +235,7 @@ class Runner:
         if reasons:
             raise Held(
                 f"Run {self._run.id} is held back: {'; '.join(reasons)}. Mend the cause and `run` "
-                f"again, or release it with `publish {options}`."
+                f"again, or release it with `publish CONFIG {options}`."
             )
 
     @cached_property
@@ -243,7 +243,7 @@ class Runner:
         return review.sample_of(self._run, self._manifest)
 
     def _tidy(self) -> None:
-        """Also after a failure, or a month of those would fill the disk."""
+        """Removes old runs, also after a failure, since failed runs would fill the disk."""
         with _only_warning("Old runs could not be removed"), suppress(Busy):
             self._locks.publishing(wait=False)
             tidy(self._store, self._config.output.keep_runs, self._switched)

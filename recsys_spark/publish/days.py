@@ -16,7 +16,7 @@ _LONGEST_DELAY = 3  # days; a source that is further behind is an archive
 
 
 def with_history(run: Manifest, live: Manifest | None) -> DailyCounts:
-    """The run's days, after those that only the live run knows. A short window needs them."""
+    """The run's daily counts, extended by the live run's, which a short window needs."""
     if not (run.days and run.date and live):
         return run.days
     known, oldest = live.days | run.days, run.date - timedelta(weeks=WEEKS_KEPT)
@@ -24,6 +24,7 @@ def with_history(run: Manifest, live: Manifest | None) -> DailyCounts:
 
 
 def delay_of(run: Manifest, live: Manifest | None) -> int | None:
+    """How many days behind today the source was when it last gained a day."""
     if not (run.today and run.date):
         return None
     stalled = live and live.date == run.date and live.delay_days is not None
@@ -94,6 +95,6 @@ def _quietest(days: DailyCounts, day: date) -> int:
 
 
 def _usual(days: DailyCounts, day: date) -> int:
-    """0 for a weekday that has not been seen: the shop may be closed on it."""
+    """That weekday's median events, or 0 if it has not been seen, since it may be a closed day."""
     earlier = (day - timedelta(weeks=back) for back in range(1, WEEKS_KEPT + 1))
     return median_low([days[each] for each in earlier if each in days][:_WEEKS_COMPARED] or [0])

@@ -1,4 +1,4 @@
-"""The reasons for which a run's lists should not replace the live ones. docs/nights.md has each."""
+"""The reasons for which a run's lists should not replace the live ones. docs/gate.md has each."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -120,11 +120,11 @@ def _more_days(tonight: Night, night: Night) -> float:
 
 
 def _of_change(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
-    kept, usual = tonight.figures.get(nights.KEPT), _lowest(recent, nights.KEPT)
+    kept, usual = tonight.figures.get(nights.KEPT), _usual(recent, nights.KEPT)
     if kept is None or usual is None or tonight.serving != recent[-1].serving:
         return
     if kept < gate.min_kept_share * usual ** _days_between(recent[-1], tonight):
-        yield f"{1 - kept:.0%} of the entries are new, where at most {1 - usual:.0%} is usual"
+        yield f"{1 - kept:.0%} of the entries are new, where {1 - usual:.0%} is usual"
 
 
 def _of_ids(tonight: Night, recent: list[Night], config: Config) -> Iterator[str]:
@@ -132,7 +132,7 @@ def _of_ids(tonight: Night, recent: list[Night], config: Config) -> Iterator[str
     # Elsewhere most users, or most items, may well be new each night.
     long_memory = source.dated and (source.window_days or 2 * _WEEK) >= 2 * _WEEK
     for name, (label, assumed) in _FAMILIAR.items():
-        now, usual = tonight.figures.get(name), _lowest(recent, name)
+        now, usual = tonight.figures.get(name), _usual(recent, name)
         if usual is None and (long_memory or name == "familiar_either"):
             usual = assumed
         if now is None or usual is None:
@@ -144,8 +144,10 @@ def _of_ids(tonight: Night, recent: list[Night], config: Config) -> Iterator[str
             )
 
 
-def _lowest(recent: list[Night], name: str) -> float | None:
-    return min((night.figures[name] for night in recent if name in night.figures), default=None)
+def _usual(recent: list[Night], name: str) -> float | None:
+    """The median, or the last night's if that is lower, as after a change that was forced."""
+    values = [night.figures[name] for night in recent if name in night.figures]
+    return min(median_low(values), values[-1]) if values else None
 
 
 def _days_between(earlier: Night, later: Night) -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from pathlib import Path
 from typing import Any
 
 from recsys_spark.config.loading import LoadedConfig
@@ -19,12 +20,17 @@ _PLACES = {"redis": "prefix", "table": "name", "csv": "path", "json": "path"}
 
 def job_of(loaded: LoadedConfig) -> Job:
     file, exports = loaded.file, loaded.config.export.model_dump(by_alias=True, exclude_none=True)
-    names = [str(file), str(file.absolute())] if file else []
-    return Job(config_file=names, exports=_places(exports))
+    return Job(config_file=str(file.absolute()) if file else None, exports=_places(exports))
 
 
 def is_own(run: Manifest, loaded: LoadedConfig) -> bool:
     return not _other_job(run, loaded)
+
+
+def may_roll_back_to(run: Manifest, loaded: LoadedConfig) -> bool:
+    """Lists from another source must not reach an export that has never served them."""
+    is_exported = set(job_of(loaded).exports) <= set(run.exports)
+    return is_own(run, loaded) and (is_exported or not _has_other_source(run, loaded))
 
 
 def check_run_is_own(run: Run | None, loaded: LoadedConfig) -> None:
@@ -45,7 +51,8 @@ def check_exports_are_own(store: RunStore, targets: dict[str, Destination]) -> N
             raise ConfigError(
                 f"The {name} export serves the lists of {other}, "
                 f"and this job's output is {store.root.shown}. Give this job an export of its "
-                "own, or none. To replace those lists from now on, use `run --take-over` once."
+                "own, or none with --set export=null. To replace those lists from now on, use "
+                "`run --take-over` once."
             )
 
 
@@ -56,11 +63,13 @@ def _other_job(run: Manifest, loaded: LoadedConfig) -> list[str]:
     of those may change from one run to the next.
     """
     ours = job_of(loaded)
-    theirs = run.job or Job(config_file=ours.config_file, exports=_places(run.config["export"]))
-    moved = [
-        name for name, place in theirs.exports.items() if ours.exports.get(name, place) != place
-    ]
-    renamed = ours.config_file and not {*ours.config_file} & {*theirs.config_file}
+    theirs = run.job or Job(config_file=None, exports=_places(run.config["export"]))
+    moved = [name for name, place in theirs.exports.items() if ours.exports.get(name) != place]
+    renamed = False
+    if ours.config_file and theirs.config_file:
+        own, other = Path(ours.config_file), Path(theirs.config_file)
+        # A deployment may put the same file into a new folder each time.
+        renamed = own.name != other.name or (own != other and _has_other_source(run, loaded))
     differences = {
         "its config file": renamed,
         f"its {', '.join(moved)} export": moved,
@@ -68,6 +77,11 @@ def _other_job(run: Manifest, loaded: LoadedConfig) -> list[str]:
     }
     found = [label for label, differs in differences.items() if differs]
     return found if len(found) > 1 else []
+
+
+def _has_other_source(run: Manifest, loaded: LoadedConfig) -> bool:
+    """As it is written, so a ${DAY} in the path is no difference."""
+    return run.config.get("source") != loaded.stored.get("source")
 
 
 def _places(exports: dict[str, Any]) -> dict[str, str]:

@@ -15,7 +15,6 @@ from recsys_spark.publish.ownership import is_own
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.manifest import Manifest
-from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark import arrow
 
@@ -98,4 +97,7 @@ def _of_date(day: date | None, served: dict[str, date | None], today: date) -> s
 
 
 def _is_retuned(live: Manifest | None, loaded: LoadedConfig) -> bool:
-    return bool(live and _SHAPE_THE_LISTS & set(changed_sections(live, loaded)))
+    """By the settings as they are written, so a ${DAY} in a path is no change."""
+    return bool(
+        live and any(live.config.get(key) != loaded.stored[key] for key in _SHAPE_THE_LISTS)
+    )

@@ -12,11 +12,17 @@ _RECENT = 20
 def describe_runs(store: RunStore) -> dict[str, Any]:
     live = store.live()
     return {
-        "problem": store.pointer_advice(),
+        "problem": store.pointer_advice() or _unfinished_rollback(live),
         "damaged": store.damaged_ids(),
         "live": live and _describe_live(live),
         "runs": [_describe(run, store, live) for run in store.runs()[:_RECENT]],
     }
+
+
+def _unfinished_rollback(live: Run | None) -> str | None:
+    if live and live.manifest.status == "rolled_back":
+        return f"The rollback of run {live.id} was interrupted. Repeat `rollback`."
+    return None
 
 
 def _describe_live(run: Run) -> dict[str, Any]:

@@ -7,8 +7,9 @@ from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.masking import masked
 from recsys_spark.publish.exports.destinations import Destination, destinations
-from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own, is_own
+from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own, may_roll_back_to
 from recsys_spark.publish.withdrawal import without_blocked
+from recsys_spark.report.page import write_report
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Status, now
 from recsys_spark.runs.store import Run, RunStore, is_run_id
@@ -26,27 +27,30 @@ def make_live(
     """
     live = store.live()
     if live and live.id != run.id and live.manifest.status == "publishing":
-        _mark(live, "published")  # it was killed just after it became live
+        _mark([live], "published")  # it was killed just after it became live
     served = _prepare(run, store, config, targets, lock)
-    _switch(served, run, store, targets, lock)
+    _switch(served, run, store, config, targets, lock)
     return served
 
 
 def roll_back(store: RunStore, loaded: LoadedConfig, lock: Lease) -> tuple[str, Run]:
     """Returns the id of the run that was taken back, and the run that is live now."""
     check_run_is_own(store.last_published(), loaded)
-    bad, good = _rollback_pair(store, loaded)
+    config, (bad, good) = loaded.config, _rollback_pair(store, loaded)
     bad_id = bad.id if bad else str(store.live_id())
-    targets = _own_targets(good, bad, store, loaded.config)
+    targets = _own_targets(good, store, config)
+    if lacking := _lacking(bad, targets):
+        log.warning("This config, or run %s, has no %s export to switch.", good.id, lacking)
     good.hold(lock)
-    served = _prepare(good, store, loaded.config, targets, lock)
+    served = _prepare(good, store, config, targets, lock)
+    # A run's copies go with it, unless it is only an unfinished copy of the run that stays.
+    is_other = bad and bad.manifest.origin != good.manifest.origin
+    taken_back = store.versions_of(bad.manifest.origin) if bad and is_other else []
     # In either order, a repeat after a crash picks the same pair.
     stays_live = good.id == store.live_id()
-    if bad and not stays_live:
-        _mark(bad, "rolled_back")
-    _switch(served, good, store, targets, lock)
-    if bad and stays_live:
-        _mark(bad, "rolled_back")
+    _mark([] if stays_live else taken_back, "rolled_back")
+    _switch(served, good, store, config, targets, lock)
+    _mark(taken_back if stays_live else [], "rolled_back")
     return bad_id, served
 
 
@@ -54,7 +58,14 @@ def withdraw(store: RunStore, loaded: LoadedConfig, ids: Withdrawn, lock: Lease)
     """Returns the run that was live and the one that is now, which may be the same."""
     live = store.open_live()
     check_run_is_own(live, loaded)
-    targets = _own_targets(live, live, store, loaded.config)
+    if live.manifest.status == "rolled_back":
+        raise ConfigError(f"A rollback of run {live.id} is unfinished. Repeat `rollback` first.")
+    targets = _own_targets(live, store, loaded.config)
+    if lacking := _lacking(live, targets):
+        raise ConfigError(
+            f"This config has no {lacking} export, which would go on serving these ids. "
+            "Give `withdraw` the same config files as the nightly run."
+        )
     if ids != Withdrawn():
         (Withdrawn.read(store.root) | ids).save(store.root)
     check_whole(live)
@@ -76,23 +87,21 @@ def interrupted_switch(runs: list[Run], live: Run | None) -> Run | None:
     return next((run for run in begun if not live or run.published > live.published), None)
 
 
-def _own_targets(
-    run: Run, replaced: Run | None, store: RunStore, config: Config
-) -> dict[str, Destination]:
+def _own_targets(run: Run, store: RunStore, config: Config) -> dict[str, Destination]:
     targets = destinations(store.root.spark, config.export, run.has("similar"))
     check_exports_are_own(store, targets)
-    if lacking := sorted(set(replaced.manifest.exports if replaced else ()) - set(targets)):
-        log.warning(
-            "This config, or run %s, has no %s export. That stays as it is.",
-            run.id,
-            " or ".join(lacking),
-        )
     return targets
 
 
-def _mark(run: Run, status: Status) -> None:
-    run.manifest.status = status
-    run.save_manifest()
+def _lacking(run: Run | None, targets: dict[str, Destination]) -> str:
+    """The names of the run's exports that are not among the targets."""
+    return " or ".join(sorted(set(run.manifest.exports if run else ()) - set(targets)))
+
+
+def _mark(runs: list[Run], status: Status) -> None:
+    for run in runs:
+        run.manifest.status = status
+        run.save_manifest()
 
 
 def _prepare(
@@ -104,7 +113,12 @@ def _prepare(
 
 
 def _switch(
-    run: Run, original: Run, store: RunStore, targets: dict[str, Destination], lock: Lease
+    run: Run,
+    original: Run,
+    store: RunStore,
+    config: Config,
+    targets: dict[str, Destination],
+    lock: Lease,
 ) -> None:
     """`run` is `original`, or a copy that replaces it."""
     if run.manifest.status != "published":
@@ -116,28 +130,35 @@ def _switch(
     lock.check()
     store.make_live(run)
     run.manifest.published = now()
-    _mark(run, "published")
+    _mark([run], "published")
+    _mark(
+        [each for each in store.versions_of(run.manifest.origin) if each.id != run.id], "replaced"
+    )
     if run is not original:
-        _mark(original, "replaced")
+        _mark([original], "replaced")  # the caller's own object, which it may save again
+        write_report(run, config, None)
 
 
 def _rollback_pair(store: RunStore, loaded: LoadedConfig) -> tuple[Run | None, Run]:
     """The run to take back, which is None if its manifest is lost, and the one to return to."""
     bad = store.live() if is_run_id(store.live_id() or "") else store.last_published()
-    published = store.published()
-    if not (bad or published):
+    earlier = store.published()
+    if not (bad or earlier):
         store.open_live()  # which says why there is none
-    if bad and (half_live := interrupted_switch(store.runs(), bad)):
-        check_whole(bad)
-        return half_live, bad
-    for run in published:
-        if (bad and run.manifest.origin == bad.manifest.origin) or not is_own(run.manifest, loaded):
-            continue
-        if not (damage := run.damage()):
+    if bad:
+        earlier = [run for run in earlier if run.manifest.origin != bad.manifest.origin]
+        half_live = interrupted_switch(store.runs(), bad)
+        if half_live and bad.manifest.status != "rolled_back":  # or a rollback was interrupted
+            bad, earlier = half_live, [bad, *earlier]
+    for run in earlier:
+        if not may_roll_back_to(run.manifest, loaded):
+            log.warning("Run %s is passed over, since it seems to be another job's.", run.id)
+        elif damage := run.damage():
+            log.warning("Run %s is passed over, since it is damaged: %s", run.id, damage)
+        else:
             return bad, run
-        log.warning("Run %s is passed over, since it is damaged: %s", run.id, damage)
     raise ConfigError(
-        f"There is no run before {bad.id if bad else store.live_id()} that is whole, to roll back "
-        "to. Start a new `run`, or make a run that `status` lists live with "
-        "`publish --run-id ID --force`."
+        f"There is no run before {bad.id if bad else store.live_id()} to roll back to. Start a "
+        "new `run`, or make a run that `status` lists live with "
+        "`publish CONFIG --run-id ID --force`."
     )

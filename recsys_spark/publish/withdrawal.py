@@ -3,6 +3,7 @@
 Readers may be using a run's files, so they never change. A copy without those ids goes live.
 """
 
+import logging
 import secrets
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -13,6 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
+from recsys_spark.errors import Held
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.io.storage import Location, is_draft
 from recsys_spark.io.tables.failures import explaining_read_failures
@@ -24,6 +26,8 @@ from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.stages import TABLES
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark import arrow
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,25 @@ def without_blocked(run: Run, store: RunStore, config: Config, lock: Lease) -> R
         if not removal.changes(run):
             return run
         name = f"{run.manifest.origin[:100]}-without-{secrets.token_hex(3)}"
-        fields = {"run_id": name, "copy_of": run.manifest.origin, "exports": {}}
+        fields = {
+            "run_id": name,
+            "copy_of": run.manifest.origin,
+            "exports": {},
+            "status": "unfinished",
+        }
         manifest = run.manifest.model_copy(update=fields, deep=True)
-        copy = store.add(manifest.model_copy(update={"status": "unfinished", "seconds": {}}))
+        copy = store.add(manifest.model_copy(update={"seconds": {}}))
         copy.hold(lock)
         _copy_tables(run, copy, removal)
     manifest.counts |= count_lists(copy.read("recommendations"))
+    kept = (manifest.counts["entries"] or 0) / max(1, run.manifest.counts["entries"])
+    if config.gate.enabled and kept < config.gate.min_lists_share:
+        copy.remove()
+        raise Held(
+            f"Run {run.id} would lose {1 - kept:.0%} of its entries to what is blocked or denied "
+            "today. Check those lists, or if they are right add --set gate.min_lists_share=0."
+        )
+    log.info("Run %s is run %s without what is blocked or denied today", name, run.id)
     manifest.counts["users"] = copy.read("users").count()
     if copy.has("similar"):
         manifest.counts["similar_lists"] = copy.read("similar").count()
@@ -82,7 +99,7 @@ def _removal_for(run: Run, config: Config) -> _Removal:
 def _listable(run: Run) -> DataFrame:
     """id: the rated items, and any others that are in a list. The catalogue bounds their number."""
     items = run.read("items").select("id")
-    if run.manifest.serving or run.has("extras/content"):  # outside lists, or new items
+    if run.manifest.serving or run.has("extras/content"):  # external lists, or new items
         return items.union(run.read("recommendations").select(F.explode("items")))
     return items
 

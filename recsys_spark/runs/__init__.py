@@ -1,1 +1,1 @@
-"""Run folders, their manifests and the live pointer: all that touches Hadoop's FileSystem."""
+"""The output folder: runs, their manifests and locks, and CURRENT. `store` is the way in."""

@@ -105,7 +105,7 @@ def _is_dead(file_name: str, silent_seconds: float) -> bool:
 
 
 def _machine() -> str:
-    """Names the space in which process ids mean the same. Containers on a host have their own."""
+    """A hash of this host and its process-id namespace, of which each container has its own."""
     namespace, boot = Path("/proc/self/ns/pid"), Path("/proc/sys/kernel/random/boot_id")
     space = (namespace.readlink(), boot.read_text()) if boot.exists() else getnode()
     return hashlib.sha256(f"{socket.gethostname()} {space}".encode()).hexdigest()[:12]

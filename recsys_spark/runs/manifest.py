@@ -47,7 +47,7 @@ class ListRules(BaseModel):
 class Job(BaseModel):
     """With the config's fingerprints, what tells one job's runs from another's."""
 
-    config_file: list[str]  # the first one, as it was given and as an absolute path
+    config_file: str | None  # the first one, which the others overlay
     exports: dict[str, str]  # a hash of each export's prefix, table or folder
 
 

@@ -1,4 +1,4 @@
-"""The manifest has each setting as the stage that used it saw it."""
+"""Records in the manifest the config that each stage ran with, and finds later changes to it."""
 
 import logging
 

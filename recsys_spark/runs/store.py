@@ -32,11 +32,6 @@ REPORT = "report.html"
 
 STUDIES = ("evaluations", "fold-ins")  # folders beside runs/, whose runs never go live
 
-_WAYS_FORWARD = (
-    "Use `rollback` or a new `run`, or make a run that `status` lists live with "
-    "`publish --run-id ID --force`."
-)
-
 # All that is ever written into a run's folder. Nothing else there is removed with it.
 _CONTENTS = {
     *TABLES,
@@ -117,7 +112,7 @@ class Run:
         return (reader.schema(schema) if schema else reader).parquet(str(self.folder / name))
 
     def write_batches(self, name: str, table: Batches) -> None:
-        """The table must have a row."""
+        """Saves a table of Arrow batches, which must have at least one row."""
         self._schemas.pop(name, None)
         with (self.folder / name).replacing() as draft:
             if path := draft.seen_by_tasks():
@@ -126,7 +121,7 @@ class Run:
                 parquet.write_by_spark(table.frame(), str(draft))
 
     def read_batches(self, name: str, *unwanted: str) -> Batches:
-        """Without those columns."""
+        """Reads a table as Arrow batches, dropping the columns in `unwanted`."""
         path, stored = (self.folder / name).seen_by_tasks(), self.read(name).drop(*unwanted)
         return parquet.read_by_tasks(stored, path) if path else Batches.of(stored)
 
@@ -152,11 +147,11 @@ class RunStore:
         return [RunStore(self.root.spark, str(self.root), kind) for kind in STUDIES]
 
     def lock(self, run_id: str) -> Lease:
-        """For changing that run."""
+        """The lock that a process needs to change that run."""
         return Lease(self.root / "_locks", f"run-{check_run_id(run_id)}")
 
     def publishing_lock(self) -> Lease:
-        """For changing what is live, or removing anything."""
+        """The lock that a process needs to change what is live, or to remove runs."""
         return Lease(self.root / "_locks", "publishing")
 
     def begin(self, run_id: str | None) -> Run:
@@ -222,6 +217,11 @@ class RunStore:
         runs = (run for run in self.runs() if run.manifest.status == "published")
         return sorted(runs, key=lambda run: run.published, reverse=True)
 
+    def versions_of(self, origin: str) -> list[Run]:
+        """That run and its copies, of those that have begun to go live. The latest is first."""
+        runs = [run for run in self.runs() if run.manifest.frozen and run.manifest.origin == origin]
+        return sorted(runs, key=lambda run: run.manifest.status == "replaced")
+
     def last_published(self) -> Run | None:
         """The live run, or the latest published one if CURRENT leads to none."""
         return self.live() or next(iter(self.published()), None)
@@ -236,8 +236,16 @@ class RunStore:
         return f"{(self.root / POINTER).shown} is missing or names no run"
 
     def pointer_advice(self) -> str | None:
-        fault = self.pointer_fault()
-        return fault and f"No run is live, since {fault}. {_WAYS_FORWARD}"
+        """The fault, with the ways to mend it."""
+        if not (fault := self.pointer_fault()):
+            return None
+        advice = f"It is not known which run is live, since {fault}. Start a new `run`"
+        if not (last := self.last_published()):
+            return f"{advice}, and release it with `publish CONFIG --run-id ID --force`."
+        return (
+            f"{advice}, use `rollback`, or make the last published run that can be read live "
+            f"with `publish CONFIG --run-id {last.id} --force`."
+        )
 
     def open_live(self) -> Run:
         if live := self.live():

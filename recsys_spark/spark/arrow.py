@@ -22,7 +22,7 @@ Work = Callable[[Any], Iterable[Any]]
 
 @dataclass(frozen=True)
 class Batches:
-    """A table that Python is still working on. Between its steps nothing returns to the JVM."""
+    """A DataFrame with Python steps over its Arrow batches, which all run in one `mapInArrow`."""
 
     source: DataFrame
     steps: tuple[Work, ...]  # each from a partition's record batches to others
@@ -56,12 +56,12 @@ def map_batches(frame: DataFrame, work: Work, schema: str) -> DataFrame:
 
 
 def pickled(value: Any, column: str) -> Any:
-    """A batch of one binary cell, which Spark carries without looking inside."""
+    """Pickles any value into a batch of one binary cell, so that Spark can move it."""
     return pa.record_batch({column: pa.array([pickle.dumps(value, 5)], pa.binary())})
 
 
 def unpickled(batch: Any) -> Iterator[Any]:
-    """The values in a batch of such cells."""
+    """The reverse of `pickled`, for each cell of the batch."""
     return (pickle.loads(cell.as_buffer()) for cell in batch.column(0))
 
 
@@ -103,7 +103,7 @@ def matrix_of(lists: Any, width: int) -> Floats:
 
 
 def lengths_of(lists: Any) -> Any:
-    """A null list has none."""
+    """The length of each list, with 0 for a null one."""
     return lists.value_lengths().fill_null(0).to_numpy()
 
 

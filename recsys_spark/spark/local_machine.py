@@ -62,7 +62,7 @@ def partition_settings(config: Config) -> dict[str, str]:
 
 
 def jvm_settings(config: Config) -> dict[str, str]:
-    """For a JVM that we start ourselves."""
+    """The heap size and options of a JVM that we start ourselves."""
     # The other half is for the Python workers, which hold the vectors.
     heap = max(1024, _machine_memory() // 2 // _MIB)
     brief = is_small(config) and config.model.name != "mllib_als"  # its sums run in the JVM
@@ -109,7 +109,7 @@ def is_small(config: Config) -> bool:
 
 @cache
 def _source_bytes(path: str | None) -> int:
-    """Zero unless the source is local files."""
+    """The size of the source's files, or 0 unless they are local."""
     matches = map(Path, glob.iglob(path or ""))  # noqa: PTH207
     files = (file for match in matches for file in (match, *match.rglob("*")) if file.is_file())
     return sum(file.stat().st_size for file in files)

@@ -1,4 +1,4 @@
-"""How much one task may hold, how much may be broadcast, and how many threads a task has."""
+"""Memory and thread budgets for tasks and broadcasts, from the session's settings."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +35,7 @@ class Budget:
             cores = int(str(settings.get("spark.executor.cores", "1")))
         task = heap // max(1, cores // task_cpus) // 2
         results = size("spark.driver.maxResultSize", "1g", "b") or driver_heap  # 0 is no limit
-        # A worker holds a broadcast side as sent, turned, and the other side beside them.
+        # A worker holds a broadcast side as sent and as rotated, and the other side too.
         broadcast = min(driver_heap // 8, task // 3, results * 9 // 10)
         return cls(task, broadcast, max(1, context.defaultParallelism // task_cpus))
 

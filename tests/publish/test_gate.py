@@ -127,7 +127,7 @@ def reasons_of(*nights):
     ("changes", "reason"),
     [
         ({"figures": {"eligible_items": 25}}, "collapsed to 25 eligible items, from 500"),
-        ({"change": 0.97}, "97% of the entries are new, where at most 6% is usual"),
+        ({"change": 0.97}, "97% of the entries are new, where 6% is usual"),
         ({"events": 28_000}, "jumped to 28,000 events"),
         ({"items": 5000}, "jumped to 5,000 items"),
         ({"figures": {"familiar_either": 0.02}}, "only 2% of the new ratings have a user or an"),
@@ -139,6 +139,12 @@ def test_an_odd_night_is_held_and_the_return_to_normal_is_not(changes, reason):
     *before, odd, repaired, later = reasons_of({}, {}, changes, {}, {})
     assert reason in odd
     assert [*before, repaired, later] == [""] * 4
+
+
+def test_a_forced_night_does_not_blunt_the_gate_for_the_next_one_like_it():
+    odd = {"change": 0.97, "figures": {"familiar_either": 0.0}}
+    last = reasons_of({}, {}, odd, {}, {}, {}, odd)[-1]
+    assert "97% of the entries are new" in last and "ids are unfamiliar" in last
 
 
 def test_a_new_level_needs_force_only_once():

@@ -76,5 +76,10 @@ def test_a_job_is_known_by_two_of_its_file_its_exports_and_its_settings(publishe
 
     assert is_taken_for_the_same("renamed.yaml")
     assert is_taken_for_the_same("job.yaml", prefix) and is_taken_for_the_same("job.yaml", rank)
+    (published.folder / "124").mkdir()
+    other_config(published, "124/job.yaml")
+    assert is_taken_for_the_same("124/job.yaml", rank)
+    assert not is_taken_for_the_same("124/job.yaml", "--set=source.window_days=7")
+    assert not is_taken_for_the_same("job.yaml", rank, "--set=export=null")
     assert not is_taken_for_the_same("renamed.yaml", rank)
     assert not is_taken_for_the_same("renamed.yaml", prefix)

@@ -5,7 +5,9 @@ import pytest
 
 from recsys_spark.live import LiveModel
 from recsys_spark.reader import recommendations
+from recsys_spark.runs.store import RunStore
 from tests.helpers import write
+from tests.released_job import ITEMS
 
 
 def without(lists, item, key=None):
@@ -72,3 +74,26 @@ def test_an_item_denied_after_the_lists_were_made_does_not_go_live(published):
     write(published.folder / "denied.csv", f"id\ni0\n{lists['u1'][0]}\n")
     assert published.do("export", "--run-id", "third")["copy_of"] == "third"
     assert published.served()[0] == without(lists, lists["u1"][0])
+
+
+def test_a_deny_list_that_names_everything_stops_a_rollback(published):
+    write(published.folder / "denied.csv", "\n".join(["id", *ITEMS]))
+    status, _, errors = published.call("rollback")
+    assert (status, "would lose 100% of its entries" in errors) == (3, True)
+    assert published.served()[0] == published.stored("second")
+
+
+@pytest.mark.slow
+def test_an_interrupted_withdrawal_is_resumed_and_a_rollback_takes_every_copy(
+    published, monkeypatch
+):
+    retry = "run", "--resume", "--run-id", "second"
+    with monkeypatch.context() as patch:
+        patch.setattr(RunStore, "make_live", lambda *_: 1 / 0)
+        assert published.call("withdraw", "--user", "u3")[0] == 1
+    assert published.do(*retry)["copy_of"] == "second"
+    assert "u3" not in published.served()[0]
+
+    assert published.do("rollback")["date"] == "2026-03-15"
+    assert (published.call(*retry)[0], published.call("export", "--run-id", "second")[0]) == (3, 3)
+    assert "no run before" in published.call("rollback")[2]

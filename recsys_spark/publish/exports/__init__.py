@@ -1,1 +1,1 @@
-"""Where lists go besides the run's own Parquet. `destinations` says what each provides."""
+"""The exports: files, a table and Redis. `destinations` has their interface and their list."""

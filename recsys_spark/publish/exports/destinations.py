@@ -1,4 +1,4 @@
-"""What a destination provides, and the configured ones."""
+"""The interface of an export, and the list of those that a config asks for."""
 
 from importlib.util import find_spec
 from typing import Protocol

@@ -82,7 +82,7 @@ class RedisLists:
         return _hash(f"{run.folder} {run.manifest.started} {settings}")
 
     def _written_before(self, run: Run, versions: Versions) -> str | None:
-        """An unpublished run may have made its lists again since."""
+        """A whole version of these lists. An unpublished run's lists may have changed since."""
         records = versions.records() if run.manifest.frozen else {}
         same = (name for name, record in records.items() if record.content == self._content(run))
         return next(filter(versions.is_whole, same), None)

@@ -84,7 +84,7 @@ def facts_of(client: Any) -> dict[str, dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Watch:
-    """The nodes as they were when an export began."""
+    """Each node's run id and evictions when an export began, to notice lost keys by."""
 
     server: Server
     starts: dict[str, str]

@@ -47,7 +47,7 @@ class Versions:
             )
 
     def check_writable(self) -> None:
-        """A write that changes nothing, since no version has this name."""
+        """Tests the right to write by deleting a field that never exists."""
         self._client.hdel(self._records, "")
 
     def records(self) -> dict[str, Record]:
@@ -85,7 +85,7 @@ class Versions:
             self._client.set(self._current, version)
 
     def clear_unused(self, store: str) -> None:
-        """Exports of one store take turns. Another store's may still be writing its version."""
+        """Removes unserved versions. Another store's stay a day, since it may be writing one."""
         records, kept = self.records(), self.served()
         for version, record in records.items():
             stale = time.time() - record.started > _ABANDONED_SECONDS
