@@ -1,16 +1,18 @@
-"""Pairs in chunks whose ids are numbered within the chunk.
+"""Packs (user, item) pairs into dictionary-encoded chunks, and aggregates those chunks.
 
-Reading text ids is most of the cost of encoding. Chunks let one read serve both the item map and
-the histories, and after it only each chunk's distinct ids are looked at.
+Reading text ids is most of the cost of encoding. With chunks, one read serves both the item map and
+the histories, and later steps touch only each chunk's distinct ids. A rating's size is its distance
+from the neutral rating, as in `kernels.bounds`.
 """
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyspark import Broadcast
 from pyspark.sql import DataFrame
 
@@ -23,30 +25,34 @@ SUMS = ("popularity", "strength", "recent")
 
 _PAIRS_PER_CHUNK = 2_000_000
 
-# Recent popularity. What old ratings keep decides where the last weeks have too few to.
+# Recent popularity decays with this half-life. Every rating also keeps a small constant weight,
+# which orders the items that have too few recent ratings.
 _RECENT_HALF_LIFE_DAYS, _OLD_WEIGHT = 7, 0.01
 
 
 class Weighing(NamedTuple):
-    """How much of each rating counts."""
+    """The settings by which ratings are capped and sampled."""
 
     neutral: float
     bounds: Bounds
-    shares: dict[str, float]  # what is kept of each user who is sampled
+    shares: dict[str, float]  # the fraction of ratings kept, by id of each sampled user
 
 
 class ItemLimits(NamedTuple):
-    """In the order of the items' indices."""
+    """Each item's id and rating cap, in index order."""
 
-    ids: Any
-    limits: Doubles  # the largest size that a rating of the item counts for
+    ids: pa.Array
+    limits: Doubles  # the cap on the size of the item's ratings
 
 
 class _Chunk(NamedTuple):
-    """Sorted by user. A pair that was only seen has NaN as its rating."""
+    """Pairs sorted by user. `users` and `items` are positions in `user_ids` and `item_ids`.
 
-    user_ids: Any
-    item_ids: Any
+    A pair that was seen but not rated has NaN as its rating.
+    """
+
+    user_ids: pa.Array
+    item_ids: pa.Array
     users: Ints
     items: Ints
     ratings: Floats
@@ -54,21 +60,28 @@ class _Chunk(NamedTuple):
 
 
 def to_chunks(pairs: arrow.Batches) -> DataFrame:
-    """From user, item and, unless they were only seen, rating and perhaps day."""
+    """Packs pairs into chunks, each pickled into one row of the column `chunk`.
+
+    `pairs` has the columns user and item. Rated pairs also have rating, and optionally day.
+    """
     return pairs.map_partitions(_chunk_partition, "chunk binary").frame()
 
 
 def user_totals(chunks: DataFrame, neutral: float) -> DataFrame:
-    """A row for each chunk and each user who has a rating in it."""
+    """Returns a row for each chunk and each user with a rating in it.
+
+    Columns: id, ratings (their number), strength (the sum of their sizes), largest (size).
+    """
     schema = "id string, ratings long, strength double, largest double"
     return arrow.map_batches(chunks, partial(_user_totals, neutral), schema)
 
 
 def item_totals(chunks: DataFrame, weighing: Weighing, last_day: int) -> DataFrame:
-    """A row for each chunk and each item that is rated in it.
+    """Returns a row for each chunk and each item with a rating in it, after sampling users.
 
-    Where the item has sizes above the usual, `top_*` is the largest one's part of each total, and
-    `second` the next size.
+    Columns: id, ratings (their number), the SUMS, strays (the number capped at `bounds.largest`),
+    second and `top_*`. Among the item's sizes above `bounds.usual`, `top_*` is the largest one's
+    contribution to each total, and `second` is the next size. They are 0 if there is no such size.
     """
     sums = ", ".join(f"{name} double" for name in SUMS)
     tops = ", ".join(f"top_{name} double" for name in (*SUMS, "strays"))
@@ -79,13 +92,13 @@ def item_totals(chunks: DataFrame, weighing: Weighing, last_day: int) -> DataFra
 def partial_histories(
     chunks: DataFrame, catalogue: Broadcast[ItemLimits], weighing: Weighing, with_days: bool
 ) -> DataFrame:
-    """A row for each chunk and each user in it."""
+    """Returns a row for each chunk and each user in it. Columns: id, and those of PACKED."""
     names = [name for name in PACKED if with_days or name != "days"]
     schema = ", ".join(["id string", *(f"{name} binary" for name in names)])
     return arrow.map_batches(chunks, partial(_histories, catalogue, weighing, names), schema)
 
 
-def _chunk_partition(batches: Iterable[Any]) -> Iterator[Any]:
+def _chunk_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     waiting, rows = [], 0
     for batch in batches:
         waiting.append(batch)
@@ -97,7 +110,7 @@ def _chunk_partition(batches: Iterable[Any]) -> Iterator[Any]:
         yield _chunk(waiting)
 
 
-def _chunk(batches: list[Any]) -> Any:
+def _chunk(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     pairs = pa.Table.from_batches(batches)
     users, items = (pairs[name].dictionary_encode().combine_chunks() for name in ("user", "item"))
     order = stable_order(users.indices.to_numpy())
@@ -111,7 +124,7 @@ def _chunk(batches: list[Any]) -> Any:
     return arrow.pickled(chunk, "chunk")
 
 
-def _user_totals(neutral: float, batch: Any) -> Iterator[Any]:
+def _user_totals(neutral: float, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     for chunk in arrow.unpickled(batch):
         rated = ~np.isnan(chunk.ratings)
         users, sizes = chunk.users[rated], sizes_of(chunk.ratings[rated], neutral)
@@ -127,7 +140,7 @@ def _user_totals(neutral: float, batch: Any) -> Iterator[Any]:
 
 
 def _sampled(chunk: _Chunk, shares: dict[str, float]) -> _Chunk:
-    """What a user's sample leaves out was only seen."""
+    """Samples the ratings of the users in `shares`. Those left out become seen but not rated."""
     places = pc.index_in(chunk.user_ids, pa.array(list(shares), chunk.user_ids.type))
     if places.null_count == len(places):
         return chunk
@@ -139,7 +152,9 @@ def _sampled(chunk: _Chunk, shares: dict[str, float]) -> _Chunk:
     return chunk._replace(ratings=ratings)
 
 
-def _item_totals(weighing: Weighing, last_day: int, batch: Any) -> Iterator[Any]:
+def _item_totals(
+    weighing: Weighing, last_day: int, batch: pa.RecordBatch
+) -> Iterator[pa.RecordBatch]:
     neutral, bounds, shares = weighing
     for whole in arrow.unpickled(batch):
         chunk = _sampled(whole, shares)
@@ -164,7 +179,10 @@ def _item_totals(weighing: Weighing, last_day: int, batch: Any) -> Iterator[Any]
 
 
 def _two_largest(items: Ints, sizes: Doubles, above: float, count: int) -> Longs:
-    """Where each item's largest and second largest size is, or -1 unless it is `above`."""
+    """Returns the positions of each item's two largest sizes, with the shape (2, count).
+
+    Only sizes over `above` are considered, and -1 stands for none.
+    """
     large = np.flatnonzero(sizes > above)
     places = np.full((2, count), -1)
     for found in places:
@@ -176,16 +194,16 @@ def _two_largest(items: Ints, sizes: Doubles, above: float, count: int) -> Longs
     return places
 
 
-def _at(values: Any, places: Longs) -> Doubles:
-    """0 at the place -1."""
+def _at(values: Doubles | NDArray[np.bool_], places: Longs) -> Doubles:
+    """Returns `values[places]`, with 0 wherever the position is -1."""
     found = np.zeros(len(places))
     found[places >= 0] = values[places[places >= 0]]
     return found
 
 
 def _histories(
-    catalogue: Broadcast[ItemLimits], weighing: Weighing, names: list[str], batch: Any
-) -> Iterator[Any]:
+    catalogue: Broadcast[ItemLimits], weighing: Weighing, names: list[str], batch: pa.RecordBatch
+) -> Iterator[pa.RecordBatch]:
     ids, limits = catalogue.value
     for whole in arrow.unpickled(batch):
         chunk = _sampled(whole, weighing.shares)

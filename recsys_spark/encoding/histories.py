@@ -1,8 +1,9 @@
-"""One row for each user, with their items and ratings packed into bytes.
+"""The histories table: one row for each user, with their items and ratings packed into bytes.
 
-Spark handles an array value by value, at every read, shuffle and write, but bytes in one copy.
-`items` and `also_seen` hold little-endian int32 item indices, and `ratings` float32 values.
-For a model with time, `days` holds each rating's day since 1970, as int32.
+Spark processes an array element by element at every read, shuffle and write, but moves bytes in one
+copy. `items` and `also_seen` (seen but not rated) hold little-endian int32 item indices, and
+`ratings` holds float32 values. For a time-aware model, `days` holds each rating's day since 1970,
+as int32.
 """
 
 from datetime import date
@@ -10,46 +11,54 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.kernels.arrays import Longs
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.spark import arrow
 
 PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
 
 
-def pack(values: Any, users: Any, size: int) -> Any:
-    """A cell for each of `size` users. `users` is ascending, and says whose each value is."""
+def pack(values: Ints | Floats, users: Ints, size: int) -> pa.Array:
+    """Packs `values` into a binary cell for each of `size` users.
+
+    `users` gives the user of each value, and must be ascending.
+    """
     indptr = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=size))])
     return arrow.cells_of(indptr, values)
 
 
 def merge(parts: DataFrame) -> DataFrame:
-    """Join the rows of each `id`. Stored ratings keep a user together, so most have only one."""
+    """Concatenates the packed columns of the rows that share an `id`.
+
+    Stored ratings keep a user's rows together, so most users have only one part.
+    """
     names = parts.columns[1:]
     grouped = parts.groupBy("id").agg(F.collect_list(F.struct(*names)).alias("parts"))
     joined = (f"aggregate(parts.{name}, X'', (a, b) -> concat(a, b)) as {name}" for name in names)
     return grouped.selectExpr("id", *joined)
 
 
-def unpack(batch: Any, column: str) -> tuple[Longs, Any]:
-    """Where each user's values start, and the values end to end."""
+def unpack(batch: pa.RecordBatch, column: str) -> tuple[Longs, NDArray[Any]]:
+    """Returns a packed column in CSR form: the indptr, and all users' values concatenated."""
     return arrow.values_of(batch[column], PACKED[column])
 
 
 def rated_users(histories: DataFrame) -> DataFrame:
+    """Keeps the users who have a rating, and so an index."""
     return histories.where(F.col("index").isNotNull())
 
 
 def as_rows(histories: DataFrame) -> DataFrame:
-    """A row for each rating: the user's and the item's index, the rating, and perhaps its day."""
+    """Returns a row for each rating. Columns: user and item (indices), rating, and day if kept."""
     timed = "days" in histories.columns
     rated = rated_users(histories).select("index", "items", "ratings", *["days"] * timed)
     return arrow.map_batches(rated, _rows, "user int, item int, rating float" + ", day int" * timed)
 
 
-def _rows(batch: Any) -> list[Any]:
+def _rows(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
     packed = {name[:-1]: unpack(batch, name)[1] for name in batch.schema.names[1:]}
     users = np.repeat(batch["index"].to_numpy(), np.diff(unpack(batch, "items")[0]))
     return [pa.record_batch({"user": users, **packed})]

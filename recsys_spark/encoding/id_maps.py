@@ -1,4 +1,4 @@
-"""Ids <-> dense indices. An index is the id's place in the order of UTF-8 bytes.
+"""Maps text ids to dense indices and back. Indices follow the UTF-8 byte order of the ids.
 
 StringIndexer and IndexToString keep every id on the driver and in every task, so above
 MAX_IDS_ON_DRIVER a distributed sort and joins take over. Both give the same mapping.
@@ -7,8 +7,8 @@ MAX_IDS_ON_DRIVER a distributed sort and joins take over. Both give the same map
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
+import pyarrow as pa
 from pyspark import StorageLevel
 from pyspark.ml.feature import IndexToString, StringIndexer
 from pyspark.sql import DataFrame
@@ -24,11 +24,11 @@ Encoder = Callable[[DataFrame], DataFrame]  # adds `index` to a table with `id`;
 
 @dataclass(frozen=True)
 class IdMap:
-    table: DataFrame  # index, id
+    table: DataFrame  # columns: index, id
     size: int
 
-    def ids_in_order(self) -> Any:
-        """Every id, as an Arrow array on the driver."""
+    def ids_in_order(self) -> pa.Array:
+        """Collects every id to the driver, in index order."""
         return arrow.collect(self.table).sort_by("index")["id"]
 
     def decode(self, frame: DataFrame) -> DataFrame:
@@ -36,7 +36,7 @@ class IdMap:
         if self.size > MAX_IDS_ON_DRIVER:
             return frame.join(self.table, "index", "inner")
         labels = self.ids_in_order().to_pylist()
-        # As column metadata the labels reach the JVM in one call; as a parameter, in one each.
+        # Column metadata reaches the JVM in one call. A parameter would take a call per label.
         nominal = {"ml_attr": {"type": "nominal", "vals": labels}}
         labelled = frame.withColumn("labelled", F.col("index").alias("labelled", metadata=nominal))
         decoder = IndexToString(inputCol="labelled", outputCol="id")
@@ -44,7 +44,10 @@ class IdMap:
 
 
 def fit_ids(ids: DataFrame, save: Save) -> tuple[IdMap, Encoder]:
-    """Number the values of the column `id`, which are distinct and cached, and store them."""
+    """Assigns an index to each value of the column `id`, and stores the mapping with `save`.
+
+    `ids` must be distinct and cached. Returns the mapping, and a function that applies it.
+    """
     size = ids.count()
     fit = _fit_on_driver if size <= MAX_IDS_ON_DRIVER else _fit_distributed
     table, encoder = fit(ids.select("id"), size, save)
@@ -65,7 +68,7 @@ def _fit_on_driver(ids: DataFrame, size: int, save: Save) -> tuple[DataFrame, En
 
 
 def _fit_distributed(ids: DataFrame, _: int, save: Save) -> tuple[DataFrame, Encoder]:
-    # Spark documents this number as the partition times 2^33, plus the row's place in it.
+    # Spark documents this number as the partition times 2^33, plus the row's position in it.
     place = F.monotonically_increasing_id()
     ordered = ids.orderBy("id").select("id", place.alias("place"))
     ordered = ordered.persist(StorageLevel.MEMORY_AND_DISK)  # both passes must see the same ranges

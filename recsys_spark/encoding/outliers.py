@@ -1,4 +1,4 @@
-"""Measures every user, to set the bounds and to find the users who are beyond them."""
+"""Computes per-user statistics, to set the bounds on influence and find users who exceed them."""
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -8,11 +8,14 @@ from recsys_spark.kernels.bounds import Bounds, Histogram
 
 _MEASURES = ("ratings", "strength", "largest")
 _BINS_PER_DOUBLING = 16
-_MOST_SAMPLED_USERS = 10_000  # in a fold-in; by its own bounds, training has under 200
+_MOST_SAMPLED_USERS = 10_000  # matters only in fold-in; training samples under 200 users
 
 
 def by_user(totals: DataFrame) -> DataFrame:
-    """id and the measures, from `chunks.user_totals`."""
+    """Aggregates `chunks.user_totals` by user.
+
+    Columns: id, ratings, strength (the sum of sizes, excluding the largest), largest.
+    """
     largest = F.max("largest")
     return totals.groupBy("id").agg(
         F.sum("ratings").alias("ratings"),
@@ -22,7 +25,10 @@ def by_user(totals: DataFrame) -> DataFrame:
 
 
 def fit_bounds(users: DataFrame, stars: bool) -> tuple[Bounds, dict[str, float]]:
-    """The bounds, and `shares_kept`. Collects a row for each bin, a few thousand at most."""
+    """Returns the bounds, and the result of `shares_kept` for them.
+
+    The driver collects a row for each histogram bin, a few thousand at most.
+    """
     values = users.select(F.posexplode(F.array(*_MEASURES)).alias("measure", "value"))
     bin_ = F.floor(F.log2("value") * _BINS_PER_DOUBLING)
     binned = values.where("value > 0").groupBy("measure", bin_).agg(F.max("value"), F.count("*"))
@@ -38,7 +44,7 @@ def fit_bounds(users: DataFrame, stars: bool) -> tuple[Bounds, dict[str, float]]
 
 
 def shares_kept(users: DataFrame, bounds: Bounds) -> dict[str, float]:
-    """Each user who is to be sampled, and the share of their ratings that is kept."""
+    """Returns the fraction of ratings to keep, by id of each user who must be sampled."""
     ratings, strength = F.col("ratings"), F.col("strength")
     beyond = users.where((ratings > bounds.most_ratings) | (strength > bounds.most_strength))
     rows = beyond.orderBy(F.desc("strength"), "id").limit(_MOST_SAMPLED_USERS).collect()

@@ -1,12 +1,13 @@
-"""The encode stage: one row of indices for each user, which training and top-K both read."""
+"""The encode stage: builds the id maps, item statistics and histories that later stages read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
@@ -32,7 +33,7 @@ from recsys_spark.spark.arrow import Batches
 
 
 class Bounded(NamedTuple):
-    """The bounds that encoding found, and what they did."""
+    """The bounds on influence that encoding chose, and counts of their effect."""
 
     bounds: Bounds
     capped_ratings: int
@@ -42,17 +43,23 @@ class Bounded(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoded:
-    """
-    `histories` has a row for each user who is to get a list:
-        user, index (null for a user without ratings), and the packed items, ratings and
-        also_seen, the items that were seen but not rated.
-    `item_stats` has a row for each item:
-        index, ratings (their number), popularity (their sum), strength (of their sizes), and
-        recent (their sum, with old ones faded);
-        limit (the most that a rating's size counts for) and capped (how many were larger),
-        which runs of release 0.2 lack.
-    Both hold the ratings as `bounds` has them count.
-    Popularity and strength are measured from `neutral`, the rating that says nothing.
+    """The encoded ratings: id maps, user histories and item statistics.
+
+    `histories` has a row for each user who is to get a list. Columns:
+        user, index: the id and the index, which is null for a user without ratings
+        items, ratings: the rated items and their ratings, packed as `encoding.histories` describes
+        also_seen: the items that were seen but not rated, also packed
+
+    `item_stats` has a row for each item. Columns:
+        index
+        ratings: the number of its ratings
+        popularity: their sum
+        strength: the sum of their sizes (absolute values)
+        recent: their time-decayed sum
+        limit, capped: the cap on a rating's size, and how many ratings exceeded it
+
+    Runs of release 0.2 lack limit and capped. Both tables reflect the ratings after capping and
+    sampling. Sums and sizes are measured from `neutral`, the rating that shows no preference.
     """
 
     users: IdMap
@@ -61,10 +68,10 @@ class Encoded:
     item_stats: DataFrame
     neutral: float
     last_day: int = 0  # the run's date, in days since 1970
-    bounded: Bounded | None = None  # only from `encode` itself
+    bounded: Bounded | None = None  # set by `encode`; None when loaded from a stored run
 
     @cached_property
-    def _stats(self) -> Any:
+    def _stats(self) -> pa.RecordBatch:
         return arrow.collect(self.item_stats).sort_by("index")  # 40 bytes an item
 
     @property
@@ -74,10 +81,11 @@ class Encoded:
 
     @property
     def item_limits(self) -> Doubles:
+        """The cap on the size of each item's ratings."""
         return self._stats["limit"].to_numpy()
 
     def user_counts(self) -> DataFrame:
-        """index, ratings"""
+        """Returns each rated user's number of ratings. Columns: index, ratings."""
         return rated_users(self.histories).select("index", (F.length("items") / 4).alias("ratings"))
 
     def shape(self) -> Shape:
@@ -89,8 +97,8 @@ class Encoded:
         total = self._stats["popularity"].to_numpy().sum(dtype=float)
         return float(self.neutral + total / self.item_counts.sum())
 
-    def matrix(self, implicit: bool) -> Any:
-        """Every rating, on the driver. The caller bounds their number."""
+    def matrix(self, implicit: bool) -> sparse.csr_array:
+        """Collects the users x items matrix to the driver. The caller must check that it fits."""
         users = arrow.collect(rated_users(self.histories).select("index", "items", "ratings"))
         users = users.sort_by("index")
         (indptr, items), (_, ratings) = unpack(users, "items"), unpack(users, "ratings")
@@ -98,7 +106,7 @@ class Encoded:
         return sparse.csr_array(rows, (self.users.size, self.items.size)).sorted_indices()
 
     def origin(self, implicit: bool) -> float:
-        """What a model subtracts from each rating."""
+        """Returns the value that a model subtracts from each rating."""
         return self.neutral if implicit else 0.0
 
 
@@ -111,7 +119,11 @@ def encode(
     with_days: bool = False,
     bound_as: Literal["stars", "sums"] | None = None,
 ) -> Encoded:
-    """Without `bound_as`, every rating counts as it is."""
+    """Encodes the ratings, and stores the tables users, items, item_stats and histories.
+
+    `unrated` has the pairs that were seen but not rated. `bound_as` says what kind of ratings to
+    bound; without it, nothing is capped or sampled.
+    """
     with _cached(to_chunks(ratings).union(to_chunks(unrated))) as chunks:
         weighing = Weighing(neutral, UNBOUNDED, {})
         if bound_as:
@@ -137,7 +149,10 @@ def encode(
 def encode_against(
     data: Encoded, bounds: Bounds, ratings: Batches, unrated: Batches, store: Store
 ) -> Encoded:
-    """Other users, on the items of `data` and within its bounds. Any other item is left out."""
+    """Encodes other users for fold-in, with the item indices of `data` and the given bounds.
+
+    Items that `data` lacks are dropped.
+    """
     chunks = to_chunks(ratings).union(to_chunks(unrated))
     shares, limits = {}, np.full(data.items.size, np.inf)
     if bounds != UNBOUNDED:
@@ -152,7 +167,7 @@ def encode_against(
 def _encode_users(
     chunks: DataFrame, catalogue: ItemLimits, weighing: Weighing, store: Store, with_days: bool
 ) -> tuple[IdMap, DataFrame]:
-    # The catalogue's ids pass through the driver. Of the users', only the few sampled ones do.
+    # Every item id passes through the driver, but of the user ids only the few sampled ones do.
     sent = chunks.sparkSession.sparkContext.broadcast(catalogue)
     try:
         with _cached(merge(partial_histories(chunks, sent, weighing, with_days))) as grouped:
@@ -175,7 +190,10 @@ def _cached(frame: DataFrame) -> Iterator[DataFrame]:
 
 
 def _item_stats(totals: DataFrame, bounds: Bounds) -> DataFrame:
-    """An item's largest size counts as its second largest, or as the usual size if that is more."""
+    """Sums the chunks' totals by item.
+
+    Each item's largest size is capped at its second largest, or at the usual size if that is more.
+    """
     top = F.struct("top_strength", "top_recent", "top_popularity", "top_strays", "second")
     items = totals.groupBy("id").agg(
         *(F.sum(name).alias(name) for name in ("ratings", *SUMS, "strays")),

@@ -1,4 +1,4 @@
-"""The array shapes that the kernels share, and how their work is spread over threads."""
+"""Array type aliases, cache-aligned matrices and a chunked thread pool for the kernels."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,15 +14,16 @@ Longs = NDArray[np.int64]
 
 T = TypeVar("T")
 
-_LINE = 16  # floats in a cache line, and in one of the kernels' vectors
+_LINE = 16  # floats in a cache line, and in one SIMD vector
 
 
 def padded_width(rank: int) -> int:
+    """Rounds `rank` up to a whole number of SIMD vectors."""
     return -(-rank // _LINE) * _LINE
 
 
 def aligned_zeros(rows: int, columns: int) -> Floats:
-    """A matrix whose rows are padded to whole cache lines and start on one."""
+    """Returns a zero matrix whose rows are padded to whole cache lines and aligned to them."""
     width = padded_width(columns)
     memory = np.zeros(rows * width + _LINE, np.float32)
     skip = -memory.ctypes.data // 4 % _LINE
@@ -36,19 +37,26 @@ def aligned_copy(vectors: Floats) -> Floats:
 
 
 def stable_order(numbers: Ints) -> Longs:
-    """Sorting numbers that carry their place is several times as fast as an argsort."""
+    """Returns a stable argsort of `numbers`.
+
+    Sorting the numbers with their positions packed into the low bits is several times as fast as
+    np.argsort.
+    """
     return np.sort(numbers.astype(np.int64) << 32 | np.arange(len(numbers))) & 0xFFFFFFFF
 
 
 def positions_in(ascending: Ints, wanted: Ints) -> Ints:
-    """Where each wanted number is, or -1."""
+    """Returns the position of each `wanted` number in `ascending`, or -1 if it is absent."""
     positions = np.searchsorted(ascending, wanted).astype(np.int32)
     positions[np.append(ascending, -1)[positions] != wanted] = -1
     return positions
 
 
 def in_chunks(work: Callable[[int, int], T], rows: int, size: int, threads: int) -> list[T]:
-    """`work(start, stop)` for each chunk of rows. The chunks don't depend on `threads`."""
+    """Calls `work(start, stop)` for each chunk of `size` rows, and returns the results in order.
+
+    The chunks do not depend on `threads`.
+    """
     starts = range(0, rows, size)
     stops = [min(start + size, rows) for start in starts]
     if threads == 1:

@@ -1,51 +1,53 @@
-"""How much one value, or one user, may weigh in training. docs/algorithm.md gives the reasons.
+"""Limits the influence of one rating or one user on training. See docs/algorithm.md for why.
 
-A rating's size is its distance from the neutral rating. Each bound is measured on a reference
-user, some places below the most extreme one, so that no single user can move it.
+A rating's size is its distance from the neutral rating. Extreme sizes are capped, and the ratings
+of extremely active users are sampled. Each bound comes from a reference user, who ranks a little
+below the most extreme one, so that no single user can move it.
 """
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Doubles, Floats
 
 FILE = "item_stats/_bounds.json"  # in a run's folder; Parquet readers skip such a name
 
-STRAY_FACTOR = 2  # a size beyond so many times the reference user's largest is a stray
-_USER_FACTOR = 3  # a user with over so many times the reference user's ratings is sampled
-_ALWAYS_ALLOWED = 50  # ratings of the usual size
+STRAY_FACTOR = 2  # a size over this multiple of the reference user's largest is an outlier
+_USER_FACTOR = 3  # a user with over this multiple of the reference user's ratings is sampled
+_ALWAYS_ALLOWED = 50  # this many ratings of the usual size never cause sampling
 _FEWEST_SAMPLED = 10
-_FEW_REPEATS = 2.0  # three events, after the log: ordinary even where nobody has repeated one yet
+_FEW_REPEATS = 2.0  # three events after the log transform; allowed even if nobody else repeats
 
 
 class Histogram(NamedTuple):
-    """One measure of all users, in narrow bins from the highest down."""
+    """The distribution of a per-user statistic, in narrow bins from the highest value down."""
 
-    values: Doubles  # the highest in each bin
-    users: Any
+    values: Doubles  # the highest value in each bin
+    users: Doubles  # the number of users in each bin
 
     def at_place(self, place: int) -> float:
-        """The value of the user at that place from the top, or 0 if there are fewer users."""
+        """Returns the value at rank `place`, where 1 is the top, or 0 if there are fewer users."""
         return float(np.append(self.values, 0.0)[np.searchsorted(np.cumsum(self.users), place)])
 
 
 class Bounds(NamedTuple):
-    largest: float  # no size counts for more
-    usual: float  # a size that counts in full even if no other user gave the item as much
-    most_ratings: float  # of a user who is not sampled
-    most_strength: float  # likewise, for the sum of their sizes without the largest
+    largest: float  # the cap on every rating's size
+    usual: float  # sizes up to this are not capped, even if no other user gave the item as much
+    most_ratings: float  # a user with more ratings is sampled
+    most_strength: float  # likewise for the sum of a user's sizes, excluding their largest
 
     @classmethod
     def of(
         cls, ratings: Histogram, strength: Histogram, largest: Histogram, stars: bool
     ) -> "Bounds":
-        """The histograms leave out users whose measure is 0."""
+        """Derives the bounds from histograms, which leave out users whose statistic is 0."""
         place, with_size = reference_place(int(ratings.users.sum())), int(largest.users.sum())
         reference = largest.at_place(reference_place(with_size))
         top = float(largest.values[largest.values <= STRAY_FACTOR * reference].max(initial=0))
-        # Where ratings fade, the median user's may be long gone.
+        # With time decay, the median user's ratings may be close to zero, hence the floor.
         usual = top if stars else max(largest.at_place((with_size + 1) // 2), reference / 4)
         most_strength = max(_USER_FACTOR * strength.at_place(place), _ALWAYS_ALLOWED * usual)
         if not stars:
@@ -65,14 +67,14 @@ class Bounds(NamedTuple):
         return json.dumps(self._asdict()) + "\n"
 
     def share_kept(self, ratings: float, strength: float) -> float:
-        """Of a user's ratings. The further a user is beyond the bounds, the fewer they keep."""
+        """Returns the fraction of a user's ratings to keep, which falls as their excess grows."""
         excess = max(1, ratings / self.most_ratings, strength / (self.most_strength or np.inf))
         return min(1.0, max(excess**-2, _FEWEST_SAMPLED / max(ratings, 1)))
 
     def of_history(
         self, items: list[str], ratings: Floats, limits: Doubles, neutral: float
-    ) -> tuple[Any, Floats]:
-        """Which of one user's ratings training would take, and each as it would count."""
+    ) -> tuple[NDArray[np.bool_], Floats]:
+        """Bounds one user's ratings as training would. Returns a keep mask and capped ratings."""
         sizes = sizes_of(ratings, neutral)
         share = self.share_kept(len(sizes), sizes.sum() - sizes.max(initial=0))
         kept = (
@@ -85,22 +87,22 @@ UNBOUNDED = Bounds(np.inf, np.inf, np.inf, np.inf)
 
 
 def reference_place(users: int) -> int:
-    """A hundredth of the way down, from the 3rd to the 100th place, and never past the middle."""
+    """Returns the reference user's rank: 1% of `users`, within 3 to 100, at most the median's."""
     return max(1, min(max(users // 100, 3), 100, (users + 1) // 2))
 
 
 def sizes_of(ratings: Floats, neutral: float) -> Doubles:
-    """Held low enough that a sum of them, less the largest, keeps its digits."""
+    """Returns each rating's size, capped so that a sum less its largest term stays precise."""
     return np.minimum(np.abs(ratings.astype(np.float64) - neutral), 1e15)
 
 
 def capped(ratings: Floats, limits: Doubles | float, neutral: float) -> Floats:
-    """NaN stays NaN."""
+    """Clips ratings to within `limits` of `neutral`. NaN stays NaN."""
     return np.clip(ratings.astype(np.float64), neutral - limits, neutral + limits).astype("f4")
 
 
-def unit_hashes(item_ids: Any) -> Doubles:
-    """Evenly spread from 0 up to 1, and the same on every night. A sample takes the lowest."""
+def unit_hashes(item_ids: NDArray[np.object_]) -> Doubles:
+    """Hashes ids uniformly into [0, 1), identically in every run. A sample keeps the lowest."""
     # Slow to import, and few tasks meet a sampled user.
     from pandas.util import hash_array
 

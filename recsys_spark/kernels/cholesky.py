@@ -1,4 +1,4 @@
-"""The exact solution of the equations in `rows`."""
+"""The exact ALS solver: builds each row's normal equations (see `rows`) and factorises them."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from recsys_spark.kernels.rows import (
 )
 from recsys_spark.kernels.simd import LANES, dot
 
-SINGULAR = 1e-6  # a pivot this small beside its diagonal entry is float32 rounding
+SINGULAR = 1e-6  # a pivot this small relative to its diagonal entry is float32 rounding
 
 
 @helper
@@ -35,7 +35,7 @@ def add_outer4(vectors: Floats, at: Any, w: Any, matrix: Floats, first: int, wid
 
 @helper
 def sum_equations(sources: Floats, row: Any, count: int, work: Floats, width: int) -> None:
-    """Put the upper triangle of sum w y y' in `work`, and after it sum t y."""
+    """Write the upper triangle of sum w y y' to `work`, followed by sum t y."""
     offsets, weights, targets = row
     clear(work, 0, width * (width + 1))
     for at in range(0, count, 4):
@@ -48,7 +48,7 @@ def sum_equations(sources: Floats, row: Any, count: int, work: Floats, width: in
 def eliminate(work: Floats, x: Floats, at: int, width: int) -> float:
     """Solve by Cholesky without square roots (U'DU). Returns b'x.
 
-    `work` holds the matrix, then b, then a vector that indptr as the matrix's diagonal.
+    `work` holds the matrix, then b, then a copy of the matrix's diagonal, which is overwritten.
     A direction in which the matrix is singular gets zero.
     """
     b, factors, solved = width * width, width * (width + 1), width * (width + 2)

@@ -1,4 +1,4 @@
-"""How kernels are compiled: on first use, for the processor that they run on."""
+"""Decorators that compile kernels with numba on first use, for the host's processor."""
 
 import hashlib
 from collections.abc import Callable
@@ -14,16 +14,17 @@ from llvmlite import binding
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _FOLDER = Path(__file__).parent
 
+# Decorates a function that only compiled code calls, and that is inlined there.
 helper = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
-def kernel(*argument_types: Any) -> Callable[[Any], Callable[..., Any]]:
-    """A function that Python calls, and that releases the GIL.
+def kernel(*argument_types: numba.types.Type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorates a function that Python calls with these argument types. It releases the GIL.
 
-    It is cached on disk where that is possible, which from a zip or with a read-only home it isn't.
+    The machine code is cached on disk, except when running from a zip or with a read-only home.
     """
 
-    def decorate(function: Any) -> Callable[..., Any]:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @cache
         def compiled() -> Any:
             dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
@@ -41,10 +42,10 @@ def kernel(*argument_types: Any) -> Callable[[Any], Callable[..., Any]]:
 
 
 def _variant() -> str:
-    """Names a cache file of its own for each processor and each state of the code.
+    """Returns a hash of the processor's features and the kernels' source, to name cache files.
 
-    numba alone misses edits to helpers in other files, and can mix up two variants that are saved
-    at the same moment.
+    numba's own cache misses edits to helpers in other files, and can mix up two variants that are
+    saved at the same moment.
     """
     digest = hashlib.sha256(binding.get_host_cpu_features().flatten().encode())
     digest.update(f"{numba.config.CPU_NAME} {numba.config.CPU_FEATURES}".encode())
@@ -53,9 +54,11 @@ def _variant() -> str:
     return digest.hexdigest()[:16]
 
 
-def reads(element: Any, dimensions: int = 1) -> Any:
+def reads(element: numba.types.Type, dimensions: int = 1) -> numba.types.Array:
+    """Returns the numba type of a read-only C-contiguous array."""
     return numba.types.Array(element, dimensions, "C", readonly=True)
 
 
-def writes(element: Any, dimensions: int = 1) -> Any:
+def writes(element: numba.types.Type, dimensions: int = 1) -> numba.types.Array:
+    """Returns the numba type of a writable C-contiguous array."""
     return numba.types.Array(element, dimensions, "C")

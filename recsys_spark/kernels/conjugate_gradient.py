@@ -1,4 +1,7 @@
-"""A few steps toward the solution of the equations in `rows`, from the previous vector."""
+"""The approximate ALS solver: a few conjugate gradient steps from each row's previous vector.
+
+`rows` defines the equations.
+"""
 
 from typing import Any
 
@@ -20,8 +23,8 @@ from recsys_spark.kernels.rows import (
 from recsys_spark.kernels.simd import LANES, divide, dot, fma, load, multiply, splat, store
 
 STEPS = 3
-CACHED_FLOATS = 2**17  # a row with fewer has its source vectors in cache after the first pass
-CONVERGED = 1e-12  # a squared gradient this small beside the first is float32 rounding
+CACHED_FLOATS = 2**17  # source vectors smaller than this in total stay cached after one pass
+CONVERGED = 1e-12  # a squared gradient this small relative to the first is float32 rounding
 
 
 @helper
@@ -49,9 +52,10 @@ def sweep(sources: Floats, row: Any, count: int, share: Any, work: Floats, width
 def descend(
     sources: Floats, row: Any, count: int, work: Floats, x: Floats, at: int, width: int
 ) -> float:
-    """Preconditioned conjugate gradient on the vector at `at`. Returns its loss less that of zero.
+    """Run preconditioned conjugate gradient on the vector at `x[at]`.
 
-    `work` holds six vectors, of which the caller sets the last two.
+    Returns its loss minus the loss at zero. `work` holds six vectors, of which the caller sets the
+    last two: the diagonal term of the matrix, and the preconditioner.
     """
     direction, product, gradient = 0, width, 2 * width
     scaled, diagonal, preconditioner = 3 * width, 4 * width, 5 * width
@@ -117,7 +121,7 @@ def solve(
         for lane in range(0, width, LANES):
             diagonal = fma(splat(1.0), splat(ridges[index]), load(base, lane))
             store(work, 4 * width + lane, diagonal)
-            # The matrix that this row would have if it had rated average vectors.
+            # Precondition with the matrix that this row would have if it rated average vectors.
             store(work, 5 * width + lane, fma(splat(weight_sum), load(mean_square, lane), diagonal))
         loss += loss_at_zero
         loss += descend(sources, row, stop - start, work, x, index * width, width)

@@ -1,4 +1,4 @@
-"""The side that stands still during a half-step, as the solvers want it."""
+"""Prepares the factors that are held fixed during a half-step for the solvers."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,12 +10,14 @@ from recsys_spark.kernels.objective import Objective
 
 
 class FixedFactors:
-    """`parts`, end to end, are the vectors that the rows' columns point at. `gramian` and `size`
-    are Y'Y and the vector count of the whole side.
+    """The fixed side's vectors, and the arrays that the solvers derive from them.
 
-    They are rotated to the basis of Y'Y's eigenvectors. There the implicit model's dense Y'Y term
-    is diagonal, and that diagonal also makes a good preconditioner. The basis spans only the
-    places that are solved for.
+    A row's column indices point into the concatenation of `parts`, which may be a subset of the
+    side. `gramian` (Y'Y) and `size` (the number of vectors) describe the whole side.
+
+    The vectors are rotated into the eigenbasis of Y'Y. There the implicit model's dense Y'Y term is
+    diagonal, and that diagonal also makes a good preconditioner. The basis spans only the
+    dimensions that are solved for. A nonnegative model is not rotated.
     """
 
     def __init__(
@@ -35,14 +37,14 @@ class FixedFactors:
 
     @cached_property
     def offsets(self) -> Floats:
-        """Each vector's own bias."""
+        """The bias of each fixed vector."""
         assert self._objective.biases
         place = self._objective.biases.fixed
         return np.concatenate([np.empty(0, np.float32), *(part[:, place] for part in self.parts)])
 
     @cached_property
     def basis(self) -> Floats:
-        """Padded with zeros to the kernels' width."""
+        """The rotation matrix, with zero columns that pad it to the SIMD width."""
         free = self._objective.free(len(self.gramian))
         basis = np.zeros((len(self.gramian), padded_width(len(free))), np.float32)
         basis[free, : len(free)] = (
@@ -52,7 +54,10 @@ class FixedFactors:
 
     @cached_property
     def base(self) -> Floats:
-        """The part of the matrix that all rows share."""
+        """The term that all rows' matrices share: Y'Y for implicit feedback, and otherwise zero.
+
+        Only its diagonal is stored, except for a nonnegative model.
+        """
         if self._objective.nonnegative:
             base = (self.basis.T @ self.gramian @ self.basis).astype(np.float32).reshape(-1)
         else:
@@ -61,7 +66,7 @@ class FixedFactors:
 
     @cached_property
     def guide(self) -> Floats:
-        """The bounds of a solver that has any. Otherwise the mean of y y', to precondition."""
+        """The nonnegative solver's lower bounds, or else the mean of y y', for preconditioning."""
         if self._objective.nonnegative:
             bounds = self._objective.bounds(len(self.gramian))
             return np.pad(bounds, (0, self.basis.shape[1] - len(bounds)))
@@ -70,7 +75,7 @@ class FixedFactors:
 
     @cached_property
     def rotated(self) -> Floats:
-        """With biases, the vectors of `weighted.with_biases` follow the side's own."""
+        """The rotated vectors, flattened. Those of `weighted`'s pseudo-ratings come last."""
         parts, biases = list(self.parts), self._objective.biases
         if biases:
             units = np.eye(len(self.gramian))[biases.own]

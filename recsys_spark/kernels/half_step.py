@@ -1,4 +1,4 @@
-"""Half an ALS iteration: solve one side's vectors while the other side's stand still."""
+"""Half an ALS iteration: solves one side's vectors while the other side's are held fixed."""
 
 from itertools import pairwise
 
@@ -13,8 +13,8 @@ from recsys_spark.kernels.rows import EXPLICIT, IMPLICIT, WEIGHTED, RowBuffer, s
 from recsys_spark.kernels.weighted import with_biases
 
 _SOLVERS = {"cg": conjugate_gradient.solve, "cholesky": cholesky.solve}
-_CHUNK = 1024  # rows; few enough that their vectors stay in cache from turning to solving
-_TIMED_RATINGS = 50_000  # in a chunk, where each has a source vector of its own
+_CHUNK = 1024  # rows; few enough that their vectors stay in cache from rotating to solving
+_TIMED_RATINGS = 50_000  # per time-aware chunk, in which each rating has its own source vector
 
 
 def half_step(
@@ -25,7 +25,10 @@ def half_step(
     solver: Solver,
     threads: int = 1,
 ) -> tuple[Floats, Loss]:
-    """The rows' new vectors and their loss. An iterative solver starts from `previous`, or zero."""
+    """Returns the rows' new vectors and their loss.
+
+    An iterative solver starts from `previous`, or from zero if that is None.
+    """
     if objective.biases and objective.biases.timeline:
         return _solve_with_time(rows, sources, objective, threads)
     return _solve(rows, sources, previous, objective, solver, threads)
@@ -69,7 +72,7 @@ def _solve(
 def _solve_with_time(
     rows: Csr, sources: FixedFactors, objective: Objective, threads: int
 ) -> tuple[Floats, Loss]:
-    """Each rating meets its source as it was on its day. Then the biases' equations hold."""
+    """Gives each rating a source vector as of its day, then solves as for static biases."""
     biases, solved, losses = objective.biases, [], []
     assert biases
     cuts = np.flatnonzero(np.diff(rows.indptr[:-1] // _TIMED_RATINGS, prepend=-1))
@@ -94,6 +97,7 @@ def _solve_with_time(
 
 
 def _timelines(rows: Csr) -> Timeline:
+    """Returns the mean and the standard deviation of each row's rating days."""
     owners, days = rows.owners(), rows.ratings.imag
     counts = np.maximum(np.diff(rows.indptr), 1)
     centres = np.bincount(owners, days, rows.size) / counts

@@ -23,6 +23,7 @@ def empty_heaps(rows: int, k: int) -> Longs:
 
 
 def to_lists(heaps: Longs) -> Lists:
+    """Sorts the heaps in place, and returns their entries as lists, best first."""
     heaps.sort(axis=1)
     filled = heaps[:, ::-1] != EMPTY
     entries = heaps[:, ::-1][filled]
@@ -33,7 +34,7 @@ def to_lists(heaps: Longs) -> Lists:
 
 @helper
 def push(heap: Longs, score: Any, index: int) -> None:
-    """The entry replaces the least one, if it beats it."""
+    """Replace the heap's least entry with this one, if this one is greater."""
     entry = (np.int64(_sortable(_bits(score))) << 32) | (_LOW_31_BITS - index)
     if entry <= heap[0]:
         return

@@ -1,4 +1,4 @@
-"""A list of item indices for each user, all in one array."""
+"""Per-user lists of item indices in CSR form, and vectorised operations on them."""
 
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,16 +30,16 @@ Ragged = TypeVar("Ragged", Seen, Lists)
 
 
 def joined(first: Ragged, second: Seen | Lists) -> Ragged:
-    """Each user's entries in `first`, followed by those in `second`."""
+    """Returns each user's entries in `first`, followed by their entries in `second`."""
     if not len(second.items):
         return first
     places = np.repeat(first.indptr[1:], np.diff(second.indptr))
-    pairs: Any = zip(first[1:], second[1:], strict=False)  # Seen takes no scores
+    pairs: Any = zip(first[1:], second[1:], strict=False)  # Seen has no scores
     return type(first)(first.indptr + second.indptr, *(np.insert(a, places, b) for a, b in pairs))
 
 
 def taken(lists: Lists, most: Longs) -> Lists:
-    """The first `most[u]` entries of each user's list."""
+    """Truncates user u's list to its first `most[u]` entries."""
     lengths = np.diff(lists.indptr)
     kept = np.arange(len(lists.items)) < np.repeat(lists.indptr[:-1] + most, lengths)
     indptr = np.concatenate([[0], np.cumsum(np.minimum(lengths, most))])
@@ -47,17 +47,17 @@ def taken(lists: Lists, most: Longs) -> Lists:
 
 
 def owners_of(lists: Seen | Lists) -> Longs:
-    """The user of each entry."""
+    """Returns the user of each entry."""
     return np.repeat(np.arange(len(lists.indptr) - 1), np.diff(lists.indptr))
 
 
 def places_of(lists: Seen | Lists) -> Longs:
-    """Each entry's place in its list, from 0."""
+    """Returns each entry's position in its list, from 0."""
     return np.arange(len(lists.items)) - np.repeat(lists.indptr[:-1], np.diff(lists.indptr))
 
 
 def of_users(seen: Seen | Lists, users: Longs) -> Seen:
-    """The items of these users alone."""
+    """Selects the lists of `users`, in that order and without scores."""
     lengths = np.diff(seen.indptr)[users]
     indptr = np.concatenate([[0], np.cumsum(lengths)])
     entries = np.arange(indptr[-1]) + np.repeat(seen.indptr[users] - indptr[:-1], lengths)

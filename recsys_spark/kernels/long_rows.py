@@ -1,7 +1,7 @@
-"""Rows with too many ratings for one task.
+"""Solves rows that have too many ratings for one task.
 
-The normal equations are a sum over ratings, so each task that holds some of a long row's source
-vectors works out its share of them, and only those shares travel.
+The normal equations are a sum over ratings. Each task that holds some of a long row's source
+vectors computes a partial sum, and only the partial sums are shuffled.
 """
 
 from typing import NamedTuple
@@ -15,10 +15,12 @@ _CHUNK = 4096
 
 
 class Equations(NamedTuple):
+    """One row's normal equations, or a partial sum of them. `rows` defines w, t and y."""
+
     matrix: Doubles  # sum w y y'
     target: Doubles  # sum t y
     loss_at_zero: float
-    counted: int  # the ratings that scale lambda
+    counted: int  # the number of ratings that scale lambda
 
     def plus(self, other: "Equations") -> "Equations":
         return Equations(
@@ -30,7 +32,7 @@ class Equations(NamedTuple):
 
 
 def share_of(vectors: Floats, positions: Ints, ratings: Floats, objective: Objective) -> Equations:
-    """What the ratings of `vectors[positions]` add to one row's equations."""
+    """Returns what the ratings of `vectors[positions]` add to one row's equations."""
     days, ratings = ratings.imag, ratings.real
     weights, targets, loss = objective.weights_and_targets(ratings)
     counted = int((ratings > 0).sum()) if objective.implicit else len(ratings)
@@ -50,7 +52,10 @@ def share_of(vectors: Floats, positions: Ints, ratings: Floats, objective: Objec
 
 
 def with_ridge(equations: Equations, gramian: Doubles, objective: Objective) -> Equations:
-    """The whole loss: x'Mx - 2 t'x + its value at zero."""
+    """Adds regularisation and, for implicit feedback, Y'Y.
+
+    The row's whole loss is then x'Mx - 2 t'x + `loss_at_zero`, for the matrix M and the target t.
+    """
     ridge = objective.regularization * (equations.counted if objective.scale_by_count else 1)
     ridges, priors = np.full(len(equations.target), ridge), np.zeros_like(equations.target)
     if biases := objective.biases:
@@ -65,7 +70,7 @@ def with_ridge(equations: Equations, gramian: Doubles, objective: Objective) -> 
 
 
 def solve(equations: Equations, gramian: Doubles, objective: Objective) -> tuple[Doubles, Loss]:
-    """The exact solution, whichever solver the other rows use."""
+    """Returns the row's exact solution and its loss, whichever solver the other rows use."""
     matrix, target, loss_at_zero, counted = with_ridge(equations, gramian, objective)
     x, free = np.zeros_like(target), objective.free(len(target))
     if objective.biases:

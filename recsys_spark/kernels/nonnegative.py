@@ -1,6 +1,6 @@
-"""The solution of the equations in `rows` among vectors that respect lower bounds.
+"""The nonnegative ALS solver: coordinate descent on the equations in `rows`, with lower bounds.
 
-Bounds don't survive a change of basis, so here `base` is the whole matrix Y'Y.
+The bounds would not survive a rotation, so here `base` is the whole matrix Y'Y, not a diagonal.
 """
 
 from typing import Any
@@ -14,12 +14,12 @@ from recsys_spark.kernels.rows import SOLVER_TYPES, add_scaled, clear, load_row
 from recsys_spark.kernels.simd import dot
 
 MOST_SWEEPS = 2000
-CONVERGED = 1e-12  # a sweep's gain beside b'x, at which it is float32 rounding
+CONVERGED = 1e-12  # a sweep's gain this small relative to b'x is float32 rounding
 
 
 @helper
 def descend(work: Floats, bounds: Floats, x: Floats, at: int) -> float:
-    """Coordinate descent, which never raises the loss. Returns the loss less that of zero.
+    """Run coordinate descent, which never raises the loss. Returns it minus the loss at zero.
 
     `work` holds the matrix, then b, then room for the residual b - Ax.
     """

@@ -1,27 +1,31 @@
-"""What ALS minimises, where it indptr and when it stops. Plain NumPy, so cheap to import."""
+"""The ALS objective, initial vectors and stopping rule. Plain NumPy, so cheap to import."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
 from recsys_spark.kernels.biases import Biases
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 Solver = Literal["cg", "cholesky"]
 
 
 class Csr(NamedTuple):
-    """Ratings in compressed rows: row r holds `indices[indptr[r]:indptr[r + 1]]`."""
+    """Ratings in CSR form: row r holds `indices[indptr[r]:indptr[r + 1]]`."""
 
     indptr: Longs
     indices: Ints
-    ratings: Floats  # with time, complex: the rating, plus its day times i
+    ratings: Floats  # complex in a time-aware model, with the day as the imaginary part
 
     @classmethod
-    def of(cls, matrix: Any) -> "Csr":
-        """The rows of a SciPy CSR matrix, or the columns of a CSC one."""
+    def of(cls, matrix: "sparse.sparray | sparse.spmatrix") -> "Csr":
+        """Wraps the rows of a SciPy CSR matrix, or the columns of a CSC one."""
         columns = matrix.indices.astype(np.int32, copy=False)
         return cls(matrix.indptr.astype(np.int64), columns, matrix.data)
 
@@ -30,20 +34,21 @@ class Csr(NamedTuple):
         return len(self.indptr) - 1
 
     def part(self, start: int, stop: int) -> "Csr":
+        """Returns the rows from `start` up to `stop`."""
         indptr = self.indptr[start : stop + 1]
         entries = slice(indptr[0], indptr[-1])
         return Csr(indptr - indptr[0], self.indices[entries], self.ratings[entries])
 
     def owners(self) -> Ints:
-        """The row of each rating."""
+        """Returns the row of each rating."""
         return np.repeat(np.arange(self.size, dtype=np.int32), np.diff(self.indptr))
 
 
 class Loss(NamedTuple):
-    """What some rows add to the objective."""
+    """The contribution of some rows to the objective."""
 
     error: float  # their weighted squared errors
-    penalty: float  # the ridge on their own vectors
+    penalty: float  # the regularisation of their own vectors
 
     @classmethod
     def total(cls, parts: "list[Loss]") -> "Loss":
@@ -52,6 +57,8 @@ class Loss(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
+    """The loss that ALS minimises. docs/algorithm.md gives the equations."""
+
     implicit: bool
     regularization: float
     alpha: float = 1.0
@@ -60,7 +67,7 @@ class Objective:
     biases: Biases | None = None
 
     def of_side(self, users: bool, global_bias: float = 0.0) -> "Objective":
-        """For the half-step that solves the users, or the items."""
+        """Returns the objective for the half-step that solves the users, or else the items."""
         biases = self.biases and replace(self.biases, of_users=users, global_bias=global_bias)
         return replace(self, biases=biases)
 
@@ -68,18 +75,18 @@ class Objective:
         return self.nonnegative or solver == "cg"
 
     def free(self, width: int) -> Longs:
-        """The places of a vector that are solved for."""
+        """Returns the dimensions that are solved for."""
         return self.biases.free if self.biases else np.arange(width)
 
     def bounds(self, width: int) -> Floats:
-        """The least value of each free place."""
+        """Returns the lower bound of each free dimension."""
         bounded = self.nonnegative & (
             self.free(width) < (self.biases.rank if self.biases else width)
         )
         return np.where(bounded, 0, -np.inf).astype(np.float32)
 
     def weights_and_targets(self, ratings: Floats) -> tuple[Floats, Floats, float]:
-        """Each rating's w and t, and their loss at a score of zero."""
+        """Returns each rating's weight and target (see `rows`), and their loss at zero scores."""
         if not self.implicit:
             return np.ones_like(ratings), ratings, float(np.square(ratings).sum(dtype=np.float64))
         weights = np.float32(self.alpha) * np.abs(ratings)
@@ -87,12 +94,13 @@ class Objective:
         return weights, targets, float(targets.sum(dtype=np.float64))
 
     def penalty(self, vectors: Floats, ridges: Floats) -> float:
+        """Returns the regularisation term of `vectors`, given each one's lambda in `ridges`."""
         factors = vectors[:, self.biases.factors] if self.biases else vectors
         penalty = float(np.einsum("ij,ij->i", factors, factors) @ ridges)
         return penalty + (self.biases.penalty(vectors) if self.biases else 0.0)
 
     def ridges(self, rows: Csr) -> Floats:
-        """Each row's lambda. As in MLlib, implicit feedback counts positive ratings only."""
+        """Returns each row's lambda. As in MLlib, implicit feedback counts only ratings above 0."""
         if not self.scale_by_count:
             return np.full(rows.size, self.regularization, np.float32)
         counts = np.diff(rows.indptr)
@@ -101,24 +109,29 @@ class Objective:
         return (self.regularization * counts).astype(np.float32)
 
     def losses(self, items: Loss, users: Loss, ratings: int) -> tuple[float, float]:
-        """An iteration's objective per rating, and what is shown of it. Users are solved last."""
+        """Returns an iteration's objective per rating, and the loss to report.
+
+        That is the same value for implicit feedback, and the RMSE for explicit feedback. The error
+        is taken from the users' half-step, which comes last.
+        """
         whole = (users.error + users.penalty + items.penalty) / ratings
         return whole, whole if self.implicit else math.sqrt(max(users.error, 0.0) / ratings)
 
     def first_user_vectors(self, factors: Floats) -> Floats:
+        """Turns random factors into initial user vectors, with any bounds and biases."""
         factors = np.abs(factors) if self.nonnegative else factors
         return self.biases.user_vectors(factors) if self.biases else factors
 
 
 def has_converged(losses: list[float], tolerance: float | None) -> bool:
-    """Whether the last iteration changed the loss by less than `tolerance` of it."""
+    """Returns whether the last iteration's relative change in loss is within `tolerance`."""
     if tolerance is None or len(losses) < 2:
         return False
     return abs(losses[-2] - losses[-1]) <= tolerance * abs(losses[-2])
 
 
 def gramian(vectors: Floats) -> Doubles:
-    """Y'Y. Chunks are summed in double precision, so that many vectors lose no accuracy."""
+    """Returns Y'Y. Chunks are summed in double precision, to stay accurate over many vectors."""
     total = np.zeros((vectors.shape[1], vectors.shape[1]))
     for start in range(0, len(vectors), 4096):
         chunk = vectors[start : start + 4096]
@@ -127,7 +140,7 @@ def gramian(vectors: Floats) -> Doubles:
 
 
 def initial_vectors(keys: Longs, rank: int, seed: int) -> Floats:
-    """Random unit vectors, each a function of the seed and its own key alone."""
+    """Returns a random unit vector for each key, which depends only on that key and the seed."""
     vectors = np.empty((len(keys), rank), np.float32)
     salts = np.random.SeedSequence(seed).generate_state(rank, np.uint64)
     for start in range(0, len(keys), 1024):
@@ -137,7 +150,7 @@ def initial_vectors(keys: Longs, rank: int, seed: int) -> Floats:
     return vectors
 
 
-def scrambled(bits: Any) -> Any:
-    """SplitMix64's mixing steps, after which the top 32 bits are uniform."""
+def scrambled(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Applies SplitMix64's mixing steps, after which the top 32 bits are uniform."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     return (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

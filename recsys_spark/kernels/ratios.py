@@ -1,24 +1,26 @@
-"""Every accuracy metric is sum x / sum y over users. For a mean over users, y is 1.
+"""Estimates a metric and its confidence interval from sums over users.
 
-Six sums give the ratio and its confidence interval, so users are never collected.
+Every accuracy metric is a ratio, sum x / sum y. For a mean over users, y is 1. Six sums give the
+ratio and its interval, so per-user values are never collected.
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 SUMS = ("n", "x", "y", "xx", "xy", "yy")
 
 
-def sums_of(x: Any, y: Any = 1.0) -> list[float]:
+def sums_of(x: ArrayLike, y: ArrayLike = 1.0) -> list[float]:
+    """Returns the sums named in SUMS, from each user's x and y."""
     x, y = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
     return [float(total) for total in (len(x), x.sum(), y.sum(), x @ x, x @ y, y @ y)]
 
 
 def ratio(n: float, x: float, y: float, xx: float, xy: float, yy: float) -> dict[str, float]:
-    """The value, and with two users or more a 95% interval, by the delta method."""
+    """Returns `value` and, for two users or more, a 95% delta-method interval: `low`, `high`."""
     value = x / y
     if n < 2:
         return {"value": value}

@@ -1,15 +1,15 @@
-"""What the solvers do with a row of ratings.
+"""The per-row normal equations, and the compiled helpers that all ALS solvers share.
 
-A row has ratings of source vectors y. Each rating gives a weight w and a target t, and the row's
-vector x solves
+A row is a user or an item. Each of its ratings refers to a source vector y on the fixed side, and
+gives a weight w and a target t. The row's vector x solves
 
     (diag(base) + ridge I + sum w y y') x = sum t y
 
-`base` is Y'Y for implicit feedback and zero for explicit. It is diagonal because `half_step`
-turns all vectors to the eigenvectors of Y'Y first.
+`base` is Y'Y for implicit feedback and zero for explicit. It is diagonal because `FixedFactors`
+rotates all vectors into the eigenbasis of Y'Y first.
 
 Ratings are taken four at a time, so that each load and store of a sum serves four of them.
-`load_row` pads a row to a multiple of four with ratings of no weight.
+`load_row` pads a row to a multiple of four with ratings of zero weight.
 """
 
 from typing import Any, NamedTuple
@@ -22,10 +22,10 @@ from recsys_spark.kernels.arrays import Floats, Longs, aligned_zeros
 from recsys_spark.kernels.compiling import helper, reads, writes
 from recsys_spark.kernels.simd import LANES, fma, load, multiply, prefetch, splat, store, total
 
-# How a rating gives w and t. A WEIGHTED rating is t itself.
+# How a rating gives w and t. A WEIGHTED rating is t itself, and its w is passed separately.
 IMPLICIT, EXPLICIT, WEIGHTED = range(3)
 
-AHEAD = 8  # how many ratings ahead source vectors are fetched
+AHEAD = 8  # how many ratings ahead source vectors are prefetched
 
 _FLOATS = types.float32
 SOLVER_TYPES = (
@@ -40,7 +40,7 @@ SOLVER_TYPES = (
     reads(_FLOATS),  # mean_square: the mean of y y' over the source side, which is diagonal too
     types.float64,  # alpha
     writes(_FLOATS),  # x
-    Tuple([writes(types.int64), writes(_FLOATS), writes(_FLOATS)]),  # a Row
+    Tuple([writes(types.int64), writes(_FLOATS), writes(_FLOATS)]),  # row: a RowBuffer
     writes(_FLOATS),  # work
 )
 
@@ -48,7 +48,7 @@ SOLVER_TYPES = (
 class RowBuffer(NamedTuple):
     """Working space for one row's ratings."""
 
-    offsets: Longs  # where each source vector indptr
+    offsets: Longs  # where each source vector starts in the flat array
     weights: Floats
     targets: Floats
 
@@ -59,7 +59,7 @@ class RowBuffer(NamedTuple):
 
 
 def scratch(width: int) -> Floats:
-    """Working space for any solver: a square matrix and three vectors."""
+    """Allocates working space for any solver: a square matrix and three vectors."""
     return aligned_zeros(width + 3, width).reshape(-1)
 
 
@@ -67,7 +67,10 @@ def scratch(width: int) -> Floats:
 def load_row(
     entries: Any, kind: int, start: int, stop: int, width: int, alpha: float, row: Any
 ) -> tuple[float, float]:
-    """Fill `row`. Returns the sum of its positive weights, and its loss at x = 0 if it knows it."""
+    """Fill the buffer `row`. Returns the sum of its positive weights, and its loss at x = 0.
+
+    For WEIGHTED ratings that loss is left to the caller, and 0 is returned.
+    """
     columns, ratings, given = entries
     offsets, weights, targets = row
     weight_sum, loss = 0.0, 0.0
@@ -91,7 +94,7 @@ def load_row(
 
 @helper
 def dot4(sources: Floats, at: Any, vector: Floats, start: int, width: int) -> Any:
-    """The products of a vector with the four source vectors that start at `at`."""
+    """Return the dot products of a vector with the four source vectors at the offsets `at`."""
     a = b = c = d = splat(0.0)
     for lane in range(0, width, LANES):
         part = load(vector, start + lane)
@@ -106,7 +109,7 @@ def dot4(sources: Floats, at: Any, vector: Floats, start: int, width: int) -> An
 def add4(
     sources: Floats, at: Any, scales: Any, into: Floats, start: int, first: int, width: int
 ) -> None:
-    """Add four scaled source vectors, from lane `first` on, to the vector at `start`."""
+    """Add four scaled source vectors, from dimension `first` on, to the vector at `start`."""
     a, b, c, d = splat(scales[0]), splat(scales[1]), splat(scales[2]), splat(scales[3])
     for lane in range(first, width, LANES):
         left = fma(a, load(sources, at[0] + lane), load(into, start + lane))

@@ -1,8 +1,8 @@
-"""A vector of 16 floats as a numba value.
+"""Explicit SIMD for numba: a vector type of 16 floats, and intrinsics that operate on it.
 
-numba's own vectoriser does little for loops as short as a factor vector, so the kernels spell
-their vectors out. These are LLVM's generic vector types, which it lowers to whatever the
-processor has: one AVX-512 register, two of AVX2, four of SSE or NEON.
+numba's auto-vectoriser does little for loops as short as an embedding, so the kernels are
+vectorised explicitly. They use LLVM's generic vector types, which it lowers to whatever the
+processor has: one AVX-512 register, two of AVX2, or four of SSE or NEON.
 
 Offsets count floats from the start of a C-contiguous float32 array, and are not checked.
 """
@@ -75,7 +75,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    """One number in every lane."""
+    """Broadcast one number to every SIMD lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(_VECTOR(ir.Undefined), args[0], _INT(0))
@@ -112,7 +112,7 @@ def divide(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def total(_: Any, value: Any) -> Any:
-    """The sum of the lanes."""
+    """Sum the vector's elements."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name, start = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(-0.0)
@@ -123,7 +123,7 @@ def total(_: Any, value: Any) -> Any:
 
 @intrinsic
 def at_least(_: Any, a: Any, b: Any) -> Any:
-    """A bit for each lane in which a >= b."""
+    """Return a bit mask of the elements in which a >= b."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered(">=", *args), ir.IntType(LANES))

@@ -1,7 +1,10 @@
-"""Sparse rows made ready for `sparse_top_k`. Plain NumPy, so cheap to import."""
+"""The inputs of `sparse_top_k`: similarity measures and an inverted index of the candidates.
+
+This is plain NumPy, so it is cheap to import.
+"""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,23 +25,25 @@ class Formula(IntEnum):
 
 
 class Measure(NamedTuple):
+    """A scoring formula and its parameters."""
+
     formula: Formula
     shrink: float = 0.0
-    width: int = 0  # the number of columns if an absent value is 0, and 0 if it is unknown
+    width: int = 0  # the number of columns if absent values count as zeros; 0 if they are skipped
 
 
 class Candidates(NamedTuple):
-    """Rows stored by column, so that a row meets only those that share a column with it."""
+    """An inverted index of rows, so that a query visits only those that share a column with it."""
 
-    indices: Ints  # ascending
-    totals: Floats
-    columns: Ints  # those in use, ascending
-    indptr: Longs  # column c's entries are from indptr[c] up to indptr[c + 1]
-    members: Ints  # positions in `indices`
+    indices: Ints  # the user or item index of each row, ascending
+    totals: Floats  # from `totals_of`
+    columns: Ints  # the columns that have entries, ascending
+    indptr: Longs  # the entries of columns[c] are from indptr[c] up to indptr[c + 1]
+    members: Ints  # each entry's row, as a position in `indices`
     values: Floats
 
     @classmethod
-    def of(cls, indices: Any, rows: Csr, totals: Floats) -> "Candidates":
+    def of(cls, indices: Ints | Longs, rows: Csr, totals: Floats) -> "Candidates":
         order = stable_order(rows.indices)
         columns = rows.indices[order]
         firsts = np.flatnonzero(np.diff(columns, prepend=-1))
@@ -47,7 +52,10 @@ class Candidates(NamedTuple):
 
 
 def totals_of(rows: Csr, rates: Floats | None = None) -> Floats:
-    """For each row: its count, sum and sum of squares, and the rate at which it was sampled."""
+    """Returns a (rows, 4) matrix: each row's count, sum, sum of squares and sampling rate.
+
+    The first three are divided by the rate, to estimate those of the whole row.
+    """
     rates = np.ones(rows.size, np.float32) if rates is None else rates
     owners, values = rows.owners(), rows.ratings.astype(np.float64)
     sums = (np.bincount(owners, values**power, rows.size) / rates for power in range(3))

@@ -1,7 +1,8 @@
-"""Each sparse row's best candidates, among those that share a column with it.
+"""Finds each sparse row's top-K candidates, among those that share a column with it.
 
-One kernel finds a row's neighbours, and a user's items from those. For a row a it walks the
-candidates of each of its columns, and sums for each candidate b, over the shared columns:
+The same kernel finds a row's neighbours in training, and a user's items when recommending. For a
+row a, it looks up each of its columns in an inverted index, and sums these terms over the columns
+shared with each candidate b:
 
     1, a b, and where the formula needs them a, b, a a, b b
 """
@@ -20,7 +21,7 @@ from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
 
 _CHUNK = 4096
-_NO_VARIANCE = 1e-5  # beside the sum of squares, this is float32 rounding
+_NO_VARIANCE = 1e-5  # a variance this small relative to the sum of squares is float32 rounding
 
 
 def offer_candidates(
@@ -32,9 +33,9 @@ def offer_candidates(
     heaps: Longs,
     threads: int = 1,
 ) -> Floats:
-    """Offer each row's heap every candidate that has a score, but those withheld from it.
+    """Scores the candidates for each row, and pushes all but its `withheld` ones onto its heap.
 
-    Returns the scores of the withheld ones, with NaN where there is none.
+    Returns the score of each entry of `withheld`, or NaN where it has none.
     """
     columns = positions_in(candidates.columns, rows.indices)
     positions = positions_in(candidates.indices, withheld.items)
@@ -107,7 +108,7 @@ def _offer(
 
 @helper
 def _add_column(a: Any, members: Ints, values: Floats, sums: Floats, met: Ints, count: int) -> int:
-    """Adds to the members' sums, and lists in `met` those that are new. Returns its new length."""
+    """Add one column to its members' sums, and append new members to `met`. Returns its length."""
     wide = sums.shape[1] > 2
     for at in range(len(members)):
         member, b = np.uint32(members[at]), values[at]
@@ -127,7 +128,7 @@ def _add_column(a: Any, members: Ints, values: Floats, sums: Floats, met: Ints, 
 def _score(
     sums: Floats, own: Floats, theirs: Floats, formula: int, shrink: float, width: float
 ) -> float:
-    """NaN unless it is positive, or an average."""
+    """Return a candidate's score. Except for an average, one that is not positive becomes NaN."""
     if formula == Formula.AVERAGE_OF_A:
         return sums[1] / sums[3]
     if formula == Formula.AVERAGE_OF_B:
@@ -140,6 +141,7 @@ def _score(
 def _alike(
     sums: Floats, own: Floats, theirs: Floats, formula: int, shrink: float, width: float
 ) -> float:
+    """Return the similarity of two rows, from their shared sums and each one's totals."""
     # Long rows sample the same columns, so two of them share columns at the lower of their rates.
     scale = 1.0 / min(own[3], theirs[3])
     shared, ab = sums[0] * scale, sums[1] * scale

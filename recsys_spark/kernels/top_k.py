@@ -1,9 +1,10 @@
-"""Each user's K best items: a tiled matrix product that feeds one min-heap per user."""
+"""Exact top-K by dot product: a tiled matrix product feeds one min-heap per user."""
 
 from typing import Any
 
 import numpy as np
 from numba.core import types
+from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_copy, aligned_zeros, in_chunks
 from recsys_spark.kernels.compiling import kernel, reads, writes
@@ -16,10 +17,10 @@ ITEM_TILE = 512  # a tile of scores is 512 KB, which stays in cache
 
 
 class ItemVectors:
-    """The eligible items, longest vector first.
+    """The eligible items' embeddings, sorted by descending norm.
 
-    No item can score above |x| |y|, so a user is finished at the first tile whose longest vector
-    cannot beat the heap.
+    No score exceeds |x| |y|, so a user's search stops at the first tile whose largest norm cannot
+    beat their K-th best score.
     """
 
     def __init__(self, indices: Ints, vectors: Floats) -> None:
@@ -28,15 +29,17 @@ class ItemVectors:
         self.indices = indices[order].astype(np.int32)
         self.norms = norms[order]
         self.vectors = aligned_copy(vectors[order])
-        # The last entry stands for every index beyond the eligible ones.
+        # Maps an item index to its sorted position, or to len(order) if it is not eligible.
+        # Lookups clip larger indices to the last entry.
         self.positions = np.full(int(indices.max(initial=-1)) + 2, len(order), np.int32)
         self.positions[self.indices] = np.arange(len(order))
 
 
 def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 1) -> Lists:
-    """Exact lists, shorter than `k` only if fewer items are eligible and unseen.
+    """Returns each user's `k` best unseen items, given their embeddings as the rows of `users`.
 
-    A zero vector prefers nothing, and gets an empty list.
+    A list is shorter only if fewer items are eligible and unseen. A zero vector has no preferences,
+    and gets an empty list.
     """
     heaps = empty_heaps(len(users), min(k, len(items.indices)))
 
@@ -51,7 +54,7 @@ def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 
 def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> None:
     count, width = users.shape
     norms = np.linalg.norm(users, axis=1)
-    rounding = np.float32(width * 2.0**-22)  # bounds a float32 product's error beside |x| |y|
+    rounding = np.float32(width * 2.0**-22)  # bounds a float32 product's error relative to |x| |y|
     floors = np.full(count, -np.inf, np.float32)  # the score to beat, once a heap is full
     refused = _refusal_bits(items, seen)
     scores = aligned_zeros(count, ITEM_TILE)
@@ -68,8 +71,8 @@ def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> 
         _offer(*nominees, *model, heaps, floors)
 
 
-def _refusal_bits(items: ItemVectors, seen: Seen) -> Any:
-    """For each run of 16 item positions and each user, a bit for each item that the user saw."""
+def _refusal_bits(items: ItemVectors, seen: Seen) -> NDArray[np.uint16]:
+    """Returns bit masks of the seen items, indexed by [item position // 16, user]."""
     users = np.repeat(np.arange(len(seen.indptr) - 1), np.diff(seen.indptr))
     positions = items.positions.take(seen.items[seen.indptr[0] : seen.indptr[-1]], mode="clip")
     bits = np.zeros((len(items.indices) // LANES + 1, len(seen.indptr) - 1), np.uint16)
@@ -110,8 +113,8 @@ def _offer(
             while passed:
                 position = first + lane + lowest_bit(passed)
                 passed &= passed - 1
-                # BLAS rounds by a score's place in the tile, so it only nominates. Scoring again
-                # makes a list independent of the user's neighbours, and equal items tie.
+                # BLAS's rounding depends on the position in the tile, so its scores only filter.
+                # Rescoring makes a list independent of the batch, and makes equal items tie.
                 score = dot(users, user * width, vectors, position * width, width)
                 push(heap, score, indices[position])
             if heap[0] != EMPTY:

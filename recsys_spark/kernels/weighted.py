@@ -1,8 +1,8 @@
-"""Rows with biases, as plain weighted rows that any solver takes.
+"""Rewrites rows with biases as plain weighted least squares, which any solver accepts.
 
-The other side's bias moves into each target. The rest enters as ratings that nobody gave: one of
-a unit vector for each bias, whose weight turns lambda's ridge into the biases' own, and for
-implicit feedback one of the sum of every source vector times its bias.
+The fixed side's bias is subtracted from each target. The other terms become pseudo-ratings. Each
+bias dimension gets one on its unit vector, whose weight replaces lambda with the biases' own
+regularisation. Implicit feedback gets another, on the sum of every source vector times its bias.
 """
 
 from typing import NamedTuple
@@ -21,6 +21,7 @@ class Weighted(NamedTuple):
 
 
 def with_biases(rows: Csr, ridges: Floats, sources: FixedFactors, objective: Objective) -> Weighted:
+    """Returns `rows` with adjusted targets, and with the pseudo-ratings appended to each row."""
     biases = objective.biases
     assert biases
     weights, targets, loss = objective.weights_and_targets(rows.ratings)

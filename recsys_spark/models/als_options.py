@@ -1,4 +1,4 @@
-"""What is minimised, apart from the three settings that can be chosen from the data."""
+"""The options of the ALS objective other than rank, alpha and lambda, which can be auto-tuned."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from recsys_spark.models.defaults import BIAS_RIDGE, Hyperparameters
 
 @dataclass(frozen=True)
 class AlsOptions:
-    """The fields are the config's, and a model's summary has them too."""
+    """Each field has the same name in the config and in a model's summary."""
 
     feedback: str = "implicit"
     regularization_scaling: str = "count"
@@ -40,10 +40,11 @@ class AlsOptions:
 
 
 def has_factors(summary: dict[str, Any]) -> bool:
-    """Whether the trained model is a vector for each user and item."""
+    """Returns whether a summary is that of a factor model, with dense embeddings."""
     return "rank" in summary
 
 
 def objective_of(summary: dict[str, Any], timeline: Timeline | None = None) -> Objective:
+    """Rebuilds a model's objective from its summary."""
     settings = Hyperparameters(*(summary[key] for key in Hyperparameters._fields))
     return AlsOptions.of(summary).objective(settings, timeline)

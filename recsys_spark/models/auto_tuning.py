@@ -1,7 +1,7 @@
-"""Checks the default rule against the ratings themselves, where they are few enough to try.
+"""Tunes rank, alpha and lambda on held-out ratings, for data small enough to fit in memory.
 
-A rule cannot see how many tastes a small table holds. So the kernels fit it in memory with some
-ratings held back, and walk from the rule's settings for as long as those are predicted better.
+The default rule cannot tell how many latent factors a small data set supports. So a greedy search
+starts from the rule's values, and scales them for as long as the held-out metric improves.
 """
 
 from __future__ import annotations
@@ -11,25 +11,28 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from recsys_spark.kernels.arrays import Doubles
+from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.models.defaults import Hyperparameters, rounded
 
 if TYPE_CHECKING:
     from recsys_spark.models.in_memory import MatrixModel
 
 _HELD_BACK = 0.15
-_FEWEST_USERS = 50  # with a rating held back; fewer say nothing that isn't noise
+_FEWEST_USERS = 50  # with a held-out rating; with fewer, the metric is only noise
 _MOST_USERS = 3000
 _MOST_FOLDS, _RATINGS_IN_ALL_FOLDS = 4, 100_000
 _LONGEST_WALK = 4
-_STANDARD_ERRORS = 1.5  # by which the end of the walk must beat the rule
-# The live run's settings meet the best of many on every night, so chance gets many tries.
+_STANDARD_ERRORS = 1.5  # by which the search's result must beat the rule
+# The live run's settings face the best of many trials every night, so replacing them takes a
+# stricter test.
 _STANDARD_ERRORS_OVER_KEPT, _LEAST_GAIN = 3, 0.02
 _K = 20
 
-# What a step multiplies. Lambda moves with alpha, since it pulls against the same ratings.
+# The multipliers of each search step. Lambda scales with alpha, to keep its balance with the
+# ratings' weights.
 _STEPS = (
     {"rank": 0.5},
     {"regularization": 2.5},
@@ -42,22 +45,23 @@ FitMatrix = Callable[[Any, Hyperparameters], "MatrixModel"]
 
 
 class _Fold(NamedTuple):
-    train: Any
-    users: Any
-    held_back: Any  # a row for each of `users`
+    train: sparse.csr_array
+    users: Longs
+    held_back: sparse.csr_array  # a row for each of `users`
 
 
 def improve(
-    ratings: Any,
+    ratings: sparse.csr_array,
     rule: Hyperparameters,
     free: set[str],
     implicit: bool,
     fit: FitMatrix,
     kept: Hyperparameters | None = None,
 ) -> Hyperparameters | None:
-    """`ratings` is a CSR matrix. Only the settings named in `free` change.
+    """Returns the best hyperparameters found from `rule`, or None if there are too few ratings.
 
-    `kept` stays unless it is clearly beaten. None if the ratings are too few to say.
+    Only those named in `free` change. `rule` stays unless it is clearly beaten, and so does `kept`,
+    the live run's choice, which takes precedence.
     """
     count = int(np.clip(_RATINGS_IN_ALL_FOLDS // ratings.nnz, 1, _MOST_FOLDS))
     folds = [_fold(ratings, number, implicit) for number in range(count)]
@@ -86,6 +90,7 @@ def improve(
 
 
 def _beats(merits: Doubles, others: Doubles, standard_errors: float, share: float = 0.0) -> bool:
+    """Tests whether the mean paired gain exceeds both the noise and `share` of the baseline."""
     gains = merits - others
     noise = standard_errors * gains.std() / np.sqrt(len(gains))
     return bool(gains.mean() > max(noise, share * abs(others.mean())))
@@ -97,14 +102,14 @@ def _stepped(settings: Hyperparameters, step: dict[str, float], free: set[str]) 
     return settings._replace(**moved)
 
 
-def _fold(ratings: Any, number: int, implicit: bool) -> _Fold:
-    """The folds hold back different ratings. A user always keeps some."""
+def _fold(ratings: sparse.csr_array, number: int, implicit: bool) -> _Fold:
+    """Splits off fold `number`. Folds are disjoint, and every user keeps some training ratings."""
     entries = ratings.tocoo()
     drawn = np.random.default_rng(0).random(entries.nnz) // _HELD_BACK == number
     kept_of_user = np.bincount(entries.row[~drawn], minlength=ratings.shape[0])
     drawn &= kept_of_user[entries.row] > 0
 
-    def part(which: Any) -> Any:
+    def part(which: NDArray[np.bool_]) -> sparse.csr_array:
         cells = entries.row[which], entries.col[which]
         return sparse.csr_array((entries.data[which], cells), ratings.shape)
 
@@ -126,7 +131,7 @@ def _ndcg(model: MatrixModel, fold: _Fold) -> Doubles:
 
 
 def _closeness(model: MatrixModel, fold: _Fold) -> Doubles:
-    """Each user's sum of squared errors, negated."""
+    """Returns each user's sum of squared errors, negated so that higher is better."""
     entries = fold.held_back.tocoo()
     errors = model.predict(fold.users[entries.row], entries.col) - entries.data
     return -np.bincount(entries.row, errors**2, len(fold.users)).astype(float)

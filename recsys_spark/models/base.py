@@ -1,4 +1,4 @@
-"""What every model provides, so that all of them save, load and recommend by one path."""
+"""The interface of every model, through which all of them are trained, saved and scored."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from recsys_spark.progress import Progress
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import Column, DataFrame
 
     from recsys_spark.config import schema
@@ -21,61 +22,66 @@ if TYPE_CHECKING:
 
 
 class Scorer(Protocol):
-    """Works on executors. `features` is an Arrow array with a cell, or null, for each user."""
+    """Scores items for a batch of users on an executor.
 
-    def top_k(self, features: Any, seen: Seen, k: int) -> Lists:
-        """Their lists. One is short or empty where the model has no more to say."""
+    `features` holds an embedding, or null, for each user.
+    """
 
-    def predict(self, features: Any, wanted: Seen) -> Floats:
-        """The score of each wanted item, or NaN where this scorer has none."""
+    def top_k(self, features: pa.Array, seen: Seen, k: int) -> Lists:
+        """Returns each user's `k` best unseen items, or fewer if the model cannot score as many."""
+
+    def predict(self, features: pa.Array, wanted: Seen) -> Floats:
+        """Returns the score of each entry of `wanted`, or NaN where this scorer has none."""
 
 
 class Model(Protocol):
+    """A trained model: an embedding for each user and item, and a way to score them."""
+
     @property
     def summary(self) -> dict[str, Any]:
-        """The settings used and what training found. It goes into the manifest."""
+        """The settings used and the results of training, as recorded in the manifest."""
 
     @property
     def user_embeddings(self) -> DataFrame:
-        """index, features"""
+        """Columns: index, features."""
 
     @property
     def item_embeddings(self) -> DataFrame:
-        """index, features"""
+        """Columns: index, features."""
 
     def item_bytes(self, items: int) -> Longs:
-        """The memory that each item's features take, by index."""
+        """Returns the memory that each item's embedding takes, by item index."""
 
     def pool_users(self, members: Column) -> Column:
-        """A group's features, from an array of its users'."""
+        """Combines an array of users' embeddings into one embedding for the group."""
 
     @property
-    def make_scorer(self) -> Callable[[Any], Scorer]:
-        """Runs on executors, on an Arrow batch of the eligible items' index and features."""
+    def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
+        """Builds a scorer on an executor, from a batch of the items' index and features."""
 
     def save(self, folder: Location) -> None: ...
 
 
-# A context, because a fresh model lives in Spark's memory until it is saved.
+# Returns a context manager, since a newly trained model lives in Spark's memory until it is saved.
 FitModel = Callable[["schema.ModelConfig"], AbstractContextManager[Model]]
 
 
 @dataclass(frozen=True)
 class WarmStart:
-    """An earlier model's vectors, for the users who are still there."""
+    """An earlier model's embeddings of the users who are still in the data."""
 
     run_id: str
     summary: dict[str, Any]
-    user_embeddings: DataFrame  # by the new indices
+    user_embeddings: DataFrame  # columns: index (in the new encoding), features
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """What training has to work with."""
+    """The resources and earlier results that training may use."""
 
     scratch: Location  # for checkpoints; the caller removes it
     budget: Budget
     progress: Progress = field(default_factory=Progress)
-    shared_folder: Path | None = None  # on this machine, if every task runs on it
+    shared_folder: Path | None = None  # for memory-mapped arrays, if all tasks run locally
     warm_start: WarmStart | None = None
     earlier: dict[str, Any] = field(default_factory=dict)  # the live model's summary, if comparable

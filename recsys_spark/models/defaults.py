@@ -1,4 +1,4 @@
-"""Rank, alpha and lambda for a user who set none. docs/algorithm.md gives the reasons."""
+"""The default rule for rank, alpha and lambda. docs/algorithm.md gives the reasons."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,8 @@ from recsys_spark.encoding.shape import Shape
 LARGEST_RANK = 64
 BIAS_RIDGE = 5.0
 
-# Between these, `probing` checks the rule. The upper bound falls as a given rank rises above 64.
+# `auto_tuning` runs when the number of ratings is in this range. The upper bound falls as a
+# configured rank rises above 64.
 _AUTO_TUNED_RATINGS = 500, 1_000_000
 
 
@@ -18,18 +19,20 @@ class Hyperparameters(NamedTuple):
 
 
 class Overrides(NamedTuple):
-    """The settings that the user chose."""
+    """The hyperparameters that the user set. None means that one is chosen from the data."""
 
     rank: int | None = None
     alpha: float | None = None
     regularization: float | None = None
 
     def unset(self, implicit: bool) -> list[str]:
+        """Returns the names of those left to choose. Explicit feedback has no alpha."""
         names = (name for name, value in self._asdict().items() if value is None)
         return [name for name in names if implicit or name != "alpha"]
 
 
 def by_rule(shape: Shape, implicit: bool, given: Overrides) -> Hyperparameters:
+    """Fills in the hyperparameters that `given` lacks, from the data's density and scale."""
     rank, alpha, regularization = given
     # The sparser the table, the more each rating must weigh against the empty cells.
     confidence = min(max(0.03 * shape.users * shape.items / shape.ratings, 1.0), 100.0)
@@ -47,4 +50,5 @@ def worth_auto_tuning(shape: Shape, implicit: bool, given: Overrides) -> bool:
 
 
 def rounded(value: float) -> float:
+    """Rounds to three significant digits."""
     return float(f"{value:.3g}")

@@ -1,4 +1,4 @@
-"""Tells a table with a row for each event from a users x items matrix."""
+"""Detects a table of events that was passed in place of a users x items matrix."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ _MOST_FIELDS = 30  # a data frame with more columns is taken to have one for eac
 
 
 def refuse_rows_of_events(name: str, table: Any) -> None:
-    """SciPy would read rows of user, item and quantity as a matrix of three items."""
+    """Raises ValueError if `table`, the argument called `name`, seems to have a row per event.
+
+    SciPy would read rows of user, item and quantity as a matrix of three items.
+    """
     if _has_field_names(table) or _starts_with_ids(table):
         raise ValueError(
             f"{name} must be a users x items matrix, and this looks like a row for each event. "
@@ -20,14 +23,14 @@ def refuse_rows_of_events(name: str, table: Any) -> None:
 
 
 def _has_field_names(table: Any) -> bool:
-    """A data frame with a few columns named in text. A pivoted one also names the axis."""
+    """Detects a data frame with a few text-named columns. A pivot table names its column axis."""
     columns = getattr(table, "columns", ())
     named = any(isinstance(column, str) for column in columns)
     return named and len(columns) <= _MOST_FIELDS and getattr(columns, "name", None) is None
 
 
 def _starts_with_ids(table: Any) -> bool:
-    """A long, narrow array whose first two columns could be a user and an item."""
+    """Detects a long, narrow array whose first two columns could be user and item ids."""
     if sparse.issparse(table) or isinstance(table, tuple):
         return False
     if getattr(getattr(table, "columns", None), "name", None) is not None:

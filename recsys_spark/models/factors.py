@@ -1,4 +1,7 @@
-"""A vector for each user and item, saved as pyspark.ml's ALSModel saves one."""
+"""Factor models: dense embeddings, saved in the format of pyspark.ml's ALSModel.
+
+This file also scores them, and chooses the hyperparameters that they are trained with.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +51,7 @@ class FactorModel:
         return np.full(items, 4 * self.width)
 
     def pool_users(self, members: Column) -> Column:
+        """Averages the members' embeddings."""
         total = F.reduce(
             members,
             F.array_repeat(F.lit(0.0), self.width),
@@ -56,7 +60,7 @@ class FactorModel:
         return F.transform(total, lambda part: (part / F.size(members)).cast("float"))
 
     @property
-    def make_scorer(self) -> Callable[[Any], Scorer]:
+    def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
         return partial(DotProductScorer, self.width)
 
     def save(self, folder: Location) -> None:
@@ -85,20 +89,26 @@ class FactorModel:
 
 
 def width_of(summary: dict[str, Any]) -> int:
-    """The length of a saved vector."""
+    """Returns the length of a saved embedding: the rank, plus two if the model has biases."""
     return summary["rank"] + 2 * summary.get("biases", False)
 
 
 def is_sound(summary: dict[str, Any]) -> Column:
-    """Whether `features` is a vector that training can have left. NaN sorts above any number."""
+    """Tests that `features` has the right length and only finite values of a plausible size.
+
+    Spark sorts NaN above every number, so the upper bound rejects it too.
+    """
     within = (F.array_min("features") > -_LARGEST_FACTOR) & (
         F.array_max("features") < _LARGEST_FACTOR
     )
     return within & (F.size("features") == width_of(summary))
 
 
-def directions_of(rank: int, width: int, batch: Any) -> list[Any]:
-    """Items' unit vectors without their biases, each with a history that holds only itself."""
+def directions_of(rank: int, width: int, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Normalises item embeddings to unit length without their biases, for cosine similarity.
+
+    Columns: index, features, and items, a packed history that holds only the item itself.
+    """
     factors = arrow.matrix_of(batch["features"], width)[:, :rank].astype(np.float64)
     lengths = np.linalg.norm(factors, axis=1, keepdims=True)
     units = arrow.rows_as_lists((factors / np.where(lengths, lengths, 1)).astype(np.float32))
@@ -120,9 +130,10 @@ def load_vectors(folder: Location) -> DataFrame:
 def settings_for(
     config: schema.ModelConfig, data: Encoded, earlier: dict[str, Any]
 ) -> tuple[Hyperparameters, dict[str, Any]]:
-    """The config's settings with the rest chosen from the data, and a summary's first entries.
+    """Returns the hyperparameters to train with, and the first entries of the model's summary.
 
-    `earlier` is the summary of the live model, or empty.
+    Those that the config leaves unset come from the default rule, from auto-tuning or from the live
+    model. `earlier` is the live model's summary, or empty.
     """
     shape, given = data.shape(), Overrides(config.rank, config.alpha, config.regularization)
     options = AlsOptions.of(config.model_dump() | {"biases": config.has_biases})
@@ -145,24 +156,26 @@ def settings_for(
 
 
 class DotProductScorer:
-    def __init__(self, rank: int, items: Any) -> None:
+    """The `Scorer` of dense embeddings. `rank` is their whole length, with any biases."""
+
+    def __init__(self, rank: int, items: pa.RecordBatch) -> None:
         from recsys_spark.kernels import top_k  # the driver need not pay for importing numba
 
         self._rank = rank
         self._items = top_k.ItemVectors(items["index"].to_numpy(), self._vectors(items["features"]))
         self._top_k = top_k.top_k
 
-    def top_k(self, features: Any, seen: Seen, k: int) -> Lists:
+    def top_k(self, features: pa.Array, seen: Seen, k: int) -> Lists:
         return self._top_k(self._vectors(features), self._items, seen, k, task_threads())
 
-    def predict(self, features: Any, wanted: Seen) -> Floats:
+    def predict(self, features: pa.Array, wanted: Seen) -> Floats:
         users = np.repeat(np.arange(len(features)), np.diff(wanted.indptr))
         positions = self._items.positions.take(wanted.items, mode="clip")
         items = self._items.vectors.take(positions, axis=0, mode="clip")[:, : self._rank]
         scores = np.einsum("ij,ij->i", self._vectors(features)[users], items)
         return np.where(positions < len(self._items.indices), scores, np.float32("nan"))
 
-    def _vectors(self, features: Any) -> Any:
+    def _vectors(self, features: pa.Array) -> Floats:
         vectors = arrow.matrix_of(features, self._rank)
         if not np.isfinite(vectors).all():
             raise FloatingPointError("The model holds NaN or infinity. Train it again.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -14,6 +15,7 @@ from recsys_spark.kernels.half_step import half_step
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import (
     Csr,
+    Loss,
     Objective,
     Solver,
     gramian,
@@ -39,23 +41,39 @@ class FactorOverflow(ValueError):
 
 @dataclass(frozen=True)
 class MatrixModel:
+    """A model trained in memory. Each factor matrix has a row for each user or item index."""
+
     user_factors: Floats
     item_factors: Floats
     losses: list[float]  # per iteration; RMSE for explicit feedback
     settings: Hyperparameters
 
-    def of_users(self, users: Any) -> "MatrixModel":
-        """The model of these users alone, numbered in this order."""
+    def of_users(self, users: NDArray[np.integer] | list[int]) -> "MatrixModel":
+        """Returns the model of only these user indices, renumbered from 0 in the given order."""
         return replace(self, user_factors=self.user_factors[users])
 
-    def predict(self, users: Any, items: Any) -> Floats:
-        """The score of each pair of indices."""
+    def predict(
+        self, users: NDArray[np.integer] | list[int], items: NDArray[np.integer] | list[int]
+    ) -> Floats:
+        """Returns the score of each pair (users[i], items[i]), given two sequences of indices."""
         return np.einsum("ij,ij->i", self.user_factors[users], self.item_factors[items])
 
     def recommend(
-        self, seen: Any = None, k: int = 100, threads: int | None = None
+        self,
+        seen: Any = None,
+        k: int = 100,
+        threads: int | None = None,
     ) -> tuple[list[Ints], list[Floats]]:
-        """Each user's item indices and scores, best first, without the entries of `seen`."""
+        """Finds each user's top-K items.
+
+        Args:
+            seen: A users x items matrix, such as the training one, whose entries are left out.
+            k: The most items in a list.
+            threads: The number of threads. By default, one for each core.
+
+        Returns:
+            Two lists with an array for each user: item indices, best first, and their scores.
+        """
         shape = len(self.user_factors), len(self.item_factors)
         if not (isinstance(seen, np.ndarray) and seen.shape == shape):
             refuse_rows_of_events("seen", seen)
@@ -73,13 +91,14 @@ class MatrixModel:
 
 @dataclass(frozen=True)
 class InMemoryAls:
-    """What stays the same while settings are tried."""
+    """An in-memory ALS trainer, with the options that stay fixed during auto-tuning."""
 
     options: AlsOptions
     seed: int = 0
     threads: int | None = None
 
-    def choose(self, matrix: Any, given: Overrides) -> Hyperparameters:
+    def choose(self, matrix: sparse.csr_array, given: Overrides) -> Hyperparameters:
+        """Fills in the hyperparameters that `given` lacks, by auto-tuning or the default rule."""
         users, items = matrix.shape
         shape = Shape(users, items, matrix.nnz, float(np.abs(matrix.data).mean()))
         rule = by_rule(shape, self.options.implicit, given)
@@ -89,21 +108,21 @@ class InMemoryAls:
 
     def probe(
         self,
-        matrix: Any,
+        matrix: sparse.csr_array,
         rule: Hyperparameters,
         given: Overrides,
         kept: Hyperparameters | None = None,
     ) -> Hyperparameters | None:
-        """None if trying settings on the matrix says nothing."""
+        """Auto-tunes from `rule`. Returns None if ratings are too few or the factors overflow."""
         implicit = self.options.implicit
         try:
             return improve(matrix, rule, set(given.unset(implicit)), implicit, self.fit, kept)
-        except FactorOverflow:  # the fit itself will say so
+        except FactorOverflow:  # the final fit will report it
             return None
 
     def fit(
         self,
-        matrix: Any,
+        matrix: sparse.csr_array,
         settings: Hyperparameters,
         iterations: int = 10,
         solver: Solver = "cg",
@@ -112,7 +131,9 @@ class InMemoryAls:
         objective, cores = self.options.objective(settings), self.threads or os.cpu_count() or 1
         by_user, by_item = Csr.of(matrix), Csr.of(matrix.tocsc())
 
-        def solve(rows: Csr, other: Floats, previous: Floats | None, side: Objective) -> Any:
+        def solve(
+            rows: Csr, other: Floats, previous: Floats | None, side: Objective
+        ) -> tuple[Floats, Loss]:
             sources = FixedFactors([other], gramian(other), len(other), side, cores)
             return half_step(rows, sources, previous, side, solver, cores)
 

@@ -1,4 +1,4 @@
-"""pyspark.ml's ALS, the baseline."""
+"""Trains pyspark.ml's ALS, as a baseline."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

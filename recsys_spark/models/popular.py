@@ -1,4 +1,4 @@
-"""Popularity: a model with nothing to say, so that every list is the popular fallback."""
+"""The popularity baseline: an empty model, so that every list comes from the popular fallback."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext

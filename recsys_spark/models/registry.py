@@ -1,4 +1,4 @@
-"""Each model's name in the config, and how to train and load it."""
+"""Maps each model name in the config to the functions that train and load it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -16,8 +16,10 @@ from recsys_spark.models.sparse import SparseModel
 
 
 class Kind(NamedTuple):
-    # Builds what any number of fits share. Those may differ from its config in the keys that
-    # `tune` searches, with a rank and neighbours no larger.
+    """How to train and load one kind of model."""
+
+    # Builds the state that several fits can share. A fit's config may differ from this one in the
+    # keys that `tune` searches, provided that its rank and neighbours are no larger.
     prepare: Callable[[Encoded, schema.ModelConfig, Workspace], AbstractContextManager[FitModel]]
     load: Callable[[Location, dict[str, Any]], Model]
 
@@ -33,5 +35,6 @@ MODELS = {
 
 @contextmanager
 def train(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> Iterator[Model]:
+    """Trains the configured model, which is valid until the context ends."""
     with MODELS[config.name].prepare(data, config, workspace) as fit, fit(config) as model:
         yield model

@@ -1,9 +1,11 @@
-"""Models whose score is a product of two sparse vectors.
+"""Models whose score is a product of two sparse embeddings.
 
-         a user's features                an item's features
-item_cf  their ratings, by item           its neighbours' similarities
-user_cf  their neighbours' similarities   its ratings, by user
-popular  none                             none
+             a user's embedding               an item's embedding
+    item_cf  their ratings, by item           its neighbours' similarities
+    user_cf  their neighbours' similarities   its ratings, by user
+    popular  none                             none
+
+The `features` column stores an embedding as packed (int32 index, float32 value) entries.
 """
 
 from __future__ import annotations
@@ -46,14 +48,14 @@ class SparseModel:
         sizes = np.zeros(items, np.int64)
         if found := arrow.collect(self.item_embeddings.select("index", F.length("features"))):
             sizes[found[0].to_numpy()] = found[1].to_numpy()
-        return 2 * sizes  # as sent, and by column
+        return 2 * sizes  # held twice: as broadcast, and in the inverted index
 
     def pool_users(self, members: Column) -> Column:
-        """Entries of the same index add up."""
+        """Concatenates the members' entries. Those with the same index add up when scored."""
         return F.reduce(members, F.lit(b""), lambda so_far, member: F.concat(so_far, member))
 
     @property
-    def make_scorer(self) -> Callable[[Any], Scorer]:
+    def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
         formula = Formula.SUM
         if self.summary["feedback"] == "explicit":
             by_item = self.summary["name"] == "item_cf"
@@ -71,8 +73,8 @@ class SparseModel:
         return cls(users, items, summary)
 
 
-def feature_batches(first: int, rows: Csr) -> Iterator[Any]:
-    """The rows, which have the indices from `first` on, in the form of FEATURES."""
+def feature_batches(first: int, rows: Csr) -> Iterator[pa.RecordBatch]:
+    """Yields `rows` as batches with the schema FEATURES, with indices counted from `first`."""
     entries = np.empty(len(rows.indices), _ENTRY)
     entries["index"], entries["value"] = rows.indices, rows.ratings
     cuts = np.flatnonzero(np.diff(rows.indptr[:-1] // _ENTRIES_PER_BATCH, prepend=-1))
@@ -83,25 +85,27 @@ def feature_batches(first: int, rows: Csr) -> Iterator[Any]:
         yield pa.record_batch({"index": indices, "features": cells})
 
 
-def rows_of(features: Any) -> Csr:
-    """A null cell is an empty row."""
+def rows_of(features: pa.Array) -> Csr:
+    """Unpacks a `features` column into CSR rows. A null cell becomes an empty row."""
     indptr, entries = arrow.values_of(features.fill_null(b""), _ENTRY)
     return Csr(indptr, entries["index"].copy(), entries["value"].copy())
 
 
 class SparseScorer:
-    def __init__(self, measure: Measure, items: Any) -> None:
+    """The `Scorer` of sparse embeddings, which keeps the items in an inverted index."""
+
+    def __init__(self, measure: Measure, items: pa.RecordBatch) -> None:
         rows = rows_of(items["features"])
         self._measure = measure
         self._items = Candidates.of(items["index"].to_numpy(), rows, totals_of(rows))
 
-    def top_k(self, features: Any, seen: Seen, k: int) -> Lists:
+    def top_k(self, features: pa.Array, seen: Seen, k: int) -> Lists:
         return self._rank(features, seen, min(k, len(self._items.indices)))[0]
 
-    def predict(self, features: Any, wanted: Seen) -> Floats:
+    def predict(self, features: pa.Array, wanted: Seen) -> Floats:
         return self._rank(features, wanted, 0)[1]
 
-    def _rank(self, features: Any, withheld: Seen, k: int) -> tuple[Lists, Floats]:
+    def _rank(self, features: pa.Array, withheld: Seen, k: int) -> tuple[Lists, Floats]:
         from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
 
         rows = rows_of(features)

@@ -1,7 +1,7 @@
-"""A factor model whose biases and tastes vary with time. `kernels.biases` has its vectors.
+"""A factor model whose biases and user factors vary with time. `kernels.biases` has the layout.
 
-It is saved as it stands on the run's date, which is all that lists need, and `time/` beside that
-holds what scores any other day.
+It is saved as a static model as of the run's date, which is all that recommending needs. The
+subfolder `time/` holds the parameters for scoring any other day.
 """
 
 from __future__ import annotations
@@ -27,18 +27,20 @@ if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded
     from recsys_spark.io.storage import Location
 
-_DAY_RIDGE = 5  # on the bias of one user on one day
+_DAY_RIDGE = 5  # regularises the bias of one user on one day
 
 
 @dataclass(frozen=True)
 class Drift:
+    """The time-dependent parameters. `users` and `items` have the columns index and features."""
+
     users: DataFrame
     items: DataFrame
-    days: DataFrame  # user, day, bias: a mood, or a guest on the account
+    days: DataFrame  # columns: user, day, bias; absorbs one-day effects, such as a user's mood
     biases: Biases
 
     def scores(self, pairs: DataFrame) -> DataFrame:
-        """Adds `prediction` to the indices `user` and `item`, and `day`. Drops unknown ones."""
+        """Adds `prediction` to rows of user index, item index and day. Drops unknown indices."""
         scored = _trend(self.biases, self.users, self.items, pairs)
         scored = scored.join(self.days, ["user", "day"], "left")
         whole = F.col("prediction") + F.coalesce("bias", F.lit(0).cast("float"))
@@ -47,6 +49,8 @@ class Drift:
 
 @dataclass(frozen=True)
 class DriftingModel(FactorModel):
+    """A time-aware model: embeddings as of the run's date, and `drift` for other days."""
+
     drift: Drift
 
     def save(self, folder: Location) -> None:
@@ -57,7 +61,7 @@ class DriftingModel(FactorModel):
 
 
 def load(folder: Location, summary: dict[str, Any]) -> FactorModel:
-    """Any model that `als` saved."""
+    """Loads any model that `als` saved, whether time-aware or not."""
     model = FactorModel.load(folder, summary)
     if "timeline" not in summary:
         return model
@@ -73,7 +77,7 @@ def timeline_of(data: Encoded) -> Timeline:
 
 @contextmanager
 def as_of_the_date(trained: FactorModel, biases: Biases, data: Encoded) -> Iterator[FactorModel]:
-    """Each day's bias is solved last, given all else."""
+    """Solves the per-day user biases from the residuals, and yields the model at the run's date."""
     users, items = trained.user_embeddings, trained.item_embeddings
     scored = _trend(biases, users, items, as_rows(data.histories))
     shrunk = F.sum(F.col("rating") - F.col("prediction")) / (F.count("*") + _DAY_RIDGE)
@@ -94,20 +98,23 @@ def as_of_the_date(trained: FactorModel, biases: Biases, data: Encoded) -> Itera
 
 
 def _trend(biases: Biases, users: DataFrame, items: DataFrame, pairs: DataFrame) -> DataFrame:
+    """Adds `prediction` to `pairs`, without the per-day biases."""
     met = pairs.join(users.toDF("user", "x"), "user").join(items.toDF("item", "y"), "item")
     fields = [f"{field.name} {field.dataType.simpleString()}" for field in pairs.schema]
     schema = ", ".join([*fields, "prediction float"])
     return arrow.map_batches(met.select(*pairs.columns, "x", "y"), partial(_score, biases), schema)
 
 
-def _score(biases: Biases, batch: Any) -> list[Any]:
+def _score(biases: Biases, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
     users = arrow.matrix_of(batch["x"], 2 * biases.rank + 5)
     items = arrow.matrix_of(batch["y"], biases.rank + 3)
     scores = np.einsum("ij,ij->i", biases.users_on(users, batch["day"].to_numpy()), items)
     return [batch.drop_columns(["x", "y"]).append_column("prediction", pa.array(scores))]
 
 
-def _on_day(biases: Biases, day: int, of_users: bool, batch: Any) -> list[Any]:
+def _on_day(
+    biases: Biases, day: int, of_users: bool, batch: pa.RecordBatch
+) -> list[pa.RecordBatch]:
     k, days = biases.rank, np.full(len(batch), day)
     if of_users:
         vectors = biases.users_on(arrow.matrix_of(batch["features"], 2 * k + 5), days)[:, : k + 2]

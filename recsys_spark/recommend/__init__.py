@@ -1,6 +1,11 @@
-"""Makes a list for every user from a trained model.
+"""Makes a top-K list for every user from a trained model.
 
-On the driver, `stage` gathers the users and `sharding` broadcasts the eligible items. In each task,
-`item_shard` then takes a batch of users through four steps: `candidates`, `ranking`, `rules` and
-`decoding`.
+On the driver, `stage` runs the job: `side_tables` reads the optional inputs, `users` gathers the
+users, `new_items` estimates embeddings for unrated items, and `sharding` broadcasts the eligible
+items. In each task, `item_shard` then takes a `user_batch` through four steps: `candidates`,
+`ranking`, `rules` and `decoding`. `sources` records where each entry came from, and `published`
+gives the lists their stored form.
+
+`similar`, `popular_list` and `predictions` make the other outputs. `beyond_accuracy` measures
+finished lists, and `removal` deletes items from them.
 """

@@ -1,7 +1,6 @@
-"""What lists are like, whoever wants them: how much they cover, overlap and change."""
+"""Beyond-accuracy metrics of lists: item coverage, overlap between users and change over time."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +9,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
+from recsys_spark.kernels.arrays import Ints
 from recsys_spark.kernels.ratios import ratio, sums_of
 from recsys_spark.runs.results import Estimate, Metrics
 from recsys_spark.spark import arrow
 
-# What the driver collects: the lists of about so many users, but no more entries than so many.
+# The driver collects the lists of about this many users, or fewer to stay within the entry limit.
 _SAMPLED_USERS = 10_000
 _SAMPLED_ENTRIES = 1_000_000
 _PAIRED_USERS = 1000
@@ -22,6 +22,7 @@ _DRAWS = 2**40
 
 
 def item_coverage(lists: DataFrame, items: int, ks: list[int]) -> Metrics:
+    """Returns, for each k, the fraction of all `items` that are in some user's top k."""
     entries = lists.select(F.posexplode(F.slice("items", 1, max(ks))).alias("rank", "item"))
     best = entries.groupBy("item").agg(F.min("rank").alias("rank"))
     counts = best.agg(*(F.count_if(F.col("rank") < k) for k in ks)).collect()[0]
@@ -33,14 +34,17 @@ def item_coverage(lists: DataFrame, items: int, ks: list[int]) -> Metrics:
 
 @dataclass(frozen=True)
 class ListSample:
-    """Some users' lists, in a random order. A hash chooses, so two tables give the same users."""
+    """A random sample of users' lists, in random order.
 
-    users: Any
-    lists: Any
+    Users are chosen by a hash of their id, so samples of two tables hold the same users.
+    """
+
+    users: pa.Array
+    lists: pa.Array
 
     @classmethod
     def of(cls, lists: DataFrame, users: int, k: int) -> "ListSample":
-        """`users` is about how many lists there are."""
+        """Collects the first `k` items of sampled lists. `users` is about how many lists exist."""
         share = min(_SAMPLED_USERS, _SAMPLED_ENTRIES // k) / users
         draw = F.pmod(F.xxhash64("user"), F.lit(_DRAWS)).alias("draw")
         chosen = lists.select(draw, "user", F.slice("items", 1, k).alias("items"))
@@ -51,13 +55,14 @@ class ListSample:
         return cls(found["user"], found["items"])
 
     def metrics(self, previous: "ListSample | None", ks: list[int]) -> Metrics:
+        """Returns dispersion@k and, given `previous`, change@k, omitting undefined values."""
         found = {f"dispersion@{k}": self._dispersion(k) for k in ks}
         if previous:
             found |= {f"change@{k}": self._change(previous, k) for k in ks}
         return {name: estimate for name, estimate in found.items() if estimate}
 
     def _dispersion(self, k: int) -> Estimate | None:
-        """The mean Jaccard overlap of two users' lists."""
+        """Estimates the mean Jaccard overlap of two users' lists."""
         lists = self.lists.filter(pa.array(arrow.lengths_of(self.lists) > 0))[:_PAIRED_USERS]
         if len(lists) < 2:
             return None
@@ -70,7 +75,7 @@ class ListSample:
         return Estimate(value=value, low=max(value - margin, 0), high=min(value + margin, 1))
 
     def _change(self, previous: "ListSample", k: int) -> Estimate | None:
-        """The mean share of a user's items that their previous list lacked."""
+        """Estimates the mean fraction of a user's items that their previous list lacked."""
         before = previous.lists.take(pc.index_in(self.users, previous.users))
         lengths = np.minimum(np.minimum(arrow.lengths_of(self.lists), arrow.lengths_of(before)), k)
         if not lengths.any():
@@ -81,8 +86,8 @@ class ListSample:
         return Estimate(**{key: min(value, 1.0) for key, value in mean.items()})
 
 
-def _as_matrix(lists: Any, most: Any, items: Any) -> Any:
-    """A 1 for each of a user's first `most` items."""
+def _as_matrix(lists: pa.Array, most: int | Ints, items: pa.Array) -> sparse.csr_array:
+    """Returns a users x `items` matrix with a 1 for each of a user's first `most` items."""
     lengths = arrow.lengths_of(lists)
     users = np.repeat(np.arange(len(lists)), lengths)
     ranks = np.arange(len(users)) - (np.cumsum(lengths) - lengths)[users]

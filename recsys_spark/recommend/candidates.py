@@ -12,10 +12,12 @@ from recsys_spark.models.base import Scorer
 
 
 class CandidateSources:
+    """Retrieves candidates from a set of items, building each scorer on first use."""
+
     def __init__(
         self, items: pa.RecordBatch, make_scorer: Callable[[pa.RecordBatch], Scorer]
     ) -> None:
-        """`items` has index (ascending), popularity and features."""
+        """`items` has the columns index (ascending), popularity and features."""
         self._items, self._make_scorer = items, make_scorer
 
     @cached_property
@@ -26,12 +28,12 @@ class CandidateSources:
         return self.scorer.top_k(embeddings, seen, k)
 
     def popular(self, wanted: NDArray[np.bool_], seen: Seen, k: int) -> Lists:
-        """The most popular unseen items of the wanted users, and empty lists for the others."""
+        """Returns the most popular unseen items for `wanted` users. Others get empty lists."""
         return self._popular(wanted, seen, k)
 
     @cached_property
     def _popular(self) -> Callable[[NDArray[np.bool_], Seen, int], Lists]:
-        """Popularity is a model of rank 1, in which each wanted user has the vector 1."""
+        """Ranks by popularity as a rank-1 model, in which each wanted user's embedding is 1."""
         from recsys_spark.kernels.top_k import ItemVectors, top_k  # the driver need not load numba
 
         popularity = self._items["popularity"].to_numpy()[:, None]

@@ -18,7 +18,7 @@ class Decoder:
         self._positions[indices] = np.arange(len(indices))
 
     def decode(self, users: pa.Array, made: Sourced) -> pa.RecordBatch:
-        """A row of SCHEMA for each user."""
+        """Returns a row of SCHEMA for each user id in `users`."""
         lists, sources = made
         ids = self._ids.take(self._positions[lists.items])
         columns = {"items": ids, "scores": lists.scores, "sources": sources}

@@ -26,6 +26,8 @@ _ENTRIES_PER_BATCH = 1_000_000
 
 
 class ListOptions(NamedTuple):
+    """The length of the lists, and whether to exclude seen items and to fill with popular ones."""
+
     k: int
     exclude_seen: bool
     fill: bool
@@ -33,15 +35,16 @@ class ListOptions(NamedTuple):
 
 @dataclass
 class ItemShard:
-    """The eligible items, or as many as fit one broadcast. A worker prepares them once."""
+    """The eligible items, or as many as fit in one broadcast. A worker builds its scorer once."""
 
-    items: pa.RecordBatch  # index (ascending), id, popularity, features
+    items: pa.RecordBatch  # columns: index (ascending), id, popularity, features
     make_scorer: Callable[[pa.RecordBatch], Scorer]
     co_rated: NDArray[np.bool_]  # by item index: whether more than one user rated it
     rules: list[Rule] = field(default_factory=list)  # applied in this order
-    unrated_items: list[pa.RecordBatch] = field(default_factory=list)  # that rules may insert
+    unrated_items: list[pa.RecordBatch] = field(default_factory=list)  # items that rules may insert
 
     def lists_for(self, table: pa.RecordBatch, options: ListOptions) -> Iterator[pa.RecordBatch]:
+        """Yields the lists, in `decoding.SCHEMA`, of a batch from `users.users_to_serve`."""
         step = max(1, _ENTRIES_PER_BATCH // options.k)
         for start in range(0, len(table), step):
             users = UserBatch.of(table.slice(start, step), self.co_rated, options.exclude_seen)

@@ -1,6 +1,4 @@
-"""Places items that nobody has rated, by a ridge regression from content to the items' vectors."""
-
-from typing import Any
+"""Estimates embeddings for unrated items, by ridge regression from categories and keywords."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +10,13 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
-from recsys_spark.kernels.arrays import Floats
+from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import width_of
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.spark import arrow
 
-# What the driver collects.
+# The most unrated items, and rated training examples, that the driver collects.
 MOST_NEW_ITEMS = 500_000
 _MOST_EXAMPLES = 200_000
 
@@ -26,13 +24,19 @@ _RIDGE = 20
 
 
 def unrated_items(data: Encoded, side_tables: SideTables) -> DataFrame:
-    """id, and its labels. An item without any has nothing to be placed by."""
+    """Returns the eligible catalogue items that have no rating. Columns: id, labels.
+
+    Items without labels are left out, since there is nothing to estimate their embeddings from.
+    """
     new = side_tables.eligible(_labelled(side_tables).join(data.items.table, "id", "left_anti"))
     return new.where(F.size("labels") > 0)
 
 
-def place(data: Encoded, model: Model, side_tables: SideTables) -> Any:
-    """As `rules.NewItems` takes them, or None if there are none."""
+def place(data: Encoded, model: Model, side_tables: SideTables) -> pa.RecordBatch | None:
+    """Returns the unrated items with estimated embeddings, or None if there are none.
+
+    Columns, as `rules.NewItems` takes them: index, id, popularity, features.
+    """
     new = arrow.collect(unrated_items(data, side_tables).limit(MOST_NEW_ITEMS + 1))
     if new is None:
         return None
@@ -47,7 +51,8 @@ def place(data: Encoded, model: Model, side_tables: SideTables) -> Any:
         raise ConfigError("No rated item is in the catalogue. Check that its ids are the source's.")
     new, vocabulary = new.sort_by("id"), pc.unique(known["labels"].flatten())
     vectors = arrow.matrix_of(known["features"], width_of(model.summary))
-    # Guessed biases would outweigh taste, and give everyone the same items. So those are the mean.
+    # Estimated biases would outweigh the factors and give everyone the same items, so every new
+    # item gets the mean bias.
     mean, rank = vectors.mean(axis=0), model.summary["rank"]
     weights = _ridge_regression(_as_matrix(known["labels"], vocabulary), vectors - mean)
     weights[:, rank:] = 0
@@ -55,14 +60,17 @@ def place(data: Encoded, model: Model, side_tables: SideTables) -> Any:
     columns = {
         "index": data.items.size + np.arange(len(new), dtype=np.int32),
         "id": new["id"],
-        "popularity": placed[:, :rank] @ mean[:rank],  # how much it is like the average item
+        "popularity": placed[:, :rank] @ mean[:rank],  # its similarity to the average item
         "features": arrow.rows_as_lists(placed),
     }
     return pa.record_batch(columns)
 
 
 def seen_by_user(data: Encoded, side_tables: SideTables) -> DataFrame:
-    """user, seen_new. An item whose few ratings were filtered out counts as new."""
+    """Returns the ids of the new items that each user has seen. Columns: user, seen_new.
+
+    A new item can have been seen, because one whose few ratings were filtered out counts as new.
+    """
     assert side_tables.unrated
     seen = side_tables.unrated.toDF("user", "id").join(
         unrated_items(data, side_tables), "id", "left_semi"
@@ -71,18 +79,21 @@ def seen_by_user(data: Encoded, side_tables: SideTables) -> DataFrame:
 
 
 def _labelled(side_tables: SideTables) -> DataFrame:
+    """Returns each item's categories and keywords in one array. Columns: id, labels."""
     assert side_tables.content
-    marked = F.transform("categories", lambda name: F.concat(F.lit("|"), name))  # unlike any word
+    # The prefix keeps a category distinct from a keyword with the same text.
+    marked = F.transform("categories", lambda name: F.concat(F.lit("|"), name))
     return side_tables.content.select("id", F.concat(marked, "keywords").alias("labels"))
 
 
-def _as_matrix(labels: Any, vocabulary: Any) -> Any:
+def _as_matrix(labels: pa.Array, vocabulary: pa.Array) -> sparse.csr_array:
+    """Returns the multi-hot matrix of items x `vocabulary`, ignoring unknown labels."""
     columns = pc.index_in(labels.flatten(), vocabulary).fill_null(-1).to_numpy()
     cells = pc.list_parent_indices(labels).to_numpy()[columns >= 0], columns[columns >= 0]
     return sparse.csr_array((np.ones(len(cells[0])), cells), (len(labels), len(vocabulary)))
 
 
-def _ridge_regression(design: Any, targets: Floats) -> Any:
+def _ridge_regression(design: sparse.csr_array, targets: Floats) -> Doubles:
     size, turned = design.shape[1], design.T.tocsr()
     normal = LinearOperator((size, size), lambda w: turned @ (design @ w) + _RIDGE * w, dtype=float)
     scale = sparse.diags_array(1 / (turned.sum(axis=1) + _RIDGE))

@@ -1,4 +1,4 @@
-"""The list for a user of whom nothing is known."""
+"""Builds the list of popular items that unknown users get."""
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -10,7 +10,7 @@ from recsys_spark.runs.store import Run
 
 
 def popular_list(run: Run) -> DataFrame:
-    """One row: items, scores, sources."""
+    """Returns the most popular eligible items, in one row. Columns: items, scores, sources."""
     rules = run.manifest.list_rules
     ids = IdMap(run.read("items"), run.manifest.counts["items"])
     items = eligible_items(ids, run.read("item_stats"), rules, stored_eligibility(run))

@@ -1,4 +1,4 @@
-"""Predicted ratings for given pairs."""
+"""Predicts ratings for given (user, item) pairs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,9 +21,10 @@ from recsys_spark.spark.resources import Budget
 
 @contextmanager
 def predict(data: Encoded, model: Model, pairs: DataFrame, budget: Budget) -> Iterator[DataFrame]:
-    """Adds `prediction` to user and item: the model's, else the item's mean, else the mean.
+    """Adds `prediction` to a table of user and item ids. It is valid until the context ends.
 
-    A model with time also needs each pair's `day`.
+    Where the model has no score, the prediction is the item's mean rating, or else the global mean.
+    A time-aware model also needs each pair's `day`.
     """
     stats = data.items.table.join(data.item_stats, "index", "inner")
     item_mean = (data.neutral + F.col("popularity") / F.col("ratings")).alias("item_mean")

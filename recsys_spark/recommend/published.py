@@ -1,8 +1,7 @@
-"""Lists in the form that readers get: each item with its source, each row with its run."""
+"""Converts lists to their published schema, with source names, the date and the run id."""
 
 from datetime import date
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,11 @@ Counts = dict[str, Accumulator[int]]
 def as_published(
     lists: arrow.Batches, model: str, day: date, run_id: str, key: str = "user"
 ) -> tuple[arrow.Batches, Counts]:
-    """The table, and counts of its rows, which hold once it has been written."""
+    """Returns the published table, and counters that are valid once it has been written.
+
+    Columns: `key`, items, scores, sources, date, run_id. Counters: lists, entries, and
+    popular_lists (those that start with a popular item).
+    """
     context = lists.source.sparkSession.sparkContext
     counts = {name: context.accumulator(0) for name in ("lists", "popular_lists", "entries")}
     return lists.map(
@@ -29,7 +32,9 @@ def as_published(
     ), counts
 
 
-def _publish(key: str, model: str, day: date, run_id: str, counts: Counts, lists: Any) -> list[Any]:
+def _publish(
+    key: str, model: str, day: date, run_id: str, counts: Counts, lists: pa.RecordBatch
+) -> list[pa.RecordBatch]:
     lengths, sources = lists["items"].value_lengths().to_numpy(), lists["sources"].flatten()
     indptr = np.concatenate([[0], np.cumsum(lengths)])
     counts["lists"].add(len(lists))
@@ -48,7 +53,7 @@ def _publish(key: str, model: str, day: date, run_id: str, counts: Counts, lists
 
 
 def count_lists(lists: DataFrame) -> dict[str, int]:
-    """The same counts, from a stored table."""
+    """Computes the counters of `as_published` from a stored table."""
     counts = lists.agg(
         F.count("*").alias("lists"),
         F.count_if(F.array_contains(F.slice("sources", 1, 1), "popular")).alias("popular_lists"),

@@ -14,7 +14,7 @@ from recsys_spark.recommend.user_batch import UserBatch
 
 
 def rank(candidates: CandidateSources, users: UserBatch, k: int, fill: bool) -> Sourced:
-    """Each user's list, with the source of each entry."""
+    """Returns each user's ranked list, with the source of each entry."""
     lists, from_model = top_k(candidates, users.embeddings, users.seen, k, fill)
     own_source = users.table["source"].to_numpy()  # the model, or the user's friends or segment
     sources = np.column_stack([own_source, np.full_like(own_source, ListSource.POPULAR)])
@@ -25,7 +25,7 @@ def rank(candidates: CandidateSources, users: UserBatch, k: int, fill: bool) -> 
 def top_k(
     candidates: CandidateSources, embeddings: pa.Array, seen: Seen, k: int, fill: bool
 ) -> tuple[Lists, Longs]:
-    """The lists, and how many entries at the head of each are the model's."""
+    """Returns the lists, and how many entries at the head of each came from the model."""
     lists = candidates.from_model(embeddings, seen, k)
     from_model = np.diff(lists.indptr)
     if fill and (from_model < k).any():
@@ -35,7 +35,10 @@ def top_k(
 
 
 class SubsetScorer:
-    """Scores a subset of the items, renumbered from 0, since a scorer has a slot for each index."""
+    """Scores a subset of the items.
+
+    They are renumbered from 0, since a scorer allocates an entry for every index up to the largest.
+    """
 
     def __init__(
         self, items: pa.RecordBatch, make_scorer: Callable[[pa.RecordBatch], Scorer]
@@ -48,6 +51,7 @@ class SubsetScorer:
         )
 
     def top_k(self, embeddings: pa.Array, seen: Seen, k: int, fill: bool) -> Lists:
+        """Returns each user's best items in the subset. Input and output use global indices."""
         positions = positions_in(self.indices, seen.items)
         positions[positions < 0] = len(self.indices)
         lists, _ = top_k(self._candidates, embeddings, Seen(seen.indptr, positions), k, fill)

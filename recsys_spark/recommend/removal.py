@@ -1,6 +1,4 @@
-"""Takes items out of finished lists, on the executors."""
-
-from typing import Any
+"""Removes items from finished lists, on the executors."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +8,8 @@ from pyspark import Broadcast
 from recsys_spark.spark import arrow
 
 
-def without_items(removed: Broadcast[Any], lists: Any) -> list[Any]:
-    """Every array column loses the same entries, and the others keep their order."""
+def without_items(removed: Broadcast[pa.Array], lists: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Drops the entries of the `removed` ids from every array column, keeping the rest in order."""
     kept = pc.invert(pc.is_in(lists["items"].flatten(), removed.value))
     kept_so_far = np.concatenate([[0], np.cumsum(kept.to_numpy(zero_copy_only=False))])
     indptr = kept_so_far[np.concatenate([[0], np.cumsum(arrow.lengths_of(lists["items"]))])]

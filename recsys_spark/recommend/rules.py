@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.kernels.arrays import Longs, positions_in
@@ -19,17 +20,23 @@ from recsys_spark.spark import arrow
 
 class Rule(Protocol):
     def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
-        """The users' lists after the rule, with at most `k` entries each."""
+        """Returns the users' lists after the rule, with at most `k` entries each."""
 
 
 def slots(share: float, k: int) -> int:
+    """Returns the number of entries that `share` of a list of `k` comes to, at least one."""
     return max(1, round(share * k))
 
 
 @dataclass
 class FreshInterest:
-    items: Any  # index (ascending), popularity, features, categories
-    make_scorer: Callable[[Any], Scorer]
+    """Inserts items from the categories that each user has just shown interest in.
+
+    It adds up to `share` of a list, but takes no category beyond `max_share` of it.
+    """
+
+    items: pa.RecordBatch  # columns: index (ascending), popularity, features, categories
+    make_scorer: Callable[[pa.RecordBatch], Scorer]
     share: float
     max_share: float
     fill: bool = True
@@ -37,8 +44,13 @@ class FreshInterest:
     def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
         return self.mixed(lists, users.embeddings, users.table["touched"], users.seen, k)
 
-    def mixed(self, main: Sourced, features: Any, touched: Any, seen: Seen, k: int) -> Sourced:
-        """`touched` has each user's categories, which divide the share between them."""
+    def mixed(
+        self, main: Sourced, features: pa.Array, touched: pa.Array, seen: Seen, k: int
+    ) -> Sourced:
+        """Returns `main` with each category's best items spread evenly through it.
+
+        `touched` has each user's recent categories, which divide the share between them.
+        """
         counts = arrow.lengths_of(touched)
         more, cap = slots(self.share, k), int(self.max_share * k)
         owners = np.repeat(np.arange(len(touched)), counts)
@@ -52,7 +64,7 @@ class FreshInterest:
             listed = of_users(main.lists, users)
             of_it = positions_in(few.indices, listed.items) >= 0
             present = np.bincount(owners_of(listed)[of_it], minlength=len(users))
-            # What the user's other categories bring may be of this one too.
+            # Items added for the user's other categories may be in this one too, so leave room.
             added = np.clip(cap - present - (more - quota), 0, quota)
             total = np.where(added > 0, present + added, 0)
             best = few.top_k(features.take(users), of_users(seen, users), max(cap, 1), self.fill)
@@ -78,8 +90,8 @@ class FreshInterest:
         }
 
 
-def _grouped(names: Any) -> Iterator[tuple[str, Longs]]:
-    """Each distinct name, and where it stands, in order."""
+def _grouped(names: pa.Array) -> Iterator[tuple[str, Longs]]:
+    """Returns each distinct name with its positions in `names`, ascending."""
     coded = names.dictionary_encode()
     codes = coded.indices.to_numpy()
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
@@ -88,15 +100,19 @@ def _grouped(names: Any) -> Iterator[tuple[str, Longs]]:
 
 @dataclass
 class NewItems:
-    items: Any  # index (after those of the rated items), id, popularity, features
-    make_scorer: Callable[[Any], Scorer]
+    """Gives `share` of each list to unrated items, ranked by their estimated embeddings."""
+
+    items: (
+        pa.RecordBatch
+    )  # columns: index (after those of the rated items), id, popularity, features
+    make_scorer: Callable[[pa.RecordBatch], Scorer]
     share: float
 
     def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
         return self.mixed(lists, users.embeddings, users.table["seen_new"], k)
 
-    def mixed(self, main: Sourced, features: Any, seen_ids: Any, k: int) -> Sourced:
-        """Their slots are spread evenly, and the last is the list's last."""
+    def mixed(self, main: Sourced, features: pa.Array, seen_ids: pa.Array, k: int) -> Sourced:
+        """Returns `main` with new items in evenly spaced slots, the last of which ends the list."""
         counts = arrow.lengths_of(seen_ids)
         positions = pc.index_in(seen_ids.flatten(), self.items["id"]).fill_null(len(self.items))
         first = self.items["index"][0].as_py()

@@ -1,6 +1,7 @@
-"""Puts the eligible items on shards, in as many shares as it takes for each to fit a broadcast.
+"""Splits the eligible items into shards that each fit in one broadcast, and broadcasts them.
 
-Items are decoded before they are ranked: once each, rather than once for every list they are in.
+Ids are joined to the items before ranking: once for each item, rather than once for each list
+entry.
 """
 
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pyspark import Broadcast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -32,6 +34,7 @@ _ID_BYTES = 100  # allowed for an item's id, index and popularity
 
 
 def rules_for(config: Recommend, summary: dict[str, Any]) -> ListRules:
+    """Resolves the list settings whose defaults depend on the model."""
     explicit = summary["feedback"] == "explicit"
     return ListRules(
         k=config.k,
@@ -44,7 +47,7 @@ def rules_for(config: Recommend, summary: dict[str, Any]) -> ListRules:
 def eligible_items(
     ids: IdMap, stats: DataFrame, rules: ListRules, side_tables: SideTables
 ) -> DataFrame:
-    """index, popularity, id"""
+    """Returns the rated items that may be recommended. Columns: index, popularity, id."""
     enough = stats.where(F.col("ratings") >= rules.min_item_ratings)
     popularity = F.col("recent" if rules.recent_popularity else "popularity").alias("popularity")
     return side_tables.eligible(ids.decode(enough.select("index", popularity)))
@@ -54,6 +57,7 @@ def eligible_items(
 def item_shards(
     data: Encoded, model: Model, config: Recommend, budget: Budget, side_tables: SideTables
 ) -> Iterator[list[Broadcast[ItemShard]]]:
+    """Yields the broadcast shards, and destroys them when the context ends."""
     rules = rules_for(config, model.summary)
     items = eligible_items(data.items, data.item_stats, rules, side_tables).join(
         model.item_embeddings, "index", "left"
@@ -82,7 +86,7 @@ def item_shards(
 
 
 def _shares(data: Encoded, model: Model, fewest: int, budget: Budget) -> list[tuple[int, int]]:
-    """The first and the last index of each."""
+    """Returns the first and the last item index of each shard."""
     ratings = data.item_counts
     if ratings.max() < fewest:
         raise ConfigError(
@@ -101,7 +105,7 @@ def _shares(data: Encoded, model: Model, fewest: int, budget: Budget) -> list[tu
 
 
 def _shard(
-    items: Any, data: Encoded, model: Model, config: Recommend, side_tables: SideTables
+    items: pa.RecordBatch, data: Encoded, model: Model, config: Recommend, side_tables: SideTables
 ) -> ItemShard:
     shard = ItemShard(items, model.make_scorer, data.item_counts > 1)
     if config.fresh and side_tables.touched:

@@ -1,9 +1,8 @@
-"""The tables beside the ratings that shape lists. Each is None unless it is configured."""
+"""Reads the optional tables that affect lists, such as allow lists, friends and item content."""
 
 import logging
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -23,24 +22,30 @@ _MOST_TOUCHED = 3
 
 @dataclass(frozen=True)
 class SideTables:
+    """Each table is None unless it is configured. The comments give the columns."""
+
     allowed: DataFrame | None = None  # id
     denied: DataFrame | None = None  # id
-    audience: DataFrame | None = None  # user: all who are named anywhere, and not blocked
+    audience: DataFrame | None = None  # user: unblocked users of the audience, friends or segments
     friends: DataFrame | None = None  # user, friend
     segments: DataFrame | None = None  # user, segment
     content: DataFrame | None = None  # id, categories, keywords
-    touched: DataFrame | None = None  # user, touched: their latest categories
+    touched: DataFrame | None = None  # user, touched: the categories of their recent interest
     unrated: DataFrame | None = None  # user, item: at least the pairs that training left out
 
     def eligible(self, items: DataFrame) -> DataFrame:
-        """Of a table with `id`."""
+        """Filters a table with an `id` column by the allow list and the deny list."""
         if self.allowed:
             items = items.join(self.allowed, "id", "left_semi")
         return items.join(self.denied, "id", "left_anti") if self.denied else items
 
 
 def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> SideTables:
-    """`unfiltered` says that lists can hold items that this run's filters never saw."""
+    """Reads the configured side tables, and stores a copy of them in the run's folder.
+
+    `unfiltered` means that lists can hold items that did not pass through this run's filters, so
+    blocked items are added to the deny list.
+    """
     spark, settings, tables = run.folder.spark, config.recommend, _Tables(run, config)
     outside = any(strategy.lists for strategy in config.experiment.strategies().values())
     unfiltered = unfiltered or outside or bool(settings.new_items_share)
@@ -73,14 +78,17 @@ def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> Side
 
 
 def _pairs_seen(run: Run) -> DataFrame:
-    """An item that only a sampled user rated may be unknown to the model, and yet seen."""
+    """Returns seen (user, item) pairs, including all whose item the model does not know.
+
+    Sampling can drop an item's only rating, so if any user was sampled, rated pairs are included.
+    """
     unrated = run.read("unrated")
     sampled = run.manifest.counts.get("users_sampled")
     return unrated.union(run.read("ratings").select("user", "item")) if sampled else unrated
 
 
 class _Tables:
-    """Each is stored under `extras/`, so that every task, and the exports, see the same rows."""
+    """Stores side tables under `extras/`, so that every task and the exports see the same rows."""
 
     def __init__(self, run: Run, config: Config) -> None:
         self._run, self._lists = run, config.id_lists()
@@ -90,8 +98,13 @@ class _Tables:
         spark = self._run.folder.spark
         return read_ids(spark, self._lists[key], key, name) if key in self._lists else None
 
-    def store(self, name: str, *parts: Any, but: DataFrame | None = None) -> DataFrame | None:
-        """Their union, or None if each is None. `but` has users whose rows are left out."""
+    def store(
+        self, name: str, *parts: DataFrame | None, but: DataFrame | None = None
+    ) -> DataFrame | None:
+        """Stores and returns the distinct union of `parts`, or returns None if all are None.
+
+        Rows that name a user in `but` are left out.
+        """
         if not (given := [part for part in parts if part]):
             return None
         table = reduce(DataFrame.union, given).distinct()
@@ -101,7 +114,10 @@ class _Tables:
 def warn_of_unmatched_ids(
     side_tables: SideTables, config: Config, users: DataFrame, items: DataFrame
 ) -> None:
-    """A table whose ids are written another way would do nothing, without a word."""
+    """Warns of each side table that shares no id with the ratings.
+
+    A table whose ids are formatted differently would otherwise silently have no effect.
+    """
     tables = {
         "recommend.deny": (config.recommend.deny and side_tables.denied, "id", items),
         "recommend.friends": (side_tables.friends, "friend", users),
@@ -115,12 +131,16 @@ def warn_of_unmatched_ids(
 
 
 def stored_eligibility(run: Run) -> SideTables:
+    """Loads only the allow list and the deny list that a run stored."""
     names = ("extras/allowed", "extras/denied")
     return SideTables(*(run.read(name) if run.has(name) else None for name in names))
 
 
 def _touched(run: Run, content: DataFrame, hours: float) -> DataFrame:
-    """The categories of the most items that each user liked in the hours before the last event."""
+    """Returns the categories in which each user recently liked the most items.
+
+    Recent means within `hours` of the latest rating of any user. Columns: user, touched.
+    """
     ratings = run.read("ratings")
     if "time" not in ratings.columns:
         raise ConfigError(f"Run {run.id} has no times for recommend.fresh. Run it from ingest.")

@@ -1,4 +1,4 @@
-"""Each item's nearest items by cosine. Items stand in for users, so top-K does the rest."""
+"""Finds each item's nearest items by cosine, by running top-K with items in the role of users."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,10 @@ from recsys_spark.spark.resources import Budget
 def similar_items(
     data: Encoded, model: Model, config: Recommend, budget: Budget, side_tables: SideTables
 ) -> Iterator[arrow.Batches]:
-    """Every rated item has a list, and only eligible items are in one."""
+    """Yields a list of similar eligible items for every rated item.
+
+    The schema is `decoding.SCHEMA`, with the item's id in `user`. Valid until the context ends.
+    """
     assert config.similar_items
     rank = model.summary["rank"]
     work = partial(directions_of, rank, width_of(model.summary))

@@ -1,15 +1,17 @@
-"""What can put an item into a list, and lists that say so of each entry."""
+"""Tracks the source of each list entry, and inserts entries from other sources into lists."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
 from recsys_spark.kernels.lists import Lists, owners_of, places_of
 
 
 class ListSource(IntEnum):
-    MODEL = 0  # readers get the model's name
+    MODEL = 0  # published as the model's name
     POPULAR = 1
     FRIENDS = 2
     SEGMENT = 3
@@ -19,27 +21,33 @@ class ListSource(IntEnum):
 
     @classmethod
     def names(cls, model: str) -> list[str]:
+        """Returns the published name of each source, indexed by its code."""
         return [model if source == cls.MODEL else source.name.lower() for source in cls]
 
 
 class Sourced(NamedTuple):
+    """Lists, with the ListSource of each entry."""
+
     lists: Lists
-    sources: Any  # int8, for each entry
+    sources: NDArray[np.int8]
 
 
 class Insertions(NamedTuple):
-    """Entries for other lists. A place may lie between two whole ones, and is below K."""
+    """Entries to insert into lists: each one's user, target rank, item and score.
 
-    owners: Any
-    places: Any
-    items: Any
-    scores: Any
+    Ranks are below K. Fractional ranks put inserted items between existing ones.
+    """
+
+    owners: Longs
+    places: Doubles
+    items: Ints
+    scores: Floats
 
 
 def insert_at_slots(main: Sourced, insertions: Insertions, source: ListSource, k: int) -> Sourced:
-    """The insertions go to their places, and the others make room from the end.
+    """Inserts entries at their target ranks, and drops entries from the end to keep at most `k`.
 
-    A guest that is listed already only moves up, if its place is earlier.
+    An item that is already in the list is not repeated. It moves up if its target rank is earlier.
     """
     lists, users = main.lists, len(main.lists.indptr) - 1
     owners = owners_of(lists)
@@ -48,14 +56,14 @@ def insert_at_slots(main: Sourced, insertions: Insertions, source: ListSource, k
         insertions.owners << 32 | insertions.items,
     )
 
-    def count(pairs: Any) -> Any:
+    def count(pairs: Longs) -> Longs:
         return np.bincount(pairs >> 32, minlength=users)
 
     is_inserted = np.isin(own_pairs, inserted_pairs)
     others_so_far = np.concatenate([[0], np.cumsum(~is_inserted)])
     among_others = others_so_far[:-1] - others_so_far[lists.indptr[owners]]
     stays = is_inserted | (among_others < k - count(np.unique(inserted_pairs))[owners])
-    # The places of those who stay are stretched over the whole list.
+    # Stretch the remaining entries' ranks over the whole list, to interleave the insertions.
     room = np.maximum(k - count(np.setdiff1d(inserted_pairs, own_pairs)), 1)
     places = np.append((places_of(lists) + 0.5) * k / room[owners], insertions.places)
     pairs = np.concatenate([own_pairs, inserted_pairs])

@@ -1,4 +1,4 @@
-"""The recommend stage: eligible items go to the users' tasks, and decoded lists come back."""
+"""The recommend stage: broadcasts the eligible items, and ranks them in the users' tasks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,8 +33,8 @@ def recommend(
     budget: Budget,
     side_tables: SideTables = NO_SIDE_TABLES,
 ) -> Iterator[arrow.Batches]:
-    """A list for every user, as `decoding.SCHEMA` has it. Valid until the context ends."""
-    if not has_factors(model.summary):  # one of the models that are compared with a factor model
+    """Yields a list for every user, in `decoding.SCHEMA`. Valid until the context ends."""
+    if not has_factors(model.summary):  # new items need factors, which a compared model may lack
         config = config.model_copy(update={"new_items_share": None})
     users = users_to_serve(data, model, side_tables)
     if config.new_items_share:
@@ -50,6 +50,7 @@ def recommend(
 def ranked(
     users: DataFrame, sent: list[Broadcast[ItemShard]], options: ListOptions
 ) -> arrow.Batches:
+    """Ranks every shard for every user, and merges each user's lists if there are several."""
     parts = [
         arrow.Batches.of(users).map(partial(lists_from, shard, options), SCHEMA) for shard in sent
     ]
@@ -57,7 +58,10 @@ def ranked(
 
 
 def _merge(parts: list[arrow.Batches], k: int) -> DataFrame:
-    """The best K of each user's lists. Ids sort as their indices do, so ties fall the same way."""
+    """Keeps each user's best `k` entries over all shards, with popular items last.
+
+    Ids sort as their indices do, so ties are broken as they are within a shard.
+    """
     entries = F.transform(
         F.arrays_zip("items", "scores", "sources"),
         lambda entry: F.struct(

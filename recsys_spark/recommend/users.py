@@ -1,4 +1,4 @@
-"""Everyone who gets a list, with the features that it is ranked by: their own, or their group's."""
+"""Gathers the users who get a list, each with their own embedding or else their group's."""
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -8,11 +8,15 @@ from recsys_spark.models.base import Model
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
 
-_MOST_FRIENDS, _MOST_MEMBERS = 200, 2000  # who stand for a group; a hash chooses among more
+# The most users pooled into a group's embedding. Larger groups are sampled by a hash of the id.
+_MOST_FRIENDS, _MOST_MEMBERS = 200, 2000
 
 
 def users_to_serve(data: Encoded, model: Model, side_tables: SideTables) -> DataFrame:
-    """As `Shelf.lists_for` takes them."""
+    """Returns a row for each user who gets a list, as `ItemShard.lists_for` takes them.
+
+    Columns: user, features, items, also_seen, source, and touched if `recommend.fresh` is set.
+    """
     users = data.histories.join(model.user_embeddings, "index", "left")
     users = users.select("user", "features", "items", "also_seen")
     if side_tables.audience:
@@ -37,7 +41,10 @@ def as_code(source: ListSource) -> Column:
 
 
 def _groups(data: Encoded, model: Model, side_tables: SideTables) -> dict[ListSource, DataFrame]:
-    """For users without ratings: user, and their group's features. Friends come first."""
+    """Returns pooled embeddings for users without ratings, by source, with friends first.
+
+    Each table has two columns: the user, and the embedding.
+    """
     found: dict[ListSource, DataFrame] = {}
     if not (side_tables.friends or side_tables.segments):
         return found
@@ -45,13 +52,13 @@ def _groups(data: Encoded, model: Model, side_tables: SideTables) -> dict[ListSo
     rated = data.users.table.select(F.col("id").alias("user"))
 
     def blended(members: DataFrame, most: int) -> DataFrame:
-        """`members` has group and id."""
+        """Pools up to `most` rated users of each group. Columns of `members`: group, id."""
         order = Window.partitionBy("group").orderBy(F.xxhash64("id"), "id")
         members = members.join(data.users.table, "id", "left_semi")
         chosen = members.withColumn("place", F.row_number().over(order)).where(
             F.col("place") <= most
         )
-        # In a set order, since sums of floats depend on it.
+        # Sort the members, since float sums depend on their order.
         in_order = F.sort_array(F.collect_list(F.struct("place", "features")))["features"]
         groups = chosen.join(known, "id", "inner").groupBy("group").agg(in_order.alias("members"))
         return groups.select("group", model.pool_users(F.col("members")).alias("features"))

@@ -1,6 +1,7 @@
-"""Blocked ALS.
+"""Blocked ALS on Spark.
 
-`layout` cuts each side into blocks, `blocks` builds the in-blocks and out-blocks once,
-`exchange` moves vectors to the blocks that need them, and `trainer` alternates.
+`layout` partitions each side (users or items) into blocks, and `blocks` builds the in-blocks and
+out-blocks once. `exchange` moves vectors to the blocks that need them, `step` solves one side, and
+`trainer` alternates between the sides. `records` defines what blocks hold and send.
 docs/algorithm.md works through an example.
 """

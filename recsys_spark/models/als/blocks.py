@@ -2,8 +2,9 @@
 
     histories -> shuffle -> user blocks' matrices -> shuffle -> item blocks' matrices
 
-A block's matrix has the other side's indices as columns. An in-block is that matrix with the
-columns renumbered, and the distinct columns, sent to the blocks that own them, are the out-blocks.
+A block's matrix has the other side's indices as columns. Its in-block is that matrix with the
+columns renumbered to positions among the vectors that the block receives. Each block also sends its
+distinct columns to the blocks that own them, and those requests form the out-blocks.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from recsys_spark.encoding.histories import rated_users, unpack
+from recsys_spark.kernels.arrays import Floats, Ints
 from recsys_spark.kernels.objective import Csr, Loss, Objective, initial_vectors
 from recsys_spark.models.als.layout import BlockLayout
 from recsys_spark.models.als.records import InBlock, OutBlock, SendEquations, SendVectors, Solved
@@ -26,15 +28,17 @@ from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
 from recsys_spark.spark import arrow
 
-# Short, so that a new user adds no noise to a warm start. From zero, a group of new users with
-# only new items would never move.
+# The norm of a new user's initial vector in a warm start. It is small so as to add no noise, but
+# not zero, or a group of new users with only new items would stay at zero.
 _NEWCOMER_LENGTH = 0.01
 
-Matrix = Callable[[int, Records], Any]  # a block's CSR matrix, from the pieces sent to it
+Matrix = Callable[[int, Records], Any]  # builds a block's CSR matrix from the pieces sent to it
 
 
 @dataclass(frozen=True)
 class Side:
+    """The cached blocks of the users, or of the items."""
+
     layout: BlockLayout
     in_blocks: RDD[Any]
     out_blocks: RDD[Any] | None  # a side that is broadcast needs none
@@ -56,26 +60,32 @@ class Blocks:
     def first_user_vectors(
         self, objective: Objective, rank: int, seed: int, warm: bool
     ) -> RDD[Any]:
+        """Returns each user block's initial vectors: random, or the earlier model's if `warm`."""
         return per_block([self._histories], partial(_first_vectors, objective, rank, seed, warm))
 
 
 class _Histories(NamedTuple):
-    batch: Any
+    """Some of the histories of one user block."""
+
+    batch: pa.RecordBatch
 
 
 class _Columns(NamedTuple):
     """The ratings that one user block gave to one item block."""
 
     source: int
-    items: Any
-    users: Any
-    ratings: Any
+    items: Ints
+    users: Ints
+    ratings: Floats
 
 
 def build_blocks(
     histories: DataFrame, origin: float, users: BlockLayout, items: BlockLayout, arrays: ArrayFolder
 ) -> Blocks:
-    """`origin` is subtracted from each rating. A column `start` gives users' first vectors."""
+    """Builds both sides' blocks, subtracting `origin` from each rating.
+
+    For a warm start, `histories` has the users' initial vectors in a column `start`.
+    """
     rated = rated_users(histories).withColumn("key", F.xxhash64("user"))
     batches = arrow.batches_of(rated.drop("user", "also_seen"))
     user_pieces = send(batches.flatMap(partial(_cut_histories, users)), users.blocks)
@@ -111,28 +121,28 @@ def _side(
     return Side(own, in_blocks, out_blocks.persist(StorageLevel.MEMORY_AND_DISK), arrays)
 
 
-def _cut_histories(users: BlockLayout, batch: Any) -> Iterator[tuple[int, _Histories]]:
+def _cut_histories(users: BlockLayout, batch: pa.RecordBatch) -> Iterator[tuple[int, _Histories]]:
     indices = batch["index"].to_numpy()
     order = np.argsort(indices)
     for block, part in users.split(indices[order]):
         yield block, _Histories(batch.take(order[part]))
 
 
-def _histories_in_order(records: Records, *columns: str) -> Any:
+def _histories_in_order(records: Records, *columns: str) -> pa.RecordBatch:
     table = pa.Table.from_batches([piece.batch for piece in records[_Histories]])
     in_order = table.select(columns).take(np.argsort(table["index"].to_numpy()))
     return in_order.combine_chunks().to_batches()[0]
 
 
-def _user_matrix(origin: float, items: BlockLayout, _: int, records: Records) -> Any:
+def _user_matrix(origin: float, items: BlockLayout, _: int, records: Records) -> sparse.csr_matrix:
     timed = "days" in records[_Histories][0].batch.schema.names
     users = _histories_in_order(records, "items", "ratings", *["days"] * timed)
     indptr, indices = unpack(users, "items")
     values = unpack(users, "ratings")[1] - np.float32(origin)
-    if timed:  # as the imaginary part, a day follows its rating through every sort and cut
+    if timed:  # as the imaginary part, a day stays with its rating through sorts and slices
         values = (values + 1j * unpack(users, "days")[1]).astype(np.complex64)
     matrix = sparse.csr_matrix((values, indices.copy(), indptr), (len(users), items.size))
-    matrix.sort_indices()  # float sums depend on their order, and Spark's rows come in any
+    matrix.sort_indices()  # float sums depend on their order, and Spark's row order varies
     return matrix
 
 
@@ -161,7 +171,9 @@ def _cut_columns(
         yield destination, _Columns(block, item[part], user[part], rating[part])
 
 
-def _item_matrix(users: BlockLayout, items: BlockLayout, block: int, records: Records) -> Any:
+def _item_matrix(
+    users: BlockLayout, items: BlockLayout, block: int, records: Records
+) -> sparse.csr_matrix:
     first, stop = map(int, items.bounds[block : block + 2])
     pieces = sorted(records[_Columns], key=lambda piece: piece.source)
     if not pieces:  # it has only long rows
@@ -183,6 +195,7 @@ def _in_block(
 def _requests(
     matrix: Matrix, sources: BlockLayout, block: int, records: Records
 ) -> Iterator[tuple[int, SendVectors]]:
+    """Tells each source block which of its vectors this block needs."""
     needed = _distinct(matrix(block, records).indices)
     for source, part in sources.split(needed):
         yield source, SendVectors(block, (needed[part] - sources.bounds[source]).astype(np.int32))
@@ -191,6 +204,7 @@ def _requests(
 def _long_row_shares(
     matrix: Matrix, items: BlockLayout, block: int, records: Records
 ) -> Iterator[tuple[int, SendEquations]]:
+    """Yields a user block's ratings of each long item row, as entries for its own out-block."""
     by_item = Csr.of(matrix(block, records).tocsc())
     for item, owner in zip(items.long_rows, items.block_of(items.long_rows), strict=True):
         part = slice(by_item.indptr[item], by_item.indptr[item + 1])
@@ -202,7 +216,7 @@ def _out_block(_: int, records: Records) -> list[OutBlock]:
     return [OutBlock(records[SendVectors] + records[SendEquations])]
 
 
-def _distinct(indices: Any) -> Any:
-    """np.unique, by NumPy's vectorised sort rather than its hash table."""
+def _distinct(indices: Ints) -> Ints:
+    """Returns np.unique(indices), using NumPy's vectorised sort rather than its hash table."""
     ordered = np.sort(indices)
     return ordered[np.diff(ordered, prepend=-1) != 0]

@@ -1,8 +1,12 @@
-"""The two ways in which a side's vectors reach the other side's blocks.
+"""Moves one side's vectors to the other side's blocks, by broadcast or by shuffle.
 
-Each class keeps one half-step's result. `inbox` is how it serves the next half-step as the source
-side, and `own` how it serves the one after as the starting point. Both return the RDDs that the
-task must be given, and a function that picks the vectors out inside the task.
+BroadcastFactors and ShuffledFactors each hold one half-step's result, and have the same methods:
+
+    inbox    supplies the vectors to the next half-step, as its fixed factors
+    own      supplies them to the half-step after that, as its starting point
+    frame    returns them as a DataFrame with the columns index and features
+    retire   drops the cached copies, which Spark can still restore
+    destroy  frees the rest, once no lineage refers to them
 """
 
 from __future__ import annotations
@@ -18,7 +22,7 @@ from pyspark import RDD, Broadcast, StorageLevel
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Loss, Objective, gramian
-from recsys_spark.models.als.records import OutBlock, Solved, Vectors
+from recsys_spark.models.als.records import OutBlock, PartialEquations, Solved, Vectors
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.factors import FEATURES
@@ -35,12 +39,14 @@ _ROWS_PER_BATCH = 10_000
 
 
 class Supply(NamedTuple):
+    """The RDDs that a task needs, and a function that reads the vectors inside that task."""
+
     rdds: list[RDD[Any]]
     read: Callable[[int, Records], Any]
 
 
 class _WholeSide:
-    """What is broadcast. A worker keeps it between tasks, so it is rotated only once there."""
+    """A side's broadcast vectors. A worker keeps them between tasks, so it rotates them once."""
 
     def __init__(self, parts: list[Floats]) -> None:
         self.parts = parts
@@ -60,7 +66,7 @@ class _WholeSide:
 
 
 class BroadcastFactors:
-    """Collected to the driver and sent whole to every executor."""
+    """Factors that are collected to the driver and broadcast whole to every executor."""
 
     has_lineage = False
 
@@ -97,7 +103,10 @@ class BroadcastFactors:
 
 
 class ShuffledFactors:
-    """Kept on executors, and routed by the out-blocks. Only Y'Y and the loss reach the driver."""
+    """Factors that stay on executors and are routed by the out-blocks.
+
+    Only Y'Y and the loss reach the driver.
+    """
 
     def __init__(self, side: Side, solved: RDD[Any], arrays: ArrayFolder, checkpoint: bool) -> None:
         self._arrays = arrays
@@ -141,7 +150,7 @@ Factors = BroadcastFactors | ShuffledFactors
 
 
 def compute(side: Side, solved: RDD[Any], checkpoint: bool = False) -> Factors:
-    """Run the half-step that makes `solved`, and keep the result for the side's exchange."""
+    """Runs the half-step that defines `solved`, and keeps the result for the side's exchange."""
     arrays = side.arrays.new_child()
     solved = per_block([solved], partial(_put_in, arrays))
     if side.layout.shuffled:
@@ -153,7 +162,9 @@ def _put_in(arrays: ArrayFolder, _: int, records: Records) -> list[Solved]:
     return [solved._replace(vectors=arrays.put(solved.vectors)) for solved in records[Solved]]
 
 
-def _messages(objective: Objective, block: int, records: Records) -> Iterator[tuple[int, Any]]:
+def _messages(
+    objective: Objective, block: int, records: Records
+) -> Iterator[tuple[int, Vectors | PartialEquations]]:
     vectors = records[Solved][0].vectors
     for entry in records[OutBlock][0].entries:
         yield entry.destination, entry.message(block, vectors, objective)
@@ -167,12 +178,14 @@ def _received(
     return FixedFactors(parts, gramian, size, objective, task_threads())
 
 
-def _listed(whole: Broadcast[_WholeSide], layout: BlockLayout, blocks: Any) -> Iterator[Any]:
+def _listed(
+    whole: Broadcast[_WholeSide], layout: BlockLayout, blocks: pa.RecordBatch
+) -> Iterator[pa.RecordBatch]:
     for block in blocks["id"].to_pylist():
         yield from _batches(layout, block, whole.value.parts[block])
 
 
-def _batches(layout: BlockLayout, block: int, vectors: Floats) -> Iterator[Any]:
+def _batches(layout: BlockLayout, block: int, vectors: Floats) -> Iterator[pa.RecordBatch]:
     for start in range(0, len(vectors), _ROWS_PER_BATCH):
         part = vectors[start : start + _ROWS_PER_BATCH]
         indices = (layout.bounds[block] + start + np.arange(len(part))).astype(np.int32)

@@ -1,4 +1,4 @@
-"""Chooses each side's exchange, and cuts the side into blocks of equal work."""
+"""Chooses broadcast or shuffle for each side, and partitions it into blocks of equal work."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _BYTES_PER_RATING = 48  # at the peak, while a block is being built
 
 @dataclass(frozen=True)
 class BlockLayout(Ranges):
-    """One side's blocks, and how its vectors travel."""
+    """One side's blocks, and how its vectors are exchanged.
+
+    `long_rows` has the indices of the rows that `kernels.long_rows` solves from partial sums.
+    """
 
     shuffled: bool  # whether its vectors stay on executors and travel by shuffle
     long_rows: Ints = field(default_factory=lambda: np.empty(0, np.int32))  # ascending
@@ -33,7 +36,7 @@ class BlockLayout(Ranges):
 def plan(
     data: Encoded, shape: Shape, rank: int, config: schema.ModelConfig, budget: Budget
 ) -> tuple[BlockLayout, BlockLayout]:
-    """The users' layout and the items'."""
+    """Returns the layouts of the users and of the items. `rank` includes any bias dimensions."""
     vector = 4 * padded_width(rank)
     users_shuffled, items_shuffled = (
         config.exchange == "shuffle"
@@ -47,8 +50,9 @@ def plan(
         balanced_bounds(data.user_counts(), shape.users, user_blocks), users_shuffled
     )
 
-    # An item that fills a quarter of a block would soon draw more user vectors than a task holds.
-    # There are at most four such items for each block. A user's row is bounded by the catalogue.
+    # An item with over a quarter of a block's ratings could need more user vectors than a task can
+    # hold, so it becomes a long row. There are at most four such items for each block. Users need
+    # no such handling, since the catalogue's size bounds their rows.
     item_rows, long_rows = data.item_stats, []
     if users_shuffled:
         shares = 2 * rank * users.blocks  # the size of a long row's equations, in vectors
@@ -65,16 +69,17 @@ def plan(
 def block_count(
     ratings: int, side: tuple[int, bool], other: tuple[int, bool], vector: int, budget: Budget
 ) -> int:
-    """The fewest blocks that fit the task budget, in whole waves of tasks.
+    """Returns the fewest blocks that fit the task budget, in whole waves of parallel tasks.
 
-    A side is given as its size and whether it is shuffled.
+    `side` and `other` are each (number of rows, whether shuffled). `vector` is a size in bytes.
     """
     (rows, sends), (sources, receives) = side, other
 
     def fits(blocks: int) -> bool:
         own = ratings // blocks
-        # Received vectors are held as sent and rotated; own ones as before, after, and pickled.
-        # Sending is a task of its own, in which Spark buffers up to a vector for each rating.
+        # Received vectors are held twice (as sent and rotated), and the block's own three times
+        # (previous, new and pickled).
+        # Sending is a separate task, in which Spark buffers up to a vector for each rating.
         vectors = max(2 * min(own, sources) * receives, own * sends) + 3 * rows // blocks
         size = own * _BYTES_PER_RATING + vectors * vector
         return own <= MAX_BLOCK_RATINGS and size <= budget.task_bytes

@@ -1,4 +1,4 @@
-"""What blocks hold and what they send each other."""
+"""The records that ALS blocks hold, and the messages that they send each other."""
 
 from typing import NamedTuple
 
@@ -10,15 +10,15 @@ from recsys_spark.kernels.objective import Csr, Loss, Objective
 class InBlock(NamedTuple):
     """A block's ratings. A column is a position among the vectors that the block receives.
 
-    Those come in the order of their indices: from a broadcast, all of them; from a shuffle, the
-    ones asked for.
+    Vectors arrive in index order. A broadcast delivers all of them, and a shuffle only those that
+    the block requested.
     """
 
     rows: Csr
 
 
 class Solved(NamedTuple):
-    """A block's vectors."""
+    """A block's vectors after a half-step, and their loss."""
 
     vectors: Floats
     loss: Loss
@@ -50,7 +50,7 @@ class SendVectors(NamedTuple):
 
 
 class SendEquations(NamedTuple):
-    """Out-block entry: a long row of the block `destination` rated these positions."""
+    """Out-block entry: a long row of the block `destination` has ratings at these positions."""
 
     destination: int
     row: int
@@ -63,4 +63,6 @@ class SendEquations(NamedTuple):
 
 
 class OutBlock(NamedTuple):
+    """Lists what a block must send to the other side's blocks in each half-step."""
+
     entries: list[SendVectors | SendEquations]

@@ -1,4 +1,4 @@
-"""One half-step, the same for both sides and both exchanges."""
+"""Runs one ALS half-step on Spark, for either side and either kind of exchange."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,6 +8,8 @@ from typing import Any
 from pyspark import RDD
 
 from recsys_spark.kernels import long_rows
+from recsys_spark.kernels.arrays import Floats
+from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Loss, Objective, Solver
 from recsys_spark.models.als.blocks import Side
 from recsys_spark.models.als.exchange import Factors, Supply
@@ -19,6 +21,7 @@ from recsys_spark.spark.resources import task_threads
 def solve_side(
     side: Side, sources: Factors, previous: Factors | None, objective: Objective, solver: Solver
 ) -> RDD[Any]:
+    """Returns a lazy RDD with a `Solved` for each block of `side`, holding `sources` fixed."""
     inbox = sources.inbox(side.layout, objective)
     start = Supply([], lambda *_: None)
     if previous and objective.starts_from_previous(solver):
@@ -28,8 +31,8 @@ def solve_side(
 
 
 def _solve_block(
-    read_sources: Callable[[int, Records], Any],
-    read_previous: Callable[[int, Records], Any],
+    read_sources: Callable[[int, Records], FixedFactors],
+    read_previous: Callable[[int, Records], Floats | None],
     objective: Objective,
     solver: Solver,
     block: int,

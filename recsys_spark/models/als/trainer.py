@@ -1,4 +1,4 @@
-"""Alternates between items and users, and lets go of what each iteration leaves behind."""
+"""The ALS training loop: solves items and users in turn, and frees earlier iterations' data."""
 
 import logging
 import math
@@ -26,13 +26,14 @@ from recsys_spark.models.factors import FactorModel, settings_for
 
 log = logging.getLogger(__name__)
 
-# Shuffled factors remember how they were made. Checkpoints bound that memory, the shuffle files
-# on disk, and the work lost with an executor.
+# The lineage of shuffled factors grows with each iteration. Checkpoints bound it, along with the
+# shuffle files on disk and the work lost with an executor.
 CHECKPOINT_EVERY = 5
 
 
 @contextmanager
 def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> Iterator[FitModel]:
+    """Builds and caches the blocks, and yields a function that fits a model on them."""
     if config.has_time and "days" not in data.histories.columns:
         raise ConfigError("This run was encoded without model.time. Run it again from ingest.")
     rank = config.rank or LARGEST_RANK
@@ -95,13 +96,13 @@ def _can_start_from(earlier: dict[str, Any], summary: dict[str, Any]) -> bool:
 
 
 def difference_from(earlier: dict[str, Any], summary: dict[str, Any]) -> str | None:
-    """The first setting that keeps a model from starting at an earlier one's vectors."""
+    """Returns the first setting that rules out a warm start from `earlier`, or None."""
     keys = "rank", "feedback", "biases", "nonnegative"
     return next((key for key in keys if (earlier.get(key) or 0) != (summary.get(key) or 0)), None)
 
 
 class Alternation:
-    """Both sides' current factors."""
+    """Holds both sides' current factors, and advances them one iteration at a time."""
 
     def __init__(
         self,
@@ -120,7 +121,7 @@ class Alternation:
         self.items: Factors | None = None
 
     def iterate(self, ratings: int, checkpoint: bool) -> tuple[float, float]:
-        """Solve the items and then the users. Returns the losses."""
+        """Solves the items and then the users. Returns the objective and the loss to report."""
         blocks, objective = self._blocks, self._objective
         how = objective.of_side(False, self.global_bias), self._solver
         items = compute(
@@ -132,10 +133,10 @@ class Alternation:
             self.global_bias = objective.biases.mean_item_bias(items.gramian)
         self._retire()
         before, self.users, self.items = self.users, users, items
-        # Until a checkpoint, Spark may need the retired factors to remake a lost block.
+        # Until a checkpoint, Spark may need the retired factors to recompute a lost block.
         if not (users.has_lineage or items.has_lineage):
-            # Checkpointed items still carry the function that made them, which names the
-            # users before them, and Spark refuses a task that names a destroyed broadcast.
+            # Checkpointed items still carry the closure that computed them. It refers to the
+            # previous users, and Spark rejects a task that refers to a destroyed broadcast.
             self._destroy_retired(but=before if blocks.items.layout.shuffled else None)
         return objective.losses(items.loss, users.loss, ratings)
 
@@ -158,7 +159,7 @@ class Alternation:
 def _iterate(
     state: Alternation, config: schema.ModelConfig, ratings: int, workspace: Workspace
 ) -> tuple[list[float], list[float]]:
-    """The whole objective after each iteration, and the loss that is shown."""
+    """Trains until done. Returns each iteration's objective, and each one's reported loss."""
     objectives, losses = [], []
     for iteration in range(1, config.iterations + 1):
         checkpoint = iteration % CHECKPOINT_EVERY == 0 and iteration < config.iterations

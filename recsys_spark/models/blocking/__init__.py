@@ -1,1 +1,5 @@
-"""What the blocked models share: ranges of indices, an RDD partition for each, mapped arrays."""
+"""Block partitioning, shared by ALS and the neighbour models.
+
+`ranges` divides indices into blocks, `partitions` keeps each block in an RDD partition, and
+`mapped` shares the blocks' arrays between processes on one machine.
+"""

@@ -1,7 +1,7 @@
 """RDDs in which partition b holds the records of block b.
 
-Spark joins such RDDs partition by partition, with no shuffle, provided that they have equal
-partitioners and serializers. Everything made here does.
+Spark unions such RDDs partition by partition, with no shuffle, provided that they have equal
+partitioners and serializers. The results of `send` and `per_block` do.
 """
 
 from collections import defaultdict
@@ -25,9 +25,9 @@ def send(addressed: RDD[tuple[int, Any]], blocks: int) -> RDD[Any]:
 
 
 def per_block(rdds: list[RDD[Any]], work: Callable[[int, Records], Iterable[Any]]) -> RDD[Any]:
-    """Run `work` on each block's records. What it gives stays in that block."""
+    """Runs `work(block, records)` on each block. Its results stay in that block."""
 
-    def on_partition(block: int, pairs: Iterable[Any]) -> Iterator[Any]:
+    def on_partition(block: int, pairs: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
         return ((block, record) for record in work(block, _by_class(pairs)))
 
     result = _together(rdds).mapPartitionsWithIndex(on_partition, preservesPartitioning=True)
@@ -35,7 +35,7 @@ def per_block(rdds: list[RDD[Any]], work: Callable[[int, Records], Iterable[Any]
 
 
 def from_blocks(rdds: list[RDD[Any]], work: Callable[[int, Records], Iterable[Any]]) -> RDD[Any]:
-    """Run `work` on each block's records, to make something that leaves the block."""
+    """Runs `work(block, records)` on each block, and returns its results as a plain RDD."""
     return _together(rdds).mapPartitionsWithIndex(
         lambda block, pairs: work(block, _by_class(pairs))
     )
@@ -49,7 +49,7 @@ def _together(rdds: list[RDD[Any]]) -> RDD[Any]:
     return together
 
 
-def _by_class(pairs: Iterable[Any]) -> Records:
+def _by_class(pairs: Iterable[tuple[int, Any]]) -> Records:
     records: Records = defaultdict(list)
     for _, record in pairs:
         records[type(record)].append(record)

@@ -1,17 +1,16 @@
-"""Cuts one side's indices into blocks of equal work."""
+"""Partitions user or item indices into contiguous blocks of about equal work."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.kernels.arrays import Longs
+from recsys_spark.kernels.arrays import Ints, Longs
 
 MAX_BLOCK_RATINGS = 20_000_000  # a block is one byte array in the JVM
 
-_ROW_WORK = 16  # a row costs as much as this many more ratings
+_ROW_WORK = 16  # the fixed cost of a row, measured in ratings
 _BUCKETS_PER_BLOCK = 32
 
 
@@ -29,17 +28,21 @@ class Ranges:
     def size(self) -> int:
         return int(self.bounds[-1])
 
-    def block_of(self, indices: Any) -> Any:
+    def block_of(self, indices: Ints) -> Longs:
         return np.searchsorted(self.bounds, indices, side="right") - 1
 
-    def split(self, ascending: Any) -> list[tuple[int, slice]]:
-        """Each block that has some of these indices, and which they are."""
+    def split(self, ascending: Ints) -> list[tuple[int, slice]]:
+        """Returns (block, slice of `ascending`) for each block that has some of these indices."""
         cuts = np.searchsorted(ascending, self.bounds)
         return [(int(b), slice(cuts[b], cuts[b + 1])) for b in np.flatnonzero(np.diff(cuts))]
 
 
 def balanced_bounds(rows: DataFrame, size: int, blocks: int) -> Longs:
-    """`rows` has index and ratings. Collects a bounded histogram, not a count for each row."""
+    """Returns the bounds of at most `blocks` blocks of about equal work, over `size` indices.
+
+    `rows` has the columns index and ratings (a count). The driver collects a histogram of bounded
+    size, not a count for each row.
+    """
     step = -(-size // max(2048, _BUCKETS_PER_BLOCK * blocks))
     work = np.zeros(-(-size // step))
     buckets = rows.groupBy(F.expr(f"index div {step}")).agg(F.sum(F.col("ratings") + _ROW_WORK))

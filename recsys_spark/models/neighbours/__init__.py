@@ -1,5 +1,5 @@
-"""ItemCF and UserCF.
+"""The neighbourhood models, ItemCF and UserCF.
 
-`blocks` cuts the ratings into sampled rows, `trainer` finds each row's neighbours, and the result
-is a `models.sparse.SparseModel`.
+`blocks` partitions and samples the ratings, and `trainer` finds each row's nearest neighbours. The
+result is a `models.sparse.SparseModel`.
 """

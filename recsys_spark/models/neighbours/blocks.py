@@ -1,8 +1,9 @@
-"""The ratings as blocks of rows, by item or by user, and the two samples that bound their cost.
+"""Partitions the ratings into blocks of item rows or user rows, sampled to bound the search.
 
-A row keeps about LONGEST_ROW of its columns. A column links about `max_links` of its rows: only
-those are found through it. Both samples take whatever has the lowest hashes, a number drawn from
-the index, so that any two samples overlap as far as they can.
+There are two samples. A row keeps at most about LONGEST_ROW of its columns. A column links at most
+about `max_links` of its rows, which means that only those are listed under it in the inverted
+index. Both samples take the indices with the lowest hashes, so that any two of them overlap as much
+as possible.
 """
 
 from __future__ import annotations
@@ -13,10 +14,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from pyspark import RDD, Broadcast
 
 from recsys_spark.encoding.histories import rated_users, unpack
-from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs, stable_order
 from recsys_spark.kernels.objective import Csr, scrambled
 from recsys_spark.kernels.sparse_rows import Candidates, totals_of
 from recsys_spark.models.blocking.mapped import ArrayFolder
@@ -32,7 +35,7 @@ LONGEST_ROW = 100_000
 
 @dataclass(frozen=True)
 class Cut:
-    """How the ratings become rows."""
+    """The options for partitioning and sampling the ratings."""
 
     by_item: bool
     ranges: Ranges
@@ -42,12 +45,15 @@ class Cut:
 
 
 class Block(NamedTuple):
+    """A contiguous range of rows, with their `totals_of`."""
+
     first: int  # the index of its first row
     rows: Csr
     totals: Floats
-    linked: Any  # for each entry, whether its column links it
+    linked: NDArray[np.bool_]  # for each entry, whether it goes into the inverted index
 
     def candidates(self, arrays: ArrayFolder) -> Candidates:
+        """Returns the inverted index of the linked entries."""
         indptr = np.concatenate([[0], np.cumsum(self.linked)])[self.rows.indptr]
         links = Csr(indptr, self.rows.indices[self.linked], self.rows.ratings[self.linked])
         indices = self.first + np.arange(self.rows.size)
@@ -61,19 +67,23 @@ class _Entries(NamedTuple):
     rates: Floats
     linked: Any
 
-    def at(self, which: Any) -> _Entries:
+    def at(self, which: Longs | slice) -> _Entries:
         return _Entries(*(array[which] for array in self))
 
 
 def cut_into_blocks(
     data: Encoded, cut: Cut, item_counts: Broadcast[Longs], arrays: ArrayFolder
 ) -> RDD[Any]:
+    """Returns an RDD of (block number, Block), with one block in each partition."""
     batches = arrow.batches_of(rated_users(data.histories).select("index", "items", "ratings"))
     pieces = send(batches.flatMap(partial(_address, cut, item_counts)), cut.ranges.blocks)
     return per_block([pieces], partial(_block, cut.ranges, arrays))
 
 
-def _address(cut: Cut, item_counts: Broadcast[Longs], batch: Any) -> Iterator[tuple[int, _Entries]]:
+def _address(
+    cut: Cut, item_counts: Broadcast[Longs], batch: pa.RecordBatch
+) -> Iterator[tuple[int, _Entries]]:
+    """Samples a batch of histories, and yields its entries keyed by destination block."""
     (indptr, items), (_, ratings) = unpack(batch, "items"), unpack(batch, "ratings")
     lengths = np.diff(indptr)
     users = np.repeat(batch["index"].to_numpy(), lengths)
@@ -89,8 +99,8 @@ def _address(cut: Cut, item_counts: Broadcast[Longs], batch: Any) -> Iterator[tu
     return ((block, entries.at(part)) for block, part in cut.ranges.split(entries.rows))
 
 
-def _unit_hash(indices: Ints) -> Any:
-    """Evenly spread from 0 up to 1."""
+def _unit_hash(indices: Ints) -> Doubles:
+    """Hashes indices uniformly into [0, 1)."""
     return (scrambled(indices.astype(np.uint64) + np.uint64(1)) >> np.uint64(32)) / 2**32
 
 
@@ -98,7 +108,7 @@ def _block(ranges: Ranges, arrays: ArrayFolder, block: int, records: Records) ->
     first, stop = map(int, ranges.bounds[block : block + 2])
     none = _Entries(*(np.empty(0, kind) for kind in ("i4", "i4", "f4", "f4", "?")))
     entries = _Entries(*map(np.concatenate, zip(none, *records[_Entries], strict=True)))
-    # Float sums depend on their order, and Spark's rows come in any.
+    # Float sums depend on their order, and Spark's row order varies.
     entries = entries.at(np.argsort(entries.rows.astype(np.int64) << 32 | entries.columns))
     indptr = np.searchsorted(entries.rows, np.arange(first, stop + 1))
     rows = Csr(*map(arrays.put, (indptr, entries.columns, entries.values)))

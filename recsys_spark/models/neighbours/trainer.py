@@ -1,7 +1,7 @@
-"""Finds each item's or user's neighbours.
+"""Trains ItemCF or UserCF, by finding each item's or user's nearest neighbours.
 
-A task keeps one block's heaps while every block's candidates stream past it. It never holds more
-than two blocks, and no pair is stored unless it is among a row's best.
+A task keeps the top-K heaps of one block while it scans every block's inverted index in turn. It
+never holds more than two blocks, and stores a pair only if it is among a row's best.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 from pyspark import RDD, StorageLevel
 
 from recsys_spark.kernels.lists import Seen
@@ -31,11 +32,12 @@ if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded
 
 _BYTES_PER_RATING = 80  # at the peak, while a block is being built
-_BYTES_PER_NEIGHBOUR = 32  # in a heap, and on its way out
+_BYTES_PER_NEIGHBOUR = 32  # in a heap, and in the output batches
 
 
 @contextmanager
 def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> Iterator[FitModel]:
+    """Builds and caches the blocks, and yields a function that fits a model on them."""
     by_item, spark = config.name == "item_cf", data.histories.sparkSession
     origin = data.neutral if config.implicit else None
     with ExitStack() as cleanup:
@@ -52,9 +54,9 @@ def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> 
         cut = Cut(by_item, ranges, origin, blocks.LONGEST_ROW, config.max_links)
         compared = cached(cut_into_blocks(data, cut, counts, arrays).values())
         candidates = cached(compared.map(lambda block: block.candidates(arrays)))
-        candidates.count()  # or the first tasks would each build every block
+        candidates.count()  # fills the cache; otherwise the first tasks each build every block
 
-        # The other side's features are its ratings, all of them.
+        # The other side's embeddings are its ratings, without sampling.
         ranges = _ranges(data, not by_item, 0, config.blocks, workspace.budget)
         whole = cut_into_blocks(data, Cut(not by_item, ranges, origin), counts, arrays).values()
         batches = cached(whole.flatMap(lambda block: feature_batches(block.first, block.rows)))
@@ -82,7 +84,7 @@ def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> 
 def _ranges(
     data: Encoded, by_item: bool, neighbours: int, blocks: int | None, budget: Budget
 ) -> Ranges:
-    """The fewest blocks that fit the task budget, in whole waves of tasks."""
+    """Returns the fewest blocks that fit the task budget, in whole waves of parallel tasks."""
     rows = data.item_stats if by_item else data.user_counts()
     size = data.items.size if by_item else data.users.size
     ratings = int(data.item_counts.sum())
@@ -94,8 +96,8 @@ def _ranges(
 
 def _neighbours(
     measure: Measure, count: int, pairs: Iterable[tuple[Block, Candidates]]
-) -> Iterator[Any]:
-    """Each pair has the same block."""
+) -> Iterator[pa.RecordBatch]:
+    """Returns the `count` nearest neighbours of each row of a block. All `pairs` share it."""
     from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
 
     heaps = None
