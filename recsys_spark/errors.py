@@ -8,13 +8,13 @@ from recsys_spark.masking import masked
 
 
 class Failure(Exception):
-    """Its message names the cause and the fix."""
+    """An expected failure, whose message names the cause and the fix."""
 
     exit_status = 1
 
 
 class Held(Failure):
-    """The run has its lists, but they must not go live unasked."""
+    """The run made its lists, but they are held back and go live only on request."""
 
     exit_status = 3
 
@@ -40,19 +40,19 @@ class Damaged(InputError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest known name, or nothing if none is near."""
+    """Returns " Did you mean ...?" with the closest known name, or "" if none is close."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
 
 
 def first_line(message: object, limit: int = 300) -> str:
-    """The start of another library's message, for use in one of ours."""
+    """Returns the masked first line of another library's message, to quote in one of ours."""
     return masked(message).strip().split("\n")[0].split(" SQLSTATE")[0][:limit]
 
 
 def describe(error: BaseException) -> str:
-    """An unexpected error in one line. Spark puts the cause below a line that says nothing."""
+    """Describes an unexpected error in one line, by its last cause: Spark's top line is generic."""
     text = masked(error)
     causes = re.findall(
         r"^(?:Caused by: |: )?([\w.]+(?:Error|Exception): \S.*)", text, re.MULTILINE

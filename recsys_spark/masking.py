@@ -1,6 +1,6 @@
 """Keeps passwords and environment values out of everything that is logged or stored.
 
-Loading a config names them here, because other libraries' messages may quote any of them.
+Loading a config registers them here, because other libraries' messages may quote any of them.
 """
 
 import re
@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 MASK = "***"
 
-# Up to the last @, since people forget to escape one in a password. In Redis's URLs, a name that
-# stands alone is a password that lacks its colon.
+# A password runs to the last @, since people forget to escape one inside it. In a Redis URL, a lone
+# name before the @ is taken as a password with its colon missing.
 _URL_PASSWORD = re.compile(r"(://[^/:\s]*:|rediss?://(?=[^:\s]+@))(\S+|(?!\d+\s)[^/\n]+)(?=@)")
 _PASSWORD_OPTION = re.compile(r"(?i)(password=)([^&;\s'\"]+)")
 _SHORTEST = 4  # hiding a value such as 1 would garble every message, and protect nothing
@@ -18,6 +18,7 @@ _hidden: dict[str, str] = {}
 
 
 def hide(value: str, shown_as: str = MASK) -> None:
+    """Registers a value, and any password inside it, for `masked` to replace."""
     if len(value) >= _SHORTEST:
         _hidden[value] = shown_as
     hide_passwords_in(value)
@@ -35,7 +36,7 @@ def forget() -> None:
 
 
 def without_passwords(text: str) -> str:
-    """Masks by form alone. A ${NAME} is no password."""
+    """Masks passwords in URLs and password= options, registered or not. ${NAME} is kept."""
 
     def mask(match: re.Match[str]) -> str:
         return match[0] if re.fullmatch(r"\$\{\w+\}", match[2]) else match[1] + MASK
@@ -44,6 +45,7 @@ def without_passwords(text: str) -> str:
 
 
 def masked(message: object) -> str:
+    """Returns the message with registered values and recognisable passwords masked."""
     text = str(message)
     if _hidden:
         values = "|".join(map(re.escape, sorted(_hidden, key=len, reverse=True)))

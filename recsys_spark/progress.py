@@ -1,4 +1,4 @@
-"""How the pipeline tells a front end where it is. By itself it writes log lines."""
+"""Reports the pipeline's progress. The base class logs it, and front ends override that."""
 
 import logging
 import time
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 class Progress:
     @contextmanager
     def timing(self, stage: str, seconds: dict[str, float], key: str = "") -> Iterator[None]:
-        """Shows a stage, and if it finishes, puts its time in `seconds`."""
+        """Reports a stage's start and end. On success, stores its time in `seconds`."""
         self.stage_started(stage)
         started = time.monotonic()
         yield
@@ -29,7 +29,7 @@ class Progress:
 
 
 class Silence(Progress):
-    """For work that is one step of something longer."""
+    """Drops `advanced` updates, for work that is one step of something longer."""
 
     def advanced(self, stage: str, done: int, total: int, detail: str) -> None:
         pass

@@ -1,6 +1,8 @@
-"""How good the lists are. docs/evaluation.md states the splits and the formulas.
+"""Offline evaluation and tuning. docs/evaluation.md states the splits and the formulas.
 
-`splits` holds events out and `holdout` stores both parts. `accuracy` and `variety` measure lists.
-`measuring` gathers a model's metrics. `warm` and `groups` let a run measure what it will serve.
-`compare` is the `evaluate` command, and `tuning` the `tune` command.
+`splits` holds events out, and `holdout` stores both parts. `measuring` gathers a model's metrics
+from `accuracy` (whose executor side is `hits`) and `recommend.beyond_accuracy`. `compare` is the
+`evaluate` command and a run's own evaluation, where `warm` handles warm starts and `groups`
+experiments. `tuning` is the `tune` command: `search` picks its trials, and `overlay` formats the
+best as a config file.
 """

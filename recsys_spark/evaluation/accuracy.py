@@ -1,4 +1,4 @@
-"""How well lists and predicted ratings agree with what was held out."""
+"""Computes ranking metrics and rating errors against held-out data."""
 
 import math
 from functools import partial
@@ -13,7 +13,11 @@ from recsys_spark.spark import arrow
 
 
 def ranking_metrics(lists: DataFrame, wanted: DataFrame, ks: list[int]) -> Metrics:
-    """`lists` has user, items and `personal`; `wanted` has each test user and their items."""
+    """Returns the ranking metrics at each cut-off in `ks`, over the test users.
+
+    `lists` has the columns user, items and personal. `wanted` has user and wanted, the array of
+    their relevant items.
+    """
     users = wanted.join(lists, "user", "left").select(
         "wanted",
         F.slice("items", 1, max(ks)).alias("items"),
@@ -29,7 +33,10 @@ def ranking_metrics(lists: DataFrame, wanted: DataFrame, ks: list[int]) -> Metri
 
 
 def error_metrics(predicted: DataFrame) -> Metrics:
-    """Over all pairs of user, rating and prediction. Users are the independent units."""
+    """Returns RMSE and MAE over all rows of user, rating and prediction.
+
+    The confidence intervals treat users, not rows, as independent.
+    """
     error = F.col("prediction").cast("double") - F.col("rating")
     users = predicted.groupBy("user").agg(
         F.sum(error * error).alias("squared"),

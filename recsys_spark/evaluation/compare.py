@@ -1,4 +1,4 @@
-"""Trains several models on one split, by a run's own steps, and measures each."""
+"""Trains and measures models on one split, with the same steps as a nightly run."""
 
 from datetime import date
 from functools import partial
@@ -28,9 +28,12 @@ from recsys_spark.stages import steps
 def evaluate(
     spark: SparkSession, loaded: LoadedConfig, day: date | None, progress: Progress
 ) -> Run:
-    """The result is in the manifest of a folder in `evaluations/`, which never goes live."""
+    """Compares the configured models, and returns a run in `evaluations/` that never goes live.
+
+    The results are in its manifest.
+    """
     config = loaded.config
-    titles_of(spark, config.catalogue, [])  # a wrong catalogue should not cost the training
+    titles_of(spark, config.catalogue, [])  # fails on a bad catalogue before any training
     runs = RunStore(spark, config.output.path)
     evaluations = RunStore(spark, config.output.path, "evaluations")
     run = evaluations.begin(None)
@@ -56,7 +59,10 @@ def evaluate(
 
 
 def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | None) -> Evaluation:
-    """What the run will serve, beside popularity. Keeps only what a warm start needs next time."""
+    """Evaluates what the run will serve, and the popularity baseline.
+
+    The scratch files are deleted, except for those that the next warm start needs.
+    """
     scratch = Run(run.folder / warm.FOLDER, Manifest(run_id=run.id))
     scratch.folder.delete()
     try:
@@ -102,7 +108,7 @@ def _of_what_is_served(
 def _as_served(
     model: ModelConfig, run: Run, live: Run | None, strategy: str | None = None
 ) -> ModelConfig:
-    """With the automatic settings that the run will choose for all of its ratings."""
+    """Returns the model's config with the automatic settings chosen for the run's full data."""
     if not model.has_factors:
         return model
     earlier = steps.earlier_summary(run, live, strategy)
@@ -118,7 +124,7 @@ def _serve_groups(
     progress: Progress,
     live: Run | None,
 ) -> dict[str, float]:
-    """Stores the groups' lists, made from the training part. Returns the seconds taken."""
+    """Stores the experiment groups' lists, made from the training part. Returns the timings."""
     seconds: dict[str, float] = {}
     with progress.timing("train strategies", seconds, "train"):
         for name, strategy in config.experiment.strategies().items():
@@ -170,6 +176,7 @@ def _outcome(
     place: str = "model",
     start: WarmStart | None = None,
 ) -> Outcome:
+    """Trains one model on the training part, stores its lists, and measures it."""
     seconds: dict[str, float] = {}
     with progress.timing(f"train {label}", seconds, "train"):
         summary = steps.store_trained(run, model, progress, place, start)

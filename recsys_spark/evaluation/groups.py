@@ -1,4 +1,4 @@
-"""Measures what the groups of an experiment are served, each on its own test users."""
+"""Evaluates each experiment group's lists on that group's own test users."""
 
 from pyspark.sql import functions as F
 
@@ -13,7 +13,7 @@ from recsys_spark.runs.store import Run
 def outcomes_of(
     scratch: Run, config: Config, holdout: Holdout, gets: dict[bool, str], seconds: dict[str, float]
 ) -> dict[str, Outcome]:
-    """From the lists that `serving` has stored, for what is not the run's own model alone."""
+    """Measures the lists that `serving` stored, for each strategy but the run's own model."""
     outcomes = {}
     for name in dict.fromkeys(gets.values()):
         if serving.is_own_model(config.experiment, name):

@@ -1,4 +1,4 @@
-"""The executors' half of the ranking metrics: from a batch of users to each metric's sums."""
+"""Computes the sums behind the ranking metrics, on executors, for a batch of users."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.kernels.ratios import SUMS, sums_of
 from recsys_spark.spark import arrow
 
@@ -14,14 +16,17 @@ SCHEMA = ", ".join(["metric string", *(f"{name} double" for name in SUMS)])
 
 
 def names(ks: list[int]) -> list[str]:
-    """The metrics, in the order in which they are shown."""
+    """Returns the metrics' names in display order."""
     none = np.empty(0, np.int64)
     at_k = (f"{name}@{k}" for k in ks for name, *_ in _terms(none, none, none, none, k))
     return [*at_k, "user_coverage", "personal_coverage"]
 
 
-def tally(ks: list[int], users: Any) -> list[Any]:
-    """`users` has `wanted`, `items` (null without a list) and `personal`."""
+def tally(ks: list[int], users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Returns a row of sums for each metric, in SCHEMA.
+
+    `users` has the columns wanted, items (null for a user without a list) and personal.
+    """
     wanted, listed = (arrow.lengths_of(users[name]) for name in ("wanted", "items"))
     owners, ranks = _hits(users["items"], users["wanted"])
     sums = {
@@ -34,8 +39,8 @@ def tally(ks: list[int], users: Any) -> list[Any]:
     return [pa.record_batch([list(sums), *zip(*sums.values(), strict=True)], ["metric", *SUMS])]
 
 
-def _hits(lists: Any, wanted: Any) -> tuple[Any, Any]:
-    """The user and the rank, from 0, of each listed item that is wanted, in that order."""
+def _hits(lists: pa.Array, wanted: pa.Array) -> tuple[Longs, Longs]:
+    """Returns the user's row and the 0-based rank of each hit, sorted by user and then rank."""
     relevant, lengths = wanted.flatten().dictionary_encode(), arrow.lengths_of(lists)
     codes = pc.index_in(lists.flatten(), relevant.dictionary).fill_null(-1).to_numpy()
     users = np.arange(len(lists))
@@ -46,15 +51,18 @@ def _hits(lists: Any, wanted: Any) -> tuple[Any, Any]:
     return owners[places], places - (np.cumsum(lengths) - lengths)[owners[places]]
 
 
-def _terms(owners: Any, ranks: Any, wanted: Any, listed: Any, k: int) -> Iterator[tuple[Any, ...]]:
-    """Each metric's name, its x for each user, and its y unless that is 1."""
+def _terms(
+    owners: Longs, ranks: Longs, wanted: NDArray[np.integer], listed: NDArray[np.integer], k: int
+) -> Iterator[tuple[Any, ...]]:
+    """Yields each metric's name, per-user numerators and, unless they are 1, denominators."""
 
-    def per_user(values: Any = None) -> Any:
+    def per_user(values: Doubles | None = None) -> NDArray[Any]:
         return np.bincount(owners, values, len(wanted))
 
     hits, gains = per_user(), 1 / np.log2(np.arange(k) + 2)
     hits_so_far = np.arange(len(owners)) - np.searchsorted(owners, owners) + 1
-    shown = np.where(listed > 0, np.minimum(listed, k), k)  # no list is K misses
+    # A user without a list counts as K misses.
+    shown = np.where(listed > 0, np.minimum(listed, k), k)
     yield "ndcg", per_user(gains[ranks]) / np.cumsum(gains)[np.minimum(wanted, k) - 1]
     yield "map", per_user(hits_so_far / (ranks + 1)) / wanted
     yield "hit_rate", hits > 0

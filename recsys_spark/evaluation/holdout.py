@@ -1,4 +1,4 @@
-"""Stores a split in a run's folder: the training part as any run has it, and `test/` beside it."""
+"""Stores a split in a run's folder: the training part as usual, and the test pairs in `test/`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ class Holdout:
     side_tables: SideTables
 
     def wanted(self) -> DataFrame:
-        """Each test user, and `wanted`: their relevant items."""
+        """Returns each test user's relevant items. Columns: user, wanted."""
         relevant = self.pairs.where("relevant")
         return relevant.groupBy("user").agg(F.collect_list("item").alias("wanted"))
 
@@ -36,6 +36,10 @@ class Holdout:
 def hold_out(
     run: Run, config: Config, day: date | None, progress: Progress, validation: bool = False
 ) -> Holdout:
+    """Splits the source, then ingests and encodes the training part into `run`.
+
+    With `validation`, the held-out pairs are cut from the training part, and the test is unused.
+    """
     with progress.timing("ingest", run.manifest.seconds), _drawing(run):
         log = read_log(run.folder.spark, config, day)
         log.check(config)
@@ -52,7 +56,7 @@ def hold_out(
 
 @contextmanager
 def _drawing(run: Run) -> Iterator[None]:
-    """The pairs that a random split draws are stored only while it is made."""
+    """Explains read failures, and afterwards deletes a random split's temporary tables."""
     with explaining_read_failures():
         yield
     for name in ("test_draw", "validation_draw"):
@@ -63,7 +67,7 @@ def _store_test(run: Run, split: Split, config: Config) -> tuple[DataFrame, Spli
     seen = run.read("ratings").select("user", "item").unionByName(run.read("unrated"))
     known = seen.select("user", F.lit(True).alias("known")).distinct()
     pairs = _test_pairs(split, run.manifest.neutral_rating, config)
-    # Only in a split by time is a pair's return a new event, and only some lists may hold it.
+    # A seen pair stays in the test only in a split by time, and if lists may hold seen items.
     if config.recommend.exclude_seen or split.kind != "time":
         pairs = pairs.join(seen, ["user", "item"], "left_anti")
     pairs = pairs.join(known, "user", "inner" if config.evaluate.new_users == "skip" else "left")
@@ -90,14 +94,15 @@ def _store_test(run: Run, split: Split, config: Config) -> tuple[DataFrame, Spli
 
 
 def _test_pairs(split: Split, neutral: float, config: Config) -> DataFrame:
-    """Rated without decay or filters, but for the block lists."""
+    """Rates the test events without decay, and with no filter but the block lists."""
     events = split.test.withColumns({"in_window": F.lit(True), "capped": F.lit(False)})
     for side, blocked in split.train.blocked.items():
         events = events.join(blocked, side, "left_anti")
     ratings = split.test_ratings.model_copy(update={"half_life_days": None})
     pairs = to_pairs(events, ratings, split.train.window.end, 0.0)
     least, rating = config.evaluate.min_rating, F.col("rating")
-    if ratings != config.ratings.model_copy(update={"half_life_days": None}):  # a test file's own
+    # The test file has its own `ratings` section.
+    if ratings != config.ratings.model_copy(update={"half_life_days": None}):
         neutral = as_rating(neutral_stars(split.test, ratings, implicit=False), ratings)
     relevant = rating > (neutral if ratings.column else 0.0)
     if least is not None:

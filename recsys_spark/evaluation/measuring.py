@@ -1,4 +1,4 @@
-"""All the metrics of one model or one table of lists, on a split that a run's folder holds."""
+"""Gathers the metrics of one model, or one table of lists, on a stored split."""
 
 from typing import Any
 
@@ -23,6 +23,7 @@ def list_metrics(
     holdout: Holdout,
     live_lists: DataFrame | None = None,
 ) -> Metrics:
+    """Returns the ranking, coverage and beyond-accuracy metrics of `lists`."""
     ks = sorted(set(config.evaluate.k))
     personal = ~F.array_contains(F.slice("sources", 1, 1), "popular") & (F.size("items") > 0)
     metrics = ranking_metrics(lists.withColumn("personal", personal), holdout.wanted(), ks)
@@ -34,7 +35,10 @@ def list_metrics(
 def rating_metrics(
     run: Run, config: Config, summary: dict[str, Any], place: str, holdout: Holdout
 ) -> Metrics:
-    """None, unless the model in the folder `place` predicts ratings of the test's kind."""
+    """Returns RMSE and MAE of the model in the folder `place`.
+
+    The result is empty for an implicit model, or if the test's ratings are of another kind.
+    """
     test_ratings = (config.evaluate.test and config.evaluate.test.ratings) or config.ratings
     same_kind = bool(test_ratings.column) == bool(config.ratings.column)
     if summary["feedback"] == "implicit" or not same_kind:

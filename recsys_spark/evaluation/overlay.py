@@ -1,4 +1,4 @@
-"""The config file in which `tune` leaves its winner."""
+"""Formats the best settings from `tune` as a config file to give after the user's own."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Which settings `tune` tries, and in what order."""
+"""Defines the hyperparameter search space of `tune`, and searches it by grid or with Optuna."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def tunable_keys(model: ModelConfig) -> list[str]:
 
 
 def check_search(tune: Tune, model: ModelConfig) -> None:
-    """Quick, and needs no data."""
+    """Validates the `tune` section against the model, without reading data."""
     if model.name == "popular":
         raise ConfigError("popular has no settings to tune. Set model.name to another model.")
     if unused := set(tune.space) - set(tunable_keys(model)):
@@ -42,7 +42,7 @@ def check_search(tune: Tune, model: ModelConfig) -> None:
 
 
 def space_of(tune: Tune, model: ModelConfig, centre: TrialSettings) -> Space:
-    """The configured space, or one around `centre`, the settings that the config gives."""
+    """Returns the configured search space, or a default one around the settings in `centre`."""
     if tune.space:
         return {str(key): choices for key, choices in tune.space.items()}
     grid = tune.search == "grid"
@@ -73,7 +73,7 @@ def space_of(tune: Tune, model: ModelConfig, centre: TrialSettings) -> Space:
 
 
 def search(tune: Tune, space: Space, seed: int, cost_of: Callable[[TrialSettings], float]) -> None:
-    """Calls `cost_of` for each trial. Less is better."""
+    """Calls `cost_of` with each trial's settings. A lower cost is better."""
     if tune.search == "grid":
         for values in product(*(choices.given() for choices in space.values())):
             cost_of(dict(zip(space, values, strict=True)))

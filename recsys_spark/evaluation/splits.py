@@ -1,4 +1,7 @@
-"""Holds events out of a log. What is left is a log again, so it can be split once more."""
+"""Splits an event log for testing: by time, at random, or with a separate test file.
+
+The training part is an `EventLog` too, so it can be split again for validation.
+"""
 
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -27,7 +30,7 @@ class Split:
     kind: str
     train: EventLog
     test: DataFrame  # events
-    test_ratings: Ratings  # how those become ratings
+    test_ratings: Ratings  # how the test events become ratings
     test_days: Window | None = None
 
 
@@ -43,7 +46,7 @@ def split_for_testing(log: EventLog, config: Config, store: Store) -> Split:
 
 
 def split_for_validation(outer: Split, config: Config, store: Store) -> Split:
-    """Cut from the training part alone."""
+    """Splits the training part of `outer` again, leaving its test events unused."""
     share = config.tune.validation_share
     if outer.kind == "time":
         return _by_time(outer.train, config, share, None, "tune.validation_share")
@@ -51,7 +54,7 @@ def split_for_validation(outer: Split, config: Config, store: Store) -> Split:
 
 
 def _by_time(log: EventLog, config: Config, share: float, days: int | None, key: str) -> Split:
-    """Training reads the source again, as a run on the eve of the test period would have."""
+    """Holds out the last days. Training rereads the source as a run on the day before would."""
     end = log.window.end
     test_days = Window.ending(end, days) if days else Window(_first_test_day(log, share), end)
     no_past = InputError(
@@ -61,7 +64,7 @@ def _by_time(log: EventLog, config: Config, share: float, days: int | None, key:
     try:
         eve = test_days.start - timedelta(1)
         train = read_log(log.events.sparkSession, config, eve, reader=log.reader)
-    except InputError as error:  # the whole log has been read, so only its days can be at fault
+    except InputError as error:  # the whole log was readable, so the cause is an empty window
         raise no_past from error
     if not train.row_counts.statuses[USED]:
         raise no_past
@@ -70,14 +73,14 @@ def _by_time(log: EventLog, config: Config, share: float, days: int | None, key:
 
 
 def _first_test_day(log: EventLog, share: float) -> date:
-    """The fewest newest days that hold the share of events, sparing the oldest day."""
+    """Returns the start of the fewest last days with `share` of the events, sparing the oldest."""
     days, events = zip(*sorted(_used(log).groupBy("day").count().collect())[::-1], strict=True)
     enough = int(np.searchsorted(np.cumsum(events), share * sum(events)))
     return days[max(0, min(enough, len(days) - 2))]
 
 
 def _at_random(log: EventLog, config: Config, share: float, name: str, store: Store) -> Split:
-    """A pair's side depends on its ids and the seed, so all of its events stay together."""
+    """Holds out pairs by a hash of their ids and the seed, so a pair's events stay together."""
     salt = F.lit(f"{name} {config.evaluate.seed}")
     drawn = F.pmod(F.xxhash64(salt, "user", "item"), F.lit(_DRAWS)) < share * _DRAWS
     pairs = _used(log).select("user", "item")
@@ -92,7 +95,7 @@ def _at_random(log: EventLog, config: Config, share: float, name: str, store: St
 
 
 def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
-    """Every row counts, whatever its time. Only a model with time reads that."""
+    """Tests on every row of a separate table. Its times are read only for a time-aware model."""
     shared = {"user", "item", "timezone", "max_rejected_share"}
     ids = config.source.model_dump(
         include=shared | ({"time", "time_format"} if config.trains_with_time else set())

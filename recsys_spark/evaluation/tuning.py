@@ -1,4 +1,4 @@
-"""Tries settings of the configured model on a validation split, with its blocks built once."""
+"""Tunes the configured model on a validation split, building its rating blocks only once."""
 
 import time
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def tune(spark: SparkSession, config: Config, day: date | None, progress: Progre
 
 
 def _largest(config: Config) -> ModelConfig:
-    """The model whose blocks have room for every trial."""
+    """Returns the config with the largest rank and neighbour count tried, to size the blocks."""
     tune, model = config.tune, config.model
     space = search.space_of(tune, model, {})
     now = {"rank": model.rank or LARGEST_RANK, "neighbours": model.neighbours}
@@ -62,6 +62,8 @@ def _largest(config: Config) -> ModelConfig:
 
 @dataclass(frozen=True)
 class _Judge:
+    """Scores a trained model on the validation split."""
+
     data: Encoded  # with the histories of validation users only
     pairs: DataFrame
     wanted: DataFrame
@@ -114,7 +116,7 @@ class _Trials:
     done: list[Trial] = field(default_factory=list)
 
     def run(self) -> list[Trial]:
-        """The config as it stands goes first, so the winner is never worse than it."""
+        """Runs the search. The current config is the first trial, so the best is never worse."""
         tune, model = self.config.tune, self.config.model
         centre = self._try(model).settings
         space = search.space_of(tune, model, centre)
@@ -136,7 +138,8 @@ class _Trials:
         started = time.monotonic()
         with self.fit(settings) as model:
             score = self.judge.score(model)
-        used = model.summary | settings.model_dump(include={"iterations"})  # not those it took
+        # The configured iterations, not the number that ran.
+        used = model.summary | settings.model_dump(include={"iterations"})
         chosen = {key: used[key] for key in search.tunable_keys(settings)}
         seconds = round(time.monotonic() - started, 2)
         self.done.append(Trial(settings=chosen, score=score, seconds=seconds))
@@ -144,7 +147,7 @@ class _Trials:
 
 
 def _rounded(settings: TrialSettings) -> TrialSettings:
-    """To three digits, so that the overlay is easy to read and holds what was tried."""
+    """Rounds to three digits before the trial, so the overlay is readable and exact."""
     return {
         key: float(f"{value:.3g}") if isinstance(value, float) else value
         for key, value in settings.items()

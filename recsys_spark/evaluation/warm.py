@@ -1,7 +1,7 @@
-"""Where the evaluation of a warm run starts, without having seen the test events.
+"""Finds a warm start for a run's evaluation that has not seen the test events.
 
 The live model has usually trained on them. So each run keeps the model that it evaluated, and the
-next evaluation starts from that, as the next run starts from the served one.
+next evaluation starts from that, just as the next run starts from the served model.
 """
 
 from typing import Any
@@ -16,13 +16,16 @@ from recsys_spark.runs.store import Run
 from recsys_spark.stages import steps
 
 FOLDER = "evaluation"
-KEPT = ("model", "users")  # of that folder, for the next run
+KEPT = ("model", "users")  # the tables in that folder that the next run needs
 
 
 def start_for(
     scratch: Run, split: SplitFacts, model: ModelConfig, run: Run, live: Run, progress: Progress
 ) -> WarmStart | None:
-    """`scratch` holds the training part, and `model` all its settings. None if `run` is cold."""
+    """Returns the warm start for the evaluated model, or None if `run` itself starts cold.
+
+    `scratch` holds the training part, and `model` has all its automatic settings filled in.
+    """
     wanted = model.model_dump() | {"biases": model.has_biases}
     if difference_from(live.manifest.model, wanted):
         return None
@@ -43,13 +46,13 @@ def _predates_the_test(live: Manifest, split: SplitFacts) -> bool:
 
 
 def _evaluated_model(live: Manifest, run: Manifest, split: SplitFacts) -> dict[str, Any] | None:
-    """The summary of the live run's, if it was kept from all that is held out tonight."""
+    """Returns the summary of the live run's evaluated model, unless it saw this test's events."""
     if not live.evaluation or live.evaluation.split.kind != split.kind:
         return None
     then, now = live.evaluation.split.first_test_day, split.first_test_day
     if then and now:
         kept_from_it = then <= now
-    else:  # a pair's side of a random split depends only on these
+    else:  # a random split depends only on the seed and the share
         drawn = [each.config.get("evaluate", {}) for each in (live, run)]
         kept_from_it = all(drawn[0].get(key) == drawn[1].get(key) for key in ("seed", "test_share"))
     outcome = live.evaluation.models.get(live.model["name"])
@@ -59,7 +62,7 @@ def _evaluated_model(live: Manifest, run: Manifest, split: SplitFacts) -> dict[s
 
 
 def _stand_in(scratch: Run, model: ModelConfig, live: Run, progress: Progress) -> WarmStart | None:
-    """The live model's settings, trained from cold on the training part."""
+    """Trains a substitute for the live model: its settings, from cold, on the training part."""
     summary = live.manifest.model
     keys = "alpha", "regularization", *["iterations"] * ("warm_start" not in summary)
     cold = model.model_copy(update={key: summary[key] for key in keys})

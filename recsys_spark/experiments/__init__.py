@@ -1,6 +1,7 @@
-"""A/B experiments. docs/experiments.md has the rule and the formulas.
+"""A/B experiments. docs/experiments.md has the assignment rule and the formulas.
 
-At night, `serving` gives each group of `assignment` its strategy, with `drafting` to interleave.
-Afterwards `click_log` reads what happened, `analysis` sums it by user, `statistics` compares the
-sums, and `verdict` and `page` say what they show.
+In a run, `assignment` puts users in groups and `serving` makes each group's lists, from a model or
+`external_lists`, and with `drafting` to interleave them. Afterwards `click_log` reads the
+impressions and clicks, `analysis` sums them by user into `moments`, `statistics` tests the
+differences, and `verdict` and `page` present the result.
 """

@@ -1,4 +1,4 @@
-"""From the log's rows to a row for each user, and from those to the comparisons."""
+"""Analyses an experiment: aggregates the click log by user, and compares the groups."""
 
 import pickle
 from dataclasses import asdict
@@ -6,7 +6,7 @@ from datetime import date
 from functools import reduce
 from typing import Any
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.experiment import Experiment
@@ -19,12 +19,13 @@ from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.spark import arrow
 
 _IN_BOTH, _TOO_MANY_CLICKS = "in_both_groups", "more_clicks_than_impressions"
-_MAIN = ["both_periods", "treatment_vs_control", "after_swap"]  # the first that can be tested
+# The headline is the first of these that can be tested.
+_MAIN = ["both_periods", "treatment_vs_control", "after_swap"]
 _MOST_DAYS = 3650
 
 
 def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
-    """The result as `--json` prints it."""
+    """Returns the experiment's result, as `--json` prints it."""
     with explaining_read_failures():
         log = read_click_log(spark, config)
         rows = log.rows.withColumn("period", _period(config))
@@ -75,8 +76,12 @@ def _result(log: ClickLog, groups: dict[str, Moments], config: Experiment) -> di
     }
 
 
-def _counts(row_counts: list[Any], names: tuple[str, str], config: Experiment) -> dict[str, Any]:
-    """For each fault and group: its users, those seen after launch, and those served off plan."""
+def _counts(row_counts: list[Row], names: tuple[str, str], config: Experiment) -> dict[str, Any]:
+    """Returns the group sizes with their test, and the counts of excluded and off-plan users.
+
+    Each row has a fault, whether treated, and the number of users: in all, seen after launch, and
+    served off plan.
+    """
     faults = {
         name: sum(size for fault, _, size, *_ in row_counts if fault == name)
         for name in (_IN_BOTH, _TOO_MANY_CLICKS)
@@ -110,9 +115,13 @@ def _period(config: Experiment) -> Column:
 
 
 def _by_user(rows: DataFrame) -> DataFrame:
-    """For each period: their sums, the same by strategy, and their lowest and highest label."""
+    """Aggregates the log to a row for each user.
+
+    Each period has columns for clicks and impressions, in total and by strategy, and for the lowest
+    and highest group label.
+    """
     clicks, shown = F.col("clicks"), F.col("impressions")
-    # A click may have a row of its own, with no impression. The user's totals judge those.
+    # A click may be logged in its own row with no impression. Those are checked by user totals.
     parts = [F.max((clicks > shown) & (shown > 0)).alias("overclicked")]
     for period in PERIODS:
         now = F.col("period") == period
@@ -128,9 +137,9 @@ def _by_user(rows: DataFrame) -> DataFrame:
 
 
 def _labels_follow_the_strategy(users: DataFrame) -> bool | None:
-    """Our exports keep a user's label at the swap. Other systems relabel everyone.
+    """Whether the log's group labels flip at the swap. None if no user is in both periods.
 
-    None if no user is in both periods.
+    Our exports keep a user's label, but other systems may relabel everyone.
     """
     changed = F.col("low_first") != F.col("low_swapped")
     share = users.agg(F.avg(changed.cast("int"))).collect()[0][0]
@@ -145,14 +154,18 @@ def _labels_follow_the_strategy(users: DataFrame) -> bool | None:
 
 
 def _judged(users: DataFrame, follow: bool) -> DataFrame:
-    """user, treated (before the swap), fault, launched, off_plan, and the cells."""
+    """Gives each user one group, and flags inconsistent users.
+
+    Columns: user, treated (before the swap), fault (why the user is left out), launched (seen after
+    launch), off_plan (saw new items while untreated), and `moments.COLUMNS`.
+    """
     swapped = (F.col(f"{end}_swapped") for end in ("low", "high"))
     labels = [
         F.col("low_first"),
         F.col("high_first"),
         *(1 - each if follow else each for each in swapped),
     ]
-    # A label from before launch counts only for a user without another: all may have had the same.
+    # Before launch all users may share one label, so it counts only if there is no later one.
     launched, before = F.greatest(*labels).isNotNull(), (F.col("low_before"), F.col("high_before"))
     labels += [F.when(~launched, each) for each in before]
     treated = F.greatest(*labels) == 1
@@ -176,7 +189,7 @@ def _judged(users: DataFrame, follow: bool) -> DataFrame:
 
 
 def _moments(users: DataFrame) -> list[Moments]:
-    """Collects two small matrices for each partition."""
+    """Returns the control's and the treatment's moments, collecting one pair per partition."""
     cells = arrow.Batches.of(users.drop("user"))
     summed = cells.map_partitions(moments.of_groups, "moments binary")
     parts = [pickle.loads(row[0]) for row in summed.frame().collect()]

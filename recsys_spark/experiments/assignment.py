@@ -1,4 +1,4 @@
-"""Which group a user is in. The rule is fixed: other systems compute it too."""
+"""Assigns users to groups by a salted hash. Other systems compute it too, so it must not change."""
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F

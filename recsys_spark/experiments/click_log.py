@@ -1,4 +1,4 @@
-"""Reads the impression and click log, and says of each row that cannot be used why not."""
+"""Reads an experiment's impression and click log, and counts the unusable rows by reason."""
 
 from dataclasses import dataclass
 
@@ -24,10 +24,10 @@ _MOST_GROUPS = 20
 @dataclass(frozen=True)
 class ClickLog:
     rows: DataFrame  # user, treated (by its label), day, strategy, clicks, impressions
-    treatment: str  # the group's name
+    treatment: str  # the treatment group's name
     rows_read: int
     rows_left_out: dict[str, int]
-    odd_rows: dict[str, int]  # used, but worth a warning
+    odd_rows: dict[str, int]  # counts of rows that are used but deserve a warning
 
 
 def read_click_log(spark: SparkSession, config: Experiment) -> ClickLog:

@@ -1,14 +1,14 @@
 """Team-draft interleaving, on the executors.
 
-In each round a coin says who picks first, and each strategy then adds its best item that is not in
-the list yet. So the two are equally often in each place.
+In each round a coin flip decides which strategy picks first, and each then adds its best item that
+is not in the list yet. So both are equally likely at every position.
 """
-
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from recsys_spark.kernels.arrays import Ints, Longs
 from recsys_spark.kernels.objective import scrambled
 from recsys_spark.spark import arrow
 
@@ -18,11 +18,15 @@ SCHEMA = (
 )
 TEAMS = ("old", "new")
 FIELDS = ("items", "scores", "sources")
-UNOPPOSED = "fill"  # picked after the other strategy ran out, so no part of a fair comparison
+UNOPPOSED = "fill"  # picked after the other strategy ran out, so left out of the comparison
 
 
-def interleaved(k: int, users: Any) -> list[Any]:
-    """`users` has user, group, a `key` for their coins, and old_items, new_items and so on."""
+def interleaved(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Interleaves each user's two lists into one of up to `k` items, in SCHEMA.
+
+    `users` has the columns user, group, key (the seed of their coin flips), and each of FIELDS with
+    the prefixes old_ and new_.
+    """
     flat = {
         name: pa.concat_arrays([users[f"{team}_{name}"].flatten() for team in TEAMS])
         for name in FIELDS
@@ -43,11 +47,11 @@ def interleaved(k: int, users: Any) -> list[Any]:
     return [pa.record_batch(columns)]
 
 
-def _draft(pairs: Any, lengths: Any, keys: Any, k: int) -> tuple[Any, Any]:
-    """The entry in each place of each user's list, or -1, and its label.
+def _draft(pairs: Longs, lengths: Ints, keys: Longs, k: int) -> tuple[Longs, NDArray[np.int8]]:
+    """Returns two (users, k) arrays: the entry picked at each position, or -1, and its label.
 
-    The entries are all of one team's lists and then the other's. `pairs` numbers them so that a
-    user's item has the same number in both.
+    Entries index all of the old lists followed by all of the new ones. `pairs` gives each entry a
+    number for its (user, item), which is the same in both.
     """
     ends = np.cumsum(lengths).reshape(lengths.shape)
     nexts, everyone = ends - lengths, np.arange(len(keys))

@@ -1,4 +1,4 @@
-"""Lists that another system made."""
+"""Reads recommendation lists made by another system, to serve as an experiment's strategy."""
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -21,7 +21,10 @@ def column_spec(lists: ExternalLists, key: str) -> ColumnSpec:
 def read_lists(
     spark: SparkSession, lists: ExternalLists, key: str, k: int, side_tables: SideTables
 ) -> DataFrame:
-    """user, items, scores, sources: the first K eligible items of each list, scored 1 / place."""
+    """Returns the first `k` eligible items of each user's list, scored 1 / position.
+
+    Columns: user, items, scores, sources.
+    """
     entries = _entries(open_table(spark, lists, key, column_spec(lists, key)), lists, key).dropna()
     once = side_tables.eligible(entries).groupBy("user", "id").agg(F.min("order").alias("order"))
     best = F.slice(F.sort_array(F.collect_list(F.struct("order", "id")))["id"], 1, k)
@@ -38,7 +41,7 @@ def read_lists(
 
 
 def _entries(table: DataFrame, lists: ExternalLists, key: str) -> DataFrame:
-    """user, order, id"""
+    """Returns a row for each listed item. Columns: user, order (lowest first), id."""
     user, (name,) = Field(table, lists.user), find_columns(table.columns, {key: lists.item})
     if isinstance(table.schema[name].dataType, ArrayType):
         require_readable(table, lists, key, user)

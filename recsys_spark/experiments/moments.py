@@ -1,24 +1,28 @@
-"""Sums over a group's users, from which every comparison follows. Executors make them."""
+"""Sums a group's per-user clicks and impressions on executors, as input for every comparison."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.spark import arrow
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 PERIODS = ("before", "first", "swapped")
-CELLS = (*PERIODS, "new", "old")  # the last two: by strategy, while a user is treated
+CELLS = (*PERIODS, "new", "old")  # "new" and "old" split a user's treated period by strategy
 COLUMNS = [f"{what}_{cell}" for cell in CELLS for what in ("clicks", "impressions")]
 
 
 class Moments(NamedTuple):
-    """A user is a vector of COLUMNS."""
+    """Sums and sums of products over users, each of whom is a vector of COLUMNS."""
 
     sums: Doubles
     products: Doubles
     active: Doubles  # for each cell, the users with an impression
-    fourths: Doubles  # for each cell, the sum of impressions to the fourth
+    fourths: Doubles  # for each cell, the sum of the fourth powers of users' impressions
 
     @classmethod
     def of(cls, users: Doubles) -> "Moments":
@@ -45,20 +49,20 @@ class Moments(NamedTuple):
         return self.clicks(cell) / self.impressions(cell)
 
     def residual(self, cell: str) -> Doubles:
-        """Times a user's vector, this is how much they move the cell's rate."""
+        """Returns the gradient of the cell's rate. Times a user's vector, it is their influence."""
         slope, at = np.zeros(len(COLUMNS)), 2 * CELLS.index(cell)
         slope[at : at + 2] = 1, -self.rate(cell)
         return slope / self.impressions(cell)
 
     def effective_users(self, cell: str) -> tuple[float, float]:
-        """How many equal users would give as steady a rate, and as steady a variance."""
+        """Returns the effective sample sizes for the cell's rate and for its variance."""
         at = CELLS.index(cell)
         squares = self.products[2 * at + 1, 2 * at + 1]
         return self.impressions(cell) ** 2 / squares, squares**2 / self.fourths[at]
 
 
-def of_groups(batches: Any) -> list[Any]:
-    """From a partition's `treated` and COLUMNS, the control's moments and the treatment's."""
+def of_groups(batches: Iterable["pa.RecordBatch"]) -> list["pa.RecordBatch"]:
+    """Sums a partition's COLUMNS by `treated` into pickled [control, treatment] moments."""
     totals = [Moments.of_nobody()] * 2
     for batch in batches:
         users = np.column_stack([batch[name].to_numpy() for name in COLUMNS])

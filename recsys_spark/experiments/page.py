@@ -1,4 +1,4 @@
-"""The experiment's HTML page, with each group's click-through by day."""
+"""Renders the experiment's HTML page, with each group's daily click-through rate."""
 
 import math
 from datetime import date
@@ -23,12 +23,12 @@ def page_of(result: dict[str, Any], config: Experiment) -> str:
 
 
 def _chart(result: dict[str, Any], config: Experiment) -> dict[str, Any]:
-    """Places run from 0 to 1, with the top at 0 as SVG has it."""
+    """Lays out the chart. Coordinates run from 0 to 1, with y = 0 at the top as in SVG."""
     daily = result["daily"]
     first, last = (date.fromisoformat(daily[at]["day"]) for at in (0, -1))
     highest = max(row["ctr"] for row in daily) or 1.0
     unit = 10 ** math.floor(math.log10(highest / 4))
-    top = 4 * unit * math.ceil(highest / 4 / unit)  # four round steps
+    top = 4 * unit * math.ceil(highest / 4 / unit)  # the axis has four round steps
 
     def across(day: date) -> float:
         return (day - first) / (last - first) if last > first else 0.5

@@ -1,4 +1,4 @@
-"""The nightly half of an experiment: each group's lists, from its strategy."""
+"""Makes each experiment group's lists from its strategy, during a run."""
 
 from dataclasses import replace
 from datetime import date, timedelta
@@ -29,13 +29,13 @@ BOTH = "interleaved"
 
 
 def serving_day(run: Run, config: Config) -> date:
-    """Lists are for the day after their last events, unless those are today's."""
+    """Returns the day on which the lists are served: the day after the run's, or at most today."""
     assert run.manifest.date
     return max(run.manifest.date, min(run.manifest.date + timedelta(1), today_in(config.source)))
 
 
 def plan(experiment: Experiment, day: date) -> dict[bool, str]:
-    """What the treatment group gets on that day, under True, and what the control group gets."""
+    """Returns each group's strategy on that day: treatment under True, control under False."""
     if experiment.start and day < experiment.start:
         return {False: "old", True: "old"}
     swapped = bool(experiment.swap and day >= experiment.swap)
@@ -49,6 +49,7 @@ def strategy_of(user: Column, experiment: Experiment, gets: dict[bool, str]) -> 
 
 
 def is_own_model(experiment: Experiment, name: str) -> bool:
+    """Whether the strategy is simply the run's own model."""
     return experiment.strategies().get(name) == Strategy()
 
 
@@ -59,7 +60,7 @@ def model_folder(name: str) -> str:
 def train_strategies(
     run: Run, config: Config, progress: Progress, live: Run | None
 ) -> dict[str, dict[str, Any]]:
-    """Those that are models other than the run's own. Returns their summaries."""
+    """Trains the strategies that have a model of their own, and returns their summaries."""
     (run.folder / "strategies").delete()
     return {
         name: steps.store_trained(
@@ -77,9 +78,9 @@ def train_strategies(
 def store_lists(
     run: Run, config: Config, side_tables: SideTables, gets: dict[bool, str] | None = None
 ) -> dict[str, int]:
-    """As `steps.store_lists`, with each user's group and each item's strategy.
+    """Like `steps.store_lists`, but adds each user's group and each item's strategy.
 
-    `gets` replaces the plan for the run's own date.
+    `gets`, if given, replaces the `plan` for the serving day.
     """
     experiment = config.experiment
     assert experiment.salt
@@ -121,7 +122,10 @@ def store_lists(
 def _strategy_lists(
     run: Run, config: Config, name: str, needs_it: Column, side_tables: SideTables
 ) -> DataFrame:
-    """user, items, scores, sources. A user whom an outside table lacks gets popular items."""
+    """Returns one strategy's lists. Columns: user, items, scores, sources.
+
+    A user who is missing from the external lists gets popular items.
+    """
     lists, data = config.experiment.strategies()[name].lists, steps.encoded(run)
     data = replace(data, histories=data.histories.where(needs_it))
     side_tables = replace(

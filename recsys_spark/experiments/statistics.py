@@ -1,26 +1,27 @@
 """Compares click-through rates, with users as the independent units.
 
-A rate is sum clicks / sum impressions over a group's users in one cell, such as a period. Its
-variance comes from how each user's clicks differ from what the rate expects of them: the delta
-method. That needs only sums of products, so users are never collected.
+A rate is total clicks / total impressions over a group's users in one cell, such as a period. Its
+variance comes from the delta method: how far each user's clicks are from what the rate predicts.
+That needs only sums of products, so users are never collected.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from recsys_spark.experiments.moments import Moments
+from recsys_spark.kernels.arrays import Doubles
 
 LEVEL, POWER = 0.05, 0.8
 FEWEST_USERS, FEWEST_CLICKS = 30, 10
 
 
 class Term(NamedTuple):
-    """One rate, and its weight in the two rates that are compared."""
+    """One group's rate in one cell, with its weight on each side of a comparison."""
 
     group: str
     cell: str
@@ -46,7 +47,7 @@ TERMS = {
 
 @dataclass(frozen=True)
 class Comparison:
-    """Lifts are relative: 0.05 is 5% more clicks for each impression."""
+    """The result of one test. Lifts are relative: 0.05 is 5% more clicks per impression."""
 
     treated_ctr: float
     baseline_ctr: float
@@ -58,7 +59,7 @@ class Comparison:
 
 
 def compare_all(control: Moments, treatment: Moments) -> dict[str, Comparison]:
-    """Each comparison whose cells all have impressions."""
+    """Runs each comparison in TERMS whose cells all have impressions."""
     groups = {"control": control, "treatment": treatment, "everyone": control.plus(treatment)}
     return {
         name: _compare(terms, groups)
@@ -80,7 +81,7 @@ def _compare(terms: Sequence[Term], groups: dict[str, Moments]) -> Comparison:
     fewest = min(group.users(cell) for group, cell in cells)
     if fewest < FEWEST_USERS or min(clicks, misses) < FEWEST_CLICKS or variances.sum() <= 1e-24:
         return Comparison(treated, baseline, lift)
-    # Welch and Satterthwaite
+    # Welch-Satterthwaite degrees of freedom.
     freedom = variances.sum() ** 2 / (variances**2 / [each for _, each in parts]).sum()
     error = math.sqrt(variances.sum())
     bound, margin = stats.t.ppf([1 - LEVEL / 2, POWER], freedom)
@@ -90,26 +91,27 @@ def _compare(terms: Sequence[Term], groups: dict[str, Moments]) -> Comparison:
     return Comparison(treated, baseline, lift, low, high, p_value, detectable)
 
 
-def _covariance(terms: Sequence[Term], group: Moments) -> tuple[Any, float]:
-    """Of this group's share of the two rates, and its degrees of freedom."""
+def _covariance(terms: Sequence[Term], group: Moments) -> tuple[Doubles, float]:
+    """Returns this group's part of the two rates' covariance, and its degrees of freedom."""
     slopes = sum(
         np.outer((term.treated, term.baseline), group.residual(term.cell)) for term in terms
     )
     for_rate, for_variance = np.min([group.effective_users(term.cell) for term in terms], axis=0)
     covariance = slopes @ group.products @ np.transpose(slopes) * for_rate / max(for_rate - 1, 0.1)
-    # With heavy tails the first count alone rejects too often, and the second too seldom.
+    # This is the geometric mean of the two effective sizes. With heavy tails, the first alone
+    # rejects too often and the second too seldom.
     return covariance, max(math.sqrt(for_rate * for_variance) - 1, 1)
 
 
-def _fieller(treated: float, baseline: float, scaled: Any) -> tuple[float | None, float | None]:
-    """The lifts that the test would not reject. So 0 is outside just when p is below the level."""
+def _fieller(treated: float, baseline: float, scaled: Doubles) -> tuple[float | None, float | None]:
+    """Returns Fieller's interval for the lift, which excludes 0 exactly when p < LEVEL."""
     a, b = baseline**2 - scaled[1, 1], treated * baseline - scaled[0, 1]
-    if a <= 0 or baseline <= 0:  # the baseline itself may be zero
+    if a <= 0 or baseline <= 0:  # the baseline may be zero, so the interval is unbounded
         return None, None
     root = math.sqrt(max(b**2 - a * (treated**2 - scaled[0, 0]), 0))
     return float((b - root) / a - 1), float((b + root) / a - 1)
 
 
 def sizes_p_value(control: int, treatment: int, share: float) -> float:
-    """Of group sizes this far from the planned share, or further."""
+    """Tests for sample ratio mismatch: a binomial test of the sizes against `share`."""
     return float(stats.binomtest(treatment, control + treatment, share).pvalue)

@@ -1,4 +1,4 @@
-"""An experiment's result in words, for the terminal and the page."""
+"""Puts an experiment's result into words, for the terminal and the HTML page."""
 
 from typing import Any
 
@@ -20,10 +20,11 @@ _SCOPES = {
     "new_vs_old_items": "within interleaved lists ",
 }
 _UNEVEN = 0.01  # the p-value of the group sizes below which assignment is suspect
-_LARGE_LIFT = 0.1  # a sample that cannot detect this much shows nothing by finding nothing
+_LARGE_LIFT = 0.1  # if a lift this large is undetectable, the verdict is "not enough data"
 
 
 def sentence(result: dict[str, Any], config: Experiment) -> str:
+    """Returns the verdict on the main comparison."""
     main = result["comparisons"].get(result["main"])
     if not main or main["p_value"] is None:
         return (
@@ -81,7 +82,7 @@ def warnings(result: dict[str, Any], config: Experiment) -> list[str]:
 
 
 def rows(result: dict[str, Any]) -> list[tuple[str, ...]]:
-    """Under HEADINGS."""
+    """Returns a table row for each comparison, with the columns in HEADINGS."""
     return [
         (
             _TITLES[name],

@@ -1,4 +1,4 @@
-"""Which of a user's ratings make up one score."""
+"""Breaks one score down into the contributions of the user's ratings."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from recsys_spark.encoding.histories import rated_users, unpack
 from recsys_spark.errors import InputError
 from recsys_spark.inference.stored import item_side
 from recsys_spark.ingest.catalogue import titles_of
+from recsys_spark.kernels.arrays import Floats, Ints
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark import arrow
 from recsys_spark.stages import steps
@@ -19,7 +20,10 @@ from recsys_spark.stages import steps
 def explain(
     spark: SparkSession, config: Config, user: str, item: str, run_id: str | None, limit: int
 ) -> dict[str, Any]:
-    """The `limit` largest contributions, and a line for each other part, add up to the score."""
+    """Returns the user's score for the item, with its `limit` largest contributions.
+
+    Further rows cover the other items, the biases and any remainder, so all add up to the score.
+    """
     store = RunStore(spark, config.output.path)
     run = store.open(run_id) if run_id else store.open_live()
     side, ids = item_side(run), steps.encoded(run).items.ids_in_order()
@@ -59,8 +63,8 @@ def explain(
     return head | {"score": score, "contributions": rows}
 
 
-def _user(run: Run, user: str) -> tuple[Any, Any, Any]:
-    """Their stored vector, and their items and ratings."""
+def _user(run: Run, user: str) -> tuple[Floats, Ints, Floats]:
+    """Returns the user's stored vector, and the item indices and ratings of their history."""
     history = rated_users(run.read("histories")).where(F.col("user") == F.lit(user))
     features = steps.stored_model(run, run.manifest.model).user_embeddings
     row = arrow.collect(history.join(features, "index", "inner"))

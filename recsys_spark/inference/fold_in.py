@@ -1,4 +1,4 @@
-"""Lists for the users in a table of new events, from the live model's items."""
+"""Makes fresh lists for the users in a table of new events, with the live item vectors fixed."""
 
 import math
 from dataclasses import replace
@@ -30,7 +30,10 @@ from recsys_spark.stages import steps
 
 
 def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
-    """`events` has the source's columns. The result is a folder in `fold-ins/`, and is not live."""
+    """Folds in the events at the path `events`, which has the source's columns.
+
+    Returns a run in `fold-ins/`, which does not go live.
+    """
     config = loaded.config
     live = RunStore(spark, config.output.path).open_live()
     if "ratings" in changed_sections(live.manifest, loaded):
@@ -60,7 +63,7 @@ def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
 
 
 def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
-    """The users' stored ratings with their new events added. Only the block lists filter."""
+    """Stores these users' live ratings combined with their new events. Only block lists filter."""
     elsewhere = {"path": path, "table": None, "sql": None, "format": None, "partition": None}
     source = config.source.model_copy(update=elsewhere | {"window_days": None})
     config = config.model_copy(update={"source": source})
@@ -68,7 +71,7 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     log = read_log(run.folder.spark, config, reader.newest_day(with_strays=True), reader=reader)
     log.check(config)
     if config.ratings.zero == "unrated" and live.manifest.neutral_rating > 0:
-        # A few events may not show that a negative value is a sentinel. The live scale does.
+        # A few events may not show that a negative value means "not rated". The live scale does.
         log = replace(log, events=without_negative_stars(log.events))
     steps.record_log(run, log)
     assert live.manifest.date
@@ -98,7 +101,7 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
 
 
 def _unread(log: EventLog, old: DataFrame) -> DataFrame:
-    """An event that is no later than its pair's last in the live run has been counted."""
+    """Drops the events that the live run counted: those not later than their pair's last there."""
     events = log.events.where(F.col("status") == USED)
     for side, blocked in log.blocked.items():
         events = events.join(blocked, side, "left_anti")
@@ -108,6 +111,7 @@ def _unread(log: EventLog, old: DataFrame) -> DataFrame:
 
 
 def _combined(ratings: Ratings, days_later: int) -> Column:
+    """Combines a pair's old and new rating. New stars replace old ones, and sums are added."""
     old, new = F.col("old").cast("double"), F.col("rating")
     if ratings.column:
         return F.coalesce(F.when(new.isNotNull(), transformed(new, ratings)), F.col("old"))
@@ -118,7 +122,10 @@ def _combined(ratings: Ratings, days_later: int) -> Column:
 
 
 def _store_lists(run: Run, live: Run, data: Encoded, config: Config) -> None:
-    """A group's taste would need every user's vector, so a user without one gets popular items."""
+    """Stores the lists. A user without a vector gets popular items.
+
+    Friends and segments are not used, since they would need every user's vector.
+    """
     own_only = config.recommend.model_copy(
         update=dict.fromkeys(["audience", "friends", "segments"])
     )

@@ -1,6 +1,4 @@
-"""The executors' half of a fold-in."""
-
-from typing import Any
+"""Solves the user vectors of a fold-in, on the executors."""
 
 import pyarrow as pa
 from pyspark import Broadcast
@@ -11,7 +9,8 @@ from recsys_spark.kernels.objective import Csr
 from recsys_spark.spark import arrow
 
 
-def solve_users(side: Broadcast[ItemSide], histories: Any) -> list[Any]:
+def solve_users(side: Broadcast[ItemSide], histories: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Returns the vector of each history. Columns: index, features."""
     (indptr, items), (_, ratings) = unpack(histories, "items"), unpack(histories, "ratings")
     vectors = arrow.rows_as_lists(side.value.solve(Csr(indptr, items, ratings)))
     return [pa.record_batch({"index": histories["index"], "features": vectors})]

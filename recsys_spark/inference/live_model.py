@@ -1,10 +1,10 @@
-"""The live model's items in memory, for lists on demand and with no Spark."""
+"""Recommends on demand from a stored run's item vectors, in memory and without Spark."""
 
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -14,15 +14,21 @@ from pyarrow.fs import FileSystem, FileType
 from recsys_spark.errors import ConfigError, InputError, describe
 from recsys_spark.inference.solving import ItemSide, require_factors
 from recsys_spark.kernels import bounds
-from recsys_spark.kernels.arrays import Floats, Ints
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.objective import Csr
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class LiveModel:
-    """`output` is the config's output.path: a local folder, or a URI that pyarrow opens.
+    """A run's ALS model, which makes lists for any history without retraining.
 
-    A history maps item ids to what the run made ratings from: a pair's weighted sum, or its stars.
-    Items that the model doesn't know are ignored.
+    `output` is the config's output.path: a local folder, or a URI that pyarrow opens. `run_id`
+    selects a run, and defaults to the live one.
+
+    A history maps item ids, as text, to values before `ratings.transform`: the weighted sum of the
+    user's events on the item, or their stars. Items that the model doesn't know are ignored.
     """
 
     def __init__(self, output: str | Path, run_id: str | None = None) -> None:
@@ -39,12 +45,19 @@ class LiveModel:
             ) from None
 
     def vector(self, history: Mapping[str, float]) -> Floats:
-        """The user's exact vector."""
+        """Returns the float32 user vector for `history`, solved exactly.
+
+        Raises ValueError unless `history` maps text ids to finite numbers.
+        """
         items, ratings, _ = self._ratings(history)
         return self._side.solve(Csr(np.array([0, len(items)]), items, ratings))[0]
 
     def recommend(self, history: Mapping[str, float], k: int = 100) -> list[tuple[str, float]]:
-        """Eligible items outside the history, best first. Empty if it says nothing of the user."""
+        """Returns up to `k` (item id, score) pairs for `history`, best first.
+
+        Only eligible items that are not in the history are listed. The list is empty if the history
+        has no known item, or gives a zero vector.
+        """
         vector, seen = self.vector(history), self._ratings(history)[2]
         if not (len(seen) and vector.any()):
             return []
@@ -76,7 +89,7 @@ class LiveModel:
         self._eligible = self._find_eligible(manifest["list_rules"]["min_item_ratings"])
 
     def _ratings(self, history: Mapping[str, float]) -> tuple[Ints, Floats, Ints]:
-        """The items and ratings as training would take them, and all the known items."""
+        """Returns the item indices and ratings that training would use, and all known items."""
         if not all(isinstance(item, str) and np.isfinite(value) for item, value in history.items()):
             raise ValueError("a history maps item ids, as text, to finite numbers")
         items = np.array([self._positions.get(item, -1) for item in history], np.int32)
@@ -92,13 +105,13 @@ class LiveModel:
         return items[rated], ratings[rated], items[known]
 
     def _load_bounds(self) -> None:
-        """Runs of release 0.2 have none."""
+        """Loads the limits on outlying ratings. Runs of release 0.2 have none."""
         self._bounds, self._limits = bounds.UNBOUNDED, np.full(len(self._ids), np.inf)
         if self._exists(file := f"{self._folder}/{bounds.FILE}"):
             self._bounds = bounds.Bounds.parse(self._text(file))
             self._limits = self._table("item_stats", "index")["limit"].to_numpy()
 
-    def _find_eligible(self, fewest: int) -> Any:
+    def _find_eligible(self, fewest: int) -> Longs:
         eligible = self._table("item_stats", "index")["ratings"].to_numpy() >= fewest
         for name, wanted in (("extras/allowed", True), ("extras/denied", False)):
             if self._exists(f"{self._folder}/{name}"):
@@ -106,7 +119,7 @@ class LiveModel:
                 eligible &= listed.to_numpy(zero_copy_only=False) == wanted
         return np.flatnonzero(eligible)
 
-    def _table(self, name: str, order: str) -> Any:
+    def _table(self, name: str, order: str) -> "pa.Table":
         return pq.read_table(f"{self._folder}/{name}", filesystem=self._files).sort_by(order)
 
     def _exists(self, path: str) -> bool:
@@ -120,7 +133,7 @@ class LiveModel:
 
 
 def _takes_log(manifest: dict[str, Any]) -> bool:
-    """In a run of release 0.2, only the stored config says so."""
+    """Whether the run log-transformed its ratings. In release 0.2 only its config says so."""
     if manifest.get("log_ratings") is not None:
         return manifest["log_ratings"]
     ratings = manifest["config"]["ratings"]

@@ -1,4 +1,4 @@
-"""One user's history and list, from a stored run."""
+"""Looks up one user's history and list in a stored run."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from recsys_spark.runs.store import RunStore
 def describe_user(
     spark: SparkSession, config: Config, user: str, run_id: str | None, limit: int
 ) -> dict[str, Any]:
-    """The user's `limit` highest ratings and best recommendations.
+    """Returns the user's `limit` highest ratings and first `limit` recommendations.
 
     An item that was filtered out, or seen before the window, has no rating.
     """

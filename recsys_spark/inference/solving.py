@@ -1,7 +1,7 @@
-"""A user's equations against item vectors that stand still."""
+"""Solves the ALS equations for users while the item vectors stay fixed."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,31 +12,39 @@ from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Csr, Objective, gramian
 from recsys_spark.models.als_options import has_factors, objective_of
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 
 class ItemSide:
-    """`origin` is subtracted from each rating. A model with time is taken as of its run's date."""
+    """A model's item vectors and objective, from which user vectors can be solved.
+
+    `origin` is subtracted from each rating. A time-aware model is taken as of its run's date.
+    """
 
     def __init__(self, vectors: Floats, objective: Objective, origin: float) -> None:
         self.vectors, self._objective, self._origin = vectors, objective, np.float32(origin)
 
     def solve(self, rows: Csr) -> Floats:
-        """Each row's exact vector."""
+        """Returns the exact user vector for each row of ratings."""
         from recsys_spark.kernels.half_step import half_step  # numba is slow to import
 
         rows = rows._replace(ratings=rows.ratings - self._origin)
         return half_step(rows, self._sources, None, self._objective, "cholesky")[0]
 
     def contributions(self, items: Ints, ratings: Floats, target: int) -> tuple[Doubles, float]:
-        """What each rating adds to the exact score of `target`, and what is there without any.
+        """Returns each rating's contribution to the score of item `target`, and the bias part.
 
-        The vector is A⁻¹ Σ t y, so the score is a sum with a term for each rating.
+        The user vector is A⁻¹ Σ t y, over the ratings' targets t and item vectors y. So the score
+        is a sum with one term for each rating.
         """
         objective, ratings, whole = self._objective, ratings - self._origin, self._sources.gramian
         equations = long_rows.share_of(self.vectors, items, ratings, objective)
         solved, _ = long_rows.solve(equations, whole, objective)
         matrix = long_rows.with_ridge(equations, whole, objective).matrix
         free = objective.free(len(whole))
-        free = free[solved[free] > objective.bounds(len(whole))]  # a bound holds the others at zero
+        # The others are held at zero by the non-negativity bound.
+        free = free[solved[free] > objective.bounds(len(whole))]
         pull, *_ = np.linalg.lstsq(matrix[np.ix_(free, free)], self.vectors[target, free], 1e-7)
         weights, targets, _ = objective.weights_and_targets(ratings)
         if objective.biases:
@@ -52,8 +60,8 @@ class ItemSide:
         )
 
     @classmethod
-    def of(cls, features: Any, manifest: dict[str, Any]) -> "ItemSide":
-        """From the items' vectors in the order of their indices, and the run's manifest."""
+    def of(cls, features: "pa.Array", manifest: dict[str, Any]) -> "ItemSide":
+        """Builds it from the item vectors, in index order, and the run's manifest."""
         vectors = features.flatten().to_numpy().reshape(len(features), -1)
         objective = objective_of(manifest["model"])
         return cls(vectors, objective, manifest["neutral_rating"] * objective.implicit)

@@ -1,4 +1,4 @@
-"""A stored run's item side, on the driver."""
+"""Loads a stored run's item vectors onto the driver."""
 
 from recsys_spark.inference.solving import ItemSide, require_factors
 from recsys_spark.runs.store import Run

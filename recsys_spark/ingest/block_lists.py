@@ -1,4 +1,4 @@
-"""The users and items that are blocked: by the config's filters, or by `withdraw`."""
+"""Reads the users and items that are blocked by the config's filters or by `withdraw`."""
 
 from functools import reduce
 
@@ -12,7 +12,7 @@ from recsys_spark.runs.withdrawn import Withdrawn
 
 
 def read_block_lists(spark: SparkSession, config: Config) -> dict[str, DataFrame]:
-    """The blocked ids of each side that has any, under "user" or "item"."""
+    """Returns the blocked ids under "user" and "item". A side with no block list is left out."""
     filters, withdrawn = config.filters, Withdrawn.read(Location(spark, config.output.path))
     sides = {
         "user": (filters.blocked_users, withdrawn.users),
@@ -29,7 +29,7 @@ def read_block_lists(spark: SparkSession, config: Config) -> dict[str, DataFrame
 
 
 def without_ids(table: DataFrame, columns: list[str], ids: DataFrame | None) -> DataFrame:
-    """The rows that have none of the ids in any of those columns. The table may lack some."""
+    """Drops the rows that have one of `ids` in any of `columns`. Absent columns are skipped."""
     for name in columns:
         if ids and name in table.columns:
             kept = table.join(ids.toDF(name), [name], "left_anti")

@@ -1,4 +1,4 @@
-"""The item catalogue, which gives titles, categories and keywords."""
+"""Reads the item catalogue: titles, categories and keywords."""
 
 import re
 
@@ -15,13 +15,15 @@ from recsys_spark.io.tables.opening import open_table
 
 def column_spec(catalogue: Catalogue) -> ColumnSpec:
     named = catalogue.model_dump(include={"item", "title", "categories", "keywords"})
-    if not (catalogue.categories or catalogue.keywords):  # then it is there for its titles
+    # Without content columns, its only use is titles.
+    if not (catalogue.categories or catalogue.keywords):
         named["title"] = catalogue.title or "title"
     columns = {f"catalogue.{key}": name for key, name in named.items() if name}
     return ColumnSpec(columns, ids=[catalogue.item])
 
 
 def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]) -> dict[str, str]:
+    """Maps those of `items` that the catalogue has to their titles."""
     if catalogue is None:
         return {}
     with explaining_read_failures():
@@ -34,7 +36,7 @@ def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]
 
 
 def read_content(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
-    """A row for each item: id, and the arrays categories and keywords."""
+    """Returns a row for each item. Columns: id, and the arrays categories and keywords."""
     table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
     item = Field(table, catalogue.item)
     require_readable(table, catalogue, "catalogue", item)
@@ -48,7 +50,7 @@ def read_content(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
 
 
 def _labels(table: DataFrame, name: str | None, separator: str) -> Column:
-    """From an array, or from text."""
+    """Returns an array of lower-case labels, from an array column or by splitting text."""
     if name is None:
         return F.array().cast("array<string>")
     (name,) = find_columns(table.columns, {name: name})

@@ -1,4 +1,4 @@
-"""Turns the source's rows into events, and says of each row that isn't one why not."""
+"""Parses the source's rows into events, and gives each a status: used, skipped or rejected."""
 
 from functools import reduce
 from operator import add
@@ -31,7 +31,7 @@ BAD_TIME = "unreadable time"
 
 
 class _Cell(NamedTuple):
-    """A counter or the stars, once parsed."""
+    """The parsed value of a counter column or of the star column."""
 
     name: str
     number: Column
@@ -42,7 +42,11 @@ class _Cell(NamedTuple):
 def read_events(
     rows: DataFrame, source: Source, ratings: Ratings, window: Window, seen_window: Window
 ) -> DataFrame:
-    """For each row: user, item, time, day, value, kind, status, and `written`, its own text."""
+    """Parses every row, and drops none.
+
+    Columns: user, item, time, day, value, kind, status, and `written`, a struct of the configured
+    columns' original text.
+    """
     user, item = Field(rows, source.user), Field(rows, source.item)
     time = event_time(rows, source)
     kind = kind_of(Field(rows, ratings.events.column)) if ratings.events else None
@@ -60,7 +64,8 @@ def read_events(
         (F.lit(None).cast("string") if kind is None else kind).alias("kind"),
         (user.is_empty() | item.is_empty()).alias("anonymous"),
         F.col(MALFORMED),
-        # JSON gives up on the whole line. Matching decodes it, as `contains` doesn't.
+        # Invalid bytes make a whole JSON line malformed. `rlike` decodes the line and so finds
+        # them, which `contains` doesn't.
         (F.col(MALFORMED).rlike("\ufffd") & F.lit(not user.separator)).alias("broken_by_bytes"),
         F.struct(*(field.text().alias(field.name) for field in written)).alias("written"),
     )
@@ -74,7 +79,7 @@ def read_events(
 
 
 def kind_of(field: Field) -> Column:
-    """As `folded` has it."""
+    """Returns the text trimmed and in lower case, as `folded` does in Python."""
     return F.lower(F.btrim(field.text(), F.lit(" \t\r\n\u00a0\u3000")))
 
 
@@ -102,7 +107,7 @@ def _status(
 
 
 def _value(cells: list[_Cell], ratings: Ratings) -> Column:
-    """What the row adds to its pair, or its stars. Null if a part of it cannot be read."""
+    """Returns the row's weighted sum, or its stars. Null if any part of it is unreadable."""
     if ratings.column:
         return cells[0].number
     terms = [F.when(cell.empty, 0.0).otherwise(cell.number * cell.weight) for cell in cells]
@@ -119,7 +124,7 @@ def _weight_of_kind(events: Events) -> Column:
 
 
 def _ignored(cells: list[_Cell], ratings: Ratings) -> Column:
-    """A kind of weight 0, or a row without stars."""
+    """Whether the row's event kind has weight 0, or its stars are empty."""
     if ratings.column:
         return cells[0].empty
     return _weight_of_kind(ratings.events) == 0 if ratings.events else F.lit(False)

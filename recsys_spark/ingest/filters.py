@@ -1,6 +1,6 @@
-"""Marks what the filters remove. Nothing is dropped here, since a removed pair was still seen.
+"""Marks the (user, item) pairs that the filters remove. They are kept, as they count as seen.
 
-`removed_by` is null on a pair that is kept, and otherwise names the first filter that took it.
+`removed_by` is null on a pair that passes, and otherwise names the first filter that removed it.
 """
 
 from pyspark.sql import Column, DataFrame, Window
@@ -21,7 +21,7 @@ def mark_capped(events: DataFrame, cap: int | None) -> DataFrame:
 
 
 def mark_removed(pairs: DataFrame, filters: Filters, blocked: dict[str, DataFrame]) -> DataFrame:
-    """Each filter acts once, in this order, on what the ones before it left."""
+    """Adds `removed_by`. Each filter runs once, in order, on what the earlier ones left."""
     pairs = pairs.withColumn("removed_by", F.lit(None).cast("string"))
     for side, ids in blocked.items():
         pairs = _remove_listed(pairs, ids, f"blocked_{side}s")
@@ -51,7 +51,7 @@ def _remove(pairs: DataFrame, condition: Column, name: Column) -> DataFrame:
 def count_removals(
     pairs: DataFrame, filters: Filters, blocked: dict[str, DataFrame]
 ) -> dict[str, int]:
-    """The events and ratings that were kept, and that each filter in use removed."""
+    """Counts the events and ratings that were kept, and that each active filter removed."""
     counts = {"events": 0, "ratings": 0}
     for name in (
         *filters.model_dump(exclude_defaults=True),

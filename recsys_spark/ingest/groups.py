@@ -1,4 +1,4 @@
-"""Who belongs with whom: a friend graph, or a segment for each user."""
+"""Reads the friend graph and the users' segments."""
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -15,13 +15,13 @@ def column_spec(table: Friends | Segments, key: str) -> ColumnSpec:
 
 
 def read_friends(spark: SparkSession, friends: Friends) -> DataFrame:
-    """user, friend"""
+    """Returns the distinct links, in both directions if `mutual`. Columns: user, friend."""
     links = _read_pairs(spark, friends, "recommend.friends").toDF("user", "friend")
     return (links.union(links.select("friend", "user")) if friends.mutual else links).distinct()
 
 
 def read_segments(spark: SparkSession, segments: Segments) -> DataFrame:
-    """user, segment. A user may be in several."""
+    """Returns the memberships; a user may have several. Columns: user, segment."""
     return _read_pairs(spark, segments, "recommend.segments").toDF("user", "segment").distinct()
 
 

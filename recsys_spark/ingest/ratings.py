@@ -1,4 +1,4 @@
-"""From events to one rating per user and item."""
+"""Aggregates events into one rating per user and item."""
 
 import math
 from datetime import date
@@ -15,9 +15,11 @@ _MOST_DISLIKES = 0.7
 
 
 def to_pairs(events: DataFrame, ratings: Ratings, end: date, neutral: float) -> DataFrame:
-    """user, item, rating, the time and day of its last event, and how many counted and were capped.
+    """Aggregates the events of each (user, item) pair.
 
-    A pair none of whose events count has no rating. It is there because it was seen.
+    Columns: user, item, rating, time and day (of the last counted event), events (how many counted)
+    and capped (how many the daily cap removed). A pair with no counted event has a null rating, and
+    is kept because it was seen.
     """
     in_window = F.col("in_window")
     counts = in_window & ~F.col("capped")
@@ -34,13 +36,14 @@ def to_pairs(events: DataFrame, ratings: Ratings, end: date, neutral: float) -> 
 
 
 def transformed(value: Column, ratings: Ratings) -> Column:
+    """Turns a pair's value into its float rating, by a signed log2(1 + |x|) if configured."""
     if ratings.takes_log:
         value = F.signum(value) * F.log1p(F.abs(value)) / math.log(2)
     return value.cast("float")
 
 
 def as_rating(value: float, ratings: Ratings) -> float:
-    """The rating of a pair with this value."""
+    """Does what `transformed` does, for a Python number."""
     if ratings.takes_log:
         value = math.copysign(math.log1p(abs(value)), value) / math.log(2)
     return float(np.float32(value))
@@ -54,13 +57,16 @@ def _decay(ratings: Ratings, end: date) -> Column:
 
 def _sum(counts: Column, decay: Column, _: float) -> Column:
     value = F.when(counts, F.col("value") * decay)
-    # A purchase and its returns must cancel: any positive remainder would train as a liking.
+    # A purchase and its returns must cancel exactly: a rounding error could train as a like.
     cancels = F.abs(F.sum(value)) < 1e-12 * F.sum(F.abs(value))
     return F.when(cancels, 0.0).otherwise(F.sum(value))
 
 
 def _stars(counts: Column, decay: Column, neutral: float) -> Column:
-    """The latest stars, the higher on a tie, or their mean without times. Age fades them."""
+    """Takes the latest stars, the higher on a tie, or the mean if there are no times.
+
+    Decay moves old stars towards `neutral`.
+    """
     value = F.when(counts, neutral + (F.col("value") - neutral) * decay)
     latest = F.max(
         F.when(counts & F.col("time").isNotNull(), F.struct("time", value.alias("stars")))
@@ -69,7 +75,11 @@ def _stars(counts: Column, decay: Column, neutral: float) -> Column:
 
 
 def neutral_stars(events: DataFrame, ratings: Ratings, implicit: bool) -> float:
-    """The value between dislike and liking: half of the scale's top, or 0 on a signed scale."""
+    """Returns the star value that separates dislikes from likes.
+
+    Unless configured, it is half of the scale's top, or 0 on a signed scale. Raises InputError if
+    the column looks like a count, or if its lowest value may mean "not rated".
+    """
     if not ratings.column or (ratings.neutral is not None and ratings.zero):
         return ratings.neutral or 0.0
     scale, neutral = Scale.of(without_strays(events)), ratings.neutral

@@ -1,4 +1,4 @@
-"""Counts what became of the rows, and stops the run when too many are bad or none is left."""
+"""Counts the rows by status, and stops the run if too many are rejected or none is usable."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -25,11 +25,11 @@ _HINTS = {
 class RowCounts:
     statuses: Counter[str]
     kinds_used: set[str]
-    days: Counter[date]  # the events that are used, on each day that has any
+    days: Counter[date]  # the number of used events on each day that has any
 
     @property
     def rejected(self) -> dict[str, int]:
-        """Malformed rows by reason, most first."""
+        """The number of rejected rows for each reason, commonest first."""
         fine = (statuses.USED, *statuses.SKIPPED)
         return {status: rows for status, rows in self.statuses.most_common() if status not in fine}
 
@@ -45,7 +45,7 @@ class RowCounts:
 
 
 def count_rows(events: DataFrame) -> RowCounts:
-    """Collects a row for each status, and for each weighted kind on each day of the window."""
+    """Counts the rows by status, and the used ones by day, and notes which kinds were used."""
     used = (F.when(F.col("status") == statuses.USED, F.col(name)) for name in ("kind", "day"))
     groups = events.groupBy("status", *used).count().collect()
     counts, days = Counter[str](), Counter[date]()
@@ -57,6 +57,7 @@ def count_rows(events: DataFrame) -> RowCounts:
 
 
 def rejected_rows(events: DataFrame) -> DataFrame:
+    """Returns the rejected rows' original text, with the reason in a last column."""
     rejected = events.where(~F.col("status").isin(statuses.USED, *statuses.SKIPPED))
     names = map(folded, events.select("written.*").columns)
     reason = "rejection_reason" if "reason" in names else "reason"
@@ -73,9 +74,8 @@ def check_row_counts(
     too_many = rejected > source.max_rejected_share * (rejected + used)
     if ratings.events and row_counts.statuses[statuses.UNKNOWN_KIND]:
         weighted = {folded(kind) for kind, weight in ratings.events.weights.items() if weight}
-        absent = (
-            weighted - row_counts.kinds_used
-        )  # beside an unknown kind, this looks like a rename
+        # A weighted kind that is absent while an unknown one appears was probably renamed.
+        absent = weighted - row_counts.kinds_used
         if absent or (too_many and next(iter(row_counts.rejected)) == statuses.UNKNOWN_KIND):
             raise InputError(_describe_unknown_kinds(events, absent))
     if too_many:
@@ -115,7 +115,7 @@ def _describe_unknown_kinds(events: DataFrame, absent: set[str]) -> str:
 def _describe_rejected(
     events: DataFrame, row_counts: RowCounts, source: Source, ratings: Ratings
 ) -> list[str]:
-    """A line for each reason. Only a bad time or number is quoted, never a user or a whole row."""
+    """Returns a line for each reason. It may quote a bad time or number, but never an id or row."""
     columns = {f"{folded(name)} is not a number": name for name in ratings.numbers()}
     columns |= {statuses.BAD_TIME: source.time} if source.time else {}
     written = events.select("status", "written.*").toDF(

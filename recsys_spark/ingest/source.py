@@ -41,10 +41,11 @@ class Window:
         return day.between(F.lit(self.start), F.lit(self.end))
 
     def misses(self, day: Column) -> Column:
-        """False for a row without a day."""
+        """Whether the day is outside the window. False for a null day."""
         return F.coalesce(~self.holds(day), F.lit(False))
 
     def fill(self, sql: str) -> str:
+        """Replaces {start} and {date} in the SQL with the window's first and last day."""
         return sql.replace("{start}", str(self.start)).replace("{date}", str(self.end))
 
     def __str__(self) -> str:
@@ -56,7 +57,7 @@ def today_in(source: Source) -> date:
 
 
 def configured_columns(source: Source, ratings: Ratings) -> dict[str, str]:
-    """Each config key that names a column of the source, with that column."""
+    """Maps each config key that names a source column to that column."""
     columns = {
         "source.user": source.user,
         "source.item": source.item,
@@ -78,13 +79,13 @@ def event_time(frame: DataFrame, source: Source) -> Column:
 
 
 def _newest_counts(frame: DataFrame, day: Column) -> dict[date, int]:
-    """The rows of the newest days that have any."""
+    """Counts the rows on each of the newest days that have any."""
     counts = frame.groupBy(day.alias("day")).count().dropna()
     return dict(map(tuple, counts.orderBy(F.desc("day")).take(DAYS_COMPARED)))
 
 
 class SourceReader:
-    """Lists its files once, so every window that it is asked for comes from the same files."""
+    """Reads the source for any window. Files are listed once, so all windows see the same ones."""
 
     def __init__(
         self,
@@ -109,10 +110,11 @@ class SourceReader:
             only_names=only_names,
         )
         self._files = files_of(spark, source, key)
-        self._opened: dict[str | None, DataFrame] = {}  # opening a text file can mean a scan
+        # Cached, since opening text files can take a scan.
+        self._opened: dict[str | None, DataFrame] = {}
 
     def rows(self, window: Window) -> DataFrame:
-        """The rows that pass `where`, from the window's partitions only."""
+        """Returns the rows that pass `where`, reading only the window's partitions."""
         if self._files and (listing := self._partition_folders()):
             folders = self._in_partitions(window, listing).select("_folder").collect()
             files = self._files.narrowed({row[0] for row in folders})
@@ -129,21 +131,24 @@ class SourceReader:
         return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
 
     def rows_without_scan(self) -> DataFrame:
-        """As `rows`, without a scan: for its columns. Of folders by day, it opens the newest."""
+        """Like `rows`, but avoids a scan, for callers that need only the columns.
+
+        If the source has day folders, it opens the newest.
+        """
         if self._partition_folders():
             day = self.newest_day()
             try:
                 return self.rows(Window.ending(day, 1))
-            except InputError:  # it may lack a counter that another day has
+            except InputError:  # the newest day may lack a counter that another day has
                 return self.rows(Window.ending(day, self._source.window_days))
         window = Window.ending(today_in(self._source), self._source.window_days)
         frame = self._open(window)
         return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
 
     def newest_day(self, with_strays: bool = False) -> date:
-        """The newest day that is not in the future; today, for rows without days.
+        """Returns the newest day of data that is not in the future, or today if rows are undated.
 
-        Last days that hold next to nothing are passed over, unless `with_strays` is set.
+        Nearly empty final days are skipped, unless `with_strays` is set.
         """
         source = self._source
         today = today_in(source)
@@ -176,7 +181,7 @@ class SourceReader:
         )
 
     def _rows_in_partitions(self, listing: DataFrame, days: set[date]) -> dict[date, int]:
-        """Of each of these days; nothing if the files' sizes show that the newest is filled."""
+        """Counts the rows of each day. Empty if file sizes show that the newest has real data."""
         assert self._files
         day, folder_sizes = self._partition_day(listing), self._files.folder_sizes()
         folders = dict(map(tuple, listing.where(day.isin(*days)).select("_folder", day).collect()))
@@ -202,7 +207,7 @@ class SourceReader:
         return self._opened[sql]
 
     def _partition_folders(self) -> DataFrame | None:
-        """The listing of the source's files, if their folders are named for their day."""
+        """Returns `Files.partitions` if the source's folders are named for their day."""
         partition = self._source.partition
         listing = partition and self._files and self._files.partitions
         if partition and listing and folded(partition.column) in map(folded, listing.columns):
@@ -210,7 +215,7 @@ class SourceReader:
         return None
 
     def _in_partitions(self, window: Window, frame: DataFrame) -> DataFrame:
-        """Rows without a partition pass, to be judged by their own time."""
+        """Keeps the window's partitions, and rows with none, whose own time decides later."""
         assert self._source.partition
         field, day = Field(frame, self._source.partition.column), self._partition_day(frame)
         unreadable = frame.where(day.isNull() & ~field.is_empty()).select(field.text()).first()
@@ -228,7 +233,7 @@ class SourceReader:
         return F.to_date(Field(frame, partition.column).time(partition.format))
 
     def _filter(self, frame: DataFrame, condition: str) -> DataFrame:
-        """Rows that could not be parsed pass, so that they are counted as rejected."""
+        """Applies `where`. Malformed rows pass, so that they are counted as rejected."""
         try:
             return frame.where(F.expr(condition) | F.col(MALFORMED).isNotNull())
         except AnalysisException as error:

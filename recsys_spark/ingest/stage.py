@@ -23,6 +23,8 @@ from recsys_spark.runs.store import Store
 
 @dataclass(frozen=True)
 class EventLog:
+    """The source's parsed events for one window, with their counts and the block lists."""
+
     events: DataFrame  # as `read_events` gives them
     window: Window
     row_counts: RowCounts
@@ -31,10 +33,10 @@ class EventLog:
 
     def rejected(self) -> DataFrame:
         rows = rejected_rows(self._of_unblocked_users())
-        return rows if self.row_counts.rejected else rows.limit(0)  # which spares a scan
+        return rows if self.row_counts.rejected else rows.limit(0)  # limit(0) avoids a scan
 
     def activity(self) -> DataFrame:
-        """Each user, and the last day on which they did anything."""
+        """Returns each unblocked user's last active day. Columns: user, last_day."""
         events = self._of_unblocked_users().where(F.col("status").isin(*SEEN))
         return events.groupBy("user").agg(F.max("day").alias("last_day"))
 
@@ -64,9 +66,10 @@ def read_log(
     key: str = "source",
     reader: SourceReader | None = None,
 ) -> EventLog:
+    """Reads the events of the window that ends on `day`, by default the newest day of data."""
     source, seen_days = config.source, config.recommend.seen_days
     reader = reader or SourceReader(spark, source, config.ratings, key)
-    with ThreadPoolExecutor() as beside:  # each of these is short, and mostly waits
+    with ThreadPoolExecutor() as beside:  # both reads are short, and mostly wait
         blocked = beside.submit(read_block_lists, spark, config)
         window = Window.ending(day or reader.newest_day(), source.window_days)
         seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
@@ -78,6 +81,7 @@ def read_log(
 
 
 def rate(log: EventLog, config: Config, store: Store) -> Rated:
+    """Aggregates and filters the events, and stores the tables `ratings` and `unrated`."""
     neutral = neutral_stars(log.events, config.ratings, config.model.implicit)
     # One shuffle by user serves the daily cap, the pairs and the count of each user's items.
     events = log.events.where(F.col("status").isin(*SEEN))

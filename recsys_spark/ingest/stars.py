@@ -1,7 +1,6 @@
-"""The scale of a star column: where its middle is, and whether its lowest value belongs to it."""
+"""Analyses a star column's scale: its range, and whether its lowest value means "not rated"."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -9,6 +8,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import UNRATED, USED
+from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.kernels.bounds import STRAY_FACTOR, Histogram, reference_place
 
 _QUANTILES = [(at + 0.5) / 200 for at in range(200)]
@@ -19,13 +19,15 @@ _FEWEST_USERS = 3
 
 @dataclass(frozen=True)
 class Scale:
+    """Summary statistics of the stars of the used events."""
+
     lowest: float  # the 1st and 99th percentiles, so that a stray -1 or 99 doesn't change them
     highest: float
     rows: int
     zeros: int
     negatives: int
-    only_negative: float | None  # if all negative values are the same
-    positives: Any  # evenly spaced quantiles of the positive values
+    only_negative: float | None  # the negative value, if there is only one
+    positives: Doubles  # evenly spaced quantiles of the positive values
 
     @classmethod
     def of(cls, events: DataFrame) -> "Scale":
@@ -47,15 +49,15 @@ class Scale:
 
     @property
     def has_sentinel(self) -> bool:
-        """Whether one negative value lies below a scale too long to be signed, as -1 below 1-5."""
+        """Whether a lone negative value is a marker rather than a rating, as -1 beside 1-5."""
         return self.only_negative is not None and self._has_levels and self.positives[-1] >= 4
 
     def share_below(self, stars: float) -> float:
-        """Of the positive values."""
+        """Returns the share of the positive values that are below `stars`."""
         return float(np.mean(self.positives < stars)) if len(self.positives) else 0.0
 
     def check_lowest_value(self, column: str) -> None:
-        """Stops if 0, or a sentinel, may mean "not rated"."""
+        """Raises InputError if 0, or a lone negative value, may mean "not rated"."""
         if self.has_sentinel and self.lowest < 0:
             value, rows = self.only_negative, self.negatives
         elif self._zeros_stand_out:
@@ -74,7 +76,10 @@ class Scale:
 
     @property
     def _zeros_stand_out(self) -> bool:
-        """Raters favour a scale's ends, so zeros must be twice as common as its lowest third."""
+        """Whether zeros are over twice as common as the lowest third of the positive scale.
+
+        The margin is there because raters favour a scale's ends.
+        """
         if self.lowest != 0 or not self._has_levels or self.zeros < _FEWEST_ZEROS:
             return False
         low = np.mean(self.positives <= max(self.positives[0], self.highest / 3))
@@ -82,7 +87,11 @@ class Scale:
 
 
 def without_strays(events: DataFrame) -> DataFrame:
-    """One or two users can neither stretch the scale nor make it signed, whatever their rows."""
+    """Returns the used events without outlying stars.
+
+    One or two users can then neither stretch the scale nor make it signed, however many rows they
+    have.
+    """
     events = events.where(F.col("status") == USED)
     users = events.groupBy("user").agg(
         F.max(F.abs("value")).alias("size"), F.min("value").alias("low")
@@ -100,6 +109,6 @@ def without_strays(events: DataFrame) -> DataFrame:
 
 
 def without_negative_stars(events: DataFrame) -> DataFrame:
-    """The events, with each negative value taken as not rated."""
+    """Gives the status UNRATED to the used events that have a negative value."""
     unrated = (F.col("status") == USED) & (F.col("value") < 0)
     return events.withColumn("status", F.when(unrated, UNRATED).otherwise(F.col("status")))

@@ -1,4 +1,4 @@
-"""Tells the newest day of data from later days that hold only stray rows."""
+"""Finds the newest day of real data, ignoring later days that hold only a few stray rows."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -14,7 +14,7 @@ _PLAINLY_FILLED_BYTES, _PLAINLY_FILLED_SHARE = 2**16, 0.1
 
 
 def newest_filled(rows: Mapping[date, int]) -> date:
-    """From the rows of the newest days that have any."""
+    """Returns the newest day that is not stray, given the row counts of the newest days."""
     days = sorted(rows, reverse=True)
     for passed in range(min(_MOST_STRAY_DAYS, len(days) // 2), 0, -1):
         before = [rows[day] for day in days[passed : passed + _USUAL_DAYS]]
@@ -25,14 +25,17 @@ def newest_filled(rows: Mapping[date, int]) -> date:
 
 
 def is_plainly_filled(sizes: Mapping[date, int]) -> bool:
-    """Whether the newest day's bytes leave no doubt, so that no rows need counting."""
+    """Whether the newest day has so many bytes that its rows need no counting."""
     newest = sizes[max(sizes)]
     least = max(_PLAINLY_FILLED_BYTES, _PLAINLY_FILLED_SHARE * median_low(sizes.values()))
     return len(sizes) == 1 or newest >= least
 
 
 def _is_stray(rows: int, before: list[int]) -> bool:
-    """A single earlier day may be a bulk load, so it doesn't show what share is usual."""
+    """Whether a day has too few rows, compared with the days `before` it.
+
+    The test by share needs two earlier days, since a single one may be a bulk load.
+    """
     usual = median_low(before)
     few = rows <= _FEW_ROWS and usual >= _DOZENS
     return few or (len(before) > 1 and rows < _STRAY_SHARE * usual)

@@ -1,4 +1,4 @@
-"""A command's `--out` file, which replaces only what the same command wrote."""
+"""Writes a command's `--out` file, overwriting only a file that the same command wrote."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from recsys_spark.errors import ConfigError
 
 class OwnFile:
     def __init__(self, path: Path, command: str, mark: str) -> None:
-        """Refuses at once, before the work. The file starts with `mark`."""
+        """Checks the path before the command does its work. The file will start with `mark`."""
         self._path, self._mark = path, mark
         if not path.parent.is_dir() or path.is_dir():
             raise ConfigError(f"--out: {path} must be a file in a folder that exists.")

@@ -13,7 +13,7 @@ class Bar(NamedTuple):
 
 
 def rating_bars(counts: dict[float, int]) -> list[Bar]:
-    """A bar for each value if they are few. Otherwise bins, the outer two taking the outliers."""
+    """Returns a bar for each value if there are few, or else bins, the outer two open-ended."""
     values, sizes = np.array(sorted(counts.items())).T
     if len(values) <= _BINS:
         return [Bar(f"{value:.3g}", size) for value, size in zip(values, sizes, strict=True)]
@@ -27,7 +27,7 @@ def rating_bars(counts: dict[float, int]) -> list[Bar]:
 
 
 def doubling_bars(counts: dict[float, int]) -> list[Bar]:
-    """`counts` is by the power of two at which a range starts."""
+    """Returns bars for 1, 2 to 3, 4 to 7 and so on. `counts` is keyed by each range's start."""
     used = [int(start) for start, size in counts.items() if size]
     starts = (2**power for power in range(min(used).bit_length() - 1, max(used).bit_length()))
     return [
@@ -37,6 +37,6 @@ def doubling_bars(counts: dict[float, int]) -> list[Bar]:
 
 
 def curve(values: list[float]) -> list[tuple[float, float]]:
-    """Points from 0 to 1, with the highest value at 0 as SVG has it."""
+    """Scales the values to points in the unit square, with y = 0 at the top as in SVG."""
     heights = (max(values) - np.array(values)) / (np.ptp(values) or 1)
     return list(zip(np.linspace(0, 1, len(values)), heights, strict=True))

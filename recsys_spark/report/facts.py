@@ -1,4 +1,4 @@
-"""What the report shows of a run's tables. Only tallies and a sample of lists are collected."""
+"""Gathers the report's figures from a run's tables, collecting only counts and sampled lists."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,7 +21,7 @@ ROWS = 10
 
 class Example(NamedTuple):
     user: str
-    size: int  # of their history
+    size: int  # the length of the user's history
     history: list[tuple[str, float]]  # the highest ratings
     items: list[str]
 
@@ -30,7 +30,8 @@ class Example(NamedTuple):
 class Facts:
     distributions: dict[str, list[Bar]]
     sampled_lists: int
-    most_recommended: list[tuple[str, float]]  # with the share of lists that hold it
+    # Each item, with the share of sampled lists that hold it.
+    most_recommended: list[tuple[str, float]]
     examples: list[Example]
 
     def items_shown(self) -> list[str]:
@@ -60,7 +61,7 @@ def _distributions(data: Encoded) -> dict[str, list[Bar]]:
 
 
 def _examples(data: Encoded, sample: ListSample) -> list[Example]:
-    """The first sampled users who have a rating."""
+    """Returns the histories and lists of the first sampled users who have a rating."""
     tried = 4 * EXAMPLES
     lists = dict(
         zip(sample.users[:tried].to_pylist(), sample.lists[:tried].to_pylist(), strict=True)

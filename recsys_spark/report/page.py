@@ -11,7 +11,7 @@ from recsys_spark.stages import steps
 
 
 def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
-    """Without a sample of the lists it shows only the manifest."""
+    """Writes report.html in the run's folder. Without `sample` it shows only the manifest."""
     manifest = run.manifest
     facts = gather(steps.encoded(run), sample) if sample else None
     titles = titles_of(run.folder.spark, config.catalogue, facts.items_shown()) if facts else {}

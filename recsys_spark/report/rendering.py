@@ -1,12 +1,11 @@
-"""Pages are one file each, with no script, and load nothing."""
+"""Renders HTML templates into self-contained pages, with no scripts or external resources."""
 
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
 
-def render(name: str, **values: Any) -> str:
+def render(name: str, **values: object) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

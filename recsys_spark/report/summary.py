@@ -1,4 +1,4 @@
-"""A manifest in words, for the terminal and the report. No line holds an id or a path."""
+"""Summarises a manifest as text, for the terminal and the report. No line holds an id or a path."""
 
 from typing import Any
 

@@ -1,24 +1,24 @@
-"""The executors' half of the report: how often each rating and each history length occurs."""
-
-from typing import Any
+"""Counts rating values and history lengths on executors, for the report's histograms."""
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from recsys_spark.encoding.histories import unpack
+from recsys_spark.kernels.arrays import Longs
 
 SCHEMA = "of string, value double, count long"
 
 
-def doublings(sizes: Any) -> tuple[Any, Any]:
-    """Powers of two, and how many of the positive sizes are from each up to the next."""
+def doublings(sizes: NDArray[np.integer]) -> tuple[NDArray[np.floating], Longs]:
+    """Bins the positive sizes by powers of two. Returns each bin's start and its count."""
     counts = np.bincount(np.log2(sizes[sizes > 0]).astype(int))
     return 2.0 ** np.arange(len(counts)), counts
 
 
-def tally(histories: Any) -> list[Any]:
+def tally(histories: pa.RecordBatch) -> list[pa.RecordBatch]:
     starts, ratings = unpack(histories, "ratings")
-    # A float's upper half keeps two or three digits, which bounds the number of values.
+    # A float32's top 16 bits keep two or three digits, which bounds the number of distinct values.
     counts = np.bincount(ratings.view(np.uint32) >> 16)
     halves = np.flatnonzero(counts).astype(np.uint32)
     found = {

@@ -1,1 +1,1 @@
-"""Each stage's work on a run's folder. Runs, evaluations, tuning and fold-in all use it."""
+"""The pipeline stages' work, in `steps`, shared by runs, evaluations, tuning and fold-in."""

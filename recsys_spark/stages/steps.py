@@ -1,4 +1,4 @@
-"""The stages' work on a run's folder. Runs, evaluations and tuning all go through these."""
+"""Performs each stage's work, reading its inputs from a run's folder and storing its outputs."""
 
 import logging
 from collections.abc import Iterator
@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 def record_log(run: Run, log: EventLog) -> None:
+    """Puts the log's date and row counts in the manifest, and stores its rejected rows."""
     manifest = run.manifest
     manifest.date = log.window.end
     manifest.counts, manifest.rejected = log.row_counts.counts(), log.row_counts.rejected
@@ -66,12 +67,13 @@ def store_encoded(run: Run, config: schema.Config) -> None:
 
 
 def stored_bounds(run: Run) -> bounds.Bounds:
-    """Runs of release 0.2 have none."""
+    """Reads the run's limits on outlying ratings. Runs of release 0.2 have none."""
     file = run.folder / bounds.FILE
     return bounds.Bounds.parse(file.read_text()) if file.exists() else bounds.UNBOUNDED
 
 
 def encoded(run: Run) -> Encoded:
+    """Opens the tables that `store_encoded` wrote."""
     counts = run.manifest.counts
     return Encoded(
         users=IdMap(run.read("users"), counts["users"]),
@@ -94,6 +96,7 @@ def budget(run: Run) -> Budget:
 
 @contextmanager
 def workspace(run: Run, progress: Progress) -> Iterator[Workspace]:
+    """Yields a training workspace, and deletes its checkpoints afterwards."""
     scratch = run.folder / "checkpoints"
     try:
         yield Workspace(scratch, budget(run), progress, shared_folder(scratch.spark.sparkContext))
@@ -104,7 +107,7 @@ def workspace(run: Run, progress: Progress) -> Iterator[Workspace]:
 def store_model(
     run: Run, config: schema.ModelConfig, progress: Progress, live: Run | None = None
 ) -> dict[str, Any]:
-    """The run's own model. Returns its summary."""
+    """Trains the run's main model, warm-started if so configured, and returns its summary."""
     start = warm_start(run, live) if live and config.warm_start else None
     return store_trained(run, config, progress, "model", start, earlier_summary(run, live))
 
@@ -127,12 +130,15 @@ def store_trained(
 
 
 def earlier_summary(run: Run, live: Run | None, strategy: str | None = None) -> dict[str, Any]:
-    """Of the live run's model or strategy. Empty unless that run made its ratings the same way."""
+    """Returns the summary of the live run's model, or of one of its strategies.
+
+    It is empty if there is no live run, or that run's `ratings` section differs.
+    """
     if not live or live.manifest.config.get("ratings") != run.manifest.config.get("ratings"):
         return {}
     manifest = live.manifest
     summary = manifest.strategies.get(strategy, {}) if strategy else manifest.model
-    # Release 0.2 chose afresh on every night, so for its own counts.
+    # Release 0.2 stored no `chosen_for`: it chose settings every night, for that run's counts.
     sizes = {
         key: size for key in ("users", "items", "ratings") if (size := manifest.counts.get(key))
     }
@@ -140,7 +146,10 @@ def earlier_summary(run: Run, live: Run | None, strategy: str | None = None) -> 
 
 
 def warm_start(run: Run, earlier: Run, name: str = "model") -> WarmStart | None:
-    """None if the earlier run has no factors, or they are not whole."""
+    """Returns the earlier run's user vectors, under this run's user indices.
+
+    Returns None if the earlier model has no factors, or they are damaged.
+    """
     summary = earlier.manifest.model
     if not has_factors(summary):
         return None
@@ -175,7 +184,7 @@ def store_lists(
     config: schema.Recommend,
     side_tables: SideTables,
 ) -> dict[str, int]:
-    """Returns counts of the lists."""
+    """Stores the users' recommendations as the table `name`, and returns their counts."""
     with recommend(data, model, config, budget(run), side_tables) as lists:
         return _store(run, name, lists, model, "user")
 

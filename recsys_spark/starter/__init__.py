@@ -1,6 +1,7 @@
-"""`init`.
+"""Guesses a starter config from a behaviour log, for the `init` command.
 
-`sampling` takes rows from the table with Spark, and the rest works on those in pandas. `words` says
-what a name suggests, and `profiles` what the values do. `guess` applies the rules in `header`,
-`ids`, `days`, `signals` and `ratings`. They fill in a `draft`, or add `questions` to it.
+`sampling` draws rows with Spark, and the rest works on them in pandas. `words` interprets column
+names, and `profiles` summarises their values. `guess` applies the rules in `header`, `ids`, `days`,
+`signals`, `ratings` and `stars`, which fill in a `draft` or add `questions` to it. `places` picks
+the output folder and the Redis prefix.
 """

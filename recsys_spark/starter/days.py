@@ -1,4 +1,4 @@
-"""Which columns say when an event happened."""
+"""Guesses the event time column and the day partition column."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ def guess_partition(draft: Draft, partitions: Sequence[Profile]) -> None:
 
 
 def is_about_time(column: Profile) -> bool:
-    """By its values, or by a name that promises a time in a form that is not recognised."""
+    """Whether the column holds times, by its values or, for an unknown format, by its name."""
     if not column.levels:
         return False
     if {*column.words} & _DATE or is_named(column.words, _CLOCK, words.UNIT | words.RECORD):
@@ -39,7 +39,7 @@ def is_about_time(column: Profile) -> bool:
 
 
 def guess_time(draft: Draft, columns: Sequence[Profile], ids: Sequence[Profile]) -> None:
-    """`columns` are all about time."""
+    """Picks the event's time among the time `columns`, or asks which it is."""
     possible = [column for column in columns if not {*column.words} & words.OTHER_TIME]
     named = [column for column in possible if _is_event_time(column, ids)]
     best = [column for column in named if {*column.words} & _PREFERRED] or named
@@ -57,7 +57,7 @@ def guess_time(draft: Draft, columns: Sequence[Profile], ids: Sequence[Profile])
 
 
 def _is_event_time(column: Profile, ids: Sequence[Profile]) -> bool:
-    """A bare created_at may be the user's or the item's own."""
+    """Whether name and values fit an event time. A created_at fixed per user or item doesn't."""
     if not (column.is_time and column.filled > 0.5):
         return False
     is_own = "created" in column.words and column.is_fixed_by(ids)

@@ -1,4 +1,4 @@
-"""A config in the making: settings, each perhaps with the reason for it, and what is still open."""
+"""The config that `init` builds: its settings, the reasons for guesses, and open questions."""
 
 import json
 import re
@@ -38,12 +38,13 @@ class Draft:
         return value
 
     def columns(self) -> dict[str, str]:
-        """Each key that names a column of the source, with that column."""
+        """Maps each config key that names a source column to that column."""
         named = {".".join(key): self.get(*key) for key in _COLUMN_KEYS if self.get(*key)}
         counters = self.get("ratings", "weights") or ()
         return named | {f"ratings.weights.{name}": name for name in counters}
 
-    def guess(self, key: tuple[str, ...], value: Any, why: str) -> None:
+    def guess(self, key: tuple[str, ...], value: object, why: str) -> None:
+        """Sets the key, and records why that value was guessed."""
         section = self.tree
         for name in key[:-1]:
             section = section.setdefault(name, {})
@@ -58,6 +59,7 @@ class Draft:
         ]
 
     def text(self, redis_prefix: str) -> str:
+        """Renders the config as YAML, with the reasons and the unused columns as comments."""
         header = "# A starter config. Check each line that says why it was guessed.\n"
         unused = [f"#   {_inline(name)}: {what}\n" for name, what in self.unused.items()]
         lines = [*self._lines(self.tree, ()), *["\n# Unused columns:\n"] * bool(unused), *unused]
@@ -75,8 +77,8 @@ class Draft:
         return lines
 
 
-def _inline(value: Any) -> str:
-    """Bare where that is safe. Otherwise JSON, which YAML reads too."""
+def _inline(value: object) -> str:
+    """Formats a YAML value: unquoted where that is safe, and otherwise as JSON."""
     if isinstance(value, str) and re.fullmatch(r"[\w/][\w./-]*", value) and value.lower() != "null":
         return value
     return json.dumps(value, ensure_ascii=False)

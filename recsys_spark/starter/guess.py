@@ -14,7 +14,7 @@ _ROLES = ("user", "item")
 
 
 def guess_config(draft: Draft, sample: TableSample, ignored: Sequence[str] = ()) -> None:
-    """Fills in whatever the draft lacks, or raises every question that can be asked so far."""
+    """Fills in what the draft lacks, or raises OpenQuestions with all that can be asked so far."""
     columns = sample.profiles()
     if not sample.nested:
         _check_header(draft, columns)
@@ -61,7 +61,7 @@ def _check_header(draft: Draft, columns: Sequence[Profile]) -> None:
 
 
 def _check_names(draft: Draft, columns: Sequence[Profile], ignored: Sequence[str]) -> None:
-    """A counter is left to the trial read, since one of weight 0 need not exist."""
+    """Refuses unknown column names. Counters are checked later: one of weight 0 need not exist."""
     given = [*draft.columns().items(), *(("--ignore", name) for name in ignored)]
     names = [column.name for column in columns]
     for key, name in given:
@@ -73,7 +73,7 @@ def _check_names(draft: Draft, columns: Sequence[Profile], ignored: Sequence[str
 
 
 def _guess_ids(draft: Draft, columns: list[Profile], nested: Sequence[str]) -> list[Profile]:
-    """Returns the columns that may still turn out to be an id."""
+    """Guesses or asks for the user and item. Returns the columns offered in those questions."""
     for role in _ROLES:
         if not draft.get("source", role) and (column := ids.guess_id(role, columns)):
             draft.guess(("source", role), column.name, "by its name")

@@ -1,4 +1,4 @@
-"""Notices that a file's first row is data. Those "names" hold ids, so they are never shown."""
+"""Detects a file without a header. Its first row holds ids, so that row is never shown."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,11 @@ _NUMBER_OR_ADDRESS = r"[+-]?\d[\d.,:/ TZ+-]*|\S+@\S+"
 
 
 def lacks_header(columns: Sequence[Profile], has_id_name: bool) -> bool:
-    """Beside a name such as "book", it takes most names looking like data."""
+    """Whether the column names look like a row of data.
+
+    One such name is enough, unless another reads as an id's name, such as "book". Then most names
+    must look like data.
+    """
     forms = {re.sub(r"\d+$", "#", column.name) for column in columns}
     numbers = [re.sub(r"^\D*", "", column.name) for column in columns]
     counted = ([str(at + first) for at in range(len(columns))] for first in (0, 1))
@@ -21,7 +25,8 @@ def lacks_header(columns: Sequence[Profile], has_id_name: bool) -> bool:
 
 
 def _is_own_value(column: Profile) -> bool:
-    name = re.sub(r"_c\d+$", "", column.name)  # which the reader adds to a repeated name
+    """Whether the column's name looks like one of its values."""
+    name = re.sub(r"_c\d+$", "", column.name)  # the reader adds this suffix to a repeated name
     if re.fullmatch(_NUMBER_OR_ADDRESS, name) or name.lower() in column.levels:
         return True
     if not re.search(r"\d", name) or column.values.empty:
@@ -48,7 +53,7 @@ def ask_for_names(columns: Sequence[Profile]) -> Question:
 
 
 def _likely_names(column: Profile) -> list[str]:
-    """Whether numbers are stars or counts is left for a question of its own."""
+    """Suggests names for a column. Whether numbers are stars or counts is asked separately."""
     if column.is_time:
         return ["time"]
     if column.has_few_values and any(weight_of_kind(kind) for kind in column.levels):

@@ -1,4 +1,4 @@
-"""Which columns are the user and the item."""
+"""Guesses the user and item columns."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from recsys_spark.starter.questions import Answer, Question, setting
 from recsys_spark.starter.signals import is_attribute, says_feedback
 from recsys_spark.starter.words import is_named
 
-# For each role, the words that settle it, and those that do if no column has the former.
+# For each role: the words that identify it, and fallbacks for when no column has one of those.
 _NAMES = {"user": (words.USER, words.ACCOUNT), "item": (words.ITEM, words.MEDIA)}
 _BESIDE = words.ID | words.LABEL | {"card"}
 _NEED_ID = {"stock", "app", "doc", "post"}  # alone, these often mean something else
@@ -19,20 +19,20 @@ _MOST_OFFERED = 15
 
 
 def guess_id(role: str, columns: Sequence[Profile]) -> Profile | None:
-    """The one column whose name says so, unless its values speak against it."""
+    """Returns the only column named for the role, unless its values make that doubtful."""
     first, second = (_named(columns, names) for names in _NAMES[role])
     best = first or second
     if len(best) != 1:
         return None
     (column,) = best
     is_vague = not {*column.words} & {*words.ID, role, "uid", "iid", "sku", "asin", "isbn"}
-    if first and second and is_vague:  # as Product may be a plan beside video_id
+    if first and second and is_vague:  # "Product" beside video_id may be a subscription plan
         return None
     return None if _is_doubtful(column, role, columns) else column
 
 
 def _named(columns: Sequence[Profile], names: frozenset[str]) -> list[Profile]:
-    """Of Customer ID and Customer Name, only the first."""
+    """Returns the columns named by `names`. Of Customer ID and Customer Name, it keeps the id."""
     named = [
         column
         for column in columns
@@ -48,9 +48,10 @@ def _named(columns: Sequence[Profile], names: frozenset[str]) -> list[Profile]:
 def _is_doubtful(column: Profile, role: str, columns: Sequence[Profile]) -> bool:
     if column.rows < ENOUGH_ROWS:
         return column.rows > 0 and not column.levels
-    if column.distinct <= 5 or (role == "item" and column.is_unique):  # an order line's own id
+    # A unique "item" is probably the order line's id.
+    if column.distinct <= 5 or (role == "item" and column.is_unique):
         return True
-    # A till's "User" is the cashier, and the customer is in a column of some other name.
+    # In point-of-sale data "User" is the cashier, and the customer's column has another name.
     rivals = (other for other in columns if _may_be_id(other) and not _has_known_name(other))
     is_few = role == "user" and column.distinct < _FEW_USERS
     return is_few and any(other.distinct > 3 * column.distinct for other in rivals)
@@ -69,7 +70,7 @@ def _may_be_id(column: Profile) -> bool:
 
 
 def candidates(role: str, columns: Sequence[Profile]) -> list[Profile]:
-    """The columns to offer, those with a fitting word first."""
+    """Returns the columns to offer for the role, those with a fitting name first."""
     hints = frozenset().union(*_NAMES[role], words.SHARED if role == "user" else ())
     hinted = [column for column in columns if is_named(column.words, hints, _BESIDE)]
     others = [column for column in columns if column not in hinted and _may_be_id(column)]

@@ -1,4 +1,4 @@
-"""An output folder and a Redis prefix that no other job uses."""
+"""Picks an output folder and a Redis prefix that no other job uses."""
 
 import re
 from contextlib import suppress
@@ -17,7 +17,7 @@ class Places(NamedTuple):
 
 
 def free_places(config: Path) -> Places:
-    """`out` and `recs` for ./job.yaml, and for any other config those with its name added."""
+    """Returns `out` and `recs` for ./job.yaml. Any other config, or a clash, adds a suffix."""
     name = config.stem if config.parent.samefile(".") else f"{config.parent.name}-{config.stem}"
     name = re.sub(r"[^\w.]+", "-", name)[:80].strip("-")
     outputs, prefixes = _of_other_configs(config)
@@ -31,7 +31,7 @@ def free_places(config: Path) -> Places:
 
 
 def _of_other_configs(config: Path) -> tuple[set[Path], set[str]]:
-    """A job that has not run yet has no folder, so the YAML files nearby are read too."""
+    """Returns the folders and prefixes in nearby YAML files, whose jobs may not have run yet."""
     outputs, prefixes = set(), set()
     for file in {*Path().glob("*.y*ml"), *config.parent.glob("*.y*ml")}:
         with suppress(ConfigError):

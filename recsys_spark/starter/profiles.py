@@ -1,4 +1,4 @@
-"""What a column's values look like, from a sample of rows as text."""
+"""Summarises each column's values, from a sample of rows as text."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,16 +29,20 @@ _FEWEST_CHANGES = 30
 @dataclass(frozen=True)
 class TableSample:
     rows: pd.DataFrame  # text, or None
-    extremes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the whole table
+    # Each column's lowest and highest values in the whole table.
+    extremes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     partitions: Sequence[str] = ()
-    nested: Sequence[str] = ()  # the fields that `rows` lacks, as they hold several values in a row
-    all_kinds: Callable[[str], list[str]] | None = None  # unless `rows` is the whole table
+    nested: Sequence[str] = ()  # fields inside arrays or maps, which `rows` lacks
+    # Reads a column's distinct values; None if `rows` is the whole table.
+    all_kinds: Callable[[str], list[str]] | None = None
 
     def profiles(self) -> list["Profile"]:
         return [Profile(name, self) for name in self.rows.columns]
 
 
 class Profile:
+    """The statistics of one sampled column, from which its role is guessed."""
+
     def __init__(self, name: str, sample: TableSample) -> None:
         self.name, self.words, self.rows = name, words_of(name), len(sample.rows)
         self.cells = sample.rows[name].fillna("").astype(str).str.strip()
@@ -49,17 +53,17 @@ class Profile:
 
     @cached_property
     def levels(self) -> set[str]:
-        """The different values, with any rare extreme that the sample missed."""
+        """The distinct values in lower case, including extremes that the sample missed."""
         return {*self.values.str.lower(), *self._extremes.str.lower()} - {""}
 
     @cached_property
     def kinds(self) -> list[str]:
-        """The whole table's values, or some more than MOST_KINDS of them."""
+        """The distinct values of the whole table, cut off once there are over MOST_KINDS."""
         return sorted(self._all_kinds(self.name) if self._all_kinds else self.levels)
 
     @cached_property
     def numbers(self) -> pd.Series:
-        """Empty unless it is a column of numbers."""
+        """The values as numbers, or nothing if the column is not numeric."""
         values = self.values if len(self.values) else self._extremes
         numbers = _as_numbers(values)
         return numbers if len(numbers) >= _MOST * len(values) else numbers[:0]
@@ -75,7 +79,7 @@ class Profile:
 
     @property
     def is_constant(self) -> bool:
-        """A single value with gaps is a flag."""
+        """Whether the column is empty or always the same. One value with gaps is a flag instead."""
         return not self.levels or (len(self.levels) == 1 and self.filled == 1)
 
     @property
@@ -91,17 +95,17 @@ class Profile:
         return self.is_whole and self.bounds[0] >= 0 and self.bounds[1] <= 1
 
     def lies_within(self, lowest: float, highest: float) -> bool:
-        """Apart from a stray value."""
+        """Whether the column is numeric, and at least 99% of it is in the range."""
         return self.is_number and self.numbers.between(lowest, highest).mean() >= 0.99
 
     @property
     def is_scale(self) -> bool:
-        """Whole or half steps up to 10, as stars are."""
+        """Whether the values look like stars: whole or half steps from -10 to 10."""
         return self.lies_within(-10, 10) and (self.numbers % 0.5 == 0).mean() >= 0.99
 
     @property
     def has_few_values(self) -> bool:
-        """As event kinds have."""
+        """Whether a few repeated values cover nearly all rows, as event kinds do."""
         commonest = self.values.value_counts().head(MOST_KINDS).sum()
         repeats = len(self.values) < 20 or self.distinct <= len(self.values) / 2
         return repeats and commonest >= 0.99 * len(self.values)
@@ -123,6 +127,7 @@ class Profile:
         return any(self._is_kept(*pair) for pair in permutations(ids, 2))
 
     def _is_kept(self, owner: "Profile", other: "Profile") -> bool:
+        """Whether the value changes within an `owner` id far less often than by chance."""
         cells = {"owner": owner.cells, "other": other.cells, "value": self.cells}
         rows = pd.DataFrame(cells).query("owner != ''").drop_duplicates()
         shuffled = rows.assign(value=np.random.default_rng(0).permutation(rows["value"]))
@@ -136,13 +141,13 @@ class Profile:
 
 
 def named(columns: Sequence[Profile], names: Sequence[str | None]) -> list[Profile]:
-    """The columns that a config means by these names."""
+    """Returns the columns with these names, ignoring letter case and outer spaces."""
     wanted = {folded(name) for name in names if name}
     return [column for column in columns if folded(column.name) in wanted]
 
 
 def _as_numbers(values: pd.Series) -> pd.Series:
-    """Good enough for a guess. A comma before three digits is taken to mark thousands."""
+    """Parses numbers roughly, dropping other values. A comma before 3 digits marks thousands."""
     text = values.str.lower().replace({"true": "1", "false": "0"})
     text = text[text.str.fullmatch(_NUMBER)].str.replace(r",(?=\d{3}(?!\d))", "", regex=True)
     text = text.str.replace(r"\.(?=.*,)", "", regex=True).str.replace(",", ".")

@@ -1,10 +1,10 @@
-"""What `init` cannot settle, with answers to paste into the command."""
+"""The questions that `init` asks when it cannot guess, with answers to paste into the command."""
 
 import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from recsys_spark.errors import InputError
 
@@ -32,7 +32,7 @@ class OpenQuestions(InputError):
         super().__init__("\n".join([start, *numbered]))
 
 
-def setting(key: str, value: Any) -> str:
+def setting(key: str, value: object) -> str:
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
     return "--set " + shlex.quote(f"{key}={text}")
 

@@ -1,4 +1,4 @@
-"""The `ratings` section: stars, or else counters and event kinds."""
+"""Guesses the `ratings` section: stars, or else counters and event kinds."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,7 +15,7 @@ Signals = Mapping[Profile, Signal]
 
 
 def guess_ratings(draft: Draft, signals: Signals, columns: Sequence[Profile]) -> None:
-    """`signals` has the columns that no setting names yet, and `columns` has all."""
+    """Fills in `ratings`, or adds questions. `signals` covers the columns with no role yet."""
     is_given = draft.get("ratings", "column") or _has_weights(draft)
     are_stars = not is_given and _guess_stars(draft, signals)
     if stars := named(columns, [draft.get("ratings", "column")]):
@@ -36,7 +36,7 @@ def _having(signals: Signals, *wanted: Signal) -> list[Profile]:
 
 
 def _guess_stars(draft: Draft, signals: Signals) -> bool:
-    """Whether the ratings are stars, or a question about that is open."""
+    """Guesses or asks for the star column. Returns False if there is no candidate."""
     stars = _having(signals, Signal.STARS)
     if not stars and (draft.get("ratings", "neutral") or draft.get("ratings", "zero")):
         numbers = [column for column in signals if column.is_number]
@@ -118,7 +118,8 @@ def _weigh_counters(draft: Draft, counters: Sequence[Profile]) -> None:
     weights = {column: _weight_of_counter(column) for column in counters}
     others = (draft.get("ratings", *key) or {} for key in (["weights"], ["events", "weights"]))
     every = (weight for each in (weights, *others) for weight in each.values())
-    has_dislikes = any(str(weight).startswith("-") for weight in every)  # given ones are text
+    # Weights from --set are text.
+    has_dislikes = any(str(weight).startswith("-") for weight in every)
     for column, weight in weights.items():
         if has_dislikes and weight > 0 and not column.is_flag:
             _ask_for_weight(draft, column)
@@ -146,7 +147,7 @@ def _ask_about_dislikes(draft: Draft, column: Profile) -> None:
 
 
 def _weight_of_counter(column: Profile) -> int:
-    """A flag weighs as the same kind of event does."""
+    """Weighs a flag or a dislike like the event kind of that name, and other counters 1."""
     weight = weight_of(column.words) or 1
     return weight if weight < 0 or (column.is_flag and column.bounds == (0, 1)) else 1
 
@@ -171,7 +172,7 @@ def _ask_what_it_is(draft: Draft, column: Profile, may_be_stars: bool) -> None:
 
 
 def _contents(draft: Draft, column: Profile) -> str:
-    """Values that could be ids are not quoted."""
+    """Describes the column's values for a question, without quoting any that could be ids."""
     count = f"{len(column.levels):,} different values"
     if column.is_flag:
         return f"only 0 and 1, or false and true, and is set on {column.numbers.mean():.1%} of rows"

@@ -1,4 +1,4 @@
-"""Takes a bounded sample from all over a table."""
+"""Takes a random sample of bounded size from a whole table."""
 
 import re
 from collections.abc import Mapping
@@ -26,7 +26,10 @@ _MOST_CHARACTERS = 100
 
 
 def take_sample(spark: SparkSession, table: Table, configured: Mapping[str, str]) -> TableSample:
-    """`configured` has the settings that name a column. A nested one says which array to expand."""
+    """Samples the table's rows as text.
+
+    `configured` maps config keys to column names. A nested name selects the array to explode.
+    """
     if table.path:
         _check_one_table(spark, table)
     frame = open_table(spark, table, "source", ColumnSpec({}))
@@ -53,7 +56,7 @@ def take_sample(spark: SparkSession, table: Table, configured: Mapping[str, str]
 
 
 def _extremes(cells: DataFrame) -> dict[str, list[str]]:
-    """Each column's lowest and highest value, as text and as a number, in one job."""
+    """Finds each column's lowest and highest value, as text and as a number, in one job."""
     ends = []
     for name in map(quoted, cells.columns):
         text, number = f"nullif(trim({name}), '')", f"nanvl(try_cast({name} as double), null)"
@@ -75,7 +78,7 @@ def _partition_columns(spark: SparkSession, table: Table) -> list[str]:
 
 
 def _check_one_table(spark: SparkSession, table: Table) -> None:
-    """A data set's folder often holds several tables, or a split of one, and a README."""
+    """Refuses a folder of different tables, as downloaded data sets often are."""
     folder = Location(spark, str(table.path))
     files = [
         file for file in folder.children() if file.name[0] not in "._" and not file.is_folder()

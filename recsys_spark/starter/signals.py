@@ -1,4 +1,4 @@
-"""Whether a column may say how much a user liked an item, and in which way."""
+"""Classifies a column as a type of feedback (stars, counter, event kind) or as an attribute."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -25,11 +25,14 @@ class Signal(Enum):
 
 
 def signal_of(column: Profile, ids: Sequence[Profile]) -> Signal:
-    """Only a name and values that agree give a role. `ids` are the user and item, where known."""
+    """Classifies a column. It gets a role only if its name and its values agree.
+
+    `ids` are the user and item columns, where known.
+    """
     if not column.levels:
         return Signal.NONE
     if named := _by_name(column):
-        # A count that never changes for an item is the item's total, and stars are its average.
+        # A number that never changes for an item is its total or average, not a user's feedback.
         return Signal.UNCLEAR if column.is_number and column.is_fixed_by(ids) else named
     if column.is_constant:
         return Signal.NONE
@@ -45,11 +48,12 @@ def signal_of(column: Profile, ids: Sequence[Profile]) -> Signal:
 
 
 def says_feedback(column: Profile) -> bool:
+    """Whether the column's name suggests feedback."""
     return bool({*column.words} & _FEEDBACK) and not is_attribute(column)
 
 
 def is_attribute(column: Profile) -> bool:
-    """By the name's last word: unit_price, device_type and order_id, but not price_rating."""
+    """Whether the name ends like an attribute's: unit_price or order_id, but not price_rating."""
     name = [word for word in column.words if word not in words.UNIT]
     stem = [word for word in name if word not in _LABELS | words.TYPE]
     if {*name} & (words.STARS | words.SCORE) or ({*name} & words.KIND and _has_levels(column)):
@@ -87,20 +91,16 @@ def _counts_plainly(column: Profile) -> bool:
         return False
     if column.is_flag or {*column.words} & (words.COUNT - {"weight"}):
         return True
-    if {*column.words} & {
-        "order",
-        "transaction",
-        "review",
-        "total",
-    }:  # may be an id, stars or money
+    # A column with one of these words may be an id, stars or money.
+    if {*column.words} & {"order", "transaction", "review", "total"}:
         return False
-    # Small counts are mostly the lowest value, and stars are not.
+    # In a column of small counts the commonest value is the lowest. In stars it is not.
     like_stars = column.is_scale and column.numbers.mode()[0] > max(column.bounds[0], 1)
     return column.is_whole and not like_stars
 
 
 def _may_be_feedback(column: Profile, ids: Sequence[Profile]) -> bool:
-    """For a name that settles nothing."""
+    """Whether the values could be feedback, for a column whose name is inconclusive."""
     if not column.is_number:
         if {*column.words} & (words.STARS | words.COUNT):
             return True

@@ -1,15 +1,15 @@
-"""What a star column's values leave open: its zeros, and where liking begins."""
+"""Asks what a star column's values leave unclear: the meaning of 0, and the neutral rating."""
 
 from recsys_spark.starter.draft import Draft
 from recsys_spark.starter.profiles import Profile
 from recsys_spark.starter.questions import Answer, setting
 
-_MOST_DISLIKES = 0.7  # as a run allows
+_MOST_DISLIKES = 0.7  # the same limit as in `ingest.ratings`
 _ZEROS = {"unrated": "means not rated", "lowest": "is the worst rating"}
 
 
 def star_answers(draft: Draft, column: Profile) -> list[Answer]:
-    """The ways to take the column as stars, each of which leaves no further question."""
+    """Returns the answers that use the column as stars, each needing no follow-up question."""
     chosen = setting("ratings.column", column.name)
     if column.is_flag:
         return [Answer(chosen, "1 is a liking, and 0 a dislike")]
@@ -41,7 +41,7 @@ def ask_about_scale(draft: Draft, column: Profile) -> None:
 
 
 def _doubtful_neutral(draft: Draft, column: Profile) -> float | None:
-    """The middle of the scale, if so much lies below it that the column may be a count."""
+    """Returns the scale's middle if so much lies below it that the column may be a count."""
     if draft.get("ratings", "neutral") or draft.get("model", "feedback") == "explicit":
         return None
     positive = column.numbers[column.numbers > 0]
@@ -51,7 +51,7 @@ def _doubtful_neutral(draft: Draft, column: Profile) -> float | None:
 
 
 def _doubtful_value(draft: Draft, column: Profile) -> float | None:
-    """0, or a lone negative value, below a scale of several levels. It may mean "not rated"."""
+    """Returns the value that may mean "not rated": 0 or a lone negative below several levels."""
     levels = {*column.numbers, *column.bounds}
     negatives = {level for level in levels if level < 0}
     if draft.get("ratings", "zero") or sum(level > 0 for level in levels) < 2:

@@ -1,4 +1,4 @@
-"""What the words in a column's name, or in an event kind, suggest."""
+"""The vocabulary for interpreting column names and event kinds, in English and Chinese."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ USER = _set(
     "user uid customer cust person member visitor client buyer reviewer shopper loyalty subscriber "
     "player viewer listener reader 用户 会员 客户"
 )
-ACCOUNT = _set("account imei")  # the user, unless a column has a word above
+ACCOUNT = _set("account imei")  # means the user, unless another column has a USER word
 SHARED = _set("device session cookie card terminal till 设备")  # perhaps a user, but never assumed
 ITEM = _set("item iid product sku asin isbn ean upc barcode goods stock 商品")
 MEDIA = _set(
@@ -28,7 +28,7 @@ OTHER_TIME = _set("birth dob signup registration registered joined release publi
 DURATION = _set("time duration playtime hours minutes seconds secs ms 时长")
 UNIT = _set("ms sec secs seconds millis unix epoch utc local usd eur gbp cents kg")
 STARS = _set("rating ratings stars star 评分")
-SCORE = _set("score overall")  # stars only if the values are
+SCORE = _set("score overall")  # means stars only if the values look like stars
 KIND = _set("event action behavior behaviour interaction activity 行为")
 TYPE = _set("type kind 类型")
 COUNT = _set("count cnt quantity qty units weight times 数量 次数")
@@ -61,13 +61,13 @@ _KNOWN = frozenset().union(
     *(USER, ACCOUNT, SHARED, ITEM, MEDIA, ID, LABEL, RECORD, TIME, OTHER_TIME, DURATION, UNIT),
     *(STARS, SCORE, KIND, TYPE, COUNT, ATTRIBUTE, ACTION, FILLER, ["unit"]),
 )
-_HAN = "\u4e00-\u9fff"  # written without spaces
+_HAN = "\u4e00-\u9fff"  # Chinese characters, whose words have no spaces between them
 _HAN_WORDS = sorted((word for word in _KNOWN if not word.isascii()), key=len, reverse=True)
 _WORD = re.compile("|".join([*_HAN_WORDS, f"[{_HAN}]", rf"[^\W_{_HAN}]+"]))
 
 
 def words_of(name: str) -> list[str]:
-    """In lower case. A nested field such as events.sku is named by its last part."""
+    """Splits a name into lower-case words. A generic parent, as in events.sku, is dropped."""
     parent, _, leaf = name.rpartition(".")
     if parent.lower() in _CONTAINERS and leaf.lower() not in ID | LABEL:
         name = leaf
@@ -84,18 +84,18 @@ def _parts(word: str) -> list[str]:
 
 
 def is_named(words: Iterable[str], among: frozenset[str], beside: frozenset[str]) -> bool:
-    """Whether a word is `among` those, and every other one is allowed `beside` it."""
+    """Whether some word is in `among`, and every other word is in `among` or `beside`."""
     found = set(words)
     return bool(found & among) and found <= among | beside
 
 
 def weight_of(words: Iterable[str]) -> int | None:
-    """The weight of the action that the words mention."""
+    """Returns the weight of the action that the words mention, or None if there is none."""
     stems = {word.removesuffix(end) for word in words for end in _ENDINGS}
     return next((weight for weight, actions in _ACTIONS if stems & actions), None)
 
 
 def weight_of_kind(kind: str) -> int | None:
-    """None unless every word is known, since "purchase failed" is no purchase."""
+    """Returns a kind's weight if all its words are known: "purchase failed" is no purchase."""
     words = words_of(kind)
     return weight_of(words) if is_named(words, ACTION, FILLER | ITEM | MEDIA) else None

@@ -1,1 +1,10 @@
-"""Reads a user's table. `opening.open_table` is the only way in, and the rest serves it."""
+"""Reads the tables that users supply. The entry point is `opening.open_table`.
+
+For a path, `files` lists the data files (`listing`, `table_formats`) and reads them by format:
+`columnar`, `json_files` or `delimited` (with `headers`, `quoting` and `encodings`). `nesting`
+flattens nested fields, and `merging` unions files whose types differ. `notation` then detects how
+`numbers` and `times` are written, and `columns` parses the values.
+
+`copies`, `renames`, `mangled_ids`, `long_lines` and `overlap` check for bad input, and `failures`
+explains Spark's read errors. `id_lists` reads tables of ids.
+"""

@@ -1,4 +1,4 @@
-"""Parquet and ORC files, also where their types differ or their times are in nanoseconds."""
+"""Reads Parquet and ORC files, including those with differing schemas or nanosecond times."""
 
 import re
 from collections import defaultdict
@@ -33,7 +33,7 @@ class Columnar:
     wanted: ColumnSpec
 
     def read(self, files: Sequence[DataFile]) -> list[DataFrame]:
-        """Flat frames: one if Spark can merge the files' schemas, or else one for each schema."""
+        """Returns one flattened frame if Spark can merge the schemas, or else one for each."""
         try:
             frame = self._load(files)
         except (Py4JJavaError, PySparkException) as error:
@@ -66,9 +66,10 @@ class Columnar:
 
 
 def has_nanoseconds_outside_utc(location: Location, files: Sequence[DataFile]) -> bool:
-    """Spark reads nanoseconds as a number, which loses whether they had a zone.
+    """Whether the files have nanosecond timestamps while the session's zone is not UTC.
 
-    Its schema doesn't show them, so the first and the last Parquet file's footers are read.
+    Spark reads those as plain numbers, which loses whether they had a zone. Its schema doesn't show
+    them, so the footers of the first and the last Parquet file are read.
     """
     if location.spark.conf.get("spark.sql.session.timeZone") == "UTC":
         return False
@@ -77,7 +78,7 @@ def has_nanoseconds_outside_utc(location: Location, files: Sequence[DataFile]) -
 
 
 def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[str]:
-    """As each file's footer has it."""
+    """Reads each file's schema from its footer, as text."""
     jvm = internals.jvm(location.spark)
     settings = location.hadoop_settings
     if kind == "orc":
@@ -99,7 +100,7 @@ def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[s
 
 
 def _nanosecond_columns(schema: str) -> dict[str, bool]:
-    """Each one's dotted name, and whether it has a zone."""
+    """Maps the dotted name of each nanosecond column to whether it has a time zone."""
     return {
         folded(_LIST_LEVELS.sub("", steps).replace(", ", ".")): zoned == "true"
         for steps, zoned in _NANOSECONDS.findall(schema)
@@ -107,6 +108,7 @@ def _nanosecond_columns(schema: str) -> dict[str, bool]:
 
 
 def _with_times(frame: DataFrame, zoned: dict[str, bool]) -> DataFrame:
+    """Converts the nanosecond columns in `zoned` from longs to timestamps."""
     for field in frame.schema:
         if folded(field.name) in zoned and isinstance(field.dataType, LongType):
             time = F.expr(f"timestamp_micros({quoted(field.name)} div 1000)")

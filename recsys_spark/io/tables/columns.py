@@ -17,7 +17,7 @@ from recsys_spark.io.tables import numbers, times
 
 MALFORMED = "_malformed_row"
 MIXED = "mixed"  # the separator of a table whose files have different ones
-INEXACT = "inexact float "  # starts such an id, where files of floats and of text are merged
+INEXACT = "inexact float "  # prefixes an invalid float id when float and text files are merged
 
 _NAMES_SHOWN = 30
 _EXACT_WHOLE_NUMBERS: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
@@ -25,24 +25,28 @@ _EXACT_WHOLE_NUMBERS: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleTyp
 
 @dataclass(frozen=True)
 class ColumnSpec:
-    """What the config asks of a table."""
+    """The columns that the config needs from a table, and how to read them."""
 
     columns: Mapping[str, str]  # each config key that names a column, and that column
     numbers: Sequence[str] = ()
     weighted: Sequence[str] = ()  # counters, also those of weight 0; a file may lack one
-    times: Sequence[str] = ()  # those without a pattern
+    times: Sequence[str] = ()  # time columns with no configured format
     ids: Sequence[str] = ()
-    is_log: bool = False  # a row that comes twice counts twice
-    timed: bool = False  # rows have a time of their own
-    only_names: bool = False  # no row will be read, so none needs scanning
+    is_log: bool = False  # an event log, in which duplicated files would count twice
+    timed: bool = False  # rows have their own time column
+    only_names: bool = False  # only the schema is needed, so checks that scan rows are skipped
 
 
 def folded(name: str) -> str:
+    """Normalises a column name or an event kind for comparison."""
     return name.strip().lower()
 
 
 def find_columns(columns: Sequence[str], needed: Mapping[str, str], where: str = "") -> list[str]:
-    """The table's own spelling of each needed column. Letter case and outer spaces may differ."""
+    """Returns the table's own spelling of each needed column, or raises InputError.
+
+    `needed` maps config keys to column names. Letter case and outer spaces are ignored.
+    """
     found = []
     names = [name for name in columns if name != MALFORMED]
     for key, wanted in needed.items():
@@ -66,7 +70,7 @@ def quoted(name: str) -> str:
 
 
 class Field:
-    """One column of a user's table."""
+    """One column of a user's table, with expressions that parse it as an id, number or time."""
 
     def __init__(self, frame: DataFrame, name: str) -> None:
         (self.name,) = find_columns(frame.columns, {name: name})
@@ -82,7 +86,7 @@ class Field:
 
     @property
     def separator(self) -> str | None:
-        """Of the delimited file that it comes from."""
+        """The separator of the CSV files that the column comes from, or None if it isn't CSV."""
         return self._notation.get("separator")
 
     @property
@@ -91,18 +95,22 @@ class Field:
 
     def text(self) -> Column:
         text = self.raw.cast("string")
-        if isinstance(self._type, T.BinaryType):  # the cast keeps bytes that are no text
+        if isinstance(self._type, T.BinaryType):  # the cast would keep invalid UTF-8 bytes
             return F.when(text.rlike("\ufffd"), "\ufffd").otherwise(text)
         return text
 
     def is_empty(self) -> Column:
         if self.is_text:
-            # Blank text sorts before "!", and that test spares most values the trimming.
+            # Blank text sorts before "!", so this cheap test avoids trimming most values.
             return self.raw.isNull() | ((self.raw < "!") & (F.trim(self.raw) == ""))
         return self.raw.isNull()
 
     def id(self) -> Column:
-        """The value as typed. pandas saves a column of whole numbers with gaps as floats."""
+        """Returns the value as text, exactly as written, or null if it is empty.
+
+        A float must be an exact whole number, and loses its ".0": pandas saves an integer column
+        with gaps as floats.
+        """
         if self._notation.get(INEXACT):
             return F.when(~self.raw.startswith(INEXACT), self.raw)
         if self._type not in _EXACT_WHOLE_NUMBERS:
@@ -119,7 +127,7 @@ class Field:
             flag = F.lower(F.trim(self.raw))
             value = F.when(F.substring(self.raw, -1, 1) <= "9", value)  # Java would read 5d as 5
             value = F.coalesce(value, F.when(flag == "true", 1.0).when(flag == "false", 0.0))
-        return F.when(F.abs(value) <= MAX_WEIGHT, value)  # which NaN and infinity are not
+        return F.when(F.abs(value) <= MAX_WEIGHT, value)  # also rejects NaN and infinity
 
     def time(self, pattern: str | None) -> Column:
         if isinstance(self._type, T.TimestampType | T.TimestampNTZType | T.DateType):

@@ -1,4 +1,4 @@
-"""Finds a file that repeats another, whose events would count twice."""
+"""Detects duplicate files in an event log, whose events would count twice."""
 
 import re
 from collections import defaultdict
@@ -17,14 +17,18 @@ from recsys_spark.io.tables.listing import DataFile, in_threads, paths_of
 _BACKUP = re.compile(r"(?i)(\.(bak|backup|old|orig)\d*|~)$")
 _COPY = re.compile(r"(?i)^copy of |([ _.-]+(copy|bak|backup|old|orig)( ?\d+)?| ?\(\d+\))+(?=\.|$)")
 _DAY_FOLDER = re.compile(r"(?:(.+)=)?\d[\d-]*")
-_PART_NUMBER = re.compile(r"^part-\d+(?=-[\da-f-]{36})")  # Spark's, before the id of the write
+# Spark's part number, which precedes the write's UUID.
+_PART_NUMBER = re.compile(r"^part-\d+(?=-[\da-f-]{36})")
 
-_HASHED_BYTES = 2**24  # tasks hash a file up to this size; a larger one is compared in pieces
+_HASHED_BYTES = 2**24  # tasks hash files up to this size; larger ones are compared by samples
 _PIECES, _PIECE_BYTES = 8, 2**16
 
 
 def check_no_backups(files: Sequence[DataFile], key: str) -> None:
-    """By name alone, since the original may have been edited since."""
+    """Refuses a backup such as x.csv.bak beside its original.
+
+    Only names are compared, since the original may have been edited after the backup.
+    """
     plain = [file for file in files if not _BACKUP.search(_uncompressed(file))]
     if len(plain) == len(files):
         return
@@ -42,7 +46,10 @@ def check_no_copies(
     has_rows: Callable[[DataFile], bool],
     key: str,
 ) -> None:
-    """Only files of equal size, or named as copies of each other, are opened."""
+    """Refuses two files with the same content, unless they have no rows.
+
+    Only files of equal size, or named as copies of each other, are opened.
+    """
     for first, second in _named_alike(location, files):
         if has_rows(first) and has_rows(second):
             raise _repeats(first, second, key)
@@ -68,7 +75,7 @@ def _repeats(first: DataFile, second: DataFile, key: str) -> InputError:
 
 
 def _groups(files: Iterable[DataFile], by: Callable[[DataFile], Hashable]) -> list[list[DataFile]]:
-    """Those of two or more."""
+    """Groups the files by a key, and returns the groups of two or more."""
     groups = defaultdict(list)
     for file in files:
         groups[by(file)].append(file)
@@ -80,14 +87,15 @@ def _uncompressed(file: DataFile) -> str:
 
 
 def _one_of_each_write(files: list[DataFile]) -> list[DataFile]:
-    """The parts of one write are no copies, even if they are equal."""
+    """Keeps one file of each Spark write, whose parts may be equal without being copies."""
     return list({(file.folder, _PART_NUMBER.sub("", file.name)): file for file in files}.values())
 
 
 def _meaning_of_folder(wanted: ColumnSpec, folder: str) -> tuple[str, ...]:
-    """The folders that make equal content different events: a column's value, or the day.
+    """Returns the parts of a folder's path that make equal files hold different events.
 
-    Rows that have their own time are the same events in any day's folder.
+    Those are column=value folders and day folders. Day folders don't count if rows have their own
+    time.
     """
     values = set(map(folded, (*wanted.ids, *wanted.numbers)))
 
@@ -101,7 +109,7 @@ def _meaning_of_folder(wanted: ColumnSpec, folder: str) -> tuple[str, ...]:
 def _named_alike(
     location: Location, files: Sequence[DataFile]
 ) -> Iterator[tuple[DataFile, DataFile]]:
-    """Such as x.csv and x.csv.gz or x (1).csv, if the text of one starts with the other's."""
+    """Yields pairs such as x.csv and x.csv.gz or x (1).csv, if one's text starts the other's."""
 
     def original(file: DataFile) -> tuple[str, str]:
         return file.folder, _COPY.sub("", file.name.removesuffix(file.compression))
@@ -125,6 +133,7 @@ def _digests(location: Location, files: list[DataFile]) -> dict[DataFile, str]:
 
 
 def _of_pieces(location: Location, file: DataFile) -> str:
+    """Hashes evenly spaced pieces of a large file."""
     starts = ((file.size - _PIECE_BYTES) * at // (_PIECES - 1) for at in range(_PIECES))
     pieces = (location.at(file.uri).read_at(start, _PIECE_BYTES) for start in starts)
     return sha256(b"".join(pieces)).hexdigest()

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Every column is read as text, and found by its name in each file."""
+"""Reads CSV and other delimited files. Columns are text, and are matched by name in each file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class Delimited:
     reader: Callable[[], DataFrameReader]
     table: Table
     key: str  # the config section, for messages
-    wanted: ColumnSpec  # without the columns that folders give
+    wanted: ColumnSpec  # without the partition columns, which come from folder names
 
     def read(self, files: list[Location]) -> DataFrame:
         heads = in_threads(self._head, files)
@@ -70,7 +70,7 @@ class Delimited:
         return head
 
     def _no_header(self, file: Location, row: Fields) -> InputError:
-        """The row may be a user's data, so the message doesn't quote it."""
+        """Builds the error for a missing column without quoting the row, which may be data."""
         cells = set(map(folded, row))
         lacking = (item for item in self.wanted.columns.items() if folded(item[1]) not in cells)
         key, name = next(lacking, next(iter(self.wanted.columns.items())))
@@ -95,7 +95,7 @@ class Delimited:
                 schema=StructType(fields),
                 sep=layout.separator.replace("\\", "\\\\"),
                 encoding=charset_of(files[0].spark, self.table, self.key),
-                header=has_header,  # which drops the first line, and with it a byte-order mark
+                header=has_header,  # drops the first line, and with it a byte-order mark
                 ignoreLeadingWhiteSpace=layout.spaced,
                 nullValue="\\N",
                 emptyValue="\\N",
@@ -107,7 +107,7 @@ class Delimited:
         if not has_header:
             first = F.regexp_replace(cells[0], "^\ufeff", "").alias(names[0], metadata=marks)
             frame = frame.select(first, *map(quoted, frame.columns[1:]))
-        # Prose has commas and semicolons enough to look like rows by chance.
+        # The check skips commas and semicolons: prose has enough to look like rows by chance.
         if (
             whole_files
             and layout.separator not in ",;"
@@ -117,8 +117,8 @@ class Delimited:
         return frame.where(~_is_among(cells, {row for _, head in members for row in head.top}))
 
     def _needs_whole_files(self, files: list[Location], separator: str) -> bool:
-        """Otherwise tasks read pieces of a file, which they cut at any line break."""
-        if "a\n".encode(self.table.encoding) != b"a\n":  # UTF-16 and its like
+        """Whether files can't be split between tasks, which would cut them at any line break."""
+        if "a\n".encode(self.table.encoding) != b"a\n":  # UTF-16 and similar encodings
             return True
         if self.wanted.only_names or self.table.quotes == "none" or quoting.plainly_unquoted(files):
             return False
@@ -131,7 +131,7 @@ def _is_surely_header(row: Fields, wanted: set[str]) -> bool:
 
 
 def _distinct(names: Fields) -> list[str]:
-    """A column that nothing asks for may lack a name, or share one."""
+    """Makes the names unique. Columns that aren't configured may be unnamed or share a name."""
     counts = Counter(map(folded, names))
     return [
         name if name and counts[folded(name)] == 1 else f"{name}_c{at}"
@@ -140,9 +140,10 @@ def _distinct(names: Fields) -> list[str]:
 
 
 def _is_among(cells: list[Column], rows: set[Fields]) -> Column:
-    """Also true of an empty row. The first cell spares most rows the comparison.
+    """Whether a row is empty or equals one of `rows`, which are titles and headers.
 
-    Where files were joined end to end, a header comes again in any case and with its mark.
+    Testing the first cell avoids the full comparison for most rows. In concatenated files a header
+    recurs, in any letter case and possibly with a byte-order mark.
     """
     texts = {MARK.join(filter(None, row[: len(cells)])).lower() for row in rows}
     firsts = {mark + case(row[0]) for row in rows for mark in ("", "\ufeff") for case in _CASES}

@@ -1,4 +1,4 @@
-"""Text is UTF-8, or what `encoding` says. Nothing is guessed."""
+"""Handles text encodings. Text is UTF-8 unless `encoding` is set; nothing is guessed."""
 
 from pyspark.sql import Column, SparkSession
 
@@ -8,7 +8,7 @@ from recsys_spark.spark import internals
 
 
 def charset_of(spark: SparkSession, table: Table, key: str) -> str:
-    """Java's name for the encoding, which the config holds by Python's."""
+    """Translates the configured encoding from Python's name to Java's."""
     name = table.encoding.replace("_", "-").replace("-le", "le").replace("-be", "be")
     if not internals.jvm(spark).java.nio.charset.Charset.isSupported(name):
         raise ConfigError(f"{key}.encoding: Java cannot read {name}. Save the file as UTF-8.")
@@ -16,7 +16,7 @@ def charset_of(spark: SparkSession, table: Table, key: str) -> str:
 
 
 def is_undecodable(text: Column) -> Column:
-    """Spark's readers put U+FFFD for bytes that they cannot decode, which would merge ids."""
+    """Whether the text has U+FFFD, which Spark puts for undecodable bytes. That would merge ids."""
     return text.contains("\ufffd")
 
 

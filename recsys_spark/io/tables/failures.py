@@ -10,7 +10,7 @@ from pyspark.errors import PySparkException
 from recsys_spark.errors import InputError
 from recsys_spark.spark import internals
 
-# What Spark says when a file or a user's SQL is at fault, and what we tell the user.
+# Patterns in Spark's errors that show a file or a user's SQL is at fault, with our advice.
 _READ_FAILURES = {
     r"Unexpected end of (ZLIB )?input stream|ZipException|not a gzip|incorrect header check": (
         "it is cut short or damaged. Fetch it again"
@@ -35,7 +35,7 @@ _READ_FAILURES = {
     r"FAILED_READ_FILE.FILE_NOT_EXIST|SparkFileNotFoundException": (
         "it was removed or replaced while it was being read. Run again"
     ),
-    # Spark's own words for these quote the row.
+    # Spark's own messages for these would quote the row.
     r"MALFORMED_(CSV_)?RECORD|TextParsingException|JsonParseException": (
         "a row cannot be parsed. Check the file's format, quotes and separator"
     ),
@@ -47,7 +47,10 @@ _READ_FAILURES = {
 
 @contextmanager
 def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
-    """Spark reads lazily, so a bad file fails some later action. Turn that into a short error."""
+    """Turns Spark's read failures in the block into short InputErrors.
+
+    Spark reads lazily, so the block must include the actions that use the table.
+    """
     try:
         yield
     except (Py4JJavaError, PySparkException) as error:

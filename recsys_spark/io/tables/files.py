@@ -1,4 +1,4 @@
-"""Which files a path stands for, and their rows."""
+"""Lists the files at a table's path, and reads them with the reader for their format."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -58,7 +58,10 @@ class Files:
 
     @cached_property
     def partitions(self) -> DataFrame | None:
-        """A row for each folder, with its partition columns. No file is opened for it."""
+        """A row for each folder, or None if the path is not partitioned. No file is opened.
+
+        Columns: _folder, then the partition columns.
+        """
         if not self._partitioned:
             return None
         one_each = {file.folder: file for file in self.listed}
@@ -72,7 +75,7 @@ class Files:
         return listing.select(folder, *map(quoted, listing.columns[4:]))
 
     def narrowed(self, folders: Collection[str]) -> "Files":
-        """Only these partitions, so that no other is opened even for its schema."""
+        """Keeps only the files in `folders`, so that no other is opened even for its schema."""
         return replace(self, chosen=tuple(file for file in self.listed if file.folder in folders))
 
     def folder_sizes(self) -> Counter[str]:
@@ -94,7 +97,7 @@ class Files:
             read = partial(self._read_typed, kind, table, wanted)
             frame = read(self.listed)
             if len(self.listed) > 1:
-                last = self.location.at(self.listed[-1].uri)  # by name, which is often the newest
+                last = self.location.at(self.listed[-1].uri)  # the last by name is often the newest
                 check_none_renamed(frame, wanted, last, partial(_columns, read), kind == "json")
         if wanted.is_log and not wanted.only_names:
             has_rows = partial(_has_rows, read)
@@ -175,5 +178,5 @@ def _columns(read: Callable[[Sequence[DataFile]], DataFrame], file: Location) ->
 def _has_rows(read: Callable[[Sequence[DataFile]], DataFrame], file: DataFile) -> bool:
     try:
         return not read([file]).isEmpty()
-    except InputError:  # it was read with the others, so alone it can only lack any header
+    except InputError:  # it was readable with the others, so it can only be a file with no header
         return False

@@ -1,4 +1,4 @@
-"""Finds a delimited file's header and separator, from its first lines and the names wanted."""
+"""Detects a delimited file's header and separator from its first lines."""
 
 import csv
 import io
@@ -24,16 +24,19 @@ Fields = tuple[str, ...]
 class CsvLayout(NamedTuple):
     separator: str
     names: Fields
-    spaced: bool  # the header is written "user, item", so those spaces are no part of an id
+    spaced: bool  # the header is written "user, item", so spaces after separators are dropped
 
 
 class Head(NamedTuple):
     layout: CsvLayout
-    top: list[Fields]  # the rows that are no data: titles, and then the header
+    top: list[Fields]  # the leading rows that are not data: any titles, then the header
 
 
 def read_head(text: str, wanted: set[str], table: Table, file: str) -> Head:
-    """Without names to look for, the header is the first full row of the commonest length."""
+    """Finds the separator and the header row that match the most `wanted` column names.
+
+    With no names to look for, the header is the first mostly filled row of the commonest length.
+    """
     readings = _readings(text, table.delimiter)
     if table.columns:
         return _without_header(readings, tuple(table.columns), file)
@@ -63,10 +66,10 @@ def read_head(text: str, wanted: set[str], table: Table, file: str) -> Head:
 
 
 def _readings(text: str, delimiter: str | None) -> dict[str, list[Fields]]:
-    """The first rows by each separator that the file may have.
+    """Parses the first rows with each possible separator.
 
-    Values hold spaces too, so a space counts only if nothing else splits the rows, and it splits
-    nearly all of them alike.
+    Values hold spaces too, so a space is a candidate only if nothing else splits the rows, and it
+    gives nearly all of them the same number of fields.
     """
     if delimiter:
         delimiter = delimiter.replace("\\t", "\t")
@@ -98,7 +101,8 @@ def _without_header(readings: dict[str, list[Fields]], columns: Fields, file: st
         )
     first = readings[separator][:1]
     header = [row for row in first if set(map(folded, row)) == set(map(folded, columns))]
-    names = tuple(map(str.strip, header[0])) if header else columns  # it has one after all
+    # The file has a header after all.
+    names = tuple(map(str.strip, header[0])) if header else columns
     return Head(CsvLayout(separator, names, False), header)
 
 

@@ -1,4 +1,7 @@
-"""Tables that list ids, such as block lists. One unreadable row would change what they mean."""
+"""Reads tables of ids, such as block lists. Any unreadable row is an error.
+
+Skipping a row would silently change what the list means.
+"""
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -12,7 +15,7 @@ from recsys_spark.io.tables.opening import open_table
 
 
 def read_ids(spark: SparkSession, ids: IdList, key: str, side: str) -> DataFrame:
-    """One column, named `side`. An id counts as typed, and also without outer spaces."""
+    """Returns the distinct ids in a column named `side`, both as written and trimmed."""
     table = open_table(spark, ids, key, column_spec(ids, key))
     field = Field(table, ids.column)
     require_readable(table, ids, key, field)
@@ -25,6 +28,7 @@ def column_spec(ids: IdList, key: str) -> ColumnSpec:
 
 
 def require_readable(frame: DataFrame, table: Table, key: str, *ids: Field) -> None:
+    """Raises InputError if any row is malformed, or has an unreadable value in `ids`."""
     bad = F.col(MALFORMED).isNotNull()
     for field in ids:
         bad |= ~field.is_empty() & (field.id().isNull() | is_undecodable(field.id()))

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON files that are one array of objects. Every value is read as text."""
+"""Reads JSON Lines, and files that are one JSON array of objects. All values are read as text."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from recsys_spark.io.tables.long_lines import check_line_lengths, may_exceed
 MAX_ARRAY_BYTES = 2**26  # a task holds all of an array's rows
 
 _HEAD_BYTES = 2**16
-_FILES_OPENED = 100  # the largest; if one of them is an array, all are opened
+_FILES_OPENED = 100  # the largest files are checked for arrays; if one is an array, all are
 
 Shape = Literal["lines", "array on a line", "array on many lines"]
 
@@ -33,7 +33,7 @@ class JsonReader:
     key: str  # the config section, for messages
 
     def read(self, files: Sequence[DataFile]) -> list[DataFrame]:
-        """A frame for the files of each shape."""
+        """Returns a frame for each `Shape` that occurs among the files."""
         shapes = self._shapes(files)
         return [
             self._read_alike([file for file in files if shapes.get(file, "lines") == shape], shape)
@@ -60,7 +60,7 @@ class JsonReader:
             json.loads(first)
         except (ValueError, RecursionError):
             return "array on many lines"
-        return "lines"  # with an array on each
+        return "lines"  # JSON Lines with an array on each line
 
     def _read_alike(self, files: list[DataFile], shape: Shape) -> DataFrame:
         if shape == "lines":
@@ -68,7 +68,8 @@ class JsonReader:
         else:
             in_threads(self._check_size, files)
         reader = self.reader().option("multiLine", shape == "array on many lines")
-        if self.table.encoding != "utf-8":  # which Spark reads anyway, also with a byte-order mark
+        # Spark reads UTF-8 by default, even with a byte-order mark.
+        if self.table.encoding != "utf-8":
             charset = charset_of(self.location.spark, self.table, self.key)
             reader = reader.options(encoding=charset, lineSep="\n")
         frame = reader.json(
@@ -91,7 +92,7 @@ class JsonReader:
 
 
 def _check_arrays_whole(frame: DataFrame, files: list[DataFile]) -> None:
-    """Spark makes one malformed row of a broken array, which would hide the loss of a file."""
+    """Refuses a broken array. Spark makes it one malformed row, which hides the loss of a file."""
     file = files[0].shown
     if others := [name for name in frame.columns if name != MALFORMED]:
         broken = F.min(F.col(MALFORMED).isNotNull()).alias("broken")
@@ -104,7 +105,7 @@ def _check_arrays_whole(frame: DataFrame, files: list[DataFile]) -> None:
 
 
 def _check_one_array_each(lines: DataFrame) -> None:
-    """Spark reads a file's first array, and ignores what follows."""
+    """Refuses a file with several arrays, of which Spark would read only the first."""
     starts = lines.where(F.col("value").rlike("^[\\]\ufeff]?\\[")).groupBy(F.input_file_name())
     if found := starts.count().where("count > 1").first():
         raise InputError(

@@ -34,12 +34,12 @@ class DataFile(NamedTuple):
 
     @property
     def compression(self) -> str:
-        """The suffix that shows it, or nothing."""
+        """The file's compression suffix, such as ".gz", or an empty string."""
         return next((suffix for suffix in _COMPRESSED if self.uri.endswith(suffix)), "")
 
 
 def list_files(location: Location) -> list[DataFile]:
-    """The files that are not empty or hidden, by name. Spark lists them, and opens none."""
+    """Returns the files that are not empty or hidden, sorted by path. None is opened."""
     if size := location.file_size():
         return [DataFile(str(location), size)]
     spark = location.spark
@@ -62,27 +62,27 @@ def list_files(location: Location) -> list[DataFile]:
 
 
 def is_hidden(name: str) -> bool:
-    """To Spark's readers."""
+    """Whether Spark's readers skip a file or folder with this name."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def base_of(location: Location) -> str:
-    """The path up to its first glob."""
+    """Returns the folder above the path's first glob, or the whole path if it has none."""
     before, *globs = GLOB.split(str(location))
     return before.rpartition("/")[0] if globs else before
 
 
 def paths_of(files: Iterable[DataFile]) -> list[str]:
-    """For Spark's readers."""
+    """Returns the files' paths for Spark's readers, with glob characters escaped."""
     return [as_pattern(file.uri) for file in files]
 
 
 def shown(input_file_name: str) -> str:
-    """A file that Spark names, as a person would write it."""
+    """Turns a URI from Spark's `input_file_name` into a readable path for messages."""
     return unquote(input_file_name).removeprefix("file://").removeprefix("file:")
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For small requests to a file system, which mostly wait."""
+    """Maps `work` over `items` in threads, for small file system requests that mostly wait."""
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(work, items))

@@ -1,4 +1,4 @@
-"""Refuses a line that would fill the JVM's memory, before Spark's readers meet it."""
+"""Refuses files with a line long enough to exhaust the JVM's memory, before Spark reads them."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,7 @@ MAX_LINE_BYTES = 2**24
 
 _USUAL_LINE_BYTES = 2**20
 _STEP_BYTES = 2**16
-_GZIP_RATIO = 1032  # the most that the format can reach
+_GZIP_RATIO = 1032  # gzip's highest possible compression ratio
 
 
 def check_line_lengths(location: Location, files: Sequence[DataFile]) -> None:
@@ -33,14 +33,17 @@ def check_line_lengths(location: Location, files: Sequence[DataFile]) -> None:
 
 
 def may_exceed(file: DataFile, size: int) -> bool:
-    """Once decompressed."""
+    """Whether the file could be larger than `size` bytes once decompressed."""
     if file.compression == ".gz":
         return file.size * _GZIP_RATIO > size
     return bool(file.compression) or file.size > size
 
 
 def _plain_has_long_line(location: Location, file: DataFile) -> bool:
-    """Jumps from a line's start to the last line break within the limit, so it reads little."""
+    """Checks an uncompressed file for a long line, reading little of it.
+
+    Each step jumps from a line's start to the last line break within the limit.
+    """
     opened, start = location.at(file.uri), 0
     while file.size - start > MAX_LINE_BYTES:
         for end in range(start + MAX_LINE_BYTES + 1, start, -_STEP_BYTES):
@@ -55,20 +58,26 @@ def _plain_has_long_line(location: Location, file: DataFile) -> bool:
 
 
 def _packed_with_long_line(spark: SparkSession, files: list[DataFile]) -> DataFile | None:
-    """The parser allocates its limit for each file, so a small limit is tried first."""
+    """Returns a compressed file that has a long line, if there is one.
+
+    The parser allocates a buffer of the limit's size for each file, so a small limit is tried
+    first.
+    """
     limits = _USUAL_LINE_BYTES, MAX_LINE_BYTES
     if not (files and all(_overflows(spark, files, limit) for limit in limits)):
         return None
-    while len(files) > 1:  # not every Spark names the file in its error
+    while len(files) > 1:  # bisects, since not every Spark version names the file in its error
         first, second = files[: len(files) // 2], files[len(files) // 2 :]
         files = first if _overflows(spark, first, MAX_LINE_BYTES) else second
     return files[0]
 
 
 def _overflows(spark: SparkSession, files: list[DataFile], limit: int) -> bool:
-    """Spark's multi-line CSV parser is its only reader that streams, and stops at a limit.
+    """Whether any line of the files is longer than `limit` bytes.
 
-    Latin-1 makes each byte a character, and has none of these marks, so a line is one field.
+    This uses Spark's multi-line CSV parser, its only reader that streams and stops at a limit.
+    Latin-1 makes each byte one character and lacks the separator and quote set here, so each line
+    is one field.
     """
     marks = {"sep": "\u2400", "quote": "\u2401", "escape": "\u2401", "encoding": "iso-8859-1"}
     reader = spark.read.options(**marks, recursiveFileLookup=True, mode="FAILFAST")

@@ -1,4 +1,4 @@
-"""Finds a file whose ids were saved as numbers: 90.0 for 90, or 4.00638E+14."""
+"""Detects ids that were damaged by being saved as numbers: 90.0 for 90, or 4.00638E+14."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -17,11 +17,14 @@ _FORMS = {
     "fraction": r"^-?\d+\.\d*[1-9]\d*$",
     "exponent": r"^-?\d([.,]\d+)?[eE]\+\d\d$",  # without the plus it may be a code or hex
 }
-_STRAY = 1000  # a form that is rarer than one row in this many is not how a file was saved
+_STRAY = 1000  # a form that occurs in fewer than one row in this many is ignored
 
 
 def may_be_mangled(ids: Sequence[Field]) -> Column:
-    """The plain tests come first: they are cheap, and Parquet makes them on its dictionaries."""
+    """Whether any of the row's ids ends in .0 or has an exponent.
+
+    Substring tests precede the regex: they are cheap, and Parquet runs them on its dictionaries.
+    """
     texts = [field.raw for field in ids]
     plain = (
         text.endswith(".0") | text.endswith(".00") | text.contains("E+") | text.contains("e+")
@@ -32,7 +35,10 @@ def may_be_mangled(ids: Sequence[Field]) -> Column:
 
 
 def check_not_mangled(frame: DataFrame, ids: Sequence[Field]) -> None:
-    """Collects a row for each file, with each column's count of each form."""
+    """Refuses ids that a spreadsheet rounded, or that end in .0 in only some files.
+
+    It collects a row for each file, with each column's count of each form.
+    """
     counts = (
         F.struct(
             F.count(field.raw).alias("rows"),

@@ -1,4 +1,4 @@
-"""Makes one table of groups of files whose columns have different types."""
+"""Unions groups of files whose columns have different types into one table."""
 
 from collections import defaultdict
 from functools import reduce
@@ -37,6 +37,9 @@ def merged(frames: list[DataFrame], wanted: ColumnSpec) -> DataFrame:
 
 
 def _id_as_text(field: Field) -> Column:
-    """Spark would widen to floats, which merges long ids. A float that is no id is marked."""
+    """Casts ids to text, since a union would widen them to floats and merge long ones.
+
+    A float that is not a valid id gets the prefix INEXACT.
+    """
     marked = F.when(~field.is_empty(), F.concat(F.lit(INEXACT), field.text()))
     return F.coalesce(field.id(), marked)

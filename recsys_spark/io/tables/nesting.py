@@ -1,4 +1,4 @@
-"""Gives nested fields flat columns with dotted names, and an array of events a row for each."""
+"""Flattens nested fields into columns with dotted names, and explodes arrays of events."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -30,15 +30,15 @@ class _Node(NamedTuple):
 
 
 def names_in(schema: StructType) -> list[str]:
-    """Every name that a config may give."""
+    """Returns the dotted name of every column and nested field that a config may refer to."""
     return [node.name for node in _named(schema)]
 
 
 def flattened(frame: DataFrame, wanted: ColumnSpec) -> DataFrame:
-    """Adds a column for each nested field, and expands the array that the wanted ones lie in.
+    """Adds a column for each nested field, and explodes the array that holds the wanted ones.
 
-    Structs stay, for `where`; an expanded array becomes the struct of its element. If nothing is
-    wanted, only the flat columns are returned, and an array is expanded if it is the only one.
+    Structs are kept for use in `where`, and an exploded array becomes its element's struct. If
+    `wanted` names no column, structs are dropped, and an array is exploded if it is the only one.
     """
     nodes = _named(frame.schema)
     arrays = _arrays_to_expand(nodes, wanted)
@@ -59,7 +59,7 @@ def flattened(frame: DataFrame, wanted: ColumnSpec) -> DataFrame:
 
 
 def _named(schema: StructType) -> list[_Node]:
-    """A column that has a dot in its own name hides the nested field of that name."""
+    """Lists the columns and nested fields. A column with a dot in its name hides that field."""
     own = set(map(folded, schema.names))
     return [node for node in _walk(schema) if len(node.steps) == 1 or folded(node.name) not in own]
 
@@ -75,7 +75,7 @@ def _walk(struct: StructType, above: Steps = (), arrays: tuple[Steps, ...] = ())
 
 
 def _arrays_to_expand(nodes: list[_Node], wanted: ColumnSpec) -> tuple[Steps, ...]:
-    """One array, with those that it lies in."""
+    """Returns the array to explode and the arrays that enclose it, outermost first."""
     if not wanted.columns:
         outermost = {node.arrays[:1] for node in nodes if node.arrays}
         return outermost.pop() if len(outermost) == 1 else ()
@@ -94,7 +94,7 @@ def _arrays_to_expand(nodes: list[_Node], wanted: ColumnSpec) -> tuple[Steps, ..
 
 
 def _expanded(frame: DataFrame, steps: Steps) -> DataFrame:
-    """A row whose array is empty or missing stays, so that a broken line is still counted."""
+    """Explodes an array. Rows without elements are kept, so a malformed line is still counted."""
     column, *inside = map(quoted, steps)
     element = F.explode_outer(F.col(".".join([column, *inside])))
     if not inside:
@@ -104,7 +104,7 @@ def _expanded(frame: DataFrame, steps: Steps) -> DataFrame:
 
 
 def _map_entries(nodes: list[_Node], names: Iterable[str]) -> list[str]:
-    """A map's keys are not in the schema, so only those that are wanted become columns."""
+    """Returns SQL that selects the map entries in `names`. A map's keys are not in the schema."""
     absent = {name for name in names if folded(name) not in {folded(node.name) for node in nodes}}
     return [
         f"try_element_at({node.sql}, string(X'{key.encode().hex()}')) AS {quoted(name)}"
@@ -114,7 +114,7 @@ def _map_entries(nodes: list[_Node], names: Iterable[str]) -> list[str]:
 
 
 def _keys_of(node: _Node, names: Iterable[str]) -> dict[str, str]:
-    """The names that mean an entry of this map, each with its key."""
+    """Maps each of `names` that refers to an entry of this map to the entry's key."""
     if not (isinstance(node.type, MapType) and isinstance(node.type.keyType, StringType)):
         return {}
     start = f"{folded(node.name)}."

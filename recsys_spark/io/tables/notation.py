@@ -1,6 +1,6 @@
-"""Settles how a table writes its numbers and times, from all of its rows, and checks its ids.
+"""Detects a table's decimal mark and date order from its values, and checks its ids.
 
-The answers go into the columns' metadata, where `columns.Field` finds them.
+The results go into the columns' metadata, where `columns.Field` reads them.
 """
 
 from collections import defaultdict
@@ -16,15 +16,16 @@ from recsys_spark.io.tables import numbers, times
 from recsys_spark.io.tables.columns import MALFORMED, MIXED, ColumnSpec, Field, quoted
 from recsys_spark.io.tables.mangled_ids import check_not_mangled, may_be_mangled
 
-Forms = dict[str, tuple[int, str]]  # how many values have each form, and one of them
-Cell = tuple[str, Field, Column]  # what a value is counted under, the value, and its form
+Forms = dict[str, tuple[int, str]]  # for each written form: its count and an example
+Cell = tuple[str, Field, Column]  # the name to count under, the field, and its value's form
 
-_NUMBERS = ""  # the numbers of all columns are counted together, under a name that no column has
-_IDS = "\n"  # and so are the ids
+_NUMBERS = ""  # all number columns are counted together, under a name that no column has
+_IDS = "\n"  # likewise for the id columns
 _SAMPLE_ROWS = 10_000
 
 
 def with_notation(frame: DataFrame, table: Table, key: str, wanted: ColumnSpec) -> DataFrame:
+    """Returns the frame with the detected notation in its number and time columns' metadata."""
     counted, timed = (
         [field for name in names if (field := Field(frame, name)).is_text]
         for names in (wanted.numbers, wanted.times)
@@ -34,7 +35,8 @@ def with_notation(frame: DataFrame, table: Table, key: str, wanted: ColumnSpec) 
         cells += [(_NUMBERS, field, numbers.form_of(field.raw)) for field in counted]
     ids = [field for name in wanted.ids if table.path and (field := Field(frame, name)).is_text]
     suspect = may_be_mangled(ids) if ids else F.lit(False)
-    surveyed = bool(ids and cells and ids[0].separator)  # the survey scans CSV in any case
+    # CSV is scanned anyway, so the id check shares that pass.
+    surveyed = bool(ids and cells and ids[0].separator)
     if surveyed:
         cells.append((_IDS, ids[0], F.when(suspect, "suspect")))
     found = _survey(frame, cells, by_file=bool(table.path))
@@ -60,7 +62,11 @@ def with_notation(frame: DataFrame, table: Table, key: str, wanted: ColumnSpec) 
 def _agreed(
     files: dict[str, Forms], decide: Callable[[Forms], str | None], mixed: bool
 ) -> str | None:
-    """Other files settle one's doubtful values, unless it disagrees or was saved another way."""
+    """Decides the notation from the forms of all files together.
+
+    A file with ambiguous values is refused if its own values point the other way, or if it cannot
+    decide alone and the files have `mixed` separators.
+    """
     whole: Forms = {}
     for forms in files.values():
         whole |= {form: (n + whole.get(form, (0,))[0], text) for form, (n, text) in forms.items()}
@@ -81,7 +87,10 @@ def _agreed(
 
 
 def _survey(frame: DataFrame, cells: list[Cell], by_file: bool) -> dict[str, dict[str, Forms]]:
-    """Collects a few rows for each file. Unless it is CSV, a sample shows whether to scan."""
+    """Counts the forms by name and file, collecting a few rows for each file.
+
+    CSV is always scanned. Other tables are scanned only if a sample has an unusual form.
+    """
     found: dict[str, dict[str, Forms]] = defaultdict(lambda: defaultdict(dict))
     rows = frame.where(F.col(MALFORMED).isNull())
     is_csv = any(field.separator for _, field, _ in cells)

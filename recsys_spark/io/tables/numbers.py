@@ -1,4 +1,4 @@
-"""Numbers as text: 1234.5, or as a spreadsheet writes them, 1,234.5 and 1.234,5."""
+"""Parses numbers written as text: 1234.5, or a spreadsheet's 1,234.5 and 1.234,5."""
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 from recsys_spark.errors import InputError
 
 _SPACES = " '\u00a0\u202f"
-_NOISE = 100  # a form that the other outnumbers by this much is a stray row
+_NOISE = 100  # a decimal mark that the other outnumbers by this factor is ignored
 
 
 def _grammar(decimal: str) -> str:
@@ -16,13 +16,13 @@ def _grammar(decimal: str) -> str:
 
 
 def in_notation(text: Column, decimal: str) -> Column:
-    """Null unless the text is a number with that decimal mark."""
+    """Parses a number with the given decimal mark. Anything else becomes null."""
     marks, to = (f",{_SPACES}", "") if decimal == "." else (f",.{_SPACES}", ".")
     return F.when(text.rlike(_grammar(decimal)), F.translate(text, marks, to).cast("double"))
 
 
 def form_of(text: Column) -> Column:
-    """Which decimal mark the value can have, or null if it is only digits or no number."""
+    """Classifies a value by its possible decimal marks. Null for plain digits and non-numbers."""
     point, comma = text.rlike(_grammar(".")), text.rlike(_grammar(","))
     return F.when(
         (F.octet_length(text) > 2) & text.rlike(rf"\d[.,{_SPACES}]\d"),
@@ -37,11 +37,11 @@ def form_of(text: Column) -> Column:
 
 
 def decimal_mark(forms: dict[str, tuple[int, str]], semicolons: bool, key: str) -> str | None:
-    """From the count and an example of each form. None if a plain cast reads them all."""
+    """Chooses the decimal mark from each form's count and example. None if a plain cast will do."""
     point, grouped, comma = (forms.get(name, (0, ""))[0] for name in ("point", "grouped", "comma"))
     point += grouped
     doubtful = forms.get("either,") or forms.get("either.")
-    # Files get semicolons where the comma is the decimal mark, so there 1.234 may be a thousand.
+    # Semicolon files come from locales with a decimal comma, where 1.234 may mean 1234.
     if set(forms) <= {"point", "either."} and (point or not (doubtful and semicolons)):
         return None
     if point > _NOISE * comma:

@@ -1,4 +1,4 @@
-"""The one place where users' tables are opened: logs, lists of ids and catalogues alike."""
+"""Opens every table that a user supplies: event logs, lists of ids and catalogues."""
 
 import re
 
@@ -22,6 +22,7 @@ _FILES_IN_SQL = re.compile(r"(?i)\b(parquet|orc|json|csv)\.`([^`]+)`")
 
 
 def files_of(spark: SparkSession, table: Table, key: str) -> Files | None:
+    """Returns the files at the table's path, or None for a catalog table or a query."""
     prepare_readers(spark)
     return Files(Location(spark, table.path), key) if table.path else None
 
@@ -33,10 +34,10 @@ def open_table(
     wanted: ColumnSpec,
     files: Files | None = None,
 ) -> DataFrame:
-    """The table that the config section `key` names, or some of its `files`.
+    """Opens the table of the config section `key`, or only the given `files` of it.
 
-    Nested fields are flat columns with dotted names. It also has the column MALFORMED, which is
-    null unless the row could not be parsed.
+    Nested fields become flat columns with dotted names. The added column MALFORMED is null unless
+    the row could not be parsed.
     """
     files = files or files_of(spark, table, key)
     try:
@@ -62,7 +63,7 @@ def _query(spark: SparkSession, table: Table, key: str, wanted: ColumnSpec) -> D
 
 
 def _check_files_in_sql(location: Location, kind: str, key: str, wanted: ColumnSpec) -> None:
-    """A query that names files bypasses `Files`, so what only that reads correctly is refused."""
+    """Refuses files named in a query that only `Files`, which it bypasses, reads correctly."""
     files = list_files(location)
     if len(committed(location, files, key)) < len(files):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Whether a table's path would read what is written to a folder."""
+"""Detects an input path that would read the job's own output."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,10 @@ from recsys_spark.spark import internals
 
 
 def reads_from(source: Location, folder: Location, children: Sequence[str] = ()) -> bool:
-    """`children` are the names written in the folder, where they are known."""
+    """Whether the path or glob `source` would read what is written to `folder`.
+
+    `children` are the names written in the folder, if they are known.
+    """
     hadoop = internals.jvm(source.spark).org.apache.hadoop.fs
     base = base_of(source)
     pattern = _resolved(source.at(base)) + str(source).removeprefix(base)
@@ -34,5 +37,6 @@ def _reaches(hadoop: internals.Java, pattern: list[str], path: list[str]) -> boo
             return False
     if len(pattern) <= len(path):
         return not any(map(is_hidden, path[len(pattern) :]))
-    # It goes on below the path, which it reached by a glob, and it doesn't end in one file's name.
+    # The pattern is deeper than the path. It counts only if a glob matched the path, and it ends in
+    # a glob rather than one file's name.
     return pattern[: len(path)] != path and bool(GLOB.search(pattern[-1]))

@@ -1,4 +1,4 @@
-"""What a delimited file's quotes do: span lines, or by mistake swallow rows."""
+"""Checks the quotes of delimited files for multi-line fields, and for rows swallowed by mistake."""
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -13,14 +13,17 @@ _SEARCHED_BYTES = 2**24
 
 
 def reader_options(table: Table) -> dict[str, str]:
-    """Spark's default escape is a backslash, which misreads doubled quotes."""
+    """Returns Spark's quote options. Its default escape, a backslash, misreads doubled quotes."""
     if table.quotes == "none":
         return {"quote": "\0", "escape": "\0"}
     return {"escape": "\\" if table.quotes == "backslash" else '"'}
 
 
 def plainly_unquoted(files: list[Location]) -> bool:
-    """Small local files are searched without Spark, which spares a small job a second or two."""
+    """Whether the files are small, local and free of quotes.
+
+    They are searched without Spark, which saves a small job a second or two.
+    """
     if not all(file.is_plain_local() for file in files):
         return False
     paths = [file.local_path for file in files if file.local_path]
@@ -29,6 +32,7 @@ def plainly_unquoted(files: list[Location]) -> bool:
 
 
 def has_quoted_line_breaks(lines: DataFrame, separator: str, table: Table, key: str) -> bool:
+    """Whether a quoted field spans lines. Refuses unclosed quotes and unexpected escapes."""
     line = F.replace(F.col("value"), F.lit(separator), F.lit(MARK))
     if table.quotes == "backslash":
         line = F.regexp_replace(line, r"\\.", "")
@@ -57,7 +61,10 @@ def has_quoted_line_breaks(lines: DataFrame, separator: str, table: Table, key: 
 def check_nothing_swallowed(
     frame: DataFrame, cells: list[Column], separator: str, key: str
 ) -> None:
-    """Between two stray quotes of one column lie as many separators as whole rows have."""
+    """Refuses a field that seems to hold whole rows, enclosed by two stray quotes.
+
+    Such a field has exactly one row's number of separators for each line break.
+    """
 
     def count(cell: Column, text: str) -> Column:
         return (F.length(cell) - F.length(F.replace(cell, F.lit(text)))) / len(text)

@@ -1,4 +1,4 @@
-"""Finds a column that has another name in some files, where Spark would take it as empty."""
+"""Detects a column that is renamed in some files, where Spark would silently read nulls."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
 from recsys_spark.io.tables.nesting import names_in
 
-_FILES_OPENED = 20  # for each column, the largest of those that are in doubt
+_FILES_OPENED = 20  # for each column, only this many of the largest suspect files are opened
 
 ColumnsOf = Callable[[Location], list[str]]
 
@@ -29,8 +29,11 @@ def check_none_renamed(
     columns_of: ColumnsOf,
     case_matters: bool,
 ) -> None:
-    """`frame` has the columns of all files. It is scanned only if the sample file lacks some."""
-    find_columns(names_in(frame.schema), wanted.columns)  # whose error lists nested names too
+    """Refuses files that lack a required column, or seem to have a counter under another name.
+
+    `frame` has the columns of all files. It is scanned only if the `sample` file lacks some.
+    """
+    find_columns(names_in(frame.schema), wanted.columns)  # its error lists nested names too
     names = find_columns(frame.columns, wanted.columns)
     if wanted.only_names or not names or {*frame.columns} == {*columns_of(sample)}:
         return
@@ -52,7 +55,10 @@ def check_none_renamed(
 
 
 def _spare_columns(frame: DataFrame, counters: list[str], taken: set[str]) -> list[str]:
-    """Those that a counter may have become. Names that start with _ are the writer's own."""
+    """Returns the unused columns that could be a renamed counter.
+
+    Names that start with _ are skipped, as the writer's own metadata.
+    """
     as_text = any(Field(frame, name).is_text for name in counters)
     kinds = (NumericType, BooleanType, *[StringType] * as_text) if counters else ()
     alike = (field.name for field in frame.schema if isinstance(field.dataType, kinds))
@@ -60,7 +66,7 @@ def _spare_columns(frame: DataFrame, counters: list[str], taken: set[str]) -> li
 
 
 def _survey(frame: DataFrame, names: list[str], spare: list[str]) -> list[_File]:
-    """Collects a row for each file, largest first. In a spare column only numbers count."""
+    """Finds each file's non-empty columns, largest file first. In `spare` only numbers count."""
     values = [F.col(quoted(name)) for name in names]
     values += [F.expr(f"try_cast({quoted(name)} as double)") for name in spare]
     counted = frame.groupBy(F.input_file_name()).agg(F.count("*"), F.array(*map(F.count, values)))
@@ -71,10 +77,10 @@ def _survey(frame: DataFrame, names: list[str], spare: list[str]) -> list[_File]
 
 
 def _in_doubt(files: list[_File], name: str, spare: list[str] | None) -> list[tuple[str, str]]:
-    """Files without a value in the column, each with what it has instead.
+    """Returns the files with no value in column `name`, each with its possible replacement.
 
-    A file may be older than a counter. It is in doubt only if it has one of the `spare` columns
-    that a file with the counter lacks.
+    A file may predate a counter, so it is suspect only if it has one of the `spare` columns that a
+    file with the counter lacks. `spare` is None if the column is not a counter.
     """
     empty = [file for file in files if name not in file.filled]
     if spare is None:

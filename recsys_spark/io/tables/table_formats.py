@@ -1,4 +1,4 @@
-"""Folders in which a log says which files count: Delta, Hudi, Iceberg and streaming sinks."""
+"""Detects folders whose files are governed by a log: Delta, Hudi, Iceberg and streaming sinks."""
 
 import re
 from collections.abc import Iterator
@@ -12,12 +12,13 @@ from recsys_spark.io.tables.listing import DataFile, in_threads, list_files
 
 _SINK = "streaming sink"
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": _SINK}
-_DENIED = re.compile(r"Access(Denied|Control)|Forbidden")  # as folders above the data may be
+# Folders above the data may be off limits.
+_DENIED = re.compile(r"Access(Denied|Control)|Forbidden")
 _MOST_FOLDERS = 200  # the shallowest, since a table's root lies above its many partitions
 
 
 def committed(location: Location, files: list[DataFile], key: str) -> list[DataFile]:
-    """Without the files that a streaming sink's log lacks. A table format's files are refused."""
+    """Drops files that a streaming sink has not committed. Refuses Delta, Hudi and Iceberg."""
     folders = {above for folder in {file.folder for file in files} for above in _upwards(folder)}
     shallowest = sorted(folders, key=lambda folder: (folder.count("/"), folder))[:_MOST_FOLDERS]
     kinds = in_threads(partial(_kind_of, location, folders), shallowest)
@@ -34,7 +35,7 @@ def committed(location: Location, files: list[DataFile], key: str) -> list[DataF
 
 
 def _upwards(folder: str) -> Iterator[str]:
-    """The folder and those above it, as far as a bucket."""
+    """Yields the folder and its ancestors, up to the root or the bucket."""
     while "/" in folder.replace("://", ":", 1):
         yield folder
         folder = folder.rpartition("/")[0]
@@ -56,7 +57,10 @@ def _kind_of(location: Location, folders: set[str], folder: str) -> str | None:
 
 
 def _in_sink_log(sink: Location, files: list[DataFile], key: str) -> list[DataFile]:
-    """Spark lists a sink through its log, but only when it is given the sink's own folder."""
+    """Drops the sink's files that are not in its log.
+
+    Spark lists a sink through its log, but only when it is given the sink's own folder.
+    """
     inside = f"{str(sink).rstrip('/')}/"
     logged = {file.uri for file in list_files(sink)}
     if any(not uri.startswith(inside) for uri in logged):

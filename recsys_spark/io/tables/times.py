@@ -1,11 +1,11 @@
-"""Times as text or numbers. What cannot be read is null."""
+"""Parses times written as text or numbers. An unreadable time becomes null."""
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from recsys_spark.errors import InputError
 
-_NOISE = 100  # an order that the other outnumbers by this much is a stray row
+_NOISE = 100  # a date order that the other outnumbers by this factor is ignored
 _TWO_NUMBERS = r"^\s*(\d\d?)([/.-])(\d\d?)[/.-](\d{4}|\d\d)(?!\d)"
 _MONTH = r"([A-Za-z]{3})[A-Za-z]*\.?"
 
@@ -36,14 +36,14 @@ def by_pattern(text: Column, pattern: str) -> Column:
 
 
 def plain(text: Column, number: Column) -> Column:
-    """ISO 8601, digits from yyyyMMdd on, or seconds since 1970 or a thousandth of those."""
+    """Parses ISO 8601, yyyyMMdd[HHmm[ss]], or epoch seconds, milli-, micro- or nanoseconds."""
     seconds = (
         F.when(number >= 1e17, number / 1e9)
         .when(number >= 1e14, number / 1e6)
         .when(number >= 1e11, number / 1e3)
         .otherwise(number)
     )
-    # As milliseconds, yyyyMMddHHmm would be in the 1970s.
+    # Digit dates win over epoch times: as milliseconds, yyyyMMddHHmm would be in the 1970s.
     in_digits = F.rpad(number.cast("long").cast("string"), 14, "0")
     is_digits = F.lit(False)
     for zeros in (0, 4, 6):
@@ -56,7 +56,7 @@ def plain(text: Column, number: Column) -> Column:
 
 
 def written(text: Column, order: str) -> Column:
-    """As people and spreadsheets write times."""
+    """Parses times such as 13/03/2026 or March 13, 2026. `order` comes from `order_of`."""
     text = F.trim(text)
     for pattern, replacement in (*_REORDERINGS[order], *_TOWARDS_ISO):
         text = F.regexp_replace(text, pattern, replacement)
@@ -65,11 +65,12 @@ def written(text: Column, order: str) -> Column:
         by_patterns = (by_pattern(text, pattern) for pattern in _PATTERNS)
         return F.coalesce(F.when(_starts_as_iso(text), _iso(text)), *by_patterns)
 
-    return F.transform(F.array(text), parse)[0]  # which rewrites the text once, not once for each
+    # `transform` runs the rewriting once, rather than once for each pattern.
+    return F.transform(F.array(text), parse)[0]
 
 
 def _starts_as_iso(text: Column) -> Column:
-    """Spark's cast also takes a bare year, or a bare time of day as one of today."""
+    """Guards Spark's cast, which also accepts a bare year, or a bare time of day as today's."""
     return text.rlike(r"^\s*\d{4}-\d\d?-\d")
 
 
@@ -78,7 +79,7 @@ def _iso(text: Column) -> Column:
 
 
 def form_of(text: Column, plainly_read: Column) -> Column:
-    """What a value says of the order of day and month. Null if it is plain or empty."""
+    """Classifies a value by its order of day and month. Null if it is empty or `plain` reads it."""
     first, mark, second, year = (F.regexp_extract(text, _TWO_NUMBERS, at) for at in range(1, 5))
     first, second = F.lpad(first, 2, "0"), F.lpad(second, 2, "0")
     months = first.between("01", "12"), second.between("01", "12")
@@ -94,7 +95,10 @@ def form_of(text: Column, plainly_read: Column) -> Column:
 
 
 def order_of(forms: dict[str, tuple[int, str]], column: str, section: str) -> str | None:
-    """From the count and an example of each form. None if every time is plain."""
+    """Chooses the order of day and month from each form's count and example.
+
+    Returns None if `plain` reads every time, and raises InputError if the order is ambiguous.
+    """
     days, months, short = (
         forms.get(name, (0, ""))[0] for name in ("day first", "month first", "short year")
     )
@@ -103,7 +107,7 @@ def order_of(forms: dict[str, tuple[int, str]], column: str, section: str) -> st
         doubt = f"{forms['short year'][1]!r} may begin with its day or with its year"
     elif days > _NOISE * months or ("same" in forms and not (months or doubtful)):
         return "day first"
-    elif months > _NOISE * days and "either." not in forms:  # dots are the day-first countries'
+    elif months > _NOISE * days and "either." not in forms:  # dotted dates are day first
         return "month first"
     elif months:
         other = forms.get("day first") or forms["either."]
