@@ -67,7 +67,7 @@ class _Entries(NamedTuple):
     rates: Floats
     linked: Any
 
-    def at(self, which: Longs | slice) -> _Entries:
+    def at(self, which: Any) -> _Entries:
         return _Entries(*(array[which] for array in self))
 
 
