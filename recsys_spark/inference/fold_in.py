@@ -1,4 +1,5 @@
-"""Makes fresh lists for the users in a table of new events, with the live item vectors fixed."""
+"""Makes fresh lists for the users in a table of new events, with the live item vectors fi    days_later, neutral = (end - live.manifest.date).days, live.manifest.neutral_rating
+rating = _combined(config.ratings, days_later, neutral).alias("rating")ed."""
 
 import math
 from dataclasses import replace
@@ -90,7 +91,9 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     if new.isEmpty():
         raise InputError(f"Run {live.id} has read all of these events, so no list would change.")
     both = old.join(new, "user", "left_semi").join(new, ["user", "item"], "full")
-    rating = _combined(config.ratings, (end - live.manifest.date).days).alias("rating")
+    rating = _combined(
+        config.ratings, (end - live.manifest.date).days, live.manifest.neutral_rating
+    ).alias("rating")
     time = F.coalesce("time", "counted_until").alias("time")
     ratings = run.write("ratings", both.select("user", "item", rating, time))
     unrated = live.read("unrated").join(ratings, "user", "left_semi")
@@ -110,14 +113,15 @@ def _unread(log: EventLog, old: DataFrame) -> DataFrame:
     return events.withColumns({"in_window": F.lit(True), "capped": F.lit(False)})
 
 
-def _combined(ratings: Ratings, days_later: int) -> Column:
+def _combined(ratings: Ratings, days_later: int, neutral: float) -> Column:
     """Combines a pair's old and new rating. New stars replace old ones, and sums are added."""
     old, new = F.col("old").cast("double"), F.col("rating")
-    if ratings.column:
-        return F.coalesce(F.when(new.isNotNull(), transformed(new, ratings)), F.col("old"))
     if ratings.takes_log:
         old = F.signum(old) * F.expm1(F.abs(old) * math.log(2))
+        neutral = math.copysign(math.expm1(abs(neutral) * math.log(2)), neutral)
     fading = 0.5 ** (days_later / ratings.half_life_days) if ratings.half_life_days else 1.0
+    if ratings.column:
+        return transformed(F.coalesce(new, neutral + (old - neutral) * fading), ratings)
     return transformed(F.coalesce(old * fading, F.lit(0.0)) + F.coalesce(new, F.lit(0.0)), ratings)
 
 

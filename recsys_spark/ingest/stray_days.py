@@ -9,6 +9,7 @@ _USUAL_DAYS = 7
 DAYS_COMPARED = _MOST_STRAY_DAYS + _USUAL_DAYS
 
 _STRAY_SHARE = 0.02
+_LONG_GAP_DAYS, _STRAY_SHARE_AFTER_GAP = 7, 0.25
 _FEW_ROWS, _DOZENS = 2, 24
 _PLAINLY_FILLED_BYTES, _PLAINLY_FILLED_SHARE = 2**16, 0.1
 
@@ -18,8 +19,10 @@ def newest_filled(rows: Mapping[date, int]) -> date:
     days = sorted(rows, reverse=True)
     for passed in range(min(_MOST_STRAY_DAYS, len(days) // 2), 0, -1):
         before = [rows[day] for day in days[passed : passed + _USUAL_DAYS]]
-        strays = all(_is_stray(rows[day], before) for day in days[:passed])
-        if strays and not _is_stray(rows[days[passed]], before):
+        after_gap = (days[passed - 1] - days[passed]).days > _LONG_GAP_DAYS
+        share = _STRAY_SHARE_AFTER_GAP if after_gap else _STRAY_SHARE
+        strays = all(_is_stray(rows[day], before, share) for day in days[:passed])
+        if strays and not _is_stray(rows[days[passed]], before, _STRAY_SHARE):
             return days[passed]
     return days[0]
 
@@ -31,11 +34,11 @@ def is_plainly_filled(sizes: Mapping[date, int]) -> bool:
     return len(sizes) == 1 or newest >= least
 
 
-def _is_stray(rows: int, before: list[int]) -> bool:
+def _is_stray(rows: int, before: list[int], share: float) -> bool:
     """Whether a day has too few rows, compared with the days `before` it.
 
     The test by share needs two earlier days, since a single one may be a bulk load.
     """
     usual = median_low(before)
     few = rows <= _FEW_ROWS and usual >= _DOZENS
-    return few or (len(before) > 1 and rows < _STRAY_SHARE * usual)
+    return few or (len(before) > 1 and rows < share * usual)

@@ -139,15 +139,15 @@ def settings_for(
     options = AlsOptions.of(config.model_dump() | {"biases": config.has_biases})
     rule = by_rule(shape, config.implicit, given)
     kept = Kept.of(earlier, config.name, options, given, shape)
-    probed = None
+    tuned = None
     if worth_auto_tuning(shape, config.implicit, given):
         from recsys_spark.models.in_memory import InMemoryAls  # only now does the driver need numba
 
         matrix = data.matrix(config.implicit)
-        probed = InMemoryAls(options, config.seed).probe(
+        tuned = InMemoryAls(options, config.seed).auto_tune(
             matrix, rule, given, kept.settings if kept else None
         )
-    settings, basis = kept if kept and not probed and kept.suits(shape) else (probed or rule, shape)
+    settings, basis = kept if kept and not tuned and kept.suits(shape) else (tuned or rule, shape)
     summary = {"name": config.name, **asdict(options), **settings._asdict()}
     summary["chosen"] = given.unset(config.implicit)
     if summary["chosen"]:

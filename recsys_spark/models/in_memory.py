@@ -104,9 +104,9 @@ class InMemoryAls:
         rule = by_rule(shape, self.options.implicit, given)
         if not worth_auto_tuning(shape, self.options.implicit, given):
             return rule
-        return self.probe(matrix, rule, given) or rule
+        return self.auto_tune(matrix, rule, given) or rule
 
-    def probe(
+    def auto_tune(
         self,
         matrix: sparse.csr_array,
         rule: Hyperparameters,

@@ -48,7 +48,7 @@ class Drift:
 
 
 @dataclass(frozen=True)
-class DriftingModel(FactorModel):
+class TimeAwareModel(FactorModel):
     """A time-aware model: embeddings as of the run's date, and `drift` for other days."""
 
     drift: Drift
@@ -68,7 +68,7 @@ def load(folder: Location, summary: dict[str, Any]) -> FactorModel:
     biases = Biases(summary["rank"], summary["bias_regularization"], Timeline(*summary["timeline"]))
     users, items = (load_vectors(folder / "time" / name) for name in ("users", "items"))
     drift = Drift(users, items, folder.spark.read.parquet(str(folder / "time/days")), biases)
-    return DriftingModel(model.user_embeddings, model.item_embeddings, summary, drift)
+    return TimeAwareModel(model.user_embeddings, model.item_embeddings, summary, drift)
 
 
 def timeline_of(data: Encoded) -> Timeline:
@@ -90,7 +90,7 @@ def as_of_the_date(trained: FactorModel, biases: Biases, data: Encoded) -> Itera
     works = (partial(_on_day, biases, data.last_day, of_users) for of_users in (True, False))
     users_now, items_now = map(partial(arrow.map_batches, schema=FEATURES), now, works)
     try:
-        yield DriftingModel(
+        yield TimeAwareModel(
             users_now, items_now, trained.summary, Drift(users, items, days, biases)
         )
     finally:

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
-from recsys_spark.models.time_aware import DriftingModel
+from recsys_spark.models.time_aware import TimeAwareModel
 from recsys_spark.recommend.item_shard import PREDICTIONS, ItemShard, predictions_from
 from recsys_spark.recommend.sharding import item_shards
 from recsys_spark.recommend.side_tables import SideTables
@@ -30,7 +30,7 @@ def predict(data: Encoded, model: Model, pairs: DataFrame, budget: Budget) -> It
     item_mean = (data.neutral + F.col("popularity") / F.col("ratings")).alias("item_mean")
     pairs = pairs.join(stats.select(F.col("id").alias("item"), "index", item_mean), "item", "left")
     with item_shards(data, model, Recommend(min_item_ratings=1), budget, SideTables()) as sent:
-        if isinstance(model, DriftingModel):
+        if isinstance(model, TimeAwareModel):
             scores = _on_their_days(data, model, pairs)
         else:
             scores = _from_shards(data, model, pairs, sent)
@@ -49,7 +49,7 @@ def _from_shards(
     return reduce(DataFrame.union, (arrow.map_batches(users, work, PREDICTIONS) for work in works))
 
 
-def _on_their_days(data: Encoded, model: DriftingModel, pairs: DataFrame) -> DataFrame:
+def _on_their_days(data: Encoded, model: TimeAwareModel, pairs: DataFrame) -> DataFrame:
     dated = pairs.select(
         F.col("user").alias("id"), F.col("index").alias("item"), F.unix_date("day").alias("day")
     )

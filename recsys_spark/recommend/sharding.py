@@ -64,7 +64,7 @@ def item_shards(
     )
     if config.fresh and side_tables.content:
         items = items.join(side_tables.content.select("id", "categories"), "id", "left")
-    ranges = _shares(data, model, rules.min_item_ratings, budget)
+    ranges = _shard_ranges(data, model, rules.min_item_ratings, budget)
     if len(ranges) > 1 and (config.fresh or config.new_items_share):
         raise ConfigError(
             "recommend.fresh and recommend.new_items_share need all items in one broadcast, and "
@@ -85,7 +85,9 @@ def item_shards(
         yield sent
 
 
-def _shares(data: Encoded, model: Model, fewest: int, budget: Budget) -> list[tuple[int, int]]:
+def _shard_ranges(
+    data: Encoded, model: Model, fewest: int, budget: Budget
+) -> list[tuple[int, int]]:
     """Returns the first and the last item index of each shard."""
     ratings = data.item_counts
     if ratings.max() < fewest:

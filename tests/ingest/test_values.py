@@ -8,6 +8,7 @@ import pytest
 from recsys_spark.config.inputs import IdList
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.stage import newest_day, read_log
+from recsys_spark.ingest.stray_days import newest_filled
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.id_lists import read_ids
 from tests.helpers import config_of, write
@@ -90,6 +91,12 @@ def test_stray_rows_do_not_move_the_date(spark, tmp_path, rows, partitioned, day
         write(tmp_path / f"dt=2026-03-0{number}/log.csv", text)
     days = {"partition": {"column": "dt"}} if partitioned else {"time": "t"}
     assert newest_day(spark, config_of({"path": str(tmp_path)} | days)) == date(2026, 3, day)
+
+
+@pytest.mark.parametrize(("rows", "day"), [(4, date(2026, 3, 3)), (100, date(2026, 5, 1))])
+def test_after_a_long_gap_a_few_more_rows_are_strays(rows, day):
+    before = {date(2026, 3, number): 150 for number in (1, 2, 3)}
+    assert newest_filled(before | {date(2026, 5, 1): rows}) == day
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 import yaml
 
+from recsys_spark.config.inputs import Ratings
 from recsys_spark.config.loading import load_config
+from recsys_spark.inference import fold_in
 from recsys_spark.kernels.objective import Objective
 from recsys_spark.live import LiveModel
 from recsys_spark.pipeline.runner import run_stages
@@ -152,3 +154,9 @@ def test_an_explanation_adds_up_to_the_served_score(shop, capsys):
     assert genre(of_items[0]["item"]) == 1
     assert "other items" in invoke(capsys, "explain", config, "u7", item, "--limit", 2)[1]
     assert invoke(capsys, "explain", config, "stranger", item)[0] == 2
+
+
+def test_fold_in_fades_old_stars_toward_neutral_as_a_run_would(spark):
+    pairs = spark.createDataFrame([(5.0, None), (5.0, 1.0)], "old float, rating float")
+    combined = fold_in._combined(Ratings(column="stars", half_life_days=2), 2, 3.0)
+    assert [row[0] for row in pairs.select(combined).collect()] == [4.0, 1.0]

@@ -14,6 +14,7 @@ from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
 from recsys_spark.io.tables import numbers, times
 from recsys_spark.io.tables.columns import MALFORMED, MIXED, ColumnSpec, Field, quoted
+from recsys_spark.io.tables.listing import shown
 from recsys_spark.io.tables.mangled_ids import check_not_mangled, may_be_mangled
 
 Forms = dict[str, tuple[int, str]]  # for each written form: its count and an example
@@ -80,8 +81,8 @@ def _agreed(
                 differs = mixed
             if differs:
                 raise InputError(
-                    f"{file} is not written as the other files are, so {doubtful[0]!r} can be read "
-                    "in two ways. Save all files alike, or set time_format or decimal."
+                    f"{shown(file)} is not written as the other files are, so {doubtful[0]!r} can "
+                    "be read in two ways. Save all files alike, or set time_format or decimal."
                 )
     return answer
 

@@ -49,11 +49,11 @@ def has_quoted_line_breaks(lines: DataFrame, separator: str, table: Table, key: 
     worst = files.agg(*facts).select("file", *faults).toDF("file", "escaped", "unclosed", "open")
     found = worst.orderBy(*map(F.desc, worst.columns[1:])).first()
     if found and found.escaped:
-        raise InputError(f'{found.file} writes a quote as \\". Set {key}.quotes: backslash.')
+        raise InputError(f'{shown(found.file)} writes a quote as \\". Set {key}.quotes: backslash.')
     if found and found.unclosed:
         raise InputError(
-            f"{found.file} opens a quote that it never closes, which would swallow the rows after "
-            f"it. Close the quote, or if quotes are plain text there, set {key}.quotes: none."
+            f"{shown(found.file)} opens a quote that it never closes, which would swallow the "
+            f"rows after it. Close it, or if quotes are plain text there, set {key}.quotes: none."
         )
     return bool(found and found.open)
 
