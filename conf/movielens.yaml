@@ -5,6 +5,6 @@ source:
   user: userId
   item: movieId
   time: timestamp
-ratings: {column: rating}     # 3 stars and up train as likings, 2 and down as dislikes
+ratings: {column: rating}     # 3 stars and up train as likings, and 2 and down as dislikes
 catalogue: {path: data/downloads/ml-latest-small/movies.csv, item: movieId, title: title}
 output: {path: out/movielens}

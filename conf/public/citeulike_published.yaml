@@ -1,5 +1,5 @@
 # An overlay for citeulike.yaml: the settings that Ferrari Dacrema et al. published.
-recommend: {fill: false}    # theirs do not go on with popular items where the neighbours run out
+recommend: {fill: false}    # their lists are not filled up with popular items
 evaluate:
   k: [50, 300]
   models:

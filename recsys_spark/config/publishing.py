@@ -65,12 +65,12 @@ class Gate(Section):
     min_familiar_share: GateShare = Field(
         default=0.25,
         description="A new rating is familiar if the live run knew its user or its item. A run is "
-        "held if the share of familiar ratings is less than this share of the lowest recent one.",
+        "held if the share of familiar ratings is less than this share of its usual value.",
     )
     min_kept_share: GateShare = Field(
         default=0.25,
         description="A run is held if the share of users' first 20 items that were in their live "
-        "lists is less than this share of the lowest recent one.",
+        "lists is less than this share of its usual value.",
     )
     min_metrics: dict[str, float] = Field(
         default={},
