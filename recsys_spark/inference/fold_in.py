@@ -1,5 +1,4 @@
-"""Makes fresh lists for the users in a table of new events, with the live item vectors fi    days_later, neutral = (end - live.manifest.date).days, live.manifest.neutral_rating
-rating = _combined(config.ratings, days_later, neutral).alias("rating")ed."""
+"""Makes fresh lists for the users in a table of new events, with the live item vectors fixed."""
 
 import math
 from dataclasses import replace
@@ -91,9 +90,8 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     if new.isEmpty():
         raise InputError(f"Run {live.id} has read all of these events, so no list would change.")
     both = old.join(new, "user", "left_semi").join(new, ["user", "item"], "full")
-    rating = _combined(
-        config.ratings, (end - live.manifest.date).days, live.manifest.neutral_rating
-    ).alias("rating")
+    days_later, neutral = (end - live.manifest.date).days, live.manifest.neutral_rating
+    rating = _combined(config.ratings, days_later, neutral).alias("rating")
     time = F.coalesce("time", "counted_until").alias("time")
     ratings = run.write("ratings", both.select("user", "item", rating, time))
     unrated = live.read("unrated").join(ratings, "user", "left_semi")
