@@ -51,7 +51,7 @@ def test_it_asks_what_it_cannot_guess(init, tmp_path):
     [
         ("chinese-headers/behaviour.csv", []),
         ("impression-flags/feed.csv", []),
-        ("zero-means-unrated/shard.csv", ["--set ratings.zero=unrated"]),
+        ("zero-means-unrated/shelf.csv", ["--set ratings.zero=unrated"]),
         ("stars-in-event-value/interactions.csv", ["--set ratings.column=EVENT_VALUE"]),
         ("nested-json/sessions.jsonl", ["--set source.user=session"]),
         (

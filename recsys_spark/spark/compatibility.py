@@ -20,7 +20,7 @@ def check_versions(spark: SparkSession) -> None:
             f"pyspark {spark.version} needs distutils, which this Python lacks. "
             "Install it with: pip install setuptools"
         )
-    jvm = internals.jvm(spark)
+    jvm = internals.jvm(spark.sparkContext)
     java = int(jvm.System.getProperty("java.specification.version").split(".")[0])
     if java >= 21 and _arrow_version(jvm) < _FIRST_ARROW_FOR_JAVA_21:
         raise ConfigError(

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -92,11 +93,12 @@ def _in_session(spark, call, *arguments):
     return call(*arguments)
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_full_disk_gets_a_line(published, monkeypatch):
-    full = "select raise_error('java.io.IOException: No space left on device')"
-    monkeypatch.setattr(
-        "recsys_spark.runs.parquet.write_by_spark", lambda *_: published.spark.sql(full).collect()
-    )
+    def write_to_a_full_disk(*_):
+        published.spark._jvm.java.io.FileOutputStream("/dev/full").write(1)
+
+    monkeypatch.setattr("recsys_spark.runs.parquet.write_by_spark", write_to_a_full_disk)
     status, _, errors = published.call("run")
     assert (status, "Traceback" in errors, "A disk is full" in errors) == (1, False, True)
 

@@ -68,7 +68,7 @@ def test_the_page_is_true_self_contained_and_masks_users(job, run_job):
 
 def test_a_failed_run_s_page_quotes_no_row(job, run_job, tmp_path):
     write(tmp_path / "log.csv", "user,item,n\ndevice-a,x,many\ndevice-a,y,1")
-    with pytest.raises(InputError, match="device-a"):
+    with pytest.raises(InputError, match="'many'"):
         run_job(job, run_id="one")
     text = Page(tmp_path / "out/runs/one").text
     assert "A stage failed" in text and "1 rows: n is not a number" in text
