@@ -3,7 +3,7 @@ VENV := .venv
 # Runs a command with the virtual environment and a suitable Java first on its path.
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 
-.PHONY: install demo test test-slow test-spark35 dist lint bench bench-quick
+.PHONY: install demo test test-slow test-deployment test-data test-spark35 dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -20,10 +20,16 @@ demo: install
 	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
 
 test: install
-	@$(RUN) scripts/with-redis pytest -m 'not slow'
+	@$(RUN) scripts/with-redis pytest -m 'not (slow or deployment or public_data)'
 
 test-slow: install
 	@$(RUN) scripts/with-redis pytest -m slow
+
+test-deployment: install
+	@$(RUN) scripts/with-redis pytest -m deployment
+
+test-data: install
+	@$(RUN) scripts/with-redis pytest -m public_data
 
 OLD := .venv-spark35
 

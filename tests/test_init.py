@@ -156,7 +156,7 @@ def test_a_partitioned_table(init, spark):
     assert (source.table, source.partition.format) == ("default.videos", "yyyyMMdd")
 
 
-@pytest.mark.slow
+@pytest.mark.public_data
 @pytest.mark.parametrize(
     ("name", "log", "ratings"),
     [

@@ -104,7 +104,7 @@ def test_a_metric_below_its_floor_holds_even_the_first_run(call, tmp_path):
     assert "below its limit of 0.9" in manifest["error"] and "recall" not in manifest["error"]
 
 
-@pytest.mark.slow
+@pytest.mark.public_data
 def test_seven_warm_nights_match_cold_ones_in_bounded_space(
     run_job, start_redis, datasets, tmp_path
 ):

@@ -12,7 +12,7 @@ from recsys_spark.config.loading import load_config
 from recsys_spark.pipeline.runner import run_stages
 from tests.helpers import ROOT, invoke, lists_of, read_table, trec_metrics
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.public_data
 
 
 def recall_and_ndcg(lists, wanted, k=20):

@@ -16,7 +16,7 @@ ACCOUNT = _set("account imei")  # means the user, unless another column has a US
 SHARED = _set("device session cookie card terminal till 设备")  # perhaps a user, but never assumed
 ITEM = _set("item iid product sku asin isbn ean upc barcode goods stock 商品")
 MEDIA = _set(
-    "content article aid movie film video artist track song album book game anime options place "
+    "content article aid movie film video artist track song album book game anime recipe place "
     "venue business poi post news course app doc 视频"
 )
 ID = _set("id code no nr num number key uuid 编号")

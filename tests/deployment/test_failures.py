@@ -19,7 +19,7 @@ from recsys_spark.reader import recommendations
 from tests.helpers import ROOT, daily_log, lists_of
 from tests.redis_servers import free_port, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deployment
 
 MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 6, "blocks": 2}
 USERS = [str(user) for user in range(200)]

@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deployment
 
 # Fits and ranks with both solvers, and checks the result against NumPy.
 WORKER = """

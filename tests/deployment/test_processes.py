@@ -19,7 +19,7 @@ import yaml
 
 from tests.helpers import ROOT, TOY, write
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deployment
 
 SCRIPTS = Path(sys.executable).parent
 

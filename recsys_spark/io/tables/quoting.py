@@ -76,7 +76,13 @@ def check_nothing_swallowed(
         )
         for number, cell in enumerate(cells, 1)
     )
-    if found := frame.select(F.input_file_name().alias("file"), F.coalesce(*swallowing).alias("at")).dropna().first():
+    if (
+        found := frame.select(
+            F.input_file_name().alias("file"), F.coalesce(*swallowing).alias("at")
+        )
+        .dropna()
+        .first()
+    ):
         raise InputError(
             f"{shown(found[0])}: a quote in column {found[1]} seems to swallow whole rows. If "
             f"quotes are plain text there, set {key}.quotes: none; otherwise set it to doubled."
