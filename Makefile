@@ -3,6 +3,9 @@ VENV := .venv
 # Runs a command with the virtual environment and a suitable Java first on its path.
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 
+# One Spark session keeps little more than a core busy, so the tests run in several processes.
+PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
+
 .PHONY: install demo test test-slow test-deployment test-data test-spark35 dist lint bench bench-quick
 
 install: $(VENV)/installed
@@ -20,16 +23,16 @@ demo: install
 	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
 
 test: install
-	@$(RUN) scripts/with-redis pytest -m 'not (slow or deployment or public_data)'
+	@$(RUN) $(PYTEST) -m 'not (slow or deployment or public_data)'
 
 test-slow: install
-	@$(RUN) scripts/with-redis pytest -m slow
+	@$(RUN) $(PYTEST) -m slow
 
 test-deployment: install
 	@$(RUN) scripts/with-redis pytest -m deployment
 
 test-data: install
-	@$(RUN) scripts/with-redis pytest -m public_data
+	@$(RUN) $(PYTEST) -m public_data
 
 OLD := .venv-spark35
 
@@ -40,7 +43,7 @@ $(OLD)/installed: pyproject.toml constraints.txt
 	@touch $@
 
 test-spark35: $(OLD)/installed
-	@PATH="$(CURDIR)/$(OLD)/bin:$$PATH" scripts/with-java scripts/with-redis pytest -m main_job
+	@PATH="$(CURDIR)/$(OLD)/bin:$$PATH" scripts/with-java $(PYTEST) -m main_job
 
 dist: install
 	@$(RUN) scripts/build-dist dist

@@ -102,7 +102,9 @@ class Peers:
         return Figures(seconds, run.peak_gib, ndcg, {"blocks": blocks, "trials": trials})
 
     def _run_stock(self, task: dict[str, Any]) -> Any:
-        settings = session_settings(load_config([job_config(self._table, self._work)]).config, {})
+        settings = session_settings(
+            load_config([job_config(self._table, self._work)]).config.session, {}
+        )
         shared = "master", "driver.memory", "driver.host", "driver.bindAddress", "ui.enabled"
         keys = [f"spark.{key}" for key in (*shared, "sql.shuffle.partitions", "log.level")]
         task = self._task | task | {"spark": {key: settings[key] for key in keys}}

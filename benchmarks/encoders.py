@@ -20,7 +20,7 @@ def seconds_to_encode_and_decode(ids: DataFrame, limit: int) -> float:
 
 def main() -> None:
     unused = {"source": {"path": "none", "user": "u", "item": "i"}, "output": {"path": "none"}}
-    with spark_session(Config.model_validate(unused)) as spark:
+    with spark_session(Config.model_validate(unused).session) as spark:
         print("| Ids | StringIndexer, s | Distributed, s |\n|---|---|---|")
         for size in (30_000, 30_000, 10_000, 100_000, 300_000):  # the first row is the warm-up
             ids = spark.range(size).select(F.md5(F.col("id").cast("string")).alias("id")).cache()

@@ -194,7 +194,7 @@ STUDIES: dict[str, Callable[[Lab], Figures]] = {
 def main(names: list[str]) -> None:
     datasets = Path(os.environ["RECSYS_SPARK_DATASETS"])
     small = {"source": {"path": __file__} | FILMS, "output": {"path": "unused"}}
-    with spark_session(check_document(Document(small)).config) as spark:
+    with spark_session(check_document(Document(small)).config.session) as spark:
         for name in names or STUDIES:
             with tempfile.TemporaryDirectory() as work:
                 found = STUDIES[name](Lab(spark, datasets, Path(work)))

@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -7,13 +8,14 @@ import yaml
 from hypothesis import settings
 
 from recsys_spark.config.loading import load_config
-from recsys_spark.io.storage import Location
 from recsys_spark.models.base import Workspace
 from recsys_spark.pipeline.runner import run_stages
+from recsys_spark.spark.lazy import LazySession
 from recsys_spark.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
 from recsys_spark.spark.resources import Budget
 from recsys_spark.spark.session import spark_session
-from tests.helpers import config_of
+from recsys_spark.storage.location import Location
+from tests.helpers import as_on_a_cluster, config_of
 from tests.made_up_runs import Shop
 from tests.redis_servers import RedisServer
 from tests.released_job import ReleasedJob, working_in
@@ -33,17 +35,25 @@ def spark(tmp_path_factory):
             [*JVM_OPTIONS, *BRIEF_JOB, f"-Dderby.system.home={home}"]
         ),
         "spark.sql.shuffle.partitions": "2",
+        "spark.sql.adaptive.enabled": "false",  # as for any small local source
         "spark.sql.adaptive.coalescePartitions.initialPartitionNum": "4",
         "spark.sql.catalogImplementation": "hive",
         "spark.sql.warehouse.dir": str(home / "warehouse"),
     }
-    with spark_session(config_of(spark=options)) as session:
+    with spark_session(config_of(spark=options).session) as session:
         yield session
         # Workers are reused, so these have imported whatever any task needed.
         tasks = session.sparkContext.parallelize(range(8), 8)
         loaded = tasks.flatMap(lambda _: list(__import__("sys").modules)).collect()
         ours = sorted({name for name in loaded if name.startswith(("recsys_spark", "tests"))})
         assert not {"pydantic", "typer", "rich"} & set(loaded), ours
+
+
+@pytest.fixture(scope="module", params=["with local shortcuts", "as on a cluster"])
+def either_way(request, spark):
+    """Runs the module's tests twice. Request it from all of them, or from none."""
+    with as_on_a_cluster(spark) if "cluster" in request.param else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -96,8 +106,14 @@ def start_redis(tmp_path_factory):
 
 
 @pytest.fixture
-def shop(spark, tmp_path):
-    return Shop(spark, tmp_path / "it's out")
+def shop(request, tmp_path):
+    """It starts Spark only if a test's exports need it."""
+    return Shop(LazySession(lambda: request.getfixturevalue("spark")), tmp_path / "it's out")
+
+
+@pytest.fixture
+def no_spark():
+    return LazySession(lambda: pytest.fail("Spark was started"))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Small tools that tests share, and the slow, obvious twins that results are checked against."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
 import ir_measures
@@ -14,6 +15,7 @@ from recsys_spark.encoding.stage import encode
 from recsys_spark.ingest.stage import rate, read_log
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.spark.arrow import Batches
+from recsys_spark.spark.resources import shared_folder
 
 ROOT = Path(__file__).parent.parent
 TOY = {
@@ -26,6 +28,19 @@ def config_of(source=None, **sections):
     source = source or {"path": "unused.csv"}
     source = {"user": "user", "item": "item"} | source
     return Config.model_validate({"source": source, "output": {"path": "unused"}} | sections)
+
+
+@contextmanager
+def as_on_a_cluster(spark):
+    """Sends every array and table through Spark, and plans queries adaptively."""
+    spark.sparkContext._conf.set("spark.recsys.mappedFiles", "false")
+    spark.conf.set("spark.sql.adaptive.enabled", "true")
+    try:
+        assert shared_folder(spark.sparkContext) is None
+        yield
+    finally:
+        spark.sparkContext._conf.set("spark.recsys.mappedFiles", "true")
+        spark.conf.set("spark.sql.adaptive.enabled", "false")
 
 
 def write(file, text):

@@ -15,8 +15,8 @@ from tests.helpers import config_of
 
 
 class Shop:
-    def __init__(self, spark, folder):
-        self.spark, self.store = spark, RunStore(spark, str(folder))
+    def __init__(self, session, folder):
+        self.session, self.store = session, RunStore(session, str(folder))
 
     def run(self, run_id, lists):
         run = self.store.begin(run_id)
@@ -42,7 +42,7 @@ class Shop:
 
     def publish(self, run, **export):
         config = self._loaded(export).config
-        targets = destinations(self.spark, config.export)
+        targets = destinations(self.session, config.export)
         with self.store.publishing_lock().held() as lock:
             make_live(run, self.store, config, targets, lock)
             tidy(self.store, 2, targets.values())

@@ -35,10 +35,12 @@ def test_run_and_show(spark, tmp_path, capsys):
 
 def test_spark_submit_wins_over_the_config_which_wins_over_defaults():
     config = config_of(spark={"spark.app.name": "config", "spark.executor.cores": "2"})
-    cluster = session_settings(config, {"spark.master": "yarn", "spark.executor.cores": "4"})
+    cluster = session_settings(
+        config.session, {"spark.master": "yarn", "spark.executor.cores": "4"}
+    )
     assert (cluster["spark.app.name"], cluster["spark.executor.cores"]) == ("config", "4")
     assert "spark.driver.bindAddress" not in cluster
-    assert session_settings(config, {})["spark.driver.bindAddress"] == "127.0.0.1"
+    assert session_settings(config.session, {})["spark.driver.bindAddress"] == "127.0.0.1"
 
 
 def test_a_folder_that_executors_cannot_see_is_caught(spark, tmp_path, monkeypatch):

@@ -106,7 +106,7 @@ IN_TASKS = [
     "inference.fold_in_tasks",
     "experiments.moments",
     "experiments.drafting",
-    "models.time_aware",
+    "models.als.time_aware",
     "report.tallies",
 ]
 

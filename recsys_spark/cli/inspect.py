@@ -6,7 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from recsys_spark.cli import terminal
-from recsys_spark.cli.options import AsJson, Configs, Day, Overrides, as_date, print_json, spark_for
+from recsys_spark.cli.options import (
+    AsJson,
+    Configs,
+    Day,
+    Overrides,
+    as_date,
+    print_json,
+    spark_for,
+    spark_if_needed,
+)
 from recsys_spark.config.loading import load_config, load_for_analysis
 from recsys_spark.evaluation.overlay import overlay_file, overlay_of
 from recsys_spark.evaluation.search import check_search
@@ -41,7 +50,7 @@ def tune(
 ) -> None:
     """Search the model's settings on a validation split, and write the best as an overlay."""
     config, last_day = load_config(configs, overrides or ()).config, as_date(day)
-    check_search(config.tune, config.model)
+    check_search(config.tune, config.model.spec)
     overlay = overlay_file(out)
     with spark_for(config, warm_up=True) as spark:
         from recsys_spark.evaluation import tuning
@@ -69,8 +78,8 @@ def show(
     config = load_config(configs, overrides or ()).config
     from recsys_spark.inference.show import describe_user
 
-    with spark_for(config) as spark:
-        found = describe_user(spark, config, user, run_id, limit)
+    with spark_if_needed(config) as session:
+        found = describe_user(session, config, user, run_id, limit)
     if as_json:
         print_json(found)
     else:

@@ -5,7 +5,14 @@ from typing import Annotated
 import typer
 
 from recsys_spark.cli import terminal
-from recsys_spark.cli.options import AsJson, Configs, Overrides, print_json, spark_for
+from recsys_spark.cli.options import (
+    AsJson,
+    Configs,
+    Overrides,
+    print_json,
+    spark_for,
+    spark_if_needed,
+)
 from recsys_spark.config.loading import load_config
 from recsys_spark.errors import ConfigError, Failure
 
@@ -28,22 +35,22 @@ def check(configs: Configs, overrides: Overrides = None, as_json: AsJson = False
 def status(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Show the live run, its age, and how each recent run ended."""
     config = load_config(configs, overrides or ()).config
-    with spark_for(config) as spark:
+    with spark_if_needed(config) as session:
         from recsys_spark.publish.status import describe_runs
         from recsys_spark.runs.store import RunStore
 
-        found = describe_runs(RunStore(spark, config.output.path))
+        found = describe_runs(RunStore(session, config.output.path))
     (print_json if as_json else terminal.print_status)(found)
 
 
 def rollback(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Make the run before the live one live again, in every export."""
     loaded = load_config(configs, overrides or ())
-    with spark_for(loaded.config) as spark:
+    with spark_if_needed(loaded.config) as session:
         from recsys_spark.publish.switch import roll_back
         from recsys_spark.runs.store import RunStore
 
-        store = RunStore(spark, loaded.config.output.path)
+        store = RunStore(session, loaded.config.output.path)
         meant = store.live_id()
         with store.publishing_lock().held() as lock:
             if (live := store.live_id()) != meant:

@@ -1,15 +1,21 @@
 """What the commands share: their options, and how they start."""
 
 import json
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import date, datetime
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from recsys_spark.cli import terminal
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from recsys_spark.spark.lazy import Session
 
 Configs = Annotated[
     list[str], typer.Argument(metavar="CONFIG...", help="YAML files; later ones overlay earlier.")
@@ -37,12 +43,23 @@ def as_date(day: datetime | None) -> date | None:
     return day.date() if day else None
 
 
-def spark_for(config: Config, warm_up: bool = False) -> AbstractContextManager[Any]:
+def spark_for(config: Config, warm_up: bool = False) -> AbstractContextManager["SparkSession"]:
     from recsys_spark.pipeline.warm_up import warmed_session
     from recsys_spark.spark.session import spark_session
 
     terminal.log.info("Starting Spark")
-    return warmed_session(config) if warm_up else spark_session(config)
+    return warmed_session(config) if warm_up else spark_session(config.session)
+
+
+@contextmanager
+def spark_if_needed(config: Config) -> Iterator["Session"]:
+    """For commands that can often do without Spark. Where possible it starts on first use."""
+    from recsys_spark.spark.interruptions import one_line_failures
+    from recsys_spark.spark.lazy import LazySession, can_start_lazily
+
+    with one_line_failures(), ExitStack() as stack:
+        session = LazySession(lambda: stack.enter_context(spark_for(config)))
+        yield session if can_start_lazily(config.spark) else session.get()
 
 
 def print_json(result: Any) -> None:

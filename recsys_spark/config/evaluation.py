@@ -1,6 +1,6 @@
 """The `evaluate` and `tune` sections."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -13,14 +13,15 @@ from pydantic import (
 
 from recsys_spark.config.fields import Days, ListLength, Section, Seed, Weight
 from recsys_spark.config.inputs import Ratings, Table
-from recsys_spark.config.model import ModelConfig, ModelName, ModelOverrides, keys_of
+from recsys_spark.config.model import ModelConfig, ModelOverrides, keys_of
 from recsys_spark.errors import suggest
+from recsys_spark.models.registry import MODELS
 
 MAX_TRIALS = 10_000
 
 # The labels that `evaluate.models` accepts without settings, and the settings that they imply.
 PRESETS: dict[str, dict[str, Any]] = {
-    **{name: {"name": name} for name in get_args(ModelName)},
+    **{name: {"name": name} for name in MODELS},
     "mllib_defaults": {"name": "mllib_als", "rank": 10, "alpha": 1, "regularization": 0.1},
 }
 _COMPARED_BY_DEFAULT = ("als", "mllib_defaults", "item_cf", "user_cf")
@@ -28,9 +29,8 @@ _COMPARED_BY_DEFAULT = ("als", "mllib_defaults", "item_cf", "user_cf")
 SplitShare = Annotated[float, Field(gt=0, lt=1)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$")]  # it names a folder
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-Tunable = Literal[
-    "rank", "alpha", "regularization", "iterations", "similarity", "neighbours", "shrink"
-]
+_TUNABLE = tuple(dict.fromkeys(key for kind in MODELS.values() for key in kind.tunable))
+Tunable: Any = Literal[_TUNABLE]
 
 
 class HeldOut(Table):
@@ -98,7 +98,7 @@ class Evaluate(Section):
         resolved = {}
         for label, settings in given.items():
             own, settings = settings, PRESETS.get(label, {}) | settings
-            name = settings.get("name", configured.name)
+            name = settings.get("name") or configured.name
             if ignored := sorted(set(own) - keys_of(name)):
                 raise ValueError(f"evaluate.models.{label}: {name} has no {ignored[0]}. Set `name`")
             same = name == configured.name and label != "mllib_defaults"
@@ -191,9 +191,9 @@ class Tune(Section):
     space: dict[Tunable, Choices] = Field(
         default={},
         description="The settings to search, as in `{rank: [32, 128]}`. Optuna also takes ranges, "
-        "as in `{alpha: {low: 1, high: 100}}`. The keys are `rank`, `alpha`, `regularization` and "
-        "`iterations`, or `similarity`, `neighbours` and `shrink`. If empty, the search is around "
-        "the configured or automatic settings.",
+        f"as in `{{alpha: {{low: 1, high: 100}}}}`. The keys are those of the model among "
+        f"`{'`, `'.join(_TUNABLE)}`. If empty, the search is around the configured or automatic "
+        "settings.",
     )
     metric: (
         Literal["ndcg", "map", "precision", "recall", "f1", "hit_rate", "rmse", "mae"] | None

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from recsys_spark.config.fields import Section, Text
 from recsys_spark.config.inputs import Table, TimeZone
 from recsys_spark.config.model import ModelConfig
+from recsys_spark.models.spec import ModelSpec
 
 
 class ExternalLists(Table):
@@ -136,6 +137,10 @@ class Experiment(Section):
 
     def strategies(self) -> dict[str, Strategy]:
         return {"old": self.old, "new": self.new}
+
+    def own_models(self) -> dict[str, ModelSpec]:
+        """The model of each strategy that has its own."""
+        return {name: each.model.spec for name, each in self.strategies().items() if each.model}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

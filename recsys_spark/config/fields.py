@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-MAX_RANK = 2048
 MAX_K = 10_000
 MAX_ID_BYTES = 4096
 MAX_WEIGHT = 1e15  # also the largest number read from data; sums then stay far inside float32

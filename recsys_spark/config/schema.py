@@ -11,9 +11,10 @@ from recsys_spark.config.evaluation import Evaluate, Tune
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.fields import Section
 from recsys_spark.config.inputs import Catalogue, Filters, IdList, Ratings, Source
-from recsys_spark.config.model import ModelConfig
+from recsys_spark.config.model import ModelConfig, names_of_models
 from recsys_spark.config.publishing import Export, Gate, Output
 from recsys_spark.config.recommend import Recommend
+from recsys_spark.spark.spec import SessionSpec
 
 
 class Report(Section):
@@ -69,11 +70,11 @@ class Config(Section):
     @property
     def trains_with_time(self) -> bool:
         others = (
-            *self.evaluate.models.values(),
+            *self.evaluate.contenders(self.model).values(),
             self.experiment.old.model,
             self.experiment.new.model,
         )
-        return self.model.has_time or any(model and model.time for model in others)
+        return any(model.spec.needs_days for model in (self.model, *others) if model)
 
     @property
     def evaluates_every_run(self) -> bool:
@@ -93,6 +94,16 @@ class Config(Section):
             self.evaluate.test,
         )
         return bool(self.export.table) or any(table and not table.path for table in read)
+
+    @property
+    def session(self) -> SessionSpec:
+        in_jvm = self.model.spec.trains_in_jvm
+        return SessionSpec(self.spark, self.source.path, self.uses_catalog, in_jvm)
+
+    @model_validator(mode="after")
+    def _compared_models_are_valid(self) -> Self:
+        self.evaluate.contenders(self.model)
+        return self
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
@@ -132,13 +143,10 @@ class Config(Section):
         ):
             raise ValueError("recommend.new_items_share needs catalogue.categories or keywords")
         for key in ("new_items_share", "similar_items"):
-            if getattr(recommend, key) and not self.model.has_factors:
-                raise ValueError(f"recommend.{key} needs model.name als or mllib_als")
-        return self
-
-    @model_validator(mode="after")
-    def _compared_models_are_valid(self) -> Self:
-        self.evaluate.contenders(self.model)
+            if getattr(recommend, key) and not self.model.spec.has_factors:
+                raise ValueError(
+                    f"recommend.{key} needs model.name {names_of_models('has_factors')}"
+                )
         return self
 
     @model_validator(mode="after")

@@ -37,9 +37,7 @@ def fit_bounds(users: DataFrame, stars: bool) -> tuple[Bounds, dict[str, float]]
         Histogram(rows[rows[:, 0] == at, 2], rows[rows[:, 0] == at, 3]) for at in range(3)
     )
     bounds = Bounds.of(ratings, strength, largest, stars)
-    beyond = (
-        ratings.at_place(1) > bounds.most_ratings or strength.at_place(1) > bounds.most_strength
-    )
+    beyond = ratings.at_rank(1) > bounds.most_ratings or strength.at_rank(1) > bounds.most_strength
     return bounds, shares_kept(users, bounds) if beyond else {}
 
 

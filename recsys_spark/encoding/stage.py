@@ -27,9 +27,8 @@ from recsys_spark.encoding.id_maps import IdMap, fit_ids
 from recsys_spark.encoding.shape import Shape
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.kernels.bounds import UNBOUNDED, Bounds
-from recsys_spark.runs.store import Store
 from recsys_spark.spark import arrow
-from recsys_spark.spark.arrow import Batches
+from recsys_spark.spark.arrow import Batches, Store
 
 
 class Bounded(NamedTuple):

@@ -6,7 +6,7 @@ from functools import partial
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.config.schema import Config, ModelConfig, Recommend
+from recsys_spark.config.schema import Config, Recommend
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation import groups, warm
 from recsys_spark.evaluation.holdout import Holdout, hold_out
@@ -14,7 +14,8 @@ from recsys_spark.evaluation.measuring import list_metrics, rating_metrics
 from recsys_spark.experiments import serving
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.models.base import WarmStart
-from recsys_spark.models.factors import settings_for
+from recsys_spark.models.popular import Popular
+from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report.page import write_report
@@ -22,7 +23,7 @@ from recsys_spark.runs.manifest import ListRules, Manifest
 from recsys_spark.runs.results import Evaluation, Outcome
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 
 
 def evaluate(
@@ -37,11 +38,11 @@ def evaluate(
     runs = RunStore(spark, config.output.path)
     evaluations = RunStore(spark, config.output.path, "evaluations")
     run = evaluations.begin(None)
-    manifest, models = run.manifest, config.evaluate.contenders(config.model)
+    manifest = run.manifest
     manifest.config, manifest.previous_run = dict(loaded.stored), runs.live_id()
     live_lists = runs.lists_of(manifest.previous_run)
     try:
-        manifest.evaluation = _compare(run, config, models, day, live_lists, progress)
+        manifest.evaluation = _compare(run, config, day, live_lists, progress)
     except BaseException:
         run.folder.delete()
         raise
@@ -70,7 +71,7 @@ def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | N
     except BaseException:
         scratch.folder.delete()
         raise
-    if config.model.warm_start and config.model.has_factors:
+    if config.model.spec.starts_warm:
         for child in scratch.folder.children():
             if child.name not in warm.KEPT:
                 child.delete()
@@ -84,12 +85,11 @@ def _of_what_is_served(
 ) -> Evaluation:
     holdout = hold_out(scratch, config, run.manifest.date, progress)
     name: str = config.model.name
-    own = _as_served(config.model, run, live)
-    start = None
-    if live and own.warm_start and own.has_factors:
+    own, start = _as_served(config.model.spec, run, live), None
+    if live and own.starts_warm:
         start = warm.start_for(scratch, holdout.facts, own, run, live, progress)
-    outcomes = {name: _outcome(scratch, config, name, own, holdout, None, progress, start=start)}
-    scratch.manifest.model, served = outcomes[name].settings, [name]
+    outcomes = {name: _outcome(scratch, config, None, own, holdout, None, progress, start)}
+    served = [name]
     if config.experiment.salt:
         gets = serving.plan(config.experiment, serving.serving_day(run, config))
         is_own = partial(serving.is_own_model, config.experiment)
@@ -97,22 +97,18 @@ def _of_what_is_served(
         if served != [name]:
             seconds = _serve_groups(scratch, run, config, holdout, gets, progress, live)
             outcomes |= groups.outcomes_of(scratch, config, holdout, gets, seconds)
-    if name != "popular":
-        popular = ModelConfig(name="popular", feedback=own.feedback)
-        outcomes["popular"] = _outcome(
-            scratch, config, "popular", popular, holdout, None, progress, place="baseline"
+    if name != Popular.name:
+        baseline = Popular(feedback=own.feedback)
+        outcomes[baseline.name] = _outcome(
+            scratch, config, baseline.name, baseline, holdout, None, progress
         )
     return Evaluation(split=holdout.facts, models=outcomes, served=served)
 
 
-def _as_served(
-    model: ModelConfig, run: Run, live: Run | None, strategy: str | None = None
-) -> ModelConfig:
-    """Returns the model's config with the automatic settings chosen for the run's full data."""
-    if not model.has_factors:
-        return model
-    earlier = steps.earlier_summary(run, live, strategy)
-    return model.model_copy(update=settings_for(model, steps.encoded(run), earlier)[0]._asdict())
+def _as_served(spec: ModelSpec, run: Run, live: Run | None, label: str | None = None) -> ModelSpec:
+    """Returns the spec with the automatic settings that are chosen for the run's full data."""
+    earlier = models.earlier_summary(run, live, label)
+    return spec.with_automatic_settings(steps.encoded(run), earlier)
 
 
 def _serve_groups(
@@ -127,15 +123,12 @@ def _serve_groups(
     """Stores the experiment groups' lists, made from the training part. Returns the timings."""
     seconds: dict[str, float] = {}
     with progress.timing("train strategies", seconds, "train"):
-        for name, strategy in config.experiment.strategies().items():
-            if strategy.model and {name, serving.BOTH} & set(gets.values()):
-                model, place = (
-                    _as_served(strategy.model, run, live, name),
-                    serving.model_folder(name),
-                )
-                scratch.manifest.strategies[name] = steps.store_trained(
-                    scratch, model, progress, place
-                )
+        specs = {
+            name: _as_served(spec, run, live, name)
+            for name, spec in config.experiment.own_models().items()
+            if {name, serving.BOTH} & set(gets.values())
+        }
+        models.train_labelled(scratch, specs, progress)
     with progress.timing("recommend strategies", seconds, "recommend"):
         shorter = config.model_copy(update={"recommend": _lists_to_measure(config)})
         serving.store_lists(scratch, shorter, holdout.side_tables, gets)
@@ -149,42 +142,42 @@ def _lists_to_measure(config: Config) -> Recommend:
 def _compare(
     run: Run,
     config: Config,
-    models: dict[str, ModelConfig],
     day: date | None,
     live_lists: DataFrame | None,
     progress: Progress,
 ) -> Evaluation:
     holdout = hold_out(run, config, day, progress)
     outcomes = {}
-    for label, model in models.items():
+    for label, model in config.evaluate.contenders(config.model).items():
         try:
-            outcomes[label] = _outcome(run, config, label, model, holdout, live_lists, progress)
+            outcomes[label] = _outcome(
+                run, config, label, model.spec, holdout, live_lists, progress
+            )
         except ConfigError as error:
             raise ConfigError(f"{label}: {error} evaluate.models can leave it out.") from None
-    (run.folder / "model").delete()
+        models.remove_labelled(run)
     return Evaluation(split=holdout.facts, models=outcomes)
 
 
 def _outcome(
     run: Run,
     config: Config,
-    label: str,
-    model: ModelConfig,
+    label: str | None,
+    spec: ModelSpec,
     holdout: Holdout,
     live_lists: DataFrame | None,
     progress: Progress,
-    place: str = "model",
     start: WarmStart | None = None,
 ) -> Outcome:
     """Trains one model on the training part, stores its lists, and measures it."""
     seconds: dict[str, float] = {}
-    with progress.timing(f"train {label}", seconds, "train"):
-        summary = steps.store_trained(run, model, progress, place, start)
-    with progress.timing(f"recommend {label}", seconds, "recommend"):
-        trained = steps.encoded(run), steps.stored_model(run, summary, place)
-        settings = _lists_to_measure(config)
-        counts = steps.store_lists(run, f"lists/{label}", *trained, settings, holdout.side_tables)
+    name = label or spec.name
+    with progress.timing(f"train {name}", seconds, "train"):
+        summary = models.train(run, label, spec, progress, start=start)
+    with progress.timing(f"recommend {name}", seconds, "recommend"):
+        trained, settings = (steps.encoded(run), models.load(run, label)), _lists_to_measure(config)
+        counts = steps.store_lists(run, f"lists/{name}", *trained, settings, holdout.side_tables)
     run.manifest.counts["lists"] = users = counts["lists"]
-    metrics = rating_metrics(run, config, summary, place, holdout)
-    metrics |= list_metrics(run, config, run.read(f"lists/{label}"), users, holdout, live_lists)
+    metrics = rating_metrics(run, config, label, holdout)
+    metrics |= list_metrics(run, config, run.read(f"lists/{name}"), users, holdout, live_lists)
     return Outcome(settings=summary, seconds=seconds, metrics=metrics)

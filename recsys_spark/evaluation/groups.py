@@ -25,7 +25,6 @@ def outcomes_of(
             lists = scratch.read("recommendations").where(members)
             metrics = list_metrics(scratch, config, lists, lists.count(), theirs)
             if summary:
-                place = serving.model_folder(name)
-                metrics = rating_metrics(scratch, config, summary, place, theirs) | metrics
+                metrics = rating_metrics(scratch, config, name, theirs) | metrics
         outcomes[name] = Outcome(settings=summary or {}, seconds=seconds, metrics=metrics)
     return outcomes

@@ -1,7 +1,5 @@
 """Gathers the metrics of one model, or one table of lists, on a stored split."""
 
-from typing import Any
-
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -12,7 +10,7 @@ from recsys_spark.recommend.beyond_accuracy import ListSample, item_coverage
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.runs.results import Metrics
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 
 
 def list_metrics(
@@ -32,17 +30,15 @@ def list_metrics(
     return metrics | ListSample.of(lists, users, ks[-1]).metrics(live, ks)
 
 
-def rating_metrics(
-    run: Run, config: Config, summary: dict[str, Any], place: str, holdout: Holdout
-) -> Metrics:
-    """Returns RMSE and MAE of the model in the folder `place`.
+def rating_metrics(run: Run, config: Config, label: str | None, holdout: Holdout) -> Metrics:
+    """Returns RMSE and MAE of the run's model with that label.
 
     The result is empty for an implicit model, or if the test's ratings are of another kind.
     """
     test_ratings = (config.evaluate.test and config.evaluate.test.ratings) or config.ratings
     same_kind = bool(test_ratings.column) == bool(config.ratings.column)
-    if summary["feedback"] == "implicit" or not same_kind:
+    if models.summary_of(run, label)["feedback"] == "implicit" or not same_kind:
         return {}
-    trained = steps.encoded(run), steps.stored_model(run, summary, place)
+    trained = steps.encoded(run), models.load(run, label)
     with predict(*trained, holdout.pairs, steps.budget(run)) as predicted:
         return error_metrics(predicted)

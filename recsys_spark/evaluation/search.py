@@ -7,31 +7,21 @@ from itertools import product
 from typing import Any
 
 from recsys_spark.config.evaluation import MAX_TRIALS, Choices, Tune
-from recsys_spark.config.model import ModelConfig
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.defaults import LARGEST_RANK
+from recsys_spark.models.spec import ModelSpec, Range
 
 TrialSettings = dict[str, Any]
 Space = dict[str, Choices]
 
-_FACTOR_KEYS = ("rank", "alpha", "regularization", "iterations")
-_NEIGHBOUR_KEYS = ("similarity", "neighbours", "shrink")
-_WHOLE_NUMBERS = ("rank", "iterations", "neighbours")
 
-
-def tunable_keys(model: ModelConfig) -> list[str]:
-    keys = _NEIGHBOUR_KEYS if model.name.endswith("_cf") else _FACTOR_KEYS
-    return [key for key in keys if key != "alpha" or model.implicit]
-
-
-def check_search(tune: Tune, model: ModelConfig) -> None:
+def check_search(tune: Tune, model: ModelSpec) -> None:
     """Validates the `tune` section against the model, without reading data."""
-    if model.name == "popular":
-        raise ConfigError("popular has no settings to tune. Set model.name to another model.")
-    if unused := set(tune.space) - set(tunable_keys(model)):
+    if not model.tunable:
+        raise ConfigError(f"{model.name} has no settings to tune. Set model.name to another model.")
+    if unused := set(tune.space) - set(model.tunable_keys()):
         raise ConfigError(
             f"tune.space.{min(unused)} does nothing for this {model.name} model. "
-            f"Use: {', '.join(tunable_keys(model))}."
+            f"Use: {', '.join(model.tunable_keys())}."
         )
     if tune.metric in ("rmse", "mae") and model.implicit:
         raise ConfigError(f"tune.metric: {tune.metric} needs model.feedback: explicit.")
@@ -41,38 +31,19 @@ def check_search(tune: Tune, model: ModelConfig) -> None:
         raise ConfigError(f"tune.space has over {MAX_TRIALS:,} points. Use tune.search: optuna.")
 
 
-def space_of(tune: Tune, model: ModelConfig, centre: TrialSettings) -> Space:
+def space_of(tune: Tune, model: ModelSpec, centre: TrialSettings) -> Space:
     """Returns the configured search space, or a default one around the settings in `centre`."""
     if tune.space:
         return {str(key): choices for key, choices in tune.space.items()}
-    grid = tune.search == "grid"
-
-    def around(key: str, step: float) -> Choices:
-        value = centre.get(key) or 0.1
-        if grid:
-            return Choices(values=[value / step, value, value * step])
-        return Choices(low=value / step**2, high=value * step**2)
-
-    if "similarity" in tunable_keys(model):
-        kinds = ["cosine", "jaccard"] if model.implicit else ["cosine", "pearson", "euclidean"]
-        return {
-            "similarity": Choices(values=kinds),
-            "neighbours": Choices(values=[20, 100, 500]) if grid else Choices(low=10, high=1000),
-            "shrink": Choices(values=[0, 10, 100]) if grid else Choices(low=1, high=1000),
-        }
-    top = model.rank or LARGEST_RANK
-    ranks = Choices(
-        values=sorted({max(1, top // 4), max(1, top // 2), top, centre.get("rank", top)})
-    )
-    space = {
-        "rank": ranks if grid else Choices(low=max(1, top // 16), high=top),
-        "alpha": around("alpha", 3),
-        "regularization": around("regularization", 3),
+    return {
+        key: Choices(**each._asdict()) if isinstance(each, Range) else Choices(values=each)
+        for key, each in model.search_space(centre, tune.search == "grid").items()
     }
-    return {key: space[key] for key in tunable_keys(model) if key in space}
 
 
-def search(tune: Tune, space: Space, seed: int, cost_of: Callable[[TrialSettings], float]) -> None:
+def search(
+    tune: Tune, model: ModelSpec, space: Space, seed: int, cost_of: Callable[[TrialSettings], float]
+) -> None:
     """Calls `cost_of` with each trial's settings. A lower cost is better."""
     if tune.search == "grid":
         for values in product(*(choices.given() for choices in space.values())):
@@ -87,7 +58,8 @@ def search(tune: Tune, space: Space, seed: int, cost_of: Callable[[TrialSettings
     study = optuna.create_study(sampler=sampler)
     for _ in range(tune.trials):
         trial = study.ask()
-        study.tell(trial, cost_of({key: _suggest(trial, key, space[key]) for key in space}))
+        asked = {key: _suggest(trial, key, space[key], _is_whole(model, key)) for key in space}
+        study.tell(trial, cost_of(asked))
 
 
 def trial_count(tune: Tune, space: Space) -> int:
@@ -96,9 +68,15 @@ def trial_count(tune: Tune, space: Space) -> int:
     return math.prod(len(choices.given()) for choices in space.values())
 
 
-def _suggest(trial: Any, key: str, choices: Choices) -> Any:
+def _is_whole(model: ModelSpec, key: str) -> bool:
+    """Whether the setting takes whole numbers."""
+    schema = model.model_json_schema()["properties"][key]
+    return schema.get("anyOf", [schema])[0]["type"] == "integer"
+
+
+def _suggest(trial: Any, key: str, choices: Choices, is_whole: bool) -> Any:
     if choices.values:
         return trial.suggest_categorical(key, choices.values)
-    if key in _WHOLE_NUMBERS:
+    if is_whole:
         return trial.suggest_int(key, *map(int, choices.given()), log=True)
     return trial.suggest_float(key, choices.low, choices.high, log=True)

@@ -18,7 +18,7 @@ from recsys_spark.ingest.events import USED
 from recsys_spark.ingest.row_counts import count_rows
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import EventLog, read_log
-from recsys_spark.runs.store import Store
+from recsys_spark.spark.arrow import Store
 
 _TEST_SHARES = {"time": 0.2, "random": 0.3}
 _DRAWS = 2**30

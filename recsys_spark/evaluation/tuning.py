@@ -10,15 +10,14 @@ from itertools import count
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Config, ModelConfig
+from recsys_spark.config.schema import Config
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.evaluation import search
 from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
 from recsys_spark.evaluation.holdout import Holdout, hold_out
 from recsys_spark.evaluation.search import TrialSettings
 from recsys_spark.models import base
-from recsys_spark.models.defaults import LARGEST_RANK
-from recsys_spark.models.registry import MODELS
+from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress, Silence
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.recommend.side_tables import SideTables
@@ -26,18 +25,18 @@ from recsys_spark.recommend.stage import recommend
 from recsys_spark.runs.results import Estimate, Trial, Tuning, is_error
 from recsys_spark.runs.store import RunStore
 from recsys_spark.spark.resources import Budget
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 
 
 def tune(spark: SparkSession, config: Config, day: date | None, progress: Progress) -> Tuning:
     run = RunStore(spark, config.output.path, "evaluations").begin(None)
     try:
         holdout = hold_out(run, config, day, progress, validation=True)
-        data, kind = steps.encoded(run), MODELS[config.model.name]
+        data = steps.encoded(run)
         with (
             progress.timing("tune", {}),
-            steps.workspace(run, Silence()) as workspace,
-            kind.prepare(data, _largest(config), workspace) as fit,
+            models.workspace(run, Silence()) as workspace,
+            _largest(config).prepare(data, workspace) as fit,
             _judge(data, holdout, config, workspace.budget) as judge,
         ):
             trials = _Trials(config, fit, judge, progress).run()
@@ -47,14 +46,13 @@ def tune(spark: SparkSession, config: Config, day: date | None, progress: Progre
     return Tuning(metric=judge.metric, validation=holdout.facts, trials=trials, best=best)
 
 
-def _largest(config: Config) -> ModelConfig:
-    """Returns the config with the largest rank and neighbour count tried, to size the blocks."""
-    tune, model = config.tune, config.model
-    space = search.space_of(tune, model, {})
-    now = {"rank": model.rank or LARGEST_RANK, "neighbours": model.neighbours}
+def _largest(config: Config) -> ModelSpec:
+    """Returns the model with the largest sizes that the search may try, to prepare for them."""
+    model = config.model.spec
+    space = search.space_of(config.tune, model, {})
     most = {
         key: max(size, *(int(float(value)) for value in space[key].given()))
-        for key, size in now.items()
+        for key, size in model.sizes().items()
         if key in space
     }
     return model.model_copy(update=most)
@@ -117,13 +115,13 @@ class _Trials:
 
     def run(self) -> list[Trial]:
         """Runs the search. The current config is the first trial, so the best is never worse."""
-        tune, model = self.config.tune, self.config.model
+        tune, model = self.config.tune, self.config.model.spec
         centre = self._try(model).settings
         space = search.space_of(tune, model, centre)
         total, asked = search.trial_count(tune, space), count(1)
 
         def cost_of(changes: TrialSettings) -> float:
-            changed = ModelConfig.model_validate(model.model_dump() | centre | _rounded(changes))
+            changed = model.model_validate(model.model_dump() | centre | _rounded(changes))
             settings = {key: getattr(changed, key) for key in centre}
             same = (trial for trial in self.done if trial.settings == settings)
             trial = next(same, None) or self._try(changed)
@@ -131,16 +129,15 @@ class _Trials:
             self.progress.advanced("tune", next(asked), total, detail)
             return self.judge.cost(trial)
 
-        search.search(tune, space, self.config.evaluate.seed, cost_of)
+        search.search(tune, model, space, self.config.evaluate.seed, cost_of)
         return self.done
 
-    def _try(self, settings: ModelConfig) -> Trial:
+    def _try(self, settings: ModelSpec) -> Trial:
         started = time.monotonic()
         with self.fit(settings) as model:
             score = self.judge.score(model)
-        # The configured iterations, not the number that ran.
-        used = model.summary | settings.model_dump(include={"iterations"})
-        chosen = {key: used[key] for key in search.tunable_keys(settings)}
+        used = model.summary | settings.model_dump(exclude_none=True)  # with the automatic ones
+        chosen = {key: used[key] for key in settings.tunable_keys()}
         seconds = round(time.monotonic() - started, 2)
         self.done.append(Trial(settings=chosen, score=score, seconds=seconds))
         return self.done[-1]

@@ -4,37 +4,33 @@ The live model has usually trained on them. So each run keeps the model that it 
 next evaluation starts from that, just as the next run starts from the served model.
 """
 
-from typing import Any
-
-from recsys_spark.config.schema import ModelConfig
-from recsys_spark.models.als.trainer import difference_from
-from recsys_spark.models.base import WarmStart
+from recsys_spark.models.base import Summary, WarmStart
+from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import SplitFacts
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import steps
+from recsys_spark.stages import models
 
 FOLDER = "evaluation"
 KEPT = ("model", "users")  # the tables in that folder that the next run needs
 
 
 def start_for(
-    scratch: Run, split: SplitFacts, model: ModelConfig, run: Run, live: Run, progress: Progress
+    scratch: Run, split: SplitFacts, model: ModelSpec, run: Run, live: Run, progress: Progress
 ) -> WarmStart | None:
     """Returns the warm start for the evaluated model, or None if `run` itself starts cold.
 
     `scratch` holds the training part, and `model` has all its automatic settings filled in.
     """
-    wanted = model.model_dump() | {"biases": model.has_biases}
-    if difference_from(live.manifest.model, wanted):
+    if model.obstacle_to_warm_start(live.manifest.model):
         return None
-    served = steps.warm_start(scratch, live)
+    served = models.warm_start(scratch, live)
     if not served or _predates_the_test(live.manifest, split):
         return served
-    if summary := _evaluated_model(live.manifest, run.manifest, split):
+    if summary := _evaluated_model(live.manifest, run.manifest, split, model):
         evaluated = Run(live.folder / FOLDER, Manifest(run_id=live.id, model=summary))
-        if evaluated.has("model") and (start := steps.warm_start(scratch, evaluated)):
+        if evaluated.has("model") and (start := models.warm_start(scratch, evaluated)):
             return start
     return _stand_in(scratch, model, live, progress)
 
@@ -45,7 +41,9 @@ def _predates_the_test(live: Manifest, split: SplitFacts) -> bool:
     return split.kind == "file"
 
 
-def _evaluated_model(live: Manifest, run: Manifest, split: SplitFacts) -> dict[str, Any] | None:
+def _evaluated_model(
+    live: Manifest, run: Manifest, split: SplitFacts, model: ModelSpec
+) -> Summary | None:
     """Returns the summary of the live run's evaluated model, unless it saw this test's events."""
     if not live.evaluation or live.evaluation.split.kind != split.kind:
         return None
@@ -56,16 +54,16 @@ def _evaluated_model(live: Manifest, run: Manifest, split: SplitFacts) -> dict[s
         drawn = [each.config.get("evaluate", {}) for each in (live, run)]
         kept_from_it = all(drawn[0].get(key) == drawn[1].get(key) for key in ("seed", "test_share"))
     outcome = live.evaluation.models.get(live.model["name"])
-    if not (kept_from_it and outcome) or difference_from(outcome.settings, live.model):
+    if not (kept_from_it and outcome) or model.obstacle_to_warm_start(outcome.settings):
         return None
     return outcome.settings
 
 
-def _stand_in(scratch: Run, model: ModelConfig, live: Run, progress: Progress) -> WarmStart | None:
+def _stand_in(scratch: Run, model: ModelSpec, live: Run, progress: Progress) -> WarmStart | None:
     """Trains a substitute for the live model: its settings, from cold, on the training part."""
     summary = live.manifest.model
     keys = "alpha", "regularization", *["iterations"] * ("warm_start" not in summary)
     cold = model.model_copy(update={key: summary[key] for key in keys})
-    trained = steps.store_trained(scratch, cold, progress, "stand_in")
-    stand_in = Run(scratch.folder, Manifest(run_id=live.id, model=trained))
-    return steps.warm_start(scratch, stand_in, "stand_in")
+    models.train(scratch, "stand_in", cold, progress)
+    stand_in = Run(scratch.folder, Manifest(run_id=live.id, strategies=scratch.manifest.strategies))
+    return models.warm_start(scratch, stand_in, "stand_in")

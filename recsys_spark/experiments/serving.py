@@ -3,7 +3,6 @@
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial, reduce
-from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -16,14 +15,13 @@ from recsys_spark.experiments.assignment import in_treatment
 from recsys_spark.experiments.drafting import FIELDS, TEAMS
 from recsys_spark.ingest.source import today_in
 from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.models import popular
 from recsys_spark.models.base import Model
-from recsys_spark.progress import Progress
+from recsys_spark.models.popular import Popular
 from recsys_spark.recommend.published import count_lists
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.store import Run
 from recsys_spark.spark import arrow
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 
 BOTH = "interleaved"
 
@@ -51,28 +49,6 @@ def strategy_of(user: Column, experiment: Experiment, gets: dict[bool, str]) -> 
 def is_own_model(experiment: Experiment, name: str) -> bool:
     """Whether the strategy is simply the run's own model."""
     return experiment.strategies().get(name) == Strategy()
-
-
-def model_folder(name: str) -> str:
-    return f"strategies/{name}/model"
-
-
-def train_strategies(
-    run: Run, config: Config, progress: Progress, live: Run | None
-) -> dict[str, dict[str, Any]]:
-    """Trains the strategies that have a model of their own, and returns their summaries."""
-    (run.folder / "strategies").delete()
-    return {
-        name: steps.store_trained(
-            run,
-            strategy.model,
-            progress,
-            model_folder(name),
-            earlier=steps.earlier_summary(run, live, name),
-        )
-        for name, strategy in config.experiment.strategies().items()
-        if strategy.model
-    }
 
 
 def store_lists(
@@ -115,7 +91,7 @@ def store_lists(
         "recommendations", whole.select("user", *FIELDS, *stamps, "group", "strategies")
     )
     for name in made:
-        (run.folder / f"strategies/{name}/lists").delete()
+        (run.folder / f"{models.LABELLED}/{name}/lists").delete()
     return count_lists(stored)
 
 
@@ -131,8 +107,8 @@ def _strategy_lists(
     side_tables = replace(
         side_tables, audience=side_tables.audience and side_tables.audience.where(needs_it)
     )
-    model = popular.model_of(data, "implicit") if lists else _model_of(run, config, name)
-    place = f"strategies/{name}/lists"
+    model = Popular().model_of(data) if lists else _model_of(run, config, name)
+    place = f"{models.LABELLED}/{name}/lists"
     if not steps.store_lists(run, place, data, model, config.recommend, side_tables)["lists"]:
         raise InputError(f"No user is in the group that gets `{name}`. Change treatment_share.")
     ours = run.read(place).select("user", *FIELDS)
@@ -143,7 +119,9 @@ def _strategy_lists(
         theirs = external_lists.read_lists(
             run.folder.spark, lists, key, config.recommend.k, side_tables
         )
-        theirs = run.write(f"strategies/{name}/outside", theirs.join(ours, "user", "left_semi"))
+        theirs = run.write(
+            f"{models.LABELLED}/{name}/outside", theirs.join(ours, "user", "left_semi")
+        )
     if theirs.isEmpty():
         raise InputError(f"{key} has a list for none of its users. Check that the ids match.")
     return theirs.union(ours.join(theirs, "user", "left_anti"))
@@ -151,7 +129,7 @@ def _strategy_lists(
 
 def _model_of(run: Run, config: Config, name: str) -> Model:
     if not config.experiment.strategies()[name].model:
-        return steps.stored_model(run, run.manifest.model)
+        return models.load(run)
     if name not in run.manifest.strategies:
         raise ConfigError(f"Run {run.id} was trained without experiment.{name}. Run train again.")
-    return steps.stored_model(run, run.manifest.strategies[name], model_folder(name))
+    return models.load(run, name)

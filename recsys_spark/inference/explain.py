@@ -14,7 +14,7 @@ from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.kernels.arrays import Floats, Ints
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark import arrow
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 
 
 def explain(
@@ -66,7 +66,7 @@ def explain(
 def _user(run: Run, user: str) -> tuple[Floats, Ints, Floats]:
     """Returns the user's stored vector, and the item indices and ratings of their history."""
     history = rated_users(run.read("histories")).where(F.col("user") == F.lit(user))
-    features = steps.stored_model(run, run.manifest.model).user_embeddings
+    features = models.load(run).user_embeddings
     row = arrow.collect(history.join(features, "index", "inner"))
     if row is None:
         raise InputError(

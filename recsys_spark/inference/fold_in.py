@@ -21,12 +21,12 @@ from recsys_spark.ingest.source import SourceReader
 from recsys_spark.ingest.stage import EventLog, read_log
 from recsys_spark.ingest.stars import without_negative_stars
 from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.models.factors import FEATURES, FactorModel, load_vectors, save_vectors
+from recsys_spark.models.factors import EMBEDDINGS, FactorModel, load_vectors, save_vectors
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
 from recsys_spark.spark import arrow
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 
 
 def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
@@ -49,7 +49,7 @@ def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
         data = encode_against(steps.encoded(live), steps.stored_bounds(live), *pairs, run.write)
         sent = spark.sparkContext.broadcast(side)
         histories = rated_users(data.histories).select("index", "items", "ratings")
-        vectors = arrow.map_batches(histories, partial(solve_users, sent), FEATURES)
+        vectors = arrow.map_batches(histories, partial(solve_users, sent), EMBEDDINGS)
         save_vectors(vectors, run.folder / "model/userFactors")
         sent.destroy()
         _store_lists(run, live, data, config)
@@ -134,7 +134,7 @@ def _store_lists(run: Run, live: Run, data: Encoded, config: Config) -> None:
     side_tables = steps.side_tables(
         run, config.model_copy(update={"recommend": own_only}), unfiltered=True
     )
-    items = steps.stored_model(live, live.manifest.model).item_embeddings
+    items = models.load(live).item_embeddings
     model = FactorModel(load_vectors(run.folder / "model/userFactors"), items, live.manifest.model)
     run.manifest.counts |= steps.store_lists(
         run, "recommendations", data, model, own_only, side_tables

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem, FileType
 
 from recsys_spark.errors import ConfigError, InputError, describe
-from recsys_spark.inference.solving import ItemSide, require_factors
+from recsys_spark.inference.solving import ItemSide, require_als
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.objective import Csr
@@ -77,7 +77,7 @@ class LiveModel:
         return run_id
 
     def _load(self, manifest: dict[str, Any]) -> None:
-        require_factors(manifest)
+        require_als(manifest)
         self._takes_log = _takes_log(manifest)
         self._ids = self._table("items", "index")["id"].combine_chunks()
         self._positions = {item: at for at, item in enumerate(self._ids.to_pylist())}

@@ -2,50 +2,63 @@
 
 from typing import Any
 
-from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
-
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.catalogue import titles_of
-from recsys_spark.runs.store import RunStore
+from recsys_spark.runs.store import Run, RunStore
+from recsys_spark.spark.lazy import Session
+
+Row = dict[str, Any]
 
 
 def describe_user(
-    spark: SparkSession, config: Config, user: str, run_id: str | None, limit: int
+    session: Session, config: Config, user: str, run_id: str | None, limit: int
 ) -> dict[str, Any]:
     """Returns the user's `limit` highest ratings and first `limit` recommendations.
 
     An item that was filtered out, or seen before the window, has no rating.
     """
-    store = RunStore(spark, config.output.path)
+    store = RunStore(session, config.output.path)
     run = store.open(run_id) if run_id else store.open_live()
     if "recommend" not in run.manifest.seconds:
         raise InputError(f"Run {run.id} has no lists yet. Run its remaining stages first.")
-    is_user = F.col("user") == F.lit(user)
-    listed = run.read("recommendations").where(is_user).first()
+    listed = next(iter(run.rows_with("recommendations", "user", [user])), None)
     if listed is None:
         raise InputError(
             f"Run {run.id} has no list for the user {user!r}, who is blocked or has no events in "
             "the window. Ids are text: letter case and leading zeros count."
         )
-    seen = run.read("ratings").unionByName(run.read("unrated"), allowMissingColumns=True)
-    ratings = seen.where(is_user).orderBy(F.desc_nulls_last("rating"), "item")
-    history = [{"item": row.item, "rating": row.rating} for row in ratings.take(limit)]
-    entries = zip(listed["items"][:limit], listed.scores, listed.sources, strict=False)
-    recommended = [{"item": item, "score": score, "source": by} for item, score, by in entries]
-    group = listed.asDict().get("group")
-    for row, strategy in zip(recommended, listed.strategies if group else (), strict=False):
-        row["strategy"] = strategy
+    history, recommended = _history(run, user)[:limit], _entries(listed)[:limit]
     if config.catalogue:
-        titles = titles_of(spark, config.catalogue, [row["item"] for row in history + recommended])
+        titles = _titles(run, config, [row["item"] for row in history + recommended])
         for row in history + recommended:
             row["title"] = titles.get(row["item"])
     return {
         "user": user,
         "run_id": run.id,
         "date": str(run.manifest.date),
-        **({"group": group} if group else {}),
+        **({"group": listed["group"]} if listed.get("group") else {}),
         "history": history,
         "recommendations": recommended,
     }
+
+
+def _history(run: Run, user: str) -> list[Row]:
+    """Returns the user's items, with the highest rating first and the unrated ones last."""
+    rated, unrated = (run.rows_with(name, "user", [user]) for name in ("ratings", "unrated"))
+    rated.sort(key=lambda row: (-row["rating"], row["item"]))
+    unrated.sort(key=lambda row: row["item"])
+    return [{"item": row["item"], "rating": row.get("rating")} for row in rated + unrated]
+
+
+def _entries(listed: Row) -> list[Row]:
+    names = {"items": "item", "scores": "score", "sources": "source", "strategies": "strategy"}
+    columns = {name: listed[column] for column, name in names.items() if column in listed}
+    return [dict(zip(columns, entry, strict=True)) for entry in zip(*columns.values(), strict=True)]
+
+
+def _titles(run: Run, config: Config, items: list[str]) -> dict[str, str]:
+    """Reads the catalogue itself only for a run that stored no titles, since that needs Spark."""
+    if not run.has("titles"):
+        return titles_of(run.folder.spark, config.catalogue, items)
+    return {row["item"]: row["title"] for row in run.rows_with("titles", "item", items)}

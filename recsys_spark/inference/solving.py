@@ -10,7 +10,7 @@ from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints
 from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Csr, Objective, gramian
-from recsys_spark.models.als_options import has_factors, objective_of
+from recsys_spark.models.als_options import objective_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -67,8 +67,12 @@ class ItemSide:
         return cls(vectors, objective, manifest["neutral_rating"] * objective.implicit)
 
 
-def require_factors(manifest: dict[str, Any]) -> None:
-    if not has_factors(manifest["model"]) or "train" not in manifest["seconds"]:
+def require_als(manifest: dict[str, Any]) -> None:
+    from recsys_spark.config.model import names_of_models  # executors need not import pydantic
+    from recsys_spark.models.registry import kind_of
+
+    if "train" not in manifest["seconds"] or not kind_of(manifest["model"]).folds_in:
         raise ConfigError(
-            f"Run {manifest['run_id']} has no trained als or mllib_als model, which this needs."
+            f"Run {manifest['run_id']} has no trained {names_of_models('folds_in')} model, "
+            "which this needs."
         )

@@ -2,29 +2,32 @@
 
 from functools import reduce
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from recsys_spark.config.schema import Config
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.columns import quoted
 from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.runs.withdrawn import Withdrawn
+from recsys_spark.spark.lazy import Session, started
+from recsys_spark.storage.location import Location
 
 
-def read_block_lists(spark: SparkSession, config: Config) -> dict[str, DataFrame]:
+def read_block_lists(session: Session, config: Config) -> dict[str, DataFrame]:
     """Returns the blocked ids under "user" and "item". A side with no block list is left out."""
-    filters, withdrawn = config.filters, Withdrawn.read(Location(spark, config.output.path))
+    filters, withdrawn = config.filters, Withdrawn.read(Location(session, config.output.path))
     sides = {
         "user": (filters.blocked_users, withdrawn.users),
         "item": (filters.blocked_items, withdrawn.items),
     }
     found = {}
     for side, (table, ids) in sides.items():
+        if not (table or ids):
+            continue
+        spark = started(session)
         parts = [read_ids(spark, table, f"filters.blocked_{side}s", side)] if table else []
         if ids:
             parts.append(spark.createDataFrame([(each,) for each in ids], f"{side} string"))
-        if parts:
-            found[side] = reduce(lambda a, b: a.union(b).distinct(), parts)
+        found[side] = reduce(lambda a, b: a.union(b).distinct(), parts)
     return found
 
 

@@ -22,17 +22,23 @@ def column_spec(catalogue: Catalogue) -> ColumnSpec:
     return ColumnSpec(columns, ids=[catalogue.item])
 
 
+def read_titles(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
+    """Returns a row for each item. Columns: item, and title, which is null if it has none."""
+    table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
+    title = F.lit(None).cast("string")
+    if catalogue.title or "title" in map(folded, table.columns):
+        title = Field(table, catalogue.title or "title").text()
+    items = table.groupBy(Field(table, catalogue.item).id().alias("item"))
+    return items.agg(F.max(title).alias("title"))
+
+
 def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]) -> dict[str, str]:
     """Maps those of `items` that the catalogue has to their titles."""
     if catalogue is None:
         return {}
     with explaining_read_failures():
-        table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
-        if not catalogue.title and "title" not in map(folded, table.columns):
-            return {}
-        item, title = Field(table, catalogue.item).id(), Field(table, catalogue.title or "title")
-        titles = table.where(item.isin(items)).groupBy(item).agg(F.max(title.text()))
-        return dict(map(tuple, titles.collect()))
+        titles = read_titles(spark, catalogue).where(F.col("item").isin(items))
+        return dict(map(tuple, titles.dropna().collect()))
 
 
 def read_content(spark: SparkSession, catalogue: Catalogue) -> DataFrame:

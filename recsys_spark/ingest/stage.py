@@ -18,7 +18,7 @@ from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
 from recsys_spark.ingest.row_counts import RowCounts, check_row_counts, count_rows, rejected_rows
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.ingest.stars import Scale, without_negative_stars
-from recsys_spark.runs.store import Store
+from recsys_spark.spark.arrow import Store
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import UNRATED, USED
 from recsys_spark.kernels.arrays import Doubles
-from recsys_spark.kernels.bounds import STRAY_FACTOR, Histogram, reference_place
+from recsys_spark.kernels.bounds import STRAY_FACTOR, Histogram, reference_rank
 
 _QUANTILES = [(at + 0.5) / 200 for at in range(200)]
 _STRAY_SHARE = 0.01
@@ -103,8 +103,8 @@ def without_strays(events: DataFrame) -> DataFrame:
     if not rows:
         return events
     tops, counts, negative = np.array(rows).T
-    place = min(reference_place(int(counts[tops > 0].sum())), _FEWEST_USERS)
-    top = STRAY_FACTOR * Histogram(tops, counts).at_place(place)
+    place = min(reference_rank(int(counts[tops > 0].sum())), _FEWEST_USERS)
+    top = STRAY_FACTOR * Histogram(tops, counts).at_rank(place)
     return events.where(F.col("value").between(-top if negative.sum() >= place else 0, top))
 
 

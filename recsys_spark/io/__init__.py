@@ -1,1 +1,1 @@
-"""File systems, and the tables and text files that users give."""
+"""Reads the tables that users supply, and writes the files that they name with --out."""

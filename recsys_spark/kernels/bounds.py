@@ -28,7 +28,7 @@ class Histogram(NamedTuple):
     values: Doubles  # the highest value in each bin
     users: Doubles  # the number of users in each bin
 
-    def at_place(self, place: int) -> float:
+    def at_rank(self, place: int) -> float:
         """Returns the value at rank `place`, where 1 is the top, or 0 if there are fewer users."""
         return float(np.append(self.values, 0.0)[np.searchsorted(np.cumsum(self.users), place)])
 
@@ -44,18 +44,18 @@ class Bounds(NamedTuple):
         cls, ratings: Histogram, strength: Histogram, largest: Histogram, stars: bool
     ) -> "Bounds":
         """Derives the bounds from histograms, which leave out users whose statistic is 0."""
-        place, with_size = reference_place(int(ratings.users.sum())), int(largest.users.sum())
-        reference = largest.at_place(reference_place(with_size))
+        place, with_size = reference_rank(int(ratings.users.sum())), int(largest.users.sum())
+        reference = largest.at_rank(reference_rank(with_size))
         top = float(largest.values[largest.values <= STRAY_FACTOR * reference].max(initial=0))
         # With time decay, the median user's ratings may be close to zero, hence the floor.
-        usual = top if stars else max(largest.at_place((with_size + 1) // 2), reference / 4)
-        most_strength = max(_USER_FACTOR * strength.at_place(place), _ALWAYS_ALLOWED * usual)
+        usual = top if stars else max(largest.at_rank((with_size + 1) // 2), reference / 4)
+        most_strength = max(_USER_FACTOR * strength.at_rank(place), _ALWAYS_ALLOWED * usual)
         if not stars:
             usual = max(usual, min(_FEW_REPEATS, STRAY_FACTOR * reference))
         return cls(
             max(top, usual),
             usual,
-            max(_USER_FACTOR * ratings.at_place(place), _ALWAYS_ALLOWED),
+            max(_USER_FACTOR * ratings.at_rank(place), _ALWAYS_ALLOWED),
             most_strength,
         )
 
@@ -86,7 +86,7 @@ class Bounds(NamedTuple):
 UNBOUNDED = Bounds(np.inf, np.inf, np.inf, np.inf)
 
 
-def reference_place(users: int) -> int:
+def reference_rank(users: int) -> int:
     """Returns the reference user's rank: 1% of `users`, within 3 to 100, at most the median's."""
     return max(1, min(max(users // 100, 3), 100, (users + 1) // 2))
 

@@ -24,13 +24,16 @@ def half_step(
     objective: Objective,
     solver: Solver,
     threads: int = 1,
+    days: Floats | None = None,
 ) -> tuple[Floats, Loss]:
     """Returns the rows' new vectors and their loss.
 
-    An iterative solver starts from `previous`, or from zero if that is None.
+    An iterative solver starts from `previous`, or from zero if that is None. A time-aware
+    objective needs each rating's day in `days`.
     """
     if objective.biases and objective.biases.timeline:
-        return _solve_with_time(rows, sources, objective, threads)
+        assert days is not None
+        return _solve_with_time(rows, days, sources, objective, threads)
     return _solve(rows, sources, previous, objective, solver, threads)
 
 
@@ -70,7 +73,7 @@ def _solve(
 
 
 def _solve_with_time(
-    rows: Csr, sources: FixedFactors, objective: Objective, threads: int
+    rows: Csr, all_days: Floats, sources: FixedFactors, objective: Objective, threads: int
 ) -> tuple[Floats, Loss]:
     """Gives each rating a source vector as of its day, then solves as for static biases."""
     biases, solved, losses = objective.biases, [], []
@@ -78,15 +81,13 @@ def _solve_with_time(
     cuts = np.flatnonzero(np.diff(rows.indptr[:-1] // _TIMED_RATINGS, prepend=-1))
     for start, stop in pairwise([*cuts, rows.size]):
         part = rows.part(start, stop)
-        met, days = sources.whole[part.indices], part.ratings.imag
+        met, days = sources.whole[part.indices], all_days[rows.indptr[start] : rows.indptr[stop]]
         if biases.of_users:
-            own, owners = _timelines(part), part.owners()
+            own, owners = _timelines(part, days), part.owners()
             met = biases.items_as_met(met, days, Timeline(own.centre[owners], own.spread[owners]))
         else:
             met = biases.users_on(met, days)
-        each_its_own = Csr(
-            part.indptr, np.arange(len(met), dtype=np.int32), part.ratings.real.copy()
-        )
+        each_its_own = part._replace(indices=np.arange(len(met), dtype=np.int32))
         timed = FixedFactors([met], gramian(met), max(1, len(met)), objective, threads)
         vectors, loss = _solve(each_its_own, timed, None, objective, "cholesky", threads)
         if biases.of_users:
@@ -96,9 +97,9 @@ def _solve_with_time(
     return np.concatenate(solved), Loss.total(losses)
 
 
-def _timelines(rows: Csr) -> Timeline:
+def _timelines(rows: Csr, days: Floats) -> Timeline:
     """Returns the mean and the standard deviation of each row's rating days."""
-    owners, days = rows.owners(), rows.ratings.imag
+    owners = rows.owners()
     counts = np.maximum(np.diff(rows.indptr), 1)
     centres = np.bincount(owners, days, rows.size) / counts
     spreads = np.sqrt(np.bincount(owners, (days - centres[owners]) ** 2, rows.size) / counts)

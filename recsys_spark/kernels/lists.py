@@ -51,7 +51,7 @@ def owners_of(lists: Seen | Lists) -> Longs:
     return np.repeat(np.arange(len(lists.indptr) - 1), np.diff(lists.indptr))
 
 
-def places_of(lists: Seen | Lists) -> Longs:
+def ranks_of(lists: Seen | Lists) -> Longs:
     """Returns each entry's position in its list, from 0."""
     return np.arange(len(lists.items)) - np.repeat(lists.indptr[:-1], np.diff(lists.indptr))
 

@@ -31,15 +31,23 @@ class Equations(NamedTuple):
         )
 
 
-def share_of(vectors: Floats, positions: Ints, ratings: Floats, objective: Objective) -> Equations:
-    """Returns what the ratings of `vectors[positions]` add to one row's equations."""
-    days, ratings = ratings.imag, ratings.real
+def share_of(
+    vectors: Floats,
+    positions: Ints,
+    ratings: Floats,
+    objective: Objective,
+    days: Floats | None = None,
+) -> Equations:
+    """Returns what the ratings of `vectors[positions]` add to one row's equations.
+
+    A time-aware objective needs each rating's day in `days`.
+    """
     weights, targets, loss = objective.weights_and_targets(ratings)
     counted = int((ratings > 0).sum()) if objective.implicit else len(ratings)
 
     def sources(chunk: slice) -> Floats:
         rated, biases = vectors[positions[chunk]], objective.biases
-        return biases.users_on(rated, days[chunk]) if biases and biases.timeline else rated
+        return biases.users_on(rated, days[chunk]) if biases and days is not None else rated
 
     width = sources(slice(0)).shape[1]
     matrix, target = np.zeros((width, width)), np.zeros(width)

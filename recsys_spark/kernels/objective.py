@@ -21,7 +21,7 @@ class Csr(NamedTuple):
 
     indptr: Longs
     indices: Ints
-    ratings: Floats  # complex in a time-aware model, with the day as the imaginary part
+    ratings: Floats
 
     @classmethod
     def of(cls, matrix: "sparse.sparray | sparse.spmatrix") -> "Csr":

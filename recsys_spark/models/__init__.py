@@ -1,9 +1,12 @@
-"""The recommendation models. `base` defines their interface, and `registry` finds one by name.
+"""The recommendation models.
+
+`registry` lists them. Each declares its settings and capabilities in a subclass of
+`spec.ModelSpec`, and trains into a `base.Model`.
 
 Factor models: `als` trains on Spark, `in_memory` in one process, and `mllib` with pyspark.ml.
-`factors` saves and scores what Spark trains, and `time_aware` adds drift over time. Their settings
-come from `als_options`, `defaults`, `auto_tuning` and `kept_settings`. `event_tables` checks the
-input of `in_memory`.
+`factor_spec` has their shared settings, and `factors` saves and scores them. `hyperparameters`
+chooses the unset ones, from `defaults`, `auto_tuning` and `kept_settings`. `als_options` has the
+rest of the objective, and `event_tables` checks the input of `in_memory`.
 
 Sparse models: `neighbours` trains ItemCF and UserCF, `popular` is the baseline, and `sparse` saves
 and scores them.

@@ -39,11 +39,6 @@ class AlsOptions:
         )
 
 
-def has_factors(summary: dict[str, Any]) -> bool:
-    """Returns whether a summary is that of a factor model, with dense embeddings."""
-    return "rank" in summary
-
-
 def objective_of(summary: dict[str, Any], timeline: Timeline | None = None) -> Objective:
     """Rebuilds a model's objective from its summary."""
     settings = Hyperparameters(*(summary[key] for key in Hyperparameters._fields))

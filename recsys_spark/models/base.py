@@ -1,4 +1,4 @@
-"""The interface of every model, through which all of them are trained, saved and scored."""
+"""The interface of a trained model, and what its training is given."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from recsys_spark.progress import Progress
 
@@ -14,23 +14,24 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import Column, DataFrame
 
-    from recsys_spark.config import schema
-    from recsys_spark.io.storage import Location
     from recsys_spark.kernels.arrays import Floats, Longs
     from recsys_spark.kernels.lists import Lists, Seen
     from recsys_spark.spark.resources import Budget
+    from recsys_spark.storage.location import Location
+
+Summary = dict[str, Any]  # of a trained model, as JSON: `name`, `feedback`, settings and results
 
 
 class Scorer(Protocol):
     """Scores items for a batch of users on an executor.
 
-    `features` holds an embedding, or null, for each user.
+    `embeddings` holds an embedding, or null, for each user.
     """
 
-    def top_k(self, features: pa.Array, seen: Seen, k: int) -> Lists:
+    def top_k(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
         """Returns each user's `k` best unseen items, or fewer if the model cannot score as many."""
 
-    def predict(self, features: pa.Array, wanted: Seen) -> Floats:
+    def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
         """Returns the score of each entry of `wanted`, or NaN where this scorer has none."""
 
 
@@ -38,7 +39,7 @@ class Model(Protocol):
     """A trained model: an embedding for each user and item, and a way to score them."""
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         """The settings used and the results of training, as recorded in the manifest."""
 
     @property
@@ -62,8 +63,17 @@ class Model(Protocol):
     def save(self, folder: Location) -> None: ...
 
 
-# Returns a context manager, since a newly trained model lives in Spark's memory until it is saved.
-FitModel = Callable[["schema.ModelConfig"], AbstractContextManager[Model]]
+@runtime_checkable
+class ScoresByDay(Protocol):
+    """A model whose prediction for a user and an item also depends on the day."""
+
+    def scores_on_days(self, pairs: DataFrame) -> DataFrame:
+        """Adds `prediction` to rows of user index, item index and day. Drops unknown indices."""
+
+
+# Takes a spec of the class that was prepared. It returns a context manager, since a newly trained
+# model lives in Spark's memory until it is saved.
+FitModel = Callable[[Any], AbstractContextManager[Model]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ class WarmStart:
     """An earlier model's embeddings of the users who are still in the data."""
 
     run_id: str
-    summary: dict[str, Any]
+    summary: Summary
     user_embeddings: DataFrame  # columns: index (in the new encoding), features
 
 
@@ -84,4 +94,4 @@ class Workspace:
     progress: Progress = field(default_factory=Progress)
     shared_folder: Path | None = None  # for memory-mapped arrays, if all tasks run locally
     warm_start: WarmStart | None = None
-    earlier: dict[str, Any] = field(default_factory=dict)  # the live model's summary, if comparable
+    earlier: Summary = field(default_factory=dict)  # the live model's summary, if comparable

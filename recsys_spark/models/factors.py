@@ -1,38 +1,30 @@
-"""Factor models: dense embeddings, saved in the format of pyspark.ml's ALSModel.
-
-This file also scores them, and chooses the hyperparameters that they are trained with.
-"""
+"""Factor models: dense embeddings, saved in the format of pyspark.ml's ALSModel, and scored."""
 
 from __future__ import annotations
 
 import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import functions as F
 
 from recsys_spark.kernels.arrays import Floats, Longs
-from recsys_spark.models.als_options import AlsOptions
-from recsys_spark.models.base import Scorer
-from recsys_spark.models.defaults import Hyperparameters, Overrides, by_rule, worth_auto_tuning
-from recsys_spark.models.kept_settings import Kept
+from recsys_spark.models.base import Scorer, Summary
 from recsys_spark.spark import arrow
 from recsys_spark.spark.resources import task_threads
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
-    from recsys_spark.config import schema
-    from recsys_spark.encoding.stage import Encoded
-    from recsys_spark.io.storage import Location
     from recsys_spark.kernels.lists import Lists, Seen
+    from recsys_spark.storage.location import Location
 
-FEATURES = "index int, features array<float>"
+EMBEDDINGS = "index int, features array<float>"
 
 _LARGEST_FACTOR = 1e9
 
@@ -41,7 +33,7 @@ _LARGEST_FACTOR = 1e9
 class FactorModel:
     user_embeddings: DataFrame
     item_embeddings: DataFrame
-    summary: dict[str, Any]
+    summary: Summary
 
     @property
     def width(self) -> int:
@@ -82,18 +74,18 @@ class FactorModel:
         (folder / "metadata" / "part-00000").write_text(json.dumps(metadata) + "\n")
 
     @classmethod
-    def load(cls, folder: Location, summary: dict[str, Any]) -> FactorModel:
+    def load(cls, folder: Location, summary: Summary) -> FactorModel:
         return cls(
             load_vectors(folder / "userFactors"), load_vectors(folder / "itemFactors"), summary
         )
 
 
-def width_of(summary: dict[str, Any]) -> int:
+def width_of(summary: Summary) -> int:
     """Returns the length of a saved embedding: the rank, plus two if the model has biases."""
     return summary["rank"] + 2 * summary.get("biases", False)
 
 
-def is_sound(summary: dict[str, Any]) -> Column:
+def is_sound(summary: Summary) -> Column:
     """Tests that `features` has the right length and only finite values of a plausible size.
 
     Spark sorts NaN above every number, so the upper bound rejects it too.
@@ -127,34 +119,6 @@ def load_vectors(folder: Location) -> DataFrame:
     return reader.parquet(str(folder)).withColumnRenamed("id", "index")
 
 
-def settings_for(
-    config: schema.ModelConfig, data: Encoded, earlier: dict[str, Any]
-) -> tuple[Hyperparameters, dict[str, Any]]:
-    """Returns the hyperparameters to train with, and the first entries of the model's summary.
-
-    Those that the config leaves unset come from the default rule, from auto-tuning or from the live
-    model. `earlier` is the live model's summary, or empty.
-    """
-    shape, given = data.shape(), Overrides(config.rank, config.alpha, config.regularization)
-    options = AlsOptions.of(config.model_dump() | {"biases": config.has_biases})
-    rule = by_rule(shape, config.implicit, given)
-    kept = Kept.of(earlier, config.name, options, given, shape)
-    tuned = None
-    if worth_auto_tuning(shape, config.implicit, given):
-        from recsys_spark.models.in_memory import InMemoryAls  # only now does the driver need numba
-
-        matrix = data.matrix(config.implicit)
-        tuned = InMemoryAls(options, config.seed).auto_tune(
-            matrix, rule, given, kept.settings if kept else None
-        )
-    settings, basis = kept if kept and not tuned and kept.suits(shape) else (tuned or rule, shape)
-    summary = {"name": config.name, **asdict(options), **settings._asdict()}
-    summary["chosen"] = given.unset(config.implicit)
-    if summary["chosen"]:
-        summary |= {"chosen_for": basis._asdict(), "kept": bool(kept and kept.settings == settings)}
-    return settings, summary
-
-
 class DotProductScorer:
     """The `Scorer` of dense embeddings. `rank` is their whole length, with any biases."""
 
@@ -165,18 +129,18 @@ class DotProductScorer:
         self._items = top_k.ItemVectors(items["index"].to_numpy(), self._vectors(items["features"]))
         self._top_k = top_k.top_k
 
-    def top_k(self, features: pa.Array, seen: Seen, k: int) -> Lists:
-        return self._top_k(self._vectors(features), self._items, seen, k, task_threads())
+    def top_k(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
+        return self._top_k(self._vectors(embeddings), self._items, seen, k, task_threads())
 
-    def predict(self, features: pa.Array, wanted: Seen) -> Floats:
-        users = np.repeat(np.arange(len(features)), np.diff(wanted.indptr))
+    def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
+        users = np.repeat(np.arange(len(embeddings)), np.diff(wanted.indptr))
         positions = self._items.positions.take(wanted.items, mode="clip")
         items = self._items.vectors.take(positions, axis=0, mode="clip")[:, : self._rank]
-        scores = np.einsum("ij,ij->i", self._vectors(features)[users], items)
+        scores = np.einsum("ij,ij->i", self._vectors(embeddings)[users], items)
         return np.where(positions < len(self._items.indices), scores, np.float32("nan"))
 
-    def _vectors(self, features: pa.Array) -> Floats:
-        vectors = arrow.matrix_of(features, self._rank)
+    def _vectors(self, embeddings: pa.Array) -> Floats:
+        vectors = arrow.matrix_of(embeddings, self._rank)
         if not np.isfinite(vectors).all():
             raise FloatingPointError("The model holds NaN or infinity. Train it again.")
         return vectors

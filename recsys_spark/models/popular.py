@@ -1,21 +1,35 @@
 """The popularity baseline: an empty model, so that every list comes from the popular fallback."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from __future__ import annotations
 
-from pyspark.sql import functions as F
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
-from recsys_spark.config import schema
-from recsys_spark.encoding.stage import Encoded
-from recsys_spark.models.base import FitModel, Workspace
-from recsys_spark.models.sparse import SparseModel
+from recsys_spark.models.spec import ModelSpec
 
-
-def model_of(data: Encoded, feedback: str) -> SparseModel:
-    nothing = data.item_stats.select("index", F.lit(b"").alias("features")).limit(0)
-    return SparseModel(nothing, nothing, {"name": "popular", "feedback": feedback})
+if TYPE_CHECKING:
+    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.models.base import FitModel, Model, Summary, Workspace
+    from recsys_spark.storage.location import Location
 
 
-@contextmanager
-def prepare(data: Encoded, config: schema.ModelConfig, _: Workspace) -> Iterator[FitModel]:
-    yield lambda _: nullcontext(model_of(data, config.feedback))
+class Popular(ModelSpec):
+    """Popularity."""
+
+    name = "popular"
+    is_personal = False
+
+    def prepare(self, data: Encoded, workspace: Workspace) -> AbstractContextManager[FitModel]:
+        return nullcontext(lambda _: nullcontext(self.model_of(data)))
+
+    @classmethod
+    def load(cls, folder: Location, summary: Summary) -> Model:
+        from recsys_spark.models.sparse import SparseModel
+
+        return SparseModel.load(folder, summary)
+
+    def model_of(self, data: Encoded) -> Model:
+        from recsys_spark.models.sparse import SparseModel
+
+        nothing = data.item_stats.selectExpr("index", "X'' as features").limit(0)
+        return SparseModel(nothing, nothing, {"name": self.name, "feedback": self.feedback})

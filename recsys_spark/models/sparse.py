@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -23,16 +23,16 @@ from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.lists import Lists, Seen
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
-from recsys_spark.models.base import Scorer
+from recsys_spark.models.base import Scorer, Summary
 from recsys_spark.spark import arrow
 from recsys_spark.spark.resources import task_threads
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
-    from recsys_spark.io.storage import Location
+    from recsys_spark.storage.location import Location
 
-FEATURES = "index int, features binary"
+EMBEDDINGS = "index int, features binary"
 
 _ENTRY = np.dtype([("index", "<i4"), ("value", "<f4")])
 _ENTRIES_PER_BATCH = 1_000_000
@@ -42,7 +42,7 @@ _ENTRIES_PER_BATCH = 1_000_000
 class SparseModel:
     user_embeddings: DataFrame
     item_embeddings: DataFrame
-    summary: dict[str, Any]
+    summary: Summary
 
     def item_bytes(self, items: int) -> Longs:
         sizes = np.zeros(items, np.int64)
@@ -67,14 +67,14 @@ class SparseModel:
             side.write.option("parquet.enable.dictionary", "false").parquet(str(folder / name))
 
     @classmethod
-    def load(cls, folder: Location, summary: dict[str, Any]) -> SparseModel:
-        reader = folder.spark.read.schema(FEATURES)
+    def load(cls, folder: Location, summary: Summary) -> SparseModel:
+        reader = folder.spark.read.schema(EMBEDDINGS)
         users, items = (reader.parquet(str(folder / name)) for name in ("users", "items"))
         return cls(users, items, summary)
 
 
-def feature_batches(first: int, rows: Csr) -> Iterator[pa.RecordBatch]:
-    """Yields `rows` as batches with the schema FEATURES, with indices counted from `first`."""
+def embedding_batches(first: int, rows: Csr) -> Iterator[pa.RecordBatch]:
+    """Yields `rows` as batches with the schema EMBEDDINGS, with indices counted from `first`."""
     entries = np.empty(len(rows.indices), _ENTRY)
     entries["index"], entries["value"] = rows.indices, rows.ratings
     cuts = np.flatnonzero(np.diff(rows.indptr[:-1] // _ENTRIES_PER_BATCH, prepend=-1))
@@ -99,16 +99,16 @@ class SparseScorer:
         self._measure = measure
         self._items = Candidates.of(items["index"].to_numpy(), rows, totals_of(rows))
 
-    def top_k(self, features: pa.Array, seen: Seen, k: int) -> Lists:
-        return self._rank(features, seen, min(k, len(self._items.indices)))[0]
+    def top_k(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
+        return self._rank(embeddings, seen, min(k, len(self._items.indices)))[0]
 
-    def predict(self, features: pa.Array, wanted: Seen) -> Floats:
-        return self._rank(features, wanted, 0)[1]
+    def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
+        return self._rank(embeddings, wanted, 0)[1]
 
-    def _rank(self, features: pa.Array, withheld: Seen, k: int) -> tuple[Lists, Floats]:
+    def _rank(self, embeddings: pa.Array, withheld: Seen, k: int) -> tuple[Lists, Floats]:
         from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
 
-        rows = rows_of(features)
+        rows = rows_of(embeddings)
         heaps = heap.empty_heaps(rows.size, k)
         scores = sparse_top_k.offer_candidates(
             rows, totals_of(rows), self._items, self._measure, withheld, heaps, task_threads()

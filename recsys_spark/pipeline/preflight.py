@@ -13,7 +13,6 @@ from pyspark.sql import SparkSession
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure, first_line
-from recsys_spark.io.storage import Location
 from recsys_spark.masking import masked
 from recsys_spark.pipeline.schema_checks import (
     check_other_tables,
@@ -24,6 +23,7 @@ from recsys_spark.publish.exports.destinations import destinations
 from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own
 from recsys_spark.runs.store import RunStore
 from recsys_spark.spark.resources import in_one_process
+from recsys_spark.storage.location import Location
 
 _LIBRARIES = ["numpy", "scipy", "numba", "pyarrow", "pandas"]
 _MOST_PROBES = 200

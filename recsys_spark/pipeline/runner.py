@@ -33,7 +33,7 @@ from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.locks import RunLocks
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 
 log = logging.getLogger(__name__)
 
@@ -184,16 +184,15 @@ class Runner:
         steps.store_encoded(self._run, self._config)
 
     def _train(self) -> None:
-        run, model = self._run, self._config.model
-        live = self._store.live()
+        run, live = self._run, self._store.live()
         if self._config.evaluates_every_run:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)
-        run.manifest.model = steps.store_model(run, model, self._progress, live)
-        run.manifest.strategies = serving.train_strategies(run, self._config, self._progress, live)
+        models.train_main(run, self._config.model.spec, self._progress, live)
+        models.train_labelled(run, self._config.experiment.own_models(), self._progress, live)
 
     def _recommend(self) -> None:
         run, manifest, config = self._run, self._manifest, self._config.recommend
-        trained = steps.encoded(run), steps.stored_model(run, manifest.model)
+        trained = steps.encoded(run), models.load(run)
         side_tables = steps.side_tables(run, self._config)
         warn_of_unmatched_ids(
             side_tables, self._config, trained[0].users.table, trained[0].items.table

@@ -11,12 +11,12 @@ from recsys_spark.experiments import external_lists
 from recsys_spark.ingest import catalogue, groups
 from recsys_spark.ingest.events import read_events
 from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables import id_lists
 from recsys_spark.io.tables.columns import ColumnSpec
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.opening import open_table
 from recsys_spark.io.tables.overlap import reads_from
+from recsys_spark.storage.location import Location
 
 _IN_OUTPUT = ("runs", "CURRENT")
 

@@ -26,10 +26,10 @@ _SETTING = "spark.recsys.warmUp"
 @contextmanager
 def warmed_session(config: Config) -> Iterator[SparkSession]:
     """As `spark_session`. If it starts Spark for a small source, it also warms it up."""
-    wanted = is_small(config) and config.spark.get(_SETTING, "").lower() != "false"
+    wanted = is_small(config.session) and config.spark.get(_SETTING, "").lower() != "false"
     is_new = not SparkSession.getActiveSession()
     driver = _warm_up_driver(config.model.solver) if wanted and is_new else None
-    with spark_session(config) as spark:
+    with spark_session(config.session) as spark:
         if driver:
             driver.join()  # or it would take turns with each call to the JVM, and slow them all
             if in_one_process(spark.sparkContext) and is_on(spark.sparkContext, _SETTING):

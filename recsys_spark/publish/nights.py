@@ -1,5 +1,6 @@
 """The recent published runs, as the figures that the gate compares."""
 
+from recsys_spark.models.registry import kind_of
 from recsys_spark.runs.manifest import Manifest, Night
 
 _NIGHTS_KEPT = 7
@@ -31,7 +32,7 @@ def _qualities(run: Manifest) -> dict[str, float]:
     counts, found = run.counts, {}
     wanted = min(run.list_rules.k, counts["items"]) * counts["lists"]
     found[FILLED] = counts["entries"] / wanted
-    if run.model["name"] == "popular":  # whose lists are alike by choice
+    if not kind_of(run.model).is_personal:  # its lists are alike by choice
         return found
     found[PERSONAL] = 1 - counts["popular_lists"] / counts["lists"]
     if overlap := run.lists.get(f"dispersion@{run.list_rules.top}"):

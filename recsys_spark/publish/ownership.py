@@ -7,12 +7,12 @@ from typing import Any
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.errors import ConfigError
-from recsys_spark.io.storage import Location
 from recsys_spark.publish.exports.destinations import Destination
 from recsys_spark.publish.exports.served import Served
 from recsys_spark.runs.manifest import Job, Manifest
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
+from recsys_spark.storage.location import Location
 
 # The key of each export that says where readers look.
 _PLACES = {"redis": "prefix", "table": "name", "csv": "path", "json": "path"}
@@ -100,5 +100,5 @@ def _was_moved(store: RunStore, served: Served, export: str) -> bool:
     if not run or run.manifest.job or export not in run.manifest.exports:
         return False
     written = os.path.expandvars(served.output or run.manifest.config["output"]["path"])
-    origin = Location(store.root.spark, written)
+    origin = Location(store.root.session, written)
     return store.is_at(str(origin)) or not (origin / "runs" / run.id).exists()

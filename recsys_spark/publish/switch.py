@@ -88,7 +88,7 @@ def interrupted_switch(runs: list[Run], live: Run | None) -> Run | None:
 
 
 def _own_targets(run: Run, store: RunStore, config: Config) -> dict[str, Destination]:
-    targets = destinations(store.root.spark, config.export, run.has("similar"))
+    targets = destinations(store.root.session, config.export, run.has("similar"))
     check_exports_are_own(store, targets)
     return targets
 

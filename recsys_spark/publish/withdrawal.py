@@ -16,7 +16,6 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import Held
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
-from recsys_spark.io.storage import Location, is_draft
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.recommend.published import count_lists
@@ -26,6 +25,7 @@ from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.stages import TABLES
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark import arrow
+from recsys_spark.storage.location import Location, is_draft
 
 log = logging.getLogger(__name__)
 
@@ -83,10 +83,9 @@ def without_blocked(run: Run, store: RunStore, config: Config, lock: Lease) -> R
 
 
 def _removal_for(run: Run, config: Config) -> _Removal:
-    spark, deny = run.folder.spark, config.recommend.deny
-    blocked = read_block_lists(spark, config)
+    blocked, deny = read_block_lists(run.folder.session, config), config.recommend.deny
     today = [blocked["item"].toDF("id")] if "item" in blocked else []
-    today += [read_ids(spark, deny, "recommend.deny", "id")] if deny else []
+    today += [read_ids(run.folder.spark, deny, "recommend.deny", "id")] if deny else []
     if not today:
         return _Removal(blocked.get("user"), None, None, None)
     denied = new = reduce(DataFrame.union, today)

@@ -94,7 +94,9 @@ def _as_matrix(labels: pa.Array, vocabulary: pa.Array) -> sparse.csr_array:
 
 
 def _ridge_regression(design: sparse.csr_array, targets: Floats) -> Doubles:
-    size, turned = design.shape[1], design.T.tocsr()
-    normal = LinearOperator((size, size), lambda w: turned @ (design @ w) + _RIDGE * w, dtype=float)
-    scale = sparse.diags_array(1 / (turned.sum(axis=1) + _RIDGE))
-    return np.column_stack([cg(normal, turned @ target, M=scale)[0] for target in targets.T])
+    size, transposed = design.shape[1], design.T.tocsr()
+    normal = LinearOperator(
+        (size, size), lambda w: transposed @ (design @ w) + _RIDGE * w, dtype=float
+    )
+    scale = sparse.diags_array(1 / (transposed.sum(axis=1) + _RIDGE))
+    return np.column_stack([cg(normal, transposed @ target, M=scale)[0] for target in targets.T])

@@ -10,8 +10,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.models.base import Model
-from recsys_spark.models.time_aware import TimeAwareModel
+from recsys_spark.models.base import Model, ScoresByDay
 from recsys_spark.recommend.item_shard import PREDICTIONS, ItemShard, predictions_from
 from recsys_spark.recommend.sharding import item_shards
 from recsys_spark.recommend.side_tables import SideTables
@@ -30,7 +29,7 @@ def predict(data: Encoded, model: Model, pairs: DataFrame, budget: Budget) -> It
     item_mean = (data.neutral + F.col("popularity") / F.col("ratings")).alias("item_mean")
     pairs = pairs.join(stats.select(F.col("id").alias("item"), "index", item_mean), "item", "left")
     with item_shards(data, model, Recommend(min_item_ratings=1), budget, SideTables()) as sent:
-        if isinstance(model, TimeAwareModel):
+        if isinstance(model, ScoresByDay):
             scores = _on_their_days(data, model, pairs)
         else:
             scores = _from_shards(data, model, pairs, sent)
@@ -49,9 +48,9 @@ def _from_shards(
     return reduce(DataFrame.union, (arrow.map_batches(users, work, PREDICTIONS) for work in works))
 
 
-def _on_their_days(data: Encoded, model: TimeAwareModel, pairs: DataFrame) -> DataFrame:
+def _on_their_days(data: Encoded, model: ScoresByDay, pairs: DataFrame) -> DataFrame:
     dated = pairs.select(
         F.col("user").alias("id"), F.col("index").alias("item"), F.unix_date("day").alias("day")
     )
     indexed = dated.join(data.users.table.withColumnRenamed("index", "user"), "id", "inner")
-    return model.drift.scores(indexed).selectExpr("id as user", "item as index", "prediction")
+    return model.scores_on_days(indexed).selectExpr("id as user", "item as index", "prediction")

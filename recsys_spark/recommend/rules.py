@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.kernels.arrays import Longs, positions_in
-from recsys_spark.kernels.lists import Seen, of_users, owners_of, places_of, taken
+from recsys_spark.kernels.lists import Seen, of_users, owners_of, ranks_of, taken
 from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.ranking import SubsetScorer
 from recsys_spark.recommend.sources import Insertions, ListSource, Sourced, insert_at_slots
@@ -45,7 +45,7 @@ class FreshInterest:
         return self.mixed(lists, users.embeddings, users.table["touched"], users.seen, k)
 
     def mixed(
-        self, main: Sourced, features: pa.Array, touched: pa.Array, seen: Seen, k: int
+        self, main: Sourced, embeddings: pa.Array, touched: pa.Array, seen: Seen, k: int
     ) -> Sourced:
         """Returns `main` with each category's best items spread evenly through it.
 
@@ -58,19 +58,21 @@ class FreshInterest:
         quotas = (more + counts[owners] - 1 - places) // counts[owners]
         found = []
         for category, entries in _grouped(touched.flatten()):
-            if not (few := self._by_category.get(category)):
+            if not (subset := self._by_category.get(category)):
                 continue
             users, quota = owners[entries], quotas[entries]
             listed = of_users(main.lists, users)
-            of_it = positions_in(few.indices, listed.items) >= 0
+            of_it = positions_in(subset.indices, listed.items) >= 0
             present = np.bincount(owners_of(listed)[of_it], minlength=len(users))
             # Items added for the user's other categories may be in this one too, so leave room.
             added = np.clip(cap - present - (more - quota), 0, quota)
             total = np.where(added > 0, present + added, 0)
-            best = few.top_k(features.take(users), of_users(seen, users), max(cap, 1), self.fill)
+            best = subset.top_k(
+                embeddings.take(users), of_users(seen, users), max(cap, 1), self.fill
+            )
             best = taken(best, total)
             rows = owners_of(best)
-            evenly = (places_of(best) + 0.5) * k / total[rows]
+            evenly = (ranks_of(best) + 0.5) * k / total[rows]
             found.append(Insertions(users[rows], evenly, best.items, best.scores))
         if not found:
             return main
@@ -111,15 +113,15 @@ class NewItems:
     def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
         return self.mixed(lists, users.embeddings, users.table["seen_new"], k)
 
-    def mixed(self, main: Sourced, features: pa.Array, seen_ids: pa.Array, k: int) -> Sourced:
+    def mixed(self, main: Sourced, embeddings: pa.Array, seen_ids: pa.Array, k: int) -> Sourced:
         """Returns `main` with new items in evenly spaced slots, the last of which ends the list."""
         counts = arrow.lengths_of(seen_ids)
         positions = pc.index_in(seen_ids.flatten(), self.items["id"]).fill_null(len(self.items))
         first = self.items["index"][0].as_py()
         seen = Seen(np.concatenate([[0], np.cumsum(counts)]), first + positions.to_numpy())
         wanted = slots(self.share, k)
-        best = self._subset.top_k(features, seen, wanted, fill=True)
-        places = (places_of(best) + 1) * k / wanted - 0.01
+        best = self._subset.top_k(embeddings, seen, wanted, fill=True)
+        places = (ranks_of(best) + 1) * k / wanted - 0.01
         return insert_at_slots(
             main, Insertions(owners_of(best), places, best.items, best.scores), ListSource.NEW, k
         )

@@ -6,7 +6,6 @@ entry.
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,8 @@ from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.base import Model
+from recsys_spark.models.base import Model, Summary
+from recsys_spark.models.registry import kind_of
 from recsys_spark.recommend import new_items
 from recsys_spark.recommend.item_shard import ItemShard
 from recsys_spark.recommend.rules import FreshInterest, NewItems
@@ -33,14 +33,14 @@ EXPLICIT_MIN_ITEM_RATINGS = 20
 _ID_BYTES = 100  # allowed for an item's id, index and popularity
 
 
-def rules_for(config: Recommend, summary: dict[str, Any]) -> ListRules:
+def rules_for(config: Recommend, summary: Summary) -> ListRules:
     """Resolves the list settings whose defaults depend on the model."""
     explicit = summary["feedback"] == "explicit"
     return ListRules(
         k=config.k,
         min_item_ratings=config.min_item_ratings or (EXPLICIT_MIN_ITEM_RATINGS if explicit else 1),
         # The popular model is the baseline, and stays the plain sum over the window.
-        recent_popularity=config.recent_popularity and summary["name"] != "popular",
+        recent_popularity=config.recent_popularity and kind_of(summary).is_personal,
     )
 
 

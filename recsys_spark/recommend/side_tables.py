@@ -47,8 +47,8 @@ def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> Side
     blocked items are added to the deny list.
     """
     spark, settings, tables = run.folder.spark, config.recommend, _Tables(run, config)
-    outside = any(strategy.lists for strategy in config.experiment.strategies().values())
-    unfiltered = unfiltered or outside or bool(settings.new_items_share)
+    external = any(strategy.lists for strategy in config.experiment.strategies().values())
+    unfiltered = unfiltered or external or bool(settings.new_items_share)
     names_users = settings.friends or settings.segments or settings.audience
     blocked = read_block_lists(spark, config) if unfiltered or names_users else {}
 

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
-from recsys_spark.models.factors import FEATURES, FactorModel, directions_of, width_of
+from recsys_spark.models.factors import EMBEDDINGS, FactorModel, directions_of, width_of
 from recsys_spark.recommend.item_shard import ListOptions
 from recsys_spark.recommend.sharding import item_shards
 from recsys_spark.recommend.side_tables import SideTables
@@ -31,7 +31,7 @@ def similar_items(
     assert config.similar_items
     rank = model.summary["rank"]
     work = partial(directions_of, rank, width_of(model.summary))
-    directions = arrow.map_batches(model.item_embeddings, work, f"{FEATURES}, items binary")
+    directions = arrow.map_batches(model.item_embeddings, work, f"{EMBEDDINGS}, items binary")
     by_cosine = FactorModel(directions, directions.drop("items"), model.summary | {"biases": False})
     askers = data.items.table.join(directions, "index", "inner").select(
         F.col("id").alias("user"),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
-from recsys_spark.kernels.lists import Lists, owners_of, places_of
+from recsys_spark.kernels.lists import Lists, owners_of, ranks_of
 
 
 class ListSource(IntEnum):
@@ -65,7 +65,7 @@ def insert_at_slots(main: Sourced, insertions: Insertions, source: ListSource, k
     stays = is_inserted | (among_others < k - count(np.unique(inserted_pairs))[owners])
     # Stretch the remaining entries' ranks over the whole list, to interleave the insertions.
     room = np.maximum(k - count(np.setdiff1d(inserted_pairs, own_pairs)), 1)
-    places = np.append((places_of(lists) + 0.5) * k / room[owners], insertions.places)
+    places = np.append((ranks_of(lists) + 0.5) * k / room[owners], insertions.places)
     pairs = np.concatenate([own_pairs, inserted_pairs])
     order = np.lexsort((places, pairs >> 32))
     order = order[np.append(stays, np.ones(len(inserted_pairs), bool))[order]]

@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.models.als_options import has_factors
 from recsys_spark.models.base import Model
+from recsys_spark.models.registry import kind_of
 from recsys_spark.recommend import new_items
 from recsys_spark.recommend.decoding import SCHEMA
 from recsys_spark.recommend.item_shard import ItemShard, ListOptions, lists_from
@@ -34,15 +34,14 @@ def recommend(
     side_tables: SideTables = NO_SIDE_TABLES,
 ) -> Iterator[arrow.Batches]:
     """Yields a list for every user, in `decoding.SCHEMA`. Valid until the context ends."""
-    if not has_factors(model.summary):  # new items need factors, which a compared model may lack
+    kind = kind_of(model.summary)
+    if not kind.has_factors:  # new items need factors, which a compared model may lack
         config = config.model_copy(update={"new_items_share": None})
     users = users_to_serve(data, model, side_tables)
     if config.new_items_share:
         seen = new_items.seen_by_user(data, side_tables)
         users = users.join(seen if config.exclude_seen else seen.limit(0), "user", "left")
-    options = ListOptions(
-        config.k, config.exclude_seen, config.fill or model.summary["name"] == "popular"
-    )
+    options = ListOptions(config.k, config.exclude_seen, config.fill or not kind.is_personal)
     with item_shards(data, model, config, budget, side_tables) as sent:
         yield ranked(users, sent, options)
 

@@ -2,11 +2,10 @@
 
 from typing import Any
 
+from recsys_spark.models.registry import kind_of
 from recsys_spark.runs.manifest import Manifest
 
 Lines = list[tuple[str, str]]
-
-_SETTINGS = ("rank", "alpha", "regularization", "iterations", "similarity", "neighbours", "shrink")
 
 
 def input_lines(manifest: Manifest) -> Lines:
@@ -43,7 +42,8 @@ def _bound_lines(counts: dict[str, int]) -> Lines:
 
 def describe_model(model: dict[str, Any]) -> str:
     implicit = model["feedback"] == "implicit"
-    shown = {key: model[key] for key in _SETTINGS if key in model and (implicit or key != "alpha")}
+    keys = kind_of(model)(feedback=model["feedback"]).tunable_keys()
+    shown = {key: model[key] for key in keys if key in model}
     parts = [model["name"], model["feedback"], *describe_settings(shown)]
     parts += [name for name in ("biases", "nonnegative") if model.get(name)]
     parts += ["time"] * ("timeline" in model)

@@ -4,20 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from py4j.protocol import Py4JJavaError
+from pyarrow import ArrowException
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from recsys_spark.errors import Damaged
-from recsys_spark.io.storage import Location
+from recsys_spark.runs import local_tables, parquet
 from recsys_spark.runs.manifest import Manifest
+from recsys_spark.storage.location import Location
 
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Turns Spark's failure on a stored table into `Damaged`."""
+    """Turns a failure to read a stored table into `Damaged`."""
     try:
         yield
-    except (Py4JJavaError, PySparkException) as error:
+    except (Py4JJavaError, PySparkException, ArrowException, OSError) as error:
         raise Damaged(f"{what} cannot be read") from error
 
 
@@ -31,10 +33,16 @@ def damage_of(folder: Location, manifest: Manifest) -> str | None:
     for name, expected in rows.items():
         try:
             with reading(f"{name}/"):
-                table = folder.spark.read.parquet(str(folder / name))
-                found = table.agg(F.count("*"), F.max(F.hash(*table.columns))).collect()[0][0]
+                found = _count_readable_rows(folder / name)
         except Damaged as damage:
             return str(damage)
         if found != expected:
             return f"{name}/ has {found:,} rows, and not the {expected} that were written"
     return None
+
+
+def _count_readable_rows(folder: Location) -> int:
+    if path := parquet.read_by_driver(folder):
+        return local_tables.count_readable_rows(path)
+    table = folder.spark.read.parquet(str(folder))
+    return table.agg(F.count("*"), F.max(F.hash(*table.columns))).collect()[0][0]

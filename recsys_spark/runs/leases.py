@@ -18,7 +18,7 @@ from threading import Event, Thread
 from uuid import getnode, uuid4
 
 from recsys_spark.errors import Failure
-from recsys_spark.io.storage import Location
+from recsys_spark.storage.location import Location
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Lease:
             )
 
     def is_taken(self) -> bool:
-        rivals = self._rivals(self._folder.modified_times())
+        rivals = self._rivals(self._beats())
         return any(not _is_dead(name, time.time() - beat) for name, beat in rivals.items())
 
     def _acquire(self, patience: float) -> None:
@@ -74,13 +74,17 @@ class Lease:
 
     def _try(self) -> bool:
         self._file.touch()
-        beats = self._folder.modified_times()
+        beats = self._beats()
         for name, beat in self._rivals(beats).items():
             if not _is_dead(name, beats[self._own] - beat):  # both by the file system's clock
                 self._file.delete()
                 return False
             (self._folder / name).delete()
         return True
+
+    def _beats(self) -> dict[str, float]:
+        """When each contender's file was last written."""
+        return {entry.name: entry.modified for entry in self._folder.entries()}
 
     def _rivals(self, beats: dict[str, float]) -> dict[str, float]:
         rivals = (name for name in beats if name.split("@")[0] == self._name and name != self._own)

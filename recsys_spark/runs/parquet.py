@@ -15,6 +15,9 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
 from recsys_spark.spark.arrow import Batches
+from recsys_spark.spark.lazy import LazySession
+from recsys_spark.spark.resources import shared_folder
+from recsys_spark.storage.location import Location
 
 # Dictionaries cost more than they save on values that seldom repeat, and nobody searches lists
 # by their least and greatest entries.
@@ -29,6 +32,16 @@ _OPTIONS = {
     },
 }
 _ROWS_PER_BATCH = 100_000
+
+
+def seen_by_tasks(folder: Location) -> Path | None:
+    """The folder's path, if tasks can open it without Hadoop."""
+    return folder.local_path if shared_folder(folder.spark.sparkContext) else None
+
+
+def read_by_driver(folder: Location) -> Path | None:
+    """The folder's path, if it is local and no other machine could share the reading."""
+    return folder.local_path if isinstance(folder.session, LazySession) else seen_by_tasks(folder)
 
 
 def write_by_spark(frame: DataFrame, uri: str) -> None:
@@ -53,6 +66,7 @@ def _write_part(folder: Path, batches: Iterable[Any]) -> list[Any]:
         first.schema,
         use_dictionary=[*plain, "items.list.element", "sources.list.element"],
         write_statistics=plain,
+        write_page_checksum=True,
         store_schema=False,
     ) as file:
         for batch in chain([first], rest):

@@ -32,7 +32,7 @@ DECLARED = {
     "recommend": Stage(
         "Make each user's list.",
         sections=("recommend",),
-        tables=("extras", "recommendations", "similar"),
+        tables=("extras", "recommendations", "similar", "titles"),
     ),
     "export": Stage(
         "Pass the gate, write the exports, and make the run live.", sections=(), tables=()

@@ -3,26 +3,28 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
+import pyarrow as pa
 from py4j.protocol import Py4JJavaError
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from recsys_spark.errors import ConfigError, Damaged, InputError, UserError
-from recsys_spark.io.storage import GLOB, Location
-from recsys_spark.runs import integrity, parquet
+from recsys_spark.runs import integrity, local_tables, parquet
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Manifest, now
 from recsys_spark.runs.stages import TABLES
+from recsys_spark.spark import arrow
 from recsys_spark.spark.arrow import Batches
+from recsys_spark.spark.lazy import Session
+from recsys_spark.storage.location import GLOB, Location
 
 POINTER = "CURRENT"
-
-Store = Callable[[str, DataFrame], DataFrame]  # as `Run.write`: saves a named table
 
 # An id becomes a folder's name. Spark hides names that start with . or _ and reads = specially.
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")
@@ -111,27 +113,36 @@ class Run:
         reader, schema = self.folder.spark.read, self._schemas.get(name)
         return (reader.schema(schema) if schema else reader).parquet(str(self.folder / name))
 
+    def rows_with(self, name: str, column: str, values: list[str]) -> list[dict[str, Any]]:
+        """Looks up the rows of a table that have one of `values`. They must be few."""
+        found: pa.Table | pa.RecordBatch | None
+        if path := parquet.read_by_driver(self.folder / name):
+            found = local_tables.rows_with(path, column, values)
+        else:
+            found = arrow.collect(self.read(name).where(F.col(column).isin(values)))
+        return found.to_pylist() if found else []
+
     def write_batches(self, name: str, table: Batches) -> None:
         """Saves a table of Arrow batches, which must have at least one row."""
         self._schemas.pop(name, None)
         with (self.folder / name).replacing() as draft:
-            if path := draft.seen_by_tasks():
+            if path := parquet.seen_by_tasks(draft):
                 parquet.write_by_tasks(table, path)
             else:
                 parquet.write_by_spark(table.frame(), str(draft))
 
     def read_batches(self, name: str, *unwanted: str) -> Batches:
         """Reads a table as Arrow batches, dropping the columns in `unwanted`."""
-        path, stored = (self.folder / name).seen_by_tasks(), self.read(name).drop(*unwanted)
+        path, stored = parquet.seen_by_tasks(self.folder / name), self.read(name).drop(*unwanted)
         return parquet.read_by_tasks(stored, path) if path else Batches.of(stored)
 
 
 class RunStore:
-    def __init__(self, spark: SparkSession, path: str, kind: str = "runs") -> None:
+    def __init__(self, session: Session, path: str, kind: str = "runs") -> None:
         """`kind` is the folder in `path`: runs; or evaluations or fold-ins, which never go live."""
         if GLOB.search(path):  # Spark would write to it, then read it as a glob
             raise ConfigError("output.path cannot hold any of * ? [ ] { } \\. Choose another.")
-        self.root, self._kind = Location(spark, path).resolved(), kind
+        self.root, self._kind = Location(session, path).resolved(), kind
 
     @property
     def id(self) -> str:
@@ -140,11 +151,11 @@ class RunStore:
 
     def is_at(self, uri: str) -> bool:
         if uri.startswith("file:"):
-            uri = str(Location(self.root.spark, uri).resolved())
+            uri = str(Location(self.root.session, uri).resolved())
         return uri == str(self.root)
 
     def studies(self) -> list["RunStore"]:
-        return [RunStore(self.root.spark, str(self.root), kind) for kind in STUDIES]
+        return [RunStore(self.root.session, str(self.root), kind) for kind in STUDIES]
 
     def lock(self, run_id: str) -> Lease:
         """The lock that a process needs to change that run."""

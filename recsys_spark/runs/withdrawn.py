@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ValidationError
 
 from recsys_spark.errors import ConfigError, Damaged
-from recsys_spark.io.storage import Location
+from recsys_spark.storage.location import Location
 
 _FILE = "withdrawn.json"
 MOST_IDS = 2000  # of up to 4,096 bytes each, which `Location.read_text` takes

@@ -17,6 +17,7 @@ from recsys_spark.errors import InputError
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.spark import internals
 
+Store = Callable[[str, DataFrame], DataFrame]  # saves a named table, and returns the saved one
 Work = Callable[[Any], Iterable[Any]]
 
 

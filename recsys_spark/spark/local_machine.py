@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from recsys_spark.config.schema import Config
+from recsys_spark.spark.spec import SessionSpec
 
 LOOPBACK = {
     "spark.driver.bindAddress": "127.0.0.1",
@@ -42,16 +42,16 @@ _SMALL_SOURCE_BYTES = 16 * _MIB
 _SOURCE_BYTES_PER_PARTITION = 8 * _MIB
 
 
-def partition_settings(config: Config) -> dict[str, str]:
+def partition_settings(spec: SessionSpec) -> dict[str, str]:
     cores = os.cpu_count() or 1
-    if is_small(config):
+    if is_small(spec):
         return {
             "spark.sql.shuffle.partitions": str(cores),
             "spark.sql.adaptive.enabled": "false",
             "spark.sql.files.openCostInBytes": "1m",
         }
     # Enough that each fits in memory. Spark merges those that turn out small.
-    size = _source_bytes(config.source.path)
+    size = _source_bytes(spec.source_path)
     by_size = size // _SOURCE_BYTES_PER_PARTITION if size else 64
     return {
         "spark.sql.shuffle.partitions": str(4 * cores),
@@ -61,13 +61,13 @@ def partition_settings(config: Config) -> dict[str, str]:
     }
 
 
-def jvm_settings(config: Config) -> dict[str, str]:
+def jvm_settings(spec: SessionSpec) -> dict[str, str]:
     """The heap size and options of a JVM that we start ourselves."""
     # The other half is for the Python workers, which hold the vectors.
     heap = max(1024, _machine_memory() // 2 // _MIB)
-    brief = is_small(config) and config.model.name != "mllib_als"  # its sums run in the JVM
+    brief = is_small(spec) and not spec.trains_in_jvm
     options = JVM_OPTIONS + (BRIEF_JOB if brief else _LONG_JOB)
-    if "spark.driver.memory" not in config.spark:
+    if "spark.driver.memory" not in spec.settings:
         options.append(f"-Xmn{min(heap // 3, (64 if brief else 256) * (os.cpu_count() or 1))}m")
     return {
         "spark.driver.memory": f"{heap}m",
@@ -102,9 +102,9 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * _MIB)
 
 
-def is_small(config: Config) -> bool:
+def is_small(spec: SessionSpec) -> bool:
     """Whether Spark's fixed costs will be most of the job."""
-    return 0 < _source_bytes(config.source.path) <= _SMALL_SOURCE_BYTES
+    return 0 < _source_bytes(spec.source_path) <= _SMALL_SOURCE_BYTES
 
 
 @cache

@@ -13,7 +13,6 @@ from zipfile import ZipFile
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
-from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
 from recsys_spark.spark import internals, local_machine
@@ -21,6 +20,7 @@ from recsys_spark.spark.compatibility import check_versions
 from recsys_spark.spark.interruptions import one_line_failures
 from recsys_spark.spark.resources import in_one_process
 from recsys_spark.spark.run_settings import restoring_settings
+from recsys_spark.spark.spec import SessionSpec
 
 log = logging.getLogger(__name__)
 
@@ -52,22 +52,22 @@ _DEFAULTS = {
 
 
 @contextmanager
-def spark_session(config: Config) -> Iterator[SparkSession]:
+def spark_session(spec: SessionSpec) -> Iterator[SparkSession]:
     """The session for one command. One that is running already is used, and left as it was."""
     running = SparkSession.getActiveSession()
     with (
         one_line_failures(),
-        restoring_settings(running) if running else _new(config) as spark,
+        restoring_settings(running) if running else _new(spec) as spark,
         one_line_failures(),  # again, since pyspark sets a handler of its own as it starts
     ):
         yield spark
 
 
 @contextmanager
-def _new(config: Config) -> Iterator[SparkSession]:
+def _new(spec: SessionSpec) -> Iterator[SparkSession]:
     _quieten_pyspark()
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    with (_join_submitted if submitted else _launch)(config) as spark:
+    with (_join_submitted if submitted else _launch)(spec) as spark:
         check_versions(spark)
         if not in_one_process(spark.sparkContext):
             _ship_package(spark.sparkContext)
@@ -84,46 +84,46 @@ def _quieten_pyspark() -> None:
             PySparkLogger.getLogger(name).disabled = True
 
 
-def session_settings(config: Config, submitted: dict[str, str]) -> dict[str, str]:
+def session_settings(spec: SessionSpec, submitted: dict[str, str]) -> dict[str, str]:
     """Our defaults, under the config's `spark` section, under what spark-submit was given."""
-    chosen = {"spark.master": "local[*]", **config.spark, **submitted}
+    chosen = {"spark.master": "local[*]", **spec.settings, **submitted}
     defaults = dict(_DEFAULTS)
-    if config.uses_catalog:
+    if spec.uses_catalog:
         defaults["spark.sql.catalogImplementation"] = "hive"
     if chosen["spark.master"].startswith("local"):
-        defaults |= local_machine.LOOPBACK | local_machine.partition_settings(config)
+        defaults |= local_machine.LOOPBACK | local_machine.partition_settings(spec)
         if not submitted:
-            defaults |= local_machine.jvm_settings(config)
+            defaults |= local_machine.jvm_settings(spec)
     return defaults | chosen
 
 
 @contextmanager
-def _join_submitted(config: Config) -> Iterator[SparkSession]:
+def _join_submitted(spec: SessionSpec) -> Iterator[SparkSession]:
     """spark-submit has started the JVM, and its flags are that JVM's system properties."""
     internals.connect_to_submitted_jvm()
-    if "spark.driver.memory" in config.spark:
+    if "spark.driver.memory" in spec.settings:
         log.warning(
             "Under spark-submit the config cannot set spark.driver.memory: pass --driver-memory."
         )
-    settings = session_settings(config, dict(SparkConf().getAll()))
+    settings = session_settings(spec, dict(SparkConf().getAll()))
     with local_machine.private_folders(settings) as folders, _start(settings | folders) as spark:
         yield spark
 
 
 @contextmanager
-def _launch(config: Config) -> Iterator[SparkSession]:
+def _launch(spec: SessionSpec) -> Iterator[SparkSession]:
     """Start a JVM whose output goes to a file, which is kept only after an unexpected failure."""
     local_machine.keep_freed_memory()
     java_home = os.environ.get("JAVA_HOME")
     if not shutil.which(Path(java_home, "bin", "java") if java_home else "java"):
         raise ConfigError("Spark needs Java 17 or 21. Install it, or point JAVA_HOME at it.")
-    settings = session_settings(config, {})
+    settings = session_settings(spec, {})
     if settings["spark.master"].startswith("local"):
         os.environ["SPARK_LOCAL_IP"] = settings["spark.driver.bindAddress"]
         os.environ["PYSPARK_PYTHON"] = sys.executable
         if folders := os.environ.pop("SPARK_LOCAL_DIRS", None):  # it would override the setting
             settings["spark.local.dir"] = folders
-    settings["spark.log.level"] = config.spark.get("spark.log.level", "WARN")
+    settings["spark.log.level"] = spec.settings.get("spark.log.level", "WARN")
     descriptor, spark_log = tempfile.mkstemp(prefix="recsys-spark-", suffix=".log")
     try:
         with local_machine.private_folders(settings) as private:

@@ -1,1 +1,4 @@
-"""The pipeline stages' work, in `steps`, shared by runs, evaluations, tuning and fold-in."""
+"""The stages' work on a run's folder, which runs, evaluations, tuning and fold-in all share.
+
+`models` trains and loads models, and `steps` has the other stages.
+"""

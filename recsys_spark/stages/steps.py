@@ -1,12 +1,4 @@
-"""Performs each stage's work, reading its inputs from a run's folder and storing its outputs."""
-
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
-
-from pyspark.sql import functions as F
+"""The ingest, encode and recommend stages, each from a run's folder and back into it."""
 
 from recsys_spark.config import schema
 from recsys_spark.encoding.histories import day_number
@@ -15,11 +7,8 @@ from recsys_spark.encoding.stage import Encoded, encode
 from recsys_spark.ingest.stage import EventLog, rate
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.kernels import bounds
-from recsys_spark.models.als_options import has_factors
-from recsys_spark.models.base import Model, WarmStart, Workspace
-from recsys_spark.models.factors import is_sound
-from recsys_spark.models.registry import MODELS, train
-from recsys_spark.progress import Progress
+from recsys_spark.models.base import Model
+from recsys_spark.models.registry import kind_of
 from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.side_tables import SideTables, read_side_tables
 from recsys_spark.recommend.similar import similar_items
@@ -27,9 +16,7 @@ from recsys_spark.recommend.stage import recommend
 from recsys_spark.runs.daily_counts import recent_days
 from recsys_spark.runs.store import Run
 from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.resources import Budget, shared_folder
-
-logger = logging.getLogger(__name__)
+from recsys_spark.spark.resources import Budget
 
 
 def record_log(run: Run, log: EventLog) -> None:
@@ -94,83 +81,6 @@ def budget(run: Run) -> Budget:
     return Budget.of(run.folder.spark.sparkContext)
 
 
-@contextmanager
-def workspace(run: Run, progress: Progress) -> Iterator[Workspace]:
-    """Yields a training workspace, and deletes its checkpoints afterwards."""
-    scratch = run.folder / "checkpoints"
-    try:
-        yield Workspace(scratch, budget(run), progress, shared_folder(scratch.spark.sparkContext))
-    finally:
-        scratch.delete()
-
-
-def store_model(
-    run: Run, config: schema.ModelConfig, progress: Progress, live: Run | None = None
-) -> dict[str, Any]:
-    """Trains the run's main model, warm-started if so configured, and returns its summary."""
-    start = warm_start(run, live) if live and config.warm_start else None
-    return store_trained(run, config, progress, "model", start, earlier_summary(run, live))
-
-
-def store_trained(
-    run: Run,
-    config: schema.ModelConfig,
-    progress: Progress,
-    name: str,
-    start: WarmStart | None = None,
-    earlier: dict[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Trains a model into the folder `name`, and returns its summary."""
-    with workspace(run, progress) as space:
-        space = replace(space, warm_start=start, earlier=earlier or {})
-        with train(encoded(run), config, space) as model:
-            with (run.folder / name).replacing() as draft:
-                model.save(draft)
-            return model.summary
-
-
-def earlier_summary(run: Run, live: Run | None, strategy: str | None = None) -> dict[str, Any]:
-    """Returns the summary of the live run's model, or of one of its strategies.
-
-    It is empty if there is no live run, or that run's `ratings` section differs.
-    """
-    if not live or live.manifest.config.get("ratings") != run.manifest.config.get("ratings"):
-        return {}
-    manifest = live.manifest
-    summary = manifest.strategies.get(strategy, {}) if strategy else manifest.model
-    # Release 0.2 stored no `chosen_for`: it chose settings every night, for that run's counts.
-    sizes = {
-        key: size for key in ("users", "items", "ratings") if (size := manifest.counts.get(key))
-    }
-    return {"chosen_for": sizes} | summary
-
-
-def warm_start(run: Run, earlier: Run, name: str = "model") -> WarmStart | None:
-    """Returns the earlier run's user vectors, under this run's user indices.
-
-    Returns None if the earlier model has no factors, or they are damaged.
-    """
-    summary = earlier.manifest.model
-    if not has_factors(summary):
-        return None
-    try:
-        users = earlier.read("users")
-        by_id = stored_model(earlier, summary, name).user_embeddings.join(users, "index")
-        expected = earlier.manifest.counts.get("users") or users.count()
-        whole = by_id.where(is_sound(summary) & F.col("id").isNotNull()).count() == expected
-    except Exception:  # Spark has many ways to say that a file is missing or damaged
-        whole = False
-    if not whole:
-        logger.warning("A model of run %s is damaged, so nothing starts from it.", earlier.id)
-        return None
-    features = by_id.drop("index").join(run.read("users"), "id", "inner")
-    return WarmStart(earlier.id, summary, features.select("index", "features"))
-
-
-def stored_model(run: Run, summary: dict[str, Any], name: str = "model") -> Model:
-    return MODELS[summary["name"]].load(run.folder / name, summary)
-
-
 def side_tables(run: Run, config: schema.Config, unfiltered: bool = False) -> SideTables:
     with explaining_read_failures():
         return read_side_tables(run, config, unfiltered)
@@ -193,7 +103,7 @@ def store_similar(
     run: Run, data: Encoded, model: Model, config: schema.Recommend, side_tables: SideTables
 ) -> None:
     (run.folder / "similar").delete()
-    if config.similar_items and has_factors(model.summary):
+    if config.similar_items and kind_of(model.summary).has_factors:
         with similar_items(data, model, config, budget(run), side_tables) as lists:
             _store(run, "similar", lists, model, "item")
 

@@ -12,13 +12,13 @@ from pyspark.sql.types import AtomicType
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import kind_of
-from recsys_spark.io.storage import Location, as_pattern
 from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, Field, folded, quoted
 from recsys_spark.io.tables.encodings import not_decodable
 from recsys_spark.io.tables.files import format_of
 from recsys_spark.io.tables.nesting import names_in
 from recsys_spark.io.tables.opening import files_of, open_table
 from recsys_spark.starter.profiles import MOST_KINDS, TableSample
+from recsys_spark.storage.location import Location, as_pattern
 
 _MOST_ROWS = 20_000
 _MOST_CELLS = 500_000

@@ -30,7 +30,7 @@ def keep_reading(spark: SparkSession, stop: list[bool]) -> None:
 
 
 if __name__ == "__main__":
-    with spark_session(load_config([sys.argv[2]]).config) as spark:
+    with spark_session(load_config([sys.argv[2]]).config.session) as spark:
         read_table(spark)
         stop: list[bool] = []
         reader = Thread(target=keep_reading, args=(spark.newSession(), stop))

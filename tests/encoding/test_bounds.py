@@ -11,7 +11,7 @@ from recsys_spark.progress import Progress
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.report.summary import input_lines
 from recsys_spark.runs.store import RunStore
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 from tests.helpers import invoke, lists_of, read_table
 
 MODEL = {"rank": 8, "alpha": 2, "regularization": 0.1, "iterations": 3}
@@ -55,7 +55,7 @@ def trained_on(run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("ratings", "models"),
+    ("ratings", "names"),
     [
         (RAW, ["als", "user_cf", "popular"]),
         ({"weights": {"n": 1}}, ["item_cf", "popular"]),
@@ -63,16 +63,16 @@ def trained_on(run):
     ids=["no transform", "log"],
 )
 def test_crawlers_and_a_huge_counter_take_no_place_in_the_lists(
-    spark, run_job, tmp_path, ratings, models
+    spark, run_job, tmp_path, ratings, names
 ):
     hammer = rows_of("hammer", COMMON + OWN + RARE[1:], 5000)
     counter = rows_of("7", ["huge"], 1e12)
     job = {"source": source_of(tmp_path, HONEST, hammer, counter), "ratings": ratings}
     run = RunStore(spark, str(tmp_path / "out")).open(run_job(job, stages=["ingest", "encode"]).id)
     shares = {}
-    for name in models:
-        summary = steps.store_model(run, ModelConfig(name=name, **MODEL), Progress())
-        trained = steps.encoded(run), steps.stored_model(run, summary)
+    for name in names:
+        models.train_main(run, ModelConfig(name=name, **MODEL).spec, Progress())
+        trained = steps.encoded(run), models.load(run)
         steps.store_lists(run, "recommendations", *trained, Recommend(k=10), SideTables())
         entries = read_table(run, "recommendations").query("user != 'hammer'")["items"].explode()
         shares[name] = entries.isin([*OWN, "huge"]).mean()

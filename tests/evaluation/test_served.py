@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from recsys_spark.stages import steps
+from recsys_spark.models.als import trainer
 from tests.helpers import daily_log, write
 
 MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}
@@ -24,7 +24,7 @@ def test_a_warm_run_is_measured_warm_and_never_from_a_model_that_saw_the_test(
     model = MODEL | {"warm_start": True, "warm_iterations": 1}
     job = {"source": daily_log(tmp_path), "model": model, "evaluate": {"test_days": 3}}
     run_job(job, day=date(2026, 3, 14))
-    starts, train = [], steps.train
+    starts, prepare = [], trainer.prepare
 
     def recording(data, config, space):
         if space.warm_start:
@@ -32,9 +32,9 @@ def test_a_warm_run_is_measured_warm_and_never_from_a_model_that_saw_the_test(
             starts.extend(
                 {file.split("/runs/")[1].split("/userF")[0] for file in files if "/userF" in file}
             )
-        return train(data, config, space)
+        return prepare(data, config, space)
 
-    monkeypatch.setattr(steps, "train", recording)
+    monkeypatch.setattr(trainer, "prepare", recording)
     second = run_job(job, "evaluate.every_run=true", day=date(2026, 3, 15), run_id="b")
     third = run_job(job, "evaluate.every_run=true", stages=STAGES, run_id="c")
 
@@ -42,7 +42,11 @@ def test_a_warm_run_is_measured_warm_and_never_from_a_model_that_saw_the_test(
         assert run.manifest.evaluation.models["als"].settings["iterations"] == 1
         assert run.manifest.evaluation.served == ["als"]
     # Each run evaluates, and then trains.
-    assert [starts[0], *starts[2:]] == ["b/evaluation/stand_in", "b/evaluation/model", "b/model"]
+    assert [starts[0], *starts[2:]] == [
+        "b/evaluation/strategies/stand_in/model",
+        "b/evaluation/model",
+        "b/model",
+    ]
     assert {each.name for each in Path(third.folder.shown, "evaluation").iterdir()} == {
         "model",
         "users",

@@ -6,6 +6,7 @@ import pytest
 
 from recsys_spark.config.inputs import Ratings
 from recsys_spark.errors import InputError
+from recsys_spark.inference import fold_in
 from recsys_spark.ingest.events import USED
 from recsys_spark.ingest.ratings import neutral_stars
 from recsys_spark.ingest.stage import read_log
@@ -149,3 +150,9 @@ def test_a_blocked_user_is_neither_in_rejected_nor_in_activity(spark, tmp_path):
     log = read_log(spark, config, None)
     for table in (log.rejected(), log.activity()):
         assert [row.user for row in table.collect()] == ["ann"]
+
+
+def test_fold_in_fades_old_stars_toward_neutral_as_a_run_would(spark):
+    pairs = spark.createDataFrame([(5.0, None), (5.0, 1.0)], "old float, rating float")
+    combined = fold_in._combined(Ratings(column="stars", half_life_days=2), 2, 3.0)
+    assert [row[0] for row in pairs.select(combined).collect()] == [4.0, 1.0]

@@ -52,9 +52,9 @@ def dense_solve(row, y, other_bias, objective):
     )
 
 
-def solve(rows, vectors, objective, solver="cholesky", previous=None):
+def solve(rows, vectors, objective, solver="cholesky", previous=None, days=None):
     sources = FixedFactors([vectors[:7], vectors[7:]], gramian(vectors), len(vectors), objective, 1)
-    return half_step(Csr.of(rows), sources, previous, objective, solver)
+    return half_step(Csr.of(rows), sources, previous, objective, solver, days=days)
 
 
 @given(objectives(), seeds, st.sampled_from(["cg", "cholesky", "shares"]))
@@ -100,15 +100,15 @@ def rows_of(matrix):
 def test_time_equals_a_dense_solve_on_both_sides(k, seed):
     random, matrix = np.random.default_rng(seed), synthetic_ratings(12, 20, seed, density=0.4)
     days = random.integers(20_000, 20_400, matrix.nnz)
-    timed = matrix.astype(np.complex64)
-    timed.data += 1j * days
+    timed = matrix.copy()
+    timed.data = days.astype(np.float32)
     objective = Objective(False, 0.1, biases=Biases(k, RIDGE, Timeline(20_200.0, 100.0)))
     items = random.normal(size=(20, k + 3)).astype(np.float32)
     items[:, k] = 1
 
-    users, user_loss = solve(timed, items, objective)
+    users, user_loss = solve(matrix, items, objective, days=timed.data)
     item_side = objective.of_side(False, MEAN)
-    new_items, _ = solve(timed.T.tocsr(), users, item_side)
+    new_items, _ = solve(matrix.T.tocsr(), users, item_side, days=timed.T.tocsr().data)
 
     # As docs/algorithm.md writes it.
     u, i, r = matrix.tocoo().row, matrix.indices, matrix.data
@@ -136,7 +136,7 @@ def test_time_equals_a_dense_solve_on_both_sides(k, seed):
         n, own = (i == item).sum(), i == item
         how = [*[0.1 * n] * k, RIDGE, RIDGE], [*[0] * k, MEAN, 0], -np.inf
         x, _ = least_squares(design[own], rest[own], np.ones(n), *how)
-        share = long_rows.share_of(users, column.indices, column.data, item_side)
+        share = long_rows.share_of(users, column.indices, r[own], item_side, column.data)
         for found in (new_items[item], long_rows.solve(share, gramian(users), item_side)[0]):
             assert np.delete(found, k) == pytest.approx(x, abs=1e-3)
 

@@ -6,11 +6,10 @@ import pytest
 from pyspark.ml.recommendation import ALS
 from scipy import sparse
 
-from recsys_spark.config.model import ModelConfig
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective
 from recsys_spark.models.als import layout
-from recsys_spark.models.als.trainer import prepare
+from recsys_spark.models.als.spec import Als
 from recsys_spark.models.base import WarmStart
 from recsys_spark.spark.resources import Budget
 from tests.helpers import ROOT, dense_half_step, encoded, synthetic_ratings, vectors_of
@@ -26,11 +25,11 @@ def data(spark):
 
 
 def factors(data, workspace, start=None, **settings):
-    config = ModelConfig(**PLAIN | settings)
+    config = Als(**PLAIN | settings)
     if start:
         config = config.model_copy(update={"warm_iterations": config.iterations})
         workspace = replace(workspace, warm_start=WarmStart("", config.model_dump(), start))
-    with prepare(data, config, workspace) as fit, fit(config) as model:
+    with config.trained(data, workspace) as model:
         return vectors_of(model.user_embeddings), vectors_of(model.item_embeddings), model.summary
 
 
@@ -74,7 +73,7 @@ def test_long_rows_and_plain_lambda_equal_dense_solves(spark, workspace, monkeyp
     ratings[:, [0, 1, 30]] = np.random.default_rng(0).choice([-1, 1, 2], (300, 3))
     ratings[0] = 1
     ratings = sparse.csr_array(ratings)
-    data, config = encoded(spark, ratings), ModelConfig(exchange="shuffle", blocks=4)
+    data, config = encoded(spark, ratings), Als(exchange="shuffle", blocks=4)
     _, planned = layout.plan(data, data.shape(), 8, config, workspace.budget)
     assert planned.long_rows.tolist() == [0, 1, 30]
     first = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float32)
@@ -170,7 +169,7 @@ def test_blocks_share_the_work_despite_an_item_that_everyone_saw(spark, workspac
     matrix = synthetic_ratings(400, 100, seed=1, density=0.05).tolil()
     matrix[:, [0]] = 1
     data = encoded(spark, matrix)
-    _, items = layout.plan(data, data.shape(), 8, ModelConfig(blocks=4), workspace.budget)
+    _, items = layout.plan(data, data.shape(), 8, Als(blocks=4), workspace.budget)
     work = np.add.reduceat((matrix.toarray() != 0).sum(axis=0) + 16, items.bounds[:-1])
     assert len(work) == 4
     assert work.max() < 1.15 * work.mean()

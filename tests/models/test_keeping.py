@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from recsys_spark.config.schema import ModelConfig
 from recsys_spark.models import defaults
+from recsys_spark.models.als.spec import Als
 from recsys_spark.progress import Progress
 from recsys_spark.runs.store import RunStore
-from recsys_spark.stages import steps
+from recsys_spark.stages import models
 from tests.helpers import log_file, synthetic_ratings
 
 STAGES = ["ingest", "encode", "train"]
@@ -33,7 +33,7 @@ def test_automatic_settings_stay_unless_the_data_clearly_say_otherwise(night, mo
 
     def after(**earlier):
         night.manifest.model = first | earlier
-        return values(steps.store_model(night, ModelConfig(iterations=1), Progress(), night))
+        return values(models.train_main(night, Als(iterations=1), Progress(), night))
 
     near = {"alpha": first["alpha"] * 1.1, "regularization": first["regularization"] * 1.1}
     assert after(**near) == values(first | near)
@@ -54,8 +54,8 @@ def test_a_warm_start_from_a_damaged_model_starts_cold(spark, run_job, tmp_path)
     factors = Path(live.folder.shown, "model/userFactors")
 
     def iterations():
-        warm = ModelConfig(**model, warm_start=True)
-        return steps.store_model(run, warm, Progress(), live)["iterations"]
+        warm = Als(**model, warm_start=True)
+        return models.train_main(run, warm, Progress(), live)["iterations"]
 
     assert iterations() == 1
     max(factors.glob("*.parquet"), key=lambda file: file.stat().st_size).write_bytes(b"cut")

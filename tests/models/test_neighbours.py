@@ -7,7 +7,6 @@ from scipy import sparse
 
 from recsys_spark.config.schema import ModelConfig, Recommend
 from recsys_spark.models.neighbours import blocks
-from recsys_spark.models.registry import train
 from recsys_spark.models.sparse import rows_of
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.recommend.stage import recommend
@@ -48,7 +47,7 @@ def test_scores_equal_brute_force(spark, data, workspace, name, feedback):
     in_shares = replace(workspace.budget, broadcast_bytes=4000)
     pairs = [(f"u{user:06}", f"i{item:06}") for user, item in np.ndindex(40, 31)]
 
-    with train(data, config, workspace) as model:
+    with config.spec.trained(data, workspace) as model:
         with recommend(data, model, Recommend(k=4, min_item_ratings=1), in_shares) as made:
             lists = sorted(made.frame().collect())
         every_pair = spark.createDataFrame(pairs, "user string, item string")
@@ -74,7 +73,7 @@ def test_an_item_that_everyone_saw_links_only_a_sample_of_them(spark, workspace)
         name="user_cf", neighbours=400, max_links=40, similarity="jaccard", shrink=0
     )
 
-    with train(encoded(spark, sparse.csr_array(matrix)), config, workspace) as model:
+    with config.spec.trained(encoded(spark, sparse.csr_array(matrix)), workspace) as model:
         alike = as_dense(model.user_embeddings, 400)
 
     sampled = (alike > 0).sum(axis=0) > 1
@@ -88,7 +87,7 @@ def test_sampled_long_rows_estimate_the_similarity(spark, workspace, monkeypatch
     matrix = np.random.default_rng(0).random((4000, 4)) < [1, 0.6, 0.3, 0.1]
     data = encoded(spark, sparse.csr_array(matrix))
 
-    with train(data, ModelConfig(name="item_cf", shrink=0), workspace) as model:
+    with ModelConfig(name="item_cf", shrink=0).spec.trained(data, workspace) as model:
         alike = as_dense(model.item_embeddings, 4)
 
     exact = dense_similarities(matrix.T * 1.0, matrix.T, "cosine", 0, True)

@@ -67,7 +67,7 @@ def test_no_rows_outlast_the_published_runs_that_are_kept(shop):
     held = shop.run("held", LISTS)
     held.manifest.status = "held"
     held.save_manifest()
-    study = RunStore(shop.spark, str(root), "evaluations").begin("study")
+    study = RunStore(shop.session, str(root), "evaluations").begin("study")
     study.manifest.status = "evaluated"
     study.save_manifest()
     for name in ("ratings/part-0.parquet", "report.html"):

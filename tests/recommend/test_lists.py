@@ -6,7 +6,7 @@ import pytest
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import encode
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.factors import FEATURES, FactorModel
+from recsys_spark.models.factors import EMBEDDINGS, FactorModel
 from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.stage import recommend
 from recsys_spark.spark.arrow import Batches
@@ -37,7 +37,7 @@ def data(spark):
 
 
 def lists(spark, data, feedback="implicit", broadcast_bytes=10**6, **settings):
-    sides = (spark.createDataFrame(enumerate(side.tolist()), FEATURES) for side in (X, Y))
+    sides = (spark.createDataFrame(enumerate(side.tolist()), EMBEDDINGS) for side in (X, Y))
     model = FactorModel(*sides, {"name": "als", "feedback": feedback, "rank": 2})
     with recommend(data, model, Recommend(**settings), Budget(10**9, broadcast_bytes, 2)) as made:
         return sorted(as_published(made, "als", date(2026, 1, 1), "one")[0].frame().collect())

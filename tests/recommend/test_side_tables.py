@@ -8,16 +8,14 @@ import pandas as pd
 import pytest
 import yaml
 
-from recsys_spark.config.inputs import Ratings
 from recsys_spark.config.loading import load_config
-from recsys_spark.inference import fold_in
 from recsys_spark.kernels.objective import Objective
 from recsys_spark.live import LiveModel
 from recsys_spark.pipeline.runner import run_stages
 from recsys_spark.reader import recommendations, similar_items
 from tests.helpers import dense_half_step, invoke, read_table, vectors_of, write
 
-pytestmark = pytest.mark.main_job
+pytestmark = [pytest.mark.main_job, pytest.mark.slow]
 
 K, DENIED = 10, {"i03", "n0"}
 
@@ -27,7 +25,7 @@ def genre(item):
 
 
 @pytest.fixture(scope="module")
-def shop(spark, tmp_path_factory):
+def shop(spark, either_way, tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("shop"), np.random.default_rng(0)
     odds = np.where(np.arange(60)[:, None] % 3 == np.arange(90) % 3, 0.5, 0.02)
     rows = [f"u{u},i{i:02},2026-01-10" for u, i in np.argwhere(random.random(odds.shape) < odds)]
@@ -103,6 +101,8 @@ def test_similar_items_equal_brute_force_and_reach_every_export(spark, shop, sta
     cosines = pd.DataFrame(units @ units.T, ids, ids).drop(columns="i03")
     server = start_redis()
     export = {"redis": {"url": server.url}, "csv": {}, "table": {"name": "shop"}}
+    spark.sql("drop table if exists shop")
+    spark.sql("drop table if exists shop_similar")
     invoke(capsys, "export", config, "--run-id", run.id, "--set", f"export={json.dumps(export)}")
 
     similar = read_table(run, "similar").set_index("item")
@@ -154,9 +154,3 @@ def test_an_explanation_adds_up_to_the_served_score(shop, capsys):
     assert genre(of_items[0]["item"]) == 1
     assert "other items" in invoke(capsys, "explain", config, "u7", item, "--limit", 2)[1]
     assert invoke(capsys, "explain", config, "stranger", item)[0] == 2
-
-
-def test_fold_in_fades_old_stars_toward_neutral_as_a_run_would(spark):
-    pairs = spark.createDataFrame([(5.0, None), (5.0, 1.0)], "old float, rating float")
-    combined = fold_in._combined(Ratings(column="stars", half_life_days=2), 2, 3.0)
-    assert [row[0] for row in pairs.select(combined).collect()] == [4.0, 1.0]

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recsys_spark.errors import Failure
-from recsys_spark.io.storage import Location
 from recsys_spark.runs import leases
 from recsys_spark.runs.leases import Busy, Lease
+from recsys_spark.storage.location import Location
 from tests.redis_servers import wait_for
 
 
 @pytest.fixture
-def lease(spark, tmp_path):
-    folder = Location(spark, str(tmp_path))
+def lease(no_spark, tmp_path):
+    folder = Location(no_spark, str(tmp_path))
     return lambda name="a": Lease(folder, name)
 
 

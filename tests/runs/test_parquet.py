@@ -1,16 +1,34 @@
+from pathlib import Path
+
+import pyarrow.parquet as pq
 import pytest
 from chispa import assert_df_equality
 
-from recsys_spark.io.storage import Location
-from tests.helpers import TOY, read_table
+from tests.helpers import TOY, as_on_a_cluster, read_table
+
+
+def damage(folder):
+    """Changes a byte in the data of each file, and leaves its footer whole."""
+    for file in folder.glob("*.parquet"):
+        if (metadata := pq.read_metadata(file)).num_rows:
+            column, content = metadata.row_group(0).column(0), bytearray(file.read_bytes())
+            start = column.dictionary_page_offset or column.data_page_offset
+            content[start + column.total_compressed_size - 1] ^= 1
+            file.write_bytes(content)
 
 
 @pytest.mark.slow
-def test_tasks_and_spark_read_and_write_the_same_tables(spark, run_job, monkeypatch):
+def test_tasks_and_spark_read_and_write_the_same_tables(spark, run_job):
     job = TOY | {"model": {"rank": 2, "iterations": 1}, "filters": {"min_items_per_user": 4}}
     direct = run_job(job, run_id="direct")
-    monkeypatch.setattr(Location, "seen_by_tasks", lambda _: None)
-    by_spark = run_job(job, run_id="by-spark")
+    with as_on_a_cluster(spark):
+        by_spark = run_job(job, run_id="by-spark")
+        assert direct.damage() is None and direct.rows_with("users", "id", ["3"])
+        damage(Path(direct.folder.shown, "item_stats"))
+        assert direct.damage() == "item_stats/ cannot be read"
+    assert by_spark.damage() is None
+    damage(Path(by_spark.folder.shown, "item_stats"))
+    assert by_spark.damage() == "item_stats/ cannot be read"
 
     tables = (run.read("recommendations").drop("run_id") for run in (direct, by_spark))
     assert_df_equality(*tables, ignore_row_order=True)

@@ -1,15 +1,14 @@
 import pytest
 
 from recsys_spark.errors import Failure, UserError
-from recsys_spark.io.storage import Location
 from recsys_spark.runs.store import RunStore
 from tests.helpers import write
 
 
 @pytest.mark.parametrize("run_id", ["..", "a/b", "_hidden", "a=b", "*", "CURRENT"])
-def test_a_run_id_is_one_plain_name(spark, tmp_path, run_id):
+def test_a_run_id_is_one_plain_name(no_spark, tmp_path, run_id):
     with pytest.raises(UserError, match="A run id"):
-        RunStore(spark, str(tmp_path)).begin(run_id)
+        RunStore(no_spark, str(tmp_path)).begin(run_id)
 
 
 @pytest.mark.parametrize(
@@ -25,16 +24,16 @@ def test_a_run_id_is_one_plain_name(spark, tmp_path, run_id):
         ),
     ],
 )
-def test_a_new_run_replaces_only_an_unfinished_one(spark, tmp_path, name, text, message):
+def test_a_new_run_replaces_only_an_unfinished_one(no_spark, tmp_path, name, text, message):
     write(tmp_path / "runs/a" / name, text)
     with pytest.raises(UserError, match=message):
-        RunStore(spark, str(tmp_path)).begin("a")
+        RunStore(no_spark, str(tmp_path)).begin("a")
     assert (tmp_path / "runs/a" / name).read_text() == text
 
 
-def test_an_output_that_cannot_be_written_is_named(spark, tmp_path):
+def test_an_output_that_cannot_be_written_is_named(no_spark, tmp_path):
     with pytest.raises(UserError, match="Cannot write"):
-        RunStore(spark, write(tmp_path / "file", "")).begin("a")
+        RunStore(no_spark, write(tmp_path / "file", "")).begin("a")
 
 
 def test_a_driver_that_loses_its_lock_in_mid_write_changes_nothing(spark, tmp_path):
@@ -52,16 +51,3 @@ def test_a_driver_that_loses_its_lock_in_mid_write_changes_nothing(spark, tmp_pa
         run.write("ratings", spark.range(5, numPartitions=1).mapInArrow(stall, "id long"))
     assert run.read("ratings").count() == 3
     assert {path.name for path in tmp_path.glob("runs/a/*")} == {"ratings", "manifest.json"}
-
-
-def test_a_file_is_never_overwritten_in_place_on_adls(spark, tmp_path):
-    """The local file system stands in for it, through Hadoop's calls."""
-    pointer = Location(spark, write(tmp_path / "CURRENT", "old"))
-    pointer._scheme = "abfss"
-    with (tmp_path / "CURRENT").open() as reader:
-        pointer.write_text("new")
-        assert reader.read() == "old"
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("CURRENT", "new")]
-
-    (tmp_path / "CURRENT").rename(tmp_path / ".CURRENT.next")  # as if killed before the last step
-    assert pointer.text_if_any() == "new"

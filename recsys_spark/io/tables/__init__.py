@@ -6,5 +6,6 @@ flattens nested fields, and `merging` unions files whose types differ. `notation
 `numbers` and `times` are written, and `columns` parses the values.
 
 `copies`, `renames`, `mangled_ids`, `long_lines` and `overlap` check for bad input, and `failures`
-explains Spark's read errors. `id_lists` reads tables of ids.
+explains Spark's read errors. `compression` looks into compressed files, and `id_lists` reads tables
+of ids.
 """

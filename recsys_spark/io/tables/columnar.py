@@ -13,12 +13,12 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import LongType
 
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.columns import ColumnSpec, folded, quoted
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.listing import DataFile, in_threads, paths_of
 from recsys_spark.io.tables.nesting import flattened
 from recsys_spark.spark import internals
+from recsys_spark.storage.location import Location
 
 _MOST_SCHEMAS = 50
 _NANOSECONDS = re.compile(r"\[([^\[\]]+)\] \w+ int64 [^\[]*?\(TIMESTAMP\(NANOS,(true|false)\)\)")
@@ -80,7 +80,7 @@ def has_nanoseconds_outside_utc(location: Location, files: Sequence[DataFile]) -
 def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[str]:
     """Reads each file's schema from its footer, as text."""
     jvm = internals.jvm(location.spark)
-    settings = location.hadoop_settings
+    settings = location.hadoop.settings
     if kind == "orc":
         orc = jvm.org.apache.orc.OrcFile
     else:
@@ -88,7 +88,7 @@ def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[s
         input_file, parquet_reader = parquet.util.HadoopInputFile, parquet.ParquetFileReader
 
     def schema_of(file: DataFile) -> str:
-        path = location.at(file.uri).hadoop_path
+        path = location.hadoop.path(file.uri)
         with explaining_read_failures(file.shown):
             if kind == "orc":
                 with closing(orc.createReader(path, orc.readerOptions(settings))) as reader:

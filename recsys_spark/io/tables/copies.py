@@ -10,9 +10,10 @@ from itertools import combinations
 from pyspark.sql import functions as F
 
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.columns import ColumnSpec, folded
+from recsys_spark.io.tables.compression import head_of
 from recsys_spark.io.tables.listing import DataFile, in_threads, paths_of
+from recsys_spark.storage.location import Location
 
 _BACKUP = re.compile(r"(?i)(\.(bak|backup|old|orig)\d*|~)$")
 _COPY = re.compile(r"(?i)^copy of |([ _.-]+(copy|bak|backup|old|orig)( ?\d+)?| ?\(\d+\))+(?=\.|$)")
@@ -115,7 +116,7 @@ def _named_alike(
         return file.folder, _COPY.sub("", file.name.removesuffix(file.compression))
 
     for group in _groups(files, original):
-        heads = {file: location.at(file.uri).head(_PIECE_BYTES) for file in group}
+        heads = {file: head_of(location.at(file.uri), _PIECE_BYTES) for file in group}
         for first, second in combinations(group, 2):
             if heads[first].startswith(heads[second]) or heads[second].startswith(heads[first]):
                 yield first, second

@@ -11,7 +11,6 @@ from pyspark.sql.types import StringType, StructField, StructType
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location, as_pattern
 from recsys_spark.io.tables import quoting
 from recsys_spark.io.tables.columns import (
     MALFORMED,
@@ -21,10 +20,12 @@ from recsys_spark.io.tables.columns import (
     folded,
     quoted,
 )
+from recsys_spark.io.tables.compression import head_of
 from recsys_spark.io.tables.encodings import charset_of, not_decodable
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.headers import MARK, CsvLayout, Fields, Head, read_head
 from recsys_spark.io.tables.listing import in_threads
+from recsys_spark.storage.location import Location, as_pattern
 
 _HEAD_BYTES = 2**16
 _CASES: tuple[Callable[[str], str], ...] = (str, str.lower, str.upper, str.title)
@@ -55,7 +56,8 @@ class Delimited:
 
     def _head(self, file: Location) -> Head:
         with explaining_read_failures(file.shown):
-            text = file.head(_HEAD_BYTES).decode(self.table.encoding, "replace").lstrip("\ufeff")
+            start = head_of(file, _HEAD_BYTES)
+        text = start.decode(self.table.encoding, "replace").lstrip("\ufeff")
         names = {folded(name) for name in self.wanted.columns.values()}
         head = read_head(text, names, self.table, file.shown)
         try:

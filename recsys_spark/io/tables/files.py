@@ -12,7 +12,6 @@ from pyspark.sql import functions as F
 from recsys_spark.config.fields import FileFormat
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.columnar import Columnar
 from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, folded, quoted
 from recsys_spark.io.tables.copies import check_no_backups, check_no_copies
@@ -24,6 +23,7 @@ from recsys_spark.io.tables.merging import merged
 from recsys_spark.io.tables.nesting import flattened
 from recsys_spark.io.tables.renames import check_none_renamed
 from recsys_spark.io.tables.table_formats import committed
+from recsys_spark.storage.location import Location
 
 _FORMATS: dict[str, FileFormat] = {
     **dict.fromkeys([".csv", ".tsv", ".psv", ".txt", ".dat", ".data"], "csv"),

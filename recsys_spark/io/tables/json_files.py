@@ -10,12 +10,13 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.columns import MALFORMED, quoted
+from recsys_spark.io.tables.compression import head_of, is_longer_than
 from recsys_spark.io.tables.encodings import charset_of
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.listing import DataFile, in_threads, paths_of, shown
 from recsys_spark.io.tables.long_lines import check_line_lengths, may_exceed
+from recsys_spark.storage.location import Location
 
 MAX_ARRAY_BYTES = 2**26  # a task holds all of an array's rows
 
@@ -49,7 +50,7 @@ class JsonReader:
 
     def _shape(self, file: DataFile) -> Shape:
         with explaining_read_failures(file.shown):
-            head = self.location.at(file.uri).head(_HEAD_BYTES)
+            head = head_of(self.location.at(file.uri), _HEAD_BYTES)
         text = head.decode(self.table.encoding, "replace").lstrip("\ufeff \t\r\n")
         first, _, rest = text.partition("\n")
         if not first.startswith("["):
@@ -84,7 +85,7 @@ class JsonReader:
     def _check_size(self, file: DataFile) -> None:
         opened = self.location.at(file.uri)
         with explaining_read_failures(file.shown):
-            if may_exceed(file, MAX_ARRAY_BYTES) and opened.is_longer_than(MAX_ARRAY_BYTES):
+            if may_exceed(file, MAX_ARRAY_BYTES) and is_longer_than(opened, MAX_ARRAY_BYTES):
                 raise InputError(
                     f"{file.shown} is a JSON array of over {MAX_ARRAY_BYTES >> 20} MB, which is "
                     "the limit. Write one object on each line, as `jq -c '.[]'` does."

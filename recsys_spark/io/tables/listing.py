@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException
 
-from recsys_spark.io.storage import GLOB, Location, as_pattern
+from recsys_spark.storage.location import GLOB, Location, as_pattern
 
 _THREADS = 16
 _COMPRESSED = (".gz", ".gzip", ".deflate", ".bz2", ".zst", ".zstd", ".lz4", ".snappy", ".lzo")
@@ -40,7 +40,7 @@ class DataFile(NamedTuple):
 
 def list_files(location: Location) -> list[DataFile]:
     """Returns the files that are not empty or hidden, sorted by path. None is opened."""
-    if size := location.file_size():
+    if not GLOB.search(str(location)) and (size := location.file_size()):
         return [DataFile(str(location), size)]
     spark = location.spark
     reader = spark.read.options(recursiveFileLookup=True, ignoreMissingFiles=True)

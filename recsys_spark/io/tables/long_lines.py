@@ -8,10 +8,10 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.listing import DataFile, in_threads, paths_of
 from recsys_spark.spark import internals
+from recsys_spark.storage.location import Location
 
 MAX_LINE_BYTES = 2**24
 

@@ -8,7 +8,6 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError, first_line
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.columnar import has_nanoseconds_outside_utc
 from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, find_columns
 from recsys_spark.io.tables.files import Files
@@ -17,6 +16,7 @@ from recsys_spark.io.tables.nesting import flattened, names_in
 from recsys_spark.io.tables.notation import with_notation
 from recsys_spark.io.tables.table_formats import committed
 from recsys_spark.spark.run_settings import prepare_readers
+from recsys_spark.storage.location import Location
 
 _FILES_IN_SQL = re.compile(r"(?i)\b(parquet|orc|json|csv)\.`([^`]+)`")
 

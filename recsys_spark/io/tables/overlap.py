@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from recsys_spark.io.storage import GLOB, Location
 from recsys_spark.io.tables.listing import base_of, is_hidden
 from recsys_spark.spark import internals
+from recsys_spark.storage.location import GLOB, Location
 
 
 def reads_from(source: Location, folder: Location, children: Sequence[str] = ()) -> bool:

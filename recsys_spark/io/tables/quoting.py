@@ -5,9 +5,10 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location
+from recsys_spark.io.tables.compression import is_compressed
 from recsys_spark.io.tables.headers import MARK
 from recsys_spark.io.tables.listing import shown
+from recsys_spark.storage.location import Location
 
 _SEARCHED_BYTES = 2**24
 
@@ -24,7 +25,7 @@ def plainly_unquoted(files: list[Location]) -> bool:
 
     They are searched without Spark, which saves a small job a second or two.
     """
-    if not all(file.is_plain_local() for file in files):
+    if not all(file.local_path and not is_compressed(file) for file in files):
         return False
     paths = [file.local_path for file in files if file.local_path]
     small = sum(path.stat().st_size for path in paths) <= _SEARCHED_BYTES

@@ -8,9 +8,9 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, NumericType, StringType
 
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location
 from recsys_spark.io.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
 from recsys_spark.io.tables.nesting import names_in
+from recsys_spark.storage.location import Location
 
 _FILES_OPENED = 20  # for each column, only this many of the largest suspect files are opened
 

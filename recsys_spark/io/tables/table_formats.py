@@ -7,8 +7,8 @@ from functools import partial
 from py4j.protocol import Py4JJavaError
 
 from recsys_spark.errors import InputError
-from recsys_spark.io.storage import Location, as_pattern
 from recsys_spark.io.tables.listing import DataFile, in_threads, list_files
+from recsys_spark.storage.location import Location, as_pattern
 
 _SINK = "streaming sink"
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "_spark_metadata": _SINK}
@@ -46,8 +46,8 @@ def _kind_of(location: Location, folders: set[str], folder: str) -> str | None:
     root = location.at(folder)
     try:
         if {f"{folder.rstrip('/')}/{name}" for name in ("data", "metadata")} & folders:
-            metadata = location.at(f"{as_pattern(folder.rstrip('/'))}/metadata/*.metadata.json*")
-            if any(metadata.data_files()):
+            metadata = f"{as_pattern(folder.rstrip('/'))}/metadata/*.metadata.json*"
+            if any(location.hadoop.glob(metadata)):
                 return "Iceberg"
         return next((kind for name, kind in _LOGS.items() if (root / name).exists()), None)
     except Py4JJavaError as error:

@@ -32,7 +32,10 @@ from recsys_spark.spark import arrow
 # not zero, or a group of new users with only new items would stay at zero.
 _NEWCOMER_LENGTH = 0.01
 
-Matrix = Callable[[int, Records], Any]  # builds a block's CSR matrix from the pieces sent to it
+# A block's ratings as a CSR matrix. For a time-aware model, a second matrix with the same entries
+# holds their days.
+Matrices = list[sparse.csr_matrix]
+Matrix = Callable[[int, Records], Matrices]  # builds them from the pieces sent to the block
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class _Columns(NamedTuple):
     source: int
     items: Ints
     users: Ints
-    ratings: Floats
+    values: list[Floats]  # the ratings, and any days
 
 
 def build_blocks(
@@ -134,16 +137,18 @@ def _histories_in_order(records: Records, *columns: str) -> pa.RecordBatch:
     return in_order.combine_chunks().to_batches()[0]
 
 
-def _user_matrix(origin: float, items: BlockLayout, _: int, records: Records) -> sparse.csr_matrix:
+def _user_matrix(origin: float, items: BlockLayout, _: int, records: Records) -> Matrices:
     timed = "days" in records[_Histories][0].batch.schema.names
     users = _histories_in_order(records, "items", "ratings", *["days"] * timed)
     indptr, indices = unpack(users, "items")
-    values = unpack(users, "ratings")[1] - np.float32(origin)
-    if timed:  # as the imaginary part, a day stays with its rating through sorts and slices
-        values = (values + 1j * unpack(users, "days")[1]).astype(np.complex64)
-    matrix = sparse.csr_matrix((values, indices.copy(), indptr), (len(users), items.size))
-    matrix.sort_indices()  # float sums depend on their order, and Spark's row order varies
-    return matrix
+    values = [unpack(users, "ratings")[1] - np.float32(origin)]
+    if timed:
+        values.append(unpack(users, "days")[1].astype(np.float32))
+    shape = len(users), items.size
+    matrices = [sparse.csr_matrix((each, indices.copy(), indptr), shape) for each in values]
+    for matrix in matrices:
+        matrix.sort_indices()  # float sums depend on their order, and Spark's row order varies
+    return matrices
 
 
 def _first_vectors(
@@ -162,41 +167,42 @@ def _first_vectors(
 def _cut_columns(
     matrix: Matrix, users: BlockLayout, items: BlockLayout, block: int, records: Records
 ) -> Iterator[tuple[int, _Columns]]:
-    by_item = matrix(block, records).tocsc().tocoo()
-    item, user, rating = by_item.col, by_item.row + np.int32(users.bounds[block]), by_item.data
-    if len(items.long_rows):
-        short = ~np.isin(item, items.long_rows)
-        item, user, rating = item[short], user[short], rating[short]
+    by_item = [each.tocsc().tocoo() for each in matrix(block, records)]
+    short = ~np.isin(by_item[0].col, items.long_rows) if len(items.long_rows) else slice(None)
+    item, user = by_item[0].col[short], by_item[0].row[short] + np.int32(users.bounds[block])
+    values = [each.data[short] for each in by_item]
     for destination, part in items.split(item):
-        yield destination, _Columns(block, item[part], user[part], rating[part])
+        yield destination, _Columns(block, item[part], user[part], [each[part] for each in values])
 
 
-def _item_matrix(
-    users: BlockLayout, items: BlockLayout, block: int, records: Records
-) -> sparse.csr_matrix:
+def _item_matrix(users: BlockLayout, items: BlockLayout, block: int, records: Records) -> Matrices:
     first, stop = map(int, items.bounds[block : block + 2])
+    shape = stop - first, users.size
     pieces = sorted(records[_Columns], key=lambda piece: piece.source)
-    if not pieces:  # it has only long rows
-        return sparse.csr_matrix((stop - first, users.size), dtype=np.float32)
-    item, user, rating = (np.concatenate(parts) for parts in list(zip(*pieces, strict=True))[1:])
-    return sparse.csr_matrix((rating, (item - first, user)), (stop - first, users.size))
+    if not pieces:  # it has only long rows, so neither ratings nor days
+        return [sparse.csr_matrix(shape, dtype=np.float32)] * 2
+    _, item, user, values = zip(*pieces, strict=True)
+    cells = np.concatenate(item) - first, np.concatenate(user)
+    columns = map(np.concatenate, zip(*values, strict=True))
+    return [sparse.csr_matrix((each, cells), shape) for each in columns]
 
 
 def _in_block(
     matrix: Matrix, sources: BlockLayout, arrays: ArrayFolder, block: int, records: Records
 ) -> list[InBlock]:
-    rows = Csr.of(matrix(block, records))
+    ratings, *days = matrix(block, records)
+    rows = Csr.of(ratings)
     if sources.shuffled:
         distinct = _distinct(rows.indices)
         rows = rows._replace(indices=np.searchsorted(distinct, rows.indices).astype(np.int32))
-    return [InBlock(Csr(*map(arrays.put, rows)))]
+    return [InBlock(Csr(*map(arrays.put, rows)), *(arrays.put(each.data) for each in days))]
 
 
 def _requests(
     matrix: Matrix, sources: BlockLayout, block: int, records: Records
 ) -> Iterator[tuple[int, SendVectors]]:
     """Tells each source block which of its vectors this block needs."""
-    needed = _distinct(matrix(block, records).indices)
+    needed = _distinct(matrix(block, records)[0].indices)
     for source, part in sources.split(needed):
         yield source, SendVectors(block, (needed[part] - sources.bounds[source]).astype(np.int32))
 
@@ -205,11 +211,13 @@ def _long_row_shares(
     matrix: Matrix, items: BlockLayout, block: int, records: Records
 ) -> Iterator[tuple[int, SendEquations]]:
     """Yields a user block's ratings of each long item row, as entries for its own out-block."""
-    by_item = Csr.of(matrix(block, records).tocsc())
+    matrices = [each.tocsc() for each in matrix(block, records)]
+    by_item = Csr.of(matrices[0])
     for item, owner in zip(items.long_rows, items.block_of(items.long_rows), strict=True):
         part = slice(by_item.indptr[item], by_item.indptr[item + 1])
         row = int(item - items.bounds[owner])
-        yield block, SendEquations(int(owner), row, by_item.indices[part], by_item.ratings[part])
+        values = (each.data[part] for each in matrices)
+        yield block, SendEquations(int(owner), row, by_item.indices[part], *values)
 
 
 def _out_block(_: int, records: Records) -> list[OutBlock]:

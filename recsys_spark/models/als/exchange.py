@@ -25,7 +25,7 @@ from recsys_spark.kernels.objective import Loss, Objective, gramian
 from recsys_spark.models.als.records import OutBlock, PartialEquations, Solved, Vectors
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
-from recsys_spark.models.factors import FEATURES
+from recsys_spark.models.factors import EMBEDDINGS
 from recsys_spark.spark import arrow
 from recsys_spark.spark.resources import task_threads
 
@@ -92,7 +92,7 @@ class BroadcastFactors:
 
     def frame(self, spark: SparkSession) -> DataFrame:
         blocks = spark.range(self._layout.blocks, numPartitions=self._layout.blocks)
-        return arrow.map_batches(blocks, partial(_listed, self._whole, self._layout), FEATURES)
+        return arrow.map_batches(blocks, partial(_listed, self._whole, self._layout), EMBEDDINGS)
 
     def retire(self) -> None:
         self._whole.unpersist()
@@ -135,7 +135,7 @@ class ShuffledFactors:
     def frame(self, spark: SparkSession) -> DataFrame:
         layout = self._side.layout
         batches = self._solved.flatMap(lambda pair: _batches(layout, pair[0], pair[1].vectors))
-        return arrow.frame_of(batches, spark, FEATURES)
+        return arrow.frame_of(batches, spark, EMBEDDINGS)
 
     def retire(self) -> None:
         self._solved.unpersist()

@@ -12,8 +12,8 @@ from recsys_spark.kernels.arrays import Ints, padded_width
 from recsys_spark.models.blocking.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 
 if TYPE_CHECKING:
-    from recsys_spark.config import schema
     from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.models.als.spec import Als
     from recsys_spark.models.defaults import Shape
     from recsys_spark.spark.resources import Budget
 
@@ -34,18 +34,18 @@ class BlockLayout(Ranges):
 
 
 def plan(
-    data: Encoded, shape: Shape, rank: int, config: schema.ModelConfig, budget: Budget
+    data: Encoded, shape: Shape, rank: int, spec: Als, budget: Budget
 ) -> tuple[BlockLayout, BlockLayout]:
     """Returns the layouts of the users and of the items. `rank` includes any bias dimensions."""
     vector = 4 * padded_width(rank)
     users_shuffled, items_shuffled = (
-        config.exchange == "shuffle"
-        or (config.exchange == "auto" and size * vector > budget.broadcast_bytes)
+        spec.exchange == "shuffle"
+        or (spec.exchange == "auto" and size * vector > budget.broadcast_bytes)
         for size in (shape.users, shape.items)
     )
     user_side, item_side = (shape.users, users_shuffled), (shape.items, items_shuffled)
-    user_blocks = config.blocks or block_count(shape.ratings, user_side, item_side, vector, budget)
-    item_blocks = config.blocks or block_count(shape.ratings, item_side, user_side, vector, budget)
+    user_blocks = spec.blocks or block_count(shape.ratings, user_side, item_side, vector, budget)
+    item_blocks = spec.blocks or block_count(shape.ratings, item_side, user_side, vector, budget)
     users = BlockLayout(
         balanced_bounds(data.user_counts(), shape.users, user_blocks), users_shuffled
     )

@@ -15,6 +15,7 @@ class InBlock(NamedTuple):
     """
 
     rows: Csr
+    days: Floats | None = None  # of each rating, for a time-aware model
 
 
 class Solved(NamedTuple):
@@ -56,9 +57,10 @@ class SendEquations(NamedTuple):
     row: int
     positions: Ints
     ratings: Floats
+    days: Floats | None = None
 
     def message(self, source: int, vectors: Floats, objective: Objective) -> PartialEquations:
-        equations = long_rows.share_of(vectors, self.positions, self.ratings, objective)
+        equations = long_rows.share_of(vectors, self.positions, self.ratings, objective, self.days)
         return PartialEquations(source, self.row, equations)
 
 

@@ -41,8 +41,8 @@ def _solve_block(
     from recsys_spark.kernels.half_step import half_step  # the driver need not import numba
 
     sources, previous = read_sources(block, records), read_previous(block, records)
-    rows = records[InBlock][0].rows
-    vectors, loss = half_step(rows, sources, previous, objective, solver, task_threads())
+    rows, days = records[InBlock][0]
+    vectors, loss = half_step(rows, sources, previous, objective, solver, task_threads(), days)
     for row, equations in _long_row_equations(records[PartialEquations]).items():
         vectors[row], row_loss = long_rows.solve(equations, sources.gramian, objective)
         loss = Loss.total([loss, row_loss])

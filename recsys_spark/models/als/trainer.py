@@ -9,20 +9,21 @@ from typing import Any
 
 from pyspark import RDD
 
-from recsys_spark.config import schema
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective, Solver, has_converged
-from recsys_spark.models import time_aware
+from recsys_spark.models.als import time_aware
 from recsys_spark.models.als.blocks import Blocks, build_blocks
 from recsys_spark.models.als.exchange import Factors, compute
 from recsys_spark.models.als.layout import BlockLayout, plan
+from recsys_spark.models.als.spec import Als
 from recsys_spark.models.als.step import solve_side
 from recsys_spark.models.als_options import objective_of
-from recsys_spark.models.base import FitModel, Workspace
+from recsys_spark.models.base import FitModel, Summary, Workspace
 from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.defaults import LARGEST_RANK
-from recsys_spark.models.factors import FactorModel, settings_for
+from recsys_spark.models.factors import FactorModel
+from recsys_spark.models.hyperparameters import settings_for
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +33,20 @@ CHECKPOINT_EVERY = 5
 
 
 @contextmanager
-def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> Iterator[FitModel]:
+def prepare(data: Encoded, spec: Als, workspace: Workspace) -> Iterator[FitModel]:
     """Builds and caches the blocks, and yields a function that fits a model on them."""
-    if config.has_time and "days" not in data.histories.columns:
+    if spec.time and "days" not in data.histories.columns:
         raise ConfigError("This run was encoded without model.time. Run it again from ingest.")
-    rank = config.rank or LARGEST_RANK
-    width = (2 * rank + 5) if config.has_time else rank + 2 * config.has_biases
-    users, items = plan(data, data.shape(), width, config, workspace.budget)
-    histories = data.histories if config.has_time else data.histories.drop("days")
+    rank = spec.rank or LARGEST_RANK
+    width = (2 * rank + 5) if spec.time else rank + 2 * spec.has_biases
+    users, items = plan(data, data.shape(), width, spec, workspace.budget)
+    histories = data.histories if spec.time else data.histories.drop("days")
     if workspace.warm_start:
         start = workspace.warm_start.user_embeddings.withColumnRenamed("features", "start")
         histories = histories.join(start, "index", "left")
     if users.shuffled or items.shuffled:
         histories.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
-    origin, arrays = data.origin(config.implicit), ArrayFolder(workspace.shared_folder)
+    origin, arrays = data.origin(spec.implicit), ArrayFolder(workspace.shared_folder)
     blocks = build_blocks(histories, origin, users, items, arrays)
     try:
         yield partial(_fit, data, blocks, workspace)
@@ -55,27 +56,25 @@ def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> 
 
 
 @contextmanager
-def _fit(
-    data: Encoded, blocks: Blocks, workspace: Workspace, config: schema.ModelConfig
-) -> Iterator[FactorModel]:
+def _fit(data: Encoded, blocks: Blocks, workspace: Workspace, spec: Als) -> Iterator[FactorModel]:
     shape, spark = data.shape(), data.histories.sparkSession
-    settings, summary = settings_for(config, data, workspace.earlier)
-    timeline = time_aware.timeline_of(data) if config.has_time else None
+    settings, summary = settings_for(spec, data, workspace.earlier)
+    timeline = time_aware.timeline_of(data) if spec.time else None
     objective = objective_of(summary, timeline)
     start = workspace.warm_start
-    warm = start is not None and _can_start_from(start.summary, summary)
+    warm = start is not None and _can_start_from(start.summary, spec, settings.rank)
     if start and warm:
-        config = config.model_copy(update={"iterations": config.warm_iterations})
+        spec = spec.model_copy(update={"iterations": spec.warm_iterations})
         summary["warm_start"] = start.run_id
-    first = blocks.first_user_vectors(objective, settings.rank, config.seed, warm)
-    mean = 0.0 if config.implicit else data.mean_rating()
-    with closing(Alternation(blocks, objective, config.solver, first, mean)) as state:
-        objectives, losses = _iterate(state, config, shape.ratings, workspace)
+    first = blocks.first_user_vectors(objective, settings.rank, spec.seed, warm)
+    mean = 0.0 if spec.implicit else data.mean_rating()
+    with closing(Alternation(blocks, objective, spec.solver, first, mean)) as state:
+        objectives, losses = _iterate(state, spec, shape.ratings, workspace)
         assert state.items
         summary |= {
             "iterations": len(losses),
             "losses": losses,
-            **({} if config.implicit else {"objectives": objectives}),
+            **({} if spec.implicit else {"objectives": objectives}),
             **({"global_bias": state.global_bias} if objective.biases else {}),
             **({"timeline": list(timeline)} if timeline else {}),
             "users": _describe(blocks.users.layout),
@@ -89,16 +88,10 @@ def _fit(
             yield model
 
 
-def _can_start_from(earlier: dict[str, Any], summary: dict[str, Any]) -> bool:
-    if differing := difference_from(earlier, summary):
+def _can_start_from(earlier: Summary, spec: Als, rank: int) -> bool:
+    if differing := spec.model_copy(update={"rank": rank}).obstacle_to_warm_start(earlier):
         log.info("train: starting cold, since the live model differs in %s", differing)
     return not differing
-
-
-def difference_from(earlier: dict[str, Any], summary: dict[str, Any]) -> str | None:
-    """Returns the first setting that rules out a warm start from `earlier`, or None."""
-    keys = "rank", "feedback", "biases", "nonnegative"
-    return next((key for key in keys if (earlier.get(key) or 0) != (summary.get(key) or 0)), None)
 
 
 class Alternation:
@@ -157,12 +150,12 @@ class Alternation:
 
 
 def _iterate(
-    state: Alternation, config: schema.ModelConfig, ratings: int, workspace: Workspace
+    state: Alternation, spec: Als, ratings: int, workspace: Workspace
 ) -> tuple[list[float], list[float]]:
     """Trains until done. Returns each iteration's objective, and each one's reported loss."""
     objectives, losses = [], []
-    for iteration in range(1, config.iterations + 1):
-        checkpoint = iteration % CHECKPOINT_EVERY == 0 and iteration < config.iterations
+    for iteration in range(1, spec.iterations + 1):
+        checkpoint = iteration % CHECKPOINT_EVERY == 0 and iteration < spec.iterations
         whole, shown = state.iterate(ratings, checkpoint)
         objectives.append(whole)
         losses.append(shown)
@@ -171,9 +164,9 @@ def _iterate(
                 "The factors overflowed. Use ratings.transform: log or smaller weights, "
                 "lower model.alpha, or raise model.regularization."
             )
-        detail = f"{'loss' if config.implicit else 'RMSE'} {losses[-1]:.5g}"
-        workspace.progress.advanced("train", iteration, config.iterations, detail)
-        if has_converged(losses, config.tolerance):
+        detail = f"{'loss' if spec.implicit else 'RMSE'} {losses[-1]:.5g}"
+        workspace.progress.advanced("train", iteration, spec.iterations, detail)
+        if has_converged(losses, spec.tolerance):
             break
     return objectives, losses
 

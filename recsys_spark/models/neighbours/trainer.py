@@ -23,23 +23,23 @@ from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.blocking.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 from recsys_spark.models.neighbours import blocks
 from recsys_spark.models.neighbours.blocks import Block, Cut, cut_into_blocks
-from recsys_spark.models.sparse import FEATURES, SparseModel, feature_batches
+from recsys_spark.models.sparse import EMBEDDINGS, SparseModel, embedding_batches
 from recsys_spark.spark import arrow
 from recsys_spark.spark.resources import Budget, task_threads
 
 if TYPE_CHECKING:
-    from recsys_spark.config import schema
     from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.models.neighbours.spec import NeighbourSpec
 
 _BYTES_PER_RATING = 80  # at the peak, while a block is being built
 _BYTES_PER_NEIGHBOUR = 32  # in a heap, and in the output batches
 
 
 @contextmanager
-def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> Iterator[FitModel]:
+def prepare(data: Encoded, spec: NeighbourSpec, workspace: Workspace) -> Iterator[FitModel]:
     """Builds and caches the blocks, and yields a function that fits a model on them."""
-    by_item, spark = config.name == "item_cf", data.histories.sparkSession
-    origin = data.neutral if config.implicit else None
+    by_item, spark = spec.by_item, data.histories.sparkSession
+    origin = data.neutral if spec.implicit else None
     with ExitStack() as cleanup:
         arrays = ArrayFolder(workspace.shared_folder).new_child()
         cleanup.callback(arrays.remove)
@@ -50,31 +50,31 @@ def prepare(data: Encoded, config: schema.ModelConfig, workspace: Workspace) -> 
             cleanup.callback(rdd.unpersist)
             return rdd.persist(StorageLevel.MEMORY_AND_DISK)
 
-        ranges = _ranges(data, by_item, config.neighbours, config.blocks, workspace.budget)
-        cut = Cut(by_item, ranges, origin, blocks.LONGEST_ROW, config.max_links)
+        ranges = _ranges(data, by_item, spec.neighbours, spec.blocks, workspace.budget)
+        cut = Cut(by_item, ranges, origin, blocks.LONGEST_ROW, spec.max_links)
         compared = cached(cut_into_blocks(data, cut, counts, arrays).values())
         candidates = cached(compared.map(lambda block: block.candidates(arrays)))
         candidates.count()  # fills the cache; otherwise the first tasks each build every block
 
         # The other side's embeddings are its ratings, without sampling.
-        ranges = _ranges(data, not by_item, 0, config.blocks, workspace.budget)
+        ranges = _ranges(data, not by_item, 0, spec.blocks, workspace.budget)
         whole = cut_into_blocks(data, Cut(not by_item, ranges, origin), counts, arrays).values()
-        batches = cached(whole.flatMap(lambda block: feature_batches(block.first, block.rows)))
-        ratings = arrow.frame_of(batches, spark, FEATURES)
-        width = (data.users.size if by_item else data.items.size) if config.implicit else 0
+        batches = cached(whole.flatMap(lambda block: embedding_batches(block.first, block.rows)))
+        ratings = arrow.frame_of(batches, spark, EMBEDDINGS)
+        width = (data.users.size if by_item else data.items.size) if spec.implicit else 0
 
         @contextmanager
-        def fit(config: schema.ModelConfig) -> Iterator[SparseModel]:
-            measure = Measure(Formula[config.similarity.upper()], config.shrink, width)
+        def fit(spec: NeighbourSpec) -> Iterator[SparseModel]:
+            measure = Measure(Formula[spec.similarity.upper()], spec.shrink, width)
             found = compared.cartesian(candidates.coalesce(1)).mapPartitions(
-                partial(_neighbours, measure, min(config.neighbours, cut.ranges.size))
+                partial(_neighbours, measure, min(spec.neighbours, cut.ranges.size))
             )
             found.persist(StorageLevel.MEMORY_AND_DISK)
             try:
-                neighbours = arrow.frame_of(found, spark, FEATURES)
+                neighbours = arrow.frame_of(found, spark, EMBEDDINGS)
                 sides = (ratings, neighbours) if by_item else (neighbours, ratings)
-                keys = {"name", "feedback", "similarity", "neighbours", "shrink", "max_links"}
-                yield SparseModel(*sides, config.model_dump(include=keys))
+                keys = {"feedback", "similarity", "neighbours", "shrink", "max_links"}
+                yield SparseModel(*sides, {"name": spec.name} | spec.model_dump(include=keys))
             finally:
                 found.unpersist()
 
@@ -109,4 +109,4 @@ def _neighbours(
             rows, block.totals, candidates, measure, itself, heaps, task_threads()
         )
     assert heaps is not None
-    return feature_batches(block.first, Csr(*heap.to_lists(heaps)))
+    return embedding_batches(block.first, Csr(*heap.to_lists(heaps)))

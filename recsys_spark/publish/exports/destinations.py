@@ -3,14 +3,13 @@
 from importlib.util import find_spec
 from typing import Protocol
 
-from pyspark.sql import SparkSession
-
 from recsys_spark.config.publishing import Export
 from recsys_spark.errors import ConfigError
 from recsys_spark.publish.exports.files import CsvFiles, JsonFiles
 from recsys_spark.publish.exports.served import Served
 from recsys_spark.publish.exports.table import CatalogTable
 from recsys_spark.runs.store import Run, RunStore
+from recsys_spark.spark.lazy import Session, started
 
 
 class Destination(Protocol):
@@ -30,9 +29,7 @@ class Destination(Protocol):
         """Remove the versions of that store's runs that no reader and no rollback needs."""
 
 
-def destinations(
-    spark: SparkSession, config: Export, similar: bool = False
-) -> dict[str, Destination]:
+def destinations(session: Session, config: Export, similar: bool = False) -> dict[str, Destination]:
     """The configured destinations, each checked. `similar` adds those of the items' lists."""
     found: dict[str, Destination] = {}
     if config.redis:  # first, since it is the likeliest to fail, and then nothing has switched
@@ -44,11 +41,11 @@ def destinations(
     tables = {"": "recommendations"} | ({"similar_": "similar"} if similar else {})
     for prefix, table in tables.items():
         if config.csv:
-            found[f"{prefix}csv"] = CsvFiles(spark, config.csv, table)
+            found[f"{prefix}csv"] = CsvFiles(session, config.csv, table)
         if config.json_lines:
-            found[f"{prefix}json"] = JsonFiles(spark, config.json_lines, table)
+            found[f"{prefix}json"] = JsonFiles(session, config.json_lines, table)
         if config.table:
-            found[f"{prefix}table"] = CatalogTable(spark, config.table.name, table)
+            found[f"{prefix}table"] = CatalogTable(started(session), config.table.name, table)
     for destination in found.values():
         destination.check()
     return found

@@ -1,23 +1,26 @@
 """CSV and JSON Lines: a folder for each run, and a CURRENT file that names the live one."""
 
+import json
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from datetime import date
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import CsvExport, FileExport
 from recsys_spark.errors import ConfigError, Damaged
-from recsys_spark.io.storage import Location, as_pattern
 from recsys_spark.publish.exports.served import Served, output_of
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.store import POINTER, Run, RunStore
+from recsys_spark.spark.lazy import Session
+from recsys_spark.storage.location import Location, as_pattern
 
-# Each version's folder holds these two. Spark and Hive skip names that start with _.
+# Each version's folder holds these three. Spark and Hive skip names that start with _.
 _OWNER = "_RECSYS_SPARK"  # names the run that it belongs to
-_COMPLETE = "_COMPLETE"
-_WRITTEN = ("part-", "_SUCCESS", "_temporary", _OWNER, _COMPLETE)
+_SIZES = "_SIZES"  # the size of each data file, as JSON
+_COMPLETE = "_COMPLETE"  # written last, with the run's date
+_WRITTEN = ("part-", "_SUCCESS", "_temporary", _OWNER, _SIZES, _COMPLETE)
 
 
 class _Files(ABC):
@@ -25,8 +28,8 @@ class _Files(ABC):
 
     format: str
 
-    def __init__(self, spark: SparkSession, config: FileExport, table: str) -> None:
-        self._root, self._table = Location(spark, config.path) if config.path else None, table
+    def __init__(self, session: Session, config: FileExport, table: str) -> None:
+        self._root, self._table = Location(session, config.path) if config.path else None, table
         self._name = self.format
         if table != "recommendations":
             self._root = self._root / table if self._root else None
@@ -101,9 +104,12 @@ class _Files(ABC):
         }
 
     def _is_whole(self, run: Run, folder: Location) -> bool:
-        with suppress(Damaged), reading(folder.shown):
-            lists, files = run.read(self._table), as_pattern(str(folder))
-            return (folder / _COMPLETE).exists() and self._holds_all(lists, files)
+        if not (folder / _COMPLETE).exists():
+            return False
+        if (sizes := (folder / _SIZES).text_if_any()) is not None:
+            return sizes == _sizes_of(folder)
+        with suppress(Damaged), reading(folder.shown):  # release 0.2 recorded no sizes
+            return self._holds_all(run.read(self._table), as_pattern(str(folder)))
         return False
 
     def _write_version(self, run: Run, folder: Location) -> None:
@@ -116,7 +122,13 @@ class _Files(ABC):
                     file.delete()
             for file in draft.children():
                 file.move_to(folder / file.name)
+        (folder / _SIZES).write_text(_sizes_of(folder))
         (folder / _COMPLETE).write_text(str(run.manifest.date))
+
+
+def _sizes_of(folder: Location) -> str:
+    parts = (entry for entry in folder.entries() if entry.name.startswith("part-"))
+    return json.dumps({entry.name: entry.size for entry in parts}, sort_keys=True)
 
 
 def _is_written(name: str) -> bool:
@@ -146,8 +158,8 @@ class CsvFiles(_Files):
 
     format = "csv"
 
-    def __init__(self, spark: SparkSession, config: CsvExport, table: str) -> None:
-        super().__init__(spark, config, table)
+    def __init__(self, session: Session, config: CsvExport, table: str) -> None:
+        super().__init__(session, config, table)
         self._text = _as_plain_text if config.escape_formulas else lambda text: text
 
     def _write(self, lists: DataFrame, folder: str) -> None:

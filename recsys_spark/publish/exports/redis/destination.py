@@ -88,7 +88,7 @@ class RedisLists:
         return next(filter(versions.is_whole, same), None)
 
     def _write(self, run: Run, client: Any, versions: Versions) -> str:
-        store = RunStore(run.folder.spark, str(run.folder.parent.parent))
+        store = RunStore(run.folder.session, str(run.folder.parent.parent))
         entries = self._entries(run)
         fallback = popular_list(run)
         popular = fallback.select(self._value(fallback)).collect()[0][0]

@@ -2,47 +2,42 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from py4j.protocol import Py4JJavaError
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import functions as F
 
-from recsys_spark.config import schema
 from recsys_spark.encoding.histories import as_rows
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.base import FitModel, Workspace
-from recsys_spark.models.factors import FactorModel, settings_for
+from recsys_spark.models.base import Workspace
+from recsys_spark.models.factors import FactorModel
+from recsys_spark.models.hyperparameters import settings_for
+from recsys_spark.models.mllib.spec import MllibAls
 
 _RATINGS_PER_BLOCK = 5_000_000
 
 
 @contextmanager
-def prepare(data: Encoded, _: schema.ModelConfig, workspace: Workspace) -> Iterator[FitModel]:
-    yield partial(_fit, data, workspace)  # MLlib builds its blocks anew for each fit
-
-
-@contextmanager
-def _fit(data: Encoded, workspace: Workspace, config: schema.ModelConfig) -> Iterator[FactorModel]:
+def fit(data: Encoded, workspace: Workspace, spec: MllibAls) -> Iterator[FactorModel]:
     shape = data.shape()
-    settings, summary = settings_for(config, data, workspace.earlier)
-    blocks = config.blocks or max(
+    settings, summary = settings_for(spec, data, workspace.earlier)
+    blocks = spec.blocks or max(
         workspace.budget.parallel_tasks, -(-shape.ratings // _RATINGS_PER_BLOCK)
     )
-    origin = data.origin(config.implicit)
+    origin = data.origin(spec.implicit)
     ratings = as_rows(data.histories).withColumn("rating", F.col("rating") - origin)
     ratings.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
     estimator = ALS(
         rank=settings.rank,
-        maxIter=config.iterations,
+        maxIter=spec.iterations,
         regParam=settings.regularization,
         alpha=settings.alpha,
-        implicitPrefs=config.implicit,
+        implicitPrefs=spec.implicit,
         numUserBlocks=blocks,
         numItemBlocks=blocks,
-        nonnegative=config.nonnegative,
-        seed=config.seed,
+        nonnegative=spec.nonnegative,
+        seed=spec.seed,
         checkpointInterval=5,
     )
     try:
@@ -58,5 +53,5 @@ def _fit(data: Encoded, workspace: Workspace, config: schema.ModelConfig) -> Ite
     yield FactorModel(
         users.withColumnRenamed("id", "index"),
         items.withColumnRenamed("id", "index"),
-        summary | {"iterations": config.iterations},
+        summary | {"iterations": spec.iterations},
     )

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +18,15 @@ from pyspark.sql import functions as F
 
 from recsys_spark.encoding.histories import as_rows
 from recsys_spark.kernels.biases import Biases, Timeline
-from recsys_spark.models.factors import FEATURES, FactorModel, load_vectors, save_vectors
+from recsys_spark.models.factors import EMBEDDINGS, FactorModel, load_vectors, save_vectors
 from recsys_spark.spark import arrow
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
     from recsys_spark.encoding.stage import Encoded
-    from recsys_spark.io.storage import Location
+    from recsys_spark.models.base import Summary
+    from recsys_spark.storage.location import Location
 
 _DAY_RIDGE = 5  # regularises the bias of one user on one day
 
@@ -38,13 +39,6 @@ class Drift:
     items: DataFrame
     days: DataFrame  # columns: user, day, bias; absorbs one-day effects, such as a user's mood
     biases: Biases
-
-    def scores(self, pairs: DataFrame) -> DataFrame:
-        """Adds `prediction` to rows of user index, item index and day. Drops unknown indices."""
-        scored = _trend(self.biases, self.users, self.items, pairs)
-        scored = scored.join(self.days, ["user", "day"], "left")
-        whole = F.col("prediction") + F.coalesce("bias", F.lit(0).cast("float"))
-        return scored.withColumn("prediction", whole).drop("bias")
 
 
 @dataclass(frozen=True)
@@ -59,16 +53,21 @@ class TimeAwareModel(FactorModel):
         save_vectors(self.drift.items, folder / "time/items")
         self.drift.days.write.parquet(str(folder / "time/days"))
 
+    @classmethod
+    def load(cls, folder: Location, summary: Summary) -> TimeAwareModel:
+        model, timeline = FactorModel.load(folder, summary), Timeline(*summary["timeline"])
+        biases = Biases(summary["rank"], summary["bias_regularization"], timeline)
+        users, items = (load_vectors(folder / "time" / name) for name in ("users", "items"))
+        drift = Drift(users, items, folder.spark.read.parquet(str(folder / "time/days")), biases)
+        return cls(model.user_embeddings, model.item_embeddings, summary, drift)
 
-def load(folder: Location, summary: dict[str, Any]) -> FactorModel:
-    """Loads any model that `als` saved, whether time-aware or not."""
-    model = FactorModel.load(folder, summary)
-    if "timeline" not in summary:
-        return model
-    biases = Biases(summary["rank"], summary["bias_regularization"], Timeline(*summary["timeline"]))
-    users, items = (load_vectors(folder / "time" / name) for name in ("users", "items"))
-    drift = Drift(users, items, folder.spark.read.parquet(str(folder / "time/days")), biases)
-    return TimeAwareModel(model.user_embeddings, model.item_embeddings, summary, drift)
+    def scores_on_days(self, pairs: DataFrame) -> DataFrame:
+        """As `base.ScoresByDay` describes."""
+        drift = self.drift
+        scored = _trend(drift.biases, drift.users, drift.items, pairs)
+        scored = scored.join(drift.days, ["user", "day"], "left")
+        whole = F.col("prediction") + F.coalesce("bias", F.lit(0).cast("float"))
+        return scored.withColumn("prediction", whole).drop("bias")
 
 
 def timeline_of(data: Encoded) -> Timeline:
@@ -88,7 +87,7 @@ def as_of_the_date(trained: FactorModel, biases: Biases, data: Encoded) -> Itera
         items.withColumn("bias", F.lit(0).cast("float")),
     )
     works = (partial(_on_day, biases, data.last_day, of_users) for of_users in (True, False))
-    users_now, items_now = map(partial(arrow.map_batches, schema=FEATURES), now, works)
+    users_now, items_now = map(partial(arrow.map_batches, schema=EMBEDDINGS), now, works)
     try:
         yield TimeAwareModel(
             users_now, items_now, trained.summary, Drift(users, items, days, biases)

@@ -4,7 +4,7 @@ import pytest
 from pyspark.ml.recommendation import ALSModel
 
 from recsys_spark.recommend.predictions import predict
-from recsys_spark.stages import steps
+from recsys_spark.stages import models, steps
 from tests.helpers import read_table
 
 
@@ -33,7 +33,7 @@ def test_lists_follow_tastes_as_of_the_date(spark, run_job, tmp_path):
     saved = ALSModel.load(str(run.folder / "model"))
     score = saved.transform(spark.createDataFrame(pair, "user int, item int")).first().prediction
     assert abs(score - first["scores"]) < 1e-4
-    trained = steps.encoded(run), steps.stored_model(run, run.manifest.model)
+    trained = steps.encoded(run), models.load(run)
     with predict(*trained, run.read("ratings"), steps.budget(run)) as scored:
         error = scored.selectExpr("sqrt(avg(pow(rating - prediction, 2)))").first()[0]
     assert error < 0.4 < stars.std()

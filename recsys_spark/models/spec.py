@@ -1,0 +1,112 @@
+"""`ModelSpec`, the class by which a model declares its settings, capabilities and search space.
+
+The config's schema is built from these classes, before Spark is imported. So a spec imports its
+trainer inside `prepare`, and executors never import a spec.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+if TYPE_CHECKING:
+    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.models.base import FitModel, Model, Summary, Workspace
+    from recsys_spark.storage.location import Location
+
+NotNegative = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class Range(NamedTuple):
+    """An interval that Optuna searches on a logarithmic scale."""
+
+    low: float
+    high: float
+
+
+SearchSpace = dict[str, list[Any] | Range]
+
+
+class ModelSpec(BaseModel):
+    """One model with its settings. Each field is a key of the config's `model` section."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    name: ClassVar[str]  # as `model.name` gives it
+    has_factors: ClassVar[bool] = False  # it is a `FactorModel`: similar and new items need that
+    folds_in: ClassVar[bool] = False  # users can be solved by the ALS equations, as fold-in does
+    is_personal: ClassVar[bool] = True  # otherwise every list is the most popular unseen items
+    trains_in_jvm: ClassVar[bool] = False
+    tunable: ClassVar[tuple[str, ...]] = ()  # the keys that `tune` may search
+    # Other models' keys are ignored, except these: turning one on is an error, for this reason.
+    refuses: ClassVar[dict[str, str]] = {}
+
+    feedback: Literal["implicit", "explicit"] = Field(
+        default="implicit",
+        description="With `implicit`, ratings say how much a user likes an item. With `explicit`, "
+        "the model predicts the ratings themselves.",
+    )
+    blocks: Annotated[int, Field(ge=1, le=100_000)] | None = Field(
+        default=None,
+        description="The most blocks that the users, and the items, are cut into. If unset, it "
+        "follows from the memory that a task has.",
+    )
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = Field(
+        default=0, description="The seed of training's random numbers."
+    )
+
+    @abstractmethod
+    def prepare(self, data: Encoded, workspace: Workspace) -> AbstractContextManager[FitModel]:
+        """Builds the state that several fits can share, and yields the function that fits.
+
+        A fit's spec may differ from this one in the `tunable` keys, but has no larger `sizes`.
+        """
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Location, summary: Summary) -> Model:
+        """Opens a model that was saved in `folder`."""
+
+    @contextmanager
+    def trained(self, data: Encoded, workspace: Workspace) -> Iterator[Model]:
+        """Trains the model, which is valid until the context ends."""
+        with self.prepare(data, workspace) as fit, fit(self) as model:
+            yield model
+
+    @property
+    def implicit(self) -> bool:
+        return self.feedback == "implicit"
+
+    @property
+    def needs_days(self) -> bool:
+        """Whether the histories must hold the day of each rating."""
+        return False
+
+    @property
+    def starts_warm(self) -> bool:
+        """Whether training takes the live model as `Workspace.warm_start`."""
+        return False
+
+    def obstacle_to_warm_start(self, earlier: Summary) -> str | None:
+        """The setting that rules out a start from the `earlier` model. Needs automatic ones set."""
+        return None
+
+    def tunable_keys(self) -> list[str]:
+        """The `tunable` keys that have an effect with these settings."""
+        return list(self.tunable)
+
+    def search_space(self, centre: dict[str, Any], grid: bool) -> SearchSpace:
+        """What `tune` searches by default, around the values in `centre`. A grid has no Range."""
+        return {}
+
+    def sizes(self) -> dict[str, int]:
+        """The settings that decide how much memory the state of `prepare` must allow for."""
+        return {}
+
+    def with_automatic_settings(self, data: Encoded, earlier: Summary) -> Self:
+        """Fills in the settings that training would choose for `data`, given the live summary."""
+        return self

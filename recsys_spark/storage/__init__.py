@@ -1,0 +1,5 @@
+"""Files and folders on any file system.
+
+`location.Location` is what other packages use. It works through the small interface in
+`file_system`, which `local` implements in plain Python and `hadoop` through the JVM.
+"""
