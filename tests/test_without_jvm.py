@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -37,8 +38,11 @@ def test_status_show_and_rollback_start_no_jvm(run_job, start_redis, tmp_path):
 
     part = next(tmp_path.glob("csv/first/part-*"))
     whole = part.read_bytes()
-    part.write_bytes(whole[:-1])
+    part.write_bytes(bytes(len(whole)))
     assert "Spark needs Java" in call("rollback")  # to write that export again
     part.write_bytes(whole)
     assert call("rollback")["live"] == (tmp_path / "csv/CURRENT").read_text() == "first"
     assert recommendations(server.client, "1")["version"] == "first"
+
+    shutil.rmtree(tmp_path / "out/runs/first/ratings")
+    assert "Run first is damaged: ratings/ cannot be read" in call("show", "1")

@@ -94,7 +94,7 @@ def _expand(value: Any, key: Key, document: Document) -> Any:
 def _is_secret(key: Key, written: str) -> bool:
     if key[0] == "spark":
         return bool(_SECRET_KEY.search(key[-1] + written)) and written not in ("true", "false")
-    return key == ("export", "redis", "password")
+    return key[0] == "export" and bool(_SECRET_KEY.search(key[-1]))
 
 
 def _without_secrets(resolved: Any, written: Any, key: Key) -> Any:

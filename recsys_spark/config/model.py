@@ -18,12 +18,14 @@ def names_of_models(capability: str) -> str:
 
 def keys_of(name: str) -> set[str]:
     """The keys of the `model` section that the named model takes."""
-    return {"name", *MODELS[name].model_fields}
+    return {"name", *MODELS[name].model_fields, *MODELS[name].lacks}
 
 
 def _shared_field(key: str) -> FieldInfo:
     """The field of the models that take this key, with their names added to its description."""
-    owners = {name: kind.model_fields[key] for name, kind in MODELS.items() if key in keys_of(name)}
+    owners = {
+        name: kind.model_fields[key] for name, kind in MODELS.items() if key in kind.model_fields
+    }
     if len({repr(each) for each in owners.values()}) > 1:
         raise TypeError(f"{', '.join(owners)} must share one definition of the setting {key}")
     field = copy(next(iter(owners.values())))
@@ -33,8 +35,7 @@ def _shared_field(key: str) -> FieldInfo:
 
 
 def _section_with_every_key() -> Any:
-    models = " ".join(f"`{name}`: {kind.__doc__}" for name, kind in MODELS.items())
-    name = Field(default="als", description=f"Which model to train. {models}")
+    name = Field(default="als", description="Which model to train.")
     fields: dict[str, Any] = {"name": (Literal[tuple(MODELS)], name)}
     for key in dict.fromkeys(key for kind in MODELS.values() for key in kind.model_fields):
         field = _shared_field(key)
@@ -68,8 +69,8 @@ class ModelConfig(ModelOverrides):
     @model_validator(mode="after")
     def _suits_the_model(self) -> Self:
         changed = self.model_dump(exclude_defaults=True)
-        for key, reason in MODELS[self.name].refuses.items():
-            if changed.get(key):
+        for key, reason in MODELS[self.name].lacks.items():
+            if reason and changed.get(key):
                 raise ValueError(f"{self.name} {reason}")
         try:
             _ = self.spec

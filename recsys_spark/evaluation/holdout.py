@@ -1,4 +1,4 @@
-"""Stores a split in a run's folder: the training part as usual, and the test pairs in `test/`."""
+"""Prepares an evaluation: splits the log, encodes the training part, and stores the test pairs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -4,9 +4,9 @@ from typing import Any
 
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark.lazy import Session
+from recsys_spark.stages import steps
 
 Row = dict[str, Any]
 
@@ -30,7 +30,7 @@ def describe_user(
         )
     history, recommended = _history(run, user)[:limit], _entries(listed)[:limit]
     if config.catalogue:
-        titles = _titles(run, config, [row["item"] for row in history + recommended])
+        titles = steps.titles(run, config, [row["item"] for row in history + recommended])
         for row in history + recommended:
             row["title"] = titles.get(row["item"])
     return {
@@ -55,10 +55,3 @@ def _entries(listed: Row) -> list[Row]:
     names = {"items": "item", "scores": "score", "sources": "source", "strategies": "strategy"}
     columns = {name: listed[column] for column, name in names.items() if column in listed}
     return [dict(zip(columns, entry, strict=True)) for entry in zip(*columns.values(), strict=True)]
-
-
-def _titles(run: Run, config: Config, items: list[str]) -> dict[str, str]:
-    """Reads the catalogue itself only for a run that stored no titles, since that needs Spark."""
-    if not run.has("titles"):
-        return titles_of(run.folder.spark, config.catalogue, items)
-    return {row["item"]: row["title"] for row in run.rows_with("titles", "item", items)}

@@ -9,7 +9,8 @@ and is regularised toward the global bias.
 
 On day t, a time-aware model gives a user the factors x + d z and the bias b + d a, and an item the
 bias v + e c. d measures how late t is among the user's own rating days, whose mean and standard
-deviation are `centre` and `spread`. e measures how late t is among all ratings.
+deviation are `centre` and `spread`. e measures how late t is among all ratings. So z, a and c
+are the coefficients of drift.
 """
 
 from dataclasses import dataclass
@@ -105,7 +106,9 @@ class Biases:
         on[:, -1] += _ITEM_DRIFT * self.timeline.lateness(days) * items[:, -1]
         return on
 
-    def items_as_met(self, items: Floats, days: NDArray[np.number], user: Timeline) -> Floats:
+    def items_in_user_layout(
+        self, items: Floats, days: NDArray[np.number], user: Timeline
+    ) -> Floats:
         """Expands each rated item to the user layout, for the rating's day and its user's timeline.
 
         The product of the result with that user's full vector is the score.

@@ -84,7 +84,9 @@ def _solve_with_time(
         met, days = sources.whole[part.indices], all_days[rows.indptr[start] : rows.indptr[stop]]
         if biases.of_users:
             own, owners = _timelines(part, days), part.owners()
-            met = biases.items_as_met(met, days, Timeline(own.centre[owners], own.spread[owners]))
+            met = biases.items_in_user_layout(
+                met, days, Timeline(own.centre[owners], own.spread[owners])
+            )
         else:
             met = biases.users_on(met, days)
         each_its_own = part._replace(indices=np.arange(len(met), dtype=np.int32))

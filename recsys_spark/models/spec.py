@@ -32,18 +32,22 @@ SearchSpace = dict[str, list[Any] | Range]
 
 
 class ModelSpec(BaseModel):
-    """One model with its settings. Each field is a key of the config's `model` section."""
+    """One model with its settings. Each field is a key of the config's `model` section.
+
+    Every field needs a default and a description. Models that have the same key must share its
+    definition, through a base class.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     name: ClassVar[str]  # as `model.name` gives it
     has_factors: ClassVar[bool] = False  # it is a `FactorModel`: similar and new items need that
-    folds_in: ClassVar[bool] = False  # users can be solved by the ALS equations, as fold-in does
+    folds_in: ClassVar[bool] = False  # its vectors solve the ALS equations: fold-in, warm starts
     is_personal: ClassVar[bool] = True  # otherwise every list is the most popular unseen items
     trains_in_jvm: ClassVar[bool] = False
     tunable: ClassVar[tuple[str, ...]] = ()  # the keys that `tune` may search
-    # Other models' keys are ignored, except these: turning one on is an error, for this reason.
-    refuses: ClassVar[dict[str, str]] = {}
+    # Keys of a related model. Turning one on is an error for the given reason, or None: no effect.
+    lacks: ClassVar[dict[str, str | None]] = {}
 
     feedback: Literal["implicit", "explicit"] = Field(
         default="implicit",

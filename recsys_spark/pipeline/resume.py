@@ -36,7 +36,7 @@ def resume(
         try:
             with explaining_read_failures():
                 day = day or newest_day(spark, loaded.config)
-        except UserError:  # a run meets the same fault, and records it for `status`
+        except UserError:  # a new run will hit this error too, and record it for `status`
             return run_stages(spark, loaded, progress=progress, consent=consent)
         run_id = _last_attempt(store, loaded, day, not given) or new_run_id()
     run_id = next((copy.id for copy in store.versions_of(run_id)), run_id)

@@ -1,4 +1,8 @@
-"""Runs stages in order under the run's lock, and records in its manifest how each ended."""
+"""Creates or continues a run, takes it through its stages, and records how each ended.
+
+It holds the run's lock and checks the job first. The export stage applies the gate and publishes.
+Afterwards, old runs are removed and the report is written.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -205,6 +209,8 @@ class Runner:
                 run, "recommendations", *trained, config, side_tables
             )
         steps.store_similar(run, *trained, config, side_tables)
+        with _only_warning("The items' titles could not be stored"):
+            steps.store_titles(run, self._config)
         manifest.list_rules = rules_for(config, manifest.model)
         self._has_new_lists = True
 

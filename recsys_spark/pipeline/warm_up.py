@@ -31,7 +31,7 @@ def warmed_session(config: Config) -> Iterator[SparkSession]:
     driver = _warm_up_driver(config.model.solver) if wanted and is_new else None
     with spark_session(config.session) as spark:
         if driver:
-            driver.join()  # or it would take turns with each call to the JVM, and slow them all
+            driver.join()  # or it would contend with this thread's calls to the JVM
             if in_one_process(spark.sparkContext) and is_on(spark.sparkContext, _SETTING):
                 _warm_up_workers(spark, config.model.solver)
         yield spark

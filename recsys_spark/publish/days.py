@@ -53,7 +53,7 @@ def usual_share(run: Manifest, events: float, window_days: int | None) -> float:
 
 
 def is_old_export(run: Manifest, live: Manifest | None) -> bool:
-    """A first trial on data that ended days ago, perhaps at noon. No more of it will come."""
+    """Whether this is a first run on data that ended days ago, whose last day may be partial."""
     return not live and (run.delay_days or 0) > _LONGEST_DELAY
 
 

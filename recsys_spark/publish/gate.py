@@ -21,7 +21,7 @@ _QUALITIES = {
     nights.PERSONAL: "the share of personal lists",
     nights.DISTINCT: "the difference between two users' lists",
 }
-# For each share of familiar ids: its words, and what counts as usual before a night has shown it.
+# For each share of familiar ids: its label, and its baseline while there is no history.
 _FAMILIAR = {
     "familiar_either": ("a user or an item", 0.9),
     "familiar_users": ("a user", 0.4),
@@ -82,9 +82,9 @@ def _of_lists(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
 def _fell_from(
     tonight: Night, recent: list[Night], name: str, share: float, expected: Callable[[Night], float]
 ) -> float | None:
-    """What the figure was, if it has fallen below that share of the level of every period.
+    """Returns the figure's baseline if tonight is below `share` of it in every period.
 
-    A period's level is its last night's or its median, whichever is higher. So a steady slide is
+    A period's baseline is its last night's or its median, whichever is higher. So a steady slide is
     caught, and the return to normal after a forced night passes.
     """
 
@@ -113,7 +113,7 @@ def _of_growth(tonight: Night, recent: list[Night], config: Config) -> Iterator[
 
 
 def _more_days(tonight: Night, night: Night) -> float:
-    """How much a young source, or a wider window, has grown by having more days."""
+    """The growth to expect from having more days of data than on that night."""
     now = tonight.figures.get("active_days", 0)
     then = night.figures.get("active_days", now - _days_between(night, tonight))
     return max(1, now / max(1, then))

@@ -23,7 +23,7 @@ def night_of(run: Manifest) -> Night:
 
 
 def periods(nights: list[Night]) -> list[list[Night]]:
-    """Split before each forced night, which may begin a new level or be a mistake."""
+    """Split before each forced night, which may set a new baseline or be a mistake."""
     starts = [at for at, night in enumerate(nights) if night.forced or at == 0]
     return [nights[start:end] for start, end in zip(starts, [*starts[1:], None], strict=False)]
 

@@ -28,7 +28,7 @@ def is_own(run: Manifest, loaded: LoadedConfig) -> bool:
 
 
 def may_roll_back_to(run: Manifest, loaded: LoadedConfig) -> bool:
-    """Lists from another source must not reach an export that has never served them."""
+    """Whether the run is this job's, and would put no other source's lists into a new export."""
     is_exported = set(job_of(loaded).exports) <= set(run.exports)
     return is_own(run, loaded) and (is_exported or not _has_other_source(run, loaded))
 
@@ -80,12 +80,12 @@ def _other_job(run: Manifest, loaded: LoadedConfig) -> list[str]:
 
 
 def _has_other_source(run: Manifest, loaded: LoadedConfig) -> bool:
-    """As it is written, so a ${DAY} in the path is no difference."""
+    """Compares the `source` sections with ${NAME} unexpanded, so a daily path is no change."""
     return run.config.get("source") != loaded.stored.get("source")
 
 
 def _places(exports: dict[str, Any]) -> dict[str, str]:
-    """Hashed, since they may come from the environment. A stored ${NAME} says nothing."""
+    """Hashes each export's place, which may be a secret. One with a ${NAME} is skipped."""
     places = {name: export.get(_PLACES[name]) for name, export in exports.items()}
     return {
         name: hashlib.sha256(place.rstrip("/").encode()).hexdigest()[:16]
@@ -95,7 +95,7 @@ def _places(exports: dict[str, Any]) -> dict[str, str]:
 
 
 def _was_moved(store: RunStore, served: Served, export: str) -> bool:
-    """Release 0.2 let an output folder move and keep its exports. A copy of one gets none."""
+    """Whether this is an output folder of release 0.2 that was moved, rather than copied."""
     run = store.find(served.run_id)
     if not run or run.manifest.job or export not in run.manifest.exports:
         return False

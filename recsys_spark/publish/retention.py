@@ -46,7 +46,7 @@ def _in_use(store: RunStore, runs: list[Run]) -> set[str]:
 
 
 def _in_unrecorded_tables(runs: list[Run]) -> list[Run]:
-    """Release 0.2 kept no record of tables. One lies in the last run that was exported to it."""
+    """Release 0.2 kept no record of tables. Assume that each reads its last exported run."""
     served = sorted((run for run in runs if run.manifest.frozen), key=lambda run: run.published)
     exports = ((kind, place, run) for run in served for kind, place in run.manifest.exports.items())
     last = {place: run for kind, place, run in exports if kind.endswith("table")}

@@ -24,7 +24,7 @@ _SHAPE_THE_LISTS = {"ratings", "filters", "model", "recommend", "experiment"}
 
 
 def sample_of(run: Run, sized_as: Manifest) -> ListSample:
-    """Of the same users, whichever run the lists are from."""
+    """Samples a run's lists. Runs with the same `sized_as` give the same users."""
     lists = run.read("recommendations")
     return ListSample.of(lists, sized_as.counts["lists"], sized_as.list_rules.top)
 
@@ -32,11 +32,11 @@ def sample_of(run: Run, sized_as: Manifest) -> ListSample:
 def baseline(store: RunStore, loaded: LoadedConfig) -> Run | None:
     """The run that a new one is compared with."""
     live = store.last_published()
-    if live and not live.manifest.job:  # release 0.2 handed on no nights, but kept some runs
+    if live and not live.manifest.job:  # release 0.2 stored no gate history, so use its kept runs
         earlier = (run.manifest for run in store.published()[::-1] if run.id != live.id)
         nights = [night_of(run) for run in earlier if is_own(run, loaded)]
         live.manifest.earlier_nights = [each.model_copy(update={"forced": True}) for each in nights]
-        live.manifest.forced = True  # for all that is known
+        live.manifest.forced = True  # it is not known, so assume that it was
         with suppress(Damaged), reading(live.id):
             live.manifest.figures["eligible_items"] = figures.eligible_items(live)
     return live
@@ -87,7 +87,7 @@ def reasons_to_hold(
 
 
 def _of_date(day: date | None, served: dict[str, date | None], today: date) -> str | None:
-    """A date in the future was a slip, and holds back no later night."""
+    """Holds a run older than what is served. A future date is a mistake, and blocks none."""
     if day and day > today:
         return f"it is for {day}, which is in the future"
     for what, other in served.items():
@@ -97,7 +97,7 @@ def _of_date(day: date | None, served: dict[str, date | None], today: date) -> s
 
 
 def _is_retuned(live: Manifest | None, loaded: LoadedConfig) -> bool:
-    """By the settings as they are written, so a ${DAY} in a path is no change."""
+    """Whether settings that shape the lists changed. They are compared with ${NAME} unexpanded."""
     return bool(
         live and any(live.config.get(key) != loaded.stored[key] for key in _SHAPE_THE_LISTS)
     )

@@ -43,7 +43,7 @@ def roll_back(store: RunStore, loaded: LoadedConfig, lock: Lease) -> tuple[str, 
         log.warning("This config, or run %s, has no %s export to switch.", good.id, lacking)
     good.hold(lock)
     served = _prepare(good, store, config, targets, lock)
-    # A run's copies go with it, unless it is only an unfinished copy of the run that stays.
+    # Roll back the run's withdrawal copies too, unless it is itself a copy of the good run.
     is_other = bad and bad.manifest.origin != good.manifest.origin
     taken_back = store.versions_of(bad.manifest.origin) if bad and is_other else []
     # In either order, a repeat after a crash picks the same pair.

@@ -65,16 +65,17 @@ def item_shards(
     if config.fresh and side_tables.content:
         items = items.join(side_tables.content.select("id", "categories"), "id", "left")
     ranges = _shard_ranges(data, model, rules.min_item_ratings, budget)
-    if len(ranges) > 1 and (config.fresh or config.new_items_share):
-        raise ConfigError(
-            "recommend.fresh and recommend.new_items_share need all items in one broadcast, and "
-            f"these take {len(ranges)}. Give the driver and the executors more memory."
-        )
     with ExitStack() as cleanup:
         sent = []
         for first, last in ranges:
             if share := arrow.collect(items.where(F.col("index").between(first, last))):
                 shard = _shard(share.sort_by("index"), data, model, config, side_tables)
+                if shard.rules and len(ranges) > 1:  # merging the shards' lists would undo a rule
+                    raise ConfigError(
+                        "List rules, such as recommend.fresh and recommend.new_items_share, need "
+                        f"all items in one broadcast, and these take {len(ranges)}. Give the "
+                        "driver and the executors more memory."
+                    )
                 sent.append(items.sparkSession.sparkContext.broadcast(shard))
                 cleanup.callback(sent[-1].destroy)
         if not sent:

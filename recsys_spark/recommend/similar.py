@@ -33,7 +33,7 @@ def similar_items(
     work = partial(directions_of, rank, width_of(model.summary))
     directions = arrow.map_batches(model.item_embeddings, work, f"{EMBEDDINGS}, items binary")
     by_cosine = FactorModel(directions, directions.drop("items"), model.summary | {"biases": False})
-    askers = data.items.table.join(directions, "index", "inner").select(
+    queries = data.items.table.join(directions, "index", "inner").select(
         F.col("id").alias("user"),
         "features",
         "items",
@@ -42,4 +42,6 @@ def similar_items(
     )
     plain = Recommend(min_item_ratings=config.min_item_ratings)
     with item_shards(data, by_cosine, plain, budget, side_tables) as sent:
-        yield ranked(askers, sent, ListOptions(config.similar_items, exclude_seen=True, fill=False))
+        yield ranked(
+            queries, sent, ListOptions(config.similar_items, exclude_seen=True, fill=False)
+        )

@@ -1,8 +1,6 @@
 """Writes a run's report.html."""
 
 from recsys_spark.config.schema import Config
-from recsys_spark.ingest.catalogue import read_titles
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report import charts, summary
 from recsys_spark.report.facts import gather
@@ -15,7 +13,7 @@ def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
     """Writes report.html in the run's folder. Without `sample` it shows only the manifest."""
     manifest = run.manifest
     facts = gather(steps.encoded(run), sample) if sample else None
-    titles = _titles(run, config, facts.items_shown()) if facts else {}
+    titles = steps.titles(run, config, facts.items_shown()) if facts else {}
     page = render(
         "page.html",
         manifest=manifest,
@@ -27,12 +25,3 @@ def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
         charts=charts,
     )
     (run.folder / "report.html").write_text(page)
-
-
-def _titles(run: Run, config: Config, items: list[str]) -> dict[str, str]:
-    """Returns these items' titles. All titles are stored in the run, where `show` finds them."""
-    if not config.catalogue:
-        return {}
-    with explaining_read_failures():
-        run.write("titles", read_titles(run.folder.spark, config.catalogue))
-    return {row["item"]: row["title"] for row in run.rows_with("titles", "item", items)}

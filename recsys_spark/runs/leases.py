@@ -1,8 +1,8 @@
 """Locks that work on any file system, and that a killed process does not keep.
 
 A contender writes a file of its own and then lists the folder. It holds the lock if no other live
-file is there; otherwise it withdraws. That needs no rename and no exclusive create, which object
-stores lack. The holder rewrites its file as a heartbeat.
+file is there; otherwise it backs off. That needs no rename and no exclusive create, which object
+stores lack. The holder rewrites its file as a heartbeat, and loses the lock if that stops.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 10
 STALE_SECONDS = 120
-PATIENCE_SECONDS = 4 * 3600
+TIMEOUT_SECONDS = 4 * 3600
 
 
 class Busy(Failure):
@@ -39,7 +39,7 @@ class Lease:
 
     @contextmanager
     def held(self, wait: bool = True) -> Iterator["Lease"]:
-        self._acquire(PATIENCE_SECONDS if wait else 0)
+        self._acquire(TIMEOUT_SECONDS if wait else 0)
         ended = Event()
         heart = Thread(target=self._beat, args=(ended,), daemon=True)
         heart.start()
@@ -62,14 +62,14 @@ class Lease:
         rivals = self._rivals(self._beats())
         return any(not _is_dead(name, time.time() - beat) for name, beat in rivals.items())
 
-    def _acquire(self, patience: float) -> None:
-        deadline, pause = time.monotonic() + patience, 0.2
+    def _acquire(self, timeout: float) -> None:
+        deadline, pause = time.monotonic() + timeout, 0.2
         while not self._try():
             if time.monotonic() >= deadline:
                 raise Busy(f"Another process holds the lock {self._name}. Stop it, or try later.")
             if pause == 0.2:
                 log.info("Waiting for another process, which holds the lock %s", self._name)
-            time.sleep(pause * random.random())  # or two that withdraw together would meet again
+            time.sleep(pause * random.random())  # or two that back off together would meet again
             pause = min(2 * pause, HEARTBEAT_SECONDS)
 
     def _try(self) -> bool:

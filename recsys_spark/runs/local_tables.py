@@ -21,7 +21,9 @@ def count_readable_rows(folder: Path) -> int:
 def rows_with(folder: Path, column: str, values: list[str]) -> pa.Table:
     """Returns the rows that have one of `values` in `column`."""
     wanted = pc.field(column).isin(pa.array(values, pa.string()))
-    return pq.read_table(_files(folder), filters=wanted, partitioning=None)
+    return pq.read_table(
+        _files(folder), filters=wanted, partitioning=None, page_checksum_verification=True
+    )
 
 
 def _files(folder: Path) -> list[Path]:

@@ -72,9 +72,9 @@ class Manifest(BaseModel):
     published: datetime.datetime | None = None  # when it last began to go live
     date: datetime.date | None = None
     today: datetime.date | None = (
-        None  # at the start, where the source is; none if --date was given
+        None  # the start's date in the source's time zone; none if --date was given
     )
-    delay_days: int | None = None  # how far behind today the source was when it last moved on
+    delay_days: int | None = None  # how far behind today the source was when it last gained a day
     config: dict[str, Any] = {}
     fingerprints: dict[str, str] = {}  # of the config's sections, for --resume
     counts: dict[str, int] = {}

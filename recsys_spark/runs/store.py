@@ -116,10 +116,14 @@ class Run:
     def rows_with(self, name: str, column: str, values: list[str]) -> list[dict[str, Any]]:
         """Looks up the rows of a table that have one of `values`. They must be few."""
         found: pa.Table | pa.RecordBatch | None
-        if path := parquet.read_by_driver(self.folder / name):
-            found = local_tables.rows_with(path, column, values)
-        else:
-            found = arrow.collect(self.read(name).where(F.col(column).isin(values)))
+        try:
+            with integrity.reading(f"{name}/"):
+                if path := parquet.read_by_driver(self.folder / name):
+                    found = local_tables.rows_with(path, column, values)
+                else:
+                    found = arrow.collect(self.read(name).where(F.col(column).isin(values)))
+        except Damaged as damage:
+            raise Damaged(f"Run {self.id} is damaged: {damage}. Start a new `run`.") from None
         return found.to_pylist() if found else []
 
     def write_batches(self, name: str, table: Batches) -> None:

@@ -1,4 +1,4 @@
-"""withdrawn.json in the output folder: the ids that `withdraw` was given. They stay blocked."""
+"""Reads and writes withdrawn.json: the user and item ids that `withdraw` has blocked."""
 
 from pydantic import BaseModel, ValidationError
 
@@ -6,7 +6,7 @@ from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.storage.location import Location
 
 _FILE = "withdrawn.json"
-MOST_IDS = 2000  # of up to 4,096 bytes each, which `Location.read_text` takes
+MOST_IDS = 2000  # even the longest ids then stay within the limit of `Location.read_text`
 
 
 class Withdrawn(BaseModel):

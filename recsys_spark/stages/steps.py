@@ -4,6 +4,7 @@ from recsys_spark.config import schema
 from recsys_spark.encoding.histories import day_number
 from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.encoding.stage import Encoded, encode
+from recsys_spark.ingest.catalogue import read_titles, titles_of
 from recsys_spark.ingest.stage import EventLog, rate
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.kernels import bounds
@@ -84,6 +85,22 @@ def budget(run: Run) -> Budget:
 def side_tables(run: Run, config: schema.Config, unfiltered: bool = False) -> SideTables:
     with explaining_read_failures():
         return read_side_tables(run, config, unfiltered)
+
+
+def store_titles(run: Run, config: schema.Config) -> None:
+    (run.folder / "titles").delete()
+    if config.catalogue:
+        with explaining_read_failures():
+            run.write("titles", read_titles(run.folder.spark, config.catalogue))
+
+
+def titles(run: Run, config: schema.Config, items: list[str]) -> dict[str, str]:
+    """Returns these items' titles. Only a run that stored none needs the catalogue, and Spark."""
+    if not config.catalogue:
+        return {}
+    if not run.has("titles"):
+        return titles_of(run.folder.spark, config.catalogue, items)
+    return {row["item"]: row["title"] for row in run.rows_with("titles", "item", items)}
 
 
 def store_lists(

@@ -65,7 +65,7 @@ class Location:
         return self._uri
 
     def __truediv__(self, name: str) -> "Location":
-        return self.at(posixpath.join(self._uri, name))
+        return self.at(posixpath.join(self._uri, name.rstrip("/")))
 
     def at(self, uri: str) -> "Location":
         """Another place on the same file system, as `str()` gives it."""

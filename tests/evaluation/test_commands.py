@@ -126,4 +126,6 @@ def test_contenders_take_the_configured_model_s_settings_only_if_they_are_that_m
     found = config.evaluate.contenders(config.model)
     assert list(found) == ["als", "mllib_defaults", "item_cf", "user_cf", "popular"]
     assert [model.rank for model in found.values()] == [8, 10, None, None, None]
+    other = {"models": {"exact": {"name": "mllib_als", "solver": "cholesky", "biases": False}}}
+    assert config_of(evaluate=other).evaluate.contenders(config.model)["exact"].name == "mllib_als"
     assert {model.feedback for model in found.values()} == {"explicit"}

@@ -6,9 +6,7 @@ An item's score is its number of ratings to the power `power`, times the user's 
 from contextlib import nullcontext
 
 from pydantic import Field
-from pyspark.sql import functions as F
 
-from recsys_spark.models.factors import FactorModel
 from recsys_spark.models.spec import ModelSpec
 
 
@@ -22,6 +20,10 @@ class Toy(ModelSpec):
     power: float = Field(default=1, ge=-2, le=2, description="The exponent of an item's count.")
 
     def prepare(self, data, workspace):
+        from pyspark.sql import functions as F
+
+        from recsys_spark.models.factors import FactorModel
+
         def embeddings(counts, power):
             vector = F.array(F.pow("ratings", power).cast("float"))
             return counts.select("index", vector.alias("features"))
@@ -35,6 +37,8 @@ class Toy(ModelSpec):
 
     @classmethod
     def load(cls, folder, summary):
+        from recsys_spark.models.factors import FactorModel
+
         return FactorModel.load(folder, summary)
 
     def search_space(self, centre, grid):

@@ -1,4 +1,4 @@
-"""Finds users' columns by name, and reads their values as ids, numbers and times.
+"""Finds an input table's columns by name, and reads their values as ids, numbers and times.
 
 A value that cannot be read becomes null, whatever Spark's ANSI mode.
 """

@@ -18,7 +18,8 @@ class MllibAls(FactorSpec):
 
     name = "mllib_als"
     trains_in_jvm = True
-    refuses = {
+    lacks = {
+        **dict.fromkeys(["solver", "exchange", "bias_regularization", "warm_iterations"]),
         **dict.fromkeys(["biases", "time"], "has no biases and no time; use als for those"),
         **dict.fromkeys(
             ["regularization_scaling", "tolerance"],

@@ -1,9 +1,11 @@
 """CSV and JSON Lines: a folder for each run, and a CURRENT file that names the live one."""
 
+import hashlib
 import json
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from datetime import date
+from pathlib import Path
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -12,15 +14,16 @@ from recsys_spark.config.publishing import CsvExport, FileExport
 from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.publish.exports.served import Served, output_of
 from recsys_spark.runs.integrity import reading
+from recsys_spark.runs.parquet import read_by_driver
 from recsys_spark.runs.store import POINTER, Run, RunStore
 from recsys_spark.spark.lazy import Session
 from recsys_spark.storage.location import Location, as_pattern
 
-# Each version's folder holds these three. Spark and Hive skip names that start with _.
+# Each version's folder holds these. Spark and Hive skip names that start with _.
 _OWNER = "_RECSYS_SPARK"  # names the run that it belongs to
-_SIZES = "_SIZES"  # the size of each data file, as JSON
+_CHECKSUMS = "_CHECKSUMS"  # of a local export's data files, to check them without Spark
 _COMPLETE = "_COMPLETE"  # written last, with the run's date
-_WRITTEN = ("part-", "_SUCCESS", "_temporary", _OWNER, _SIZES, _COMPLETE)
+_WRITTEN = ("part-", "_SUCCESS", "_temporary", _OWNER, _CHECKSUMS, _COMPLETE)
 
 
 class _Files(ABC):
@@ -106,9 +109,10 @@ class _Files(ABC):
     def _is_whole(self, run: Run, folder: Location) -> bool:
         if not (folder / _COMPLETE).exists():
             return False
-        if (sizes := (folder / _SIZES).text_if_any()) is not None:
-            return sizes == _sizes_of(folder)
-        with suppress(Damaged), reading(folder.shown):  # release 0.2 recorded no sizes
+        recorded = (folder / _CHECKSUMS).text_if_any()
+        with suppress(Damaged), reading(folder.shown):
+            if recorded and (path := read_by_driver(folder)):
+                return recorded == _checksums(path)
             return self._holds_all(run.read(self._table), as_pattern(str(folder)))
         return False
 
@@ -122,13 +126,17 @@ class _Files(ABC):
                     file.delete()
             for file in draft.children():
                 file.move_to(folder / file.name)
-        (folder / _SIZES).write_text(_sizes_of(folder))
+        if path := read_by_driver(folder):
+            (folder / _CHECKSUMS).write_text(_checksums(path))
         (folder / _COMPLETE).write_text(str(run.manifest.date))
 
 
-def _sizes_of(folder: Location) -> str:
-    parts = (entry for entry in folder.entries() if entry.name.startswith("part-"))
-    return json.dumps({entry.name: entry.size for entry in parts}, sort_keys=True)
+def _checksums(folder: Path) -> str:
+    found = {}
+    for path in sorted(folder.glob("part-*")):
+        with path.open("rb") as file:
+            found[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return json.dumps(found)
 
 
 def _is_written(name: str) -> bool:

@@ -8,7 +8,7 @@ class Served(NamedTuple):
     run_id: str
     date: date | None
     output: str | None  # the folder that they came from, unless release 0.2 put them in Redis
-    is_ours: bool  # whether that is the folder that asked
+    is_ours: bool  # whether that is this job's output folder
 
 
 def output_of(run_folder: str) -> tuple[str, str]:

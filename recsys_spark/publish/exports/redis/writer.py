@@ -22,7 +22,7 @@ def write_partition(
 ) -> Iterator[Any]:
     """Rows have key, field, value and bytes.
 
-    A problem is returned rather than raised, since Spark would try the task again and bury it.
+    A problem is returned rather than raised, since Spark would try the task again and hide it.
     """
     try:
         with watch.server.connected() as client:
