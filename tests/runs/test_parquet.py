@@ -23,7 +23,7 @@ def test_tasks_and_spark_read_and_write_the_same_tables(spark, run_job):
     direct = run_job(job, run_id="direct")
     with as_on_a_cluster(spark):
         by_spark = run_job(job, run_id="by-spark")
-        assert direct.damage() is None and direct.rows_with("users", "id", ["3"])
+        assert direct.damage() is None and direct.rows_with("histories", "user", ["3"])
         damage(Path(direct.folder.shown, "item_stats"))
         assert direct.damage() == "item_stats/ cannot be read"
     assert by_spark.damage() is None
