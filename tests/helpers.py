@@ -1,18 +1,23 @@
 """Small tools that tests share, and the slow, obvious twins that results are checked against."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import ir_measures
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyspark.sql import SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
 
 from recsys_spark.cli import main
 from recsys_spark.config.schema import Config
+from recsys_spark.encoding.regrouping import group_pairs
 from recsys_spark.encoding.stage import encode
-from recsys_spark.ingest.stage import rate, read_log
+from recsys_spark.ingest.event_log import read_log
+from recsys_spark.ingest.stage import rate
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.resources import shared_folder
@@ -52,12 +57,22 @@ def write(file, text):
 def ingested(spark, source, day=None, **sections):
     """The ratings as {(user, item): rating}, the unrated pairs, and the counts."""
     config = config_of(source, **sections)
-    with explaining_read_failures():
-        log = read_log(spark, config, day)
+    stored = {}
+
+    def store(name, table):
+        stored[name] = table.to_pylist() if isinstance(table, pa.Table) else rows_of(table)
+
+    with explaining_read_failures(), closing(read_log(spark, config, day)) as log:
         log.check(config)
-        rated = rate(log, config, keep_in_memory)
-    ratings = {(user, item): rating for user, item, rating, *_ in rated.ratings.collect()}
-    return ratings, set(map(tuple, rated.unrated.collect())), log.row_counts.counts() | rated.counts
+        rated = rate(log, config, store)
+        rated.pairs.close()
+    ratings = {(row["user"], row["item"]): row["rating"] for row in stored["ratings"]}
+    unrated = {(row["user"], row["item"]) for row in stored["unrated"]}
+    return ratings, unrated, log.row_counts.counts() | rated.counts
+
+
+def rows_of(batches):
+    return [row for batch in batches.source.collect() for row in batch.to_pylist()]
 
 
 def encoded(spark, matrix, order=None):
@@ -72,11 +87,23 @@ def encoded(spark, matrix, order=None):
     )
     rows = (table if order is None else table.iloc[order]).itertuples(index=False, name=None)
     ratings = spark.createDataFrame(rows, "user string, item string, rating float").cache()
-    return encode(Batches.of(ratings), Batches.of(ratings.limit(0)), 0.0, keep_in_memory)
+    return encoded_pairs(ratings, ratings.limit(0).drop("rating"))
 
 
-def keep_in_memory(_, frame):
-    return frame.localCheckpoint()
+def encoded_pairs(ratings, unrated):
+    with closing(group_pairs(ratings, unrated)) as pairs:
+        return encode(pairs, 0.0, keep_in_memory)
+
+
+def as_frame(table):
+    if isinstance(table, pa.Table):
+        schema = from_arrow_schema(table.schema)
+        return SparkSession.active().createDataFrame(table.to_pylist(), schema)
+    return table.frame() if isinstance(table, Batches) else table
+
+
+def keep_in_memory(_, table):
+    return as_frame(table).localCheckpoint()
 
 
 def vectors_of(frame):

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pytest
 import yaml
 
 from recsys_spark.config.loading import LoadedConfig
@@ -83,6 +84,7 @@ def test_spark_s_temporary_folders_are_private(spark):
     assert any(root.glob("blockmgr-*/*/shuffle_*")) and root.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 def test_a_caller_s_session_keeps_its_settings(spark, job_file, tmp_path, capsys):
     def state():
         return spark.sql("SET").collect(), spark.sparkContext.getCheckpointDir()

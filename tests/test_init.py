@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 from recsys_spark.config.loading import load_config
-from recsys_spark.ingest.stage import rate, read_log
-from tests.helpers import ROOT, invoke, write
+from recsys_spark.ingest.event_log import read_log
+from recsys_spark.ingest.stage import rate
+from tests.helpers import ROOT, invoke, keep_in_memory, write
 
 LOGS = ROOT / "tests/ingest/saved/logs"
 
@@ -76,7 +77,7 @@ def test_an_export_gets_its_ratings_by_guess_or_by_answer(init, spark, log, answ
         options += shlex.split(answer)
     config, errors = init(LOGS / log, *options)
     assert config != 2, errors
-    rated = rate(read_log(spark, config, None), config, lambda _, frame: frame)
+    rated = rate(read_log(spark, config, None), config, keep_in_memory)
     found = {(row.user, row.item): row.rating for row in rated.ratings.collect()}
     expected = pd.read_csv((LOGS / log).with_name("expected-ratings.csv"), dtype=str)
     assert found == pytest.approx(
@@ -101,6 +102,7 @@ def test_a_till_is_not_taken_for_the_user(init, tmp_path):
     assert "card0" not in errors and not (tmp_path / "job.yaml").exists()
 
 
+@pytest.mark.slow
 def test_it_looks_past_the_first_rows_and_shows_each_counter(spark, tmp_path, capsys):
     at = pd.RangeIndex(30_000).to_series()
     log = pd.DataFrame({"user": at // 9, "item": at % 500, "plays": 2, "country": "DE", "c5": 0})

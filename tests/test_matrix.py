@@ -100,7 +100,7 @@ IN_TASKS = [
     "kernels.sparse_top_k",
     "recommend.item_shard",
     "recommend.published",
-    "runs.parquet",
+    "storage.parquet",
     "publish.exports.redis.writer",
     "evaluation.hits",
     "inference.fold_in_tasks",
@@ -108,6 +108,11 @@ IN_TASKS = [
     "experiments.drafting",
     "models.als.time_aware",
     "report.tallies",
+    "encoding.grouping",
+    "encoding.block_encoder",
+    "encoding.regrouping",
+    "ingest.filters",
+    "ingest.tables",
 ]
 
 

@@ -51,6 +51,7 @@ def test_a_thin_day_is_held_released_and_rolled_back(call, start_redis, tmp_path
     assert call(job, "publish", "--run-id", "thin")[0] == 3
 
 
+@pytest.mark.slow
 def test_resume_continues_refuses_a_changed_config_and_then_has_nothing_to_do(
     call, tmp_path, monkeypatch
 ):

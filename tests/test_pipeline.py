@@ -50,6 +50,7 @@ def test_stages_one_by_one_give_the_lists_of_a_whole_run(run_job, tmp_path):
         run_job(QUICK, stages=["train"], run_id="staged")
 
 
+@pytest.mark.slow
 def test_low_stars_are_dislikes(run_job, tmp_path):
     rows = ["user,item,rating", "grump,bad,1", *(f"{n},bad,1\n{n},good,5" for n in range(5))]
     rows += ["0,fine,4", "fan,good,5"]

@@ -6,10 +6,13 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from recsys_spark.reader import recommendations
 from tests.helpers import TOY, lists_of, write
 
 
+@pytest.mark.slow
 def test_status_show_and_rollback_start_no_jvm(run_job, start_redis, tmp_path):
     server = start_redis()
     titles = write(tmp_path / "titles.csv", "id,title\n1,One\n2,Two")

@@ -1,6 +1,7 @@
 """`init`, which writes a first config from a look at the data."""
 
 import re
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -99,8 +100,8 @@ def _checked(draft: Draft, given: Document) -> Config:
 
 def _try_out(spark: Any, config: Config) -> None:
     """Read the newest partition, or all of a source that has none, as a run would."""
+    from recsys_spark.ingest.event_log import read_log
     from recsys_spark.ingest.ratings import neutral_stars
-    from recsys_spark.ingest.stage import read_log
     from recsys_spark.pipeline.schema_checks import check_outside_source
 
     check_outside_source(spark, config)
@@ -108,6 +109,6 @@ def _try_out(spark: Any, config: Config) -> None:
         config = config.model_copy(
             update={"source": config.source.model_copy(update={"window_days": 1})}
         )
-    log = read_log(spark, config, None)
-    log.check(config)
+    with closing(read_log(spark, config, None)) as log:
+        log.check(config)
     neutral_stars(log.events, config.ratings, config.model.implicit)

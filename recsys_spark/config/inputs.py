@@ -1,12 +1,15 @@
 """The input sections: `source`, `ratings`, `filters`, `catalogue`, and any table's keys."""
 
 import codecs
+import re
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from recsys_spark.config.fields import Count, Days, FileFormat, Section, Text, Weight, Weights
+
+PLACEHOLDER = re.compile(r"\{(start|date)\}")
 
 
 def _known_zone(name: str) -> str:
@@ -129,6 +132,11 @@ class Source(Table):
         description="The run stops, and shows examples, when more than this share of the window's "
         "rows are malformed.",
     )
+
+    @property
+    def has_placeholders(self) -> bool:
+        """Whether `sql` or `where` changes with the window's days."""
+        return bool(PLACEHOLDER.search(f"{self.sql} {self.where}"))
 
     @property
     def dated(self) -> bool:

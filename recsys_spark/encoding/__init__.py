@@ -1,6 +1,8 @@
-"""Encodes ratings with text ids as per-user histories of dense indices.
+"""Groups rows with text ids by user, and encodes ratings as histories of dense indices.
 
-`stage` runs the steps. `chunks` dictionary-encodes the ratings and aggregates them by user and by
-item. `outliers` sets the bounds on influence, `id_maps` assigns the indices, and `histories`
-defines the packed row of each user. `shape` holds the size of the resulting matrix.
+`grouping` reads a table once and shuffles it once, into the `user_rows` of each range of users.
+Ingest uses that for events. `stage` turns grouped ratings into the tables that models read:
+`outliers` sets the bounds on influence, `item_stats` sums each item's ratings, `block_encoder` runs
+in the tasks, and `histories` defines the packed row of each user. `regrouping` groups stored
+ratings again. `id_maps` and `shape` describe the result.
 """

@@ -6,7 +6,7 @@ copy. `items` and `also_seen` (seen but not rated) hold little-endian int32 item
 as int32.
 """
 
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -15,30 +15,10 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.kernels.arrays import Floats, Ints, Longs
+from recsys_spark.kernels.arrays import Longs
 from recsys_spark.spark import arrow
 
 PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
-
-
-def pack(values: Ints | Floats, users: Ints, size: int) -> pa.Array:
-    """Packs `values` into a binary cell for each of `size` users.
-
-    `users` gives the user of each value, and must be ascending.
-    """
-    indptr = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=size))])
-    return arrow.cells_of(indptr, values)
-
-
-def merge(parts: DataFrame) -> DataFrame:
-    """Concatenates the packed columns of the rows that share an `id`.
-
-    Stored ratings keep a user's rows together, so most users have only one part.
-    """
-    names = parts.columns[1:]
-    grouped = parts.groupBy("id").agg(F.collect_list(F.struct(*names)).alias("parts"))
-    joined = (f"aggregate(parts.{name}, X'', (a, b) -> concat(a, b)) as {name}" for name in names)
-    return grouped.selectExpr("id", *joined)
 
 
 def unpack(batch: pa.RecordBatch, column: str) -> tuple[Longs, NDArray[Any]]:
@@ -66,3 +46,7 @@ def _rows(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
 
 def day_number(day: date) -> int:
     return (day - date(1970, 1, 1)).days
+
+
+def day_of(number: int) -> date:
+    return date(1970, 1, 1) + timedelta(number)

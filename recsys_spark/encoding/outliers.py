@@ -1,50 +1,81 @@
-"""Computes per-user statistics, to set the bounds on influence and find users who exceed them."""
+"""Sets the bounds on influence from the users' statistics, and samples users who exceed them.
+
+A block's column `rating` is NaN for a pair that was seen but not rated. A rating's size is its
+distance from the neutral rating, as in `kernels.bounds`.
+"""
+
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow as pa
+from pyspark import RDD
 
-from recsys_spark.kernels.bounds import Bounds, Histogram
+from recsys_spark.encoding.user_rows import UserRows
+from recsys_spark.kernels.arrays import Doubles
+from recsys_spark.kernels.bounds import Bounds, Histogram, sizes_of, unit_hashes
+from recsys_spark.spark.cache import tree_reduce
 
-_MEASURES = ("ratings", "strength", "largest")
 _BINS_PER_DOUBLING = 16
-_MOST_SAMPLED_USERS = 10_000  # matters only in fold-in; training samples under 200 users
 
 
-def by_user(totals: DataFrame) -> DataFrame:
-    """Aggregates `chunks.user_totals` by user.
+class _UserTotals(NamedTuple):
+    ratings: Doubles  # their number
+    strength: Doubles  # the sum of their sizes, excluding the largest
+    largest: Doubles
 
-    Columns: id, ratings, strength (the sum of sizes, excluding the largest), largest.
+
+def fit_bounds(blocks: RDD[UserRows], neutral: float, stars: bool) -> Bounds:
+    """The driver collects a value for each histogram bin, a few thousand at most."""
+    none = [Histogram(np.empty(0), np.empty(0))] * len(_UserTotals._fields)
+    ratings, strength, largest = tree_reduce(blocks.map(partial(_histograms, neutral)), _plus, none)
+    return Bounds.of(ratings, strength, largest, stars)
+
+
+def sampled(
+    block: UserRows, item_ids: pa.Array, neutral: float, bounds: Bounds
+) -> tuple[UserRows, int]:
+    """Samples the ratings of users beyond the bounds, and also returns how many users those are.
+
+    The ratings that are left out become seen but not rated.
     """
-    largest = F.max("largest")
-    return totals.groupBy("id").agg(
-        F.sum("ratings").alias("ratings"),
-        (F.sum("strength") - largest).alias("strength"),
-        largest.alias("largest"),
-    )
+    counts, strength, _ = _totals(block, neutral)
+    shares = np.ones(len(counts))
+    for user in np.flatnonzero((counts > bounds.most_ratings) | (strength > bounds.most_strength)):
+        shares[user] = bounds.share_kept(counts[user], strength[user])
+    if (shares == 1).all():
+        return block, 0
+    shares_by_row = np.repeat(shares, np.diff(block.indptr))
+    rows = np.flatnonzero(shares_by_row < 1)
+    hashes = unit_hashes(item_ids.take(block.columns["item"][rows]).to_numpy(zero_copy_only=False))
+    ratings = np.array(block.columns["rating"])
+    ratings[rows[hashes >= shares_by_row[rows]]] = np.nan
+    return block.with_columns(rating=ratings), int((shares < 1).sum())
 
 
-def fit_bounds(users: DataFrame, stars: bool) -> tuple[Bounds, dict[str, float]]:
-    """Returns the bounds, and the result of `shares_kept` for them.
-
-    The driver collects a row for each histogram bin, a few thousand at most.
-    """
-    values = users.select(F.posexplode(F.array(*_MEASURES)).alias("measure", "value"))
-    bin_ = F.floor(F.log2("value") * _BINS_PER_DOUBLING)
-    binned = values.where("value > 0").groupBy("measure", bin_).agg(F.max("value"), F.count("*"))
-    rows = np.array(sorted(binned.collect(), reverse=True))
-    ratings, strength, largest = (
-        Histogram(rows[rows[:, 0] == at, 2], rows[rows[:, 0] == at, 3]) for at in range(3)
-    )
-    bounds = Bounds.of(ratings, strength, largest, stars)
-    beyond = ratings.at_rank(1) > bounds.most_ratings or strength.at_rank(1) > bounds.most_strength
-    return bounds, shares_kept(users, bounds) if beyond else {}
+def _totals(block: UserRows, neutral: float) -> _UserTotals:
+    ratings, starts = block.columns["rating"], block.indptr[:-1]
+    rated, sizes = ~np.isnan(ratings), sizes_of(ratings, neutral)
+    sizes[~rated] = 0
+    largest = np.maximum.reduceat(sizes, starts)
+    counts = np.diff(block.indptr_of(rated)).astype(float)
+    return _UserTotals(counts, np.add.reduceat(sizes, starts) - largest, largest)
 
 
-def shares_kept(users: DataFrame, bounds: Bounds) -> dict[str, float]:
-    """Returns the fraction of ratings to keep, by id of each user who must be sampled."""
-    ratings, strength = F.col("ratings"), F.col("strength")
-    beyond = users.where((ratings > bounds.most_ratings) | (strength > bounds.most_strength))
-    rows = beyond.orderBy(F.desc("strength"), "id").limit(_MOST_SAMPLED_USERS).collect()
-    shares = {row.id: bounds.share_kept(row.ratings, row.strength) for row in rows}
-    return {user: share for user, share in shares.items() if share < 1}
+def _histograms(neutral: float, block: UserRows) -> list[Histogram]:
+    positive = (values[values > 0] for values in _totals(block, neutral))
+    return [_binned(values, np.ones(len(values))) for values in positive]
+
+
+def _plus(first: list[Histogram], second: list[Histogram]) -> list[Histogram]:
+    return [
+        _binned(np.append(a.values, b.values), np.append(a.users, b.users))
+        for a, b in zip(first, second, strict=True)
+    ]
+
+
+def _binned(values: Doubles, users: Doubles) -> Histogram:
+    order = np.argsort(-values)
+    bins = np.floor(np.log2(values[order]) * _BINS_PER_DOUBLING)
+    starts = np.flatnonzero(np.diff(bins, prepend=np.inf))
+    return Histogram(values[order][starts], np.add.reduceat(users[order], starts))

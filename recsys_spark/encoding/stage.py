@@ -1,34 +1,31 @@
 """The encode stage: builds the id maps, item statistics and histories that later stages read."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import accumulate
+from operator import add
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import Broadcast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
 from recsys_spark.encoding import outliers
-from recsys_spark.encoding.chunks import (
-    SUMS,
-    ItemLimits,
-    Weighing,
-    item_totals,
-    partial_histories,
-    to_chunks,
-    user_totals,
-)
-from recsys_spark.encoding.histories import merge, rated_users, unpack
-from recsys_spark.encoding.id_maps import IdMap, fit_ids
+from recsys_spark.encoding.block_encoder import BlockEncoder, BlockTotals, ItemMap, user_ids
+from recsys_spark.encoding.grouping import UserBlocks
+from recsys_spark.encoding.histories import PACKED, rated_users, unpack
+from recsys_spark.encoding.id_maps import IdMap
+from recsys_spark.encoding.item_stats import Extremes
 from recsys_spark.encoding.shape import Shape
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.kernels.bounds import UNBOUNDED, Bounds
 from recsys_spark.spark import arrow
 from recsys_spark.spark.arrow import Batches, Store
+from recsys_spark.spark.cache import tree_reduce
 
 
 class Bounded(NamedTuple):
@@ -70,18 +67,19 @@ class Encoded:
     bounded: Bounded | None = None  # set by `encode`; None when loaded from a stored run
 
     @cached_property
-    def _stats(self) -> pa.RecordBatch:
+    def stats(self) -> pa.RecordBatch:
+        """`item_stats` on the driver, in index order."""
         return arrow.collect(self.item_stats).sort_by("index")  # 40 bytes an item
 
     @property
     def item_counts(self) -> Longs:
         """Each item's number of ratings."""
-        return self._stats["ratings"].to_numpy()
+        return self.stats["ratings"].to_numpy()
 
     @property
     def item_limits(self) -> Doubles:
         """The cap on the size of each item's ratings."""
-        return self._stats["limit"].to_numpy()
+        return self.stats["limit"].to_numpy()
 
     def user_counts(self) -> DataFrame:
         """Returns each rated user's number of ratings. Columns: index, ratings."""
@@ -89,11 +87,11 @@ class Encoded:
 
     def shape(self) -> Shape:
         ratings = int(self.item_counts.sum())
-        strength = float(self._stats["strength"].to_numpy().sum(dtype=float))
+        strength = float(self.stats["strength"].to_numpy().sum(dtype=float))
         return Shape(self.users.size, self.items.size, ratings, strength / ratings)
 
     def mean_rating(self) -> float:
-        total = self._stats["popularity"].to_numpy().sum(dtype=float)
+        total = self.stats["popularity"].to_numpy().sum(dtype=float)
         return float(self.neutral + total / self.item_counts.sum())
 
     def matrix(self, implicit: bool) -> sparse.csr_array:
@@ -110,8 +108,7 @@ class Encoded:
 
 
 def encode(
-    ratings: Batches,
-    unrated: Batches,
+    pairs: UserBlocks,
     neutral: float,
     store: Store,
     last_day: int = 0,
@@ -120,94 +117,72 @@ def encode(
 ) -> Encoded:
     """Encodes the ratings, and stores the tables users, items, item_stats and histories.
 
-    `unrated` has the pairs that were seen but not rated. `bound_as` says what kind of ratings to
-    bound; without it, nothing is capped or sampled.
+    `pairs` has the columns item, rating (NaN if the item was only seen) and perhaps day. `bound_as`
+    says what kind of ratings to bound; without it, nothing is capped or sampled.
     """
-    with _cached(to_chunks(ratings).union(to_chunks(unrated))) as chunks:
-        weighing = Weighing(neutral, UNBOUNDED, {})
-        if bound_as:
-            measured = outliers.by_user(user_totals(chunks, neutral))
-            weighing = Weighing(neutral, *outliers.fit_bounds(measured, bound_as == "stars"))
-        totals = item_totals(chunks, weighing, last_day)
-        with _cached(_item_stats(totals, weighing.bounds)) as stats:
-            items, encode_items = fit_ids(stats, partial(store, "items"))
-            numbered = encode_items(stats).select("index", *stats.columns[1:])
-            item_stats = store("item_stats", numbered)
-        by_index = arrow.collect(item_stats.drop(*SUMS)).sort_by("index")
-        catalogue = ItemLimits(items.ids_in_order(), by_index["limit"].to_numpy())
-        users, histories = _encode_users(chunks, catalogue, weighing, store, with_days)
-    bounded = Bounded(
-        weighing.bounds,
-        capped_ratings=int(by_index["capped"].to_numpy().sum()),
-        sampled_users=len(weighing.shares),
-        kept_ratings=int(by_index["ratings"].to_numpy().sum()),
+    bounds = (
+        outliers.fit_bounds(pairs.blocks, neutral, bound_as == "stars") if bound_as else UNBOUNDED
     )
-    return Encoded(users, items, histories, item_stats, neutral, last_day, bounded)
+    encoder = BlockEncoder(pairs.item_ids, neutral, bounds)
+    totals = _totals(pairs, encoder, None)
+    is_rated, limits = totals.items.ratings > 0, totals.items.second
+    indices = np.where(is_rated, np.cumsum(is_rated) - 1, -1).astype(np.int32)
+    item_map = pairs.cache.broadcast(ItemMap(indices, limits))
+    sums = tree_reduce(pairs.blocks.map(partial(encoder.item_sums, item_map, last_day)), add, 0.0)
+    popularity, strength, recent, capped = np.asarray(sums)[:, is_rated]
+    stats = {
+        "index": indices[is_rated],
+        "ratings": totals.items.ratings[is_rated],
+        "popularity": popularity.astype(np.float32),
+        "strength": strength.astype(np.float32),
+        "recent": recent.astype(np.float32),
+        "limit": limits[is_rated],
+        "capped": capped.astype(np.int64),
+    }
+    ids = pa.table({"index": indices[is_rated], "id": pairs.item_ids.value.filter(is_rated)})
+    items = IdMap(store("items", ids), len(ids))
+    users, histories = _store_users(pairs, encoder, item_map, totals, store, with_days)
+    bounded = Bounded(bounds, int(capped.sum()), totals.sampled, int(totals.items.ratings.sum()))
+    stored_stats = store("item_stats", pa.table(stats))
+    return Encoded(users, items, histories, stored_stats, neutral, last_day, bounded)
 
 
-def encode_against(
-    data: Encoded, bounds: Bounds, ratings: Batches, unrated: Batches, store: Store
-) -> Encoded:
+def encode_against(data: Encoded, bounds: Bounds, pairs: UserBlocks, store: Store) -> Encoded:
     """Encodes other users for fold-in, with the item indices of `data` and the given bounds.
 
     Items that `data` lacks are dropped.
     """
-    chunks = to_chunks(ratings).union(to_chunks(unrated))
-    shares, limits = {}, np.full(data.items.size, np.inf)
-    if bounds != UNBOUNDED:
-        shares = outliers.shares_kept(outliers.by_user(user_totals(chunks, data.neutral)), bounds)
-        limits = data.item_limits
-    catalogue = ItemLimits(data.items.ids_in_order(), limits)
-    weighing = Weighing(data.neutral, bounds, shares)
-    users, histories = _encode_users(chunks, catalogue, weighing, store, with_days=False)
+    indices = pc.index_in(pairs.item_ids.value, data.items.ids).fill_null(-1).to_numpy()
+    limits = np.full(len(indices), np.inf) if bounds == UNBOUNDED else data.item_limits[indices]
+    item_map = pairs.cache.broadcast(ItemMap(indices, limits))
+    encoder = BlockEncoder(pairs.item_ids, data.neutral, bounds)
+    totals = _totals(pairs, encoder, item_map)
+    users, histories = _store_users(pairs, encoder, item_map, totals, store, with_days=False)
     return replace(data, users=users, histories=histories)
 
 
-def _encode_users(
-    chunks: DataFrame, catalogue: ItemLimits, weighing: Weighing, store: Store, with_days: bool
+def _totals(
+    pairs: UserBlocks, encoder: BlockEncoder, item_map: Broadcast[ItemMap] | None
+) -> BlockTotals:
+    each = pairs.blocks.mapPartitionsWithIndex(partial(encoder.totals, item_map))
+    return tree_reduce(each, BlockTotals.plus, BlockTotals(Extremes.none(), {}, 0))
+
+
+def _store_users(
+    pairs: UserBlocks,
+    encoder: BlockEncoder,
+    item_map: Broadcast[ItemMap],
+    totals: BlockTotals,
+    store: Store,
+    with_days: bool,
 ) -> tuple[IdMap, DataFrame]:
-    # Every item id passes through the driver, but of the user ids only the few sampled ones do.
-    sent = chunks.sparkSession.sparkContext.broadcast(catalogue)
-    try:
-        with _cached(merge(partial_histories(chunks, sent, weighing, with_days))) as grouped:
-            rated = grouped.where(F.length("items") > 0)
-            users, encode_users = fit_ids(rated, partial(store, "users"))
-            histories = encode_users(grouped).selectExpr(
-                "id as user", "index", *grouped.columns[1:]
-            )
-            return users, store("histories", histories)
-    finally:
-        sent.destroy()
-
-
-@contextmanager
-def _cached(frame: DataFrame) -> Iterator[DataFrame]:
-    try:
-        yield frame.persist()
-    finally:
-        frame.unpersist()
-
-
-def _item_stats(totals: DataFrame, bounds: Bounds) -> DataFrame:
-    """Sums the chunks' totals by item.
-
-    Each item's largest size is capped at its second largest, or at the usual size if that is more.
-    """
-    top = F.struct("top_strength", "top_recent", "top_popularity", "top_strays", "second")
-    items = totals.groupBy("id").agg(
-        *(F.sum(name).alias(name) for name in ("ratings", *SUMS, "strays")),
-        F.sort_array(F.collect_list(F.when(F.col("top_strength") > 0, top)), False).alias("tops"),
-    )
-    first, second = F.get("tops", 0), F.get("tops", 1)
-    limit = F.greatest(F.lit(bounds.usual), first["second"], second["top_strength"])
-    cut = F.coalesce(1 - limit / first["top_strength"], F.lit(0.0))
-    sums = (F.col(name) - cut * F.coalesce(first[f"top_{name}"], F.lit(0.0)) for name in SUMS)
-    return items.select(
-        "id",
-        "ratings",
-        *(total.cast("float").alias(name) for name, total in zip(SUMS, sums, strict=True)),
-        limit.alias("limit"),
-        (F.col("strays") + F.when((cut > 0) & (first["top_strays"] == 0), 1).otherwise(0)).alias(
-            "capped"
-        ),
-    )
+    """Blocks hold ascending ranges of ids, so each numbers its users from where the last ended."""
+    counts = (totals.users.get(block, 0) for block in range(pairs.blocks.getNumPartitions()))
+    first_indices = list(accumulate(counts, initial=0))
+    names = [name for name in PACKED if with_days or name != "days"]
+    work = partial(encoder.histories, item_map, first_indices, names)
+    schema = ", ".join(["user string, index int", *(f"{name} binary" for name in names)])
+    histories = Batches(pairs.cache.keep(pairs.blocks.mapPartitionsWithIndex(work)), (), schema)
+    stored = store("histories", histories)
+    users = store("users", histories.map(user_ids, "index int, id string"))
+    return IdMap(users, first_indices[-1]), stored

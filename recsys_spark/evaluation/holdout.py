@@ -1,7 +1,7 @@
 """Prepares an evaluation: splits the log, encodes the training part, and stores the test pairs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
 
@@ -11,8 +11,9 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
 from recsys_spark.evaluation.splits import Split, split_for_testing, split_for_validation
-from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
-from recsys_spark.ingest.stage import read_log
+from recsys_spark.ingest.event_log import read_log
+from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for
+from recsys_spark.ingest.stage import unfiltered_ratings
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.side_tables import SideTables
@@ -40,17 +41,21 @@ def hold_out(
 
     With `validation`, the held-out pairs are cut from the training part, and the test is unused.
     """
-    with progress.timing("ingest", run.manifest.seconds), _drawing(run):
-        log = read_log(run.folder.spark, config, day)
-        log.check(config)
-        split = split_for_testing(log, config, run.write)
-        if validation:
-            split = split_for_validation(split, config, run.write)
-        steps.record_log(run, split.train)
-        steps.store_ratings(run, split.train, config)
-        pairs, facts = _store_test(run, split, config)
-    with progress.timing("encode", run.manifest.seconds):
-        steps.store_encoded(run, config)
+    with ExitStack() as caches:
+        with progress.timing("ingest", run.manifest.seconds), _drawing(run):
+            log = caches.enter_context(closing(read_log(run.folder.spark, config, day)))
+            log.check(config)
+            split = split_for_testing(log, config, run.write)
+            caches.callback(split.train.close)
+            if validation:
+                split = split_for_validation(split, config, run.write)
+                caches.callback(split.train.close)
+            steps.record_log(run, split.train)
+            blocks = caches.enter_context(closing(steps.store_ratings(run, split.train, config)))
+            with _test_pairs(split, run.manifest.neutral_rating, config) as rated:
+                pairs, facts = _store_test(run, rated, split, config)
+        with progress.timing("encode", run.manifest.seconds):
+            steps.store_encoded(run, config, blocks)
     return Holdout(pairs, facts, steps.side_tables(run, config))
 
 
@@ -63,10 +68,11 @@ def _drawing(run: Run) -> Iterator[None]:
         (run.folder / name).delete()
 
 
-def _store_test(run: Run, split: Split, config: Config) -> tuple[DataFrame, SplitFacts]:
+def _store_test(
+    run: Run, pairs: DataFrame, split: Split, config: Config
+) -> tuple[DataFrame, SplitFacts]:
     seen = run.read("ratings").select("user", "item").unionByName(run.read("unrated"))
     known = seen.select("user", F.lit(True).alias("known")).distinct()
-    pairs = _test_pairs(split, run.manifest.neutral_rating, config)
     # A seen pair stays in the test only in a split by time, and if lists may hold seen items.
     if config.recommend.exclude_seen or split.kind != "time":
         pairs = pairs.join(seen, ["user", "item"], "left_anti")
@@ -93,18 +99,16 @@ def _store_test(run: Run, split: Split, config: Config) -> tuple[DataFrame, Spli
     return pairs.drop("known"), facts
 
 
-def _test_pairs(split: Split, neutral: float, config: Config) -> DataFrame:
+@contextmanager
+def _test_pairs(split: Split, neutral: float, config: Config) -> Iterator[DataFrame]:
     """Rates the test events without decay, and with no filter but the block lists."""
-    events = split.test.withColumns({"in_window": F.lit(True), "capped": F.lit(False)})
-    for side, blocked in split.train.blocked.items():
-        events = events.join(blocked, side, "left_anti")
-    ratings = split.test_ratings.model_copy(update={"half_life_days": None})
-    pairs = to_pairs(events, ratings, split.train.window.end, 0.0)
+    ratings = split.test.ratings.model_copy(update={"half_life_days": None})
     least, rating = config.evaluate.min_rating, F.col("rating")
     # The test file has its own `ratings` section.
     if ratings != config.ratings.model_copy(update={"half_life_days": None}):
-        neutral = as_rating(neutral_stars(split.test, ratings, implicit=False), ratings)
+        neutral = as_rating(neutral_stars(split.test.events, ratings, implicit=False), ratings)
     relevant = rating > (neutral if ratings.column else 0.0)
     if least is not None:
         relevant = rating >= F.lit(least).cast("float")
-    return pairs.select("user", "item", "rating", "day", relevant.alias("relevant"))
+    with unfiltered_ratings(split.test, rule_for(ratings, split.test.window, 0.0)) as pairs:
+        yield pairs.select("user", "item", "rating", "day", relevant.alias("relevant"))

@@ -3,6 +3,7 @@
 The training part is an `EventLog` too, so it can be split again for validation.
 """
 
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
@@ -11,13 +12,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.evaluation import HeldOut
-from recsys_spark.config.inputs import Filters, Ratings, Source
+from recsys_spark.config.inputs import Filters, Source
 from recsys_spark.config.schema import Config, Recommend
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.events import USED
-from recsys_spark.ingest.row_counts import count_rows
+from recsys_spark.ingest.event_log import EventLog, can_shorten, read_log
 from recsys_spark.ingest.source import Window
-from recsys_spark.ingest.stage import EventLog, read_log
+from recsys_spark.ingest.statuses import USED
 from recsys_spark.spark.arrow import Store
 
 _TEST_SHARES = {"time": 0.2, "random": 0.3}
@@ -29,8 +29,7 @@ _LAST_DAY = date(2999, 1, 1)
 class Split:
     kind: str
     train: EventLog
-    test: DataFrame  # events
-    test_ratings: Ratings  # how the test events become ratings
+    test: EventLog  # only used events, with the `ratings` section that applies to them
     test_days: Window | None = None
 
 
@@ -54,7 +53,7 @@ def split_for_validation(outer: Split, config: Config, store: Store) -> Split:
 
 
 def _by_time(log: EventLog, config: Config, share: float, days: int | None, key: str) -> Split:
-    """Holds out the last days. Training rereads the source as a run on the day before would."""
+    """Holds out the last days. Training gets what a run on the day before would have read."""
     end = log.window.end
     test_days = Window.ending(end, days) if days else Window(_first_test_day(log, share), end)
     no_past = InputError(
@@ -63,18 +62,24 @@ def _by_time(log: EventLog, config: Config, share: float, days: int | None, key:
     )
     try:
         eve = test_days.start - timedelta(1)
-        train = read_log(log.events.sparkSession, config, eve, reader=log.reader)
+        spark = log.events.sparkSession
+        train = (
+            log.until(eve)
+            if can_shorten(config)
+            else read_log(spark, config, eve, reader=log.reader)
+        )
     except InputError as error:  # the whole log was readable, so the cause is an empty window
         raise no_past from error
     if not train.row_counts.statuses[USED]:
+        train.close()
         raise no_past
     test = _used(log).where(test_days.holds(F.col("day")))
-    return Split("time", train, test, config.ratings, test_days)
+    return Split("time", train, replace(log, events=test), test_days)
 
 
 def _first_test_day(log: EventLog, share: float) -> date:
     """Returns the start of the fewest last days with `share` of the events, sparing the oldest."""
-    days, events = zip(*sorted(_used(log).groupBy("day").count().collect())[::-1], strict=True)
+    days, events = zip(*sorted(log.row_counts.days.items(), reverse=True), strict=True)
     enough = int(np.searchsorted(np.cumsum(events), share * sum(events)))
     return days[max(0, min(enough, len(days) - 2))]
 
@@ -89,9 +94,8 @@ def _at_random(log: EventLog, config: Config, share: float, name: str, store: St
         held_out = held_out.join(pairs.where(~drawn).select(side).distinct(), side, "left_semi")
     held_out = store(f"{name}_draw", held_out)
     events = log.events.join(held_out, ["user", "item"], "left_anti")
-    train = replace(log, events=events, row_counts=count_rows(events))
     test = _used(log).join(held_out, ["user", "item"], "left_semi")
-    return Split("random", train, test, config.ratings)
+    return Split("random", replace(log, events=events), replace(log, events=test))
 
 
 def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
@@ -103,15 +107,15 @@ def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
     source = Source(**table.model_dump(exclude={"ratings"}), **ids)
     ratings = table.ratings or config.ratings
     plain = {"source": source, "ratings": ratings, "filters": Filters(), "recommend": Recommend()}
-    test_config = config.model_copy(update=plain)
+    test_config, spark = config.model_copy(update=plain), log.events.sparkSession
     try:
-        test = read_log(log.events.sparkSession, test_config, _LAST_DAY, "evaluate.test")
-        test.check(test_config)
+        with closing(read_log(spark, test_config, _LAST_DAY, "evaluate.test")) as test:
+            test.check(test_config)
     except InputError as error:
         if str(error).startswith("evaluate.test"):
             raise
         raise InputError(f"In evaluate.test: {error}") from None
-    return Split("file", log, _used(test), ratings)
+    return Split("file", log, replace(test, events=_used(test), blocked=log.blocked))
 
 
 def _used(log: EventLog) -> DataFrame:

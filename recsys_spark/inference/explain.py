@@ -26,7 +26,7 @@ def explain(
     """
     store = RunStore(spark, config.output.path)
     run = store.open(run_id) if run_id else store.open_live()
-    side, ids = item_side(run), steps.encoded(run).items.ids_in_order()
+    side, ids = item_side(run), steps.encoded(run).items.ids
     target, (vector, items, ratings) = ids.index(item).as_py(), _user(run, user)
     if target < 0:
         raise InputError(

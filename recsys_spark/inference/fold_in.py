@@ -1,6 +1,7 @@
 """Makes fresh lists for the users in a table of new events, with the live item vectors fixed."""
 
 import math
+from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -11,15 +12,17 @@ from recsys_spark.config.inputs import Ratings
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.histories import rated_users
+from recsys_spark.encoding.regrouping import group_pairs
 from recsys_spark.encoding.stage import Encoded, encode_against
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.inference.fold_in_tasks import solve_users
 from recsys_spark.inference.stored import item_side
-from recsys_spark.ingest.events import UNRATED, USED
-from recsys_spark.ingest.ratings import to_pairs, transformed
-from recsys_spark.ingest.source import SourceReader
-from recsys_spark.ingest.stage import EventLog, read_log
+from recsys_spark.ingest.event_log import EventLog, read_log
+from recsys_spark.ingest.ratings import rule_for
+from recsys_spark.ingest.source import SourceReader, Window
+from recsys_spark.ingest.stage import unfiltered_ratings
 from recsys_spark.ingest.stars import without_negative_stars
+from recsys_spark.ingest.statuses import UNRATED, USED
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel, load_vectors, save_vectors
 from recsys_spark.runs.settings import changed_sections
@@ -45,8 +48,8 @@ def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
     try:
         with explaining_read_failures():
             _store_ratings(run, live, config, events)
-        pairs = run.read_batches("ratings", "time", "day"), run.read_batches("unrated")
-        data = encode_against(steps.encoded(live), steps.stored_bounds(live), *pairs, run.write)
+        with closing(group_pairs(run.read("ratings"), run.read("unrated"))) as pairs:
+            data = encode_against(steps.encoded(live), steps.stored_bounds(live), pairs, run.write)
         sent = spark.sparkContext.broadcast(side)
         histories = rated_users(data.histories).select("index", "items", "ratings")
         vectors = arrow.map_batches(histories, partial(solve_users, sent), EMBEDDINGS)
@@ -68,12 +71,13 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     source = config.source.model_copy(update=elsewhere | {"window_days": None})
     config = config.model_copy(update={"source": source})
     reader = SourceReader(run.folder.spark, source, config.ratings, "source")
-    log = read_log(run.folder.spark, config, reader.newest_day(with_strays=True), reader=reader)
-    log.check(config)
+    day = reader.newest_day(with_strays=True)
+    with closing(read_log(run.folder.spark, config, day, reader=reader)) as log:
+        log.check(config)
+        steps.record_log(run, log)
     if config.ratings.zero == "unrated" and live.manifest.neutral_rating > 0:
         # A few events may not show that a negative value means "not rated". The live scale does.
         log = replace(log, events=without_negative_stars(log.events))
-    steps.record_log(run, log)
     assert live.manifest.date
     end = run.manifest.date = max(log.window.end, live.manifest.date)
     run.manifest.previous_run = live.id
@@ -86,14 +90,17 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     old = old if "time" in old.columns else old.withColumn("time", F.lit(None).cast("timestamp"))
     old = old.selectExpr("user", "item", "rating as old", "time as counted_until")
     sums = config.ratings.model_copy(update={"transform": "none"})
-    new = to_pairs(_unread(log, old), sums, end, live.manifest.neutral_rating)
-    if new.isEmpty():
-        raise InputError(f"Run {live.id} has read all of these events, so no list would change.")
-    both = old.join(new, "user", "left_semi").join(new, ["user", "item"], "full")
     days_later, neutral = (end - live.manifest.date).days, live.manifest.neutral_rating
     rating = _combined(config.ratings, days_later, neutral).alias("rating")
     time = F.coalesce("time", "counted_until").alias("time")
-    ratings = run.write("ratings", both.select("user", "item", rating, time))
+    rule = rule_for(sums, Window(log.window.start, end), neutral)
+    with unfiltered_ratings(replace(log, events=_unread(log, old)), rule) as new:
+        if new.isEmpty():
+            raise InputError(
+                f"Run {live.id} has read all of these events, so no list would change."
+            )
+        both = old.join(new, "user", "left_semi").join(new, ["user", "item"], "full")
+        ratings = run.write("ratings", both.select("user", "item", rating, time))
     unrated = live.read("unrated").join(ratings, "user", "left_semi")
     unknown = ratings.join(live.read("items").selectExpr("id as item"), "item", "left_anti")
     read = log.events.where(F.col("status") == UNRATED).join(ratings, "user", "left_semi")
@@ -104,11 +111,8 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
 def _unread(log: EventLog, old: DataFrame) -> DataFrame:
     """Drops the events that the live run counted: those not later than their pair's last there."""
     events = log.events.where(F.col("status") == USED)
-    for side, blocked in log.blocked.items():
-        events = events.join(blocked, side, "left_anti")
     events = events.join(old.drop("old"), ["user", "item"], "left")
-    events = events.where(F.coalesce(F.col("time") > F.col("counted_until"), F.lit(True)))
-    return events.withColumns({"in_window": F.lit(True), "capped": F.lit(False)})
+    return events.where(F.coalesce(F.col("time") > F.col("counted_until"), F.lit(True)))
 
 
 def _combined(ratings: Ratings, days_later: int, neutral: float) -> Column:
@@ -119,8 +123,12 @@ def _combined(ratings: Ratings, days_later: int, neutral: float) -> Column:
         neutral = math.copysign(math.expm1(abs(neutral) * math.log(2)), neutral)
     fading = 0.5 ** (days_later / ratings.half_life_days) if ratings.half_life_days else 1.0
     if ratings.column:
-        return transformed(F.coalesce(new, neutral + (old - neutral) * fading), ratings)
-    return transformed(F.coalesce(old * fading, F.lit(0.0)) + F.coalesce(new, F.lit(0.0)), ratings)
+        value = F.coalesce(new, neutral + (old - neutral) * fading)
+    else:
+        value = F.coalesce(old * fading, F.lit(0.0)) + F.coalesce(new, F.lit(0.0))
+    if ratings.takes_log:
+        value = F.signum(value) * F.log1p(F.abs(value)) / math.log(2)
+    return value.cast("float")
 
 
 def _store_lists(run: Run, live: Run, data: Encoded, config: Config) -> None:

@@ -1,8 +1,11 @@
 """Turns a behaviour table into one rating per user and item.
 
-`stage` runs the steps. `source` reads the window's rows (`stray_days` helps find its last day),
-`events` parses them, and `row_counts` checks how many were usable. `ratings` aggregates the events
-(`stars` analyses a star scale), and `filters` marks the pairs to remove.
+`event_log` reads the source once. For that, `source` opens the window's rows (`stray_days` helps
+find its last day), `events` parses them and gives each one of the `statuses`, `packing` packs them
+in the tasks, and `row_counts` checks how many were usable.
+
+`stage` then groups the events by user. In the tasks, `pairs` aggregates them, `filters` removes
+some, and `tables` lays out what is stored. `ratings` and `stars` settle how values are rated.
 
 `block_lists`, `catalogue` and `groups` read the other input tables.
 """

@@ -1,5 +1,6 @@
 """Parses the source's rows into events, and gives each a status: used, skipped or rejected."""
 
+from collections.abc import Mapping
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -8,26 +9,28 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.fields import MAX_ID_BYTES
-from recsys_spark.config.inputs import Events, Ratings, Source
+from recsys_spark.config.inputs import Ratings, Source
+from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.ingest.source import Window, configured_columns, event_time
+from recsys_spark.ingest.statuses import (
+    ANONYMOUS,
+    BAD_TIME,
+    BROKEN,
+    EARLIER,
+    IGNORED,
+    OUTSIDE,
+    SKIPPED,
+    UNDECODABLE,
+    UNKNOWN_KIND,
+    UNRATED,
+    USED,
+)
 from recsys_spark.io.tables.columns import MALFORMED, Field, folded
 from recsys_spark.io.tables.encodings import is_undecodable
 
-# A row's status. Any other status is the reason for which it was rejected.
-USED = "used"
-OUTSIDE = "outside_window"
-ANONYMOUS = "anonymous"
-IGNORED = "ignored"
-EARLIER = "earlier"  # before the window, but recent enough to count as seen
-UNRATED = "unrated"  # its stars say "not rated", so it too counts only as seen
-SKIPPED = (OUTSIDE, EARLIER, UNRATED, ANONYMOUS, IGNORED)
-SEEN = (USED, EARLIER, UNRATED)
-
-UNDECODABLE = "undecodable text"
-UNKNOWN_KIND = "unknown event kind"
 LONG_ID = f"an id is longer than {MAX_ID_BYTES:,} bytes"
-BROKEN = "wrong number of fields, or broken JSON"
-BAD_TIME = "unreadable time"
+
+_MOST_IDS_TO_BROADCAST = 1_000_000
 
 
 class _Cell(NamedTuple):
@@ -78,6 +81,40 @@ def read_events(
     return valued.select("user", "item", "time", "day", "value", "kind", status, "written")
 
 
+def for_packing(
+    events: DataFrame, ratings: Ratings, dated: bool, blocked: dict[str, DataFrame]
+) -> DataFrame:
+    """Selects what tasks need of each row, with nulls where that is nothing, since those are cheap.
+
+    `status` is null for a used row, and `written` is an array that only a rejected row has. The
+    other columns are user, item and those that `packing` lists.
+    """
+    status, text = F.col("status"), F.array("written.*")
+    columns = {
+        **{name: F.col(name) for name in ("user", "item", "value")},
+        "status": F.when(status != USED, status),
+        "written": F.when(~status.isin(USED, *SKIPPED), text),
+    }
+    if dated:
+        columns |= {"time": F.unix_micros("time"), "day": F.unix_date("day")}
+    if ratings.events:
+        columns["kind"] = _by_kind({name: at for at, name in enumerate(kinds_of(ratings))})
+    marks = {"user": BLOCKED_USER, "item": BLOCKED_ITEM}
+    for side, ids in blocked.items():
+        listed = ids.withColumn(f"{side}_mark", F.lit(marks[side]))
+        is_short = ids.count() <= _MOST_IDS_TO_BROADCAST  # or the join would shuffle every row
+        events = events.join(F.broadcast(listed) if is_short else listed, side, "left")
+    if blocked:
+        found = (F.col(f"{side}_mark") for side in marks if side in blocked)
+        columns["blocked"] = F.coalesce(*found, F.lit(0)).cast("tinyint")
+    return events.select(*(column.alias(name) for name, column in columns.items()))
+
+
+def kinds_of(ratings: Ratings) -> list[str]:
+    """The event kinds that have a weight, in the order by which they are numbered."""
+    return sorted(map(folded, ratings.events.weights)) if ratings.events else []
+
+
 def kind_of(field: Field) -> Column:
     """Returns the text trimmed and in lower case, as `folded` does in Python."""
     return F.lower(F.btrim(field.text(), F.lit(" \t\r\n\u00a0\u3000")))
@@ -112,14 +149,13 @@ def _value(cells: list[_Cell], ratings: Ratings) -> Column:
         return cells[0].number
     terms = [F.when(cell.empty, 0.0).otherwise(cell.number * cell.weight) for cell in cells]
     if ratings.events:
-        terms.append(_weight_of_kind(ratings.events))
+        terms.append(_by_kind(ratings.events.weights))
     return reduce(add, terms) if terms else F.lit(0.0 if ratings.weights else 1.0)
 
 
-def _weight_of_kind(events: Events) -> Column:
-    pairs = (
-        F.lit(part) for name, weight in events.weights.items() for part in (folded(name), weight)
-    )
+def _by_kind(values: Mapping[str, float]) -> Column:
+    """Looks up the row's kind. The result is null for any other kind."""
+    pairs = (F.lit(part) for name, value in values.items() for part in (folded(name), value))
     return F.create_map(*pairs)[F.col("kind")]
 
 
@@ -127,7 +163,7 @@ def _ignored(cells: list[_Cell], ratings: Ratings) -> Column:
     """Whether the row's event kind has weight 0, or its stars are empty."""
     if ratings.column:
         return cells[0].empty
-    return _weight_of_kind(ratings.events) == 0 if ratings.events else F.lit(False)
+    return _by_kind(ratings.events.weights) == 0 if ratings.events else F.lit(False)
 
 
 def _value_fault(cells: list[_Cell]) -> Column:

@@ -1,69 +1,80 @@
-"""Marks the (user, item) pairs that the filters remove. They are kept, as they count as seen.
+"""Applies the filters to a block of (user, item) pairs. This runs in tasks.
 
-`removed_by` is null on a pair that passes, and otherwise names the first filter that removed it.
+Each filter acts once, in order, on what the earlier ones left. A removed pair loses its rating but
+stays, since it counts as seen. Only a blocked user's pairs go altogether.
 """
 
-from pyspark.sql import Column, DataFrame, Window
-from pyspark.sql import functions as F
+from collections import Counter
+from typing import NamedTuple
 
-from recsys_spark.config.inputs import Filters
+import numpy as np
+from numpy.typing import NDArray
 
-BLOCKED_USERS = "blocked_users"
+from recsys_spark.encoding.user_rows import Columns, UserRows
+from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
+from recsys_spark.ingest.pairs import RatingRule, to_pairs
+from recsys_spark.kernels.arrays import Longs
+from recsys_spark.spark.mapped import ArrayFolder
+
 DAILY_CAP = "max_events_per_user_per_day"
 
+# Keys of the counts, besides those that go into the manifest.
+SEEN_ONLY, LIKED, GROUPED = "pairs only seen", "ratings above neutral", "events grouped"
 
-def mark_capped(events: DataFrame, cap: int | None) -> DataFrame:
-    """Adds `capped`: true on every event of a day on which its user has more than `cap`."""
-    if cap is None:
-        return events.withColumn("capped", F.lit(False))
-    that_day = F.count_if("in_window").over(Window.partitionBy("user", "day"))
-    return events.withColumn("capped", that_day > cap)
+Filtered = tuple[UserRows, Counter[str]]  # the pairs have item, rating, and any time and day
 
 
-def mark_removed(pairs: DataFrame, filters: Filters, blocked: dict[str, DataFrame]) -> DataFrame:
-    """Adds `removed_by`. Each filter runs once, in order, on what the earlier ones left."""
-    pairs = pairs.withColumn("removed_by", F.lit(None).cast("string"))
-    for side, ids in blocked.items():
-        pairs = _remove_listed(pairs, ids, f"blocked_{side}s")
-    pairs = _remove(
-        pairs, F.col("events") == 0, F.when(F.col("capped") > 0, DAILY_CAP).otherwise("window")
-    )
-    kept = F.col("removed_by").isNull()
-    if filters.min_users_per_item > 1:
-        users = pairs.where(kept).groupBy("item").count()
-        rare = users.where(F.col("count") < filters.min_users_per_item).select("item")
-        pairs = _remove_listed(pairs, rare, "min_users_per_item")
-    if filters.min_items_per_user > 1:
-        items = F.count_if(kept).over(Window.partitionBy("user"))
-        pairs = _remove(pairs, items < filters.min_items_per_user, F.lit("min_items_per_user"))
-    return pairs
+class BlockFilter(NamedTuple):
+    rule: RatingRule
+    rare_items: NDArray[np.bool_] | None = None  # by item: whether it has too few users
+    fewest_items: int = 1  # of a user
+    neutral: float = 0.0
+
+    def apply(self, arrays: ArrayFolder, events: UserRows) -> Filtered:
+        """Rates and filters a block of events."""
+        pairs, counts = _filtered(to_pairs(events, self.rule), self.rare_items, self.fewest_items)
+        counts[GROUPED], counts[SEEN_ONLY] = events.size, pairs.size - counts["ratings"]
+        counts[LIKED] = int((pairs.columns["rating"] > self.neutral).sum())
+        return pairs.map_columns(arrays.put), counts
 
 
-def _remove_listed(pairs: DataFrame, ids: DataFrame, name: str) -> DataFrame:
-    joined = pairs.join(ids.withColumn("listed", F.lit(True)), ids.columns, "left")
-    return _remove(joined, F.col("listed"), F.lit(name)).drop("listed")
+def pairs_if_any(filtered: Filtered) -> list[UserRows]:
+    return [filtered[0]] if filtered[0].size else []
 
 
-def _remove(pairs: DataFrame, condition: Column, name: Column) -> DataFrame:
-    return pairs.withColumn("removed_by", F.coalesce("removed_by", F.when(condition, name)))
+def users_per_item(rule: RatingRule, items: int, events: UserRows) -> Longs:
+    """Counts each item's ratings that reach the filter `min_users_per_item`."""
+    pairs, _ = _filtered(to_pairs(events, rule), None, 1)
+    return np.bincount(pairs.columns["item"][~np.isnan(pairs.columns["rating"])], minlength=items)
 
 
-def count_removals(
-    pairs: DataFrame, filters: Filters, blocked: dict[str, DataFrame]
-) -> dict[str, int]:
-    """Counts the events and ratings that were kept, and that each active filter removed."""
-    counts = {"events": 0, "ratings": 0}
-    for name in (
-        *filters.model_dump(exclude_defaults=True),
-        *(f"blocked_{side}s" for side in blocked),
-    ):
-        counts |= {f"events_removed_by_{name}": 0, f"ratings_removed_by_{name}": 0}
-    in_window = pairs.where(F.col("events") + F.col("capped") > 0)
-    groups = in_window.groupBy("removed_by").agg(F.count("*"), F.sum("events"), F.sum("capped"))
-    for name, size, events, capped in groups.collect():
-        suffix = f"_removed_by_{name}" if name else ""
-        counts[f"ratings{suffix}"] += size
-        counts[f"events{suffix}"] += events
-        if capped:
-            counts[f"events_removed_by_{DAILY_CAP}"] += capped
-    return counts
+def _filtered(pairs: UserRows, rare_items: NDArray[np.bool_] | None, fewest_items: int) -> Filtered:
+    events, capped = pairs.columns["events"], pairs.columns["capped"]
+    blocked = pairs.columns.get("blocked")
+    kept, counts = events + capped > 0, Counter[str]()
+
+    def remove(name: str, condition: NDArray[np.bool_]) -> None:
+        removed = np.flatnonzero(kept & condition)
+        counts[f"ratings_removed_by_{name}"] += len(removed)
+        counts[f"events_removed_by_{name}"] += int(events[removed].sum())
+        kept[removed] = False
+
+    if blocked is not None:
+        remove("blocked_users", blocked == BLOCKED_USER)
+        remove("blocked_items", blocked == BLOCKED_ITEM)
+    remove(DAILY_CAP, events == 0)
+    counts[f"events_removed_by_{DAILY_CAP}"] += int(capped.sum())
+    if rare_items is not None:
+        remove("min_users_per_item", rare_items[pairs.columns["item"]])
+    if fewest_items > 1:
+        remove(
+            "min_items_per_user", (np.diff(pairs.indptr_of(kept)) < fewest_items)[pairs.owners()]
+        )
+    counts.update(ratings=int(kept.sum()), events=int(events[kept].sum()))
+
+    columns: Columns = {
+        name: pairs.columns[name] for name in ("item", "time", "day") if name in pairs.columns
+    }
+    columns["rating"] = np.where(kept, pairs.columns["rating"], np.float32("nan"))
+    pairs = pairs._replace(columns=columns)
+    return pairs if blocked is None else pairs.where(blocked != BLOCKED_USER), counts

@@ -1,77 +1,28 @@
-"""Aggregates events into one rating per user and item."""
-
-import math
-from datetime import date
+"""Settles how events are rated: the rule that tasks apply, and the neutral value of stars."""
 
 import numpy as np
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 
 from recsys_spark.config.inputs import Ratings
+from recsys_spark.encoding.histories import day_number
 from recsys_spark.errors import InputError
+from recsys_spark.ingest.pairs import RatingRule, transformed
+from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stars import Scale, without_strays
 
 _MOST_DISLIKES = 0.7
 
 
-def to_pairs(events: DataFrame, ratings: Ratings, end: date, neutral: float) -> DataFrame:
-    """Aggregates the events of each (user, item) pair.
-
-    Columns: user, item, rating, time and day (of the last counted event), events (how many counted)
-    and capped (how many the daily cap removed). A pair with no counted event has a null rating, and
-    is kept because it was seen.
-    """
-    in_window = F.col("in_window")
-    counts = in_window & ~F.col("capped")
-    value = _stars if ratings.column else _sum
-    pairs = events.groupBy("user", "item").agg(
-        value(counts, _decay(ratings, end), neutral).alias("value"),
-        F.max(F.when(counts, F.col("time"))).alias("time"),
-        F.count_if(counts).alias("events"),
-        F.count_if(in_window & F.col("capped")).alias("capped"),
+def rule_for(ratings: Ratings, window: Window, neutral: float) -> RatingRule:
+    """`neutral` is the result of `neutral_stars`."""
+    days = day_number(window.start), day_number(window.end)
+    return RatingRule(
+        bool(ratings.column), ratings.takes_log, ratings.half_life_days, neutral, *days
     )
-    rating = transformed(F.col("value"), ratings).alias("rating")
-    day = F.to_date("time").alias("day")
-    return pairs.select("user", "item", rating, "time", day, "events", "capped")
-
-
-def transformed(value: Column, ratings: Ratings) -> Column:
-    """Turns a pair's value into its float rating, by a signed log2(1 + |x|) if configured."""
-    if ratings.takes_log:
-        value = F.signum(value) * F.log1p(F.abs(value)) / math.log(2)
-    return value.cast("float")
 
 
 def as_rating(value: float, ratings: Ratings) -> float:
-    """Does what `transformed` does, for a Python number."""
-    if ratings.takes_log:
-        value = math.copysign(math.log1p(abs(value)), value) / math.log(2)
-    return float(np.float32(value))
-
-
-def _decay(ratings: Ratings, end: date) -> Column:
-    if not ratings.half_life_days:
-        return F.lit(1.0)
-    return F.pow(0.5, F.datediff(F.lit(end), "day") / ratings.half_life_days)
-
-
-def _sum(counts: Column, decay: Column, _: float) -> Column:
-    value = F.when(counts, F.col("value") * decay)
-    # A purchase and its returns must cancel exactly: a rounding error could train as a like.
-    cancels = F.abs(F.sum(value)) < 1e-12 * F.sum(F.abs(value))
-    return F.when(cancels, 0.0).otherwise(F.sum(value))
-
-
-def _stars(counts: Column, decay: Column, neutral: float) -> Column:
-    """Takes the latest stars, the higher on a tie, or the mean if there are no times.
-
-    Decay moves old stars towards `neutral`.
-    """
-    value = F.when(counts, neutral + (F.col("value") - neutral) * decay)
-    latest = F.max(
-        F.when(counts & F.col("time").isNotNull(), F.struct("time", value.alias("stars")))
-    )
-    return F.coalesce(latest["stars"], F.avg(value))
+    return float(transformed(np.array([value]), ratings.takes_log)[0])
 
 
 def neutral_stars(events: DataFrame, ratings: Ratings, implicit: bool) -> float:

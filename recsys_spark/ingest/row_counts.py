@@ -8,8 +8,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Ratings, Source
+from recsys_spark.encoding.histories import day_number, day_of
 from recsys_spark.errors import InputError
-from recsys_spark.ingest import events as statuses
+from recsys_spark.ingest import statuses
+from recsys_spark.ingest.events import kinds_of
+from recsys_spark.ingest.packing import RowGroup
 from recsys_spark.ingest.source import Window
 from recsys_spark.io.tables.columns import Field, folded
 from recsys_spark.io.tables.encodings import not_decodable
@@ -26,6 +29,20 @@ class RowCounts:
     statuses: Counter[str]
     kinds_used: set[str]
     days: Counter[date]  # the number of used events on each day that has any
+
+    @classmethod
+    def of(cls, tally: Counter[RowGroup | str], ratings: Ratings, end: date) -> "RowCounts":
+        """Sums the tally of a scan. Rows after the day `end` are outside the window."""
+        kinds = kinds_of(ratings)
+        found = cls(Counter(), set(), Counter())
+        for (status, kind, day), rows in _groups(tally):
+            status = statuses.OUTSIDE if day is not None and day > day_number(end) else status
+            found.statuses[status] += rows
+            if status == statuses.USED and kind is not None:
+                found.kinds_used.add(kinds[kind])
+            if status == statuses.USED and day is not None:
+                found.days[day_of(day)] += rows
+        return found
 
     @property
     def rejected(self) -> dict[str, int]:
@@ -44,24 +61,17 @@ class RowCounts:
         }
 
 
-def count_rows(events: DataFrame) -> RowCounts:
-    """Counts the rows by status, and the used ones by day, and notes which kinds were used."""
-    used = (F.when(F.col("status") == statuses.USED, F.col(name)) for name in ("kind", "day"))
-    groups = events.groupBy("status", *used).count().collect()
-    counts, days = Counter[str](), Counter[date]()
-    for status, _, day, rows in groups:
-        counts[status] += rows
-        if day:
-            days[day] += rows
-    return RowCounts(counts, {kind for _, kind, _, _ in groups if kind is not None}, days)
+def rows_by_day(tally: Counter[RowGroup | str], window: Window) -> Counter[date]:
+    """Counts the rows of any status on each day of the window."""
+    days = Counter[date]()
+    for (_, _, day), rows in _groups(tally):
+        if day is not None and day_number(window.start) <= day <= day_number(window.end):
+            days[day_of(day)] += rows
+    return days
 
 
-def rejected_rows(events: DataFrame) -> DataFrame:
-    """Returns the rejected rows' original text, with the reason in a last column."""
-    rejected = events.where(~F.col("status").isin(statuses.USED, *statuses.SKIPPED))
-    names = map(folded, events.select("written.*").columns)
-    reason = "rejection_reason" if "reason" in names else "reason"
-    return rejected.select("written.*", F.col("status").alias(reason))
+def _groups(tally: Counter[RowGroup | str]) -> list[tuple[RowGroup, int]]:
+    return [(group, rows) for group, rows in tally.items() if isinstance(group, RowGroup)]
 
 
 def check_row_counts(

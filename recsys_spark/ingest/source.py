@@ -1,8 +1,8 @@
 """Opens the behaviour table for a range of days, and finds the newest day in it."""
 
 import logging
-import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -11,19 +11,18 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.config.inputs import Ratings, Source
+from recsys_spark.config.inputs import PLACEHOLDER, Ratings, Source
 from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.stray_days import DAYS_COMPARED, is_plainly_filled, newest_filled
 from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, Field, folded
 from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.io.tables.mangled_ids import check_not_mangled
 from recsys_spark.io.tables.opening import files_of, open_table
 from recsys_spark.spark.run_settings import use_time_zone
 
 log = logging.getLogger(__name__)
 
 BEGINNING = date(1900, 1, 1)
-
-_PLACEHOLDER = re.compile(r"\{(start|date)\}")
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class SourceReader:
     ) -> None:
         """`key` is the config section that names the table."""
         use_time_zone(spark, source.timezone)
-        self._spark = spark
+        self._spark, self.is_dated = spark, source.dated
         self._source, self._key = source, key
         self._wanted = ColumnSpec(
             configured_columns(source, ratings),
@@ -108,6 +107,7 @@ class SourceReader:
             is_log=True,
             timed=bool(source.time),
             only_names=only_names,
+            checks_ids=False,
         )
         self._files = files_of(spark, source, key)
         # Cached, since opening text files can take a scan.
@@ -160,17 +160,14 @@ class SourceReader:
             day, column = self._partition_day(frame), source.partition.column
         else:
             day, column = F.to_date(event_time(frame, source)), str(source.time)
-            if source.where and not _PLACEHOLDER.search(source.where):
+            if source.where and not PLACEHOLDER.search(source.where):
                 frame = self._filter(frame, source.where)
         if rows := _newest_counts(frame, F.when(so_far.holds(day), day)):
             if with_strays or self._wanted.only_names:
                 return max(rows)
             if self._partition_folders():
                 rows = self._rows_in_partitions(frame, set(rows)) or {max(rows): 0}
-            newest = newest_filled(rows)
-            if strays := sum(count for later, count in rows.items() if later > newest):
-                log.warning("The date is %s. Later days hold only %d row(s).", newest, strays)
-            return newest
+            return self.newest_day_among(rows)
         example = frame.select(Field(frame, column).text()).first()
         if example is None:
             raise InputError("There are no events in the source. Check its data, and `where`.")
@@ -179,6 +176,21 @@ class SourceReader:
             f"Column '{column}' holds no readable time up to today; one value is {example[0]!r}. "
             f"Set {setting} to its pattern, such as dd/MM/yyyy HH:mm or yyyyMMdd."
         )
+
+    def newest_day_among(self, rows: Mapping[date, int]) -> date:
+        """As `newest_day`, given the rows on each day up to today."""
+        if not rows:
+            return self.newest_day()  # which says what is wrong
+        newest = newest_filled(rows)
+        if strays := sum(count for later, count in rows.items() if later > newest):
+            log.warning("The date is %s. Later days hold only %d row(s).", newest, strays)
+        return newest
+
+    def check_ids(self, rows: DataFrame) -> None:
+        """Refuses files with ids that were damaged by being saved as numbers. This takes a scan."""
+        ids = [field for name in self._wanted.ids if (field := Field(rows, name)).is_text]
+        if ids and self._files:
+            check_not_mangled(rows, ids)
 
     def _rows_in_partitions(self, listing: DataFrame, days: set[date]) -> dict[date, int]:
         """Counts the rows of each day. Empty if file sizes show that the newest has real data."""

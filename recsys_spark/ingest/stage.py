@@ -1,133 +1,137 @@
-"""The ingest stage: source -> events -> pairs -> ratings."""
+"""The ingest stage: events -> blocks of users' events -> pairs -> filtered ratings."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import date
+from functools import partial
+from operator import add, itemgetter
 
-from pyspark import StorageLevel
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
 
-from recsys_spark.config.inputs import Filters
 from recsys_spark.config.schema import Config
+from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.errors import InputError
-from recsys_spark.ingest import filters
-from recsys_spark.ingest.block_lists import read_block_lists, without_ids
-from recsys_spark.ingest.events import EARLIER, SEEN, UNRATED, USED, read_events
-from recsys_spark.ingest.ratings import as_rating, neutral_stars, to_pairs
-from recsys_spark.ingest.row_counts import RowCounts, check_row_counts, count_rows, rejected_rows
-from recsys_spark.ingest.source import SourceReader, Window
-from recsys_spark.ingest.stars import Scale, without_negative_stars
-from recsys_spark.spark.arrow import Store
+from recsys_spark.ingest import filters, tables
+from recsys_spark.ingest.event_log import EventLog
+from recsys_spark.ingest.filters import GROUPED, LIKED, SEEN_ONLY, BlockFilter
+from recsys_spark.ingest.pairs import RatingRule
+from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for
+from recsys_spark.ingest.statuses import SEEN, UNRATED
+from recsys_spark.spark.arrow import Batches, Store
+from recsys_spark.spark.cache import Cache, tree_reduce
 
-
-@dataclass(frozen=True)
-class EventLog:
-    """The source's parsed events for one window, with their counts and the block lists."""
-
-    events: DataFrame  # as `read_events` gives them
-    window: Window
-    row_counts: RowCounts
-    blocked: dict[str, DataFrame]
-    reader: SourceReader  # for another window of the same files
-
-    def rejected(self) -> DataFrame:
-        rows = rejected_rows(self._of_unblocked_users())
-        return rows if self.row_counts.rejected else rows.limit(0)  # limit(0) avoids a scan
-
-    def activity(self) -> DataFrame:
-        """Returns each unblocked user's last active day. Columns: user, last_day."""
-        events = self._of_unblocked_users().where(F.col("status").isin(*SEEN))
-        return events.groupBy("user").agg(F.max("day").alias("last_day"))
-
-    def check(self, config: Config) -> None:
-        check_row_counts(self.row_counts, self.events, config.source, config.ratings, self.window)
-
-    def _of_unblocked_users(self) -> DataFrame:
-        return without_ids(self.events, ["user"], self.blocked.get("user"))
+_IDS = "user string, item string"
+_RATINGS, _TIMES = f"{_IDS}, rating float", ", time timestamp, day date"
 
 
 @dataclass(frozen=True)
 class Rated:
     ratings: DataFrame  # user, item, rating; with days also time and day
     unrated: DataFrame  # user, item: seen, but not rated, filtered out or from before the window
+    pairs: UserBlocks  # both of those, cached for encoding. The caller closes it.
     neutral: float
     counts: dict[str, int]
 
 
-def newest_day(spark: SparkSession, config: Config) -> date:
-    return SourceReader(spark, config.source, config.ratings, "source").newest_day()
+def rate(log: EventLog, config: Config, store: Store, keep_events: bool = False) -> Rated:
+    """Aggregates and filters the events, and stores the tables `ratings` and `unrated`.
+
+    With `keep_events`, it also stores the users' events, and their last days if those are needed.
+    """
+    stars = neutral_stars(log.events, config.ratings, config.model.implicit)
+    cap, neutral = config.filters.max_events_per_user_per_day, as_rating(stars, config.ratings)
+    rule = rule_for(config.ratings, log.window, stars)._replace(daily_cap=cap)
+    with closing(log.by_user()) as events:
+        rare = _rare_items(events, rule, config.filters.min_users_per_item)
+        pairs, found = _pairs(
+            events, BlockFilter(rule, rare, config.filters.min_items_per_user, neutral)
+        )
+        with pairs.cache.closing_on_error():
+            _check_usable(found, log, config.model.implicit)
+            if keep_events:
+                _store_events(events, config, store)
+            ratings = store("ratings", _ratings(pairs))
+            unrated = store("unrated", _unrated(pairs, found[SEEN_ONLY]))
+    return Rated(ratings, unrated, pairs, neutral, _counts(found, log, config))
 
 
-def read_log(
-    spark: SparkSession,
-    config: Config,
-    day: date | None,
-    key: str = "source",
-    reader: SourceReader | None = None,
-) -> EventLog:
-    """Reads the events of the window that ends on `day`, by default the newest day of data."""
-    source, seen_days = config.source, config.recommend.seen_days
-    reader = reader or SourceReader(spark, source, config.ratings, key)
-    with ThreadPoolExecutor() as beside:  # both reads are short, and mostly wait
-        blocked = beside.submit(read_block_lists, spark, config)
-        window = Window.ending(day or reader.newest_day(), source.window_days)
-        seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
-        seen_window = Window(seen_from, window.end)
-        events = read_events(reader.rows(seen_window), source, config.ratings, window, seen_window)
-    if config.ratings.zero == "unrated" and Scale.of(events).has_sentinel:
-        events = without_negative_stars(events)
-    return EventLog(events, window, count_rows(events), blocked.result(), reader)
+@contextmanager
+def unfiltered_ratings(log: EventLog, rule: RatingRule) -> Iterator[DataFrame]:
+    """Yields the ratings after only the block lists, as a table that is valid in the context.
+
+    Columns: user, item, rating, and time and day, which are null if the events have none.
+    The log is closed afterwards.
+    """
+    with closing(log), closing(log.by_user()) as events:
+        pairs, _ = _pairs(events, BlockFilter(rule))
+        with closing(pairs):
+            spark = log.events.sparkSession
+            every_column = spark.createDataFrame([], _RATINGS + _TIMES)
+            yield every_column.unionByName(_ratings(pairs).frame(spark), allowMissingColumns=True)
 
 
-def rate(log: EventLog, config: Config, store: Store) -> Rated:
-    """Aggregates and filters the events, and stores the tables `ratings` and `unrated`."""
-    neutral = neutral_stars(log.events, config.ratings, config.model.implicit)
-    # One shuffle by user serves the daily cap, the pairs and the count of each user's items.
-    events = log.events.where(F.col("status").isin(*SEEN))
-    events = events.withColumn("in_window", F.col("status") == USED).repartition("user")
-    events = filters.mark_capped(events, config.filters.max_events_per_user_per_day)
-    pairs = to_pairs(events, config.ratings, log.window.end, neutral)
-    columns = ["user", "item", "rating", *["time", "day"] * config.source.dated]
-    only_seen = log.row_counts.statuses[EARLIER] + log.row_counts.statuses[UNRATED]
-    if config.filters == Filters() and not (log.blocked or only_seen):
-        # Every pair is a rating, so the pairs are read once and need no caching.
-        ratings = store("ratings", pairs.select(*columns))
-        unrated = store("unrated", ratings.select("user", "item").limit(0))
-        counts = {"events": log.row_counts.statuses[USED], "ratings": ratings.count()}
-    else:
-        ratings, unrated, counts = _split(pairs, columns, config.filters, log.blocked, store)
+def _rare_items(events: UserBlocks, rule: RatingRule, fewest_users: int) -> np.ndarray | None:
+    """Returns whether each item has too few users, or None if any number will do."""
+    if fewest_users == 1:
+        return None
+    items = len(events.item_ids.value)
+    users = events.blocks.map(partial(filters.users_per_item, rule, items))
+    return tree_reduce(users, add, np.zeros(items, np.int64)) < fewest_users
+
+
+def _pairs(events: UserBlocks, block_filter: BlockFilter) -> tuple[UserBlocks, Counter[str]]:
+    cache = Cache(events.blocks.context)
+    with cache.closing_on_error():
+        results = cache.keep(events.blocks.map(partial(block_filter.apply, cache.arrays)))
+        counts = sum(results.map(itemgetter(1)).collect(), Counter[str]())
+    blocks = results.flatMap(filters.pairs_if_any)
+    return UserBlocks(blocks, events.item_ids, events.columns & {"time", "day"}, cache), counts
+
+
+def _ratings(pairs: UserBlocks) -> Batches:
+    schema = _RATINGS + _TIMES * ("time" in pairs.columns)
+    return Batches(pairs.blocks.flatMap(partial(tables.rating_rows, pairs.item_ids)), (), schema)
+
+
+def _unrated(pairs: UserBlocks, count: int) -> Batches | pa.Table:
+    if not count:
+        return pa.schema({"user": pa.string(), "item": pa.string()}).empty_table()
+    return Batches(pairs.blocks.flatMap(partial(tables.unrated_rows, pairs.item_ids)), (), _IDS)
+
+
+def _store_events(events: UserBlocks, config: Config, store: Store) -> None:
+    names = (packed for name, (packed, _) in tables.PACKED_EVENTS.items() if name in events.columns)
+    schema = ", ".join(["user string", *(f"{name} binary" for name in names)])
+    store("events", Batches(events.blocks.flatMap(tables.packed_events), (), schema))
+    ids = events.item_ids.value
+    store("event_items", pa.table({"index": np.arange(len(ids), dtype=np.int32), "id": ids}))
+    if config.export.redis and config.export.redis.active_days:
+        days = events.blocks.flatMap(tables.last_days)
+        store("activity", Batches(days, (), "user string, last_day date"))
+
+
+def _counts(found: Counter[str], log: EventLog, config: Config) -> dict[str, int]:
+    """The events and ratings that were kept, and that each active filter removed."""
+    active = (
+        *config.filters.model_dump(exclude_defaults=True),
+        *map("blocked_{}s".format, log.blocked),
+    )
+    removed = (f"{what}_removed_by_{name}" for name in active for what in ("events", "ratings"))
+    counts = {key: found[key] for key in ("events", "ratings", *removed)}
     if config.ratings.zero == "unrated":
         counts["rows_unrated"] = log.row_counts.statuses[UNRATED]
-    rated = Rated(ratings, unrated, as_rating(neutral, config.ratings), counts)
-    _check_usable(rated, config.model.implicit)
-    return rated
+    return counts
 
 
-def _split(
-    pairs: DataFrame,
-    columns: list[str],
-    settings: Filters,
-    blocked: dict[str, DataFrame],
-    store: Store,
-) -> tuple[DataFrame, DataFrame, dict[str, int]]:
-    pairs = filters.mark_removed(pairs, settings, blocked).persist(StorageLevel.DISK_ONLY)
-    try:
-        kept = pairs.where(F.col("removed_by").isNull())
-        seen = pairs.where(F.col("removed_by") != filters.BLOCKED_USERS)
-        return (
-            store("ratings", kept.select(*columns)),
-            store("unrated", seen.select("user", "item")),
-            filters.count_removals(pairs, settings, blocked),
-        )
-    finally:
-        pairs.unpersist()
-
-
-def _check_usable(rated: Rated, implicit: bool) -> None:
-    if not rated.counts["ratings"]:
+def _check_usable(found: Counter[str], log: EventLog, implicit: bool) -> None:
+    if found[GROUPED] != sum(log.row_counts.statuses[status] for status in SEEN):
+        raise InputError("The source changed while it was being read. Run again.")
+    if not found["ratings"]:
         raise InputError("The filters removed every rating. Loosen them, or widen the window.")
-    if implicit and rated.ratings.where(F.col("rating") > rated.neutral).isEmpty():
+    if implicit and not found[LIKED]:
         raise InputError(
             "No rating is positive, so there is nothing to learn. "
             "Check the weights, and that their columns have values."

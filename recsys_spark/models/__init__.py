@@ -11,5 +11,5 @@ rest of the objective, and `event_tables` checks the input of `in_memory`.
 Sparse models: `neighbours` trains ItemCF and UserCF, `popular` is the baseline, and `sparse` saves
 and scores them.
 
-`blocking` holds the partitioning that `als` and `neighbours` share.
+`ranges` cuts indices into the blocks of `als` and `neighbours`.
 """

@@ -53,6 +53,9 @@ class Model(Protocol):
     def item_bytes(self, items: int) -> Longs:
         """Returns the memory that each item's embedding takes, by item index."""
 
+    def collect_items(self, first: int, last: int) -> pa.RecordBatch | None:
+        """Collects the item embeddings with indices from `first` to `last`, if there are any."""
+
     def pool_users(self, members: Column) -> Column:
         """Combines an array of users' embeddings into one embedding for the group."""
 

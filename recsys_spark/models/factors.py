@@ -5,27 +5,32 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
+from recsys_spark.errors import Damaged
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.models.base import Scorer, Summary
 from recsys_spark.spark import arrow
+from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.resources import task_threads
+from recsys_spark.storage import local_tables, parquet
 
 if TYPE_CHECKING:
-    from pyspark.sql import Column, DataFrame
+    from pyspark.sql import Column, DataFrame, SparkSession
 
     from recsys_spark.kernels.lists import Lists, Seen
     from recsys_spark.storage.location import Location
 
 EMBEDDINGS = "index int, features array<float>"
 
+_STORED = "id int, features array<float>"
 _LARGEST_FACTOR = 1e9
 
 
@@ -34,10 +39,37 @@ class FactorModel:
     user_embeddings: DataFrame
     item_embeddings: DataFrame
     summary: Summary
+    # The same users and items as Arrow batches, if they are at hand, to be saved without the JVM.
+    batches: tuple[Batches, Batches] | None = field(default=None, kw_only=True)
+    folder: Location | None = field(default=None, kw_only=True)  # where it was loaded from
+
+    @classmethod
+    def of_batches(
+        cls, spark: SparkSession, users: Batches, items: Batches, summary: Summary
+    ) -> FactorModel:
+        return cls(users.frame(spark), items.frame(spark), summary, batches=(users, items))
 
     @property
     def width(self) -> int:
         return width_of(self.summary)
+
+    def user_matrix(self, users: int) -> Floats:
+        """Collects the embeddings of so many users, by index. The caller checks that they fit."""
+        found = self._collect(self.user_embeddings, "userFactors", 0, users - 1)
+        indices = found["index"].to_numpy() if found else np.empty(0)
+        order = np.argsort(indices)
+        if not (found and np.array_equal(indices[order], np.arange(users))):
+            raise Damaged("The model does not have one vector for each user. Run train again.")
+        return arrow.matrix_of(found["features"], self.width)[order]
+
+    def collect_items(self, first: int, last: int) -> pa.RecordBatch | None:
+        return self._collect(self.item_embeddings, "itemFactors", first, last)
+
+    def _collect(self, side: DataFrame, name: str, first: int, last: int) -> pa.RecordBatch | None:
+        if not (self.folder and (path := parquet.read_by_driver(self.folder / name))):
+            return arrow.collect(side.where(F.col("index").between(first, last)))
+        table = local_tables.read(path, (pc.field("id") >= first) & (pc.field("id") <= last))
+        return pa.record_batch([each.combine_chunks() for each in table], ["index", "features"])
 
     def item_bytes(self, items: int) -> Longs:
         return np.full(items, 4 * self.width)
@@ -56,8 +88,9 @@ class FactorModel:
         return partial(DotProductScorer, self.width)
 
     def save(self, folder: Location) -> None:
-        save_vectors(self.user_embeddings, folder / "userFactors")
-        save_vectors(self.item_embeddings, folder / "itemFactors")
+        users, items = self.batches or (self.user_embeddings, self.item_embeddings)
+        save_vectors(users, folder / "userFactors")
+        save_vectors(items, folder / "itemFactors")
         metadata = {
             "class": "org.apache.spark.ml.recommendation.ALSModel",
             "timestamp": int(time.time() * 1000),
@@ -75,9 +108,8 @@ class FactorModel:
 
     @classmethod
     def load(cls, folder: Location, summary: Summary) -> FactorModel:
-        return cls(
-            load_vectors(folder / "userFactors"), load_vectors(folder / "itemFactors"), summary
-        )
+        users, items = (load_vectors(folder / name) for name in ("userFactors", "itemFactors"))
+        return cls(users, items, summary, folder=folder)
 
 
 def width_of(summary: Summary) -> int:
@@ -108,14 +140,16 @@ def directions_of(rank: int, width: int, batch: pa.RecordBatch) -> list[pa.Recor
     return [pa.record_batch({"index": batch["index"], "features": units, "items": itself})]
 
 
-def save_vectors(side: DataFrame, folder: Location) -> None:
-    writer = side.withColumnRenamed("index", "id").write.mode("overwrite")
-    # Floats that never repeat gain nothing from a dictionary or compression.
-    writer.option("parquet.enable.dictionary", "false").parquet(str(folder), compression="none")
+def save_vectors(side: DataFrame | Batches, folder: Location) -> None:
+    if isinstance(side, Batches):
+        side = side.map(lambda batch: [batch.rename_columns(["id", "features"])], _STORED)
+    else:
+        side = side.withColumnRenamed("index", "id")
+    parquet.write(side, folder)
 
 
 def load_vectors(folder: Location) -> DataFrame:
-    reader = folder.spark.read.schema("id int, features array<float>")
+    reader = folder.spark.read.schema(_STORED)
     return reader.parquet(str(folder)).withColumnRenamed("id", "index")
 
 

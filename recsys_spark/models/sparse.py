@@ -50,6 +50,9 @@ class SparseModel:
             sizes[found[0].to_numpy()] = found[1].to_numpy()
         return 2 * sizes  # held twice: as broadcast, and in the inverted index
 
+    def collect_items(self, first: int, last: int) -> pa.RecordBatch | None:
+        return arrow.collect(self.item_embeddings.where(F.col("index").between(first, last)))
+
     def pool_users(self, members: Column) -> Column:
         """Concatenates the members' entries. Those with the same index add up when scored."""
         return F.reduce(members, F.lit(b""), lambda so_far, member: F.concat(so_far, member))

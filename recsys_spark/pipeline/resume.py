@@ -7,8 +7,8 @@ from pyspark.sql import SparkSession
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.errors import ConfigError, UserError
+from recsys_spark.ingest.event_log import newest_day
 from recsys_spark.ingest.source import today_in
-from recsys_spark.ingest.stage import newest_day
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.pipeline.runner import NO_CONSENT, Consent, Runner, begin, run_stages
 from recsys_spark.progress import Progress

@@ -6,7 +6,7 @@ Afterwards, old runs are removed and the report is written.
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -14,11 +14,12 @@ from functools import cached_property
 from pyspark.sql import SparkSession
 
 from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.errors import ConfigError, Failure, Held, describe
 from recsys_spark.evaluation.compare import evaluate_for_run
 from recsys_spark.experiments import serving
+from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.source import today_in
-from recsys_spark.ingest.stage import read_log
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.masking import masked
 from recsys_spark.pipeline import preflight
@@ -121,6 +122,7 @@ class Runner:
         self._spark, self._store, self._run = run.folder.spark, store, run
         self._loaded, self._config, self._manifest = loaded, loaded.config, run.manifest
         self._locks, self._progress, self._consent = locks, progress, consent
+        self._pairs: UserBlocks | None = None  # from ingest, so that encode need not group again
         self._has_new_lists = False
         self._served = run  # or its copy, once that has gone live in its place
         self._switched: list[Destination] = []
@@ -131,6 +133,7 @@ class Runner:
             afterwards.callback(self._report)
             afterwards.callback(self._locks.release_publishing)
             afterwards.callback(self._tidy)
+            afterwards.callback(lambda: self._pairs.close() if self._pairs else None)
             with self._recording_outcome():
                 preflight.check_for(
                     list(stages), self._spark, self._loaded, self._consent.take_over
@@ -174,18 +177,19 @@ class Runner:
             getattr(self, f"_{stage}")()
 
     def _ingest(self) -> None:
-        with explaining_read_failures():
-            events = read_log(self._spark, self._config, self._manifest.date)
-            steps.record_log(self._run, events)
-            self._manifest.figures = {"active_days": len(events.row_counts.days)}
-            self._manifest.log_ratings = self._config.ratings.takes_log
-            events.check(self._config)
-            steps.store_ratings(self._run, events, self._config)
-            if self._config.export.redis and self._config.export.redis.active_days:
-                self._run.write("activity", events.activity())
+        run, config = self._run, self._config
+        with (
+            explaining_read_failures(),
+            closing(read_log(self._spark, config, run.manifest.date)) as events,
+        ):
+            steps.record_log(run, events)
+            run.manifest.figures = {"active_days": len(events.row_counts.days)}
+            run.manifest.log_ratings = config.ratings.takes_log
+            events.check(config)
+            self._pairs = steps.store_ratings(run, events, config, keep_events=True)
 
     def _encode(self) -> None:
-        steps.store_encoded(self._run, self._config)
+        steps.store_encoded(self._run, self._config, self._pairs)
 
     def _train(self) -> None:
         run, live = self._run, self._store.live()

@@ -20,7 +20,7 @@ class Decoder:
     def decode(self, users: pa.Array, made: Sourced) -> pa.RecordBatch:
         """Returns a row of SCHEMA for each user id in `users`."""
         lists, sources = made
-        ids = self._ids.take(self._positions[lists.items])
+        ids = arrow.text_at(self._ids, self._positions[lists.items])
         columns = {"items": ids, "scores": lists.scores, "sources": sources}
         as_lists = {name: arrow.lists_of(lists.indptr, each) for name, each in columns.items()}
         return pa.record_batch({"user": users, **as_lists})

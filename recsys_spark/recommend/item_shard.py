@@ -44,7 +44,7 @@ class ItemShard:
     unrated_items: list[pa.RecordBatch] = field(default_factory=list)  # items that rules may insert
 
     def lists_for(self, table: pa.RecordBatch, options: ListOptions) -> Iterator[pa.RecordBatch]:
-        """Yields the lists, in `decoding.SCHEMA`, of a batch from `users.users_to_serve`."""
+        """Yields the lists, in `decoding.SCHEMA`, of a batch from `users.with_embeddings`."""
         step = max(1, _ENTRIES_PER_BATCH // options.k)
         for start in range(0, len(table), step):
             users = UserBatch.of(table.slice(start, step), self.co_rated, options.exclude_seen)

@@ -25,7 +25,7 @@ def as_published(
     Columns: `key`, items, scores, sources, date, run_id. Counters: lists, entries, and
     popular_lists (those that start with a popular item).
     """
-    context = lists.source.sparkSession.sparkContext
+    context = lists.context
     counts = {name: context.accumulator(0) for name in ("lists", "popular_lists", "entries")}
     return lists.map(
         partial(_publish, key, model, day, run_id, counts), f"{key} string, {_REST}"
@@ -45,7 +45,9 @@ def _publish(
     columns = {
         key: lists["user"],
         **{name: lists[name] for name in ("items", "scores")},
-        "sources": arrow.lists_of(indptr, pa.array(ListSource.names(model)).take(sources)),
+        "sources": arrow.lists_of(
+            indptr, pa.DictionaryArray.from_arrays(sources, ListSource.names(model))
+        ),
         "date": pa.repeat(day, len(lists)),
         "run_id": pa.repeat(run_id, len(lists)),
     }

@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark import Broadcast
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.id_maps import IdMap
@@ -30,6 +29,7 @@ from recsys_spark.spark.resources import Budget
 # Predicted stars are highest for items with one or two glowing ratings.
 EXPLICIT_MIN_ITEM_RATINGS = 20
 
+_TYPES_IF_ABSENT = {"features": pa.binary(), "categories": pa.list_(pa.string())}
 _ID_BYTES = 100  # allowed for an item's id, index and popularity
 
 
@@ -45,12 +45,26 @@ def rules_for(config: Recommend, summary: Summary) -> ListRules:
 
 
 def eligible_items(
-    ids: IdMap, stats: DataFrame, rules: ListRules, side_tables: SideTables
-) -> DataFrame:
-    """Returns the rated items that may be recommended. Columns: index, popularity, id."""
-    enough = stats.where(F.col("ratings") >= rules.min_item_ratings)
-    popularity = F.col("recent" if rules.recent_popularity else "popularity").alias("popularity")
-    return side_tables.eligible(ids.decode(enough.select("index", popularity)))
+    ids: IdMap, stats: pa.RecordBatch, rules: ListRules, side_tables: SideTables
+) -> pa.RecordBatch:
+    """Returns the rated items that may be recommended. Columns: index (ascending), popularity, id.
+
+    `stats` is `Encoded.stats`.
+    """
+    is_eligible = stats["ratings"].to_numpy() >= rules.min_item_ratings
+    if side_tables.allowed or side_tables.denied:
+        listed = arrow.collect(side_tables.eligible(ids.table).select("index"))
+        is_eligible &= np.isin(np.arange(ids.size), listed["index"].to_numpy() if listed else [])
+    popularity = stats["recent" if rules.recent_popularity else "popularity"]
+    items = pa.record_batch({"index": stats["index"], "popularity": popularity, "id": ids.ids})
+    return items.filter(is_eligible)
+
+
+def _left_join(items: pa.RecordBatch, other: pa.RecordBatch | None, name: str) -> pa.RecordBatch:
+    """Adds the column `name` of `other`, matched by index."""
+    if not other:
+        return items.append_column(name, pa.nulls(len(items), _TYPES_IF_ABSENT[name]))
+    return items.append_column(name, other[name].take(pc.index_in(items["index"], other["index"])))
 
 
 @contextmanager
@@ -59,24 +73,27 @@ def item_shards(
 ) -> Iterator[list[Broadcast[ItemShard]]]:
     """Yields the broadcast shards, and destroys them when the context ends."""
     rules = rules_for(config, model.summary)
-    items = eligible_items(data.items, data.item_stats, rules, side_tables).join(
-        model.item_embeddings, "index", "left"
-    )
+    items = eligible_items(data.items, data.stats, rules, side_tables)
     if config.fresh and side_tables.content:
-        items = items.join(side_tables.content.select("id", "categories"), "id", "left")
+        content = data.items.table.join(side_tables.content, "id", "inner")
+        items = _left_join(
+            items, arrow.collect(content.select("index", "categories")), "categories"
+        )
     ranges = _shard_ranges(data, model, rules.min_item_ratings, budget)
     with ExitStack() as cleanup:
         sent = []
         for first, last in ranges:
-            if share := arrow.collect(items.where(F.col("index").between(first, last))):
-                shard = _shard(share.sort_by("index"), data, model, config, side_tables)
+            start, stop = np.searchsorted(items["index"].to_numpy(), [first, last + 1])
+            if share := items.take(np.arange(start, stop)):
+                share = _left_join(share, model.collect_items(first, last), "features")
+                shard = _shard(share, data, model, config, side_tables)
                 if shard.rules and len(ranges) > 1:  # merging the shards' lists would undo a rule
                     raise ConfigError(
                         "List rules, such as recommend.fresh and recommend.new_items_share, need "
                         f"all items in one broadcast, and these take {len(ranges)}. Give the "
                         "driver and the executors more memory."
                     )
-                sent.append(items.sparkSession.sparkContext.broadcast(shard))
+                sent.append(data.histories.sparkSession.sparkContext.broadcast(shard))
                 cleanup.callback(sent[-1].destroy)
         if not sent:
             raise ConfigError(

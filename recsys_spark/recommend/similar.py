@@ -43,5 +43,7 @@ def similar_items(
     plain = Recommend(min_item_ratings=config.min_item_ratings)
     with item_shards(data, by_cosine, plain, budget, side_tables) as sent:
         yield ranked(
-            queries, sent, ListOptions(config.similar_items, exclude_seen=True, fill=False)
+            arrow.Batches.of(queries),
+            sent,
+            ListOptions(config.similar_items, exclude_seen=True, fill=False),
         )

@@ -18,7 +18,7 @@ from recsys_spark.recommend.item_shard import ItemShard, ListOptions, lists_from
 from recsys_spark.recommend.sharding import item_shards
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
-from recsys_spark.recommend.users import users_to_serve
+from recsys_spark.recommend.users import users_to_serve, with_embeddings
 from recsys_spark.spark import arrow
 from recsys_spark.spark.resources import Budget
 
@@ -42,17 +42,18 @@ def recommend(
         seen = new_items.seen_by_user(data, side_tables)
         users = users.join(seen if config.exclude_seen else seen.limit(0), "user", "left")
     options = ListOptions(config.k, config.exclude_seen, config.fill or not kind.is_personal)
-    with item_shards(data, model, config, budget, side_tables) as sent:
-        yield ranked(users, sent, options)
+    with (
+        item_shards(data, model, config, budget, side_tables) as sent,
+        with_embeddings(users, data, model, budget) as batches,
+    ):
+        yield ranked(batches, sent, options)
 
 
 def ranked(
-    users: DataFrame, sent: list[Broadcast[ItemShard]], options: ListOptions
+    users: arrow.Batches, sent: list[Broadcast[ItemShard]], options: ListOptions
 ) -> arrow.Batches:
     """Ranks every shard for every user, and merges each user's lists if there are several."""
-    parts = [
-        arrow.Batches.of(users).map(partial(lists_from, shard, options), SCHEMA) for shard in sent
-    ]
+    parts = [users.map(partial(lists_from, shard, options), SCHEMA) for shard in sent]
     return parts[0] if len(parts) == 1 else arrow.Batches.of(_merge(parts, options.k))
 
 

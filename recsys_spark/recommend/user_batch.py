@@ -4,15 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pyspark import Broadcast
 
 from recsys_spark.encoding.histories import unpack
+from recsys_spark.kernels.arrays import Floats
 from recsys_spark.kernels.lists import Seen, joined
 from recsys_spark.recommend.sources import ListSource
+from recsys_spark.spark import arrow
 
 
 class UserBatch(NamedTuple):
-    table: pa.RecordBatch  # as `users.users_to_serve` gives it, with any columns that rules need
+    table: pa.RecordBatch  # as `users.with_embeddings` gives it, with any columns that rules need
     embeddings: pa.Array  # null for a user whom the model cannot score
     seen: Seen  # the items that must not be in each user's list
 
@@ -29,3 +33,12 @@ class UserBatch(NamedTuple):
         is_noise = is_own & (np.diff(co_rated_so_far[rated.indptr]) == 0)
         embeddings = table["features"].take(pa.array(np.arange(len(table)), mask=is_noise))
         return cls(table, embeddings, seen if exclude_seen else Seen.nothing(len(table)))
+
+
+def with_own_vectors(matrix: Broadcast[Floats], users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Sets `features` to each user's row of `matrix`. A user without an index keeps any other."""
+    vectors = arrow.rows_as_lists(matrix.value).take(users["index"])
+    if "features" in users.schema.names:
+        vectors = pc.coalesce(vectors, users["features"].cast(vectors.type))
+        users = users.drop_columns("features")
+    return [users.append_column("features", vectors)]

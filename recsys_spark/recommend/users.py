@@ -1,39 +1,68 @@
 """Gathers the users who get a list, each with their own embedding or else their group's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
+from recsys_spark.models.factors import FactorModel
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
+from recsys_spark.recommend.user_batch import with_own_vectors
+from recsys_spark.spark.arrow import Batches
+from recsys_spark.spark.resources import Budget
 
 # The most users pooled into a group's embedding. Larger groups are sampled by a hash of the id.
 _MOST_FRIENDS, _MOST_MEMBERS = 200, 2000
+_MOST_BROADCAST_BYTES = 2**28
 
 
 def users_to_serve(data: Encoded, model: Model, side_tables: SideTables) -> DataFrame:
-    """Returns a row for each user who gets a list, as `ItemShard.lists_for` takes them.
+    """Returns a row for each user who gets a list, still without their own embedding.
 
-    Columns: user, features, items, also_seen, source, and touched if `recommend.fresh` is set.
+    Columns: user, index, items, also_seen, source, touched if `recommend.fresh` is set, and
+    features, the group's embedding for a user without an index, if groups are configured.
     """
-    users = data.histories.join(model.user_embeddings, "index", "left")
-    users = users.select("user", "features", "items", "also_seen")
+    users = data.histories.select("user", "index", "items", "also_seen")
     if side_tables.audience:
         users = users.join(side_tables.audience, "user", "full")
         users = users.withColumns(
             {name: F.coalesce(name, F.lit(b"")) for name in ("items", "also_seen")}
         )
-    users = users.withColumn("source", as_code(ListSource.MODEL))
+    sources, of_groups = [], []
     for source, groups in _groups(data, model, side_tables).items():
-        users = users.join(groups.toDF("user", "of_group"), "user", "left")
-        is_cold = F.col("features").isNull()
-        changes = {
-            "source": F.when(is_cold, as_code(source)).otherwise(F.col("source")),
-            "features": F.coalesce("features", "of_group"),
-        }
-        users = users.withColumns(changes).drop("of_group")
+        users = users.join(groups.toDF("user", source.name), "user", "left")
+        sources.append(F.when(F.col(source.name).isNotNull(), as_code(source)))
+        of_groups.append(source.name)
+    users = users.withColumn("source", F.coalesce(*sources, as_code(ListSource.MODEL)))
+    if of_groups:
+        users = users.withColumn("features", F.coalesce(*of_groups)).drop(*of_groups)
     return users.join(side_tables.touched, "user", "left") if side_tables.touched else users
+
+
+@contextmanager
+def with_embeddings(
+    users: DataFrame, data: Encoded, model: Model, budget: Budget
+) -> Iterator[Batches]:
+    """Gives each user their own embedding in `features`, as `ItemShard.lists_for` takes them.
+
+    Dense embeddings that fit are broadcast. That spares a join, which shuffles every history.
+    """
+    limit = min(budget.broadcast_bytes // 2, _MOST_BROADCAST_BYTES)  # the driver holds a few copies
+    if isinstance(model, FactorModel) and 0 < (4 * model.width + 8) * data.users.size <= limit:
+        matrix = users.sparkSession.sparkContext.broadcast(model.user_matrix(data.users.size))
+        try:
+            yield Batches.of(users).map(partial(with_own_vectors, matrix), users.schema)
+        finally:
+            matrix.destroy()
+    else:
+        joined = users.join(model.user_embeddings.toDF("index", "own"), "index", "left")
+        features = F.coalesce("own", "features") if "features" in users.columns else F.col("own")
+        yield Batches.of(joined.withColumn("features", features).drop("own"))
 
 
 def as_code(source: ListSource) -> Column:

@@ -1,6 +1,8 @@
 """Gathers the report's figures from a run's tables, collecting only counts and sampled lists."""
 
+from collections import Counter
 from dataclasses import dataclass
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report import tallies
 from recsys_spark.report.charts import Bar, doubling_bars, rating_bars
 from recsys_spark.spark import arrow
+from recsys_spark.spark.cache import tree_reduce
 
 EXAMPLES = 4
 ROWS = 10
@@ -48,10 +51,10 @@ def gather(data: Encoded, sample: ListSample) -> Facts:
 
 
 def _distributions(data: Encoded) -> dict[str, list[Bar]]:
-    counted = arrow.map_batches(data.histories.select("ratings"), tallies.tally, tallies.SCHEMA)
+    counted = arrow.batches_of(data.histories.select("ratings")).map(tallies.tally)
     counts: dict[str, dict[float, int]] = {"rating": {}, "activity": {}}
-    for name, value, size in counted.groupBy("of", "value").sum("count").collect():
-        counts[name][value] = counts[name].get(value, 0) + size
+    for (name, value), size in tree_reduce(counted, add, Counter()).items():
+        counts[name][value] = size
     by_item = dict(zip(*tallies.doublings(data.item_counts), strict=True))
     return {
         "Ratings, by value": rating_bars(counts["rating"]),
@@ -72,7 +75,7 @@ def _examples(data: Encoded, sample: ListSample) -> list[Example]:
         return []
     (starts, items), (_, ratings) = unpack(histories, "items"), unpack(histories, "ratings")
     rows = {user: row for row, user in enumerate(histories["user"].to_pylist())}
-    ids, examples = data.items.ids_in_order(), []
+    ids, examples = data.items.ids, []
     for user in [user for user in lists if user in rows][:EXAMPLES]:
         own = np.arange(starts[rows[user]], starts[rows[user] + 1])
         best = own[np.lexsort((items[own], -ratings[own]))[:ROWS]]

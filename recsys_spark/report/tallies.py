@@ -1,13 +1,13 @@
 """Counts rating values and history lengths on executors, for the report's histograms."""
 
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from recsys_spark.encoding.histories import unpack
 from recsys_spark.kernels.arrays import Longs
-
-SCHEMA = "of string, value double, count long"
 
 
 def doublings(sizes: NDArray[np.integer]) -> tuple[NDArray[np.floating], Longs]:
@@ -16,16 +16,18 @@ def doublings(sizes: NDArray[np.integer]) -> tuple[NDArray[np.floating], Longs]:
     return 2.0 ** np.arange(len(counts)), counts
 
 
-def tally(histories: pa.RecordBatch) -> list[pa.RecordBatch]:
+def tally(histories: pa.RecordBatch) -> Counter[tuple[str, float]]:
+    """Counts ratings under ("rating", value), and users under ("activity", a bin's start)."""
     starts, ratings = unpack(histories, "ratings")
     # A float32's top 16 bits keep two or three digits, which bounds the number of distinct values.
     counts = np.bincount(ratings.view(np.uint32) >> 16)
     halves = np.flatnonzero(counts).astype(np.uint32)
     found = {
-        "rating": ((halves << 16).view(np.float32).astype(float), counts[halves]),
+        "rating": ((halves << 16).view(np.float32), counts[halves]),
         "activity": doublings(np.diff(starts)),
     }
-    return [
-        pa.record_batch({"of": pa.repeat(name, len(values)), "value": values, "count": sizes})
-        for name, (values, sizes) in found.items()
-    ]
+    counted = Counter[tuple[str, float]]()
+    for name, (values, sizes) in found.items():
+        for value, size in zip(values.tolist(), sizes.tolist(), strict=True):
+            counted[name, value] += size
+    return counted

@@ -9,8 +9,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from recsys_spark.errors import Damaged
-from recsys_spark.runs import local_tables, parquet
 from recsys_spark.runs.manifest import Manifest
+from recsys_spark.storage import local_tables, parquet
 from recsys_spark.storage.location import Location
 
 
@@ -44,5 +44,6 @@ def damage_of(folder: Location, manifest: Manifest) -> str | None:
 def _count_readable_rows(folder: Location) -> int:
     if path := parquet.read_by_driver(folder):
         return local_tables.count_readable_rows(path)
-    table = folder.spark.read.parquet(str(folder))
+    reader = folder.spark.read.option("parquet.page.verify-checksum.enabled", "true")
+    table = reader.parquet(str(folder))
     return table.agg(F.count("*"), F.max(F.hash(*table.columns))).collect()[0][0]

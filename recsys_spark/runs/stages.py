@@ -17,7 +17,7 @@ DECLARED = {
     "ingest": Stage(
         "Begin a run: read the source, and make and filter ratings.",
         sections=("source", "ratings", "filters"),
-        tables=("ratings", "unrated", "rejected", "activity"),
+        tables=("events", "event_items", "ratings", "unrated", "rejected", "activity"),
     ),
     "encode": Stage(
         "Number the run's users and items.",

@@ -12,16 +12,18 @@ import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from recsys_spark.errors import ConfigError, Damaged, InputError, UserError
-from recsys_spark.runs import integrity, local_tables, parquet
+from recsys_spark.runs import integrity
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Manifest, now
 from recsys_spark.runs.stages import TABLES
 from recsys_spark.spark import arrow
 from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.lazy import Session
+from recsys_spark.storage import local_tables, parquet
 from recsys_spark.storage.location import GLOB, Location
 
 POINTER = "CURRENT"
@@ -63,7 +65,7 @@ class Run:
     folder: Location
     manifest: Manifest
     lease: Lease | None = None  # while this process works on it
-    _schemas: dict[str, StructType] = field(default_factory=dict)  # finding one costs a Spark job
+    _schemas: dict[str, StructType | str] = field(default_factory=dict)  # inferring one takes a job
 
     @property
     def id(self) -> str:
@@ -102,11 +104,12 @@ class Run:
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()
 
-    def write(self, name: str, frame: DataFrame) -> DataFrame:
-        """Save a table, and return the saved one, which no longer depends on how it was made."""
+    def write(self, name: str, table: DataFrame | Batches | pa.Table) -> DataFrame:
+        """Saves a table, and returns the saved one, which no longer depends on how it was made."""
         with (self.folder / name).replacing() as draft:
-            parquet.write_by_spark(frame, str(draft))
-        self._schemas[name] = frame.schema
+            parquet.write(table, draft)
+        is_arrow = isinstance(table, pa.Table)
+        self._schemas[name] = from_arrow_schema(table.schema) if is_arrow else table.schema
         return self.read(name)
 
     def read(self, name: str) -> DataFrame:
@@ -125,20 +128,6 @@ class Run:
         except Damaged as damage:
             raise Damaged(f"Run {self.id} is damaged: {damage}. Start a new `run`.") from None
         return found.to_pylist() if found else []
-
-    def write_batches(self, name: str, table: Batches) -> None:
-        """Saves a table of Arrow batches, which must have at least one row."""
-        self._schemas.pop(name, None)
-        with (self.folder / name).replacing() as draft:
-            if path := parquet.seen_by_tasks(draft):
-                parquet.write_by_tasks(table, path)
-            else:
-                parquet.write_by_spark(table.frame(), str(draft))
-
-    def read_batches(self, name: str, *unwanted: str) -> Batches:
-        """Reads a table as Arrow batches, dropping the columns in `unwanted`."""
-        path, stored = parquet.seen_by_tasks(self.folder / name), self.read(name).drop(*unwanted)
-        return parquet.read_by_tasks(stored, path) if path else Batches.of(stored)
 
 
 class RunStore:

@@ -9,29 +9,38 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD
-from pyspark.sql import DataFrame
+from pyspark import RDD, SparkContext
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql.types import StructType
 
 from recsys_spark.errors import InputError
-from recsys_spark.kernels.arrays import Floats, Longs
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.spark import internals
 
-Store = Callable[[str, DataFrame], DataFrame]  # saves a named table, and returns the saved one
 Work = Callable[[Any], Iterable[Any]]
+
+_ROWS_FOR_THE_JVM = 100_000  # in one batch, once its dictionaries have been expanded
 
 
 @dataclass(frozen=True)
 class Batches:
-    """A DataFrame with Python steps over its Arrow batches, which all run in one `mapInArrow`."""
+    """A table as Arrow batches, with Python steps over them that all run in one task.
 
-    source: DataFrame
+    Text columns may be dictionary arrays.
+    """
+
+    source: DataFrame | RDD[Any]  # an RDD holds record batches
     steps: tuple[Work, ...]  # each from a partition's record batches to others
     schema: StructType | str
 
     @classmethod
     def of(cls, frame: DataFrame) -> "Batches":
         return cls(frame, (), frame.schema)
+
+    @property
+    def context(self) -> SparkContext:
+        source = self.source
+        return source.context if isinstance(source, RDD) else source.sparkSession.sparkContext
 
     def map_partitions(self, work: Work, schema: StructType | str) -> "Batches":
         return Batches(self.source, (*self.steps, work), schema)
@@ -40,10 +49,32 @@ class Batches:
         """Each record batch gives any number of batches of the result."""
         return self.map_partitions(lambda batches: chain.from_iterable(map(work, batches)), schema)
 
-    def frame(self) -> DataFrame:
+    def frame(self, spark: SparkSession | None = None) -> DataFrame:
+        """`spark` is the session for batches that come from an RDD. By default, the active one."""
+        if isinstance(self.source, RDD):
+            batches = self.source.mapPartitions(partial(_through, self.steps))
+            return frame_of(batches, spark or SparkSession.active(), self.schema)
         if not self.steps:
             return self.source
-        return self.source.mapInArrow(partial(_through, self.steps), self.schema)
+        steps = (*self.steps, _without_dictionaries)
+        return self.source.mapInArrow(partial(_through, steps), self.schema)
+
+    def consume(self, work: Callable[[Iterable[Any]], object]) -> None:
+        """Calls `work` in the tasks, with each partition's batches."""
+
+        def last_step(batches: Iterable[Any]) -> list[Any]:
+            work(batches)
+            return []
+
+        steps = partial(_through, (*self.steps, last_step))
+        if isinstance(self.source, RDD):
+            self.source.mapPartitions(steps).collect()
+        else:
+            self.source.mapInArrow(steps, "nothing int").collect()
+
+
+# Saves a named table, and returns the saved one. A pa.Table is one that the driver holds.
+Store = Callable[[str, DataFrame | Batches | pa.Table], DataFrame]
 
 
 def _through(steps: tuple[Work, ...], batches: Iterable[Any]) -> Iterator[Any]:
@@ -52,7 +83,22 @@ def _through(steps: tuple[Work, ...], batches: Iterable[Any]) -> Iterator[Any]:
     yield from batches
 
 
-def map_batches(frame: DataFrame, work: Work, schema: str) -> DataFrame:
+def _without_dictionaries(batches: Iterable[Any]) -> Iterator[Any]:
+    """Spark takes only plain arrays."""
+    for batch in batches:
+        plain = pa.schema([field.with_type(_plain(field.type)) for field in batch.schema])
+        for start in range(0, len(batch), _ROWS_FOR_THE_JVM):
+            part = batch.slice(start, _ROWS_FOR_THE_JVM)
+            yield part if plain == batch.schema else part.cast(plain)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind) and pa.types.is_dictionary(kind.value_type):
+        return pa.list_(kind.value_type.value_type)
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def map_batches(frame: DataFrame, work: Work, schema: StructType | str) -> DataFrame:
     return Batches(frame, (), schema).map(work, schema).frame()
 
 
@@ -69,10 +115,15 @@ def unpickled(batch: Any) -> Iterator[Any]:
 def batches_of(frame: DataFrame) -> RDD[Any]:
     """The frame as an RDD of record batches."""
     wrapped = map_batches(frame, lambda batch: [pickled(batch, "batch")], "batch binary")
-    return wrapped.rdd.map(lambda row: pickle.loads(row[0]))
+    return wrapped.rdd.map(from_row)
 
 
-def frame_of(batches: RDD[Any], spark: Any, schema: str) -> DataFrame:
+def from_row(row: Row) -> Any:
+    """The reverse of `pickled`, for a row of the DataFrame's RDD."""
+    return pickle.loads(row[0])
+
+
+def frame_of(batches: RDD[Any], spark: SparkSession, schema: StructType | str) -> DataFrame:
     """The reverse of `batches_of`."""
     wrapped = batches.map(lambda batch: (pickle.dumps(batch, 5),))
     return map_batches(spark.createDataFrame(wrapped, "batch binary"), unpickled, schema)
@@ -93,6 +144,17 @@ def collect(frame: DataFrame) -> Any:
             "Keep fewer items with filters.min_users_per_item, or use shorter ids."
         ) from None
     return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+
+
+def text_at(ids: pa.Array, positions: Ints) -> pa.DictionaryArray:
+    """Returns `ids.take(positions)` as a dictionary array, which Parquet stores as it is.
+
+    Of many ids, the dictionary keeps only those that are used.
+    """
+    if len(ids) > len(positions) // 8:
+        is_used = np.bincount(positions, minlength=len(ids)) > 0
+        ids, positions = ids.filter(is_used), (np.cumsum(is_used, dtype=np.int32) - 1)[positions]
+    return pa.DictionaryArray.from_arrays(positions, ids, safe=False)
 
 
 def matrix_of(lists: Any, width: int) -> Floats:

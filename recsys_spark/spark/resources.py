@@ -7,6 +7,9 @@ from pyspark import SparkContext, TaskContext
 
 from recsys_spark.spark import internals
 
+_ROWS_WORTH_A_TASK = 1_000_000
+_ASSUMED_EXECUTORS = "100"  # if dynamic allocation has no stated limit
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -14,7 +17,8 @@ class Budget:
 
     task_bytes: int  # a task's own arrays
     broadcast_bytes: int  # one broadcast, which passes through the driver
-    parallel_tasks: int
+    parallel_tasks: int  # on the executors that are there now
+    most_tasks: int = 0  # on those that dynamic allocation may add
 
     @classmethod
     def of(cls, context: SparkContext) -> "Budget":
@@ -37,7 +41,23 @@ class Budget:
         results = size("spark.driver.maxResultSize", "1g", "b") or driver_heap  # 0 is no limit
         # A worker holds a broadcast side as sent and as rotated, and the other side too.
         broadcast = min(driver_heap // 8, task // 3, results * 9 // 10)
-        return cls(task, broadcast, max(1, context.defaultParallelism // task_cpus))
+        most = _most_executors(context) * (cores // task_cpus)
+        return cls(task, broadcast, max(1, context.defaultParallelism // task_cpus), most)
+
+    def tasks_for(self, rows: int) -> int:
+        """How many tasks should share so many rows. Only enough work is worth new executors."""
+        return max(self.parallel_tasks, min(self.most_tasks, rows // _ROWS_WORTH_A_TASK))
+
+
+def _most_executors(context: SparkContext) -> int:
+    """How many executors dynamic allocation may give, or 0 if it is off."""
+    settings = context.getConf()
+    if (
+        in_one_process(context)
+        or str(settings.get("spark.dynamicAllocation.enabled")).lower() != "true"
+    ):
+        return 0
+    return int(str(settings.get("spark.dynamicAllocation.maxExecutors", _ASSUMED_EXECUTORS)))
 
 
 def in_one_process(context: SparkContext) -> bool:

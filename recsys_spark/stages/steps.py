@@ -1,11 +1,17 @@
 """The ingest, encode and recommend stages, each from a run's folder and back into it."""
 
+from contextlib import closing
+from typing import Literal
+
 from recsys_spark.config import schema
+from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.encoding.histories import day_number
 from recsys_spark.encoding.id_maps import IdMap
+from recsys_spark.encoding.regrouping import group_pairs
 from recsys_spark.encoding.stage import Encoded, encode
 from recsys_spark.ingest.catalogue import read_titles, titles_of
-from recsys_spark.ingest.stage import EventLog, rate
+from recsys_spark.ingest.event_log import EventLog
+from recsys_spark.ingest.stage import rate
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.kernels import bounds
 from recsys_spark.models.base import Model
@@ -29,20 +35,23 @@ def record_log(run: Run, log: EventLog) -> None:
     run.write("rejected", log.rejected())
 
 
-def store_ratings(run: Run, log: EventLog, config: schema.Config) -> None:
-    rated = rate(log, config, run.write)
+def store_ratings(
+    run: Run, log: EventLog, config: schema.Config, keep_events: bool = False
+) -> UserBlocks:
+    """Returns the stored pairs as cached blocks too, which the caller must close."""
+    rated = rate(log, config, run.write, keep_events)
     run.manifest.counts |= rated.counts
     run.manifest.neutral_rating = rated.neutral
+    return rated.pairs
 
 
-def store_encoded(run: Run, config: schema.Config) -> None:
-    pairs = run.read_batches("ratings", "time"), run.read_batches("unrated")
-    with_days = config.trains_with_time and "day" in run.read("ratings").columns
+def store_encoded(run: Run, config: schema.Config, pairs: UserBlocks | None = None) -> None:
+    """Encodes and closes the blocks from `store_ratings`, or else regroups the stored tables."""
     neutral, counts = run.manifest.neutral_rating, run.manifest.counts
-    stars = bool(config.ratings.column)
-    data = encode(
-        *pairs, neutral, run.write, _last_day(run), with_days, "stars" if stars else "sums"
-    )
+    with closing(pairs or group_pairs(run.read("ratings"), run.read("unrated"))) as grouped:
+        with_days = config.trains_with_time and "day" in grouped.columns
+        kind: Literal["stars", "sums"] = "stars" if config.ratings.column else "sums"
+        data = encode(grouped, neutral, run.write, _last_day(run), with_days, kind)
     assert data.bounded
     (run.folder / bounds.FILE).write_text(data.bounded.bounds.text())
     counts |= {
@@ -128,5 +137,5 @@ def store_similar(
 def _store(run: Run, name: str, lists: Batches, model: Model, key: str) -> dict[str, int]:
     assert run.manifest.date
     stamped, counts = as_published(lists, model.summary["name"], run.manifest.date, run.id, key)
-    run.write_batches(name, stamped)
+    run.write(name, stamped)
     return {name: count.value for name, count in counts.items()}

@@ -154,8 +154,11 @@ class Location:
 
     def write_text(self, text: str) -> None:
         """Replaces the file, so that no reader ever sees a part of the text."""
+        self.write_bytes(text.encode())
+
+    def write_bytes(self, content: bytes) -> None:
         with self._writing():
-            self._replace(text.encode())
+            self._replace(content)
 
     def touch(self) -> None:
         """Creates an empty file, or renews its time. It exists throughout."""

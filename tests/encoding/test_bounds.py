@@ -1,5 +1,7 @@
 """No single value or user decides what the others get. The logs are synthetic."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,6 +81,7 @@ def test_crawlers_and_a_huge_counter_take_no_place_in_the_lists(
     assert max(shares.values()) < 0.005, shares
 
 
+@pytest.mark.slow
 def test_a_stray_star_counts_as_the_top_of_the_scale_and_nothing_else_changes(run_job, tmp_path):
     job = {"source": source_of(tmp_path, HONEST, rows_of("7", ["huge"], 1e12))}
     run = run_job(job | {"ratings": {"column": "n"}}, stages=["ingest", "encode"])
@@ -116,3 +119,7 @@ def test_what_is_bounded_is_counted_still_seen_and_folded_in_alike(
         history = pd.concat([HONEST, sweep, *keen]).query("user == @user").set_index("item")["n"]
         on_demand = LiveModel(tmp_path / "out").recommend(history.to_dict(), 10)
         assert [score for _, score in on_demand] == pytest.approx(nightly[user][:10], abs=1e-3)
+
+    rows_of("stranger", ["unknown"], 1).to_csv(tmp_path / "new.csv", index=False)
+    output = invoke(capsys, "fold-in", job_file(job), "--events", tmp_path / "new.csv", "--json")[1]
+    assert [set(row["sources"]) for row in json.loads(output)["lists"]] == [{"popular"}]

@@ -1,24 +1,24 @@
 import pytest
 
-from recsys_spark.encoding import id_maps
+from recsys_spark.encoding import grouping
+from tests.helpers import encoded_pairs
 
 # U+FF21 sorts before U+1F600 in UTF-8, and after it in Java's UTF-16.
 IDS = ["7", "007", "a", "A", "é", "\uff21", "\U0001f600", "__unknown", *map(str, range(100, 400))]
 
 
-@pytest.mark.parametrize("limit", [10**6, 0], ids=["StringIndexer", "distributed"])
-def test_both_ways_give_the_order_of_utf8_bytes(spark, monkeypatch, limit):
-    monkeypatch.setattr(id_maps, "MAX_IDS_ON_DRIVER", limit)
+@pytest.mark.parametrize("rows", [10**6, 40], ids=["two blocks", "eight blocks"])
+def test_indices_follow_the_order_of_utf8_bytes(spark, monkeypatch, rows):
+    monkeypatch.setattr(grouping, "_ROWS_PER_BLOCK", rows)
     expected = {name: index for index, name in enumerate(sorted(IDS, key=str.encode))}
-    ids = spark.createDataFrame([(name,) for name in IDS], "id string").repartition(3)
+    pairs = [(user, item, 1.0) for user, item in zip(IDS, IDS[::-1], strict=True)]
+    ratings = spark.createDataFrame(pairs, "user string, item string, rating float").repartition(3)
 
-    id_map, encode = id_maps.fit_ids(ids, lambda table: table.localCheckpoint())
+    data = encoded_pairs(ratings, spark.sql("select '250 unrated' user, 'only seen' item"))
 
-    def pairs(frame):
-        return {row["id"]: row["index"] for row in frame.collect()}
-
-    assert id_map.table.dtypes == [("index", "int"), ("id", "string")]
-    assert pairs(id_map.table) == expected
-    with_stranger = ids.union(spark.sql("select 'stranger'"))
-    assert pairs(encode(with_stranger)) == expected | {"stranger": None}
-    assert pairs(id_map.decode(id_map.table.select("index"))) == expected
+    for id_map in (data.users, data.items):
+        assert id_map.table.dtypes == [("index", "int"), ("id", "string")]
+        assert {row["id"]: row["index"] for row in id_map.table.collect()} == expected
+        assert id_map.size == len(IDS)
+    indices = {row["user"]: row["index"] for row in data.histories.collect()}
+    assert indices == expected | {"250 unrated": None}

@@ -17,6 +17,7 @@ def job(spark, tmp_path):
     return {"source": log_file(tmp_path, synthetic_ratings(150, 60, seed=0)), "model": SMALL}
 
 
+@pytest.mark.slow
 def test_evaluate_compares_models_beside_popularity(job, job_file, tmp_path, capsys):
     models = {"als": {}, "stars": {"name": "item_cf", "feedback": "explicit"}}
     sections = {"evaluate": {"k": [3, 10], "models": models}, "recommend": {"min_item_ratings": 1}}
@@ -56,13 +57,11 @@ def test_a_run_can_evaluate_itself_and_says_how_its_lists_changed(job, job_file,
     "tune",
     [
         {"space": {"rank": [1, 4], "regularization": [0.1, 1000]}},
-        pytest.param(
-            {"search": "optuna", "trials": 2, "space": {"alpha": {"low": 1, "high": 9}}},
-            marks=pytest.mark.slow,
-        ),
+        {"search": "optuna", "trials": 2, "space": {"alpha": {"low": 1, "high": 9}}},
     ],
     ids=["grid", "optuna"],
 )
+@pytest.mark.slow
 def test_tune_builds_blocks_once_and_writes_the_winner(
     job, job_file, tmp_path, capsys, monkeypatch, tune
 ):

@@ -24,6 +24,7 @@ def simulate(lift, spread):
 
 
 @pytest.mark.parametrize("spread", [1.0, 2.0])
+@pytest.mark.slow
 def test_without_a_lift_each_comparison_rejects_one_time_in_twenty(spread):
     found = simulate(0, spread)
     rejected = {name: np.mean([run.p_value < 0.05 for run in runs]) for name, runs in found.items()}
@@ -33,6 +34,7 @@ def test_without_a_lift_each_comparison_rejects_one_time_in_twenty(spread):
     assert all((run.p_value < 0.05) != (run.low <= 0 <= run.high) for run in bounded)
 
 
+@pytest.mark.slow
 def test_intervals_cover_a_planted_lift_and_the_detectable_lift_is_found_four_times_in_five():
     found = simulate(0.1, 1.2)
     covered = {

@@ -1,4 +1,5 @@
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,10 +8,9 @@ import pytest
 from recsys_spark.config.inputs import Ratings
 from recsys_spark.errors import InputError
 from recsys_spark.inference import fold_in
-from recsys_spark.ingest.events import USED
 from recsys_spark.ingest.ratings import neutral_stars
-from recsys_spark.ingest.stage import read_log
-from tests.helpers import config_of, ingested, write
+from recsys_spark.ingest.statuses import USED
+from tests.helpers import ingested, read_table, write
 
 
 def test_weights_decay_and_log_equal_pandas(spark, tmp_path):
@@ -113,6 +113,7 @@ def test_one_user_does_not_change_the_scale_of_stars(spark, stray):
 
 
 @pytest.mark.parametrize("mark", [0, -1])
+@pytest.mark.slow
 def test_a_mark_for_not_rated_is_asked_about_and_then_only_seen(spark, tmp_path, mark):
     rated = {("a", "x"): 9, ("a", "y"): 3, ("b", "x"): 7, ("b", "z"): 10, ("c", "y"): 8}
     unrated = {(user, item) for user in "abcd" for item in "xyz"} - set(rated)
@@ -143,13 +144,21 @@ def test_scales_that_include_their_lowest_value_need_no_setting(spark, rows, neu
     assert neutral_stars(stars_of(spark, rows), Ratings(column="r"), implicit=True) == neutral
 
 
-def test_a_blocked_user_is_neither_in_rejected_nor_in_activity(spark, tmp_path):
-    path = write(tmp_path / "log.csv", "user,item,n\nann,x,1\nann,y,?\ntroll,x,1\ntroll,y,?")
-    filters = {"blocked_users": {"sql": "select 'troll' as id", "column": "id"}}
-    config = config_of({"path": path}, ratings={"weights": {"n": 1}}, filters=filters)
-    log = read_log(spark, config, None)
-    for table in (log.rejected(), log.activity()):
-        assert [row.user for row in table.collect()] == ["ann"]
+def test_a_blocked_user_is_in_no_stored_table(run_job, tmp_path):
+    rows = [f"{user},{rest},2026-03-15" for user in ("ann", "troll") for rest in ("x,1", "y,?")]
+    path = write(tmp_path / "log.csv", "\n".join(["user,item,n,t", *rows]))
+    source = {"path": path, "user": "user", "item": "item", "time": "t", "max_rejected_share": 1}
+    job = {
+        "source": source,
+        "ratings": {"weights": {"n": 1}},
+        "filters": {"blocked_users": {"sql": "select 'troll' as id", "column": "id"}},
+        "export": {"redis": {"url": "redis://127.0.0.1:1", "active_days": 1}},
+    }
+    run = run_job(job, stages=["ingest"])
+    for name in ("rejected", "activity", "events", "ratings"):
+        assert list(read_table(run, name)["user"]) == ["ann"]
+    files = Path(run.folder.shown).rglob("*.parquet")
+    assert [file for file in files if b"troll" in file.read_bytes()] == []
 
 
 def test_fold_in_fades_old_stars_toward_neutral_as_a_run_would(spark):

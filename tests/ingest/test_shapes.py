@@ -8,7 +8,7 @@ import pytest
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.stage import read_log
+from recsys_spark.ingest.event_log import read_log
 from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec
 from recsys_spark.io.tables.opening import open_table
 from tests.helpers import config_of, ingested, write

@@ -7,7 +7,7 @@ from chispa import assert_df_equality
 
 from recsys_spark.config.inputs import Table
 from recsys_spark.errors import UserError
-from recsys_spark.ingest.stage import read_log
+from recsys_spark.ingest.event_log import read_log
 from recsys_spark.io.tables.columns import ColumnSpec, Field
 from recsys_spark.io.tables.opening import open_table
 from recsys_spark.pipeline.schema_checks import check_source
@@ -136,7 +136,7 @@ def test_malformed_rows_are_set_aside_with_their_reason(spark, tmp_path):
     rows = ["a,x,1,2026-03-15", "b,x,NaN,2026-03-15", "c,x,1,never", "d,x,1,2026-03-15,?", ",x,1,"]
     source = {"path": write(tmp_path / "log.csv", "user,item,n,t\n" + "\n".join(rows)), "time": "t"}
     log = read_log(spark, config_of(source, ratings={"weights": {"n": 1}}), None)
-    assert {row.user: row.reason for row in log.rejected().collect()} == {
+    assert {row.user: row.reason for row in log.rejected().frame().collect()} == {
         "b": "n is not a number",
         "c": "unreadable time",
         "d": "wrong number of fields, or broken JSON",
@@ -276,6 +276,7 @@ def test_other_quotes_hive_s_null_and_a_repeated_header(spark, tmp_path, content
 
 
 @pytest.mark.parametrize("kind", ["json", "parquet"])
+@pytest.mark.slow
 def test_a_counter_may_be_missing_from_a_file_but_not_renamed(spark, tmp_path, kind):
     def save(user, **counters):
         rows = pd.DataFrame([{"user": user, "item": "x", "views": 1, **counters}])
@@ -298,6 +299,7 @@ def test_a_counter_may_be_missing_from_a_file_but_not_renamed(spark, tmp_path, k
     assert rated(hearts=0) == {("a", "x"): 1, ("b", "x"): 3, ("c", "x"): 1}
 
 
+@pytest.mark.slow
 def test_a_rename_is_found_behind_old_files_and_a_day_with_both_names(spark, tmp_path):
     days = [{}] * 21 + [{"likes": 1}, {"likes": 1, "hearts": 1}, {"hearts": 5}]
     for day, counters in enumerate(days, 1):
@@ -335,6 +337,7 @@ def test_undecodable_json_is_refused_however_rare(spark, tmp_path):
     assert ("视频", "x") in events(spark, source | {"encoding": "gbk"})
 
 
+@pytest.mark.slow
 def test_a_large_plain_file_is_read_in_pieces(spark, tmp_path):
     path = write(tmp_path / "log.csv", "Title\nuser,item\n" + '"a long, quoted id",x\n' * 500_000)
     log = read_log(spark, config_of({"path": path}), None)

@@ -7,7 +7,7 @@ import pytest
 
 from recsys_spark.config.inputs import IdList
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.stage import newest_day, read_log
+from recsys_spark.ingest.event_log import newest_day, read_log
 from recsys_spark.ingest.stray_days import newest_filled
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.id_lists import read_ids

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.source import SourceReader, Window
-from recsys_spark.ingest.stage import read_log
 from recsys_spark.pipeline.schema_checks import check_outside_source
 from tests.helpers import config_of, invoke, write
 

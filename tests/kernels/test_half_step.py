@@ -52,6 +52,7 @@ def test_cholesky_equals_a_dense_solve(objective, rank, seed):
 
 
 @given(objectives, ranks, seeds)
+@pytest.mark.slow
 def test_conjugate_gradient_descends_to_the_dense_solve(objective, rank, seed):
     matrix, vectors = problem(rank, seed)
     solved, losses = None, []

@@ -53,6 +53,7 @@ def movielens(spark, datasets):
 
 
 @pytest.mark.parametrize("feedback", ["explicit", "implicit"])
+@pytest.mark.slow
 def test_matches_mllib_from_its_first_factors(movielens, workspace, feedback):
     frame, data = movielens
     shared = {"rank": 10, "alpha": 2.0, "seed": 3}
@@ -67,6 +68,7 @@ def test_matches_mllib_from_its_first_factors(movielens, workspace, feedback):
         assert abs(items - vectors_of(oracle.itemFactors)).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_long_rows_and_plain_lambda_equal_dense_solves(spark, workspace, monkeypatch):
     monkeypatch.setattr(layout, "SHORTEST_LONG_ROW", 1)
     ratings = synthetic_ratings(300, 40, seed=0, density=0.03, signed=True).toarray()
@@ -124,6 +126,7 @@ def test_one_shuffled_side_survives_a_checkpoint(spark, workspace, shuffled):
     assert users @ items.T == pytest.approx(scores(data, workspace, iterations=7), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_more_blocks_than_users(spark, workspace):
     data = encoded(spark, synthetic_ratings(4, 6, seed=0, density=0.5))
     settings = {"rank": 15, "solver": "cholesky", "iterations": 2}
@@ -190,6 +193,7 @@ def test_block_counts_keep_received_vectors_within_the_budget():
     ],
     ids=["explicit biases, shuffled", "implicit biases, non-negative"],
 )
+@pytest.mark.slow
 def test_with_extra_terms_the_loss_never_rises_and_is_the_objective(data, workspace, settings):
     users, items, summary = factors(data, workspace, solver="cholesky", iterations=5, **settings)
 

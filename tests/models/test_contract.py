@@ -33,6 +33,7 @@ ORACLES = {
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_lists_are_full_unseen_exported_and_the_best_by_an_oracle(spark, run_job, tmp_path, name):
     with as_on_a_cluster(spark):
         run = run_job(job_for({"name": name, "rank": 4, "iterations": 2}, tmp_path))

@@ -30,6 +30,7 @@ def as_dense(features, size):
 
 @pytest.mark.parametrize("feedback", ["implicit", "explicit"])
 @pytest.mark.parametrize("name", ["item_cf", "user_cf"])
+@pytest.mark.slow
 def test_scores_equal_brute_force(spark, data, workspace, name, feedback):
     values, stored = RATINGS.toarray().astype(float), np.zeros(RATINGS.shape, bool)
     stored[RATINGS.tocoo().coords] = True

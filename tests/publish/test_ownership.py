@@ -24,6 +24,7 @@ def test_a_trial_with_its_own_output_leaves_each_export_alone(published, export)
     assert published.served()[0] == published.stored("second")
 
 
+@pytest.mark.slow
 def test_a_copied_output_gets_the_exports_only_by_taking_them_over(published):
     shutil.copytree(published.out, published.folder / "copy")
     publish = "publish", "--run-id", "first", "--force"
@@ -66,6 +67,7 @@ def test_a_second_job_cannot_use_the_first_one_s_output(published):
     assert {folder.name for folder in published.out.glob("runs/*")} == {"first", "second"}
 
 
+@pytest.mark.slow
 def test_a_job_is_known_by_two_of_its_file_its_exports_and_its_settings(published):
     published.do("publish", "--run-id", "second", "--take-over")  # which records the job's file
     other_config(published, "renamed.yaml")

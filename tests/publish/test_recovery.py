@@ -28,6 +28,7 @@ DAMAGES = [empty_pointer, damaged_manifest, damaged_lists]
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.slow
 def test_status_and_rollback_work_after_damage(published, damage):
     damage(published.out)
     status = published.do("status")
@@ -47,6 +48,7 @@ def test_the_gate_stays_on_after_damage_and_a_run_can_be_released(published, dam
     assert published.served()[0] == published.stored("third")
 
 
+@pytest.mark.slow
 def test_a_retry_mends_empty_pointers(published):
     empty_pointer(published.out)
     empty_pointer(published.folder / "csv")
@@ -62,6 +64,7 @@ def test_a_damaged_run_is_not_made_live(published):
     assert published.served()[0] == published.stored("second")
 
 
+@pytest.mark.slow
 def test_a_rollback_writes_files_again_that_have_been_lost(published):
     next(published.folder.glob("csv/first/part-*")).unlink()
     lines = next(published.out.glob("runs/first/json/part-*"))
@@ -98,7 +101,7 @@ def test_a_full_disk_gets_a_line(published, monkeypatch):
     def write_to_a_full_disk(*_):
         published.spark._jvm.java.io.FileOutputStream("/dev/full").write(1)
 
-    monkeypatch.setattr("recsys_spark.runs.parquet.write_by_spark", write_to_a_full_disk)
+    monkeypatch.setattr("recsys_spark.storage.parquet.write_by_spark", write_to_a_full_disk)
     status, _, errors = published.call("run")
     assert (status, "Traceback" in errors, "A disk is full" in errors) == (1, False, True)
 

@@ -22,6 +22,7 @@ def tables_that_name(job, user):
     }
 
 
+@pytest.mark.slow
 def test_a_rollback_brings_back_nothing_that_is_denied_or_blocked_today(published):
     lists, similar = published.stored("first"), published.stored("first", "similar")
     item = recommendations(published.redis, "unknown")["items"][0]
@@ -76,6 +77,7 @@ def test_an_item_denied_after_the_lists_were_made_does_not_go_live(published):
     assert published.served()[0] == without(lists, lists["u1"][0])
 
 
+@pytest.mark.slow
 def test_a_deny_list_that_names_everything_stops_a_rollback(published):
     write(published.folder / "denied.csv", "\n".join(["id", *ITEMS]))
     status, _, errors = published.call("rollback")

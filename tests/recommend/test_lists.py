@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 
 from recsys_spark.config.schema import Recommend
-from recsys_spark.encoding.stage import encode
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel
 from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.stage import recommend
-from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.resources import Budget
-from tests.helpers import brute_force_lists, keep_in_memory
+from tests.helpers import brute_force_lists, encoded_pairs
 
 USERS, ITEMS = 20, 12
 LONER, BLANK, GLUTTON, FILTERED = 0, 1, 2, USERS
@@ -33,7 +31,7 @@ def data(spark):
         return spark.createDataFrame(rows, "user string, item string, rating float").cache()
 
     both = pairs(RATED), pairs(ALSO_SEEN).drop("rating")
-    return encode(*map(Batches.of, both), 0.0, keep_in_memory)
+    return encoded_pairs(*both)
 
 
 def lists(spark, data, feedback="implicit", broadcast_bytes=10**6, **settings):
@@ -48,10 +46,17 @@ def lists(spark, data, feedback="implicit", broadcast_bytes=10**6, **settings):
     [
         {"k": 4},
         {"k": 4, "broadcast_bytes": 500},
+        {"k": 4, "broadcast_bytes": 150},
         {"k": 50, "exclude_seen": False},
         {"k": 4, "min_item_ratings": 8},
     ],
-    ids=["plain", "items in three shares", "k above the catalogue", "enough ratings"],
+    ids=[
+        "plain",
+        "items in three shares",
+        "users joined",
+        "k above the catalogue",
+        "enough ratings",
+    ],
 )
 def test_equals_brute_force_with_popular_items_for_users_without_a_taste(spark, data, settings):
     popular = [LONER, BLANK, FILTERED]

@@ -44,6 +44,7 @@ def job(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_page_is_true_self_contained_and_masks_users(job, run_job):
     run = run_job(job, run_id="one")
 

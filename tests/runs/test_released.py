@@ -7,6 +7,7 @@ from recsys_spark.live import LiveModel
 
 
 @pytest.mark.main_job
+@pytest.mark.slow
 def test_a_job_of_format_1_opens_whole_and_goes_on(released, tmp_path):
     job = released
     first, second = ([job.stored(n), job.stored(n, "similar")] for n in ("first", "second"))

@@ -34,6 +34,7 @@ class ColumnSpec:
     ids: Sequence[str] = ()
     is_log: bool = False  # an event log, in which duplicated files would count twice
     timed: bool = False  # rows have their own time column
+    checks_ids: bool = True  # False if the reader looks for mangled ids in a pass of its own
     only_names: bool = False  # only the schema is needed, so checks that scan rows are skipped
 
 

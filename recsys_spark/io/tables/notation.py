@@ -34,7 +34,8 @@ def with_notation(frame: DataFrame, table: Table, key: str, wanted: ColumnSpec) 
     cells = [(field.name, field, times.form_of(field.raw, field.time(None))) for field in timed]
     if not table.decimal:
         cells += [(_NUMBERS, field, numbers.form_of(field.raw)) for field in counted]
-    ids = [field for name in wanted.ids if table.path and (field := Field(frame, name)).is_text]
+    checked = wanted.ids if table.path and wanted.checks_ids else ()
+    ids = [field for name in checked if (field := Field(frame, name)).is_text]
     suspect = may_be_mangled(ids) if ids else F.lit(False)
     # CSV is scanned anyway, so the id check shares that pass.
     surveyed = bool(ids and cells and ids[0].separator)

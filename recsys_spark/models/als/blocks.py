@@ -24,9 +24,9 @@ from recsys_spark.kernels.arrays import Floats, Ints
 from recsys_spark.kernels.objective import Csr, Loss, Objective, initial_vectors
 from recsys_spark.models.als.layout import BlockLayout
 from recsys_spark.models.als.records import InBlock, OutBlock, SendEquations, SendVectors, Solved
-from recsys_spark.models.blocking.mapped import ArrayFolder
-from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
 from recsys_spark.spark import arrow
+from recsys_spark.spark.mapped import ArrayFolder
+from recsys_spark.spark.partitions import Records, from_blocks, per_block, send
 
 # The norm of a new user's initial vector in a warm start. It is small so as to add no noise, but
 # not zero, or a group of new users with only new items would stay at zero.

@@ -4,7 +4,7 @@ BroadcastFactors and ShuffledFactors each hold one half-step's result, and have 
 
     inbox    supplies the vectors to the next half-step, as its fixed factors
     own      supplies them to the half-step after that, as its starting point
-    frame    returns them as a DataFrame with the columns index and features
+    table    returns them as a table with the columns index and features
     retire   drops the cached copies, which Spark can still restore
     destroy  frees the rest, once no lineage refers to them
 """
@@ -23,15 +23,14 @@ from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Loss, Objective, gramian
 from recsys_spark.models.als.records import OutBlock, PartialEquations, Solved, Vectors
-from recsys_spark.models.blocking.mapped import ArrayFolder
-from recsys_spark.models.blocking.partitions import Records, from_blocks, per_block, send
 from recsys_spark.models.factors import EMBEDDINGS
 from recsys_spark.spark import arrow
+from recsys_spark.spark.arrow import Batches
+from recsys_spark.spark.mapped import ArrayFolder
+from recsys_spark.spark.partitions import Records, from_blocks, per_block, send
 from recsys_spark.spark.resources import task_threads
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
-
     from recsys_spark.models.als.blocks import Side
     from recsys_spark.models.als.layout import BlockLayout
 
@@ -73,7 +72,7 @@ class BroadcastFactors:
     def __init__(self, side: Side, solved: RDD[Any], arrays: ArrayFolder) -> None:
         self._arrays = arrays
         blocks = [block for _, block in solved.collect()]
-        self._layout = side.layout
+        self._layout, self._context = side.layout, solved.context
         self.loss = Loss.total([block.loss for block in blocks])
         whole = _WholeSide([block.vectors for block in blocks])
         self._whole = solved.context.broadcast(whole)
@@ -90,9 +89,9 @@ class BroadcastFactors:
         whole = self._whole
         return Supply([], lambda block, records: whole.value.parts[block])
 
-    def frame(self, spark: SparkSession) -> DataFrame:
-        blocks = spark.range(self._layout.blocks, numPartitions=self._layout.blocks)
-        return arrow.map_batches(blocks, partial(_listed, self._whole, self._layout), EMBEDDINGS)
+    def table(self) -> Batches:
+        blocks = self._context.parallelize(range(self._layout.blocks), self._layout.blocks)
+        return Batches(blocks.flatMap(partial(_listed, self._whole, self._layout)), (), EMBEDDINGS)
 
     def retire(self) -> None:
         self._whole.unpersist()
@@ -132,10 +131,10 @@ class ShuffledFactors:
     def own(self) -> Supply:
         return Supply([self._solved], lambda block, records: records[Solved][0].vectors)
 
-    def frame(self, spark: SparkSession) -> DataFrame:
+    def table(self) -> Batches:
         layout = self._side.layout
         batches = self._solved.flatMap(lambda pair: _batches(layout, pair[0], pair[1].vectors))
-        return arrow.frame_of(batches, spark, EMBEDDINGS)
+        return Batches(batches, (), EMBEDDINGS)
 
     def retire(self) -> None:
         self._solved.unpersist()
@@ -179,10 +178,9 @@ def _received(
 
 
 def _listed(
-    whole: Broadcast[_WholeSide], layout: BlockLayout, blocks: pa.RecordBatch
+    whole: Broadcast[_WholeSide], layout: BlockLayout, block: int
 ) -> Iterator[pa.RecordBatch]:
-    for block in blocks["id"].to_pylist():
-        yield from _batches(layout, block, whole.value.parts[block])
+    return _batches(layout, block, whole.value.parts[block])
 
 
 def _batches(layout: BlockLayout, block: int, vectors: Floats) -> Iterator[pa.RecordBatch]:

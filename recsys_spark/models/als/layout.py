@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pyspark.sql import functions as F
 
 from recsys_spark.kernels.arrays import Ints, padded_width
-from recsys_spark.models.blocking.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
+from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 
 if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded
@@ -53,17 +52,13 @@ def plan(
     # An item with over a quarter of a block's ratings could need more user vectors than a task can
     # hold, so it becomes a long row. There are at most four such items for each block. Users need
     # no such handling, since the catalogue's size bounds their rows.
-    item_rows, long_rows = data.item_stats, []
+    item_work, is_long = data.item_counts, np.zeros(shape.items, bool)
     if users_shuffled:
         shares = 2 * rank * users.blocks  # the size of a long row's equations, in vectors
-        longest = max(SHORTEST_LONG_ROW, shape.ratings // item_blocks // 4, shares)
-        is_long = F.col("ratings") > longest
-        long_rows = sorted(row[0] for row in item_rows.where(is_long).select("index").collect())
-        item_rows = item_rows.withColumn(
-            "ratings", F.when(is_long, shares).otherwise(F.col("ratings"))
-        )
-    bounds = balanced_bounds(item_rows, shape.items, item_blocks)
-    return users, BlockLayout(bounds, items_shuffled, np.array(long_rows, np.int32))
+        is_long = item_work > max(SHORTEST_LONG_ROW, shape.ratings // item_blocks // 4, shares)
+        item_work = np.where(is_long, shares, item_work)
+    bounds = balanced_bounds(item_work, shape.items, item_blocks)
+    return users, BlockLayout(bounds, items_shuffled, np.flatnonzero(is_long).astype(np.int32))
 
 
 def block_count(
@@ -84,7 +79,7 @@ def block_count(
         size = own * _BYTES_PER_RATING + vectors * vector
         return own <= MAX_BLOCK_RATINGS and size <= budget.task_bytes
 
-    blocks = budget.parallel_tasks
+    blocks = wave = budget.tasks_for(ratings)
     while not fits(blocks):
-        blocks += budget.parallel_tasks
+        blocks += wave
     return blocks

@@ -14,7 +14,7 @@ from recsys_spark.kernels.objective import Loss, Objective, Solver
 from recsys_spark.models.als.blocks import Side
 from recsys_spark.models.als.exchange import Factors, Supply
 from recsys_spark.models.als.records import InBlock, PartialEquations, Solved
-from recsys_spark.models.blocking.partitions import Records, per_block
+from recsys_spark.spark.partitions import Records, per_block
 from recsys_spark.spark.resources import task_threads
 
 

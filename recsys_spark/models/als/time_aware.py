@@ -59,7 +59,7 @@ class TimeAwareModel(FactorModel):
         biases = Biases(summary["rank"], summary["bias_regularization"], timeline)
         users, items = (load_vectors(folder / "time" / name) for name in ("users", "items"))
         drift = Drift(users, items, folder.spark.read.parquet(str(folder / "time/days")), biases)
-        return cls(model.user_embeddings, model.item_embeddings, summary, drift)
+        return cls(model.user_embeddings, model.item_embeddings, summary, drift, folder=folder)
 
     def scores_on_days(self, pairs: DataFrame) -> DataFrame:
         """As `base.ScoresByDay` describes."""

@@ -20,10 +20,10 @@ from recsys_spark.models.als.spec import Als
 from recsys_spark.models.als.step import solve_side
 from recsys_spark.models.als_options import objective_of
 from recsys_spark.models.base import FitModel, Summary, Workspace
-from recsys_spark.models.blocking.mapped import ArrayFolder
 from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.factors import FactorModel
 from recsys_spark.models.hyperparameters import settings_for
+from recsys_spark.spark.mapped import ArrayFolder
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def _fit(data: Encoded, blocks: Blocks, workspace: Workspace, spec: Als) -> Iter
             "users": _describe(blocks.users.layout),
             "items": _describe(blocks.items.layout),
         }
-        model = FactorModel(state.users.frame(spark), state.items.frame(spark), summary)
+        model = FactorModel.of_batches(spark, state.users.table(), state.items.table(), summary)
         if objective.biases and timeline:
             with time_aware.as_of_the_date(model, objective.biases, data) as model:
                 yield model

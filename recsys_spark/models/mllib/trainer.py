@@ -23,7 +23,7 @@ def fit(data: Encoded, workspace: Workspace, spec: MllibAls) -> Iterator[FactorM
     shape = data.shape()
     settings, summary = settings_for(spec, data, workspace.earlier)
     blocks = spec.blocks or max(
-        workspace.budget.parallel_tasks, -(-shape.ratings // _RATINGS_PER_BLOCK)
+        workspace.budget.tasks_for(shape.ratings), -(-shape.ratings // _RATINGS_PER_BLOCK)
     )
     origin = data.origin(spec.implicit)
     ratings = as_rows(data.histories).withColumn("rating", F.col("rating") - origin)

@@ -22,10 +22,10 @@ from recsys_spark.encoding.histories import rated_users, unpack
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs, stable_order
 from recsys_spark.kernels.objective import Csr, scrambled
 from recsys_spark.kernels.sparse_rows import Candidates, totals_of
-from recsys_spark.models.blocking.mapped import ArrayFolder
-from recsys_spark.models.blocking.partitions import Records, per_block, send
-from recsys_spark.models.blocking.ranges import Ranges
+from recsys_spark.models.ranges import Ranges
 from recsys_spark.spark import arrow
+from recsys_spark.spark.mapped import ArrayFolder
+from recsys_spark.spark.partitions import Records, per_block, send
 
 if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded

@@ -19,12 +19,12 @@ from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
 from recsys_spark.models.base import FitModel, Workspace
-from recsys_spark.models.blocking.mapped import ArrayFolder
-from recsys_spark.models.blocking.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 from recsys_spark.models.neighbours import blocks
 from recsys_spark.models.neighbours.blocks import Block, Cut, cut_into_blocks
+from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 from recsys_spark.models.sparse import EMBEDDINGS, SparseModel, embedding_batches
 from recsys_spark.spark import arrow
+from recsys_spark.spark.mapped import ArrayFolder
 from recsys_spark.spark.resources import Budget, task_threads
 
 if TYPE_CHECKING:
@@ -85,13 +85,13 @@ def _ranges(
     data: Encoded, by_item: bool, neighbours: int, blocks: int | None, budget: Budget
 ) -> Ranges:
     """Returns the fewest blocks that fit the task budget, in whole waves of parallel tasks."""
-    rows = data.item_stats if by_item else data.user_counts()
+    rows = data.item_counts if by_item else data.user_counts()
     size = data.items.size if by_item else data.users.size
     ratings = int(data.item_counts.sum())
     needed = ratings * _BYTES_PER_RATING + size * min(neighbours, size) * _BYTES_PER_NEIGHBOUR
     fewest = max(needed / budget.task_bytes, ratings / MAX_BLOCK_RATINGS)
-    waves = int(np.ceil(fewest / budget.parallel_tasks))
-    return Ranges(balanced_bounds(rows, size, blocks or waves * budget.parallel_tasks))
+    wave = budget.tasks_for(ratings)
+    return Ranges(balanced_bounds(rows, size, blocks or wave * int(np.ceil(fewest / wave))))
 
 
 def _neighbours(

@@ -38,6 +38,7 @@ def test_files_keep_ids_and_csv_defuses_formulas(export, tmp_path):
     assert [row["item"] for row in csv.DictReader(lines(raw))] == ITEMS
 
 
+@pytest.mark.slow
 def test_readers_keep_the_last_version_until_every_export_is_written(
     spark, shop, export, tmp_path, monkeypatch
 ):

@@ -44,7 +44,8 @@ def test_the_reader_gets_each_list_or_the_popular_one(spark, shop, start_redis):
     assert served(server.client, ["7"]) == {"7": ["first"]}
 
 
-@pytest.mark.parametrize("clustered", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.slow
 def test_two_versions_are_kept_and_rolled_back(shop, start_redis, clustered):
     servers = form_cluster(start_redis) if clustered else [start_redis()]
     kind = redis.RedisCluster if clustered else redis.Redis
@@ -159,6 +160,7 @@ def test_a_prefix_in_other_use_is_refused(shop, start_redis):
     assert server.client.get("recs:current") == "theirs"
 
 
+@pytest.mark.slow
 def test_the_pointer_waits_for_the_replicas(shop, start_redis, monkeypatch):
     primary = start_redis("--repl-diskless-sync-delay", 0)
     replica = start_redis("--replicaof", "127.0.0.1", primary.port)

@@ -1,12 +1,14 @@
 """Partitions user or item indices into contiguous blocks of about equal work."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recsys_spark.kernels.arrays import Ints, Longs
+from recsys_spark.spark import arrow
 
 MAX_BLOCK_RATINGS = 20_000_000  # a block is one byte array in the JVM
 
@@ -37,17 +39,27 @@ class Ranges:
         return [(int(b), slice(cuts[b], cuts[b + 1])) for b in np.flatnonzero(np.diff(cuts))]
 
 
-def balanced_bounds(rows: DataFrame, size: int, blocks: int) -> Longs:
+def balanced_bounds(counts: Longs | DataFrame, size: int, blocks: int) -> Longs:
     """Returns the bounds of at most `blocks` blocks of about equal work, over `size` indices.
 
-    `rows` has the columns index and ratings (a count). The driver collects a histogram of bounded
-    size, not a count for each row.
+    `counts` has each index's number of ratings: as an array, or as a table of index and ratings.
+    Of a table, the driver collects only a histogram of bounded size.
     """
     step = -(-size // max(2048, _BUCKETS_PER_BLOCK * blocks))
     work = np.zeros(-(-size // step))
-    buckets = rows.groupBy(F.expr(f"index div {step}")).agg(F.sum(F.col("ratings") + _ROW_WORK))
-    for bucket, total in buckets.collect():
-        work[bucket] = total
+    if isinstance(counts, DataFrame):
+        # The table is in the order of its indices, so each batch touches few buckets.
+        sums = arrow.map_batches(counts, partial(_by_bucket, step), "bucket long, work double")
+        found = arrow.collect(sums)
+        np.add.at(work, found["bucket"].to_numpy(), found["work"].to_numpy())
+    else:
+        np.add.at(work, np.arange(size) // step, counts + _ROW_WORK)
     middles = np.cumsum(work) - work / 2
     cuts = np.searchsorted(middles, np.arange(1, blocks) * work.sum() / blocks) * step
     return np.unique(np.concatenate([[0, size], np.minimum(cuts, size)]))  # no block is empty
+
+
+def _by_bucket(step: int, counts: pa.RecordBatch) -> list[pa.RecordBatch]:
+    buckets, positions = np.unique(counts["index"].to_numpy() // step, return_inverse=True)
+    work = np.bincount(positions, counts["ratings"].to_numpy() + _ROW_WORK)
+    return [pa.record_batch({"bucket": buckets.astype(np.int64), "work": work})]

@@ -1,4 +1,4 @@
-"""Reads a run's Parquet tables on the driver with pyarrow, which needs no JVM."""
+"""Reads local Parquet tables on the driver with pyarrow, which needs no JVM."""
 
 from pathlib import Path
 
@@ -18,12 +18,14 @@ def count_readable_rows(folder: Path) -> int:
     return rows
 
 
+def read(folder: Path, where: pc.Expression | None = None) -> pa.Table:
+    files = _files(folder)
+    return pq.read_table(files, filters=where, partitioning=None, page_checksum_verification=True)
+
+
 def rows_with(folder: Path, column: str, values: list[str]) -> pa.Table:
     """Returns the rows that have one of `values` in `column`."""
-    wanted = pc.field(column).isin(pa.array(values, pa.string()))
-    return pq.read_table(
-        _files(folder), filters=wanted, partitioning=None, page_checksum_verification=True
-    )
+    return read(folder, pc.field(column).isin(pa.array(values, pa.string())))
 
 
 def _files(folder: Path) -> list[Path]:

@@ -1,0 +1,123 @@
+"""`EventLog`: the source's events for one window, read in a single pass."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property, partial
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recsys_spark.config.inputs import Ratings
+from recsys_spark.config.schema import Config
+from recsys_spark.encoding.grouping import Scan, UserBlocks, group_by_user, scan
+from recsys_spark.encoding.histories import day_number
+from recsys_spark.ingest import packing, tables
+from recsys_spark.ingest.block_lists import read_block_lists
+from recsys_spark.ingest.events import for_packing, read_events
+from recsys_spark.ingest.row_counts import RowCounts, check_row_counts, rows_by_day
+from recsys_spark.ingest.source import SourceReader, Window, today_in
+from recsys_spark.ingest.stars import Scale, without_negative_stars
+from recsys_spark.ingest.statuses import OUTSIDE
+from recsys_spark.io.tables.columns import folded, quoted
+from recsys_spark.spark.arrow import Batches
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """Parsed events with their counts and the block lists. They stay cached until `close`.
+
+    A log that is made with `replace` scans its own events, when they are first needed.
+    """
+
+    events: DataFrame  # as `read_events` gives them; using it reads the source again
+    window: Window
+    ratings: Ratings
+    blocked: dict[str, DataFrame]
+    reader: SourceReader  # for another window of the same files
+
+    @cached_property
+    def scanned(self) -> Scan:
+        rows = for_packing(self.events, self.ratings, self.reader.is_dated, self.blocked)
+        return scan(rows, packing.pack)
+
+    @cached_property
+    def row_counts(self) -> RowCounts:
+        return RowCounts.of(self.scanned.survey.tally, self.ratings, self.window.end)
+
+    def until(self, day: date) -> "EventLog":
+        """The same log without the events after `day`. It shares this one's cache."""
+        status = F.when(F.col("day") > F.lit(day), OUTSIDE).otherwise(F.col("status"))
+        events, window = self.events.withColumn("status", status), Window(self.window.start, day)
+        shorter = replace(self, events=events, window=window)
+        vars(shorter)["scanned"] = self.scanned
+        return shorter
+
+    def by_user(self) -> UserBlocks:
+        """Shuffles the events that count or mark an item as seen. `packing` lists the columns."""
+        return group_by_user(self.scanned, partial(tables.until, day_number(self.window.end)))
+
+    def rejected(self) -> Batches | pa.Table:
+        """The original text of unblocked users' rejected rows, with the reason in a last column."""
+        names = self.events.schema["written"].dataType.fieldNames()  # type: ignore[attr-defined]
+        names.append("rejection_reason" if "reason" in map(folded, names) else "reason")
+        if not self.row_counts.rejected:
+            return pa.schema([(name, pa.string()) for name in names]).empty_table()
+        rows = partial(tables.rejected_rows, names, day_number(self.window.end))
+        schema = ", ".join(f"{quoted(name)} string" for name in names)
+        return Batches(self.scanned.packed.flatMap(rows), (), schema)
+
+    def check(self, config: Config) -> None:
+        check_row_counts(self.row_counts, self.events, config.source, config.ratings, self.window)
+
+    def close(self) -> None:
+        if "scanned" in vars(self):
+            self.scanned.close()
+
+
+def newest_day(spark: SparkSession, config: Config) -> date:
+    return SourceReader(spark, config.source, config.ratings, "source").newest_day()
+
+
+def read_log(
+    spark: SparkSession,
+    config: Config,
+    day: date | None,
+    key: str = "source",
+    reader: SourceReader | None = None,
+) -> EventLog:
+    """Reads the events of the window that ends on `day`, by default the newest day of data."""
+    reader = reader or SourceReader(spark, config.source, config.ratings, key)
+    if day or not can_shorten(config):
+        return _read(spark, config, day, reader)
+    # The newest day then follows from the counts, and needs no scan of its own.
+    log = _read(spark, config, today_in(config.source), reader)
+    with log.scanned.cache.closing_on_error():
+        days = rows_by_day(log.scanned.survey.tally, log.window)
+        return log.until(reader.newest_day_among(days))
+
+
+def can_shorten(config: Config) -> bool:
+    """Whether `EventLog.until` gives what a new read for that day would."""
+    source = config.source
+    depends_on_day = source.window_days or source.partition or source.has_placeholders
+    return bool(source.time) and not depends_on_day and config.ratings.zero != "unrated"
+
+
+def _read(spark: SparkSession, config: Config, day: date | None, reader: SourceReader) -> EventLog:
+    source, seen_days = config.source, config.recommend.seen_days
+    with ThreadPoolExecutor() as beside:  # both reads are short, and mostly wait
+        blocked = beside.submit(read_block_lists, spark, config)
+        window = Window.ending(day or reader.newest_day(), source.window_days)
+        seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
+        seen_window = Window(seen_from, window.end)
+        rows = reader.rows(seen_window)
+        events = read_events(rows, source, config.ratings, window, seen_window)
+    if config.ratings.zero == "unrated" and Scale.of(events).has_sentinel:
+        events = without_negative_stars(events)
+    log = EventLog(events, window, config.ratings, blocked.result(), reader)
+    if log.scanned.survey.tally[packing.SUSPECT_IDS]:
+        with log.scanned.cache.closing_on_error():
+            reader.check_ids(rows)
+    return log

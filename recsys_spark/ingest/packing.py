@@ -1,0 +1,87 @@
+"""Packs parsed events into chunks, and counts and sets aside the other rows. This runs in tasks.
+
+A chunk's columns are `item` and `value`, and where they apply `time` (microseconds since 1970),
+`day`, `kind` (a position in `events.kinds_of`) and `blocked`. The value is NaN for "not rated",
+and if it cannot be read in an event from before the window.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from recsys_spark.encoding.grouping import Packed
+from recsys_spark.encoding.user_rows import Chunk, Columns
+from recsys_spark.ingest.statuses import SEEN, UNRATED, USED
+from recsys_spark.kernels.arrays import Ints
+
+BLOCKED_ITEM, BLOCKED_USER = 1, 2  # the values of `blocked`; a blocked user's rows have the second
+
+SUSPECT_IDS = "suspect ids"  # a key of the tally: some ids look as if they were saved as numbers
+
+_SUSPECT = r"^-?[0-9]+\.00?$|^-?[0-9]([.,][0-9]+)?[eE]\+[0-9][0-9]$"
+
+
+class RowGroup(NamedTuple):
+    """A key of the tally, which counts rows."""
+
+    status: str
+    kind: int | None  # None unless it has a weight
+    day: int | None  # since 1970
+
+
+def pack(events: pa.Table) -> Packed:
+    """`events` has the columns of `events.for_packing`."""
+    coded = events["status"].dictionary_encode().combine_chunks()
+    names = [*coded.dictionary.to_pylist(), USED]
+    statuses = coded.indices.fill_null(len(names) - 1).to_numpy()
+    tally: Counter[RowGroup | str] = Counter(_count(events, statuses, names))
+    aside = [
+        name for name in ("status", "written", "day", "blocked") if name in events.column_names
+    ]
+    rejected = events.select(aside).filter(events["written"].is_valid())
+    is_seen, is_unrated = (np.isin(names, each)[statuses] for each in (SEEN, UNRATED))
+    if not is_seen.any():
+        return Packed(None, tally, rejected)
+    seen = events.drop_columns(["status", "written"])
+    seen = seen if is_seen.all() else seen.filter(is_seen)
+    chunk = Chunk.of(seen["user"], seen["item"], _columns(seen, is_unrated[is_seen]))
+    for ids in (chunk.rows.users, chunk.item_ids):
+        tally[SUSPECT_IDS] += _has_suspect(ids)
+    return Packed(chunk, tally, rejected)
+
+
+def _count(events: pa.Table, statuses: Ints, names: list[str]) -> dict[RowGroup, int]:
+    """Counts the rows of each status, kind and day."""
+    keys, labels = statuses.astype(np.int64), [names]
+    for name in ("kind", "day"):
+        values = (
+            events[name] if name in events.column_names else pa.chunked_array([[None]], "int32")
+        )
+        coded = values.dictionary_encode("encode").combine_chunks()
+        keys = keys * len(coded.dictionary) + coded.indices.to_numpy()
+        labels.append(coded.dictionary.to_pylist())
+    distinct, sizes = pc.value_counts(keys).flatten()
+    groups = zip(
+        *np.unravel_index(distinct.to_numpy(), [len(each) for each in labels]), strict=True
+    )
+    return {
+        RowGroup(*(each[at] for each, at in zip(labels, group, strict=True))): size
+        for group, size in zip(groups, sizes.to_pylist(), strict=True)
+    }
+
+
+def _columns(seen: pa.Table, is_unrated: NDArray[np.bool_]) -> Columns:
+    values = np.where(is_unrated, np.nan, seen["value"].to_numpy())
+    narrow = values.astype(np.float32)  # which halves what most logs shuffle
+    columns = {"value": narrow if np.array_equal(narrow, values, equal_nan=True) else values}
+    rest = (name for name in ("time", "day", "kind", "blocked") if name in seen.column_names)
+    return columns | {name: seen[name].fill_null(-1).to_numpy() for name in rest}
+
+
+def _has_suspect(ids: pa.Array) -> bool:
+    """Whether any id ends in .0 or has an exponent, which `mangled_ids` then looks into."""
+    return bool(pc.any(pc.match_substring_regex(ids.view(pa.binary()), _SUSPECT)).as_py())

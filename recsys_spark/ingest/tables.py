@@ -1,0 +1,91 @@
+"""Turns blocks of events or pairs into the rows of the tables that ingest stores, in tasks."""
+
+import numpy as np
+import pyarrow as pa
+from pyspark import Broadcast
+
+from recsys_spark.encoding.grouping import Packed
+from recsys_spark.encoding.user_rows import UserRows
+from recsys_spark.ingest.packing import BLOCKED_USER
+from recsys_spark.kernels.arrays import Longs, stable_order
+from recsys_spark.spark import arrow
+
+# The binary columns of `events/`, by the column that each packs. docs/output.md describes them.
+PACKED_EVENTS = {
+    "item": ("items", "<i4"),
+    "value": ("values", "<f8"),
+    "time": ("times", "<i8"),
+    "day": ("days", "<i4"),
+    "kind": ("kinds", "<i4"),
+}
+
+
+def until(last_day: int, events: UserRows) -> UserRows:
+    return events.where(events.columns["day"] <= last_day) if "day" in events.columns else events
+
+
+def packed_events(events: UserRows) -> list[pa.RecordBatch]:
+    """Returns a row for each user who is not blocked, with their events in time order."""
+    events = _unblocked(events)
+    order = _time_order(events) if "time" in events.columns else slice(None)
+    cells = {
+        packed: arrow.cells_of(events.indptr, events.columns[name][order].astype(kind, copy=False))
+        for name, (packed, kind) in PACKED_EVENTS.items()
+        if name in events.columns
+    }
+    return [pa.record_batch({"user": events.users, **cells})] if events.size else []
+
+
+def last_days(events: UserRows) -> list[pa.RecordBatch]:
+    """Returns a row for each user who is not blocked. Columns: user, last_day."""
+    events = _unblocked(events)
+    days = pa.array(np.maximum.reduceat(events.columns["day"], events.indptr[:-1]), pa.date32())
+    return [pa.record_batch({"user": events.users, "last_day": days})]
+
+
+def rating_rows(item_ids: Broadcast[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
+    """Columns: user, item, rating, and time and day if the pairs have them."""
+    rated = pairs.where(~np.isnan(pairs.columns["rating"]))
+    columns = _ids(item_ids.value, rated) | {"rating": rated.columns["rating"]}
+    if "time" in rated.columns:
+        columns["time"] = pa.array(rated.columns["time"], pa.timestamp("us", "UTC"))
+        columns["day"] = pa.array(rated.columns["day"], pa.date32())
+    return [pa.record_batch(columns)] if rated.size else []
+
+
+def unrated_rows(item_ids: Broadcast[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
+    """Columns: user, item."""
+    unrated = pairs.where(np.isnan(pairs.columns["rating"]))
+    return [pa.record_batch(_ids(item_ids.value, unrated))] if unrated.size else []
+
+
+def rejected_rows(names: list[str], last_day: int, packed: Packed) -> list[pa.RecordBatch]:
+    """Returns the text of the rejected rows, and last the reason, as the columns `names`."""
+    rows = packed.aside
+    assert rows is not None
+    if "day" in rows.column_names:
+        rows = rows.filter(rows["day"].fill_null(last_day).to_numpy() <= last_day)
+    if "blocked" in rows.column_names:
+        rows = rows.filter(rows["blocked"].to_numpy() != BLOCKED_USER)
+    cells, width = rows["written"].combine_chunks().flatten(), len(names) - 1
+    columns = [cells.take(np.arange(at, len(cells), width)) for at in range(width)]
+    return pa.table([*columns, rows["status"]], names).to_batches()
+
+
+def _ids(item_ids: pa.Array, rows: UserRows) -> dict[str, pa.Array]:
+    return {
+        "user": arrow.text_at(rows.users, rows.owners()),
+        "item": arrow.text_at(item_ids, rows.columns["item"]),
+    }
+
+
+def _unblocked(events: UserRows) -> UserRows:
+    blocked = events.columns.get("blocked")
+    return events if blocked is None else events.where(blocked != BLOCKED_USER)
+
+
+def _time_order(events: UserRows) -> Longs:
+    """Sorts each user's events by time, and keeps the order of simultaneous ones."""
+    _, ranks = np.unique(events.columns["time"], return_inverse=True)
+    by_time = stable_order(ranks.astype(np.int32))
+    return by_time[stable_order(events.owners()[by_time])]
