@@ -5,13 +5,14 @@ import json
 import os
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 from benchmarks import report, tables
-from benchmarks.contenders import Figures, Peers, ours
+from benchmarks.contenders import Figures, Peers, duckdb, median_of, ours
 from benchmarks.libraries import LIBRARIES
 from benchmarks.tables import Size
 
@@ -50,6 +51,12 @@ def contenders(
     return {
         "stock": partial(peers.stock, blocks),  # first, since it stops without native BLAS
         "als": partial(ours, table, work),
+        "als-warm-up": partial(ours, table, work, "spark.spark.recsys.warmUp=true"),
+        "als-timed": lambda: ours(
+            table, work, f"source.path={tables.with_times(table)}", "source.time=time"
+        ),
+        "als-csv": lambda: ours(table, work, f"source.path={tables.as_csv(table)}"),
+        "duckdb": partial(duckdb, table, work),
         "als-cholesky": partial(ours, table, work, "model.solver=cholesky"),
         "als-shuffle": partial(ours, table, work, "model.exchange=shuffle"),
         "als-unmapped": partial(ours, table, work, "spark.spark.recsys.mappedFiles=false"),
@@ -65,6 +72,7 @@ def main() -> None:
     parser.add_argument("suite", choices=[*SIZES, "gowalla"])
     parser.add_argument("--only", nargs="+", metavar="CONTENDER", help="default: all of them")
     parser.add_argument("--stock-blocks", type=int, help="default: the fastest of three counts")
+    parser.add_argument("--rounds", type=int, default=1, help="alternating runs of each")
     parser.add_argument("--folder", type=Path, default=Path("out/bench"))
     arguments = parser.parse_args()
     folder = arguments.folder.resolve() / arguments.suite
@@ -73,9 +81,11 @@ def main() -> None:
     if unknown := set(arguments.only or ()) - set(runs):
         parser.error(f"unknown contender {unknown.pop()}; choose from {', '.join(runs)}")
     results, saved = {}, folder / f"results-{time.strftime('%Y%m%d-%H%M%S')}.json"
-    for name in arguments.only or runs:
+    rounds = defaultdict(list)
+    for name in list(arguments.only or runs) * arguments.rounds:
         print(f"Running {name}", file=sys.stderr, flush=True)
-        results[name] = runs[name]()
+        rounds[name].append(runs[name]())
+        results[name] = median_of(rounds[name])
         saved.write_text(json.dumps({k: asdict(v) for k, v in results.items()}, indent=1))
     print(report.tables(results))
     report.draw_chart(results, saved.with_suffix(".png"))

@@ -25,7 +25,7 @@ K = 100
 class Figures:
     seconds: dict[str, float]
     peak_gib: float
-    ndcg: float
+    ndcg: float | None
     notes: dict[str, Any] = field(default_factory=dict)
 
 
@@ -64,6 +64,20 @@ def ours(table: Path, work: Path, *overrides: str) -> Figures:
     notes["driver_python_gib"] = run.driver_python_gib
     ndcg = ndcg_of_run(output / "runs" / run.result["run_id"], table)
     return Figures(seconds, run.peak_gib, ndcg, notes)
+
+
+def duckdb(table: Path, work: Path) -> Figures:
+    arguments = table / "log", empty_output(work)
+    run = measure([sys.executable, "-m", "benchmarks.duckdb_ratings", *arguments])
+    return Figures(run.result["seconds"], run.peak_gib, None)
+
+
+def median_of(rounds: list[Figures]) -> Figures:
+    """The median of each figure. The notes gain each round's seconds, for their spread."""
+    seconds = {key: [each.seconds[key] for each in rounds] for key in rounds[0].seconds}
+    medians = {key: float(np.median(times)) for key, times in seconds.items()}
+    peak = float(np.median([each.peak_gib for each in rounds]))
+    return Figures(medians, peak, rounds[-1].ndcg, rounds[-1].notes | {"rounds": seconds})
 
 
 class Peers:

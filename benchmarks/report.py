@@ -21,6 +21,10 @@ RATIOS = [
     ("Iterations: our kernels / the faster library", "kernels iterations", "library iterations"),
     ("Top-K with decoding: MLlib / ours", "stock recommend", "als recommend"),
     ("Whole job: stock / ours", "stock job", "als job"),
+    ("Whole job: stock / ours with its warm-up", "stock job", "als-warm-up job"),
+    ("Whole job: stock / ours without mapped files", "stock job", "als-unmapped job"),
+    ("Whole job: ours with times / ours", "als-timed job", "als job"),
+    ("Ingest: ours / DuckDB", "als ingest", "duckdb ingest"),
     ("Whole job: stock / item_cf", "stock job", "item_cf job"),
     ("Whole job: stock / user_cf", "stock job", "user_cf job"),
 ]
@@ -33,8 +37,9 @@ def tables(results: dict[str, Figures]) -> str:
         _row(*["---"] * 10),
     ]
     for name, figures in results.items():
-        times = (f"{figures.seconds[key]:.1f}" if key in figures.seconds else "" for key in COLUMNS)
-        lines.append(_row(name, *times, f"{figures.peak_gib:.1f}", f"{figures.ndcg:.4f}"))
+        times = (_seconds(figures, key) for key in COLUMNS)
+        ndcg = "" if figures.ndcg is None else f"{figures.ndcg:.4f}"
+        lines.append(_row(name, *times, f"{figures.peak_gib:.1f}", ndcg))
     seconds = {
         f"{name} {key}": time for name, of in results.items() for key, time in of.seconds.items()
     }
@@ -52,12 +57,21 @@ def tables(results: dict[str, Figures]) -> str:
     return "\n".join(lines)
 
 
+def _seconds(figures: Figures, key: str) -> str:
+    """The median, and the range if there were several rounds."""
+    if key not in figures.seconds:
+        return ""
+    times = figures.notes["rounds"][key]
+    spread = f" ({min(times):.1f} to {max(times):.1f})" if len(times) > 1 else ""
+    return f"{figures.seconds[key]:.1f}{spread}"
+
+
 def _row(*cells: str) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
 def draw_chart(results: dict[str, Figures], file: Path) -> None:
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
     jobs_axes, iterations_axes = figure.subplots(1, 2, width_ratios=[3, 2])
     jobs = {name: figures.seconds for name, figures in results.items() if "job" in figures.seconds}
     ends = [0.0] * len(jobs)

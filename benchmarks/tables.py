@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
+from pyarrow import csv
 
 TASTES = 512
 TASTES_PER_USER = 3
@@ -100,6 +101,33 @@ def _pairs(
 def _ids(kind: str, count: int, length: int) -> pa.Array:
     digests = (hashlib.sha256(f"{kind} {number}".encode()) for number in range(count))
     return pa.array(digest.hexdigest()[:length] for digest in digests)
+
+
+def with_times(table: Path) -> Path:
+    """The table's log with a column `time`, spread at random over 90 days."""
+    folder, random = table / "timed", np.random.default_rng(0)
+    folder.mkdir(exist_ok=True)
+    for file in sorted((table / "log").iterdir()):
+        if not (folder / file.name).exists():
+            log = pq.read_table(file)
+            seconds = 1_767_225_600 + random.integers(90 * 86_400, size=len(log))
+            times = pa.array(seconds * 10**6, pa.timestamp("us", "UTC"))
+            pq.write_table(log.append_column("time", times), folder / file.name)
+    return folder
+
+
+def as_csv(table: Path) -> Path:
+    """The table's log as CSV files without quotes."""
+    folder = table / "csv"
+    folder.mkdir(exist_ok=True)
+    for file in (table / "log").iterdir():
+        if not (copy := folder / f"{file.stem}.csv").exists():
+            csv.write_csv(
+                pq.read_table(file),
+                copy,
+                csv.WriteOptions(quoting_style="none", quoting_header="none"),
+            )
+    return folder
 
 
 def gowalla(folder: Path, datasets: Path) -> Path:
