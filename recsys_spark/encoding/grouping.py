@@ -114,7 +114,8 @@ def group_by_user(
     """Shuffles the chunks' rows, or those that `select` returns, to their users' blocks."""
     context, survey = scanned.packed.context, scanned.survey
     cache = Cache(context)
-    item_ids = cache.broadcast(survey.item_ids.sort())
+    # Blocks made from these ones outlive this cache and still need the ids, so Spark frees them.
+    item_ids = context.broadcast(survey.item_ids.sort())
     first_ids = _first_users(survey.samples, Budget.of(context))
     pieces = send(
         scanned.packed.flatMap(partial(_pieces, select, item_ids, first_ids)), len(first_ids) + 1

@@ -31,7 +31,7 @@ class Cache:
         return rdd.persist(StorageLevel.DISK_ONLY)
 
     def broadcast(self, value: T) -> Broadcast[T]:
-        """After `close`, executors drop the value, but can still fetch it again."""
+        """No task may read it after `close`: a reused worker would look for its deleted file."""
         self._kept.append(sent := self._context.broadcast(value))
         return sent
 
