@@ -41,6 +41,7 @@ def test_cookie_cats(analyse, datasets, day, p_value):
 
 
 @pytest.mark.parametrize("relabelled", [False, True])
+@pytest.mark.slow
 def test_every_comparison_equals_pandas_and_bad_users_are_reported(analyse, tmp_path, relabelled):
     random = np.random.default_rng(0)
     log = pd.MultiIndex.from_product([range(200), [1, 2, 3], ["old", "new"]]).to_frame(

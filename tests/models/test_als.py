@@ -107,6 +107,7 @@ def test_blocks_exchange_and_row_order_barely_matter(spark, data, workspace, sol
 
 
 @pytest.mark.parametrize("exchange", ["broadcast", "shuffle"])
+@pytest.mark.slow
 def test_mapped_files_change_nothing_and_are_removed(data, workspace, tmp_path, exchange):
     mapped = replace(workspace, shared_folder=tmp_path / "shared")
     settings = {"exchange": exchange, "iterations": 2}

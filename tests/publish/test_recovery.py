@@ -97,6 +97,7 @@ def _in_session(spark, call, *arguments):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.slow
 def test_a_full_disk_gets_a_line(published, monkeypatch):
     def write_to_a_full_disk(*_):
         published.spark._jvm.java.io.FileOutputStream("/dev/full").write(1)
