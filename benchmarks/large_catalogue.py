@@ -31,7 +31,7 @@ def trained_vectors() -> tuple[Any, Any]:
 
 
 def compare(users: Any, items: Any) -> str:
-    """Microseconds of one core for each user, by both, and how many entries they share."""
+    """Microseconds of one core for each user, by both, and how far their scores differ."""
     cores = os.cpu_count() or 1
     ours = ItemVectors(np.arange(len(items), dtype=np.int32), items)
     theirs = faiss.IndexFlatIP(items.shape[1])
@@ -39,19 +39,18 @@ def compare(users: Any, items: Any) -> str:
     with threadpool_limits(1):
         top_k(users[:1], ours, Seen.nothing(1), K)  # compiles
         started = time.monotonic()
-        lists = top_k(users, ours, Seen.nothing(len(users)), K, cores).items.reshape(-1, K)
+        scores = top_k(users, ours, Seen.nothing(len(users)), K, cores).scores.reshape(-1, K)
     between = time.monotonic()
-    _, expected = theirs.search(users, K)
+    expected, _ = theirs.search(users, K)
     seconds = between - started, time.monotonic() - between
-    shared = np.mean([len({*a} & {*b}) / K for a, b in zip(lists, expected, strict=True)])
-    return " | ".join(
-        [*(f"{1e6 * cores * each / len(users):,.0f}" for each in seconds), f"{shared:.2%}"]
-    )
+    times = (f"{1e6 * cores * each / len(users):,.0f}" for each in seconds)
+    return " | ".join([*times, f"{np.abs(scores - expected).max():.1e}"])
 
 
 if __name__ == "__main__":
     user_vectors, item_vectors = trained_vectors()
     units = item_vectors / np.linalg.norm(item_vectors, axis=1, keepdims=True)
-    print("| Item vectors | Ours, µs | faiss, µs | Entries in common |\n|---|---|---|---|")
+    print("| Item vectors | Ours, µs | faiss, µs | Largest difference of scores |")
+    print("|---|---|---|---|")
     print(f"| As trained | {compare(user_vectors, item_vectors)} |")
     print(f"| Scaled to one length | {compare(user_vectors, units)} |")
