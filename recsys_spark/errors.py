@@ -6,6 +6,8 @@ from difflib import get_close_matches
 
 from recsys_spark.masking import masked
 
+SOURCE_CHANGED = "The source changed while it was being read. Run again."
+
 
 class Failure(Exception):
     """An expected failure, whose message names the cause and the fix."""

@@ -11,7 +11,7 @@ from pyspark import Broadcast
 from recsys_spark.encoding import outliers
 from recsys_spark.encoding.item_stats import Extremes, sums_of
 from recsys_spark.encoding.user_rows import UserRows
-from recsys_spark.errors import InputError
+from recsys_spark.errors import SOURCE_CHANGED, InputError
 from recsys_spark.kernels.arrays import Doubles, Ints
 from recsys_spark.kernels.bounds import Bounds, capped
 from recsys_spark.spark import arrow
@@ -42,7 +42,7 @@ class BlockEncoder(NamedTuple):
     def totals(
         self, item_map: Broadcast[ItemMap] | None, number: int, blocks: Iterable[UserRows]
     ) -> Iterator[BlockTotals]:
-        """Given a `item_map`, only its items count."""
+        """Given an `item_map`, only its items count."""
         for whole in blocks:
             block, sampled = self._sampled(whole)
             rated = block.where(_is_rated(block, item_map))
@@ -80,7 +80,7 @@ class BlockEncoder(NamedTuple):
             }
             has_index = np.diff(block.indptr_of(rated)) > 0
             if has_index.sum() != first_indices[number + 1] - first_indices[number]:
-                raise InputError("The source changed while it was being read. Run again.")
+                raise InputError(SOURCE_CHANGED)
             index = pa.array(
                 first_indices[number] + np.cumsum(has_index) - 1, pa.int32(), mask=~has_index
             )

@@ -22,7 +22,7 @@ from pyspark import RDD, Broadcast
 from pyspark.sql import DataFrame
 
 from recsys_spark.encoding.user_rows import Chunk, UserRows, merged
-from recsys_spark.errors import InputError
+from recsys_spark.errors import SOURCE_CHANGED, InputError
 from recsys_spark.spark import arrow
 from recsys_spark.spark.cache import Cache, tree_reduce
 from recsys_spark.spark.mapped import ArrayFolder
@@ -188,7 +188,7 @@ def _pieces(
     rows = select(packed.chunk.rows) if select else packed.chunk.rows
     positions = pc.index_in(packed.chunk.item_ids, item_ids.value)
     if positions.null_count:  # a lost chunk was read again
-        raise InputError("The source changed while it was being read. Run again.")
+        raise InputError(SOURCE_CHANGED)
     return rows.with_columns(item=positions.to_numpy()[rows.columns["item"]]).split(first_ids)
 
 

@@ -15,8 +15,6 @@ from recsys_spark.kernels.bounds import Bounds
 # which orders the items that have too few recent ratings.
 _RECENT_HALF_LIFE_DAYS, _OLD_WEIGHT = 7, 0.01
 
-SUMS = ("popularity", "strength", "recent", "capped")
-
 
 class Extremes(NamedTuple):
     """Each item's number of ratings, and its two largest sizes, which are at least the usual."""
@@ -51,7 +49,7 @@ class Extremes(NamedTuple):
 
 
 def sums_of(rated: UserRows, limits: Doubles, neutral: float, last_day: int) -> Doubles:
-    """Returns a row for each of SUMS, which `stage.Encoded` defines."""
+    """Returns the rows popularity, strength, recent and capped, which `stage.Encoded` defines."""
     items, given = rated.columns["item"], rated.columns["rating"].astype(np.float64) - neutral
     limit = limits[items]
     preferences = faded = np.clip(given, -limit, limit)

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.grouping import UserBlocks
-from recsys_spark.errors import InputError
+from recsys_spark.errors import SOURCE_CHANGED, InputError
 from recsys_spark.ingest import filters, tables
 from recsys_spark.ingest.event_log import EventLog
 from recsys_spark.ingest.filters import GROUPED, LIKED, SEEN_ONLY, BlockFilter
@@ -128,7 +128,7 @@ def _counts(found: Counter[str], log: EventLog, config: Config) -> dict[str, int
 
 def _check_usable(found: Counter[str], log: EventLog, implicit: bool) -> None:
     if found[GROUPED] != sum(log.row_counts.statuses[status] for status in SEEN):
-        raise InputError("The source changed while it was being read. Run again.")
+        raise InputError(SOURCE_CHANGED)
     if not found["ratings"]:
         raise InputError("The filters removed every rating. Loosen them, or widen the window.")
     if implicit and not found[LIKED]:
