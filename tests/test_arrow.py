@@ -23,3 +23,15 @@ def test_collect_refuses_a_column_over_2_gib_rather_than_lose_rows():
     batch = pa.record_batch({"id": arrow.cells_of(np.array([0, size]), np.zeros(size, np.uint8))})
     with pytest.raises(InputError, match=r"2 rows of id .* 2 GiB"):
         arrow.collect(frame_of(batch, batch))
+
+
+def test_batches_keep_their_types_in_a_session_that_prefers_large_ones(spark):
+    large = "spark.sql.execution.arrow.useLargeVarTypes"
+    spark.conf.set(large, "true")
+    try:
+        rows = spark.range(3).selectExpr("string(id) text", "array(binary('a'), null) cells")
+        found = [row for batch in arrow.batches_of(rows).collect() for row in batch.to_pylist()]
+        assert spark.conf.get(large) == "true"
+    finally:
+        spark.conf.unset(large)
+    assert found == [{"text": text, "cells": [b"a", None]} for text in "012"]

@@ -15,7 +15,6 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Days = Annotated[int, Field(ge=1, le=36_500)]
 Weight = Annotated[float, Field(ge=-MAX_WEIGHT, le=MAX_WEIGHT)]
 Weights = Annotated[dict[str, Weight], Field(min_length=1)]
-NotNegative = Annotated[float, Field(ge=0, le=1e9)]
 FileFormat = Literal["csv", "json", "parquet", "orc"]
 
 

@@ -96,9 +96,9 @@ def scan(table: DataFrame, pack: Callable[[pa.Table], Packed]) -> Scan:
     The driver collects every distinct item id, and 128 user ids for each chunk.
     """
     cache = Cache(table.sparkSession.sparkContext)
-    cells = table.mapInArrow(partial(_pack_partition, pack, cache.arrays), "packed binary")
     with cache.closing_on_error():
-        packed = cache.keep(cells.rdd).map(arrow.from_row)
+        work = partial(_pack_partition, pack, cache.arrays)
+        packed = cache.keep(arrow.batches_of(table).mapPartitions(work))
         survey = tree_reduce(packed.map(_survey), Survey.plus, _NOTHING)
         if survey.item_ids is None:
             raise InputError(
@@ -126,11 +126,11 @@ def group_by_user(
 
 def _pack_partition(
     pack: Callable[[pa.Table], Packed], arrays: ArrayFolder, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
+) -> Iterator[Packed]:
     for packed in map(pack, _tables(batches)):
         if chunk := packed.chunk:
             packed = packed._replace(chunk=chunk._replace(rows=chunk.rows.map_columns(arrays.put)))
-        yield arrow.pickled(packed, "packed")
+        yield packed
 
 
 def _tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

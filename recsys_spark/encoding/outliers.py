@@ -35,7 +35,7 @@ def fit_bounds(blocks: RDD[UserRows], neutral: float, stars: bool) -> Bounds:
 def sampled(
     block: UserRows, item_ids: pa.Array, neutral: float, bounds: Bounds
 ) -> tuple[UserRows, int]:
-    """Samples the ratings of users beyond the bounds, and also returns how many users those are.
+    """Samples the ratings of users beyond the bounds, and also returns how many of them lost any.
 
     The ratings that are left out become seen but not rated.
     """
@@ -49,8 +49,9 @@ def sampled(
     rows = np.flatnonzero(shares_by_row < 1)
     hashes = unit_hashes(item_ids.take(block.columns["item"][rows]).to_numpy(zero_copy_only=False))
     ratings = np.array(block.columns["rating"])
-    ratings[rows[hashes >= shares_by_row[rows]]] = np.nan
-    return block.with_columns(rating=ratings), int((shares < 1).sum())
+    left_out = rows[(hashes >= shares_by_row[rows]) & ~np.isnan(ratings[rows])]
+    ratings[left_out] = np.nan
+    return block.with_columns(rating=ratings), len(np.unique(block.owners()[left_out]))
 
 
 def _totals(block: UserRows, neutral: float) -> _UserTotals:

@@ -73,8 +73,8 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of(cls, users: pa.ChunkedArray, items: pa.ChunkedArray, columns: Columns) -> "Chunk":
-        user_ids, owners = _numbered(users.cast(pa.string()))  # Spark may send large strings
-        coded = items.cast(pa.string()).dictionary_encode().combine_chunks()
+        user_ids, owners = _numbered(users)
+        coded = items.dictionary_encode().combine_chunks()
         order, columns = stable_order(owners), columns | {"item": coded.indices.to_numpy()}
         rows = UserRows(user_ids, _indptr(owners), columns).map_columns(lambda each: each[order])
         return cls(rows, coded.dictionary)

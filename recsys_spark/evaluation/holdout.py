@@ -46,10 +46,10 @@ def hold_out(
             log = caches.enter_context(closing(read_log(run.folder.spark, config, day)))
             log.check(config)
             split = split_for_testing(log, config, run.write)
-            caches.callback(split.train.close)
+            caches.callback(split.close)
             if validation:
                 split = split_for_validation(split, config, run.write)
-                caches.callback(split.train.close)
+                caches.callback(split.close)
             steps.record_log(run, split.train)
             blocks = caches.enter_context(closing(steps.store_ratings(run, split.train, config)))
             with _test_pairs(split, run.manifest.neutral_rating, config) as rated:

@@ -3,8 +3,7 @@
 The training part is an `EventLog` too, so it can be split again for validation.
 """
 
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, timedelta
 
 import numpy as np
@@ -21,6 +20,7 @@ from recsys_spark.ingest.statuses import USED
 from recsys_spark.spark.arrow import Store
 
 _TEST_SHARES = {"time": 0.2, "random": 0.3}
+_BLOCK_LISTS = ("blocked_users", "blocked_items")
 _DRAWS = 2**30
 _LAST_DAY = date(2999, 1, 1)
 
@@ -29,8 +29,12 @@ _LAST_DAY = date(2999, 1, 1)
 class Split:
     kind: str
     train: EventLog
-    test: EventLog  # only used events, with the `ratings` section that applies to them
+    test: EventLog  # with the `ratings` section that applies to it
     test_days: Window | None = None
+
+    def close(self) -> None:
+        self.train.close()
+        self.test.close()
 
 
 def split_for_testing(log: EventLog, config: Config, store: Store) -> Split:
@@ -73,8 +77,7 @@ def _by_time(log: EventLog, config: Config, share: float, days: int | None, key:
     if not train.row_counts.statuses[USED]:
         train.close()
         raise no_past
-    test = _used(log).where(test_days.holds(F.col("day")))
-    return Split("time", train, replace(log, events=test), test_days)
+    return Split("time", train, log.within(test_days), test_days)
 
 
 def _first_test_day(log: EventLog, share: float) -> date:
@@ -95,7 +98,7 @@ def _at_random(log: EventLog, config: Config, share: float, name: str, store: St
     held_out = store(f"{name}_draw", held_out)
     events = log.events.join(held_out, ["user", "item"], "left_anti")
     test = _used(log).join(held_out, ["user", "item"], "left_semi")
-    return Split("random", replace(log, events=events), replace(log, events=test))
+    return Split("random", log.with_events(events), log.with_events(test))
 
 
 def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
@@ -106,16 +109,18 @@ def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
     )
     source = Source(**table.model_dump(exclude={"ratings"}), **ids)
     ratings = table.ratings or config.ratings
-    plain = {"source": source, "ratings": ratings, "filters": Filters(), "recommend": Recommend()}
+    filters = Filters(**{key: getattr(config.filters, key) for key in _BLOCK_LISTS})
+    plain = {"source": source, "ratings": ratings, "filters": filters, "recommend": Recommend()}
     test_config, spark = config.model_copy(update=plain), log.events.sparkSession
     try:
-        with closing(read_log(spark, test_config, _LAST_DAY, "evaluate.test")) as test:
+        test = read_log(spark, test_config, _LAST_DAY, "evaluate.test")
+        with test.scanned.cache.closing_on_error():
             test.check(test_config)
     except InputError as error:
         if str(error).startswith("evaluate.test"):
             raise
         raise InputError(f"In evaluate.test: {error}") from None
-    return Split("file", log, replace(test, events=_used(test), blocked=log.blocked))
+    return Split("file", log, test)
 
 
 def _used(log: EventLog) -> DataFrame:

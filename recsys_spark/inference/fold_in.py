@@ -2,7 +2,6 @@
 
 import math
 from contextlib import closing
-from dataclasses import replace
 from functools import partial, reduce
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -17,7 +16,7 @@ from recsys_spark.encoding.stage import Encoded, encode_against
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.inference.fold_in_tasks import solve_users
 from recsys_spark.inference.stored import item_side
-from recsys_spark.ingest.event_log import EventLog, read_log
+from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.ratings import rule_for
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.ingest.stage import unfiltered_ratings
@@ -75,9 +74,10 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     with closing(read_log(run.folder.spark, config, day, reader=reader)) as log:
         log.check(config)
         steps.record_log(run, log)
+    events = log.events
     if config.ratings.zero == "unrated" and live.manifest.neutral_rating > 0:
         # A few events may not show that a negative value means "not rated". The live scale does.
-        log = replace(log, events=without_negative_stars(log.events))
+        events = without_negative_stars(events)
     assert live.manifest.date
     end = run.manifest.date = max(log.window.end, live.manifest.date)
     run.manifest.previous_run = live.id
@@ -94,7 +94,8 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     rating = _combined(config.ratings, days_later, neutral).alias("rating")
     time = F.coalesce("time", "counted_until").alias("time")
     rule = rule_for(sums, Window(log.window.start, end), neutral)
-    with unfiltered_ratings(replace(log, events=_unread(log, old)), rule) as new:
+    unread = log.with_events(_unread(events, old))
+    with closing(unread), unfiltered_ratings(unread, rule) as new:
         if new.isEmpty():
             raise InputError(
                 f"Run {live.id} has read all of these events, so no list would change."
@@ -103,14 +104,14 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
         ratings = run.write("ratings", both.select("user", "item", rating, time))
     unrated = live.read("unrated").join(ratings, "user", "left_semi")
     unknown = ratings.join(live.read("items").selectExpr("id as item"), "item", "left_anti")
-    read = log.events.where(F.col("status") == UNRATED).join(ratings, "user", "left_semi")
+    read = events.where(F.col("status") == UNRATED).join(ratings, "user", "left_semi")
     seen = (part.select("user", "item") for part in (unrated, unknown, read))
     run.write("unrated", reduce(DataFrame.union, seen))
 
 
-def _unread(log: EventLog, old: DataFrame) -> DataFrame:
+def _unread(events: DataFrame, old: DataFrame) -> DataFrame:
     """Drops the events that the live run counted: those not later than their pair's last there."""
-    events = log.events.where(F.col("status") == USED)
+    events = events.where(F.col("status") == USED)
     events = events.join(old.drop("old"), ["user", "item"], "left")
     return events.where(F.coalesce(F.col("time") > F.col("counted_until"), F.lit(True)))
 

@@ -19,7 +19,7 @@ from recsys_spark.ingest.events import for_packing, read_events
 from recsys_spark.ingest.row_counts import RowCounts, check_row_counts, rows_by_day
 from recsys_spark.ingest.source import SourceReader, Window, today_in
 from recsys_spark.ingest.stars import Scale, without_negative_stars
-from recsys_spark.ingest.statuses import OUTSIDE
+from recsys_spark.ingest.statuses import EARLIER, OUTSIDE, USED
 from recsys_spark.io.tables.columns import folded, quoted
 from recsys_spark.spark.arrow import Batches
 
@@ -28,35 +28,40 @@ from recsys_spark.spark.arrow import Batches
 class EventLog:
     """Parsed events with their counts and the block lists. They stay cached until `close`.
 
-    A log that is made with `replace` scans its own events, when they are first needed.
+    Logs of other days that are made from this one share its cache, and read nothing.
     """
 
     events: DataFrame  # as `read_events` gives them; using it reads the source again
+    scanned: Scan
     window: Window
     ratings: Ratings
     blocked: dict[str, DataFrame]
     reader: SourceReader  # for another window of the same files
 
     @cached_property
-    def scanned(self) -> Scan:
-        rows = for_packing(self.events, self.ratings, self.reader.is_dated, self.blocked)
-        return scan(rows, packing.pack)
-
-    @cached_property
     def row_counts(self) -> RowCounts:
         return RowCounts.of(self.scanned.survey.tally, self.ratings, self.window.end)
 
     def until(self, day: date) -> "EventLog":
-        """The same log without the events after `day`. It shares this one's cache."""
-        status = F.when(F.col("day") > F.lit(day), OUTSIDE).otherwise(F.col("status"))
-        events, window = self.events.withColumn("status", status), Window(self.window.start, day)
-        shorter = replace(self, events=events, window=window)
-        vars(shorter)["scanned"] = self.scanned
-        return shorter
+        """The same log without the events after `day`."""
+        return self.within(Window(self.window.start, day))
 
-    def by_user(self) -> UserBlocks:
+    def within(self, days: Window) -> "EventLog":
+        """The same log with a shorter window. Events before it count only as seen."""
+        day, status = F.col("day"), F.col("status")
+        is_earlier = (day < F.lit(days.start)) & (status == USED)
+        status = F.when(day > F.lit(days.end), OUTSIDE).when(is_earlier, EARLIER).otherwise(status)
+        return replace(self, events=self.events.withColumn("status", status), window=days)
+
+    def with_events(self, events: DataFrame) -> "EventLog":
+        """A log of some of `self.events`. This reads the source again, into a cache of its own."""
+        scanned = _scan(events, self.ratings, self.reader, self.blocked)
+        return replace(self, events=events, scanned=scanned)
+
+    def by_user(self, with_earlier: bool = True) -> UserBlocks:
         """Shuffles the events that count or mark an item as seen. `packing` lists the columns."""
-        return group_by_user(self.scanned, partial(tables.until, day_number(self.window.end)))
+        days = day_number(date.min if with_earlier else self.window.start), self._last_day
+        return group_by_user(self.scanned, partial(tables.between, *days))
 
     def rejected(self) -> Batches | pa.Table:
         """The original text of unblocked users' rejected rows, with the reason in a last column."""
@@ -64,7 +69,7 @@ class EventLog:
         names.append("rejection_reason" if "reason" in map(folded, names) else "reason")
         if not self.row_counts.rejected:
             return pa.schema([(name, pa.string()) for name in names]).empty_table()
-        rows = partial(tables.rejected_rows, names, day_number(self.window.end))
+        rows = partial(tables.rejected_rows, names, self._last_day)
         schema = ", ".join(f"{quoted(name)} string" for name in names)
         return Batches(self.scanned.packed.flatMap(rows), (), schema)
 
@@ -72,8 +77,11 @@ class EventLog:
         check_row_counts(self.row_counts, self.events, config.source, config.ratings, self.window)
 
     def close(self) -> None:
-        if "scanned" in vars(self):
-            self.scanned.close()
+        self.scanned.close()
+
+    @property
+    def _last_day(self) -> int:
+        return day_number(self.window.end)
 
 
 def newest_day(spark: SparkSession, config: Config) -> date:
@@ -116,8 +124,15 @@ def _read(spark: SparkSession, config: Config, day: date | None, reader: SourceR
         events = read_events(rows, source, config.ratings, window, seen_window)
     if config.ratings.zero == "unrated" and Scale.of(events).has_sentinel:
         events = without_negative_stars(events)
-    log = EventLog(events, window, config.ratings, blocked.result(), reader)
+    scanned = _scan(events, config.ratings, reader, blocked.result())
+    log = EventLog(events, scanned, window, config.ratings, blocked.result(), reader)
     if log.scanned.survey.tally[packing.SUSPECT_IDS]:
         with log.scanned.cache.closing_on_error():
             reader.check_ids(rows)
     return log
+
+
+def _scan(
+    events: DataFrame, ratings: Ratings, reader: SourceReader, blocked: dict[str, DataFrame]
+) -> Scan:
+    return scan(for_packing(events, ratings, reader.is_dated, blocked), packing.pack)

@@ -48,7 +48,7 @@ def read_events(
     """Parses every row, and drops none.
 
     Columns: user, item, time, day, value, kind, status, and `written`, a struct of the configured
-    columns' original text.
+    columns' original text, which only a rejected row has.
     """
     user, item = Field(rows, source.user), Field(rows, source.item)
     time = event_time(rows, source)
@@ -70,15 +70,18 @@ def read_events(
         # Invalid bytes make a whole JSON line malformed. `rlike` decodes the line and so finds
         # them, which `contains` doesn't.
         (F.col(MALFORMED).rlike("\ufffd") & F.lit(not user.separator)).alias("broken_by_bytes"),
-        F.struct(*(field.text().alias(field.name) for field in written)).alias("written"),
+        *(field.raw.alias(f"raw{at}") for at, field in enumerate(written)),
     )
     cells = [
         _Cell(field.name, F.col(f"number{at}"), F.col(f"empty{at}"), weight)
         for at, (field, weight) in enumerate(zip(numbers, weights.values(), strict=True))
     ]
     valued = parsed.withColumns({"day": F.to_date("time"), "value": _value(cells, ratings)})
-    status = _status(cells, source, ratings, window, seen_window).alias("status")
-    return valued.select("user", "item", "time", "day", "value", "kind", status, "written")
+    judged = valued.withColumn("status", _status(cells, source, ratings, window, seen_window))
+    # Formatting every row's time and numbers as text would take a third of the scan.
+    texts = (Field(parsed, f"raw{at}").text().alias(each.name) for at, each in enumerate(written))
+    if_rejected = F.when(~F.col("status").isin(USED, *SKIPPED), F.struct(*texts)).alias("written")
+    return judged.select("user", "item", "time", "day", "value", "kind", "status", if_rejected)
 
 
 def for_packing(
@@ -93,7 +96,7 @@ def for_packing(
     columns = {
         **{name: F.col(name) for name in ("user", "item", "value")},
         "status": F.when(status != USED, status),
-        "written": F.when(~status.isin(USED, *SKIPPED), text),
+        "written": F.when(F.col("written").isNotNull(), text),
     }
     if dated:
         columns |= {"time": F.unix_micros("time"), "day": F.unix_date("day")}

@@ -64,13 +64,12 @@ def _count(events: pa.Table, statuses: Ints, names: list[str]) -> dict[RowGroup,
         coded = values.dictionary_encode("encode").combine_chunks()
         keys = keys * len(coded.dictionary) + coded.indices.to_numpy()
         labels.append(coded.dictionary.to_pylist())
-    distinct, sizes = pc.value_counts(keys).flatten()
-    groups = zip(
-        *np.unravel_index(distinct.to_numpy(), [len(each) for each in labels]), strict=True
-    )
+    sizes = np.bincount(keys)
+    distinct = np.flatnonzero(sizes)
+    groups = zip(*np.unravel_index(distinct, [len(each) for each in labels]), strict=True)
     return {
         RowGroup(*(each[at] for each, at in zip(labels, group, strict=True))): size
-        for group, size in zip(groups, sizes.to_pylist(), strict=True)
+        for group, size in zip(groups, sizes[distinct].tolist(), strict=True)
     }
 
 

@@ -29,9 +29,7 @@ _RATINGS, _TIMES = f"{_IDS}, rating float", ", time timestamp, day date"
 
 @dataclass(frozen=True)
 class Rated:
-    ratings: DataFrame  # user, item, rating; with days also time and day
-    unrated: DataFrame  # user, item: seen, but not rated, filtered out or from before the window
-    pairs: UserBlocks  # both of those, cached for encoding. The caller closes it.
+    pairs: UserBlocks  # rated or only seen, and cached for encoding. The caller closes it.
     neutral: float
     counts: dict[str, int]
 
@@ -53,9 +51,9 @@ def rate(log: EventLog, config: Config, store: Store, keep_events: bool = False)
             _check_usable(found, log, config.model.implicit)
             if keep_events:
                 _store_events(events, config, store)
-            ratings = store("ratings", _ratings(pairs))
-            unrated = store("unrated", _unrated(pairs, found[SEEN_ONLY]))
-    return Rated(ratings, unrated, pairs, neutral, _counts(found, log, config))
+            store("ratings", _ratings(pairs))
+            store("unrated", _unrated(pairs, found[SEEN_ONLY]))
+    return Rated(pairs, neutral, _counts(found, log, config))
 
 
 @contextmanager
@@ -63,9 +61,8 @@ def unfiltered_ratings(log: EventLog, rule: RatingRule) -> Iterator[DataFrame]:
     """Yields the ratings after only the block lists, as a table that is valid in the context.
 
     Columns: user, item, rating, and time and day, which are null if the events have none.
-    The log is closed afterwards.
     """
-    with closing(log), closing(log.by_user()) as events:
+    with closing(log.by_user(with_earlier=False)) as events:
         pairs, _ = _pairs(events, BlockFilter(rule))
         with closing(pairs):
             spark = log.events.sparkSession

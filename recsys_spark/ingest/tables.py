@@ -20,8 +20,10 @@ PACKED_EVENTS = {
 }
 
 
-def until(last_day: int, events: UserRows) -> UserRows:
-    return events.where(events.columns["day"] <= last_day) if "day" in events.columns else events
+def between(first_day: int, last_day: int, events: UserRows) -> UserRows:
+    if (days := events.columns.get("day")) is None:
+        return events
+    return events.where((days >= first_day) & (days <= last_day))
 
 
 def packed_events(events: UserRows) -> list[pa.RecordBatch]:

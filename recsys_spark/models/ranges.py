@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from recsys_spark.kernels.arrays import Ints, Longs
+from recsys_spark.kernels.arrays import Doubles, Ints, Longs
 from recsys_spark.spark import arrow
 
 MAX_BLOCK_RATINGS = 20_000_000  # a block is one byte array in the JVM
@@ -49,9 +49,8 @@ def balanced_bounds(counts: Longs | DataFrame, size: int, blocks: int) -> Longs:
     work = np.zeros(-(-size // step))
     if isinstance(counts, DataFrame):
         # The table is in the order of its indices, so each batch touches few buckets.
-        sums = arrow.map_batches(counts, partial(_by_bucket, step), "bucket long, work double")
-        found = arrow.collect(sums)
-        np.add.at(work, found["bucket"].to_numpy(), found["work"].to_numpy())
+        for buckets, sums in arrow.batches_of(counts).map(partial(_by_bucket, step)).collect():
+            work[buckets] += sums
     else:
         np.add.at(work, np.arange(size) // step, counts + _ROW_WORK)
     middles = np.cumsum(work) - work / 2
@@ -59,7 +58,6 @@ def balanced_bounds(counts: Longs | DataFrame, size: int, blocks: int) -> Longs:
     return np.unique(np.concatenate([[0, size], np.minimum(cuts, size)]))  # no block is empty
 
 
-def _by_bucket(step: int, counts: pa.RecordBatch) -> list[pa.RecordBatch]:
+def _by_bucket(step: int, counts: pa.RecordBatch) -> tuple[Ints, Doubles]:
     buckets, positions = np.unique(counts["index"].to_numpy() // step, return_inverse=True)
-    work = np.bincount(positions, counts["ratings"].to_numpy() + _ROW_WORK)
-    return [pa.record_batch({"bucket": buckets.astype(np.int64), "work": work})]
+    return buckets, np.bincount(positions, counts["ratings"].to_numpy() + _ROW_WORK).astype(float)

@@ -12,7 +12,6 @@ import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from recsys_spark.errors import ConfigError, Damaged, InputError, UserError
@@ -20,7 +19,7 @@ from recsys_spark.runs import integrity
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Manifest, now
 from recsys_spark.runs.stages import TABLES
-from recsys_spark.spark import arrow
+from recsys_spark.spark import arrow, internals
 from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.lazy import Session
 from recsys_spark.storage import local_tables, parquet
@@ -109,7 +108,7 @@ class Run:
         with (self.folder / name).replacing() as draft:
             parquet.write(table, draft)
         is_arrow = isinstance(table, pa.Table)
-        self._schemas[name] = from_arrow_schema(table.schema) if is_arrow else table.schema
+        self._schemas[name] = internals.spark_schema(table.schema) if is_arrow else table.schema
         return self.read(name)
 
     def read(self, name: str) -> DataFrame:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyspark import RDD, SparkContext
-from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from recsys_spark.errors import InputError
@@ -49,28 +49,18 @@ class Batches:
         """Each record batch gives any number of batches of the result."""
         return self.map_partitions(lambda batches: chain.from_iterable(map(work, batches)), schema)
 
+    def rdd(self) -> RDD[pa.RecordBatch]:
+        source = self.source if isinstance(self.source, RDD) else batches_of(self.source)
+        return source.mapPartitions(partial(_through, self.steps))
+
     def frame(self, spark: SparkSession | None = None) -> DataFrame:
         """`spark` is the session for batches that come from an RDD. By default, the active one."""
         if isinstance(self.source, RDD):
-            batches = self.source.mapPartitions(partial(_through, self.steps))
-            return frame_of(batches, spark or SparkSession.active(), self.schema)
+            return frame_of(self.rdd(), spark or SparkSession.active(), self.schema)
         if not self.steps:
             return self.source
         steps = (*self.steps, _without_dictionaries)
         return self.source.mapInArrow(partial(_through, steps), self.schema)
-
-    def consume(self, work: Callable[[Iterable[Any]], object]) -> None:
-        """Calls `work` in the tasks, with each partition's batches."""
-
-        def last_step(batches: Iterable[Any]) -> list[Any]:
-            work(batches)
-            return []
-
-        steps = partial(_through, (*self.steps, last_step))
-        if isinstance(self.source, RDD):
-            self.source.mapPartitions(steps).collect()
-        else:
-            self.source.mapInArrow(steps, "nothing int").collect()
 
 
 # Saves a named table, and returns the saved one. A pa.Table is one that the driver holds.
@@ -112,15 +102,9 @@ def unpickled(batch: Any) -> Iterator[Any]:
     return (pickle.loads(cell.as_buffer()) for cell in batch.column(0))
 
 
-def batches_of(frame: DataFrame) -> RDD[Any]:
+def batches_of(frame: DataFrame) -> RDD[pa.RecordBatch]:
     """The frame as an RDD of record batches."""
-    wrapped = map_batches(frame, lambda batch: [pickled(batch, "batch")], "batch binary")
-    return wrapped.rdd.map(from_row)
-
-
-def from_row(row: Row) -> Any:
-    """The reverse of `pickled`, for a row of the DataFrame's RDD."""
-    return pickle.loads(row[0])
+    return internals.batch_rdd(frame)
 
 
 def frame_of(batches: RDD[Any], spark: SparkSession, schema: StructType | str) -> DataFrame:

@@ -6,12 +6,16 @@ from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 from pyspark import RDD, SparkContext
-from pyspark.serializers import BatchedSerializer, CPickleSerializer
+from pyspark.serializers import BatchedSerializer, CPickleSerializer, NoOpSerializer
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import StructType
 
 Java: TypeAlias = Any  # py4j's proxy of a Java object, class or package
 
 T = TypeVar("T")
+
+_LARGE_TYPES = "spark.sql.execution.arrow.useLargeVarTypes"
 
 
 def jvm(spark: SparkSession | SparkContext) -> Java:
@@ -60,9 +64,38 @@ def collect_batches(frame: DataFrame) -> list[pa.RecordBatch]:
     return list(classic._collect_as_arrow())
 
 
+def batch_rdd(frame: DataFrame) -> RDD[pa.RecordBatch]:
+    """The frame's rows as the Arrow batches that the JVM makes of them.
+
+    `mapInArrow` would take a second pool of Python workers, each with its own libraries and
+    kernels, and its results would pass through the JVM once more. The frame has no timestamps.
+    """
+    spark, schema = frame.sparkSession, to_arrow_schema(frame.schema)
+    large_types = spark.conf.get(_LARGE_TYPES, "false")
+    spark.conf.set(_LARGE_TYPES, "false")  # the messages carry no schema, so `schema` must fit
+    try:
+        messages: Java = frame._jdf.toArrowBatchRdd()
+    finally:
+        spark.conf.set(_LARGE_TYPES, str(large_types))
+    settings = spark._jsparkSession.sessionState().conf()
+    # As in `DataFrame.rdd`, this gives the tasks the session's settings, which parsing needs.
+    with_settings = jvm(spark).org.apache.spark.sql.execution.SQLExecutionRDD(messages, settings)
+    rdd: RDD[bytes] = RDD(with_settings.toJavaRDD(), spark.sparkContext, NoOpSerializer())
+    return rdd.map(lambda message: pa.ipc.read_record_batch(pa.py_buffer(message), schema))
+
+
+def spark_schema(schema: pa.Schema) -> StructType:
+    return from_arrow_schema(schema)
+
+
 def as_shuffle_output(rdd: RDD[T]) -> RDD[T]:
     """With a shuffle's serializer. A union of RDDs whose serializers differ copies them all."""
     return rdd._reserialize(BatchedSerializer(CPickleSerializer()))
+
+
+def fill_cache(rdd: RDD[T]) -> None:
+    """Computes a persisted RDD, without sending it to Python again as `count` would."""
+    rdd._jrdd.count()
 
 
 def with_causes(error: BaseException) -> str:

@@ -38,6 +38,7 @@ _LONG_JOB = [
 ]
 
 _MIB = 2**20
+_FIRST_OLD_MIB = 512
 _SMALL_SOURCE_BYTES = 16 * _MIB
 _SOURCE_BYTES_PER_PARTITION = 8 * _MIB
 
@@ -54,6 +55,7 @@ def partition_settings(spec: SessionSpec) -> dict[str, str]:
     size = _source_bytes(spec.source_path)
     by_size = size // _SOURCE_BYTES_PER_PARTITION if size else 64
     return {
+        "spark.sql.files.minPartitionNum": str(2 * cores),  # so that the last task ends sooner
         "spark.sql.shuffle.partitions": str(4 * cores),
         "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(
             max(4 * cores, min(by_size, 200))
@@ -68,7 +70,9 @@ def jvm_settings(spec: SessionSpec) -> dict[str, str]:
     brief = is_small(spec) and not spec.trains_in_jvm
     options = JVM_OPTIONS + (BRIEF_JOB if brief else _LONG_JOB)
     if "spark.driver.memory" not in spec.settings:
-        options.append(f"-Xmn{min(heap // 3, (64 if brief else 256) * (os.cpu_count() or 1))}m")
+        young = min(heap // 3, (64 if brief else 256) * (os.cpu_count() or 1))
+        # The heap would otherwise start small, and each step of its growth take a full collection.
+        options += [f"-Xmn{young}m", f"-Xms{min(heap, young + _FIRST_OLD_MIB)}m"]
     return {
         "spark.driver.memory": f"{heap}m",
         "spark.driver.maxResultSize": f"{max(1024, heap // 4)}m",

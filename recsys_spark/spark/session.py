@@ -37,6 +37,7 @@ _DEFAULTS = {
     "spark.sql.artifact.isolation.enabled": "false",
     # What is cached or sent is mostly floats, which don't compress, and it moves in large pieces.
     "spark.broadcast.compress": "false",
+    "spark.shuffle.compress": "false",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.buffer.size": str(2**20),
     # Merge small partitions even under a cache, and keep a task's hash table near its CPU.

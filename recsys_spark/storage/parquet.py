@@ -1,38 +1,43 @@
-"""Writes tables as Parquet: through Spark, straight from the tasks, or from the driver.
+"""Writes tables as Parquet.
 
 Spark turns every value into a row and back, which for text and lists costs several times what
-Arrow does. So where the tasks can see the folder, they write their batches to it directly.
+Arrow does. So tasks encode their Arrow batches as whole files, and Spark only stores the bytes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark import TaskContext
+from pyspark import RDD
 from pyspark.sql import DataFrame
 
 from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.lazy import LazySession
 from recsys_spark.spark.resources import shared_folder
+from recsys_spark.storage.file_system import Entry
 from recsys_spark.storage.location import Location
 
-# Dictionaries cost more than they save on values that seldom repeat, and nobody searches lists or
-# packed columns by their least and greatest values.
-_PACKED = ("items", "ratings", "also_seen", "values", "times", "days", "kinds")
+# Dictionaries cost more than they save on values that seldom repeat, and nobody searches lists by
+# their least and greatest values.
 _FLOATS = ("scores.list.element", "features.list.element")
 _OPTIONS = {
-    **{f"parquet.enable.dictionary#{name}": "false" for name in (*_PACKED, *_FLOATS)},
+    **{f"parquet.enable.dictionary#{name}": "false" for name in _FLOATS},
     **{
         f"parquet.{kind}.enabled#{name}": "false"
         for kind in ("column.statistics", "size.statistics")
-        for name in (*_PACKED, *_FLOATS, "items.list.element", "sources.list.element")
+        for name in (*_FLOATS, "items.list.element", "sources.list.element")
     },
 }
 _UNIQUE = ("index", "id", "time")
 _GROUP_BYTES = 2**26
+_FILE_BYTES = 2**26  # a file ends with the batch that takes it past this size
+_SUFFIX = ".snappy.parquet"
+_MAGIC = "PAR1"  # the last bytes of every Parquet file
+_RENAMING_THREADS = 32
 
 
 def seen_by_tasks(folder: Location) -> Path | None:
@@ -51,8 +56,8 @@ def write(table: DataFrame | Batches | pa.Table, folder: Location) -> None:
         _write_from_driver(table, folder)
     elif isinstance(table, DataFrame):
         write_by_spark(table, str(folder))
-    elif not ((path := seen_by_tasks(folder)) and _write_by_tasks(table, path)):
-        write_by_spark(table.frame(folder.spark), str(folder))
+    else:
+        _write_batches(table, folder)
 
 
 def write_by_spark(frame: DataFrame, uri: str) -> None:
@@ -63,25 +68,59 @@ def _write_from_driver(table: pa.Table, folder: Location) -> None:
     content = pa.BufferOutputStream()
     with _writer(content, table.schema) as file:
         file.write_table(table)
-    (folder / _file_name(0)).write_bytes(content.getvalue().to_pybytes())
+    (folder / f"part-00000{_SUFFIX}").write_bytes(content.getvalue().to_pybytes())
     (folder / "_SUCCESS").touch()
 
 
-def _write_by_tasks(table: Batches, folder: Path) -> bool:
-    """Returns False if there were no batches, since only Spark then knows the file's schema."""
-    folder.mkdir(parents=True)
-    table.consume(partial(_write_part, folder))
-    (folder / "_SUCCESS").touch()
-    return any(folder.glob("*.parquet"))
+def _write_batches(table: Batches, folder: Location) -> None:
+    files = table.rdd().mapPartitions(partial(_as_files, _FILE_BYTES))
+    if path := seen_by_tasks(folder):
+        path.mkdir(parents=True)
+        files.mapPartitionsWithIndex(partial(_store_locally, path)).collect()
+        (path / "_SUCCESS").touch()
+    else:
+        _store_by_spark(files, folder)
+    if not any(entry.name.endswith(_SUFFIX) for entry in folder.entries()):  # readers need one
+        write_by_spark(folder.spark.createDataFrame([], table.schema), str(folder))
 
 
-def _write_part(folder: Path, batches: Iterable[pa.RecordBatch]) -> None:
-    task, rest = TaskContext.get(), iter(batches)
-    assert task
-    if (first := next(rest, None)) is not None:
-        with _writer(folder / _file_name(task.partitionId()), first.schema) as file:
+def _as_files(size: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
+    """Encodes a task's batches as the contents of Parquet files of about `size` bytes."""
+    rest = iter(batches)
+    for first in rest:
+        content = pa.BufferOutputStream()
+        with _writer(content, first.schema) as file:
             for batch in chain([first], rest):
                 file.write_batch(batch, _rows_per_group(batch))
+                if content.tell() >= size:
+                    break
+        yield content.getvalue()
+
+
+def _store_locally(folder: Path, partition: int, files: Iterable[pa.Buffer]) -> list[None]:
+    for number, content in enumerate(files):
+        (folder / f"part-{partition:05}-{number:03}{_SUFFIX}").write_bytes(content)
+    return []
+
+
+def _store_by_spark(files: RDD[pa.Buffer], folder: Location) -> None:
+    """Stores the files with Spark's credentials and its commit protocol, on any file system.
+
+    Spark has no writer for plain bytes. Its text writer comes closest: it is given one "line" for
+    each file, and the file's last bytes as the line separator.
+    """
+    lines = files.map(lambda content: (content[: -len(_MAGIC)].to_pybytes(),))
+    text = folder.spark.createDataFrame(lines, "line binary").selectExpr("string(line)")
+    text.write.option("maxRecordsPerFile", 1).text(str(folder), "none", _MAGIC)
+
+    def finish(entry: Entry) -> None:
+        if entry.name.endswith(".txt") and entry.size:
+            (folder / entry.name).move_to(folder / entry.name.replace(".txt", _SUFFIX))
+        elif ".txt" in entry.name:  # a task's empty file, or a checksum under the old name
+            (folder / entry.name).delete()
+
+    with ThreadPoolExecutor(_RENAMING_THREADS) as threads:
+        list(threads.map(finish, folder.entries()))
 
 
 def _rows_per_group(batch: pa.RecordBatch) -> int:
@@ -89,11 +128,7 @@ def _rows_per_group(batch: pa.RecordBatch) -> int:
     return max(1, len(batch) * _GROUP_BYTES // max(1, batch.nbytes))
 
 
-def _file_name(number: int) -> str:
-    return f"part-{number:05}.snappy.parquet"
-
-
-def _writer(sink: Path | pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+def _writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     nested_or_packed = pa.types.is_list, pa.types.is_binary
     plain = [each.name for each in schema if not any(test(each.type) for test in nested_or_packed)]
     repeated = [name for name in plain if name not in _UNIQUE]

@@ -81,6 +81,7 @@ def test_an_installed_package_runs_the_job(tmp_path, repository, job, origin):
     assert all(line[19:25] == " INFO " for line in done.stderr.splitlines()), done.stderr
 
 
+@pytest.mark.slow  # so that CI too runs a job on separate executors
 def test_spark_submit_runs_from_a_hive_table_on_separate_executors(tmp_path, job):
     rows = write(tmp_path / "rows", "a,x,5\na,y,4\nb,x,5\nb,z,5\n")
     create = (

@@ -6,14 +6,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recsys_spark.config.loading import load_config
 from recsys_spark.encoding import grouping
 from recsys_spark.errors import InputError
+from recsys_spark.evaluation.holdout import hold_out
+from recsys_spark.progress import Progress
+from recsys_spark.runs.store import RunStore
 from recsys_spark.spark.cache import tree_reduce
 from recsys_spark.spark.resources import Budget
 from tests.helpers import read_table
 
 
-def test_date_counts_rejects_events_and_ratings_all_come_from_one_read(spark, run_job):
+@pytest.fixture
+def counted(spark):
+    """A job, and the number of rows that have been read from its source."""
     reads = spark.sparkContext.accumulator(0)
 
     def counting(batches):
@@ -30,8 +36,21 @@ def test_date_counts_rejects_events_and_ratings_all_come_from_one_read(spark, ru
     rows.mapInArrow(counting, rows.schema).createOrReplaceTempView("counted")
     source = {"table": "counted", "user": "user", "item": "item", "time": "t"}
     ratings = {"events": {"column": "kind", "weights": {"view": 1, "buy": 3}}, "transform": "none"}
+    return {"source": source, "ratings": ratings}, reads
 
-    run = run_job({"source": source, "ratings": ratings}, stages=["ingest", "encode"])
+
+def test_both_parts_of_a_split_by_time_come_from_one_read(spark, counted, job_file):
+    job, reads = counted
+    loaded = load_config([job_file(job)], ["recommend.exclude_seen=false", "evaluate.test_days=1"])
+    run = RunStore(spark, loaded.config.output.path).begin(None)
+    facts = hold_out(run, loaded.config, None, Progress()).facts
+    # The last day has the rows from 864 on, and they are all of different pairs.
+    assert (reads.value, facts.relevant_pairs, facts.training_ratings) == (1000, 136, 210)
+
+
+def test_date_counts_rejects_events_and_ratings_all_come_from_one_read(counted, run_job):
+    job, reads = counted
+    run = run_job(job, stages=["ingest", "encode"])
 
     assert (reads.value, str(run.manifest.date)) == (1000, "2026-03-21")
     assert read_table(run, "rejected")[["kind", "reason"]].to_numpy().tolist() == [

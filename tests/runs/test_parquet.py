@@ -1,9 +1,15 @@
+from contextlib import nullcontext
 from pathlib import Path
 
+import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from chispa import assert_df_equality
 
+from recsys_spark.spark.arrow import Batches
+from recsys_spark.storage import parquet
+from recsys_spark.storage.location import Location
 from tests.helpers import TOY, as_on_a_cluster, read_table
 
 
@@ -34,3 +40,21 @@ def test_tasks_and_spark_read_and_write_the_same_tables(spark, run_job):
     assert_df_equality(*tables, ignore_row_order=True)
     assert direct.manifest.counts == by_spark.manifest.counts
     assert direct.manifest.counts["lists"] == len(read_table(direct, "recommendations"))
+
+
+@pytest.mark.parametrize("by_spark", [False, True])
+@pytest.mark.parametrize("rows", [0, 5])
+def test_batches_become_parquet_files_and_nothing_else(
+    spark, tmp_path, monkeypatch, by_spark, rows
+):
+    monkeypatch.setattr(parquet, "_FILE_BYTES", 1)
+    cells = [bytes([255, 0, 10, row]) + b"PAR1" for row in range(rows)]
+    batches = [pa.record_batch({"cell": [cell]}) for cell in cells]
+    rdd = spark.sparkContext.parallelize([[], batches], 2).flatMap(list)
+    with as_on_a_cluster(spark) if by_spark else nullcontext():
+        parquet.write(Batches(rdd, (), "cell binary"), Location(spark, str(tmp_path / "table")))
+
+    files = list((tmp_path / "table").glob("[!._]*"))
+    assert [file.suffix for file in files] == [".parquet"] * max(1, rows)
+    assert pd.read_parquet(tmp_path / "table")["cell"].tolist() == cells
+    assert spark.read.parquet(str(tmp_path / "table")).count() == rows

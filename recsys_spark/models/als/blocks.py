@@ -20,11 +20,11 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from recsys_spark.encoding.histories import rated_users, unpack
-from recsys_spark.kernels.arrays import Floats, Ints
+from recsys_spark.kernels.arrays import Floats, Ints, stable_order
 from recsys_spark.kernels.objective import Csr, Loss, Objective, initial_vectors
 from recsys_spark.models.als.layout import BlockLayout
 from recsys_spark.models.als.records import InBlock, OutBlock, SendEquations, SendVectors, Solved
-from recsys_spark.spark import arrow
+from recsys_spark.spark import arrow, internals
 from recsys_spark.spark.mapped import ArrayFolder
 from recsys_spark.spark.partitions import Records, from_blocks, per_block, send
 
@@ -47,10 +47,14 @@ class Side:
     out_blocks: RDD[Any] | None  # a side that is broadcast needs none
     arrays: ArrayFolder
 
+    def build(self) -> None:
+        """Fills the cache. Left to the first half-step, that takes a second worker in each task."""
+        for blocks in filter(None, (self.in_blocks, self.out_blocks)):
+            internals.fill_cache(blocks)
+
     def unpersist(self) -> None:
-        for blocks in (self.in_blocks, self.out_blocks):
-            if blocks:
-                blocks.unpersist()
+        for blocks in filter(None, (self.in_blocks, self.out_blocks)):
+            blocks.unpersist()
         self.arrays.remove()
 
 
@@ -72,13 +76,17 @@ class _Histories(NamedTuple):
 
     batch: pa.RecordBatch
 
+    @property
+    def columns(self) -> Ints:
+        return unpack(self.batch, "items")[1]
+
 
 class _Columns(NamedTuple):
     """The ratings that one user block gave to one item block."""
 
     source: int
-    items: Ints
-    users: Ints
+    rows: Ints  # item indices
+    columns: Ints  # user indices
     values: list[Floats]  # the ratings, and any days
 
 
@@ -97,8 +105,8 @@ def build_blocks(
     item_pieces = send(columns, items.blocks)
     item_matrix = partial(_item_matrix, users, items)
 
-    user_requests = from_blocks([user_pieces], partial(_requests, user_matrix, items))
-    item_requests = from_blocks([item_pieces], partial(_requests, item_matrix, users))
+    user_requests = from_blocks([user_pieces], partial(_requests, items))
+    item_requests = from_blocks([item_pieces], partial(_requests, users))
     if len(items.long_rows):
         item_requests += from_blocks([user_pieces], partial(_long_row_shares, user_matrix, items))
     return Blocks(
@@ -193,16 +201,16 @@ def _in_block(
     ratings, *days = matrix(block, records)
     rows = Csr.of(ratings)
     if sources.shuffled:
-        distinct = _distinct(rows.indices)
-        rows = rows._replace(indices=np.searchsorted(distinct, rows.indices).astype(np.int32))
+        rows = rows._replace(indices=_dense_ranks(rows.indices))
     return [InBlock(Csr(*map(arrays.put, rows)), *(arrays.put(each.data) for each in days))]
 
 
 def _requests(
-    matrix: Matrix, sources: BlockLayout, block: int, records: Records
+    sources: BlockLayout, block: int, records: Records
 ) -> Iterator[tuple[int, SendVectors]]:
     """Tells each source block which of its vectors this block needs."""
-    needed = _distinct(matrix(block, records)[0].indices)
+    columns = (piece.columns for piece in records[_Histories] + records[_Columns])
+    needed = _distinct(np.concatenate([np.empty(0, np.int32), *columns]))
     for source, part in sources.split(needed):
         yield source, SendVectors(block, (needed[part] - sources.bounds[source]).astype(np.int32))
 
@@ -227,4 +235,13 @@ def _out_block(_: int, records: Records) -> list[OutBlock]:
 def _distinct(indices: Ints) -> Ints:
     """Returns np.unique(indices), using NumPy's vectorised sort rather than its hash table."""
     ordered = np.sort(indices)
-    return ordered[np.diff(ordered, prepend=-1) != 0]
+    return ordered[np.diff(ordered, prepend=np.int32(-1)) != 0]
+
+
+def _dense_ranks(indices: Ints) -> Ints:
+    """Returns the position of each index among the distinct ones, in ascending order."""
+    if indices.max(initial=0) < len(indices):  # a table of all indices is then no larger
+        return (np.cumsum(np.bincount(indices) > 0, dtype=np.int32) - 1)[indices]
+    order, ranks = stable_order(indices), np.empty_like(indices)
+    ranks[order] = np.cumsum(np.diff(indices[order], prepend=np.int32(-1)) != 0) - 1
+    return ranks

@@ -49,6 +49,8 @@ def prepare(data: Encoded, spec: Als, workspace: Workspace) -> Iterator[FitModel
     origin, arrays = data.origin(spec.implicit), ArrayFolder(workspace.shared_folder)
     blocks = build_blocks(histories, origin, users, items, arrays)
     try:
+        blocks.users.build()
+        blocks.items.build()
         yield partial(_fit, data, blocks, workspace)
     finally:
         blocks.users.unpersist()
