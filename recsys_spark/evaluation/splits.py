@@ -98,7 +98,9 @@ def _at_random(log: EventLog, config: Config, share: float, name: str, store: St
     held_out = store(f"{name}_draw", held_out)
     events = log.events.join(held_out, ["user", "item"], "left_anti")
     test = _used(log).join(held_out, ["user", "item"], "left_semi")
-    return Split("random", log.with_events(events), log.with_events(test))
+    train = log.with_events(events)
+    with train.scanned.cache.closing_on_error():
+        return Split("random", train, log.with_events(test))
 
 
 def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:

@@ -71,12 +71,14 @@ def batch_rdd(frame: DataFrame) -> RDD[pa.RecordBatch]:
     kernels, and its results would pass through the JVM once more. The frame has no timestamps.
     """
     spark, schema = frame.sparkSession, to_arrow_schema(frame.schema)
-    large_types = spark.conf.get(_LARGE_TYPES, "false")
+    large_types = spark.conf.get(_LARGE_TYPES, None)
     spark.conf.set(_LARGE_TYPES, "false")  # the messages carry no schema, so `schema` must fit
     try:
         messages: Java = frame._jdf.toArrowBatchRdd()
     finally:
-        spark.conf.set(_LARGE_TYPES, str(large_types))
+        spark.conf.unset(_LARGE_TYPES)
+        if large_types is not None:
+            spark.conf.set(_LARGE_TYPES, large_types)
     settings = spark._jsparkSession.sessionState().conf()
     # As in `DataFrame.rdd`, this gives the tasks the session's settings, which parsing needs.
     with_settings = jvm(spark).org.apache.spark.sql.execution.SQLExecutionRDD(messages, settings)

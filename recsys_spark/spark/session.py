@@ -48,6 +48,9 @@ _DEFAULTS = {
     # glibc would hand each task's arrays back to the kernel, and fault them in again.
     "spark.executorEnv.MALLOC_MMAP_MAX_": "0",
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
+    # Spark 3.5 would refuse times before 1900 in the files that tasks wrote, and in their copies.
+    "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
     "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
 }
 

@@ -34,7 +34,7 @@ _OPTIONS = {
 }
 _UNIQUE = ("index", "id", "time")
 _GROUP_BYTES = 2**26
-_FILE_BYTES = 2**26  # a file ends with the batch that takes it past this size
+_FILE_BYTES = 2**26  # a file ends with the row group that takes it past this size
 _SUFFIX = ".snappy.parquet"
 _MAGIC = "PAR1"  # the last bytes of every Parquet file
 _RENAMING_THREADS = 32
@@ -86,12 +86,12 @@ def _write_batches(table: Batches, folder: Location) -> None:
 
 def _as_files(size: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
     """Encodes a task's batches as the contents of Parquet files of about `size` bytes."""
-    rest = iter(batches)
+    rest = chain.from_iterable(map(_row_groups, batches))
     for first in rest:
         content = pa.BufferOutputStream()
         with _writer(content, first.schema) as file:
             for batch in chain([first], rest):
-                file.write_batch(batch, _rows_per_group(batch))
+                file.write_batch(batch, len(batch))
                 if content.tell() >= size:
                     break
         yield content.getvalue()
@@ -123,9 +123,10 @@ def _store_by_spark(files: RDD[pa.Buffer], folder: Location) -> None:
         list(threads.map(finish, folder.entries()))
 
 
-def _rows_per_group(batch: pa.RecordBatch) -> int:
+def _row_groups(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """Readers hold a row group in memory, and Spark shares a file out by them."""
-    return max(1, len(batch) * _GROUP_BYTES // max(1, batch.nbytes))
+    rows = max(1, len(batch) * _GROUP_BYTES // max(1, batch.nbytes))
+    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
 
 def _writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
