@@ -43,9 +43,8 @@ def contenders(
     if suite == "tenfold":
         return {"als": partial(ours, table, work)}
     if suite == "many-users":
-        return {
-            "als": partial(ours, table, work, *SMALL_DRIVER, "model.iterations=3", "recommend.k=20")
-        }
+        job = partial(ours, table, work, *SMALL_DRIVER, "model.iterations=3", "recommend.k=20")
+        return {"als": job, "two-stage": partial(job, "ranker.name=gbdt")}
     peers = Peers(table, work)
     its_blocks = [f"model.blocks={blocks}"] if blocks else []
     return {
@@ -54,6 +53,13 @@ def contenders(
         "als-warm-up": partial(ours, table, work, "spark.spark.recsys.warmUp=true"),
         "als-timed": lambda: ours(
             table, work, f"source.path={tables.with_times(table)}", "source.time=time"
+        ),
+        "two-stage": lambda: ours(
+            table,
+            work,
+            f"source.path={tables.with_times(table)}",
+            "source.time=time",
+            "ranker.name=gbdt",
         ),
         "als-csv": lambda: ours(table, work, f"source.path={tables.as_csv(table)}"),
         "duckdb": partial(duckdb, table, work),

@@ -34,6 +34,7 @@ def job_config(table: Path, work: Path) -> Path:
         "source": {"path": str(table / "log"), "user": "user", "item": "item"},
         "ratings": {"weights": {"plays": 1}},
         "model": MODEL,
+        "ranker": {"name": "none"},
         "recommend": {"k": K},
         "spark": {"spark.recsys.warmUp": "false"},  # or compiling would hide in a small ingest
         "output": {"path": str(work / "output")},
@@ -62,6 +63,7 @@ def ours(table: Path, work: Path, *overrides: str) -> Figures:
         seconds |= {"iterations": iterations, "set-up": seconds["train"] - iterations}
     notes = {side: run.result["model"].get(side) for side in ("users", "items")}
     notes["driver_python_gib"] = run.driver_python_gib
+    notes["ranker"] = run.result.get("ranker")
     ndcg = ndcg_of_run(output / "runs" / run.result["run_id"], table)
     return Figures(seconds, run.peak_gib, ndcg, notes)
 

@@ -53,7 +53,8 @@ class Lab:
         return {label: outcome.metrics[metric].value for label, outcome in found.models.items()}
 
     def _loaded(self, job: dict[str, Any]) -> Any:
-        return check_document(Document(job | {"output": {"path": str(self.work / "out")}}))
+        rest = {"ranker": {"name": "none"}, "output": {"path": str(self.work / "out")}}
+        return check_document(Document(job | rest))
 
 
 def _stars(lab: Lab, source: dict[str, str], split: dict[str, Any]) -> Figures:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 NAMES = ("gowalla", "citeulike", "deskdrop", "lastfm", "online_retail")
-MODELS = ("als", "tuned", "mllib_defaults", "item_cf", "user_cf", "popular")
+MODELS = ("als", "tuned", "mllib_defaults", "item_cf", "cosine", "user_cf", "popular")
 METRIC = "ndcg@20"
 
 
@@ -20,7 +20,8 @@ def command(*arguments: object) -> Any:
 def row(name: str, work: Path) -> str:
     config = f"conf/public/{name}.yaml", "--set", f"output.path={work}"
     tuned = command("tune", *config, "--out", work / "tuned.yaml")["best"]["settings"]
-    models = json.dumps({label: {} for label in MODELS} | {"tuned": tuned})
+    cosine = {"name": "item_cf", "similarity": "cosine"}
+    models = json.dumps({label: {} for label in MODELS} | {"tuned": tuned, "cosine": cosine})
     found = command("evaluate", *config, "--set", f"evaluate.models={models}")["models"]
     scores = [found[label]["metrics"][METRIC] for label in MODELS]
     cells = [f"{score['value']:.4f}" for score in scores]

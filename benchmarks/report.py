@@ -24,6 +24,7 @@ RATIOS = [
     ("Whole job: stock / ours with its warm-up", "stock job", "als-warm-up job"),
     ("Whole job: stock / ours without mapped files", "stock job", "als-unmapped job"),
     ("Whole job: ours with times / ours", "als-timed job", "als job"),
+    ("Whole job: stock / ours with two stages", "stock job", "two-stage job"),
     ("Ingest: ours / DuckDB", "als ingest", "duckdb ingest"),
     ("Whole job: stock / item_cf", "stock job", "item_cf job"),
     ("Whole job: stock / user_cf", "stock job", "user_cf job"),

@@ -8,4 +8,5 @@ experiment:
   group: group
   time: day
   clicks: clicked
+ranker: {name: none}
 output: {path: out/demo_experiment}

@@ -60,3 +60,14 @@ def describe(error: BaseException) -> str:
         r"^(?:Caused by: |: )?([\w.]+(?:Error|Exception): \S.*)", text, re.MULTILINE
     )
     return f"{type(error).__name__}: {first_line(causes[-1] if causes else text)}"
+
+
+class TooLarge(ConfigError):
+    """A model's items do not fit in one broadcast, and must."""
+
+    def __init__(self, model: str) -> None:
+        self.reason = f"the items of {model} do not fit in one broadcast"
+        super().__init__(
+            f"{self.reason.capitalize()}. Give the driver and the executors more memory, or keep "
+            "fewer items with filters.min_users_per_item."
+        )

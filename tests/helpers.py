@@ -55,8 +55,11 @@ def write(file, text):
 
 
 def ingested(spark, source, day=None, **sections):
+    return ingested_by(spark, config_of(source, **sections), day)
+
+
+def ingested_by(spark, config, day=None):
     """The ratings as {(user, item): rating}, the unrated pairs, and the counts."""
-    config = config_of(source, **sections)
     stored = {}
 
     def store(name, table):

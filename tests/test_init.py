@@ -6,9 +6,7 @@ import pandas as pd
 import pytest
 
 from recsys_spark.config.loading import load_config
-from recsys_spark.ingest.event_log import read_log
-from recsys_spark.ingest.stage import rate
-from tests.helpers import ROOT, invoke, keep_in_memory, write
+from tests.helpers import ROOT, ingested_by, invoke, write
 
 LOGS = ROOT / "tests/ingest/saved/logs"
 
@@ -77,8 +75,7 @@ def test_an_export_gets_its_ratings_by_guess_or_by_answer(init, spark, log, answ
         options += shlex.split(answer)
     config, errors = init(LOGS / log, *options)
     assert config != 2, errors
-    rated = rate(read_log(spark, config, None), config, keep_in_memory)
-    found = {(row.user, row.item): row.rating for row in rated.ratings.collect()}
+    found = ingested_by(spark, config)[0]
     expected = pd.read_csv((LOGS / log).with_name("expected-ratings.csv"), dtype=str)
     assert found == pytest.approx(
         {(user, item): float(rating) for user, item, rating in expected.to_numpy()}, abs=1e-5

@@ -113,6 +113,13 @@ IN_TASKS = [
     "encoding.regrouping",
     "ingest.filters",
     "ingest.tables",
+    "ingest.stored_events",
+    "models.activity",
+    "models.als_variants.nearest",
+    "models.covisitation.windows",
+    "ranker.examples",
+    "ranker.labels",
+    "ranker.rankers",
 ]
 
 

@@ -64,7 +64,7 @@ def test_online_retail(run_ready_config, datasets):
 
 def test_gowalla(run_job, datasets):
     source = {"path": str(datasets / "gowalla/train.csv.gz"), "user": "user_id", "item": "item_id"}
-    model = {"rank": 64, "regularization": 1, "alpha": 40, "iterations": 15}
+    model = {"name": "als", "rank": 64, "regularization": 1, "alpha": 40, "iterations": 15}
     run = run_job({"source": source, "model": model, "recommend": {"k": 20}})
     test = pd.read_csv(datasets / "gowalla/test.csv.gz", dtype=str)
     recall, ndcg = recall_and_ndcg(lists_of(run), test.groupby("user_id")["item_id"].agg(set))

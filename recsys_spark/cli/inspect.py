@@ -26,7 +26,7 @@ _LISTS_SHOWN = 100
 def evaluate(
     configs: Configs, day: Day = None, overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
-    """Compare models on held-out events, beside popularity. Publishes nothing."""
+    """Compare models on held-out events, beside simple baselines. Publishes nothing."""
     loaded, last_day = load_config(configs, overrides or ()), as_date(day)
     with spark_for(loaded.config, warm_up=True) as spark:
         from recsys_spark.evaluation import compare
@@ -62,7 +62,7 @@ def tune(
     else:
         terminal.print_tuning(found, str(out))
     overlay.write(
-        overlay_of(config.model.name, found)
+        overlay_of(config.model.name if config.ranker.name == "none" else None, found)
     )  # last, so that a failure here loses no result
 
 
@@ -95,7 +95,7 @@ def explain(
     limit: Annotated[int, typer.Option(min=1, help="Items of the history to show.")] = 10,
     as_json: AsJson = False,
 ) -> None:
-    """Show the items in a user's history that contribute most to one score."""
+    """Show the ranker's main reasons for one score, and the items of the history behind it."""
     config = load_config(configs, overrides or ()).config
     with spark_for(config) as spark:
         from recsys_spark.inference import explain as explaining

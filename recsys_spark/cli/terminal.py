@@ -104,6 +104,8 @@ def _summary(run: Run) -> summary.Lines:
     lines += summary.input_lines(manifest)
     if "train" in done:
         lines.append(("Model", summary.describe_model(manifest.model)))
+    if "train" in done and manifest.ranker:
+        lines.append(("Ranker", summary.describe_ranker(manifest.ranker)))
     for label, outcome in manifest.evaluation.models.items() if manifest.evaluation else ():
         name, estimate = next(iter(outcome.metrics.items()))
         lines.append(("Evaluated", f"{label}: {name} {estimate}"))
@@ -156,9 +158,14 @@ def print_evaluation(evaluation: Evaluation, report: str) -> None:
         table.add_column(label, justify="right")
     for name, cells, best in evaluation.rows():
         table.add_row(name, *(Text(cell, "bold" * (at == best)) for at, cell in enumerate(cells)))
-    used = (f"{k}: {summary.describe_model(v.settings)}" for k, v in evaluation.models.items())
+    used = (f"{k}: {summary.describe_outcome(v)}" for k, v in evaluation.models.items())
     legend = "± is a 95% confidence interval. The first model's times include Spark warming up."
-    notes = legend, *used, f"Report: {printable(report)}"
+    by_night = (
+        f"{evaluation.compared_by} by night, {label}: {' '.join(map('{:.4f}'.format, values))}"
+        for label, values in evaluation.by_label().items()
+        if values
+    )
+    notes = legend, *by_night, *used, f"Report: {printable(report)}"
     _print_result(str(evaluation.split), table, notes)
 
 
@@ -212,12 +219,39 @@ def print_user(user: dict[str, Any]) -> None:
 
 
 def print_explanation(found: dict[str, Any]) -> None:
+    if found.get("ranker"):
+        _print_reasons(found, found["ranker"])
+    if found["score"] is not None:
+        _print_contributions(found)
+
+
+def _print_reasons(found: dict[str, Any], ranker: dict[str, Any]) -> None:
+    pair = f"User {found['user']} and {_label(found).plain}"
+    if ranker["score"] is None:
+        print(printable(f"{pair}: no source offered this item, so the ranker did not score it."))
+        return
+    rows = [
+        (
+            row["feature"],
+            "" if row["value"] is None else f"{row['value']:.4g}",
+            f"{row['contribution']:+.4f}",
+        )
+        for row in ranker["reasons"]
+    ]
+    ranks = ", ".join(f"{label} at rank {rank}" for label, rank in ranker["ranks"].items())
+    heading = f"{pair}: {ranker['chosen']} gives the score {ranker['score']:.4f}"
+    heading += ", as log-odds" * (ranker["chosen"] == "gbdt")
+    print_table(heading, ("Feature", "Value", "Contribution"), rows, [f"Found by {ranks}.", ""])
+
+
+def _print_contributions(found: dict[str, Any]) -> None:
     table = Table("From", "Rating", "Contribution", box=box.SIMPLE_HEAD)
     table.columns[1].justify = table.columns[2].justify = "right"
     for row in found["contributions"]:
         rated = (_label(row), f"{row['rating']:.2f}") if row["item"] else (row["title"], "")
         table.add_row(*rated, f"{row['contribution']:+.4f}")
-    heading = f"User {found['user']} and {_label(found).plain}: score {found['score']:.4f}"
+    score = "ALS alone gives" if found.get("ranker") else "score"
+    heading = f"User {found['user']} and {_label(found).plain}: {score} {found['score']:.4f}"
     _print_result(printable(heading), table, [])
 
 

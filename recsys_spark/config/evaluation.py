@@ -1,5 +1,6 @@
 """The `evaluate` and `tune` sections."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -11,13 +12,17 @@ from pydantic import (
     model_validator,
 )
 
-from recsys_spark.config.fields import Days, ListLength, Section, Seed, Weight
+from recsys_spark.config.experiment import ExternalLists
+from recsys_spark.config.fields import Days, Label, ListLength, Section, Seed, Weight
 from recsys_spark.config.inputs import Ratings, Table
 from recsys_spark.config.model import ModelConfig, ModelOverrides, keys_of
+from recsys_spark.config.ranker import RANKERS
 from recsys_spark.errors import suggest
 from recsys_spark.models.registry import MODELS
+from recsys_spark.models.spec_bases import FromRecentEvents
 
 MAX_TRIALS = 10_000
+DAYS_BETWEEN_NIGHTS = 7
 
 # The labels that `evaluate.models` accepts without settings, and the settings that they imply.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -27,7 +32,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 _COMPARED_BY_DEFAULT = ("als", "mllib_defaults", "item_cf", "user_cf")
 
 SplitShare = Annotated[float, Field(gt=0, lt=1)]
-Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$")]  # it names a folder
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 _TUNABLE = tuple(dict.fromkeys(key for kind in MODELS.values() for key in kind.tunable))
 Tunable: Any = Literal[_TUNABLE]
@@ -61,6 +65,11 @@ class Evaluate(Section):
         default=None,
         description="How many last days to hold out in a split by time, in place of `test_share`.",
     )
+    nights: Annotated[int, Field(ge=1, le=100)] = Field(
+        default=1,
+        description="How many past nights to replay. They are `test_days` apart, or 7 if that is "
+        "unset, and each is tested on the days up to the next.",
+    )
     seed: Seed = Field(default=0, description="The seed of a random split.")
     min_rating: Weight | None = Field(
         default=None,
@@ -80,9 +89,13 @@ class Evaluate(Section):
         default={},
         description="The models to compare, as a list of names or as labels with `model` "
         "settings, where `{}` means no settings. An entry of the configured model's kind inherits "
-        "its settings. If empty, the configured model, `als`, `mllib_defaults`, `item_cf` and "
-        "`user_cf` are compared. `popular` is always added. `mllib_defaults` is `mllib_als` at "
-        "rank 10, alpha 1 and lambda 0.1.",
+        "its settings. `auto`, `blend` and `gbdt` are the configured model with that ranker. If "
+        "empty, any configured ranker and the configured model are compared, and for one night "
+        "also `als`, `mllib_defaults`, `item_cf` and `user_cf`. The baselines are always added. "
+        "`mllib_defaults` is `mllib_als` at rank 10, alpha 1 and lambda 0.1.",
+    )
+    lists: dict[Label, ExternalLists] = Field(
+        default={}, description="Lists that another system made, to be measured under these labels."
     )
     every_run: bool = Field(
         default=False,
@@ -90,11 +103,20 @@ class Evaluate(Section):
         "turns this on too.",
     )
 
-    def contenders(self, configured: ModelConfig) -> dict[str, ModelConfig]:
-        """The full settings of each model to compare, by label. Popularity comes last."""
+    def rankers(self, configured: str) -> list[str]:
+        """The names of the rankers to compare, given `ranker.name`."""
+        return [label for label in self.models or [configured] if label in RANKERS]
+
+    def contenders(
+        self, configured: ModelConfig, baselines: Sequence[str] = ("popular",)
+    ) -> dict[str, ModelConfig]:
+        """The full settings of each single model to compare, by label. Baselines come last."""
         given = self._models_as_given(self.models)
-        given = given or {label: {} for label in (configured.name, *_COMPARED_BY_DEFAULT)}
-        given["popular"] = given.pop("popular", {})
+        others = _COMPARED_BY_DEFAULT * (self.nights == 1)
+        given = given or {label: {} for label in (configured.name, *others)}
+        given = {label: settings for label, settings in given.items() if label not in RANKERS}
+        for label in baselines:
+            given[label] = given.pop(label, {})
         resolved = {}
         for label, settings in given.items():
             own, settings = settings, PRESETS.get(label, {}) | settings
@@ -103,6 +125,8 @@ class Evaluate(Section):
                 raise ValueError(f"evaluate.models.{label}: {name} has no {ignored[0]}. Set `name`")
             same = name == configured.name and label != "mllib_defaults"
             inherited = configured.model_dump(include=None if same else {"feedback", "seed"})
+            if issubclass(MODELS[name], FromRecentEvents):  # it has no explicit form to inherit
+                inherited["feedback"] = "implicit"
             try:
                 resolved[label] = ModelConfig.model_validate(inherited | settings)
             except ValidationError as error:
@@ -125,7 +149,9 @@ class Evaluate(Section):
     @classmethod
     def _labels_name_a_model(cls, models: dict[str, ModelOverrides]) -> dict[str, ModelOverrides]:
         for label, model in models.items():
-            if label not in PRESETS and not model.model_fields_set:
+            if label in RANKERS and model.model_fields_set:
+                raise ValueError(f"the label {label} is kept for that ranker; choose another")
+            if label not in (*PRESETS, *RANKERS) and not model.model_fields_set:
                 hint = suggest(label, PRESETS) or f" Use one of {', '.join(PRESETS)}."
                 raise ValueError(f"'{label}' is no model.{hint} Or give it settings")
         if "popular" in models and models["popular"].model_fields_set - {"feedback"}:
@@ -138,6 +164,10 @@ class Evaluate(Section):
             raise ValueError("split: file needs test, and no other split takes it")
         if [self.test, self.test_share, self.test_days].count(None) < 2:
             raise ValueError("set only one of test, test_share and test_days")
+        if self.nights > 1 and (self.test or self.test_share or self.split == "random"):
+            raise ValueError("nights needs a split by time, without test_share")
+        if taken := sorted(set(self.lists) & {*self.models, *PRESETS, *RANKERS}):
+            raise ValueError(f"lists.{taken[0]}: that label is a model's; choose another")
         if self.test_days and self.split == "random":
             raise ValueError("test_days is for split: time")
         return self

@@ -30,7 +30,8 @@ def _shared_field(key: str) -> FieldInfo:
         raise TypeError(f"{', '.join(owners)} must share one definition of the setting {key}")
     field = copy(next(iter(owners.values())))
     if len(owners) < len(MODELS):
-        field.description = f"{field.description} It applies to `{'` and `'.join(owners)}`."
+        names = " and ".join(", ".join(map("`{}`".format, owners)).rsplit(", ", 1))
+        field.description = f"{field.description} It applies to {names}."
     return field
 
 

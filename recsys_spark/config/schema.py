@@ -5,14 +5,15 @@ docs/settings.md is generated from the fields' descriptions by scripts/settings-
 
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from recsys_spark.config.evaluation import Evaluate, Tune
+from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS, Evaluate, Tune
 from recsys_spark.config.experiment import Experiment
-from recsys_spark.config.fields import Section
+from recsys_spark.config.fields import Label, Section
 from recsys_spark.config.inputs import Catalogue, Filters, IdList, Ratings, Source
 from recsys_spark.config.model import ModelConfig, names_of_models
 from recsys_spark.config.publishing import Export, Gate, Output
+from recsys_spark.config.ranker import MOST_CANDIDATE_SOURCES, RESERVED_LABELS, Ranker
 from recsys_spark.config.recommend import Recommend
 from recsys_spark.spark.spec import SessionSpec
 
@@ -36,6 +37,13 @@ class Config(Section):
         description="The items' titles and content. If unset, items are known only by their ids.",
     )
     model: ModelConfig = Field(default=ModelConfig(), description="The model to train.")
+    candidates: dict[Label, ModelConfig] = Field(
+        default={},
+        max_length=MOST_CANDIDATE_SOURCES,
+        description="The ranker's sources besides `model`, as labels with whole `model` sections, "
+        "as in `{hot: {name: trending, half_life_days: 1}}`. If empty, they depend on the data.",
+    )
+    ranker: Ranker = Field(default=Ranker(), description="How the candidates are ordered.")
     recommend: Recommend = Field(
         default=Recommend(), description="Who gets a list, and what is in it."
     )
@@ -68,13 +76,34 @@ class Config(Section):
         return {key: ids for key, ids in lists.items() if ids}
 
     @property
-    def trains_with_time(self) -> bool:
-        others = (
-            *self.evaluate.contenders(self.model).values(),
-            self.experiment.old.model,
-            self.experiment.new.model,
-        )
-        return any(model.spec.needs_days for model in (self.model, *others) if model)
+    def baselines(self) -> list[str]:
+        """The simple models that `evaluate` always includes."""
+        timed = ["trending", *["repeat"] * (not self.recommend.exclude_seen)]
+        return [*timed * self.source.dated, "popular"]
+
+    def contenders(self) -> dict[str, ModelConfig]:
+        """The single models that `evaluate` compares, by label, with the baselines last."""
+        return self.evaluate.contenders(self.model, self.baselines)
+
+    @property
+    def has_rankers(self) -> bool:
+        """Whether a run or an evaluation trains a ranker."""
+        return self.ranker.name != "none" or bool(self.evaluate.rankers("none"))
+
+    def _models_of_a_run(self) -> list[ModelConfig]:
+        others = self.experiment.old.model, self.experiment.new.model
+        sources = self.candidates.values() if self.has_rankers else ()
+        return [self.model, *sources, *filter(None, others)]
+
+    @property
+    def predicts_by_day(self) -> bool:
+        every = *self._models_of_a_run(), *self.contenders().values()
+        return any(getattr(model.spec, "time", False) for model in every)
+
+    @property
+    def keeps_days(self) -> bool:
+        """Whether a run's histories hold the day of each rating, if the source has days."""
+        return self.ranker.name != "none" or any(m.spec.needs_days for m in self._models_of_a_run())
 
     @property
     def evaluates_every_run(self) -> bool:
@@ -89,6 +118,7 @@ class Config(Section):
             self.source,
             *groups,
             *external,
+            *self.evaluate.lists.values(),
             *self.id_lists().values(),
             self.catalogue,
             self.evaluate.test,
@@ -100,9 +130,52 @@ class Config(Section):
         in_jvm = self.model.spec.trains_in_jvm
         return SessionSpec(self.spark, self.source.path, self.uses_catalog, in_jvm)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_named_model_is_served_alone(cls, given: Any) -> Any:
+        model, ranker = (dict(given).get(key, {}) for key in ("model", "ranker"))
+        if not (isinstance(model, dict) and isinstance(ranker, dict)):
+            return given
+        is_alone = "name" in model or model.get("feedback") == "explicit"
+        if is_alone and given.get("candidates") and "name" not in ranker:
+            raise ValueError(
+                "model.name and explicit feedback turn the ranker off, so candidates would be "
+                "ignored. Set ranker.name to auto to use them, or to none"
+            )
+        return given | {"ranker": {"name": "none"} | ranker} if is_alone else given
+
+    @field_validator("candidates", mode="before")
+    @classmethod
+    def _sources_name_their_model(cls, given: Any) -> Any:
+        for label, model in given.items() if isinstance(given, dict) else ():
+            if isinstance(model, dict) and "name" not in model:
+                raise ValueError(f"{label} needs a name, as in {{name: trending}}")
+        return given
+
     @model_validator(mode="after")
-    def _compared_models_are_valid(self) -> Self:
-        self.evaluate.contenders(self.model)
+    def _models_have_what_they_need(self) -> Self:
+        for model in (*self._models_of_a_run(), *self.contenders().values()):
+            spec = model.spec
+            if spec.needs_days and not self.source.dated:
+                key = (
+                    "model.time" if model.time else "half_life_days" if model.half_life_days else ""
+                )
+                raise ValueError(f"{key or spec.name} needs source.time or source.partition")
+            if spec.lists_only_seen and self.recommend.exclude_seen:
+                raise ValueError(f"{spec.name} needs recommend.exclude_seen: false")
+        return self
+
+    @model_validator(mode="after")
+    def _ranker_has_what_it_needs(self) -> Self:
+        if taken := sorted(set(self.candidates) & {*RESERVED_LABELS, self.model.name}):
+            raise ValueError(f"candidates.{taken[0]}: that label is taken; choose another")
+        if not self.has_rankers:
+            return self
+        if not (self.model.implicit and self.model.spec.is_personal):
+            raise ValueError("a ranker needs a personal model with feedback: implicit")
+        for label, model in self.candidates.items():
+            if not (model.implicit and model.spec.is_personal):
+                raise ValueError(f"candidates.{label} cannot be popular or have explicit feedback")
         return self
 
     @model_validator(mode="after")
@@ -112,7 +185,8 @@ class Config(Section):
             "ratings.half_life_days": self.ratings.half_life_days,
             "filters.max_events_per_user_per_day": self.filters.max_events_per_user_per_day,
             "recommend.seen_days": self.recommend.seen_days,
-            "model.time": self.trains_with_time,
+            "ranker.horizon_days": self.ranker.horizon_days,
+            "evaluate.nights": self.evaluate.nights > 1,
             "recommend.fresh": self.recommend.fresh,
             "evaluate.split: time": self.evaluate.split == "time",
             "evaluate.test_days": self.evaluate.test_days,
@@ -121,8 +195,11 @@ class Config(Section):
         for key, value in need_days.items():
             if value and not self.source.dated:
                 raise ValueError(f"{key} needs source.time or source.partition")
-        if (self.evaluate.test_days or 0) > (self.source.window_days or float("inf")):
-            raise ValueError("evaluate.test_days cannot be more than source.window_days")
+        days = self.evaluate.test_days or DAYS_BETWEEN_NIGHTS * (self.evaluate.nights > 1)
+        if days > (self.source.window_days or float("inf")):
+            raise ValueError(
+                f"evaluate.test_days, which is {days}, cannot be more than source.window_days"
+            )
         if self.ratings.column and self.ratings.half_life_days and not self.model.implicit:
             raise ValueError(
                 "ratings.half_life_days would change the stars that explicit feedback predicts; "

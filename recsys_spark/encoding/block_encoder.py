@@ -65,6 +65,7 @@ class BlockEncoder(NamedTuple):
         """Yields the columns user, index and `names`. Blocks start at `first_indices`."""
         for whole in blocks:
             block, (indices, limits) = self._sampled(whole)[0], item_map.value
+            block = block.in_time_order() if "days" in names else block
             items, rated = indices[block.columns["item"]], _is_rated(block, item_map)
             ratings = capped(block.columns["rating"], limits[block.columns["item"]], self.neutral)
             parts = {

@@ -10,8 +10,9 @@ numbering the users needs no further sort.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -85,6 +86,10 @@ class UserBlocks:
     item_ids: Broadcast[pa.Array]  # in order; the column `item` holds positions in it
     columns: frozenset[str]
     cache: Cache
+
+    def select(self, some: Callable[[UserRows], UserRows]) -> "UserBlocks":
+        """The rows that `some` keeps of each block. They share this cache."""
+        return replace(self, blocks=self.blocks.map(some).filter(attrgetter("size")))
 
     def close(self) -> None:
         self.cache.close()

@@ -2,12 +2,12 @@
 
 Spark processes an array element by element at every read, shuffle and write, but moves bytes in one
 copy. `items` and `also_seen` (seen but not rated) hold little-endian int32 item indices, and
-`ratings` holds float32 values. For a time-aware model, `days` holds each rating's day since 1970,
-as int32.
+`ratings` holds float32 values. If a model needs them, `days` holds each rating's day since 1970 as
+int32, and the ratings are then in the order of their last events.
 """
 
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.kernels.arrays import Longs
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.spark import arrow
 
 PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
@@ -24,6 +24,37 @@ PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
 def unpack(batch: pa.RecordBatch, column: str) -> tuple[Longs, NDArray[Any]]:
     """Returns a packed column in CSR form: the indptr, and all users' values concatenated."""
     return arrow.values_of(batch[column], PACKED[column])
+
+
+class History(NamedTuple):
+    """A batch of users' ratings, in CSR form."""
+
+    indptr: Longs
+    items: Ints
+    ratings: Floats
+    days: Ints | None
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch) -> "History":
+        days = unpack(batch, "days")[1] if "days" in batch.schema.names else None
+        return cls(*unpack(batch, "items"), unpack(batch, "ratings")[1], days)
+
+    def owners(self) -> Ints:
+        """Returns the row of each rating's user."""
+        return np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), np.diff(self.indptr))
+
+    def steps_back(self) -> Longs:
+        """Returns how many of the user's ratings come after each one."""
+        return np.repeat(self.indptr[1:], np.diff(self.indptr)) - np.arange(len(self.items)) - 1
+
+    def where(self, kept: NDArray[np.bool_]) -> "History":
+        """Keeps some ratings, and every user."""
+        indptr = np.concatenate([[0], np.cumsum(kept)])[self.indptr]
+        days = None if self.days is None else self.days[kept]
+        return History(indptr, self.items[kept], self.ratings[kept], days)
+
+    def liked(self, neutral: float) -> "History":
+        return self.where(self.ratings > neutral)
 
 
 def rated_users(histories: DataFrame) -> DataFrame:

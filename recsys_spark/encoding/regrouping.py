@@ -13,10 +13,11 @@ from recsys_spark.encoding.user_rows import Chunk
 
 def group_pairs(ratings: DataFrame, unrated: DataFrame) -> UserBlocks:
     """Returns blocks as `stage.encode` takes them. The tables are those that ingest stores."""
-    columns = ["user", "item", "rating", *["day"] * ("day" in ratings.columns)]
+    columns = ["user", "item", "rating", *["day", "time"] * ("day" in ratings.columns)]
     both = ratings.select(columns).unionByName(unrated, allowMissingColumns=True)
     if "day" in columns:
-        both = both.withColumn("day", F.coalesce(F.unix_date("day"), F.lit(0)))
+        numbers = {"day": F.unix_date("day"), "time": F.unix_micros("time")}
+        both = both.withColumns(numbers).fillna(0, list(numbers))
     with closing(scan(both, _pack)) as scanned:
         grouped = group_by_user(scanned)
         with grouped.cache.closing_on_error():

@@ -45,6 +45,7 @@ class Encoded:
         user, index: the id and the index, which is null for a user without ratings
         items, ratings: the rated items and their ratings, packed as `encoding.histories` describes
         also_seen: the items that were seen but not rated, also packed
+        days: the day of each rating, if a model needs it
 
     `item_stats` has a row for each item. Columns:
         index

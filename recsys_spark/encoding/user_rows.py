@@ -53,6 +53,15 @@ class UserRows(NamedTuple):
     def map_columns(self, work: Callable[[NDArray[Any]], NDArray[Any]]) -> "UserRows":
         return self._replace(columns={name: work(each) for name, each in self.columns.items()})
 
+    def in_time_order(self) -> "UserRows":
+        """Sorts each user's rows by any column `time`, and keeps the order of simultaneous ones."""
+        if "time" not in self.columns:
+            return self
+        _, ranks = np.unique(self.columns["time"], return_inverse=True)
+        by_time = stable_order(ranks.astype(np.int32))
+        order = by_time[stable_order(self.owners()[by_time])]
+        return self.map_columns(lambda each: each[order])
+
     def split(self, first_ids: Sequence[bytes]) -> Iterator[tuple[int, "UserRows"]]:
         """Yields each range's number and rows. `first_ids` has the first id of ranges 1 and up."""
         ids = self.users.view(pa.binary())

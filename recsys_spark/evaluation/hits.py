@@ -25,18 +25,31 @@ def names(ks: list[int]) -> list[str]:
 def tally(ks: list[int], users: pa.RecordBatch) -> list[pa.RecordBatch]:
     """Returns a row of sums for each metric, in SCHEMA.
 
-    `users` has the columns wanted, items (null for a user without a list) and personal.
+    `users` has the column `cases`, a list of wanted, items (null without a list) and personal.
     """
-    wanted, listed = (arrow.lengths_of(users[name]) for name in ("wanted", "items"))
-    owners, ranks = _hits(users["items"], users["wanted"])
+    cases = pa.RecordBatch.from_struct_array(users["cases"].flatten())
+    rows = pc.list_parent_indices(users["cases"]).to_numpy()
+
+    def by_user(x: NDArray[Any], y: NDArray[Any] | None = None) -> list[float]:
+        return sums_of(np.bincount(rows, x), np.bincount(rows, y))
+
+    wanted, listed = (arrow.lengths_of(cases[name]) for name in ("wanted", "items"))
+    owners, ranks = _hits(cases["items"], cases["wanted"])
     sums = {
-        f"{name}@{k}": sums_of(*terms)
+        f"{name}@{k}": by_user(*terms)
         for k in ks
         for name, *terms in _terms(owners[ranks < k], ranks[ranks < k], wanted, listed, k)
     }
-    sums["user_coverage"] = sums_of(listed > 0)
-    sums["personal_coverage"] = sums_of(users["personal"].to_numpy(zero_copy_only=False))
+    sums["user_coverage"] = by_user(listed > 0)
+    sums["personal_coverage"] = by_user(cases["personal"].to_numpy(zero_copy_only=False))
     return [pa.record_batch([list(sums), *zip(*sums.values(), strict=True)], ["metric", *SUMS])]
+
+
+def ndcg(k: int, cases: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Returns the columns label, user, night and ndcg, for lists of at most `k` items."""
+    wanted, listed = (arrow.lengths_of(cases[name]) for name in ("wanted", "items"))
+    _, values = next(_terms(*_hits(cases["items"], cases["wanted"]), wanted, listed, k))
+    return [cases.select(["label", "user", "night"]).append_column("ndcg", pa.array(values))]
 
 
 def _hits(lists: pa.Array, wanted: pa.Array) -> tuple[Longs, Longs]:

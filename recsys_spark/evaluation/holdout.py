@@ -1,22 +1,26 @@
 """Prepares an evaluation: splits the log, encodes the training part, and stores the test pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS
 from recsys_spark.config.schema import Config
+from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.errors import InputError
-from recsys_spark.evaluation.splits import Split, split_for_testing, split_for_validation
-from recsys_spark.ingest.event_log import read_log
+from recsys_spark.evaluation.splits import Split, split_at, split_for_testing, split_for_validation
+from recsys_spark.ingest.event_log import EventLog, goes_by_times, read_log
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for
+from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import unfiltered_ratings
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import SplitFacts
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import steps
@@ -45,17 +49,88 @@ def hold_out(
         with progress.timing("ingest", run.manifest.seconds), _drawing(run):
             log = caches.enter_context(closing(read_log(run.folder.spark, config, day)))
             log.check(config)
-            split = split_for_testing(log, config, run.write)
-            caches.callback(split.close)
+            split = _closing(split_for_testing(log, config, run.write), log, caches)
             if validation:
-                split = split_for_validation(split, config, run.write)
-                caches.callback(split.close)
-            steps.record_log(run, split.train)
-            blocks = caches.enter_context(closing(steps.store_ratings(run, split.train, config)))
-            with _test_pairs(split, run.manifest.neutral_rating, config) as rated:
-                pairs, facts = _store_test(run, rated, split, config)
-        with progress.timing("encode", run.manifest.seconds):
-            steps.store_encoded(run, config, blocks)
+                split = _closing(split_for_validation(split, config, run.write), log, caches)
+            has_ranker = config.has_rankers and not validation
+            blocks, pairs, facts = _ingest(run, split, config, has_ranker, caches)
+        return _encoded(run, config, blocks, pairs, facts, progress)
+
+
+def hold_out_nights(
+    run: Run, config: Config, day: date | None, progress: Progress
+) -> Generator[tuple[Run, Holdout], None, None]:
+    """As `hold_out`, for each of `evaluate.nights`. Only the last is kept, in `run`."""
+    nights, days = config.evaluate.nights, config.evaluate.test_days or DAYS_BETWEEN_NIGHTS
+    if nights == 1:
+        yield run, hold_out(run, config, day, progress)
+        return
+    with progress.timing("read", {}), explaining_read_failures():
+        log = read_log(run.folder.spark, _reaching_back(config, nights * days), day)
+    with closing(log):
+        log.check(config)
+        for back in reversed(range(nights)):
+            night = Run(run.folder / "night", Manifest(run_id=run.id)) if back else run
+            test_days = Window.ending(log.window.end - timedelta(back * days), days)
+            with ExitStack() as caches:
+                with (
+                    progress.timing(f"ingest {test_days.start}", night.manifest.seconds, "ingest"),
+                    _drawing(night),
+                ):
+                    split = split_at(log, config, test_days, "evaluate.nights or test_days")
+                    made = _ingest(
+                        night, _closing(split, log, caches), config, config.has_rankers, caches
+                    )
+                holdout = _encoded(night, config, *made, progress)
+            yield night, holdout
+            (run.folder / "night").delete()
+
+
+def _reaching_back(config: Config, days: int) -> Config:
+    """The config with a window so many days longer, if one read can then serve every night."""
+    source, recommend = config.source, config.recommend
+    if not (source.window_days and goes_by_times(config)):
+        return config
+    longer = {
+        "source": source.model_copy(update={"window_days": source.window_days + days}),
+        "recommend": recommend.model_copy(update={"seen_days": (recommend.seen_days or 1) + days}),
+    }
+    return config.model_copy(update=longer)
+
+
+def _closing(split: Split, log: EventLog, caches: ExitStack) -> Split:
+    for part in split.logs_beside(log):
+        caches.callback(part.close)
+    return split
+
+
+def _ingest(
+    run: Run, split: Split, config: Config, keep_events: bool, caches: ExitStack
+) -> tuple[UserBlocks, DataFrame, SplitFacts]:
+    """Stores both parts. Returns the training pairs, the test pairs and their facts."""
+    steps.record_log(run, split.train)
+    run.manifest.log_ratings = config.ratings.takes_log
+    blocks = caches.enter_context(
+        closing(steps.store_ratings(run, split.train, config, keep_events))
+    )
+    with _test_pairs(split, run.manifest.neutral_rating, config) as rated:
+        return blocks, *_store_test(run, rated, split, config)
+
+
+def _encoded(
+    run: Run,
+    config: Config,
+    blocks: UserBlocks,
+    pairs: DataFrame,
+    facts: SplitFacts,
+    progress: Progress,
+) -> Holdout:
+    with progress.timing("encode", run.manifest.seconds):
+        steps.store_encoded(run, config, blocks, keep_days=True)
+    unknown = pairs.where("relevant").join(
+        run.read("items").selectExpr("id as item"), "item", "left_anti"
+    )
+    facts.unknown_pairs = unknown.count()
     return Holdout(pairs, facts, steps.side_tables(run, config))
 
 

@@ -14,18 +14,23 @@ from recsys_spark.stages import models, steps
 
 
 def list_metrics(
-    run: Run,
-    config: Config,
-    lists: DataFrame,
-    users: int,
-    holdout: Holdout,
-    live_lists: DataFrame | None = None,
+    run: Run, config: Config, lists: DataFrame, users: int, holdout: Holdout
 ) -> Metrics:
     """Returns the ranking, coverage and beyond-accuracy metrics of `lists`."""
     ks = sorted(set(config.evaluate.k))
+    metrics = ranking_metrics(with_personal(lists), holdout.wanted(), ks)
+    return metrics | beyond_accuracy(run, lists, users, ks, None)
+
+
+def with_personal(lists: DataFrame) -> DataFrame:
     personal = ~F.array_contains(F.slice("sources", 1, 1), "popular") & (F.size("items") > 0)
-    metrics = ranking_metrics(lists.withColumn("personal", personal), holdout.wanted(), ks)
-    metrics |= item_coverage(lists, run.manifest.counts["items"], ks)
+    return lists.withColumn("personal", personal)
+
+
+def beyond_accuracy(
+    run: Run, lists: DataFrame, users: int, ks: list[int], live_lists: DataFrame | None
+) -> Metrics:
+    metrics = item_coverage(lists, run.manifest.counts["items"], ks)
     live = ListSample.of(live_lists, users, ks[-1]) if live_lists else None
     return metrics | ListSample.of(lists, users, ks[-1]).metrics(live, ks)
 

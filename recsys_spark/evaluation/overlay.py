@@ -12,11 +12,12 @@ def overlay_file(path: Path) -> OwnFile:
     return OwnFile(path, "tune", "# Written by recsys-spark tune.")
 
 
-def overlay_of(model: str, tuning: Tuning) -> str:
+def overlay_of(model: str | None, tuning: Tuning) -> str:
+    """`model` is None for a job with a ranker, which naming the model would turn off."""
     header = (
         " Give it after your own config.\n"
         f"# Validation {tuning.metric}: {tuning.best.score.value:.4f}, "
         f"against {tuning.trials[0].score.value:.4f} before.\n"
     )
-    settings = {"model": {"name": model, **tuning.best.settings}}
+    settings = {"model": ({"name": model} if model else {}) | tuning.best.settings}
     return header + yaml.safe_dump(settings, sort_keys=False)

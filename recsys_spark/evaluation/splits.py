@@ -14,7 +14,7 @@ from recsys_spark.config.evaluation import HeldOut
 from recsys_spark.config.inputs import Filters, Source
 from recsys_spark.config.schema import Config, Recommend
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.event_log import EventLog, can_shorten, read_log
+from recsys_spark.ingest.event_log import EventLog, read_log
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.statuses import USED
 from recsys_spark.spark.arrow import Store
@@ -32,9 +32,9 @@ class Split:
     test: EventLog  # with the `ratings` section that applies to it
     test_days: Window | None = None
 
-    def close(self) -> None:
-        self.train.close()
-        self.test.close()
+    def logs_beside(self, log: EventLog) -> list[EventLog]:
+        """The parts that have a cache of their own, which the caller must close."""
+        return [part for part in (self.train, self.test) if part.scanned is not log.scanned]
 
 
 def split_for_testing(log: EventLog, config: Config, store: Store) -> Split:
@@ -60,24 +60,24 @@ def _by_time(log: EventLog, config: Config, share: float, days: int | None, key:
     """Holds out the last days. Training gets what a run on the day before would have read."""
     end = log.window.end
     test_days = Window.ending(end, days) if days else Window(_first_test_day(log, share), end)
+    return split_at(log, config, test_days, key)
+
+
+def split_at(log: EventLog, config: Config, test_days: Window, key: str) -> Split:
+    """Tests on some days up to the log's last. `key` is the setting that chose them."""
     no_past = InputError(
         f"A split by time would test on {test_days}, and no event is earlier. "
         f"Lower {key}, or set evaluate.split: random."
     )
     try:
-        eve = test_days.start - timedelta(1)
-        spark = log.events.sparkSession
-        train = (
-            log.until(eve)
-            if can_shorten(config)
-            else read_log(spark, config, eve, reader=log.reader)
-        )
+        train = log.for_run_on(test_days.start - timedelta(1), config)
     except InputError as error:  # the whole log was readable, so the cause is an empty window
         raise no_past from error
     if not train.row_counts.statuses[USED]:
         train.close()
         raise no_past
-    return Split("time", train, log.within(test_days), test_days)
+    later = log if log.window.start <= test_days.start else log.for_run_on(test_days.end, config)
+    return Split("time", train, later.within(test_days, test_days.start), test_days)
 
 
 def _first_test_day(log: EventLog, share: float) -> date:
@@ -107,7 +107,7 @@ def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
     """Tests on every row of a separate table. Its times are read only for a time-aware model."""
     shared = {"user", "item", "timezone", "max_rejected_share"}
     ids = config.source.model_dump(
-        include=shared | ({"time", "time_format"} if config.trains_with_time else set())
+        include=shared | ({"time", "time_format"} if config.predicts_by_day else set())
     )
     source = Source(**table.model_dump(exclude={"ratings"}), **ids)
     ratings = table.ratings or config.ratings

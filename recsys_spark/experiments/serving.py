@@ -21,7 +21,7 @@ from recsys_spark.recommend.published import count_lists
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.store import Run
 from recsys_spark.spark import arrow
-from recsys_spark.stages import models, steps
+from recsys_spark.stages import models, ranker, steps
 
 BOTH = "interleaved"
 
@@ -107,9 +107,13 @@ def _strategy_lists(
     side_tables = replace(
         side_tables, audience=side_tables.audience and side_tables.audience.where(needs_it)
     )
-    model = Popular().model_of(data) if lists else _model_of(run, config, name)
     place = f"{models.LABELLED}/{name}/lists"
-    if not steps.store_lists(run, place, data, model, config.recommend, side_tables)["lists"]:
+    if is_own_model(config.experiment, name):
+        counts = ranker.store_lists(run, place, data, config.recommend, side_tables)
+    else:
+        model = Popular().model_of(data) if lists else _model_of(run, name)
+        counts = steps.store_lists(run, place, data, model, config.recommend, side_tables)
+    if not counts["lists"]:
         raise InputError(f"No user is in the group that gets `{name}`. Change treatment_share.")
     ours = run.read(place).select("user", *FIELDS)
     if not lists:
@@ -127,9 +131,7 @@ def _strategy_lists(
     return theirs.union(ours.join(theirs, "user", "left_anti"))
 
 
-def _model_of(run: Run, config: Config, name: str) -> Model:
-    if not config.experiment.strategies()[name].model:
-        return models.load(run)
+def _model_of(run: Run, name: str) -> Model:
     if name not in run.manifest.strategies:
         raise ConfigError(f"Run {run.id} was trained without experiment.{name}. Run train again.")
     return models.load(run, name)

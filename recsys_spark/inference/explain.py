@@ -3,15 +3,18 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import rated_users, unpack
+from recsys_spark.encoding.histories import History, rated_users
 from recsys_spark.errors import InputError
+from recsys_spark.inference.explain_ranker import reasons
+from recsys_spark.inference.solving import ItemSide
 from recsys_spark.inference.stored import item_side
 from recsys_spark.ingest.catalogue import titles_of
-from recsys_spark.kernels.arrays import Floats, Ints
+from recsys_spark.models.registry import kind_of
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark import arrow
 from recsys_spark.stages import models, steps
@@ -20,18 +23,42 @@ from recsys_spark.stages import models, steps
 def explain(
     spark: SparkSession, config: Config, user: str, item: str, run_id: str | None, limit: int
 ) -> dict[str, Any]:
-    """Returns the user's score for the item, with its `limit` largest contributions.
-
-    Further rows cover the other items, the biases and any remainder, so all add up to the score.
-    """
+    """Returns the model's score for the user and the item, and any ranker's reasons for its own."""
     store = RunStore(spark, config.output.path)
     run = store.open(run_id) if run_id else store.open_live()
-    side, ids = item_side(run), steps.encoded(run).items.ids
-    target, (vector, items, ratings) = ids.index(item).as_py(), _user(run, user)
+    is_ranked = run.manifest.ranked_by
+    side = None if is_ranked and not kind_of(run.manifest.model).folds_in else item_side(run)
+    ids = steps.encoded(run).items.ids
+    target, history = ids.index(item).as_py(), _history(run, user)
     if target < 0:
         raise InputError(
             f"Run {run.id} has no rating of the item {item!r}, so no score to explain."
         )
+    score, rows = _contributions(run, side, history, target, ids, limit) if side else (None, [])
+    titles = titles_of(
+        spark, config.catalogue, [item, *filter(None, (row["item"] for row in rows))]
+    )
+    rows = [{"title": titles.get(row["item"])} | row for row in rows]
+    found: dict[str, Any] = {
+        "user": user,
+        "item": item,
+        "title": titles.get(item),
+        "run_id": run.id,
+    }
+    found |= {"score": score, "contributions": rows}
+    if is_ranked:
+        found["ranker"] = reasons(run, user, target, config.recommend.exclude_seen, limit)
+    return found
+
+
+def _contributions(
+    run: Run, side: ItemSide, user: pa.RecordBatch, target: int, ids: pa.Array, limit: int
+) -> tuple[float, list[dict[str, Any]]]:
+    """Returns the score, and the `limit` ratings that contribute most to it.
+
+    Further rows cover the other items, the biases and any remainder, so all add up to the score.
+    """
+    vector, (_, items, ratings, _) = user["features"].flatten().to_numpy(), History.of(user)
     score = float(vector @ side.vectors[target])
     parts, baseline = side.contributions(items, ratings, target)
     order = np.argsort(-np.abs(parts), kind="stable")
@@ -44,8 +71,6 @@ def explain(
         }
         for at in shown
     ]
-    titles = titles_of(spark, config.catalogue, [item, *(row["item"] for row in rows)])
-    rows = [row | {"title": titles.get(row["item"])} for row in rows]
     drifts = "timeline" in run.manifest.model
     rest = {
         f"{len(others):,} other items": parts[others].sum(),
@@ -59,12 +84,11 @@ def explain(
         for label, size in rest.items()
         if abs(size) > 1e-6
     ]
-    head = {"user": user, "item": item, "title": titles.get(item), "run_id": run.id}
-    return head | {"score": score, "contributions": rows}
+    return score, rows
 
 
-def _user(run: Run, user: str) -> tuple[Floats, Ints, Floats]:
-    """Returns the user's stored vector, and the item indices and ratings of their history."""
+def _history(run: Run, user: str) -> pa.RecordBatch:
+    """Returns the user's row of the histories, with their stored embedding."""
     history = rated_users(run.read("histories")).where(F.col("user") == F.lit(user))
     features = models.load(run).user_embeddings
     row = arrow.collect(history.join(features, "index", "inner"))
@@ -73,4 +97,4 @@ def _user(run: Run, user: str) -> tuple[Floats, Ints, Floats]:
             f"Run {run.id} has no rating by the user {user!r}, so no score to explain. "
             "`show` says where their list came from."
         )
-    return row["features"].flatten().to_numpy(), unpack(row, "items")[1], unpack(row, "ratings")[1]
+    return row

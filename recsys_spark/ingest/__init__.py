@@ -6,6 +6,7 @@ in the tasks, and `row_counts` checks how many were usable.
 
 `stage` then groups the events by user. In the tasks, `pairs` aggregates them, `filters` removes
 some, and `tables` lays out what is stored. `ratings` and `stars` settle how values are rated.
+`stored_events` reads a run's events back.
 
 `block_lists`, `catalogue` and `groups` read the other input tables.
 """

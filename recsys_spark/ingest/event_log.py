@@ -19,7 +19,7 @@ from recsys_spark.ingest.events import for_packing, read_events
 from recsys_spark.ingest.row_counts import RowCounts, check_row_counts, rows_by_day
 from recsys_spark.ingest.source import SourceReader, Window, today_in
 from recsys_spark.ingest.stars import Scale, without_negative_stars
-from recsys_spark.ingest.statuses import EARLIER, OUTSIDE, USED
+from recsys_spark.ingest.statuses import EARLIER, OUTSIDE, UNRATED, USED
 from recsys_spark.io.tables.columns import folded, quoted
 from recsys_spark.spark.arrow import Batches
 
@@ -34,33 +34,42 @@ class EventLog:
     events: DataFrame  # as `read_events` gives them; using it reads the source again
     scanned: Scan
     window: Window
+    seen_from: date  # events from this day up to the window count only as seen
     ratings: Ratings
     blocked: dict[str, DataFrame]
     reader: SourceReader  # for another window of the same files
 
     @cached_property
     def row_counts(self) -> RowCounts:
-        return RowCounts.of(self.scanned.survey.tally, self.ratings, self.window.end)
+        return RowCounts.of(self.scanned.survey.tally, self.ratings, self.window, self.seen_from)
 
-    def until(self, day: date) -> "EventLog":
-        """The same log without the events after `day`."""
-        return self.within(Window(self.window.start, day))
-
-    def within(self, days: Window) -> "EventLog":
-        """The same log with a shorter window. Events before it count only as seen."""
+    def within(self, days: Window, seen_from: date) -> "EventLog":
+        """The same log for fewer days."""
         day, status = F.col("day"), F.col("status")
-        is_earlier = (day < F.lit(days.start)) & (status == USED)
-        status = F.when(day > F.lit(days.end), OUTSIDE).when(is_earlier, EARLIER).otherwise(status)
-        return replace(self, events=self.events.withColumn("status", status), window=days)
+        is_earlier = (day < F.lit(days.start)) & status.isin(USED, UNRATED)
+        is_outside = Window(seen_from, days.end).misses(day)
+        status = F.when(is_outside, OUTSIDE).when(is_earlier, EARLIER).otherwise(status)
+        events = self.events.withColumn("status", status)
+        return replace(self, events=events, window=days, seen_from=seen_from)
+
+    def for_run_on(self, day: date, config: Config) -> "EventLog":
+        """What a run on that day would read. The source is read again only if this log lacks it."""
+        window, seen_from = _windows(config, day)
+        if (window, seen_from) == (self.window, self.seen_from):
+            return self
+        holds_it = self.window.start <= window.start and self.seen_from <= seen_from
+        if holds_it and day <= self.window.end and goes_by_times(config):
+            return self.within(window, seen_from)
+        return _read(self.events.sparkSession, config, day, self.reader)
 
     def with_events(self, events: DataFrame) -> "EventLog":
         """A log of some of `self.events`. This reads the source again, into a cache of its own."""
         scanned = _scan(events, self.ratings, self.reader, self.blocked)
         return replace(self, events=events, scanned=scanned)
 
-    def by_user(self, with_earlier: bool = True) -> UserBlocks:
+    def by_user(self) -> UserBlocks:
         """Shuffles the events that count or mark an item as seen. `packing` lists the columns."""
-        days = day_number(date.min if with_earlier else self.window.start), self._last_day
+        days = day_number(self.seen_from), self._last_day
         return group_by_user(self.scanned, partial(tables.between, *days))
 
     def rejected(self) -> Batches | pa.Table:
@@ -97,35 +106,40 @@ def read_log(
 ) -> EventLog:
     """Reads the events of the window that ends on `day`, by default the newest day of data."""
     reader = reader or SourceReader(spark, config.source, config.ratings, key)
-    if day or not can_shorten(config):
+    if day or config.source.window_days or not goes_by_times(config):
         return _read(spark, config, day, reader)
     # The newest day then follows from the counts, and needs no scan of its own.
     log = _read(spark, config, today_in(config.source), reader)
     with log.scanned.cache.closing_on_error():
         days = rows_by_day(log.scanned.survey.tally, log.window)
-        return log.until(reader.newest_day_among(days))
+        return log.for_run_on(reader.newest_day_among(days), config)
 
 
-def can_shorten(config: Config) -> bool:
-    """Whether `EventLog.until` gives what a new read for that day would."""
+def goes_by_times(config: Config) -> bool:
+    """Whether the rows' own times are all that decides which of them a day's run uses."""
     source = config.source
-    depends_on_day = source.window_days or source.partition or source.has_placeholders
-    return bool(source.time) and not depends_on_day and config.ratings.zero != "unrated"
+    depends_on_day = source.partition or source.has_placeholders or config.ratings.zero == "unrated"
+    return bool(source.time) and not depends_on_day
+
+
+def _windows(config: Config, day: date) -> tuple[Window, date]:
+    """Returns the window of a run on that day, and the first day whose events count as seen."""
+    window = Window.ending(day, config.source.window_days)
+    return window, min(window.start, Window.ending(day, config.recommend.seen_days or 1).start)
 
 
 def _read(spark: SparkSession, config: Config, day: date | None, reader: SourceReader) -> EventLog:
-    source, seen_days = config.source, config.recommend.seen_days
+    source = config.source
     with ThreadPoolExecutor() as beside:  # both reads are short, and mostly wait
         blocked = beside.submit(read_block_lists, spark, config)
-        window = Window.ending(day or reader.newest_day(), source.window_days)
-        seen_from = min(window.start, Window.ending(window.end, seen_days or 1).start)
+        window, seen_from = _windows(config, day or reader.newest_day())
         seen_window = Window(seen_from, window.end)
         rows = reader.rows(seen_window)
         events = read_events(rows, source, config.ratings, window, seen_window)
     if config.ratings.zero == "unrated" and Scale.of(events).has_sentinel:
         events = without_negative_stars(events)
     scanned = _scan(events, config.ratings, reader, blocked.result())
-    log = EventLog(events, scanned, window, config.ratings, blocked.result(), reader)
+    log = EventLog(events, scanned, window, seen_from, config.ratings, blocked.result(), reader)
     if log.scanned.survey.tally[packing.SUSPECT_IDS]:
         with log.scanned.cache.closing_on_error():
             reader.check_ids(rows)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from recsys_spark.encoding.grouping import Packed
 from recsys_spark.encoding.user_rows import Chunk, Columns
 from recsys_spark.ingest.statuses import SEEN, UNRATED, USED
-from recsys_spark.kernels.arrays import Ints
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints
 
 BLOCKED_ITEM, BLOCKED_USER = 1, 2  # the values of `blocked`; a blocked user's rows have the second
 
@@ -75,10 +75,15 @@ def _count(events: pa.Table, statuses: Ints, names: list[str]) -> dict[RowGroup,
 
 def _columns(seen: pa.Table, is_unrated: NDArray[np.bool_]) -> Columns:
     values = np.where(is_unrated, np.nan, seen["value"].to_numpy())
-    narrow = values.astype(np.float32)  # which halves what most logs shuffle
-    columns = {"value": narrow if np.array_equal(narrow, values, equal_nan=True) else values}
+    columns = {"value": narrowed(values)}
     rest = (name for name in ("time", "day", "kind", "blocked") if name in seen.column_names)
     return columns | {name: seen[name].fill_null(-1).to_numpy() for name in rest}
+
+
+def narrowed(values: Doubles) -> Doubles | Floats:
+    """Returns the values as float32 if that loses nothing, which halves what most logs shuffle."""
+    narrow = values.astype(np.float32)
+    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
 def _has_suspect(ids: pa.Array) -> bool:

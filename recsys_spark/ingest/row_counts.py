@@ -31,12 +31,17 @@ class RowCounts:
     days: Counter[date]  # the number of used events on each day that has any
 
     @classmethod
-    def of(cls, tally: Counter[RowGroup | str], ratings: Ratings, end: date) -> "RowCounts":
-        """Sums the tally of a scan. Rows after the day `end` are outside the window."""
+    def of(
+        cls, tally: Counter[RowGroup | str], ratings: Ratings, window: Window, seen_from: date
+    ) -> "RowCounts":
+        """Sums the tally of a scan. It may have been made for more days than these."""
         kinds = kinds_of(ratings)
         found = cls(Counter(), set(), Counter())
         for (status, kind, day), rows in _groups(tally):
-            status = statuses.OUTSIDE if day is not None and day > day_number(end) else status
+            if day is not None and not day_number(seen_from) <= day <= day_number(window.end):
+                status = statuses.OUTSIDE
+            elif day is not None and day < day_number(window.start) and status in statuses.SEEN:
+                status = statuses.EARLIER
             found.statuses[status] += rows
             if status == statuses.USED and kind is not None:
                 found.kinds_used.add(kinds[kind])

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from recsys_spark.config.inputs import Filters
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.errors import SOURCE_CHANGED, InputError
@@ -40,13 +41,9 @@ def rate(log: EventLog, config: Config, store: Store, keep_events: bool = False)
     With `keep_events`, it also stores the users' events, and their last days if those are needed.
     """
     stars = neutral_stars(log.events, config.ratings, config.model.implicit)
-    cap, neutral = config.filters.max_events_per_user_per_day, as_rating(stars, config.ratings)
-    rule = rule_for(config.ratings, log.window, stars)._replace(daily_cap=cap)
+    rule, neutral = rule_for(config.ratings, log.window, stars), as_rating(stars, config.ratings)
     with closing(log.by_user()) as events:
-        rare = _rare_items(events, rule, config.filters.min_users_per_item)
-        pairs, found = _pairs(
-            events, BlockFilter(rule, rare, config.filters.min_items_per_user, neutral)
-        )
+        pairs, found = filtered_pairs(events, rule, config.filters, neutral)
         with pairs.cache.closing_on_error():
             _check_usable(found, log, config.model.implicit)
             if keep_events:
@@ -62,12 +59,21 @@ def unfiltered_ratings(log: EventLog, rule: RatingRule) -> Iterator[DataFrame]:
 
     Columns: user, item, rating, and time and day, which are null if the events have none.
     """
-    with closing(log.by_user(with_earlier=False)) as events:
+    with closing(log.by_user()) as events:
         pairs, _ = _pairs(events, BlockFilter(rule))
         with closing(pairs):
             spark = log.events.sparkSession
             every_column = spark.createDataFrame([], _RATINGS + _TIMES)
             yield every_column.unionByName(_ratings(pairs).frame(spark), allowMissingColumns=True)
+
+
+def filtered_pairs(
+    events: UserBlocks, rule: RatingRule, settings: Filters, neutral: float
+) -> tuple[UserBlocks, Counter[str]]:
+    """Returns the pairs as cached blocks, which the caller must close, and the filters' counts."""
+    rule = rule._replace(daily_cap=settings.max_events_per_user_per_day)
+    rare = _rare_items(events, rule, settings.min_users_per_item)
+    return _pairs(events, BlockFilter(rule, rare, settings.min_items_per_user, neutral))
 
 
 def _rare_items(events: UserBlocks, rule: RatingRule, fewest_users: int) -> np.ndarray | None:

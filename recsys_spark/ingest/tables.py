@@ -7,7 +7,6 @@ from pyspark import Broadcast
 from recsys_spark.encoding.grouping import Packed
 from recsys_spark.encoding.user_rows import UserRows
 from recsys_spark.ingest.packing import BLOCKED_USER
-from recsys_spark.kernels.arrays import Longs, stable_order
 from recsys_spark.spark import arrow
 
 # The binary columns of `events/`, by the column that each packs. docs/output.md describes them.
@@ -28,10 +27,9 @@ def between(first_day: int, last_day: int, events: UserRows) -> UserRows:
 
 def packed_events(events: UserRows) -> list[pa.RecordBatch]:
     """Returns a row for each user who is not blocked, with their events in time order."""
-    events = _unblocked(events)
-    order = _time_order(events) if "time" in events.columns else slice(None)
+    events = _unblocked(events).in_time_order()
     cells = {
-        packed: arrow.cells_of(events.indptr, events.columns[name][order].astype(kind, copy=False))
+        packed: arrow.cells_of(events.indptr, events.columns[name].astype(kind, copy=False))
         for name, (packed, kind) in PACKED_EVENTS.items()
         if name in events.columns
     }
@@ -84,10 +82,3 @@ def _ids(item_ids: pa.Array, rows: UserRows) -> dict[str, pa.Array]:
 def _unblocked(events: UserRows) -> UserRows:
     blocked = events.columns.get("blocked")
     return events if blocked is None else events.where(blocked != BLOCKED_USER)
-
-
-def _time_order(events: UserRows) -> Longs:
-    """Sorts each user's events by time, and keeps the order of simultaneous ones."""
-    _, ranks = np.unique(events.columns["time"], return_inverse=True)
-    by_time = stable_order(ranks.astype(np.int32))
-    return by_time[stable_order(events.owners()[by_time])]

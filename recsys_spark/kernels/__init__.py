@@ -8,6 +8,9 @@ rows that are too long for one task.
 Top-K: `top_k` ranks dense embeddings, and `sparse_top_k` ranks the rows that `sparse_rows`
 prepares. Both fill a `heap` for each row, which becomes the CSR lists of `lists`.
 
+The ranker: `merging` unites several sources' lists and picks the best of the result, and `trees`
+scores the boosted trees that `forest` defines.
+
 `bounds` limits the influence of outliers, and `ratios` computes confidence intervals. `arrays`,
 `compiling` and `simd` support the rest.
 """

@@ -47,6 +47,10 @@ def stable_order(numbers: Ints) -> Longs:
 
 def positions_in(ascending: Ints, wanted: Ints) -> Ints:
     """Returns the position of each `wanted` number in `ascending`, or -1 if it is absent."""
+    if len(ascending) and ascending[-1] < 8 * len(wanted):  # a table is then worth building
+        table = np.full(ascending[-1] + 2, -1, np.int32)
+        table[ascending] = np.arange(len(ascending))
+        return table.take(wanted, mode="clip")
     positions = np.searchsorted(ascending, wanted).astype(np.int32)
     positions[np.append(ascending, -1)[positions] != wanted] = -1
     return positions

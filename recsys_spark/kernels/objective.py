@@ -154,3 +154,8 @@ def scrambled(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """Applies SplitMix64's mixing steps, after which the top 32 bits are uniform."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     return (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+
+
+def unit_hashes(numbers: NDArray[np.integer]) -> Doubles:
+    """Hashes whole numbers uniformly into [0, 1)."""
+    return (scrambled(numbers.astype(np.uint64) + np.uint64(1)) >> np.uint64(32)) / 2**32

@@ -19,11 +19,13 @@ def sums_of(x: ArrayLike, y: ArrayLike = 1.0) -> list[float]:
     return [float(total) for total in (len(x), x.sum(), y.sum(), x @ x, x @ y, y @ y)]
 
 
-def ratio(n: float, x: float, y: float, xx: float, xy: float, yy: float) -> dict[str, float]:
+def ratio(
+    n: float, x: float, y: float, xx: float, xy: float, yy: float, *, least: float = 0.0
+) -> dict[str, float]:
     """Returns `value` and, for two users or more, a 95% delta-method interval: `low`, `high`."""
     value = x / y
     if n < 2:
         return {"value": value}
     residuals = max(xx - 2 * value * xy + value**2 * yy, 0.0)
     margin = float(stdtrit(n - 1, 0.975)) * math.sqrt(residuals * n / (n - 1)) / y
-    return {"value": value, "low": max(value - margin, 0.0), "high": value + margin}
+    return {"value": value, "low": max(value - margin, least), "high": value + margin}

@@ -133,6 +133,16 @@ def at_least(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def where_at_most(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Take `then` in the elements in which a <= b, and `otherwise` in the rest."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<=", args[0], args[1]), args[2], args[3])
+
+    return _lanes(_lanes, _lanes, _lanes, _lanes), emit
+
+
+@intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest set bit of a number that is not zero."""
 

@@ -11,6 +11,8 @@ import numpy as np
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
 from recsys_spark.kernels.objective import Csr
 
+GRAPH_COLUMN_POWER, GRAPH_ROW_POWER, GRAPH_POWER = 1.2, 0.4, 0.7
+
 
 class Formula(IntEnum):
     """How a row a and a candidate b are scored. docs/algorithm.md has each one."""
@@ -22,6 +24,7 @@ class Formula(IntEnum):
     EUCLIDEAN = 4
     AVERAGE_OF_A = 5  # weighted by b
     AVERAGE_OF_B = 6  # weighted by a
+    GRAPH = 7  # the caller divides each value of a by its column's count^GRAPH_COLUMN_POWER
 
 
 class Measure(NamedTuple):

@@ -18,7 +18,12 @@ from recsys_spark.kernels.compiling import helper, kernel, reads, writes
 from recsys_spark.kernels.heap import push
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
+from recsys_spark.kernels.sparse_rows import (
+    GRAPH_ROW_POWER,
+    Candidates,
+    Formula,
+    Measure,
+)
 
 _CHUNK = 4096
 _NO_VARIANCE = 1e-5  # a variance this small relative to the sum of squares is float32 rounding
@@ -147,6 +152,8 @@ def _alike(
     shared, ab = sums[0] * scale, sums[1] * scale
     if formula == Formula.COSINE:
         return ab / (math.sqrt(np.float64(own[2]) * theirs[2]) + shrink)
+    if formula == Formula.GRAPH:
+        return ab / (np.float64(own[2]) * theirs[2]) ** GRAPH_ROW_POWER
     if formula == Formula.JACCARD:
         return shared / (max(own[0] + theirs[0] - shared, shared) + shrink)
     if width:

@@ -51,6 +51,28 @@ def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 
     return to_lists(heaps)
 
 
+def scores_of(users: Floats, items: ItemVectors, wanted: Seen) -> Floats:
+    """Returns the score of each entry of `wanted`, or NaN if its item is not among `items`."""
+    scores, users = np.full(len(wanted.items), np.nan, np.float32), aligned_copy(users)
+    positions = items.positions.take(wanted.items, mode="clip")
+    vectors = users.reshape(-1), items.vectors.reshape(-1), users.shape[1]
+    _score_pairs(wanted.indptr, positions, *vectors, scores)
+    return scores
+
+
+@kernel(
+    *(reads(types.int64), reads(types.int32), reads(types.float32), reads(types.float32)),
+    *(types.int64, writes(types.float32)),
+)
+def _score_pairs(
+    indptr: Longs, positions: Ints, users: Floats, items: Floats, width: int, scores: Floats
+) -> None:
+    for user in range(len(indptr) - 1):
+        for at in range(indptr[user], indptr[user + 1]):
+            if positions[at] * width < len(items):
+                scores[at] = dot(users, user * width, items, positions[at] * width, width)
+
+
 def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> None:
     count, width = users.shape
     norms = np.linalg.norm(users, axis=1)

@@ -16,10 +16,13 @@ if TYPE_CHECKING:
 
     from recsys_spark.kernels.arrays import Floats, Longs
     from recsys_spark.kernels.lists import Lists, Seen
+    from recsys_spark.models.factors import FactorModel
     from recsys_spark.spark.resources import Budget
     from recsys_spark.storage.location import Location
 
 Summary = dict[str, Any]  # of a trained model, as JSON: `name`, `feedback`, settings and results
+
+ITEMS_ONLY = "items_only"  # a key of the summary
 
 
 class Scorer(Protocol):
@@ -65,6 +68,9 @@ class Model(Protocol):
 
     def save(self, folder: Location) -> None: ...
 
+    def save_items(self, folder: Location) -> None:
+        """Saves the model without its users. It opens with a summary that has ITEMS_ONLY."""
+
 
 @runtime_checkable
 class ScoresByDay(Protocol):
@@ -98,3 +104,4 @@ class Workspace:
     shared_folder: Path | None = None  # for memory-mapped arrays, if all tasks run locally
     warm_start: WarmStart | None = None
     earlier: Summary = field(default_factory=dict)  # the live model's summary, if comparable
+    main_factors: FactorModel | None = None  # of the run's main model, for a candidate source

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -22,7 +22,7 @@ Iterations = Annotated[int, Field(ge=1, le=10_000)]
 class FactorSpec(ModelSpec):
     has_factors = True
     folds_in = True
-    tunable = ("rank", "alpha", "regularization", "iterations")
+    tunable: ClassVar[tuple[str, ...]] = ("rank", "alpha", "regularization", "iterations")
 
     rank: Annotated[int, Field(ge=1, le=MAX_RANK)] | None = Field(
         default=None,

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
 from recsys_spark.errors import Damaged
-from recsys_spark.kernels.arrays import Floats, Longs
-from recsys_spark.models.base import Scorer, Summary
+from recsys_spark.kernels.arrays import Doubles, Floats, Longs
+from recsys_spark.models.base import ITEMS_ONLY, Scorer, Summary
 from recsys_spark.spark import arrow
 from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.resources import task_threads
@@ -55,11 +55,17 @@ class FactorModel:
 
     def user_matrix(self, users: int) -> Floats:
         """Collects the embeddings of so many users, by index. The caller checks that they fit."""
-        found = self._collect(self.user_embeddings, "userFactors", 0, users - 1)
+        return self._matrix(self._collect(self.user_embeddings, "userFactors", 0, users - 1), users)
+
+    def item_matrix(self, items: int) -> Floats:
+        """As `user_matrix`."""
+        return self._matrix(self.collect_items(0, items - 1), items)
+
+    def _matrix(self, found: pa.RecordBatch | None, size: int) -> Floats:
         indices = found["index"].to_numpy() if found else np.empty(0)
         order = np.argsort(indices)
-        if not (found and np.array_equal(indices[order], np.arange(users))):
-            raise Damaged("The model does not have one vector for each user. Run train again.")
+        if not (found and np.array_equal(indices[order], np.arange(size))):
+            raise Damaged("The model does not have one vector for each index. Run train again.")
         return arrow.matrix_of(found["features"], self.width)[order]
 
     def collect_items(self, first: int, last: int) -> pa.RecordBatch | None:
@@ -88,9 +94,10 @@ class FactorModel:
         return partial(DotProductScorer, self.width)
 
     def save(self, folder: Location) -> None:
-        users, items = self.batches or (self.user_embeddings, self.item_embeddings)
-        save_vectors(users, folder / "userFactors")
-        save_vectors(items, folder / "itemFactors")
+        save_vectors(
+            self.batches[0] if self.batches else self.user_embeddings, folder / "userFactors"
+        )
+        self.save_items(folder)
         metadata = {
             "class": "org.apache.spark.ml.recommendation.ALSModel",
             "timestamp": int(time.time() * 1000),
@@ -106,9 +113,15 @@ class FactorModel:
         }
         (folder / "metadata" / "part-00000").write_text(json.dumps(metadata) + "\n")
 
+    def save_items(self, folder: Location) -> None:
+        save_vectors(
+            self.batches[1] if self.batches else self.item_embeddings, folder / "itemFactors"
+        )
+
     @classmethod
     def load(cls, folder: Location, summary: Summary) -> FactorModel:
-        users, items = (load_vectors(folder / name) for name in ("userFactors", "itemFactors"))
+        items = load_vectors(folder / "itemFactors")
+        users = items.limit(0) if summary.get(ITEMS_ONLY) else load_vectors(folder / "userFactors")
         return cls(users, items, summary, folder=folder)
 
 
@@ -140,6 +153,16 @@ def directions_of(rank: int, width: int, batch: pa.RecordBatch) -> list[pa.Recor
     return [pa.record_batch({"index": batch["index"], "features": units, "items": itself})]
 
 
+def table_of(spark: SparkSession, vectors: Floats | Doubles) -> Batches:
+    """Returns the rows of a matrix that the driver holds as embeddings, with indices from 0."""
+    features = arrow.rows_as_lists(vectors.astype(np.float32))
+    batch = pa.record_batch(
+        {"index": np.arange(len(vectors), dtype=np.int32), "features": features}
+    )
+    sent = spark.sparkContext.broadcast(batch)  # a task's own data may be only a few megabytes
+    return Batches(spark.sparkContext.parallelize([0], 1).map(lambda _: sent.value), (), EMBEDDINGS)
+
+
 def save_vectors(side: DataFrame | Batches, folder: Location) -> None:
     if isinstance(side, Batches):
         side = side.map(lambda batch: [batch.rename_columns(["id", "features"])], _STORED)
@@ -161,17 +184,13 @@ class DotProductScorer:
 
         self._rank = rank
         self._items = top_k.ItemVectors(items["index"].to_numpy(), self._vectors(items["features"]))
-        self._top_k = top_k.top_k
+        self._kernels = top_k
 
     def top_k(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
-        return self._top_k(self._vectors(embeddings), self._items, seen, k, task_threads())
+        return self._kernels.top_k(self._vectors(embeddings), self._items, seen, k, task_threads())
 
     def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
-        users = np.repeat(np.arange(len(embeddings)), np.diff(wanted.indptr))
-        positions = self._items.positions.take(wanted.items, mode="clip")
-        items = self._items.vectors.take(positions, axis=0, mode="clip")[:, : self._rank]
-        scores = np.einsum("ij,ij->i", self._vectors(embeddings)[users], items)
-        return np.where(positions < len(self._items.indices), scores, np.float32("nan"))
+        return self._kernels.scores_of(self._vectors(embeddings), self._items, wanted)
 
     def _vectors(self, embeddings: pa.Array) -> Floats:
         vectors = arrow.matrix_of(embeddings, self._rank)

@@ -16,6 +16,11 @@ _SPECS = [  # each as module:class, within this package
     "neighbours.spec:ItemCf",
     "neighbours.spec:UserCf",
     "popular:Popular",
+    "trending:Trending",
+    "repeat:Repeat",
+    "covisitation.spec:Covisitation",
+    "als_variants.spec:AlsNeighbours",
+    "als_variants.spec:AlsTrending",
 ]
 
 MODELS: dict[str, type[ModelSpec]] = {

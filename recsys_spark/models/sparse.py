@@ -1,9 +1,12 @@
 """Models whose score is a product of two sparse embeddings.
 
-             a user's embedding               an item's embedding
-    item_cf  their ratings, by item           its neighbours' similarities
-    user_cf  their neighbours' similarities   its ratings, by user
-    popular  none                             none
+                    a user's embedding              an item's embedding
+    item_cf         their ratings, by item          its similarities to other items
+    user_cf         their neighbours' similarities  its ratings, by user
+    covisitation    their latest items              the items that lead to it
+    als_neighbours  their latest items              its cosines to other items
+    repeat          their ratings, by item          1 for itself
+    popular         none                            none
 
 The `features` column stores an embedding as packed (int32 index, float32 value) entries.
 """
@@ -11,7 +14,7 @@ The `features` column stores an embedding as packed (int32 index, float32 value)
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -23,12 +26,14 @@ from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.lists import Lists, Seen
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
-from recsys_spark.models.base import Scorer, Summary
+from recsys_spark.models.base import ITEMS_ONLY, Scorer, Summary
 from recsys_spark.spark import arrow
+from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.resources import task_threads
+from recsys_spark.storage import parquet
 
 if TYPE_CHECKING:
-    from pyspark.sql import Column, DataFrame
+    from pyspark.sql import Column, DataFrame, SparkSession
 
     from recsys_spark.storage.location import Location
 
@@ -43,6 +48,14 @@ class SparseModel:
     user_embeddings: DataFrame
     item_embeddings: DataFrame
     summary: Summary
+    # The same users and items as Arrow batches, if they are at hand, to be saved without the JVM.
+    batches: tuple[Batches, Batches] | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def of_batches(
+        cls, spark: SparkSession, users: Batches, items: Batches, summary: Summary
+    ) -> SparseModel:
+        return cls(users.frame(spark), items.frame(spark), summary, batches=(users, items))
 
     def item_bytes(self, items: int) -> Longs:
         sizes = np.zeros(items, np.int64)
@@ -66,26 +79,41 @@ class SparseModel:
         return partial(SparseScorer, Measure(formula))
 
     def save(self, folder: Location) -> None:
-        for name, side in (("users", self.user_embeddings), ("items", self.item_embeddings)):
-            side.write.option("parquet.enable.dictionary", "false").parquet(str(folder / name))
+        parquet.write(self.batches[0] if self.batches else self.user_embeddings, folder / "users")
+        self.save_items(folder)
+
+    def save_items(self, folder: Location) -> None:
+        parquet.write(self.batches[1] if self.batches else self.item_embeddings, folder / "items")
 
     @classmethod
     def load(cls, folder: Location, summary: Summary) -> SparseModel:
         reader = folder.spark.read.schema(EMBEDDINGS)
-        users, items = (reader.parquet(str(folder / name)) for name in ("users", "items"))
+        items = reader.parquet(str(folder / "items"))
+        users = items.limit(0) if summary.get(ITEMS_ONLY) else reader.parquet(str(folder / "users"))
         return cls(users, items, summary)
 
 
 def embedding_batches(first: int, rows: Csr) -> Iterator[pa.RecordBatch]:
     """Yields `rows` as batches with the schema EMBEDDINGS, with indices counted from `first`."""
-    entries = np.empty(len(rows.indices), _ENTRY)
-    entries["index"], entries["value"] = rows.indices, rows.ratings
     cuts = np.flatnonzero(np.diff(rows.indptr[:-1] // _ENTRIES_PER_BATCH, prepend=-1))
     for start, stop in zip(cuts, [*cuts[1:], rows.size], strict=True):
-        indptr = rows.indptr[start : stop + 1]
-        cells = arrow.cells_of(indptr - indptr[0], entries[indptr[0] : indptr[-1]])
         indices = np.arange(first + start, first + stop, dtype=np.int32)
-        yield pa.record_batch({"index": indices, "features": cells})
+        yield pa.record_batch(
+            {"index": indices, "features": cells_of(rows.part(int(start), int(stop)))}
+        )
+
+
+def identity(size: int) -> Iterator[pa.RecordBatch]:
+    """Yields the embeddings of `size` items, each with a 1 for itself."""
+    ones = np.ones(size, np.float32)
+    return embedding_batches(0, Csr(np.arange(size + 1), np.arange(size, dtype=np.int32), ones))
+
+
+def cells_of(rows: Csr) -> pa.Array:
+    """Packs CSR rows into a `features` column."""
+    entries = np.empty(len(rows.indices), _ENTRY)
+    entries["index"], entries["value"] = rows.indices, rows.ratings
+    return arrow.cells_of(rows.indptr, entries)
 
 
 def rows_of(features: pa.Array) -> Csr:

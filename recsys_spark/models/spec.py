@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded
     from recsys_spark.models.base import FitModel, Model, Summary, Workspace
+    from recsys_spark.models.embedders import Embedder
     from recsys_spark.storage.location import Location
 
 NotNegative = Annotated[float, Field(ge=0, le=1e9)]
@@ -44,6 +45,8 @@ class ModelSpec(BaseModel):
     has_factors: ClassVar[bool] = False  # it is a `FactorModel`: similar and new items need that
     folds_in: ClassVar[bool] = False  # its vectors solve the ALS equations: fold-in, warm starts
     is_personal: ClassVar[bool] = True  # otherwise every list is the most popular unseen items
+    is_collaborative: ClassVar[bool] = True  # it cannot score a user who shares no item
+    lists_only_seen: ClassVar[bool] = False
     trains_in_jvm: ClassVar[bool] = False
     tunable: ClassVar[tuple[str, ...]] = ()  # the keys that `tune` may search
     # Keys of a related model. Turning one on is an error for the given reason, or None: no effect.
@@ -74,6 +77,14 @@ class ModelSpec(BaseModel):
     @abstractmethod
     def load(cls, folder: Location, summary: Summary) -> Model:
         """Opens a model that was saved in `folder`."""
+
+    @classmethod
+    def embedder(cls, summary: Summary, data: Encoded) -> Embedder | None:
+        """The function that gives a trained model's user embeddings from histories, if any does."""
+        return None
+
+    def summary(self, **entries: Any) -> Summary:
+        return {"name": self.name, "feedback": self.feedback, **entries}
 
     @contextmanager
     def trained(self, data: Encoded, workspace: Workspace) -> Iterator[Model]:

@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.errors import ConfigError, Failure, Held, describe
-from recsys_spark.evaluation.compare import evaluate_for_run
+from recsys_spark.evaluation.nightly import evaluate_for_run
 from recsys_spark.experiments import serving
 from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.source import today_in
@@ -38,7 +38,7 @@ from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.locks import RunLocks
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
-from recsys_spark.stages import models, steps
+from recsys_spark.stages import models, ranker, steps
 
 log = logging.getLogger(__name__)
 
@@ -196,6 +196,7 @@ class Runner:
         if self._config.evaluates_every_run:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)
         models.train_main(run, self._config.model.spec, self._progress, live)
+        ranker.train(run, self._config, self._progress, live.manifest.ranker if live else None)
         models.train_labelled(run, self._config.experiment.own_models(), self._progress, live)
 
     def _recommend(self) -> None:
@@ -209,8 +210,8 @@ class Runner:
         if self._config.experiment.salt:
             manifest.counts |= serving.store_lists(run, self._config, side_tables)
         else:
-            manifest.counts |= steps.store_lists(
-                run, "recommendations", *trained, config, side_tables
+            manifest.counts |= ranker.store_lists(
+                run, "recommendations", trained[0], config, side_tables
             )
         steps.store_similar(run, *trained, config, side_tables)
         with _only_warning("The items' titles could not be stored"):

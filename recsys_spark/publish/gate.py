@@ -48,7 +48,9 @@ def gate_failures(
         tonight = nights.night_of(run)
         found += [*_of_collapse(run, tonight, recent, config), *_of_lists(tonight, recent, gate)]
         if not retuned:
-            found += [*_of_growth(tonight, recent, config), *_of_change(tonight, recent, gate)]
+            found += _of_growth(tonight, recent, config)
+        if not retuned and live and live.ranked_by == run.ranked_by:
+            found += _of_change(tonight, recent, gate)
         found += islice(_of_ids(tonight, recent, config), 1)
     return found
 

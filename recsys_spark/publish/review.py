@@ -20,7 +20,15 @@ from recsys_spark.spark import arrow
 
 log = logging.getLogger(__name__)
 
-_SHAPE_THE_LISTS = {"ratings", "filters", "model", "recommend", "experiment"}
+_SHAPE_THE_LISTS = {
+    "ratings",
+    "filters",
+    "model",
+    "candidates",
+    "ranker",
+    "recommend",
+    "experiment",
+}
 
 
 def sample_of(run: Run, sized_as: Manifest) -> ListSample:

@@ -16,7 +16,7 @@ from recsys_spark.kernels.lists import Seen
 from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.decoding import Decoder
-from recsys_spark.recommend.ranking import rank
+from recsys_spark.recommend.ranking import Rerank, continued, rank
 from recsys_spark.recommend.rules import Rule
 from recsys_spark.recommend.user_batch import UserBatch
 
@@ -26,11 +26,12 @@ _ENTRIES_PER_BATCH = 1_000_000
 
 
 class ListOptions(NamedTuple):
-    """The length of the lists, and whether to exclude seen items and to fill with popular ones."""
+    """The lists' length, whether to exclude seen items and add popular ones, and any ranker."""
 
     k: int
     exclude_seen: bool
     fill: bool
+    rerank: Rerank | None = None
 
 
 @dataclass
@@ -48,7 +49,10 @@ class ItemShard:
         step = max(1, _ENTRIES_PER_BATCH // options.k)
         for start in range(0, len(table), step):
             users = UserBatch.of(table.slice(start, step), self.co_rated, options.exclude_seen)
-            lists = rank(self._candidates, users, options.k, options.fill)
+            how = self._candidates, users, options.k, options.fill
+            lists = (
+                continued(options.rerank(users, options.k), *how) if options.rerank else rank(*how)
+            )
             for rule in self.rules:
                 lists = rule.apply(lists, users, options.k)
             yield self._decoder.decode(users.table["user"], lists)

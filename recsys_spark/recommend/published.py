@@ -1,5 +1,6 @@
 """Converts lists to their published schema, with source names, the date and the run id."""
 
+from collections.abc import Sequence
 from datetime import date
 from functools import partial
 
@@ -14,26 +15,33 @@ from recsys_spark.spark import arrow
 
 _REST = "items array<string>, scores array<float>, sources array<string>, date date, run_id string"
 
+ENTRIES_FROM = "entries_from_"
+
 Counts = dict[str, Accumulator[int]]
 
 
 def as_published(
-    lists: arrow.Batches, model: str, day: date, run_id: str, key: str = "user"
+    lists: arrow.Batches,
+    model: str,
+    day: date,
+    run_id: str,
+    key: str = "user",
+    labels: Sequence[str] = (),
 ) -> tuple[arrow.Batches, Counts]:
     """Returns the published table, and counters that are valid once it has been written.
 
     Columns: `key`, items, scores, sources, date, run_id. Counters: lists, entries, and
-    popular_lists (those that start with a popular item).
+    popular_lists (those that start with a popular item), and entries_from_<label> for each of a
+    ranker's sources.
     """
-    context = lists.context
-    counts = {name: context.accumulator(0) for name in ("lists", "popular_lists", "entries")}
-    return lists.map(
-        partial(_publish, key, model, day, run_id, counts), f"{key} string, {_REST}"
-    ), counts
+    counters = "lists", "popular_lists", "entries", *(ENTRIES_FROM + label for label in labels)
+    counts = {name: lists.context.accumulator(0) for name in counters}
+    publish = partial(_publish, key, ListSource.names(model, labels), day, run_id, counts)
+    return lists.map(publish, f"{key} string, {_REST}"), counts
 
 
 def _publish(
-    key: str, model: str, day: date, run_id: str, counts: Counts, lists: pa.RecordBatch
+    key: str, names: list[str], day: date, run_id: str, counts: Counts, lists: pa.RecordBatch
 ) -> list[pa.RecordBatch]:
     lengths, sources = lists["items"].value_lengths().to_numpy(), lists["sources"].flatten()
     indptr = np.concatenate([[0], np.cumsum(lengths)])
@@ -42,12 +50,13 @@ def _publish(
     counts["popular_lists"].add(
         int((sources.to_numpy()[indptr[:-1][lengths > 0]] == ListSource.POPULAR).sum())
     )
+    for code, name in enumerate(names):
+        if ENTRIES_FROM + name in counts:
+            counts[ENTRIES_FROM + name].add(int(np.count_nonzero(sources.to_numpy() == code)))
     columns = {
         key: lists["user"],
         **{name: lists[name] for name in ("items", "scores")},
-        "sources": arrow.lists_of(
-            indptr, pa.DictionaryArray.from_arrays(sources, ListSource.names(model))
-        ),
+        "sources": arrow.lists_of(indptr, pa.DictionaryArray.from_arrays(sources, names)),
         "date": pa.repeat(day, len(lists)),
         "run_id": pa.repeat(run_id, len(lists)),
     }

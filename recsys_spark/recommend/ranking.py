@@ -1,9 +1,11 @@
-"""Step 2: orders the candidates. The model's come first, and popular items fill the list up."""
+"""Step 2: orders the candidates: any ranker's best, then the model's, then popular items."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import DataFrame
 
 from recsys_spark.kernels.arrays import Ints, Longs, positions_in
 from recsys_spark.kernels.lists import Lists, Seen, joined, taken
@@ -11,6 +13,34 @@ from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.sources import ListSource, Sourced
 from recsys_spark.recommend.user_batch import UserBatch
+
+Rerank = Callable[[UserBatch, int], Sourced]  # returns each user's best so many candidates
+
+
+class SecondStage(NamedTuple):
+    """A trained ranker, ready to be sent to the tasks."""
+
+    labels: list[str]  # of its sources
+    with_embeddings: Callable[[DataFrame], DataFrame]  # adds the columns that its sources need
+    rerank: Rerank
+
+
+def continued(
+    best: Sourced, candidates: CandidateSources, users: UserBatch, k: int, fill: bool
+) -> Sourced:
+    """Continues each list that the ranker left short, as `rank` would."""
+    room = k - np.diff(best.lists.indptr)
+    if not room.any():
+        return best
+    embeddings = users.embeddings.take(pa.array(np.arange(len(room)), mask=room == 0))
+    rest = rank(
+        candidates, UserBatch(users.table, embeddings, joined(users.seen, best.lists)), k, fill
+    )
+    first, second = (
+        each.lists._replace(scores=each.sources.astype(np.float32)) for each in (best, rest)
+    )
+    sources = joined(first, taken(second, room)).scores.astype(np.int8)
+    return Sourced(joined(best.lists, taken(rest.lists, room)), sources)
 
 
 def rank(candidates: CandidateSources, users: UserBatch, k: int, fill: bool) -> Sourced:

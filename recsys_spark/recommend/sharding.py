@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyspark import Broadcast
 
 from recsys_spark.config.schema import Recommend
@@ -30,7 +31,7 @@ from recsys_spark.spark.resources import Budget
 EXPLICIT_MIN_ITEM_RATINGS = 20
 
 _TYPES_IF_ABSENT = {"features": pa.binary(), "categories": pa.list_(pa.string())}
-_ID_BYTES = 100  # allowed for an item's id, index and popularity
+ID_BYTES = 100  # allowed for an item's id, index and popularity
 
 
 def rules_for(config: Recommend, summary: Summary) -> ListRules:
@@ -60,7 +61,7 @@ def eligible_items(
     return items.filter(is_eligible)
 
 
-def _left_join(items: pa.RecordBatch, other: pa.RecordBatch | None, name: str) -> pa.RecordBatch:
+def with_column(items: pa.RecordBatch, other: pa.RecordBatch | None, name: str) -> pa.RecordBatch:
     """Adds the column `name` of `other`, matched by index."""
     if not other:
         return items.append_column(name, pa.nulls(len(items), _TYPES_IF_ABSENT[name]))
@@ -76,16 +77,16 @@ def item_shards(
     items = eligible_items(data.items, data.stats, rules, side_tables)
     if config.fresh and side_tables.content:
         content = data.items.table.join(side_tables.content, "id", "inner")
-        items = _left_join(
+        items = with_column(
             items, arrow.collect(content.select("index", "categories")), "categories"
         )
-    ranges = _shard_ranges(data, model, rules.min_item_ratings, budget)
+    ranges = shard_ranges(data, model, rules.min_item_ratings, budget)
     with ExitStack() as cleanup:
         sent = []
         for first, last in ranges:
             start, stop = np.searchsorted(items["index"].to_numpy(), [first, last + 1])
             if share := items.take(np.arange(start, stop)):
-                share = _left_join(share, model.collect_items(first, last), "features")
+                share = with_column(share, model.collect_items(first, last), "features")
                 shard = _shard(share, data, model, config, side_tables)
                 if shard.rules and len(ranges) > 1:  # merging the shards' lists would undo a rule
                     raise ConfigError(
@@ -103,9 +104,7 @@ def item_shards(
         yield sent
 
 
-def _shard_ranges(
-    data: Encoded, model: Model, fewest: int, budget: Budget
-) -> list[tuple[int, int]]:
+def shard_ranges(data: Encoded, model: Model, fewest: int, budget: Budget) -> list[tuple[int, int]]:
     """Returns the first and the last item index of each shard."""
     ratings = data.item_counts
     if ratings.max() < fewest:
@@ -114,7 +113,7 @@ def _shard_ranges(
             "Lower recommend.min_item_ratings."
         )
     indices = np.flatnonzero(ratings >= fewest)
-    ends = np.cumsum(model.item_bytes(data.items.size)[indices] + _ID_BYTES)
+    ends = np.cumsum(model.item_bytes(data.items.size)[indices] + ID_BYTES)
     ranges, start = [], 0
     while start < len(indices):
         room = budget.broadcast_bytes + (ends[start - 1] if start else 0)
@@ -124,10 +123,15 @@ def _shard_ranges(
     return ranges
 
 
+def co_rated(data: Encoded, model: Model) -> NDArray[np.bool_]:
+    """By item index: whether a rating of it tells the model something about the user."""
+    return data.item_counts > kind_of(model.summary).is_collaborative
+
+
 def _shard(
     items: pa.RecordBatch, data: Encoded, model: Model, config: Recommend, side_tables: SideTables
 ) -> ItemShard:
-    shard = ItemShard(items, model.make_scorer, data.item_counts > 1)
+    shard = ItemShard(items, model.make_scorer, co_rated(data, model))
     if config.fresh and side_tables.touched:
         shares = config.fresh.share, config.fresh.max_share
         shard.rules.append(FreshInterest(items, model.make_scorer, *shares, config.fill))

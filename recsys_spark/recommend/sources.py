@@ -1,5 +1,6 @@
 """Tracks the source of each list entry, and inserts entries from other sources into lists."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -20,9 +21,10 @@ class ListSource(IntEnum):
     SIMILAR = 6
 
     @classmethod
-    def names(cls, model: str) -> list[str]:
-        """Returns the published name of each source, indexed by its code."""
-        return [model if source == cls.MODEL else source.name.lower() for source in cls]
+    def names(cls, model: str, labels: Sequence[str] = ()) -> list[str]:
+        """Returns the published names by code. A ranker's `labels` get further codes."""
+        names = [model if source == cls.MODEL else source.name.lower() for source in cls]
+        return names + [label for label in labels if label != model]
 
 
 class Sourced(NamedTuple):

@@ -10,11 +10,13 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
+from recsys_spark.errors import TooLarge
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of
 from recsys_spark.recommend import new_items
 from recsys_spark.recommend.decoding import SCHEMA
 from recsys_spark.recommend.item_shard import ItemShard, ListOptions, lists_from
+from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.sharding import item_shards
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
@@ -32,21 +34,25 @@ def recommend(
     config: Recommend,
     budget: Budget,
     side_tables: SideTables = NO_SIDE_TABLES,
+    second: SecondStage | None = None,
 ) -> Iterator[arrow.Batches]:
     """Yields a list for every user, in `decoding.SCHEMA`. Valid until the context ends."""
     kind = kind_of(model.summary)
     if not kind.has_factors:  # new items need factors, which a compared model may lack
         config = config.model_copy(update={"new_items_share": None})
     users = users_to_serve(data, model, side_tables)
+    users = second.with_embeddings(users) if second else users.drop("ratings", "days")
     if config.new_items_share:
         seen = new_items.seen_by_user(data, side_tables)
         users = users.join(seen if config.exclude_seen else seen.limit(0), "user", "left")
-    options = ListOptions(config.k, config.exclude_seen, config.fill or not kind.is_personal)
+    fill, rerank = config.fill or not kind.is_personal, second.rerank if second else None
     with (
         item_shards(data, model, config, budget, side_tables) as sent,
         with_embeddings(users, data, model, budget) as batches,
     ):
-        yield ranked(batches, sent, options)
+        if second and len(sent) > 1:
+            raise TooLarge(kind.name)
+        yield ranked(batches, sent, ListOptions(config.k, config.exclude_seen, fill, rerank))
 
 
 def ranked(

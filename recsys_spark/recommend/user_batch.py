@@ -10,7 +10,7 @@ from pyspark import Broadcast
 
 from recsys_spark.encoding.histories import unpack
 from recsys_spark.kernels.arrays import Floats
-from recsys_spark.kernels.lists import Seen, joined
+from recsys_spark.kernels.lists import Seen, joined, of_users
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.spark import arrow
 
@@ -33,6 +33,11 @@ class UserBatch(NamedTuple):
         is_noise = is_own & (np.diff(co_rated_so_far[rated.indptr]) == 0)
         embeddings = table["features"].take(pa.array(np.arange(len(table)), mask=is_noise))
         return cls(table, embeddings, seen if exclude_seen else Seen.nothing(len(table)))
+
+    def part(self, start: int, size: int) -> "UserBatch":
+        table = self.table.slice(start, size)
+        seen = of_users(self.seen, np.arange(start, start + len(table)))
+        return UserBatch(table, self.embeddings.slice(start, size), seen)
 
 
 def with_own_vectors(matrix: Broadcast[Floats], users: pa.RecordBatch) -> list[pa.RecordBatch]:

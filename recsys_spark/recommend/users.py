@@ -7,6 +7,7 @@ from functools import partial
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from recsys_spark.encoding.histories import PACKED
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import FactorModel
@@ -24,14 +25,14 @@ _MOST_BROADCAST_BYTES = 2**28
 def users_to_serve(data: Encoded, model: Model, side_tables: SideTables) -> DataFrame:
     """Returns a row for each user who gets a list, still without their own embedding.
 
-    Columns: user, index, items, also_seen, source, touched if `recommend.fresh` is set, and
+    Columns: those of the histories, source, touched if `recommend.fresh` is set, and
     features, the group's embedding for a user without an index, if groups are configured.
     """
-    users = data.histories.select("user", "index", "items", "also_seen")
+    users = data.histories
     if side_tables.audience:
         users = users.join(side_tables.audience, "user", "full")
         users = users.withColumns(
-            {name: F.coalesce(name, F.lit(b"")) for name in ("items", "also_seen")}
+            {name: F.coalesce(name, F.lit(b"")) for name in PACKED if name in users.columns}
         )
     sources, of_groups = [], []
     for source, groups in _groups(data, model, side_tables).items():

@@ -36,6 +36,15 @@ def doubling_bars(counts: dict[float, int]) -> list[Bar]:
     ]
 
 
+def curves(series: dict[str, list[float]]) -> dict[str, list[tuple[float, float]]]:
+    """As `curve`, on one scale that runs from 0 to the highest value."""
+    top = max(map(max, series.values())) or 1
+    return {
+        label: list(zip(np.linspace(0, 1, len(values)), 1 - np.array(values) / top, strict=True))
+        for label, values in series.items()
+    }
+
+
 def curve(values: list[float]) -> list[tuple[float, float]]:
     """Scales the values to points in the unit square, with y = 0 at the top as in SVG."""
     heights = (max(values) - np.array(values)) / (np.ptp(values) or 1)

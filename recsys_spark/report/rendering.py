@@ -2,14 +2,19 @@
 
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 
 def render(name: str, **values: object) -> str:
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=FunctionLoader(_text_of),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    template, style = (
-        files(__package__).joinpath(each).read_text("utf-8") for each in (name, "page.css")
-    )
-    return environment.from_string(template).render(style=style, **values)
+    return environment.get_template(name).render(style=_text_of("page.css"), **values)
+
+
+def _text_of(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")

@@ -4,6 +4,7 @@ from typing import Any
 
 from recsys_spark.models.registry import kind_of
 from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.results import Outcome, RankerSummary
 
 Lines = list[tuple[str, str]]
 
@@ -54,6 +55,38 @@ def describe_model(model: dict[str, Any]) -> str:
     origin = "kept from the live run" if model.get("kept") else "from the data"
     chosen = f" ({', '.join(model['chosen'])} {origin})" if model.get("chosen") else ""
     return ", ".join(parts) + chosen
+
+
+def describe_ranker(ranker: RankerSummary) -> str:
+    is_single = ranker.used == [ranker.chosen]
+    what = (
+        f"{ranker.chosen} alone" if is_single else f"{ranker.chosen} over {', '.join(ranker.used)}"
+    )
+    text = f"{what}, since {ranker.reason}"
+    if ranker.gain:
+        main, base = next(iter(ranker.ndcg.items()))
+        text += (
+            f"; NDCG@20 {ranker.ndcg[ranker.chosen]:.4f} against {base:.4f} for {main} alone, "
+            f"a gain of {ranker.gain} on {ranker.users:,} users"
+        )
+    return text
+
+
+def describe_outcome(outcome: Outcome) -> str:
+    if outcome.ranker:
+        return describe_ranker(outcome.ranker)
+    return describe_model(outcome.settings) if outcome.settings else "external lists"
+
+
+def source_shares(manifest: Manifest) -> dict[str, float]:
+    """The share of all list entries that each of the ranker's sources found."""
+    counts = manifest.counts
+    found = (
+        {label: counts.get(f"entries_from_{label}") for label in manifest.ranker.used}
+        if manifest.ranker
+        else {}
+    )
+    return {label: size / counts["entries"] for label, size in found.items() if size}
 
 
 def describe_settings(settings: dict[str, Any]) -> list[str]:

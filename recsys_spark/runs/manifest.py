@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from recsys_spark.errors import Damaged, InputError
-from recsys_spark.runs.results import Estimate, Evaluation
+from recsys_spark.runs.results import Estimate, Evaluation, RankerSummary
 
 FORMAT_VERSION = 1
 
@@ -83,6 +83,7 @@ class Manifest(BaseModel):
     neutral_rating: float = 0.0  # implicit feedback trains on rating - neutral_rating
     log_ratings: bool | None = None  # whether they took the log transform; 0.2 has it in `config`
     model: dict[str, Any] = {}
+    ranker: RankerSummary | None = None  # none if `ranker.name` is none
     list_rules: ListRules = ListRules()
     strategies: dict[str, dict[str, Any]] = {}  # the models that an experiment trains beside it
     serving: dict[str, str] = {}  # in an experiment, what each group gets
@@ -98,6 +99,12 @@ class Manifest(BaseModel):
     @property
     def frozen(self) -> bool:
         return self.status in ("publishing", "published", "rolled_back", "replaced")
+
+    @property
+    def ranked_by(self) -> str | None:
+        """What orders the lists, unless that is the main model alone."""
+        chosen = self.ranker.chosen if self.ranker else None
+        return None if chosen == self.model.get("name") else chosen
 
     @property
     def origin(self) -> str:

@@ -22,6 +22,22 @@ class Estimate(BaseModel):
 Metrics = dict[str, Estimate]  # by name, as "ndcg@20" or "rmse"
 
 
+class RankerSummary(BaseModel):
+    """What the second stage chose, and its figures on the users whom it was not fitted to."""
+
+    name: str  # as configured
+    chosen: str  # gbdt, blend, or the label of one source, which may be the main model
+    reason: str
+    used: list[str]  # the labels of the sources that are served
+    users: int = 0  # who had labels
+    cut_offs: list[datetime.date] = []  # the last day of each one's features
+    ndcg: dict[str, float] = {}  # of each option, at 20
+    gain: Estimate | None = None  # of the chosen one over the main model, unless it is that
+    recalls: dict[str, float] = {}  # the share of the labels among each source's candidates
+    importances: dict[str, float] = {}  # of the features, highest first
+    models: dict[str, dict[str, Any]] = {}  # the summaries of those in `candidates/`
+
+
 class SplitFacts(BaseModel):
     kind: str
     first_test_day: datetime.date | None = None
@@ -30,30 +46,60 @@ class SplitFacts(BaseModel):
     test_users: int  # those with a relevant item
     new_users: int  # of them, the ones without an event in training
     relevant_pairs: int
+    unknown_pairs: int | None = None  # of those, the ones whose item has no rating in training
+    nights: int = 1  # the counts of the tests are then sums, and the training is the last night's
+
+    @classmethod
+    def pooled(cls, nights: list["SplitFacts"]) -> "SplitFacts":
+        counts = "test_users", "new_users", "relevant_pairs", "unknown_pairs"
+        sums = {name: sum(getattr(night, name) for night in nights) for name in counts}
+        first = {"first_test_day": nights[0].first_test_day, "nights": len(nights)}
+        return nights[-1].model_copy(update=sums | first)
 
     def __str__(self) -> str:
         days = f", from {self.first_test_day} to {self.last_test_day}" * bool(self.first_test_day)
-        new = f" {self.new_users:,} of those users are new, and without a list count as misses."
-        return (
-            f"Split {'at' if self.kind == 'random' else 'by'} {self.kind}: "
-            f"{self.training_ratings:,} ratings to "
-            f"train on, and {self.relevant_pairs:,} relevant pairs of {self.test_users:,} users "
-            f"held out{days}.{new if self.new_users else ''}"
+        split, users = f"Split {'at' if self.kind == 'random' else 'by'} {self.kind}: ", "users"
+        if self.nights > 1:
+            split, users = f"Replay of {self.nights} nights: up to ", "user-nights"
+        text = (
+            f"{split}{self.training_ratings:,} ratings to train on, and {self.relevant_pairs:,} "
+            f"relevant pairs of {self.test_users:,} {users} held out{days}."
         )
+        if self.new_users:
+            text += (
+                f" {self.new_users:,} of those {users} are new, and without a list count as misses."
+            )
+        if self.unknown_pairs:
+            share = self.unknown_pairs / self.relevant_pairs
+            text += f" {share:.1%} of the pairs are of items that no model could know."
+        return text
 
 
 class Outcome(BaseModel):
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # the model's summary; empty for external lists
+    ranker: RankerSummary | None = None
     seconds: dict[str, float]
     metrics: Metrics
+
+
+class NightResult(BaseModel):
+    first_test_day: datetime.date | None
+    values: dict[str, float]  # of `Evaluation.compared_by`, by label
+    chosen: dict[str, str]  # by each ranker
 
 
 class Evaluation(BaseModel):
     split: SplitFacts
     models: dict[str, Outcome]
-    served: list[
-        str
-    ] = []  # the models whose lists the run serves, to which the gate's limits apply
+    served: list[str] = []  # the models that the run serves, to which the gate's limits apply
+    compared_by: str | None = None  # the metric of `gains` and `nights`
+    baseline: str | None = None  # the best of the baselines
+    gains: dict[str, Estimate] = {}  # over the baseline, with paired intervals
+    nights: list[NightResult] = []  # of a replay, oldest first
+
+    def by_label(self) -> dict[str, list[float]]:
+        """Each contender's value on each night."""
+        return {label: [night.values[label] for night in self.nights] for label in self.models}
 
     def rows(self) -> list[tuple[str, list[str], int | None]]:
         """For a table with a column for each model: a heading, cells, and which is best."""
@@ -62,8 +108,13 @@ class Evaluation(BaseModel):
         for name in dict.fromkeys(name for outcome in outcomes for name in outcome.metrics):
             found = [outcome.metrics.get(name) for outcome in outcomes]
             rows.append((name, [str(each or "") for each in found], _best(name, found)))
+        if self.gains:
+            gains = [self.gains.get(label) for label in self.models]
+            cells = [("+" * (each.value >= 0) + str(each)) if each else "" for each in gains]
+            rows.insert(0, (f"{self.compared_by} over {self.baseline}", cells, None))
         for step in outcomes[0].seconds:
-            rows.append((f"{step}, s", [f"{each.seconds[step]:.1f}" for each in outcomes], None))
+            times = (each.seconds.get(step) for each in outcomes)
+            rows.append((f"{step}, s", ["" if t is None else f"{t:.1f}" for t in times], None))
         return rows
 
 

@@ -25,9 +25,9 @@ DECLARED = {
         tables=("users", "items", "histories", "item_stats"),
     ),
     "train": Stage(
-        "Fit the model.",
-        sections=("model", "evaluate", "experiment"),
-        tables=("model", "strategies"),
+        "Fit the model, and any ranker.",
+        sections=("model", "candidates", "ranker", "evaluate", "experiment"),
+        tables=("model", "candidates", "ranker", "strategies"),
     ),
     "recommend": Stage(
         "Make each user's list.",

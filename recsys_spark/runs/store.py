@@ -38,8 +38,8 @@ STUDIES = ("evaluations", "fold-ins")  # folders beside runs/, whose runs never 
 # All that is ever written into a run's folder. Nothing else there is removed with it.
 _CONTENTS = {
     *TABLES,
-    *("checkpoints", "csv", "json", "similar_csv", "similar_json", REPORT),
-    *("evaluation", "test", "test_draw", "validation_draw", "lists"),
+    *("checkpoints", "cut_off", "csv", "json", "similar_csv", "similar_json", REPORT),
+    *("evaluation", "test", "test_draw", "validation_draw", "lists", "cases", "night"),
 }
 
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from pyspark.sql import functions as F
 
-from recsys_spark.models.base import Model, Summary, WarmStart, Workspace
-from recsys_spark.models.factors import is_sound
+from recsys_spark.models.base import ITEMS_ONLY, Model, Summary, WarmStart, Workspace
+from recsys_spark.models.factors import FactorModel, is_sound
 from recsys_spark.models.registry import kind_of
 from recsys_spark.models.spec import ModelSpec
-from recsys_spark.progress import Progress
+from recsys_spark.progress import Progress, Silence
 from recsys_spark.runs.store import Run
 from recsys_spark.spark.resources import shared_folder
 from recsys_spark.stages.steps import budget, encoded
@@ -24,6 +24,7 @@ from recsys_spark.storage.location import Location
 log = logging.getLogger(__name__)
 
 LABELLED = "strategies"  # the folder of the labelled models, as the manifest's key is named
+SOURCES = "candidates"  # the folder of the ranker's other sources
 
 
 def train_main(run: Run, spec: ModelSpec, progress: Progress, live: Run | None = None) -> Summary:
@@ -62,6 +63,29 @@ def train(
     else:
         run.manifest.model = model.summary
     return model.summary
+
+
+def train_sources(run: Run, specs: Mapping[str, ModelSpec]) -> dict[str, Summary]:
+    """Trains and saves candidate sources after the main model, and returns their summaries."""
+    data, main, summaries = encoded(run), load(run), {}
+    factors = main if isinstance(main, FactorModel) and kind_of(main.summary).has_factors else None
+    for label, spec in specs.items():
+        with (
+            workspace(run, Silence()) as space,
+            spec.trained(data, replace(space, main_factors=factors)) as model,
+            (run.folder / SOURCES / label).replacing() as draft,
+        ):
+            items_only = spec.embedder(model.summary, data) is not None
+            (model.save_items if items_only else model.save)(draft)
+        summaries[label] = model.summary | {ITEMS_ONLY: items_only}
+    return summaries
+
+
+def load_sources(run: Run, summaries: Mapping[str, Summary]) -> dict[str, Model]:
+    return {
+        label: kind_of(summary).load(run.folder / SOURCES / label, summary)
+        for label, summary in summaries.items()
+    }
 
 
 def load(run: Run, label: str | None = None) -> Model:

@@ -1,5 +1,6 @@
 """The ingest, encode and recommend stages, each from a run's folder and back into it."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Literal
 
@@ -17,6 +18,7 @@ from recsys_spark.kernels import bounds
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of
 from recsys_spark.recommend.published import as_published
+from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.side_tables import SideTables, read_side_tables
 from recsys_spark.recommend.similar import similar_items
 from recsys_spark.recommend.stage import recommend
@@ -45,11 +47,13 @@ def store_ratings(
     return rated.pairs
 
 
-def store_encoded(run: Run, config: schema.Config, pairs: UserBlocks | None = None) -> None:
+def store_encoded(
+    run: Run, config: schema.Config, pairs: UserBlocks | None = None, keep_days: bool = False
+) -> None:
     """Encodes and closes the blocks from `store_ratings`, or else regroups the stored tables."""
     neutral, counts = run.manifest.neutral_rating, run.manifest.counts
     with closing(pairs or group_pairs(run.read("ratings"), run.read("unrated"))) as grouped:
-        with_days = config.trains_with_time and "day" in grouped.columns
+        with_days = (keep_days or config.keeps_days) and "day" in grouped.columns
         kind: Literal["stars", "sums"] = "stars" if config.ratings.column else "sums"
         data = encode(grouped, neutral, run.write, _last_day(run), with_days, kind)
     assert data.bounded
@@ -119,10 +123,11 @@ def store_lists(
     model: Model,
     config: schema.Recommend,
     side_tables: SideTables,
+    second: SecondStage | None = None,
 ) -> dict[str, int]:
     """Stores the users' recommendations as the table `name`, and returns their counts."""
-    with recommend(data, model, config, budget(run), side_tables) as lists:
-        return _store(run, name, lists, model, "user")
+    with recommend(data, model, config, budget(run), side_tables, second) as lists:
+        return _store(run, name, lists, model, "user", second.labels if second else ())
 
 
 def store_similar(
@@ -134,8 +139,12 @@ def store_similar(
             _store(run, "similar", lists, model, "item")
 
 
-def _store(run: Run, name: str, lists: Batches, model: Model, key: str) -> dict[str, int]:
+def _store(
+    run: Run, name: str, lists: Batches, model: Model, key: str, labels: Sequence[str] = ()
+) -> dict[str, int]:
     assert run.manifest.date
-    stamped, counts = as_published(lists, model.summary["name"], run.manifest.date, run.id, key)
+    stamped, counts = as_published(
+        lists, model.summary["name"], run.manifest.date, run.id, key, labels
+    )
     run.write(name, stamped)
     return {name: count.value for name, count in counts.items()}

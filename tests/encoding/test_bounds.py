@@ -98,6 +98,7 @@ def test_what_is_bounded_is_counted_still_seen_and_folded_in_alike(
     sweep = rows_of("sweep", [*map(str, range(180)), *(f"own{at}" for at in range(200))], 1)
     keen = [rows_of("1", ["a", "b"], 9), rows_of("2", ["a"], 7), rows_of("3", ["c"], 1e12)]
     job = {"source": source_of(tmp_path, HONEST, sweep, *keen), "ratings": RAW, "model": MODEL}
+    job["ranker"] = {"name": "none"}  # a fold-in gives the model's own scores
     run = run_job(job, "model.solver=cholesky")
 
     found, counts = trained_on(run), run.manifest.counts

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.helpers import log_file, read_table, synthetic_ratings
@@ -12,9 +13,21 @@ RATINGS = synthetic_ratings(60, 40, seed=0, density=0.2)
 K = 5
 
 
-def job_for(model, folder):
+def job_for(model, folder, exclude_seen=True):
+    """Each rating is one event, at its own hour of the 30 days up to 2026-03-30."""
     source = log_file(folder, RATINGS)
-    return {"source": source, "model": model, "recommend": {"k": K}, "export": {"json": {}}}
+    log = pd.read_parquet(source["path"])
+    hours = pd.to_timedelta(np.random.default_rng(0).permutation(720)[: len(log)], "h")
+    log.assign(time=pd.Timestamp("2026-03-01") + hours).to_parquet(
+        source["path"], coerce_timestamps="ms"
+    )
+    lists = {"k": K, "exclude_seen": exclude_seen}
+    return {
+        "source": source | {"time": "time"},
+        "model": model,
+        "recommend": lists | {"recent_popularity": False},
+        "export": {"json": {}},
+    }
 
 
 def check_contract(run, name, expected):
@@ -22,10 +35,16 @@ def check_contract(run, name, expected):
     lists, rated = read_table(run, "recommendations"), read_table(run, "ratings")
     assert sorted(lists["user"]) == sorted(map(str, range(60)))
     for user, listed, scores, sources in lists[["user", "items", "scores", "sources"]].to_numpy():
-        unseen = expected.loc[user].drop(rated["item"][rated["user"] == user]).dropna()
-        assert (len(set(listed)), list(sources)) == (K, [name] * K)
-        assert scores == pytest.approx(unseen[listed].to_numpy(), abs=1e-5)
-        assert scores == pytest.approx(np.sort(unseen)[::-1][:K], abs=1e-5)
+        seen = (
+            rated["item"][rated["user"] == user]
+            if run.manifest.config["recommend"]["exclude_seen"]
+            else []
+        )
+        unseen = expected.loc[user].drop(seen).dropna()
+        own = min(K, len(unseen))
+        assert (len(set(listed)), list(sources)) == (K, [name] * own + ["popular"] * (K - own))
+        assert scores[:own] == pytest.approx(unseen[listed[:own]].to_numpy(), abs=1e-5)
+        assert scores[:own] == pytest.approx(np.sort(unseen)[::-1][:own], abs=1e-5)
     files = Path(run.folder.shown).glob("json/*.json")
     exported = [json.loads(line) for file in files for line in file.read_text().splitlines()]
     assert {row["user"]: row["items"] for row in exported} == dict(

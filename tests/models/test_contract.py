@@ -1,12 +1,17 @@
 """Takes every registered model through the whole pipeline. A new one needs an entry in ORACLES."""
 
+from itertools import permutations
+
+import numpy as np
 import pandas as pd
 import pytest
 from pyspark.ml.recommendation import ALSModel
 
 from recsys_spark.models.registry import MODELS
-from tests.helpers import as_on_a_cluster, dense_similarities
+from tests.helpers import as_on_a_cluster, dense_similarities, read_table
 from tests.models.contract import check_contract, job_for, ratings_of
+
+HALF_LIFE, NEIGHBOURS = 5, 8
 
 
 def by_mllib(run):
@@ -16,25 +21,95 @@ def by_mllib(run):
     return pd.DataFrame(rows).pivot(index=0, columns=1, values=2)
 
 
-def from_similar_rows(ratings):
-    """By brute force. There are fewer rows than the neighbours that each may keep."""
-    values = ratings.to_numpy()
-    scores = dense_similarities(values, values != 0, "cosine", 10, True) @ values
-    return pd.DataFrame(scores, ratings.index, ratings.columns).where(scores > 0)
+def by_day(run, half_life):
+    """Users x items: the ratings, faded by their age on the run's date."""
+    ratings = read_table(run, "ratings")
+    ages = (pd.Timestamp(run.manifest.date) - pd.to_datetime(ratings["day"])).dt.days
+    faded = ratings.assign(rating=0.5 ** (ages / half_life))
+    return faded.pivot(index="user", columns="item", values="rating").fillna(0)
+
+
+def since_own_last(run):
+    faded = by_day(run, HALF_LIFE)
+    return faded.div(faded.max(axis=1), axis=0)
+
+
+def sequences(run):
+    return read_table(run, "ratings").sort_values("time").groupby("user")["item"].agg(list)
+
+
+def through(weights, links):
+    """Each source item keeps its best targets. `weights` is users x source items."""
+    links = pd.DataFrame(links * (1 - np.eye(len(links))), weights.columns, weights.columns)
+    best = links.rank(axis=1, ascending=False, method="first") <= NEIGHBOURS
+    scores = weights @ links.where(best, 0)
+    return scores.where(scores > 0)
+
+
+def latest(run):
+    weights = 0 * ratings_of(run)
+    for user, items in sequences(run).items():
+        weights.loc[user, items[::-1]] = np.exp(-np.arange(len(items)) / 2) + 0.03
+    return weights
+
+
+def by_item_graph(run):
+    ratings = ratings_of(run).to_numpy()
+    scaled = ratings / ratings.sum(axis=1, keepdims=True) ** 0.6 / ratings.sum(axis=0) ** 0.4
+    return through(since_own_last(run), (scaled.T @ scaled) ** 0.7)
+
+
+def by_similar_users(run):
+    ratings = ratings_of(run)
+    alike = dense_similarities(ratings.to_numpy(), ratings.to_numpy() != 0, "cosine", 10, True)
+    scores = pd.DataFrame(alike, ratings.index, ratings.index) @ by_day(run, HALF_LIFE)
+    return scores.where(scores > 0)
+
+
+def by_covisits(run):
+    counts, links = ratings_of(run).sum(), np.zeros((40, 40))
+    for items in sequences(run):
+        for (a, source), (b, target) in permutations(enumerate(counts.index.get_indexer(items)), 2):
+            weight = 0.7 ** (abs(a - b) - 1) * (1 if b > a else 0.6) * (abs(a - b) <= 10)
+            links[source, target] += weight / len(items) ** 0.3
+    return through(latest(run), links / np.outer(counts**0.5, counts**0.3))
+
+
+def by_cosines(run, als):
+    vectors = np.stack(read_table(als, "model/itemFactors").sort_values("id")["features"])
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return through(latest(run), units @ units.T)
+
+
+def recent_shares(run):
+    return by_day(run, HALF_LIFE).sum() / ratings_of(run).sum()
 
 
 ORACLES = {
     "als": by_mllib,
     "mllib_als": by_mllib,
-    "item_cf": lambda run: from_similar_rows(ratings_of(run).T).T,
-    "user_cf": lambda run: from_similar_rows(ratings_of(run)),
+    "item_cf": by_item_graph,
+    "user_cf": by_similar_users,
     "popular": lambda run: 0 * ratings_of(run) + ratings_of(run).sum(),
+    "trending": lambda run: (
+        0 * ratings_of(run) + by_day(run, HALF_LIFE).sum() + 1e-6 * ratings_of(run).sum()
+    ),
+    "repeat": lambda run: since_own_last(run).where(ratings_of(run) > 0),
+    "covisitation": by_covisits,
+    # These also take a run of ALS with the same settings.
+    "als_neighbours": by_cosines,
+    "als_trending": lambda run, als: by_mllib(als) * np.sqrt(recent_shares(run)),
 }
 
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.slow
 def test_lists_are_full_unseen_exported_and_the_best_by_an_oracle(spark, run_job, tmp_path, name):
+    model = {"name": name, "rank": 4, "iterations": 2, "blocks": 3, "half_life_days": HALF_LIFE}
+    model["neighbours"] = 60 if name == "user_cf" else NEIGHBOURS
+    job = job_for(model, tmp_path, exclude_seen=not MODELS[name].lists_only_seen)
     with as_on_a_cluster(spark):
-        run = run_job(job_for({"name": name, "rank": 4, "iterations": 2}, tmp_path))
-    check_contract(run, name, ORACLES[name](run))
+        runs = [run_job(job)]
+    if name.startswith("als_"):
+        runs.append(run_job(job, "model.name=als", stages=["ingest", "encode", "train"]))
+    check_contract(runs[0], name, ORACLES[name](*runs))

@@ -44,7 +44,9 @@ def test_scores_equal_brute_force(spark, data, workspace, name, feedback):
         expected = np.divide(expected, weights, np.full_like(weights, np.nan), where=weights > 0)
     else:
         expected[expected <= 0] = np.nan
-    config = ModelConfig(name=name, feedback=feedback, neighbours=5, shrink=3, blocks=3)
+    config = ModelConfig(
+        name=name, feedback=feedback, similarity="cosine", neighbours=5, shrink=3, blocks=3
+    )
     in_shares = replace(workspace.budget, broadcast_bytes=4000)
     pairs = [(f"u{user:06}", f"i{item:06}") for user, item in np.ndindex(40, 31)]
 
@@ -88,7 +90,9 @@ def test_sampled_long_rows_estimate_the_similarity(spark, workspace, monkeypatch
     matrix = np.random.default_rng(0).random((4000, 4)) < [1, 0.6, 0.3, 0.1]
     data = encoded(spark, sparse.csr_array(matrix))
 
-    with ModelConfig(name="item_cf", shrink=0).spec.trained(data, workspace) as model:
+    with ModelConfig(name="item_cf", similarity="cosine", shrink=0).spec.trained(
+        data, workspace
+    ) as model:
         alike = as_dense(model.item_embeddings, 4)
 
     exact = dense_similarities(matrix.T * 1.0, matrix.T, "cosine", 0, True)

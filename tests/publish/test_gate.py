@@ -8,7 +8,7 @@ from recsys_spark.publish.gate import gate_failures
 from recsys_spark.publish.nights import recent_nights
 from recsys_spark.runs.daily_counts import recent_days
 from recsys_spark.runs.manifest import Manifest
-from recsys_spark.runs.results import Estimate, Evaluation, Outcome, SplitFacts
+from recsys_spark.runs.results import Estimate, Evaluation, Outcome, RankerSummary, SplitFacts
 from tests.helpers import config_of
 
 MONDAY = date(2026, 3, 2)
@@ -186,3 +186,13 @@ def test_a_limit_applies_to_each_group_that_is_served():
     )
     reason = judge(run, None, min_metrics={"ndcg@20": 0.1})
     assert reason == "ndcg@20 of new is 0.01, below its limit of 0.1"
+
+
+def test_another_ranker_may_change_every_list_but_not_make_them_all_alike():
+    def reason(overlap):
+        run = manifest(lambda _: 1000, MONDAY + timedelta(1), 14, overlap=overlap, change=0.95)
+        run.ranker = RankerSummary(name="auto", chosen="trending", reason="", used=["trending"])
+        return judge(run, manifest(lambda _: 1000, MONDAY, 14))
+
+    assert reason(0.2) == ""
+    assert reason(0.95).startswith("the lists are degenerate")

@@ -18,9 +18,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import RDD, Broadcast
 
-from recsys_spark.encoding.histories import rated_users, unpack
-from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs, stable_order
-from recsys_spark.kernels.objective import Csr, scrambled
+from recsys_spark.encoding.histories import History, rated_users
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
+from recsys_spark.kernels.objective import Csr, unit_hashes
 from recsys_spark.kernels.sparse_rows import Candidates, totals_of
 from recsys_spark.models.ranges import Ranges
 from recsys_spark.spark import arrow
@@ -42,6 +42,8 @@ class Cut:
     origin: float | None  # implicit feedback subtracts it, and drops the ratings that equal it
     longest_row: float = np.inf
     max_links: float = np.inf
+    half_life_days: float | None = None  # ratings fade with their age on `last_day`
+    last_day: int = 0
 
 
 class Block(NamedTuple):
@@ -51,6 +53,7 @@ class Block(NamedTuple):
     rows: Csr
     totals: Floats
     linked: NDArray[np.bool_]  # for each entry, whether it goes into the inverted index
+    column_sizes: Floats  # for each entry, the number of ratings in its column
 
     def candidates(self, arrays: ArrayFolder) -> Candidates:
         """Returns the inverted index of the linked entries."""
@@ -66,6 +69,7 @@ class _Entries(NamedTuple):
     values: Floats
     rates: Floats
     linked: Any
+    column_sizes: Floats
 
     def at(self, which: Any) -> _Entries:
         return _Entries(*(array[which] for array in self))
@@ -75,7 +79,8 @@ def cut_into_blocks(
     data: Encoded, cut: Cut, item_counts: Broadcast[Longs], arrays: ArrayFolder
 ) -> RDD[Any]:
     """Returns an RDD of (block number, Block), with one block in each partition."""
-    batches = arrow.batches_of(rated_users(data.histories).select("index", "items", "ratings"))
+    columns = "index", "items", "ratings", *["days"] * bool(cut.half_life_days)
+    batches = arrow.batches_of(rated_users(data.histories).select(*columns))
     pieces = send(batches.flatMap(partial(_address, cut, item_counts)), cut.ranges.blocks)
     return per_block([pieces], partial(_block, cut.ranges, arrays))
 
@@ -84,29 +89,27 @@ def _address(
     cut: Cut, item_counts: Broadcast[Longs], batch: pa.RecordBatch
 ) -> Iterator[tuple[int, _Entries]]:
     """Samples a batch of histories, and yields its entries keyed by destination block."""
-    (indptr, items), (_, ratings) = unpack(batch, "items"), unpack(batch, "ratings")
+    indptr, items, ratings, days = History.of(batch)
+    values = ratings - np.float32(cut.origin or 0)
+    if cut.half_life_days and days is not None:
+        values *= np.exp2((days - cut.last_day) / cut.half_life_days)
     lengths = np.diff(indptr)
     users = np.repeat(batch["index"].to_numpy(), lengths)
     sides = [(users, np.repeat(lengths, lengths)), (items, item_counts.value[items])]
     (rows, row_sizes), (columns, column_sizes) = sides[::-1] if cut.by_item else sides
     rates = np.minimum(1, cut.longest_row / row_sizes).astype(np.float32)
-    linked = _unit_hash(rows) * column_sizes < cut.max_links
-    entries = _Entries(rows, columns, ratings - np.float32(cut.origin or 0), rates, linked)
+    linked = unit_hashes(rows) * column_sizes < cut.max_links
+    entries = _Entries(rows, columns, values, rates, linked, column_sizes.astype(np.float32))
     kept = np.flatnonzero(
-        (_unit_hash(columns) < rates) & ((entries.values != 0) | (cut.origin is None))
+        (unit_hashes(columns) < rates) & ((entries.values != 0) | (cut.origin is None))
     )
     entries = entries.at(kept[stable_order(rows[kept])])
     return ((block, entries.at(part)) for block, part in cut.ranges.split(entries.rows))
 
 
-def _unit_hash(indices: Ints) -> Doubles:
-    """Hashes indices uniformly into [0, 1)."""
-    return (scrambled(indices.astype(np.uint64) + np.uint64(1)) >> np.uint64(32)) / 2**32
-
-
 def _block(ranges: Ranges, arrays: ArrayFolder, block: int, records: Records) -> list[Block]:
     first, stop = map(int, ranges.bounds[block : block + 2])
-    none = _Entries(*(np.empty(0, kind) for kind in ("i4", "i4", "f4", "f4", "?")))
+    none = _Entries(*(np.empty(0, kind) for kind in ("i4", "i4", "f4", "f4", "?", "f4")))
     entries = _Entries(*map(np.concatenate, zip(none, *records[_Entries], strict=True)))
     # Float sums depend on their order, and Spark's row order varies.
     entries = entries.at(np.argsort(entries.rows.astype(np.int64) << 32 | entries.columns))
@@ -114,4 +117,5 @@ def _block(ranges: Ranges, arrays: ArrayFolder, block: int, records: Records) ->
     rows = Csr(*map(arrays.put, (indptr, entries.columns, entries.values)))
     rates = np.ones(rows.size, np.float32)
     rates[entries.rows - first] = entries.rates
-    return [Block(first, rows, arrays.put(totals_of(rows, rates)), arrays.put(entries.linked))]
+    rest = totals_of(rows, rates), entries.linked, entries.column_sizes
+    return [Block(first, rows, *map(arrays.put, rest))]

@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from recsys_spark.models.spec import ModelSpec, NotNegative, Range, SearchSpace
+from recsys_spark.models.spec import NotNegative, Range, SearchSpace
+from recsys_spark.models.spec_bases import Fading, KeepsNeighbours
 
 if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded
     from recsys_spark.models.base import FitModel, Model, Summary, Workspace
+    from recsys_spark.models.embedders import Embedder
     from recsys_spark.storage.location import Location
 
 
-class NeighbourSpec(ModelSpec):
+class NeighbourSpec(KeepsNeighbours, Fading):
     tunable = ("similarity", "neighbours", "shrink")
     by_item: ClassVar[bool]  # whether items are compared, rather than users
 
-    similarity: Literal["cosine", "pearson", "euclidean", "jaccard"] = Field(
-        default="cosine", description="How two items, or two users, are compared."
-    )
-    neighbours: Annotated[int, Field(ge=1, le=10_000)] = Field(
-        default=100, description="How many of the most similar items or users each one keeps."
+    similarity: Literal["graph", "cosine", "pearson", "euclidean", "jaccard"] | None = Field(
+        default=None,
+        description="How two items, or two users, are compared. If unset, it is `graph` for "
+        "`item_cf` with implicit feedback, and otherwise `cosine`.",
     )
     shrink: NotNegative = Field(
         default=10,
-        description="Larger values lower the similarities that rest on few shared ratings.",
+        description="Larger values lower the similarities that rest on few shared ratings. It has "
+        "no effect on `graph`.",
     )
     max_links: Annotated[int, Field(ge=1, le=2**31 - 1)] = Field(
         default=1000,
@@ -47,7 +50,9 @@ class NeighbourSpec(ModelSpec):
         return SparseModel.load(folder, summary)
 
     def search_space(self, centre: dict[str, Any], grid: bool) -> SearchSpace:
-        kinds = ["cosine", "jaccard"] if self.implicit else ["cosine", "pearson", "euclidean"]
+        kinds = (
+            ["graph", "cosine", "jaccard"] if self.implicit else ["cosine", "pearson", "euclidean"]
+        )
         return {
             "similarity": kinds,
             "neighbours": [20, 100, 500] if grid else Range(10, 1000),
@@ -57,12 +62,29 @@ class NeighbourSpec(ModelSpec):
     def sizes(self) -> dict[str, int]:
         return {"neighbours": self.neighbours}
 
+    @property
+    def similarity_used(self) -> str:
+        return self.similarity or ("graph" if self.by_item and self.implicit else "cosine")
+
+    @model_validator(mode="after")
+    def _suits_the_feedback(self) -> Self:
+        if not self.implicit and (self.similarity == "graph" or self.half_life_days):
+            raise ValueError("similarity: graph and half_life_days need feedback: implicit")
+        return self
+
 
 class ItemCf(NeighbourSpec):
     """Item neighbours."""
 
     name = "item_cf"
     by_item = True
+
+    @classmethod
+    def embedder(cls, summary: Summary, data: Encoded) -> Embedder:
+        from recsys_spark.models.embedders import own_ratings
+
+        origin = data.origin(summary["feedback"] == "implicit")
+        return partial(own_ratings, origin, summary.get("half_life_days"))
 
 
 class UserCf(NeighbourSpec):

@@ -9,21 +9,31 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD, StorageLevel
+from pyspark import RDD, Broadcast, StorageLevel
 
+from recsys_spark.kernels.arrays import Longs
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
+from recsys_spark.kernels.sparse_rows import (
+    GRAPH_COLUMN_POWER,
+    GRAPH_POWER,
+    Candidates,
+    Formula,
+    Measure,
+)
 from recsys_spark.models.base import FitModel, Workspace
 from recsys_spark.models.neighbours import blocks
 from recsys_spark.models.neighbours.blocks import Block, Cut, cut_into_blocks
 from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 from recsys_spark.models.sparse import EMBEDDINGS, SparseModel, embedding_batches
-from recsys_spark.spark import arrow
+from recsys_spark.models.transposing import by_target
+from recsys_spark.models.user_tables import sparse_model
+from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.mapped import ArrayFolder
 from recsys_spark.spark.resources import Budget, task_threads
 
@@ -56,29 +66,52 @@ def prepare(data: Encoded, spec: NeighbourSpec, workspace: Workspace) -> Iterato
         candidates = cached(compared.map(lambda block: block.candidates(arrays)))
         candidates.count()  # fills the cache; otherwise the first tasks each build every block
 
-        # The other side's embeddings are its ratings, without sampling.
-        ranges = _ranges(data, not by_item, 0, spec.blocks, workspace.budget)
-        whole = cut_into_blocks(data, Cut(not by_item, ranges, origin), counts, arrays).values()
-        batches = cached(whole.flatMap(lambda block: embedding_batches(block.first, block.rows)))
-        ratings = arrow.frame_of(batches, spark, EMBEDDINGS)
         width = (data.users.size if by_item else data.items.size) if spec.implicit else 0
+        # An item's embedding in UserCF is its ratings, without sampling.
+        raters = (
+            None if by_item else cached(_ratings_by_item(data, spec, workspace, counts, arrays))
+        )
 
         @contextmanager
         def fit(spec: NeighbourSpec) -> Iterator[SparseModel]:
-            measure = Measure(Formula[spec.similarity.upper()], spec.shrink, width)
-            found = compared.cartesian(candidates.coalesce(1)).mapPartitions(
-                partial(_neighbours, measure, min(spec.neighbours, cut.ranges.size))
+            similarity = spec.similarity_used
+            measure = Measure(Formula[similarity.upper()], spec.shrink, width)
+            best = compared.cartesian(candidates.coalesce(1)).mapPartitions(
+                partial(_neighbours, measure, min(spec.neighbours, ranges.size))
             )
+            if by_item and similarity == "graph":
+                found = by_target(best, ranges)
+            else:
+                found = best.flatMap(lambda block: embedding_batches(*block))
+            keys = {"neighbours", "shrink", "max_links", "half_life_days"}
+            settings = spec.model_dump(include=keys, exclude_none=True)
+            summary = spec.summary(similarity=similarity, **settings)
             found.persist(StorageLevel.MEMORY_AND_DISK)
             try:
-                neighbours = arrow.frame_of(found, spark, EMBEDDINGS)
-                sides = (ratings, neighbours) if by_item else (neighbours, ratings)
-                keys = {"feedback", "similarity", "neighbours", "shrink", "max_links"}
-                yield SparseModel(*sides, {"name": spec.name} | spec.model_dump(include=keys))
+                if embed := spec.embedder(summary, data):
+                    yield sparse_model(found, embed, data, summary)
+                else:
+                    assert raters
+                    users, items = (Batches(side, (), EMBEDDINGS) for side in (found, raters))
+                    yield SparseModel.of_batches(spark, users, items, summary)
             finally:
                 found.unpersist()
 
         yield fit
+
+
+def _ratings_by_item(
+    data: Encoded,
+    spec: NeighbourSpec,
+    workspace: Workspace,
+    counts: Broadcast[Longs],
+    arrays: ArrayFolder,
+) -> RDD[pa.RecordBatch]:
+    ranges = _ranges(data, True, 0, spec.blocks, workspace.budget)
+    origin = data.neutral if spec.implicit else None
+    cut = Cut(True, ranges, origin, half_life_days=spec.half_life_days, last_day=data.last_day)
+    whole = cut_into_blocks(data, cut, counts, arrays).values()
+    return whole.flatMap(lambda block: embedding_batches(block.first, block.rows))
 
 
 def _ranges(
@@ -96,17 +129,19 @@ def _ranges(
 
 def _neighbours(
     measure: Measure, count: int, pairs: Iterable[tuple[Block, Candidates]]
-) -> Iterator[pa.RecordBatch]:
-    """Returns the `count` nearest neighbours of each row of a block. All `pairs` share it."""
+) -> list[tuple[int, Csr]]:
+    """Returns a block's first index and its rows' `count` neighbours. All `pairs` share it."""
     from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
 
-    heaps = None
-    for block, candidates in pairs:
-        rows = block.rows
-        heaps = heap.empty_heaps(rows.size, count) if heaps is None else heaps
-        itself = Seen(np.arange(rows.size + 1), block.first + np.arange(rows.size, dtype=np.int32))
+    rest, is_graph = iter(pairs), measure.formula == Formula.GRAPH
+    block, first_candidates = next(rest)
+    rows, heaps = block.rows, heap.empty_heaps(block.rows.size, count)
+    if is_graph:
+        rows = rows._replace(ratings=rows.ratings * block.column_sizes**-GRAPH_COLUMN_POWER)
+    itself = Seen(np.arange(rows.size + 1), block.first + np.arange(rows.size, dtype=np.int32))
+    for candidates in chain([first_candidates], (each for _, each in rest)):
         sparse_top_k.offer_candidates(
             rows, block.totals, candidates, measure, itself, heaps, task_threads()
         )
-    assert heaps is not None
-    return embedding_batches(block.first, Csr(*heap.to_lists(heaps)))
+    indptr, indices, scores = heap.to_lists(heaps)
+    return [(block.first, Csr(indptr, indices, scores**GRAPH_POWER if is_graph else scores))]

@@ -1,0 +1,9 @@
+# Reviews in their order, with each user's last as the test. docs/quality.md credits the data.
+source:
+  path: "${RECSYS_SPARK_DATASETS}/amazon-beauty/train.csv.gz"
+  user: user_id
+  item: item_id
+  time: day
+evaluate:
+  test: {path: "${RECSYS_SPARK_DATASETS}/amazon-beauty/test.csv.gz"}
+output: {path: out/amazon_beauty}

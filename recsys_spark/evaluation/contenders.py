@@ -1,0 +1,97 @@
+"""Trains each contender on a split's training part, and stores its lists as `lists/<label>`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from recsys_spark.config.schema import Config, Recommend
+from recsys_spark.errors import ConfigError
+from recsys_spark.evaluation.holdout import Holdout
+from recsys_spark.evaluation.measuring import rating_metrics
+from recsys_spark.experiments.external_lists import read_lists
+from recsys_spark.io.tables.failures import explaining_read_failures
+from recsys_spark.models.base import WarmStart
+from recsys_spark.models.spec import ModelSpec
+from recsys_spark.progress import Progress
+from recsys_spark.runs.results import Outcome, RankerSummary
+from recsys_spark.runs.store import Run
+from recsys_spark.stages import models, ranker, steps
+from recsys_spark.stages.ranker_examples import Memo
+
+
+def lists_to_measure(config: Config) -> Recommend:
+    return config.recommend.model_copy(update={"k": max(config.evaluate.k)})
+
+
+@dataclass
+class Contenders:
+    """Each outcome has any rating errors. The caller measures the lists.
+
+    Over the nights of a replay, a ranker remembers its choice and its examples.
+    """
+
+    config: Config
+    progress: Progress
+    chosen: dict[str, RankerSummary | None] = field(default_factory=dict)
+    memo: Memo = field(default_factory=dict)
+
+    def every_one(self, run: Run, holdout: Holdout) -> Iterator[tuple[str, Outcome]]:
+        config = self.config
+        for name in config.evaluate.rankers(config.ranker.name):
+            settings = config.ranker.model_copy(update={"name": name})
+            yield (
+                name,
+                self.as_served(run, holdout, name, config.model_copy(update={"ranker": settings})),
+            )
+        for label, model in config.contenders().items():
+            try:
+                yield label, self.alone(run, holdout, label, model.spec)
+            except ConfigError as error:
+                raise ConfigError(f"{label}: {error} evaluate.models can leave it out.") from None
+            models.remove_labelled(run)
+        for label in config.evaluate.lists:
+            yield label, self._external(run, holdout, label)
+
+    def as_served(
+        self,
+        run: Run,
+        holdout: Holdout,
+        label: str,
+        config: Config,
+        spec: ModelSpec | None = None,
+        start: WarmStart | None = None,
+    ) -> Outcome:
+        """Trains the main model, or `spec` in its place, and then the ranker of `config`."""
+        seconds: dict[str, float] = {}
+        with self.progress.timing(f"train {label}", seconds, "train"):
+            models.train(run, None, spec or config.model.spec, self.progress, start=start)
+            ranker.train(run, config, self.progress, self.chosen.get(label), self.memo)
+        with self.progress.timing(f"recommend {label}", seconds, "recommend"):
+            how = steps.encoded(run), lists_to_measure(config), holdout.side_tables
+            run.manifest.counts |= ranker.store_lists(run, f"lists/{label}", *how)
+        self.chosen[label], errors = run.manifest.ranker, rating_metrics(run, config, None, holdout)
+        summary = run.manifest.model
+        return Outcome(
+            settings=summary, ranker=run.manifest.ranker, seconds=seconds, metrics=errors
+        )
+
+    def alone(self, run: Run, holdout: Holdout, label: str, spec: ModelSpec) -> Outcome:
+        seconds: dict[str, float] = {}
+        with self.progress.timing(f"train {label}", seconds, "train"):
+            summary = models.train(run, label, spec, self.progress)
+        with self.progress.timing(f"recommend {label}", seconds, "recommend"):
+            trained = steps.encoded(run), models.load(run, label)
+            how = lists_to_measure(self.config), holdout.side_tables
+            counts = steps.store_lists(run, f"lists/{label}", *trained, *how)
+        run.manifest.counts["lists"] = counts["lists"]
+        errors = rating_metrics(run, self.config, label, holdout)
+        return Outcome(settings=summary, seconds=seconds, metrics=errors)
+
+    def _external(self, run: Run, holdout: Holdout, label: str) -> Outcome:
+        table, k = self.config.evaluate.lists[label], max(self.config.evaluate.k)
+        key = f"evaluate.lists.{label}"
+        with explaining_read_failures():
+            lists = read_lists(run.folder.spark, table, key, k, holdout.side_tables)
+            lists = run.write(f"lists/{label}", lists)
+        if lists.join(holdout.pairs, "user", "left_semi").isEmpty():
+            raise ConfigError(f"{key} has a list for no test user. Check that the ids match.")
+        return Outcome(settings={}, seconds={}, metrics={})

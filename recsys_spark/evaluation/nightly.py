@@ -1,0 +1,95 @@
+"""A run's own evaluation of what it will serve, which the gate's limits on metrics apply to."""
+
+from functools import partial
+
+from recsys_spark.config.schema import Config
+from recsys_spark.evaluation import groups, warm
+from recsys_spark.evaluation.contenders import Contenders, lists_to_measure
+from recsys_spark.evaluation.holdout import Holdout, hold_out
+from recsys_spark.evaluation.measuring import list_metrics
+from recsys_spark.experiments import serving
+from recsys_spark.models.popular import Popular
+from recsys_spark.models.spec import ModelSpec
+from recsys_spark.progress import Progress
+from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.results import Evaluation
+from recsys_spark.runs.store import Run
+from recsys_spark.stages import models, steps
+
+
+def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | None) -> Evaluation:
+    """Evaluates what the run will serve, and the popularity baseline.
+
+    The scratch files are deleted, except for those that the next warm start needs.
+    """
+    scratch = Run(run.folder / warm.FOLDER, Manifest(run_id=run.id))
+    scratch.folder.delete()
+    try:
+        found = _of_what_is_served(scratch, run, config, progress, live)
+    except BaseException:
+        scratch.folder.delete()
+        raise
+    if config.model.spec.starts_warm:
+        for child in scratch.folder.children():
+            if child.name not in warm.KEPT:
+                child.delete()
+    else:
+        scratch.folder.delete()
+    return found
+
+
+def _of_what_is_served(
+    scratch: Run, run: Run, config: Config, progress: Progress, live: Run | None
+) -> Evaluation:
+    holdout = hold_out(scratch, config, run.manifest.date, progress)
+    name: str = config.model.name
+    own, start = _as_served(config.model.spec, run, live), None
+    if live and own.starts_warm:
+        start = warm.start_for(scratch, holdout.facts, own, run, live, progress)
+    contenders = Contenders(config, progress, {name: live.manifest.ranker if live else None})
+    outcomes = {name: contenders.as_served(scratch, holdout, name, config, own, start)}
+    if name != Popular.name:
+        baseline = Popular(feedback=own.feedback)
+        outcomes[baseline.name] = contenders.alone(scratch, holdout, baseline.name, baseline)
+    for label, outcome in outcomes.items():
+        lists, users = scratch.read(f"lists/{label}"), scratch.manifest.counts["lists"]
+        outcome.metrics |= list_metrics(scratch, config, lists, users, holdout)
+    served = [name]
+    if config.experiment.salt:
+        gets = serving.plan(config.experiment, serving.serving_day(run, config))
+        is_own = partial(serving.is_own_model, config.experiment)
+        served = list(dict.fromkeys(name if is_own(each) else each for each in gets.values()))
+        if served != [name]:
+            seconds = _serve_groups(scratch, run, config, holdout, gets, progress, live)
+            outcomes |= groups.outcomes_of(scratch, config, holdout, gets, seconds)
+    return Evaluation(split=holdout.facts, models=outcomes, served=served)
+
+
+def _as_served(spec: ModelSpec, run: Run, live: Run | None, label: str | None = None) -> ModelSpec:
+    """Returns the spec with the automatic settings that are chosen for the run's full data."""
+    earlier = models.earlier_summary(run, live, label)
+    return spec.with_automatic_settings(steps.encoded(run), earlier)
+
+
+def _serve_groups(
+    scratch: Run,
+    run: Run,
+    config: Config,
+    holdout: Holdout,
+    gets: dict[bool, str],
+    progress: Progress,
+    live: Run | None,
+) -> dict[str, float]:
+    """Stores the experiment groups' lists, made from the training part. Returns the timings."""
+    seconds: dict[str, float] = {}
+    with progress.timing("train strategies", seconds, "train"):
+        specs = {
+            name: _as_served(spec, run, live, name)
+            for name, spec in config.experiment.own_models().items()
+            if {name, serving.BOTH} & set(gets.values())
+        }
+        models.train_labelled(scratch, specs, progress)
+    with progress.timing("recommend strategies", seconds, "recommend"):
+        shorter = config.model_copy(update={"recommend": lists_to_measure(config)})
+        serving.store_lists(scratch, shorter, holdout.side_tables, gets)
+    return seconds

@@ -1,0 +1,57 @@
+"""Explains a ranker's score for one user and item, by the code that made the lists."""
+
+from typing import Any
+
+import numpy as np
+from pyspark.sql import functions as F
+
+from recsys_spark.ranker.features import features_of
+from recsys_spark.ranker.retrieval import Candidates, retrieve
+from recsys_spark.recommend.side_tables import stored_eligibility
+from recsys_spark.recommend.sources import ListSource
+from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.recommend.users import as_code
+from recsys_spark.runs.store import Run
+from recsys_spark.spark import arrow
+from recsys_spark.stages import ranker, steps
+
+
+def reasons(run: Run, user: str, item: int, exclude_seen: bool, limit: int) -> dict[str, Any]:
+    """Returns the item's rank in each source, and the `limit` largest parts of its score.
+
+    The score is None if no source has the item. Two further rows make the parts add up to it.
+    """
+    stored, data = ranker.load(run), steps.encoded(run)
+    assert stored
+    trained, ensemble = stored
+    history = data.histories.where(F.col("user") == F.lit(user))
+    history = history.join(ensemble.main.user_embeddings, "index", "left")
+    history = history.withColumn("source", as_code(ListSource.MODEL))
+    with ranker.sending(ensemble, data, run.manifest.list_rules, stored_eligibility(run)) as sent:
+        context, table = sent.context.value, arrow.collect(sent.with_embeddings(history))
+        (candidates,) = retrieve(sent.sources, UserBatch.of(table, context.co_rated, exclude_seen))
+    found = {"chosen": run.manifest.ranked_by, "ranks": _ranks(candidates, item)}
+    if not found["ranks"]:
+        return found | {"score": None, "reasons": []}
+    features, at = features_of(candidates, context), candidates.items.items.tolist().index(item)
+    values = np.array([features[name]()[at] for name in trained.features], np.float32)
+    usual, parts = trained.contributions(values)
+    order = np.argsort(-np.abs(parts), kind="stable")
+    rows: list[tuple[str, float | None, float]] = [
+        (trained.features[at], float(values[at]), parts[at]) for at in order[:limit]
+    ]
+    rows += [
+        ("other features", None, parts[order[limit:]].sum()),
+        ("the average candidate", None, usual),
+    ]
+    listed = [
+        {"feature": name, "value": value, "contribution": float(size)}
+        for name, value, size in rows
+        if size
+    ]
+    return found | {"score": float(usual + parts.sum()), "reasons": listed}
+
+
+def _ranks(candidates: Candidates, item: int) -> dict[str, int]:
+    lists = {label: source.lists.items.tolist() for label, source in candidates.sources.items()}
+    return {label: items.index(item) + 1 for label, items in lists.items() if item in items}

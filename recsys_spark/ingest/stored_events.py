@@ -1,0 +1,46 @@
+"""Reads a run's `events/` back into blocks, from which ratings at any cut-off follow."""
+
+from collections import Counter
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyspark import Broadcast
+from pyspark.sql import DataFrame
+
+from recsys_spark.encoding.grouping import Packed, UserBlocks, group_by_user, scan
+from recsys_spark.encoding.user_rows import Chunk, UserRows
+from recsys_spark.ingest.packing import BLOCKED_ITEM, narrowed
+from recsys_spark.ingest.tables import PACKED_EVENTS
+from recsys_spark.spark import arrow
+
+
+def read_blocks(events: DataFrame, item_ids: DataFrame, blocked: DataFrame | None) -> UserBlocks:
+    """Takes the tables `events` and `event_items`, and the ids of any blocked items as `item`."""
+    ids = arrow.collect(item_ids).sort_by("index")["id"]
+    is_blocked = None
+    if blocked and (found := arrow.collect(item_ids.join(blocked.toDF("id"), "id", "left_semi"))):
+        is_blocked = np.isin(np.arange(len(ids)), found["index"].to_numpy())
+    items = events.sparkSession.sparkContext.broadcast((ids, is_blocked))
+    with closing(scan(events.drop("kinds"), partial(_pack, items))) as scanned:
+        grouped = group_by_user(scanned)
+        with grouped.cache.closing_on_error():
+            grouped.blocks.count()  # while the chunks are still there
+    return grouped
+
+
+def _pack(items: Broadcast[tuple[pa.Array, NDArray[np.bool_] | None]], users: pa.Table) -> Packed:
+    users, columns = users.take(pc.sort_indices(users["user"])), {}
+    for name, (packed, kind) in PACKED_EVENTS.items():
+        if packed in users.column_names:
+            indptr, columns[name] = arrow.values_of(users[packed].combine_chunks(), kind)
+    ids, is_blocked = items.value
+    if is_blocked is not None:
+        columns["blocked"] = is_blocked[columns["item"]] * np.int8(BLOCKED_ITEM)
+    used = arrow.text_at(ids, columns["item"])
+    columns |= {"item": used.indices.to_numpy(), "value": narrowed(columns["value"])}
+    rows = UserRows(users["user"].combine_chunks(), indptr, columns)
+    return Packed(Chunk(rows, used.dictionary), Counter())

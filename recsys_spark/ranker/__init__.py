@@ -1,0 +1,9 @@
+"""The second stage: several models propose candidates, and a learned ranker orders them.
+
+In tasks, `retrieval` unites the sources' candidates for a batch of users, and `features` describes
+each one. `rankers` scores them for serving, and `examples` labels them for training.
+
+On the driver, `default_sources` picks the models to try, `item_features` describes the items, and
+`broadcasting` sends all of that to the tasks. `fitting` fits a blend and trees to the examples, and
+`choice` decides which of them to serve. `stages.ranker` runs these steps on a run's folder.
+"""

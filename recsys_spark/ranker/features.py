@@ -1,0 +1,128 @@
+"""Describes each candidate to the ranker. Training, serving and `explain` all call `features_of`.
+
+No value is missing or infinite. docs/ranker.md lists the features.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy import sparse
+
+from recsys_spark.encoding.histories import History
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
+from recsys_spark.kernels.lists import Seen, of_users, owners_of
+from recsys_spark.ranker.retrieval import Candidates, Retrieved
+from recsys_spark.spark import arrow
+
+CATEGORIES = "categories"
+NEVER = 36_500  # days since something that has not happened
+
+# By name. A feature is computed only if it is called for.
+Features = dict[str, Callable[[], Floats]]
+
+
+class Context(NamedTuple):
+    """What features need besides the candidates."""
+
+    items: pa.RecordBatch  # from `item_features`, with a row for each item index
+    co_rated: NDArray[np.bool_]  # as `UserBatch.of` takes it
+    neutral: float
+    last_day: int
+
+
+def rank_feature(label: str) -> str:
+    return f"{label}: reciprocal rank"
+
+
+def source_of(feature: str) -> str | None:
+    """The label of the source that a feature comes from, if it comes from one."""
+    return feature.partition(": ")[0] if ": " in feature else None
+
+
+def features_of(candidates: Candidates, context: Context) -> Features:
+    items, history = candidates.items, candidates.history
+    features: Features = {}
+    for label, source in candidates.sources.items():
+        features |= _of_source(label, source, items)
+    for name in context.items.schema.names:
+        if name not in ("index", CATEGORIES):
+            features[name] = partial(context.items[name].to_numpy().take, items.items)
+    for name, values in _of_users(history, context).items():
+        features[name] = partial(values.astype(np.float32).repeat, np.diff(items.indptr))
+    features |= _of_pairs(history, items, context)
+    if CATEGORIES in context.items.schema.names:
+        features["user's share of the category"] = partial(_category_share, history, items, context)
+    return features
+
+
+def _of_source(label: str, source: Retrieved, items: Seen) -> Features:
+    @cache
+    def scores() -> Floats:
+        """Also of the candidates that other sources found."""
+        return np.nan_to_num(source.scorer.predict(source.embeddings, items), copy=False)
+
+    def relative() -> Floats:
+        indptr, _, listed = source.lists
+        best = np.where(np.diff(indptr) > 0, np.append(listed, np.float32(0))[indptr[:-1]], 0)
+        divisors = np.where(best > 1e-30, best, np.inf).astype(np.float32)
+        return (scores() / divisors.repeat(np.diff(items.indptr))).astype(np.float32, copy=False)
+
+    return {
+        rank_feature(label): lambda: source.reciprocal_ranks,
+        f"{label}: score": scores,
+        f"{label}: score over the user's best": relative,
+    }
+
+
+def _of_users(history: History, context: Context) -> dict[str, Doubles | Longs]:
+    counts = np.diff(history.indptr)
+    if history.days is None:
+        return {"user's ratings": counts}
+    ages, owners = context.last_day - history.days, history.owners()
+    return {
+        "user's ratings": counts,
+        "user's recent ratings": np.bincount(owners, np.exp2(-ages / 7), len(counts)),
+        "days since the user's last rating": np.append(NEVER, ages)[history.indptr[1:]],
+    }
+
+
+def _of_pairs(history: History, items: Seen, context: Context) -> Features:
+    """The user's own rating of a candidate, which matters when seen items may be listed."""
+
+    @cache
+    def matches() -> Longs:
+        """Each candidate's position in the history counted from 1, or 0 if it is not there."""
+        rated = history.owners().astype(np.int64) << 32 | history.items
+        order, wanted = np.argsort(rated), owners_of(items) << 32 | items.items
+        places = np.searchsorted(rated[order], wanted)
+        return np.append(order + 1, 0)[places] * (np.append(rated[order], -1)[places] == wanted)
+
+    def own(values: Floats | Ints, otherwise: float) -> Floats:
+        return np.append(otherwise, values).astype(np.float32)[matches()]
+
+    features: Features = {"own rating": partial(own, history.ratings - context.neutral, 0)}
+    if history.days is not None:
+        features["days since the own rating"] = partial(own, context.last_day - history.days, NEVER)
+    return features
+
+
+def _category_share(history: History, items: Seen, context: Context) -> Floats:
+    """The share of the user's liked items that are in the candidate's categories, on average."""
+    column, liked = context.items[CATEGORIES], history.liked(context.neutral)
+    indptr = np.concatenate([[0], np.cumsum(arrow.lengths_of(column))])
+    by_item = Seen(indptr, column.flatten().to_numpy())
+    own, theirs = (of_users(by_item, each.items.astype(np.int64)) for each in (liked, items))
+    if not (len(own.items) and len(theirs.items)):
+        return np.zeros(len(items.items), np.float32)
+    users = liked.owners()[owners_of(own)]
+    shape = len(liked.indptr) - 1, by_item.items.max() + 1
+    shares = sparse.csr_array((1 / np.diff(liked.indptr)[users], (users, own.items)), shape)
+    candidates = owners_of(theirs)
+    sums = np.bincount(
+        candidates, shares[owners_of(items)[candidates], theirs.items], len(items.items)
+    )
+    return (sums / np.maximum(np.diff(theirs.indptr), 1)).astype(np.float32)

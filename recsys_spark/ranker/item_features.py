@@ -1,0 +1,48 @@
+"""Computes the features of each item on the driver, which holds about 60 bytes for each."""
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.kernels.arrays import Doubles
+from recsys_spark.models.activity import HALF_LIVES, Activity
+from recsys_spark.ranker.features import CATEGORIES
+from recsys_spark.spark import arrow
+
+
+def item_features(data: Encoded, content: DataFrame | None) -> pa.RecordBatch:
+    """Returns a row for each item index. `content` has the catalogue's `id` and `categories`.
+
+    Counts are shares of all items' counts, so that they mean the same at every cut-off.
+    """
+    counts = data.item_counts
+    features = {
+        "item's share of ratings": counts / counts.sum(),
+        "item's mean rating": data.stats["popularity"].to_numpy() / counts,
+    }
+    if "days" in data.histories.columns:
+        features |= _of_activity(Activity.of(data), counts.astype(float))
+    columns = {name: values.astype(np.float32) for name, values in features.items()}
+    categories = {CATEGORIES: _categories(data, content)} if content else {}
+    return pa.record_batch({"index": data.stats["index"], **columns, **categories})
+
+
+def _of_activity(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
+    features = {
+        "item's age in days": activity.oldest,
+        "days since the item's last rating": activity.newest,
+    }
+    longer = *activity.faded[1:], counts
+    for days, faded, slower in zip(HALF_LIVES, activity.faded, longer, strict=True):
+        features[f"item's share at a {days:g}-day half-life"] = faded / (faded.sum() + 1e-9)
+        features[f"item's trend at a {days:g}-day half-life"] = faded / (slower + 0.1)
+    return features
+
+
+def _categories(data: Encoded, content: DataFrame) -> pa.Array:
+    """Returns each item's categories as numbers. The list is empty if the catalogue has none."""
+    known = data.items.table.join(content.select("id", CATEGORIES), "id", "left")
+    names = arrow.collect(known.select("index", CATEGORIES)).sort_by("index")[CATEGORIES]
+    indptr = np.concatenate([[0], np.cumsum(arrow.lengths_of(names))])
+    return arrow.lists_of(indptr, names.flatten().dictionary_encode().indices)

@@ -1,0 +1,97 @@
+"""The two kinds of trained ranker, their stored form, and the lists that they make in tasks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyspark import Broadcast
+
+from recsys_spark.kernels.arrays import Doubles, Floats
+from recsys_spark.kernels.forest import Forest
+from recsys_spark.kernels.lists import Lists
+from recsys_spark.ranker.features import Context, features_of
+from recsys_spark.ranker.retrieval import Candidates, Source, retrieve
+from recsys_spark.recommend.sources import Sourced
+from recsys_spark.recommend.user_batch import UserBatch
+
+Columns = Callable[[str], Floats]  # gives a feature's values, by its name
+
+
+class Blend(NamedTuple):
+    """A weighted sum of the sources' reciprocal ranks."""
+
+    features: list[str]
+    weights: list[float]
+
+    def scores(self, column: Columns, rows: int) -> Floats:
+        scores = np.zeros(rows, np.float32)
+        for name, weight in zip(self.features, self.weights, strict=True):
+            scores += np.float32(weight) * column(name)
+        return scores
+
+    def contributions(self, row: Floats) -> tuple[float, Doubles]:
+        """As `Forest.contributions`."""
+        return 0.0, row * np.array(self.weights)
+
+
+class Trees(NamedTuple):
+    """Boosted trees. A score is the log-odds that the user will like the item."""
+
+    features: list[str]
+    forest: Forest
+
+    def scores(self, column: Columns, rows: int) -> Floats:
+        from recsys_spark.kernels.trees import scores_of  # the driver need not import numba
+
+        return scores_of(self.forest, list(map(column, self.features)), rows)
+
+    def contributions(self, row: Floats) -> tuple[float, Doubles]:
+        return self.forest.contributions(row)
+
+
+Ranker = Blend | Trees
+
+
+def as_text(ranker: Ranker) -> str:
+    fields: dict[str, Any] = ranker._asdict()
+    if isinstance(ranker, Trees):
+        fields["forest"] = ranker.forest._asdict()
+    return json.dumps(fields, default=np.ndarray.tolist) + "\n"
+
+
+def parse(text: str) -> Ranker:
+    fields = json.loads(text)
+    if "forest" not in fields:
+        return Blend(**fields)
+    base, forest = fields["forest"].pop("base"), fields["forest"]
+    kinds = {name: "f4" if name in ("thresholds", "values") else "i4" for name in forest}
+    arrays = {name: np.array(forest[name], kinds[name]) for name in forest}
+    return Trees(fields["features"], Forest(base, **arrays))
+
+
+def ranked_lists(
+    ranker: Ranker,
+    sources: dict[str, Broadcast[Source]],
+    context: Broadcast[Context],
+    codes: list[int],
+    users: UserBatch,
+    k: int,
+) -> Sourced:
+    """Returns each user's best `k` candidates. `codes` has the ListSource code of each source."""
+    parts = [_best(ranker, each, context.value, k) for each in retrieve(sources, users)]
+    lengths, items, scores, found_by = map(np.concatenate, zip(*parts, strict=True))
+    lists = Lists(np.concatenate([[0], np.cumsum(lengths)]), items, scores)
+    return Sourced(lists, np.array(codes, np.int8)[found_by])
+
+
+def _best(ranker: Ranker, candidates: Candidates, context: Context, k: int) -> tuple[Any, ...]:
+    """Returns the lists' lengths, and each entry's item, score and highest-ranking source."""
+    from recsys_spark.kernels.merging import best_entries
+
+    features, (indptr, items) = features_of(candidates, context), candidates.items
+    best = best_entries(indptr, ranker.scores(lambda name: features[name](), len(items)), k)
+    ranks = [source.reciprocal_ranks[best.items] for source in candidates.sources.values()]
+    return np.diff(best.indptr), items[best.items], best.scores, np.argmax(ranks, axis=0)

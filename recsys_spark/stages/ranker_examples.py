@@ -1,0 +1,113 @@
+"""Makes the ranker's examples: trains every source as of each cut-off, and labels its candidates.
+
+The driver collects at most 2M rows at a cut-off and 3M in all, and fewer if 2M rows would be over
+its broadcast limit. A row has 4 bytes for each feature.
+"""
+
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+from pyspark import RDD
+from pyspark.sql import DataFrame
+
+from recsys_spark.config.schema import Config
+from recsys_spark.encoding.histories import rated_users
+from recsys_spark.models.spec import ModelSpec
+from recsys_spark.progress import Progress, Silence
+from recsys_spark.ranker import examples
+from recsys_spark.ranker.broadcasting import Ensemble, broadcast, check_fits
+from recsys_spark.ranker.examples import Examples
+from recsys_spark.ranker.item_features import item_features
+from recsys_spark.ranker.labels import CutOff
+from recsys_spark.recommend.sharding import eligible_items
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.sources import ListSource
+from recsys_spark.recommend.users import as_code, with_embeddings
+from recsys_spark.runs.manifest import ListRules
+from recsys_spark.runs.store import Run
+from recsys_spark.spark.cache import Cache
+from recsys_spark.stages import cut_offs, models, steps
+
+# What a replay has made for earlier nights, by the cut-off and the sources' settings.
+Memo = dict[tuple[CutOff, tuple[ModelSpec, ...]], Examples | None]
+
+_ENOUGH_POSITIVES = 6000
+_MOST_ROWS = 2_000_000
+_FEATURES_PER_SOURCE, _OTHER_FEATURES = 3, 20
+
+
+def gather(
+    run: Run,
+    config: Config,
+    sources: dict[str, ModelSpec],
+    side_tables: SideTables,
+    progress: Progress,
+    memo: Memo | None = None,
+) -> tuple[list[CutOff], Examples | None]:
+    """Goes back one cut-off at a time, until there are enough examples. `memo` is updated."""
+    row_bytes = 4 * (_FEATURES_PER_SOURCE * (len(sources) + 1) + _OTHER_FEATURES)
+    most_rows = min(_MOST_ROWS, steps.budget(run).broadcast_bytes // row_bytes)
+    planned, memo = cut_offs.cut_offs_of(run.manifest, config), {} if memo is None else memo
+    found: dict[CutOff, Examples] = {}
+    keys = {cut_off: (cut_off, tuple(sources.values())) for cut_off in planned}
+    for stale in set(memo) - set(keys.values()):
+        del memo[stale]
+    with closing(cut_offs.events_of(run, config)) as events:
+        for number, (cut_off, key) in enumerate(keys.items(), 1):
+            progress.advanced("ranker", number, len(planned), "cut-offs for the ranker")
+            if key not in memo:
+                with cut_offs.as_of(run, config, events, cut_off) as past:
+                    memo[key] = past and _examples_at(
+                        *past, config, sources, side_tables, most_rows
+                    )
+            if made := memo[key]:
+                found[cut_off] = made
+            rows = sum(len(each.labels) for each in found.values())
+            positives = sum(each.labels.sum() for each in found.values())
+            if positives >= _ENOUGH_POSITIVES or rows >= most_rows // 2:
+                break
+    return list(found), Examples.joined(list(found.values())) if found else None
+
+
+def _examples_at(
+    past: Run,
+    labels: DataFrame,
+    config: Config,
+    sources: dict[str, ModelSpec],
+    side_tables: SideTables,
+    most_rows: int,
+) -> Examples | None:
+    data, budget = steps.encoded(past), steps.budget(past)
+    rules = ListRules(min_item_ratings=config.recommend.min_item_ratings or 1)
+    if not (eligible := eligible_items(data.items, data.stats, rules, side_tables)):
+        return None
+    models.train(past, None, config.model.spec, Silence())
+    main = models.load(past)
+    trained = models.load_sources(past, models.train_sources(past, sources))
+    features = item_features(data, side_tables.content)
+    ensemble = Ensemble(main, {config.model.name: main} | trained, features)
+    check_fits(ensemble.sources, data, budget)
+    users = rated_users(data.histories).join(labels.hint("broadcast"), "user", "inner")
+    users = users.withColumn("source", as_code(ListSource.MODEL))
+    with (
+        broadcast(ensemble, data, eligible["index"]) as sent,
+        with_embeddings(sent.with_embeddings(users), data, main, budget) as batches,
+        closing(Cache(batches.context)) as kept,
+    ):
+        label = partial(
+            examples.labelled, sent.sources, sent.context, config.recommend.exclude_seen
+        )
+        return _collect(kept.keep(batches.rdd().flatMap(label)), most_rows)
+
+
+def _collect(parts: RDD[Examples], most_rows: int) -> Examples | None:
+    """Collects the users with the lowest draws whose rows fit, in the order of their draws."""
+    sizes = parts.map(lambda part: np.array([part.users, np.diff(part.indptr)])).collect()
+    draws, rows = np.concatenate([np.empty((2, 0)), *sizes], axis=1)
+    if not rows.any():
+        return None
+    order = np.argsort(draws)
+    last = draws[order][np.cumsum(rows[order]) <= most_rows].max()
+    found = parts.map(lambda part: part.of_cases(part.users <= last)).collect()
+    return Examples.joined(found).in_order()
