@@ -114,6 +114,7 @@ def test_seven_warm_nights_match_cold_ones_in_bounded_space(
     orders[["user", "item", "t"]].to_parquet(tmp_path / "orders.parquet")
     source = {"path": str(tmp_path / "orders.parquet"), "user": "user", "item": "item", "time": "t"}
     job, server = {"source": source | {"window_days": 300}, "recommend": {"k": 20}}, start_redis()
+    job["ranker"] = {"name": "none"}
     warm = "model.warm_start=true", f"export.redis.url={server.url}"
     first, scores, sizes = date(2011, 11, 2), [], []
     run_job(job, *warm, day=first)

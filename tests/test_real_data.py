@@ -106,6 +106,18 @@ def test_the_published_citeulike_rows_and_ir_measures(spark, datasets, tmp_path,
         assert metrics[name]["value"] == pytest.approx(values.mean())
 
 
+def test_default_lists_pass_the_best_published_next_item_result(spark, datasets, tmp_path, capsys):
+    settings = "--set", f"output.path={tmp_path}", "--set", "evaluate.models=[auto]"
+    config = ROOT / "conf/public/amazon_beauty.yaml"
+    found = json.loads(invoke(capsys, "evaluate", config, *settings, "--json")[1])
+
+    test = pd.read_csv(datasets / "amazon-beauty/test.csv.gz", dtype=str)
+    lists = pd.read_parquet(Path(found["folder"], "lists/auto")).set_index("user")["items"]
+    _, ndcg = recall_and_ndcg(lists, test.groupby("user_id")["item_id"].agg(set), k=10)
+    assert found["models"]["auto"]["metrics"]["ndcg@10"]["value"] == pytest.approx(ndcg)
+    assert ndcg > 0.0611
+
+
 @pytest.fixture
 def lab(spark, datasets, tmp_path):
     return features.Lab(spark, datasets, tmp_path)
