@@ -50,7 +50,8 @@ class Lab:
     def evaluate(self, job: dict[str, Any], metric: str) -> Figures:
         found = evaluate(self.spark, self._loaded(job), None, Silence()).manifest.evaluation
         assert found
-        return {label: outcome.metrics[metric].value for label, outcome in found.models.items()}
+        metrics = {label: outcome.metrics for label, outcome in found.models.items()}
+        return {label: own[metric].value for label, own in metrics.items() if metric in own}
 
     def _loaded(self, job: dict[str, Any]) -> Any:
         rest = {"ranker": {"name": "none"}, "output": {"path": str(self.work / "out")}}
