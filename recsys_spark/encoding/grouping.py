@@ -10,6 +10,7 @@ numbering the users needs no further sort.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -127,6 +128,15 @@ def group_by_user(
     )
     blocks = cache.keep(from_blocks([pieces], partial(_block, cache.arrays)))
     return UserBlocks(blocks, item_ids, survey.columns, cache)
+
+
+def read_by_user(table: DataFrame, pack: Callable[[pa.Table], Packed]) -> UserBlocks:
+    """Scans and groups a table, for a caller that has no use for the chunks or their tally."""
+    with closing(scan(table, pack)) as scanned:
+        grouped = group_by_user(scanned)
+        with grouped.cache.closing_on_error():
+            grouped.blocks.count()  # while the chunks are still there
+    return grouped
 
 
 def _pack_partition(

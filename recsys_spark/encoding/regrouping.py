@@ -1,13 +1,12 @@
 """Groups stored (user, item) pairs by user again, when they don't come straight from ingest."""
 
 from collections import Counter
-from contextlib import closing
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.grouping import Packed, UserBlocks, group_by_user, scan
+from recsys_spark.encoding.grouping import Packed, UserBlocks, read_by_user
 from recsys_spark.encoding.user_rows import Chunk
 
 
@@ -18,11 +17,7 @@ def group_pairs(ratings: DataFrame, unrated: DataFrame) -> UserBlocks:
     if "day" in columns:
         numbers = {"day": F.unix_date("day"), "time": F.unix_micros("time")}
         both = both.withColumns(numbers).fillna(0, list(numbers))
-    with closing(scan(both, _pack)) as scanned:
-        grouped = group_by_user(scanned)
-        with grouped.cache.closing_on_error():
-            grouped.blocks.count()  # while the chunks are still there
-    return grouped
+    return read_by_user(both, _pack)
 
 
 def _pack(pairs: pa.Table) -> Packed:

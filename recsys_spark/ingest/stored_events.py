@@ -1,7 +1,6 @@
 """Reads a run's `events/` back into blocks, from which ratings at any cut-off follow."""
 
 from collections import Counter
-from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from pyspark import Broadcast
 from pyspark.sql import DataFrame
 
-from recsys_spark.encoding.grouping import Packed, UserBlocks, group_by_user, scan
+from recsys_spark.encoding.grouping import Packed, UserBlocks, read_by_user
 from recsys_spark.encoding.user_rows import Chunk, UserRows
 from recsys_spark.ingest.packing import BLOCKED_ITEM, narrowed
 from recsys_spark.ingest.tables import PACKED_EVENTS
@@ -25,11 +24,7 @@ def read_blocks(events: DataFrame, item_ids: DataFrame, blocked: DataFrame | Non
     if blocked and (found := arrow.collect(item_ids.join(blocked.toDF("id"), "id", "left_semi"))):
         is_blocked = np.isin(np.arange(len(ids)), found["index"].to_numpy())
     items = events.sparkSession.sparkContext.broadcast((ids, is_blocked))
-    with closing(scan(events.drop("kinds"), partial(_pack, items))) as scanned:
-        grouped = group_by_user(scanned)
-        with grouped.cache.closing_on_error():
-            grouped.blocks.count()  # while the chunks are still there
-    return grouped
+    return read_by_user(events.drop("kinds"), partial(_pack, items))
 
 
 def _pack(items: Broadcast[tuple[pa.Array, NDArray[np.bool_] | None]], users: pa.Table) -> Packed:
