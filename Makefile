@@ -6,7 +6,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 # One Spark session keeps little more than a core busy, so the tests run in several processes.
 PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-slow test-deployment test-data test-spark35 dist lint bench bench-quick
+.PHONY: install demo test test-slow test-deployment test-data test-references test-spark35 dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -23,7 +23,7 @@ demo: install
 	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
 
 test: install
-	@$(RUN) $(PYTEST) -m 'not (slow or deployment or public_data)'
+	@$(RUN) $(PYTEST) -m 'not (slow or deployment or public_data or references)'
 
 test-slow: install
 	@$(RUN) $(PYTEST) -m slow
@@ -33,6 +33,15 @@ test-deployment: install
 
 test-data: install
 	@$(RUN) $(PYTEST) -m public_data
+
+# Without their dependencies: obp pins an older Python, and would bring PyTorch.
+REFERENCES := $(VENV)/references
+
+$(REFERENCES): $(VENV)/installed
+	$(VENV)/bin/pip install --quiet --no-deps --ignore-requires-python --upgrade --target $@ obp==0.5.7 river==0.22.0
+
+test-references: $(REFERENCES)
+	@PYTHONPATH="$(CURDIR)/$(REFERENCES)" $(RUN) pytest -m references
 
 OLD := .venv-spark35
 

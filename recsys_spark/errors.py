@@ -37,6 +37,10 @@ class InputError(UserError):
     """The data is missing, unreadable or unusable."""
 
 
+class NoData(InputError):
+    """A table's path has no files."""
+
+
 class Damaged(InputError):
     """Something that a run stored cannot be read."""
 

@@ -16,8 +16,9 @@ def recommendations(client: Any, user: Id, prefix: str = "recs") -> dict[str, An
     `client` is redis-py's Redis or RedisCluster, `user` is text or an integer, and `prefix` is the
     config's export.redis.prefix.
 
-    The result has `items`, best first, `scores` and `sources` if those were exported, and the
-    published `version`. Raises LookupError if nothing is published under the prefix.
+    The result has `items`, best first, `scores` and `sources` if those were exported,
+    `propensities` if the job explores, and the published `version`. Raises LookupError if nothing
+    is published under the prefix.
     """
     version, found = _look_up(client, prefix, "users", user)
     found = found or client.get(f"{prefix}:v:{version}:popular")

@@ -120,6 +120,7 @@ IN_TASKS = [
     "ranker.examples",
     "ranker.labels",
     "ranker.rankers",
+    "recommend.explore",
 ]
 
 

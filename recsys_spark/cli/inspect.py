@@ -1,5 +1,6 @@
 """`evaluate`, `tune`, `show`, `explain`, `fold-in` and `experiment`, which publish nothing."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from recsys_spark.cli.options import (
     spark_if_needed,
 )
 from recsys_spark.config.loading import load_config, load_for_analysis
+from recsys_spark.config.schema import Config
 from recsys_spark.evaluation.overlay import overlay_file, overlay_of
 from recsys_spark.evaluation.search import check_search
 
@@ -24,10 +26,19 @@ _LISTS_SHOWN = 100
 
 
 def evaluate(
-    configs: Configs, day: Day = None, overrides: Overrides = None, as_json: AsJson = False
+    configs: Configs,
+    day: Day = None,
+    overrides: Overrides = None,
+    off_policy: Annotated[
+        bool,
+        typer.Option("--off-policy", help="Estimate policies' click-through from the impressions."),
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Compare models on held-out events, beside simple baselines. Publishes nothing."""
     loaded, last_day = load_config(configs, overrides or ()), as_date(day)
+    if off_policy:
+        return _evaluate_policies(loaded.config, last_day, as_json)
     with spark_for(loaded.config, warm_up=True) as spark:
         from recsys_spark.evaluation import compare
 
@@ -39,6 +50,17 @@ def evaluate(
             print_json(result | {"folder": done.folder.shown})
         else:
             terminal.print_evaluation(done.manifest.evaluation, (done.folder / "report.html").shown)
+
+
+def _evaluate_policies(config: Config, day: date | None, as_json: bool) -> None:
+    with spark_for(config) as spark:
+        from recsys_spark.evaluation.off_policy import evaluate_policies
+
+        found = evaluate_policies(spark, config, day)
+    if as_json:
+        print_json({"policies": {label: each.model_dump() for label, each in found.items()}})
+    else:
+        terminal.print_policies(found)
 
 
 def tune(

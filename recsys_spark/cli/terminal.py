@@ -19,9 +19,10 @@ from rich.text import Text
 from recsys_spark.masking import masked
 from recsys_spark.progress import Progress
 from recsys_spark.report import summary
-from recsys_spark.runs.results import Evaluation, Tuning
+from recsys_spark.runs.results import Estimate, Evaluation, Tuning
 
 if TYPE_CHECKING:
+    from recsys_spark.evaluation.estimators import PolicyValue
     from recsys_spark.runs.manifest import Manifest
     from recsys_spark.runs.store import Run
 
@@ -169,6 +170,26 @@ def print_evaluation(evaluation: Evaluation, report: str) -> None:
     _print_result(str(evaluation.split), table, notes)
 
 
+def print_policies(values: dict[str, PolicyValue]) -> None:
+    def cell(found: Estimate | None) -> str:
+        has_interval = found and found.low is not None
+        interval = f" ({found.low:.2%} to {found.high:.2%})" if found and has_interval else ""
+        return f"{found.value:.2%}{interval}" if found else ""
+
+    rows = (
+        [label, f"{each.impressions:,.0f}", f"{each.effective_impressions:,.0f}"]
+        + [
+            cell(found)
+            for found in (each.logged, each.ips, each.self_normalised, each.doubly_robust)
+        ]
+        for label, each in values.items()
+    )
+    columns = "Policy", "Impressions", "Effective", "As logged", "IPS", "Self-normalised"
+    notes = (f"For {label}, {each.note}." for label, each in values.items() if each.note)
+    heading = "Click-through in the randomised slots, with 95% confidence intervals."
+    print_table(heading, (*columns, "Doubly robust"), rows, notes)
+
+
 def print_tuning(tuning: Tuning, overlay: str) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for name in (*tuning.best.settings, tuning.metric, "seconds"):
@@ -240,7 +261,7 @@ def _print_reasons(found: dict[str, Any], ranker: dict[str, Any]) -> None:
     ]
     ranks = ", ".join(f"{label} at rank {rank}" for label, rank in ranker["ranks"].items())
     heading = f"{pair}: {ranker['chosen']} gives the score {ranker['score']:.4f}"
-    heading += ", as log-odds" * (ranker["chosen"] == "gbdt")
+    heading += ", as log-odds" * ranker["chosen"].startswith("gbdt")
     print_table(heading, ("Feature", "Value", "Contribution"), rows, [f"Found by {ranks}.", ""])
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     ValidationError,
     field_serializer,
@@ -13,16 +12,26 @@ from pydantic import (
 )
 
 from recsys_spark.config.experiment import ExternalLists
-from recsys_spark.config.fields import Days, Label, ListLength, Section, Seed, Weight
+from recsys_spark.config.fields import (
+    Days,
+    Label,
+    ListLength,
+    OneOrMore,
+    Section,
+    Seed,
+    Text,
+    Weight,
+)
 from recsys_spark.config.inputs import Ratings, Table
 from recsys_spark.config.model import ModelConfig, ModelOverrides, keys_of
 from recsys_spark.config.ranker import RANKERS
 from recsys_spark.errors import suggest
 from recsys_spark.models.registry import MODELS
-from recsys_spark.models.spec_bases import FromRecentEvents
+from recsys_spark.models.spec_bases import ImplicitOnly
 
 MAX_TRIALS = 10_000
 DAYS_BETWEEN_NIGHTS = 7
+UNIFORM = "uniform"  # the policy that picks any of the items that were explored on a day
 
 # The labels that `evaluate.models` accepts without settings, and the settings that they imply.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -32,7 +41,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 _COMPARED_BY_DEFAULT = ("als", "mllib_defaults", "item_cf", "user_cf")
 
 SplitShare = Annotated[float, Field(gt=0, lt=1)]
-OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 _TUNABLE = tuple(dict.fromkeys(key for kind in MODELS.values() for key in kind.tunable))
 Tunable: Any = Literal[_TUNABLE]
 
@@ -45,6 +53,24 @@ class HeldOut(Table):
         description="How the test events become ratings. If unset, the top-level `ratings` "
         "section applies.",
     )
+
+
+class Policy(Table):
+    """A way to fill a slot, as a table with a row for each item that it may pick."""
+
+    item: Text = Field(default="item", description="The column of item ids.")
+    probability: Text | None = Field(
+        default=None,
+        description="The column of the probability that it picks the item. If unset, its items "
+        "are equally likely.",
+    )
+    user: Text | None = Field(
+        default=None, description="The column of user ids, if the choice depends on the user."
+    )
+    position: Text | None = Field(
+        default=None, description="The column of positions, if it depends on the position."
+    )
+    day: Text | None = Field(default=None, description="The column of days, if it depends on them.")
 
 
 class Evaluate(Section):
@@ -89,13 +115,18 @@ class Evaluate(Section):
         default={},
         description="The models to compare, as a list of names or as labels with `model` "
         "settings, where `{}` means no settings. An entry of the configured model's kind inherits "
-        "its settings. `auto`, `blend` and `gbdt` are the configured model with that ranker. If "
+        "its settings. A ranker's name stands for the configured model with that ranker. If "
         "empty, any configured ranker and the configured model are compared, and for one night "
         "also `als`, `mllib_defaults`, `item_cf` and `user_cf`. The baselines are always added. "
         "`mllib_defaults` is `mllib_als` at rank 10, alpha 1 and lambda 0.1.",
     )
     lists: dict[Label, ExternalLists] = Field(
         default={}, description="Lists that another system made, to be measured under these labels."
+    )
+    policies: dict[Label, Policy] = Field(
+        default={},
+        description="The policies whose click-through `evaluate --off-policy` estimates, beside "
+        "`uniform` and any `lists`.",
     )
     every_run: bool = Field(
         default=False,
@@ -125,7 +156,7 @@ class Evaluate(Section):
                 raise ValueError(f"evaluate.models.{label}: {name} has no {ignored[0]}. Set `name`")
             same = name == configured.name and label != "mllib_defaults"
             inherited = configured.model_dump(include=None if same else {"feedback", "seed"})
-            if issubclass(MODELS[name], FromRecentEvents):  # it has no explicit form to inherit
+            if issubclass(MODELS[name], ImplicitOnly):  # it has no explicit form to inherit
                 inherited["feedback"] = "implicit"
             try:
                 resolved[label] = ModelConfig.model_validate(inherited | settings)
@@ -168,6 +199,8 @@ class Evaluate(Section):
             raise ValueError("nights needs a split by time, without test_share")
         if taken := sorted(set(self.lists) & {*self.models, *PRESETS, *RANKERS}):
             raise ValueError(f"lists.{taken[0]}: that label is a model's; choose another")
+        if taken := sorted(set(self.policies) & {*self.lists, UNIFORM}):
+            raise ValueError(f"policies.{taken[0]}: that label is taken; choose another")
         if self.test_days and self.split == "random":
             raise ValueError("test_days is for split: time")
         return self

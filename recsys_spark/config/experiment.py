@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from recsys_spark.config.fields import Section, Text
+from recsys_spark.config.impressions import ClickColumns
 from recsys_spark.config.inputs import Table, TimeZone
 from recsys_spark.config.model import ModelConfig
 from recsys_spark.models.spec import ModelSpec
@@ -48,7 +49,7 @@ class Strategy(Section):
         return self
 
 
-class Experiment(Section):
+class Experiment(ClickColumns):
     """An A/B test. The nightly job serves it, and the `experiment` command analyses its log."""
 
     control: Text = Field(default="control", description="The name of the control group.")
@@ -94,18 +95,9 @@ class Experiment(Section):
         default=None,
         description="The log of impressions and clicks. The `experiment` command needs it.",
     )
-    user: Text = Field(default="user", description="The log's column of user ids.")
     group: Text | None = Field(
         default=None,
         description="The log's column of group names. If unset, groups are computed from `salt`.",
-    )
-    clicks: Text = Field(
-        default="clicks",
-        description="The log's column of clicks, which holds counts, or true and false.",
-    )
-    impressions: Text | None = Field(
-        default=None,
-        description="The log's column of impression counts. If unset, each row is one impression.",
     )
     strategy: Text | None = Field(
         default=None,
@@ -117,18 +109,10 @@ class Experiment(Section):
         description="The log's column of times. The analysis needs it for `start`, `swap` and the "
         "daily chart.",
     )
-    time_format: Text | None = Field(
-        default=None,
-        description="The Spark datetime pattern of `time`. If unset, it is detected from the data.",
-    )
     timezone: TimeZone = Field(
         default="UTC",
         description="The time zone in which the log's days begin. If you leave it out and the "
         "config sets `source.timezone`, that one is used.",
-    )
-    max_rejected_share: Annotated[float, Field(ge=0, le=1)] = Field(
-        default=0.01,
-        description="The largest share of the log's rows that may be left out as unreadable.",
     )
 
     @property

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 MAX_K = 10_000
 MAX_ID_BYTES = 4096
+MOST_BEHAVIOURS = 16  # that a run tells apart
 MAX_WEIGHT = 1e15  # also the largest number read from data; sums then stay far inside float32
 
 Text = Annotated[str, Field(min_length=1)]
@@ -16,6 +17,7 @@ Days = Annotated[int, Field(ge=1, le=36_500)]
 Weight = Annotated[float, Field(ge=-MAX_WEIGHT, le=MAX_WEIGHT)]
 Weights = Annotated[dict[str, Weight], Field(min_length=1)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$")]  # it names a folder
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 FileFormat = Literal["csv", "json", "parquet", "orc"]
 
 

@@ -7,7 +7,18 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from recsys_spark.config.fields import Count, Days, FileFormat, Section, Text, Weight, Weights
+from recsys_spark.config.fields import (
+    MOST_BEHAVIOURS,
+    Count,
+    Days,
+    FileFormat,
+    OneOrMore,
+    Section,
+    Text,
+    Weight,
+    Weights,
+)
+from recsys_spark.errors import suggest
 
 PLACEHOLDER = re.compile(r"\{(start|date)\}")
 
@@ -211,6 +222,44 @@ class Ratings(Section):
         description="An event's value halves with each so many whole days between it and "
         "`--date`. Stars fade toward `neutral`. If unset, old events count in full.",
     )
+    target: Annotated[list[Text], OneOrMore, Field(min_length=1)] | None = Field(
+        default=None,
+        description="The kinds of event, or the counter columns, that count as success for the "
+        "ranker, `evaluate` and `tune`, as in `[buy]`. If unset, any positive rating does.",
+    )
+    learn_weights: bool = Field(
+        default=False,
+        description="Whether each run fits the behaviours' weights to the target, starting from "
+        "the configured ones.",
+    )
+
+    def behaviours(self) -> list[tuple[str, float]]:
+        """The kinds in order and then the counters, in lower case, with weights that are not 0."""
+        kinds = sorted(_in_lower_case(self.events.weights if self.events else {}))
+        return [each for each in kinds if each[1]] + _in_lower_case(self.counters())
+
+    def obstacle_to_behaviours(self) -> str | None:
+        """Why a run could not tell the behaviours apart, if so."""
+        names = [name for name, _ in self.behaviours()]
+        if not names:
+            return "needs ratings.events or ratings.weights"
+        if len(names) > MOST_BEHAVIOURS:
+            return f"takes at most {MOST_BEHAVIOURS} behaviours; give the others the weight 0"
+        if twice := [name for name in names if names.count(name) > 1]:
+            return f"cannot tell the kind '{twice[0]}' from the counter; rename one with source.sql"
+        return None
+
+    def check_behaviours(self, key: str, names: list[str]) -> None:
+        """Raises ValueError unless the setting `key` can be used, with these behaviours' names."""
+        if obstacle := self.obstacle_to_behaviours():
+            raise ValueError(f"{key} {obstacle}")
+        known = dict(self.behaviours())
+        for name in names:
+            if name.strip().lower() not in known:
+                raise ValueError(
+                    f"{key}: '{name}' is no kind of event or counter with a weight other than 0."
+                    f"{suggest(name, known)} Give it one, or use one of: {', '.join(known)}"
+                )
 
     def counters(self) -> dict[str, float]:
         """The counter columns whose weight is not 0, with their weights."""
@@ -233,6 +282,23 @@ class Ratings(Section):
         if self.zero and not self.column:
             raise ValueError("zero needs column")
         return self
+
+    @model_validator(mode="after")
+    def _target_is_a_behaviour(self) -> Self:
+        if self.learn_weights:
+            self.check_behaviours("learn_weights", [])
+            if len(self.behaviours()) < 2:
+                raise ValueError("learn_weights needs two behaviours or more")
+        if self.target:
+            self.check_behaviours("target", self.target)
+        for name in self.target or ():
+            if dict(self.behaviours())[name.strip().lower()] < 0:
+                raise ValueError(f"target: '{name}' has a negative weight, so it is no success")
+        return self
+
+
+def _in_lower_case(weights: dict[str, float]) -> list[tuple[str, float]]:
+    return [(name.strip().lower(), weight) for name, weight in weights.items()]
 
 
 class IdList(Table):

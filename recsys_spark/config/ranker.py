@@ -1,30 +1,51 @@
 """The `ranker` section, and the rules for the labels of `candidates`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from recsys_spark.config.fields import Days, Section
+from recsys_spark.config.fields import Count, Days, OneOrMore, Section
 
-RANKERS = ("auto", "blend", "gbdt")
+RANKERS = ("auto", "blend", "gbdt", "gbdt_ftrl")
 MOST_CANDIDATE_SOURCES = 20
 
 # A list entry's source is named by its label, and these names mean something else there.
-RESERVED_LABELS = {"popular", "friends", "segment", "fresh", "new", "similar", "outside", *RANKERS}
+RESERVED_LABELS = {
+    "popular",
+    "friends",
+    "segment",
+    "fresh",
+    "new",
+    "similar",
+    "outside",
+    "explore",
+    *RANKERS,
+}
 
 
 class Ranker(Section):
     """The second stage, which orders the candidates of `model` and of other sources."""
 
-    name: Literal["auto", "none", "blend", "gbdt"] = Field(
+    name: Literal["auto", "none", "blend", "gbdt", "gbdt_ftrl"] = Field(
         default="auto",
-        description="`blend` weighs the sources' ranks, and `gbdt` uses boosted trees. `auto` "
-        "serves whichever of those and of the single models does best on recent days. `none` "
-        "serves `model` alone, and is the default if the config gives `model.name` or explicit "
-        "feedback.",
+        description="`blend` weighs the sources' ranks, and `gbdt` uses boosted trees. `gbdt_ftrl` "
+        "keeps its trees, and updates their leaves each night. `auto` serves whichever of `blend`, "
+        "`gbdt` and the single models does best on recent days. `none` serves `model` alone, and "
+        "is the default if the config gives `model.name` or explicit feedback.",
     )
     horizon_days: Days | None = Field(
         default=None,
         description="Labels come from so many days after each cut-off. If unset, it is 7, or "
         "fewer if those days hold over a fifth of the events.",
+    )
+    refit_nights: Count = Field(
+        default=14, description="`gbdt_ftrl` fits new trees after so many nights of updates."
+    )
+    half_life_days: Annotated[float, Field(ge=0.1, le=36_500)] = Field(
+        default=3, description="The age at which a night's results count half for `blend`."
+    )
+    earlier_days: Annotated[list[Days], OneOrMore, Field(max_length=4)] = Field(
+        default=[],
+        description="For each number, `blend` keeps the main model of an earlier night as a "
+        "source, until it is so many days old, as in `[7, 28]`.",
     )

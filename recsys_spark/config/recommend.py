@@ -1,10 +1,10 @@
 """The `recommend` section: who gets a list, and which items are in it."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
-from recsys_spark.config.fields import Count, Days, ListLength, Section, Text
+from recsys_spark.config.fields import Count, Days, ListLength, Section, Seed, Text
 from recsys_spark.config.inputs import IdList, Table
 
 ListShare = Annotated[float, Field(gt=0, le=1)]
@@ -48,6 +48,15 @@ class Fresh(Section):
         return self
 
 
+class Exploration(Section):
+    """Gives some slots to new and little-shown items, which Thompson sampling picks."""
+
+    share: Annotated[float, Field(gt=0, le=0.5)] = Field(
+        default=0.1, description="The share of each list, which is at least one slot."
+    )
+    seed: Seed = Field(default=0, description="With the run's date, it decides every draw.")
+
+
 class Recommend(Section):
     """Who gets a list, which items may be in it, and what is inserted into it."""
 
@@ -56,10 +65,11 @@ class Recommend(Section):
         description="The length of each list. With `fill`, a list is shorter only if fewer items "
         "are eligible.",
     )
-    exclude_seen: bool = Field(
+    exclude_seen: bool | Annotated[list[Text], Field(min_length=1)] = Field(
         default=True,
         description="Whether to leave out every item that the user has an event for, even if a "
-        "filter removed that event.",
+        "filter removed that event. With a list of kinds of event or of counter columns, as in "
+        "`[buy]`, only those make an item seen.",
     )
     seen_days: Days | None = Field(
         default=None,
@@ -114,8 +124,35 @@ class Recommend(Section):
         description="Turns on fresh interest. It needs `catalogue.categories` and times. Write "
         "`{}` for the defaults.",
     )
+    sink_after: Annotated[float, Field(ge=0)] = Field(
+        default=3,
+        description="With `impressions`, an item sinks in a user's list once it has been shown to "
+        "them more than so many times without a click. With 0, nothing sinks.",
+    )
+    explore: Exploration | None = Field(
+        default=None,
+        description="Turns on exploration, which learns from `impressions`. Write `{}` for the "
+        "defaults.",
+    )
     similar_items: ListLength | None = Field(
         default=None,
         description="How many similar items to list for each rated item. It needs `als` or "
         "`mllib_als`. If unset, no such lists are made.",
     )
+
+    @property
+    def seen_behaviours(self) -> list[str]:
+        """The behaviours that `exclude_seen` names, if it is a list."""
+        return self.exclude_seen if isinstance(self.exclude_seen, list) else []
+
+    def without_exploring(self, **changes: Any) -> Self:
+        """For lists whose explored items nobody is shown, with any other `changes`."""
+        return self.model_copy(update={"explore": None, **changes})
+
+    @field_validator("exclude_seen", mode="wrap")
+    @classmethod
+    def _one_error_for_both_forms(cls, given: Any, validate: Any) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError("use true, false, or a list of behaviours, as in [buy]") from None

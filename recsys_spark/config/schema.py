@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS, Evaluate, Tune
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.fields import Label, Section
+from recsys_spark.config.impressions import Impressions
 from recsys_spark.config.inputs import Catalogue, Filters, IdList, Ratings, Source
 from recsys_spark.config.model import ModelConfig, names_of_models
 from recsys_spark.config.publishing import Export, Gate, Output
@@ -35,6 +36,9 @@ class Config(Section):
     catalogue: Catalogue | None = Field(
         default=None,
         description="The items' titles and content. If unset, items are known only by their ids.",
+    )
+    impressions: Impressions | None = Field(
+        default=None, description="The log of what users were shown, and of what they clicked."
     )
     model: ModelConfig = Field(default=ModelConfig(), description="The model to train.")
     candidates: dict[Label, ModelConfig] = Field(
@@ -78,8 +82,23 @@ class Config(Section):
     @property
     def baselines(self) -> list[str]:
         """The simple models that `evaluate` always includes."""
-        timed = ["trending", *["repeat"] * (not self.recommend.exclude_seen)]
-        return [*timed * self.source.dated, "popular"]
+        return [*["trending"] * self.source.dated, *["repeat"] * self.predicts_repeats, "popular"]
+
+    @property
+    def predicts_repeats(self) -> bool:
+        """Whether lists may hold a user's own items, and held-out events can show which to list."""
+        if self.recommend.seen_behaviours:
+            return True
+        return self.source.dated and not self.recommend.exclude_seen
+
+    @property
+    def tracks_behaviours(self) -> bool:
+        """Whether a run keeps each event's behaviours, and not only their weighted sum."""
+        ratings = self.ratings
+        if ratings.target or ratings.learn_weights or self.recommend.seen_behaviours:
+            return True
+        are_several = len(ratings.behaviours()) > 1 and not ratings.obstacle_to_behaviours()
+        return self.has_rankers and are_several
 
     def contenders(self) -> dict[str, ModelConfig]:
         """The single models that `evaluate` compares, by label, with the baselines last."""
@@ -89,6 +108,17 @@ class Config(Section):
     def has_rankers(self) -> bool:
         """Whether a run or an evaluation trains a ranker."""
         return self.ranker.name != "none" or bool(self.evaluate.rankers("none"))
+
+    @property
+    def ranker_learns_nightly(self) -> bool:
+        """Whether each run goes on from the live run's ranker."""
+        return self.ranker.name in ("blend", "gbdt_ftrl") and self.source.dated
+
+    @property
+    def earlier_models(self) -> dict[str, int]:
+        """The label of each earlier night's model that is a source, and its greatest age."""
+        ages = self.ranker.earlier_days * (self.ranker.name == "blend")
+        return {f"{self.model.name}_within_{days}_days": days for days in ages}
 
     def _models_of_a_run(self) -> list[ModelConfig]:
         others = self.experiment.old.model, self.experiment.new.model
@@ -103,7 +133,9 @@ class Config(Section):
     @property
     def keeps_days(self) -> bool:
         """Whether a run's histories hold the day of each rating, if the source has days."""
-        return self.ranker.name != "none" or any(m.spec.needs_days for m in self._models_of_a_run())
+        if self.ranker.name != "none" or self.recommend.explore:
+            return True
+        return any(m.spec.uses_days for m in self._models_of_a_run())
 
     @property
     def evaluates_every_run(self) -> bool:
@@ -119,9 +151,11 @@ class Config(Section):
             *groups,
             *external,
             *self.evaluate.lists.values(),
+            *self.evaluate.policies.values(),
             *self.id_lists().values(),
             self.catalogue,
             self.evaluate.test,
+            self.impressions and self.impressions.log,
         )
         return bool(self.export.table) or any(table and not table.path for table in read)
 
@@ -161,14 +195,24 @@ class Config(Section):
                     "model.time" if model.time else "half_life_days" if model.half_life_days else ""
                 )
                 raise ValueError(f"{key or spec.name} needs source.time or source.partition")
-            if spec.lists_only_seen and self.recommend.exclude_seen:
-                raise ValueError(f"{spec.name} needs recommend.exclude_seen: false")
+            if spec.lists_only_seen and self.recommend.exclude_seen is True:
+                raise ValueError(f"{spec.name} needs recommend.exclude_seen: false, or a list")
         return self
 
     @model_validator(mode="after")
     def _ranker_has_what_it_needs(self) -> Self:
-        if taken := sorted(set(self.candidates) & {*RESERVED_LABELS, self.model.name}):
+        if taken := sorted(
+            set(self.candidates) & {*RESERVED_LABELS, self.model.name, *self.earlier_models}
+        ):
             raise ValueError(f"candidates.{taken[0]}: that label is taken; choose another")
+        names = self.ranker.name, *self.evaluate.rankers("none")
+        if self.ranker.earlier_days and not ("blend" in names and self.model.spec.has_factors):
+            raise ValueError(
+                "ranker.earlier_days needs ranker.name: blend, and model.name "
+                + names_of_models("has_factors")
+            )
+        if "gbdt_ftrl" in names and not self.source.dated:
+            raise ValueError("gbdt_ftrl needs source.time or source.partition")
         if not self.has_rankers:
             return self
         if not (self.model.implicit and self.model.spec.is_personal):
@@ -186,8 +230,10 @@ class Config(Section):
             "filters.max_events_per_user_per_day": self.filters.max_events_per_user_per_day,
             "recommend.seen_days": self.recommend.seen_days,
             "ranker.horizon_days": self.ranker.horizon_days,
+            "ranker.earlier_days": self.ranker.earlier_days,
             "evaluate.nights": self.evaluate.nights > 1,
             "recommend.fresh": self.recommend.fresh,
+            "impressions": self.impressions,
             "evaluate.split: time": self.evaluate.split == "time",
             "evaluate.test_days": self.evaluate.test_days,
             "export.redis.active_days": self.export.redis and self.export.redis.active_days,
@@ -213,6 +259,12 @@ class Config(Section):
     @model_validator(mode="after")
     def _list_features_have_what_they_need(self) -> Self:
         recommend, catalogue = self.recommend, self.catalogue
+        if recommend.seen_behaviours:
+            self.ratings.check_behaviours("recommend.exclude_seen", recommend.seen_behaviours)
+        if recommend.explore and self.experiment.interleave:
+            raise ValueError("experiment.interleave would move recommend.explore's slots; drop one")
+        if self.impressions and self.evaluate.split == "random":
+            raise ValueError("impressions would give away the pairs of evaluate.split: random")
         if recommend.fresh and not (catalogue and catalogue.categories):
             raise ValueError("recommend.fresh needs catalogue.categories")
         if recommend.new_items_share and not (

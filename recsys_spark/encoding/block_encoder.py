@@ -68,12 +68,16 @@ class BlockEncoder(NamedTuple):
             block = block.in_time_order() if "days" in names else block
             items, rated = indices[block.columns["item"]], _is_rated(block, item_map)
             ratings = capped(block.columns["rating"], limits[block.columns["item"]], self.neutral)
+            only_seen = ~rated & (items >= 0)
             parts = {
                 "items": (items, rated),
                 "ratings": (ratings, rated),
-                "also_seen": (items, ~rated & (items >= 0)),
+                "also_seen": (items, only_seen),
                 "days": (block.columns.get("day", items), rated),
             }
+            if "behaviours" in block.columns:
+                masks = block.columns["behaviours"].astype(np.uint16)
+                parts |= {"behaviours": (masks, rated), "also_seen_by": (masks, only_seen)}
             packed = {
                 name: arrow.cells_of(block.indptr_of(kept), values[kept])
                 for name, (values, kept) in parts.items()

@@ -3,9 +3,12 @@
 Spark processes an array element by element at every read, shuffle and write, but moves bytes in one
 copy. `items` and `also_seen` (seen but not rated) hold little-endian int32 item indices, and
 `ratings` holds float32 values. If a model needs them, `days` holds each rating's day since 1970 as
-int32, and the ratings are then in the order of their last events.
+int32, and the ratings are then in the order of their last events. If the run tells
+behaviours apart, `behaviours` and `also_seen_by` hold those of each entry of `items` and
+`also_seen`, as uint16 bit masks.
 """
 
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
@@ -16,9 +19,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
+from recsys_spark.kernels.lists import indptr_of
 from recsys_spark.spark import arrow
 
 PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
+PACKED |= {"behaviours": "<u2", "also_seen_by": "<u2"}
+NOT_FOR_TRAINING = "user", "also_seen", "behaviours", "also_seen_by"
+
+EVERY_EVENT = -1  # in place of a mask of behaviours. It also takes events that have none.
 
 
 def unpack(batch: pa.RecordBatch, column: str) -> tuple[Longs, NDArray[Any]]:
@@ -49,12 +57,17 @@ class History(NamedTuple):
 
     def where(self, kept: NDArray[np.bool_]) -> "History":
         """Keeps some ratings, and every user."""
-        indptr = np.concatenate([[0], np.cumsum(kept)])[self.indptr]
+        indptr = indptr_of(self.indptr, kept)
         days = None if self.days is None else self.days[kept]
         return History(indptr, self.items[kept], self.ratings[kept], days)
 
     def liked(self, neutral: float) -> "History":
         return self.where(self.ratings > neutral)
+
+
+def mask_of(names: Iterable[str], behaviours: Sequence[str]) -> int:
+    """Returns the bit mask of some of a run's `behaviours`, which are in lower case."""
+    return sum({1 << behaviours.index(name.strip().lower()) for name in names})
 
 
 def rated_users(histories: DataFrame) -> DataFrame:

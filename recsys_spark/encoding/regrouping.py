@@ -13,6 +13,7 @@ from recsys_spark.encoding.user_rows import Chunk
 def group_pairs(ratings: DataFrame, unrated: DataFrame) -> UserBlocks:
     """Returns blocks as `stage.encode` takes them. The tables are those that ingest stores."""
     columns = ["user", "item", "rating", *["day", "time"] * ("day" in ratings.columns)]
+    columns += ["behaviours"] * ("behaviours" in ratings.columns)
     both = ratings.select(columns).unionByName(unrated, allowMissingColumns=True)
     if "day" in columns:
         numbers = {"day": F.unix_date("day"), "time": F.unix_micros("time")}

@@ -17,10 +17,11 @@ from scipy import sparse
 from recsys_spark.encoding import outliers
 from recsys_spark.encoding.block_encoder import BlockEncoder, BlockTotals, ItemMap, user_ids
 from recsys_spark.encoding.grouping import UserBlocks
-from recsys_spark.encoding.histories import PACKED, rated_users, unpack
+from recsys_spark.encoding.histories import EVERY_EVENT, mask_of, rated_users, unpack
 from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.encoding.item_stats import Extremes
 from recsys_spark.encoding.shape import Shape
+from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.kernels.bounds import UNBOUNDED, Bounds
 from recsys_spark.spark import arrow
@@ -46,6 +47,7 @@ class Encoded:
         items, ratings: the rated items and their ratings, packed as `encoding.histories` describes
         also_seen: the items that were seen but not rated, also packed
         days: the day of each rating, if a model needs it
+        behaviours, also_seen_by: what the user did with each of those items, if that is tracked
 
     `item_stats` has a row for each item. Columns:
         index
@@ -66,6 +68,21 @@ class Encoded:
     neutral: float
     last_day: int = 0  # the run's date, in days since 1970
     bounded: Bounded | None = None  # set by `encode`; None when loaded from a stored run
+    behaviours: tuple[str, ...] = ()  # the name of each bit of the histories' masks
+    target: int = 0  # the mask of those that count as success, if the config names any
+    shown: DataFrame | None = None  # with impressions, each pair's sums: see `exposure.pairs_of`
+
+    def seen_by(self, exclude_seen: bool | list[str]) -> int:
+        """Returns the mask of the behaviours that keep an item out of a user's list."""
+        if isinstance(exclude_seen, bool):
+            return EVERY_EVENT if exclude_seen else 0
+        try:
+            return mask_of(exclude_seen, self.behaviours)
+        except ValueError:
+            raise ConfigError(
+                "The run was ingested without the behaviours that recommend.exclude_seen names. "
+                "Start a new `run`."
+            ) from None
 
     @cached_property
     def stats(self) -> pa.RecordBatch:
@@ -180,7 +197,8 @@ def _store_users(
     """Blocks hold ascending ranges of ids, so each numbers its users from where the last ended."""
     counts = (totals.users.get(block, 0) for block in range(pairs.blocks.getNumPartitions()))
     first_indices = list(accumulate(counts, initial=0))
-    names = [name for name in PACKED if with_days or name != "days"]
+    names = ["items", "ratings", "also_seen", *["days"] * with_days]
+    names += ["behaviours", "also_seen_by"] * ("behaviours" in pairs.columns)
     work = partial(encoder.histories, item_map, first_indices, names)
     schema = ", ".join(["user string, index int", *(f"{name} binary" for name in names)])
     histories = Batches(pairs.cache.keep(pairs.blocks.mapPartitionsWithIndex(work)), (), schema)

@@ -96,7 +96,10 @@ def _nights(
     run: Run, config: Config, day: date | None, progress: Progress
 ) -> Iterator[tuple[SplitFacts, dict[str, Outcome]]]:
     """Runs the contenders on each night, and stores their test cases in `cases/<label>`."""
-    contenders = Contenders(config, progress)
+    archive = run.folder / "earlier"
+    contenders = Contenders(
+        config, progress, archive=archive if config.evaluate.nights > 1 else None
+    )
     with closing(hold_out_nights(run, config, day, progress)) as nights:
         for number, (night, holdout) in enumerate(nights):
             outcomes = dict(contenders.every_one(night, holdout))
@@ -105,3 +108,4 @@ def _nights(
                 cases = accuracy.cases_of(lists, holdout.wanted(), max(config.evaluate.k))
                 run.write(f"cases/{label}/night={number}", cases)
             yield holdout.facts, outcomes
+    archive.delete()

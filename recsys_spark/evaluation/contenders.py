@@ -12,26 +12,30 @@ from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models.base import WarmStart
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
-from recsys_spark.runs.results import Outcome, RankerSummary
+from recsys_spark.runs.results import Outcome
+from recsys_spark.runs.stages import DECLARED
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import models, ranker, steps
 from recsys_spark.stages.ranker_examples import Memo
+from recsys_spark.storage.location import Location
 
 
 def lists_to_measure(config: Config) -> Recommend:
-    return config.recommend.model_copy(update={"k": max(config.evaluate.k)})
+    return config.recommend.without_exploring(k=max(config.evaluate.k))
 
 
 @dataclass
 class Contenders:
     """Each outcome has any rating errors. The caller measures the lists.
 
-    Over the nights of a replay, a ranker remembers its choice and its examples.
+    Over the nights of a replay, a ranker remembers its examples, and its last night takes the
+    place of the live run.
     """
 
     config: Config
     progress: Progress
-    chosen: dict[str, RankerSummary | None] = field(default_factory=dict)
+    earlier: dict[str, Run] = field(default_factory=dict)  # by label
+    archive: Location | None = None  # for the tables that the next night goes on from
     memo: Memo = field(default_factory=dict)
 
     def every_one(self, run: Run, holdout: Holdout) -> Iterator[tuple[str, Outcome]]:
@@ -64,15 +68,27 @@ class Contenders:
         seconds: dict[str, float] = {}
         with self.progress.timing(f"train {label}", seconds, "train"):
             models.train(run, None, spec or config.model.spec, self.progress, start=start)
-            ranker.train(run, config, self.progress, self.chosen.get(label), self.memo)
+            ranker.train(run, config, self.progress, self.earlier.get(label), self.memo)
         with self.progress.timing(f"recommend {label}", seconds, "recommend"):
             how = steps.encoded(run), lists_to_measure(config), holdout.side_tables
             run.manifest.counts |= ranker.store_lists(run, f"lists/{label}", *how)
-        self.chosen[label], errors = run.manifest.ranker, rating_metrics(run, config, None, holdout)
-        summary = run.manifest.model
+        self._remember(run, label)
+        summary, errors = run.manifest.model, rating_metrics(run, config, None, holdout)
         return Outcome(
             settings=summary, ranker=run.manifest.ranker, seconds=seconds, metrics=errors
         )
+
+    def _remember(self, run: Run, label: str) -> None:
+        """Copies what a ranker goes on from, since the next contender will overwrite it."""
+        if not self.archive:
+            return
+        self.earlier[label] = copy = Run(self.archive / label, run.manifest.model_copy(deep=True))
+        copy.folder.delete()
+        if run.manifest.ranker and run.manifest.ranker.learning:
+            for name in filter(run.has, (*DECLARED["encode"].tables, *DECLARED["train"].tables)):
+                (run.folder / name).copy_to(copy.folder / name)
+        else:
+            copy.manifest.date = None  # it has no models to hand on
 
     def alone(self, run: Run, holdout: Holdout, label: str, spec: ModelSpec) -> Outcome:
         seconds: dict[str, float] = {}

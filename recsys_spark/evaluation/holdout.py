@@ -11,10 +11,11 @@ from pyspark.sql import functions as F
 from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.grouping import UserBlocks
+from recsys_spark.encoding.histories import EVERY_EVENT, mask_of
 from recsys_spark.errors import InputError
 from recsys_spark.evaluation.splits import Split, split_at, split_for_testing, split_for_validation
 from recsys_spark.ingest.event_log import EventLog, goes_by_times, read_log
-from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for
+from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for, seen_pairs
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import unfiltered_ratings
 from recsys_spark.io.tables.failures import explaining_read_failures
@@ -146,11 +147,15 @@ def _drawing(run: Run) -> Iterator[None]:
 def _store_test(
     run: Run, pairs: DataFrame, split: Split, config: Config
 ) -> tuple[DataFrame, SplitFacts]:
-    seen = run.read("ratings").select("user", "item").unionByName(run.read("unrated"))
-    known = seen.select("user", F.lit(True).alias("known")).distinct()
-    # A seen pair stays in the test only in a split by time, and if lists may hold seen items.
+    unrated = run.read("unrated")
+    trained = run.read("ratings").select(unrated.columns).union(unrated)
+    known = trained.select("user", F.lit(True).alias("known")).distinct()
+    # With `exclude_seen: false`, a seen pair stays in the test only in a split by time.
+    seen_by = mask_of(config.recommend.seen_behaviours, list(run.manifest.behaviours))
     if config.recommend.exclude_seen or split.kind != "time":
-        pairs = pairs.join(seen, ["user", "item"], "left_anti")
+        pairs = pairs.join(
+            seen_pairs(trained, seen_by or EVERY_EVENT), ["user", "item"], "left_anti"
+        )
     pairs = pairs.join(known, "user", "inner" if config.evaluate.new_users == "skip" else "left")
     pairs = run.write("test", pairs.withColumn("known", F.col("known").isNotNull()))
 
@@ -160,7 +165,8 @@ def _store_test(
     if totals[0] == (0 if cold_served else totals[1]):
         raise InputError(
             "No user of the training data has a relevant test item that is new to them. Check "
-            "evaluate.min_rating and that the ids match, or hold out more, or split another way."
+            "ratings.target, evaluate.min_rating and that the ids match, or hold out more, or "
+            "split another way."
         )
     facts = SplitFacts(
         kind=split.kind,
@@ -176,7 +182,7 @@ def _store_test(
 
 @contextmanager
 def _test_pairs(split: Split, neutral: float, config: Config) -> Iterator[DataFrame]:
-    """Rates the test events without decay, and with no filter but the block lists."""
+    """Rates the test events as labels are rated, with no filter but the block lists."""
     ratings = split.test.ratings.model_copy(update={"half_life_days": None})
     least, rating = config.evaluate.min_rating, F.col("rating")
     # The test file has its own `ratings` section.
@@ -185,5 +191,6 @@ def _test_pairs(split: Split, neutral: float, config: Config) -> Iterator[DataFr
     relevant = rating > (neutral if ratings.column else 0.0)
     if least is not None:
         relevant = rating >= F.lit(least).cast("float")
-    with unfiltered_ratings(split.test, rule_for(ratings, split.test.window, 0.0)) as pairs:
+    rule = rule_for(ratings, split.test.window, 0.0, split.test.behaviours)
+    with unfiltered_ratings(split.test, rule.for_labels()) as pairs:
         yield pairs.select("user", "item", "rating", "day", relevant.alias("relevant"))

@@ -46,7 +46,7 @@ def _of_what_is_served(
     own, start = _as_served(config.model.spec, run, live), None
     if live and own.starts_warm:
         start = warm.start_for(scratch, holdout.facts, own, run, live, progress)
-    contenders = Contenders(config, progress, {name: live.manifest.ranker if live else None})
+    contenders = Contenders(config, progress, {name: _only_its_choice(live)} if live else {})
     outcomes = {name: contenders.as_served(scratch, holdout, name, config, own, start)}
     if name != Popular.name:
         baseline = Popular(feedback=own.feedback)
@@ -63,6 +63,12 @@ def _of_what_is_served(
             seconds = _serve_groups(scratch, run, config, holdout, gets, progress, live)
             outcomes |= groups.outcomes_of(scratch, config, holdout, gets, seconds)
     return Evaluation(split=holdout.facts, models=outcomes, served=served)
+
+
+def _only_its_choice(live: Run) -> Run:
+    """The live run has learned from the held-out events, so nothing may go on from its models."""
+    choice = live.manifest.ranker and live.manifest.ranker.model_copy(update={"learning": None})
+    return Run(live.folder, Manifest(run_id=live.id, ranker=choice))
 
 
 def _as_served(spec: ModelSpec, run: Run, live: Run | None, label: str | None = None) -> ModelSpec:

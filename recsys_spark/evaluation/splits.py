@@ -5,6 +5,8 @@ The training part is an `EventLog` too, so it can be split again for validation.
 
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import reduce
+from operator import or_
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -14,7 +16,9 @@ from recsys_spark.config.evaluation import HeldOut
 from recsys_spark.config.inputs import Filters, Source
 from recsys_spark.config.schema import Config, Recommend
 from recsys_spark.errors import InputError
+from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.ingest.event_log import EventLog, read_log
+from recsys_spark.ingest.ratings import held_out_behaviours
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.statuses import USED
 from recsys_spark.spark.arrow import Store
@@ -97,10 +101,26 @@ def _at_random(log: EventLog, config: Config, share: float, name: str, store: St
         held_out = held_out.join(pairs.where(~drawn).select(side).distinct(), side, "left_semi")
     held_out = store(f"{name}_draw", held_out)
     events = log.events.join(held_out, ["user", "item"], "left_anti")
+    if log.behaviours and (seen := config.recommend.seen_behaviours):
+        of_pairs = log.events.join(held_out, ["user", "item"], "left_semi")
+        events = events.unionByName(_other_behaviours(of_pairs, log.behaviours, seen))
     test = _used(log).join(held_out, ["user", "item"], "left_semi")
     train = log.with_events(events)
     with train.scanned.cache.closing_on_error():
         return Split("random", train, log.with_events(test))
+
+
+def _other_behaviours(events: DataFrame, behaviours: Behaviours, seen: list[str]) -> DataFrame:
+    """What held-out pairs keep in training. It is `Behaviours.without`, in Spark."""
+    hidden, counters = held_out_behaviours(behaviours, seen), behaviours.counters()
+    kept = [number for number in range(len(behaviours.names)) if not hidden >> number & 1]
+    if behaviours.kinds:
+        kinds = [behaviours.names[number] for number in kept if number not in counters]
+        events = events.where(F.col("kind").isin(kinds))
+    else:
+        events = events.where(reduce(or_, (F.col(counters[b]) > 0 for b in kept), F.lit(False)))
+    zeros = {name: F.lit(0.0) for number, name in counters.items() if number not in kept}
+    return events.withColumns(zeros)
 
 
 def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:

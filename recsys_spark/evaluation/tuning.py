@@ -81,7 +81,7 @@ class _Judge:
         if is_error(self.metric):
             with predict(self.data, model, self.pairs, self.budget) as predicted:
                 return error_metrics(predicted)[self.metric]
-        settings = self.config.recommend.model_copy(update={"k": self.config.tune.k})
+        settings = self.config.recommend.without_exploring(k=self.config.tune.k)
         with recommend(self.data, model, settings, self.budget, self.side_tables) as made:
             lists = made.frame().withColumn("personal", F.lit(True))
             return ranking_metrics(lists, self.wanted, [settings.k])[self.metric]

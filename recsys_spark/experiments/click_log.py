@@ -99,17 +99,14 @@ def _parsed(spark: SparkSession, config: Experiment) -> DataFrame:
         written = F.when(treated, config.treatment_name).otherwise(config.control)
         label = F.lower(F.trim(written))
 
-    def count(name: str) -> Column:
-        field = Field(table, name)
-        return F.when(field.is_empty(), 0.0).when(field.number() >= 0, field.number())
-
+    shown = Field(table, config.impressions).count() if config.impressions else F.lit(1.0)
     time = Field(table, config.time).time(config.time_format) if config.time else nothing
     rows = table.select(
         user.id().alias("user"),
         *(written.alias("written"), label.alias("label"), F.to_date(time).alias("day")),
         (kind_of(Field(table, config.strategy)) if config.strategy else nothing).alias("strategy"),
-        count(config.clicks).alias("clicks"),
-        (count(config.impressions) if config.impressions else F.lit(1.0)).alias("impressions"),
+        Field(table, config.clicks).count().alias("clicks"),
+        shown.alias("impressions"),
         F.col(MALFORMED).isNotNull().alias("malformed"),
     )
     status = (

@@ -71,9 +71,10 @@ def store_lists(
         for name in TEAMS
         if {name, BOTH} & set(gets.values())
     }
+    drawn = ["propensities"] * bool(config.recommend.explore)
     parts = [
         lists.where(getting == name).select(
-            "*", group, F.array_repeat(F.lit(name), F.size("items"))
+            "user", *FIELDS, group, F.array_repeat(F.lit(name), F.size("items")), *drawn
         )
         for name, lists in made.items()
     ]
@@ -85,10 +86,10 @@ def store_lists(
         both = old.join(new, "user", "inner").where(getting == BOTH).select("*", group, coins)
         draft = partial(drafting.interleaved, config.recommend.k)
         parts.append(arrow.map_batches(both, draft, drafting.SCHEMA))
-    whole = reduce(DataFrame.union, parts).toDF("user", *FIELDS, "group", "strategies")
+    whole = reduce(DataFrame.union, parts).toDF("user", *FIELDS, "group", "strategies", *drawn)
     stamps = F.lit(run.manifest.date).alias("date"), F.lit(run.id).alias("run_id")
     stored = run.write(
-        "recommendations", whole.select("user", *FIELDS, *stamps, "group", "strategies")
+        "recommendations", whole.select("user", *FIELDS, *stamps, "group", "strategies", *drawn)
     )
     for name in made:
         (run.folder / f"{models.LABELLED}/{name}/lists").delete()
@@ -98,7 +99,7 @@ def store_lists(
 def _strategy_lists(
     run: Run, config: Config, name: str, needs_it: Column, side_tables: SideTables
 ) -> DataFrame:
-    """Returns one strategy's lists. Columns: user, items, scores, sources.
+    """Returns one strategy's lists. Columns: user, items, scores, sources, and any propensities.
 
     A user who is missing from the external lists gets popular items.
     """
@@ -115,7 +116,7 @@ def _strategy_lists(
         counts = steps.store_lists(run, place, data, model, config.recommend, side_tables)
     if not counts["lists"]:
         raise InputError(f"No user is in the group that gets `{name}`. Change treatment_share.")
-    ours = run.read(place).select("user", *FIELDS)
+    ours = run.read(place).drop("date", "run_id")
     if not lists:
         return ours
     key = f"experiment.{name}.lists"
@@ -128,6 +129,8 @@ def _strategy_lists(
         )
     if theirs.isEmpty():
         raise InputError(f"{key} has a list for none of its users. Check that the ids match.")
+    if config.recommend.explore:
+        theirs = theirs.withColumn("propensities", F.expr("array_repeat(1F, size(items))"))
     return theirs.union(ours.join(theirs, "user", "left_anti"))
 
 

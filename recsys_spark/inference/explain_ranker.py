@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from pyspark.sql import functions as F
 
+from recsys_spark.impressions.exposure import with_shown
 from recsys_spark.ranker.features import features_of
 from recsys_spark.ranker.retrieval import Candidates, retrieve
 from recsys_spark.recommend.side_tables import stored_eligibility
@@ -13,23 +14,26 @@ from recsys_spark.recommend.user_batch import UserBatch
 from recsys_spark.recommend.users import as_code
 from recsys_spark.runs.store import Run
 from recsys_spark.spark import arrow
-from recsys_spark.stages import ranker, steps
+from recsys_spark.stages import ranker, steps, stored_ranker
 
 
-def reasons(run: Run, user: str, item: int, exclude_seen: bool, limit: int) -> dict[str, Any]:
+def reasons(
+    run: Run, user: str, item: int, exclude_seen: bool | list[str], limit: int
+) -> dict[str, Any]:
     """Returns the item's rank in each source, and the `limit` largest parts of its score.
 
     The score is None if no source has the item. Two further rows make the parts add up to it.
     """
-    stored, data = ranker.load(run), steps.encoded(run)
+    stored, data = stored_ranker.load(run), steps.encoded(run)
     assert stored
     trained, ensemble = stored
     history = data.histories.where(F.col("user") == F.lit(user))
     history = history.join(ensemble.main.user_embeddings, "index", "left")
-    history = history.withColumn("source", as_code(ListSource.MODEL))
+    history = with_shown(history, data, data.shown).withColumn("source", as_code(ListSource.MODEL))
     with ranker.sending(ensemble, data, run.manifest.list_rules, stored_eligibility(run)) as sent:
         context, table = sent.context.value, arrow.collect(sent.with_embeddings(history))
-        (candidates,) = retrieve(sent.sources, UserBatch.of(table, context.co_rated, exclude_seen))
+        users = UserBatch.of(table, context.co_rated, data.seen_by(exclude_seen))
+        (candidates,) = retrieve(sent.sources, users)
     found = {"chosen": run.manifest.ranked_by, "ranks": _ranks(candidates, item)}
     if not found["ranks"]:
         return found | {"score": None, "reasons": []}

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from dataclasses import replace
 from functools import partial, reduce
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -17,6 +18,7 @@ from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.inference.fold_in_tasks import solve_users
 from recsys_spark.inference.stored import item_side
 from recsys_spark.ingest.event_log import read_log
+from recsys_spark.ingest.pairs import untransformed
 from recsys_spark.ingest.ratings import rule_for
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.ingest.stage import unfiltered_ratings
@@ -28,7 +30,7 @@ from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
 from recsys_spark.spark import arrow
-from recsys_spark.stages import models, steps
+from recsys_spark.stages import behaviours, models, steps
 
 
 def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
@@ -71,6 +73,7 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     config = config.model_copy(update={"source": source})
     reader = SourceReader(run.folder.spark, source, config.ratings, "source")
     day = reader.newest_day(with_strays=True)
+    tracked = behaviours.of_run(live.manifest)  # with any weights that the live run learned
     with closing(read_log(run.folder.spark, config, day, reader=reader)) as log:
         log.check(config)
         steps.record_log(run, log)
@@ -88,25 +91,30 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
 
     old = live.read("ratings")
     old = old if "time" in old.columns else old.withColumn("time", F.lit(None).cast("timestamp"))
-    old = old.selectExpr("user", "item", "rating as old", "time as counted_until")
+    masks = ["behaviours"] * bool(tracked)
+    old = old.selectExpr(
+        "user", "item", "rating as old", "time as counted_until", *(f"{m} as before" for m in masks)
+    )
     sums = config.ratings.model_copy(update={"transform": "none"})
     days_later, neutral = (end - live.manifest.date).days, live.manifest.neutral_rating
     rating = _combined(config.ratings, days_later, neutral).alias("rating")
     time = F.coalesce("time", "counted_until").alias("time")
-    rule = rule_for(sums, Window(log.window.start, end), neutral)
-    unread = log.with_events(_unread(events, old))
+    rule = rule_for(sums, Window(log.window.start, end), neutral, tracked)
+    unread = replace(log, behaviours=tracked).with_events(_unread(events, old))
     with closing(unread), unfiltered_ratings(unread, rule) as new:
         if new.isEmpty():
             raise InputError(
                 f"Run {live.id} has read all of these events, so no list would change."
             )
         both = old.join(new, "user", "left_semi").join(new, ["user", "item"], "full")
-        ratings = run.write("ratings", both.select("user", "item", rating, time))
+        every = (F.expr(f"coalesce(before, 0) | coalesce({m}, 0)").alias(m) for m in masks)
+        ratings = run.write("ratings", both.select("user", "item", rating, time, *every))
     unrated = live.read("unrated").join(ratings, "user", "left_semi")
     unknown = ratings.join(live.read("items").selectExpr("id as item"), "item", "left_anti")
-    read = events.where(F.col("status") == UNRATED).join(ratings, "user", "left_semi")
-    seen = (part.select("user", "item") for part in (unrated, unknown, read))
-    run.write("unrated", reduce(DataFrame.union, seen))
+    seen = [unrated, unknown]
+    if config.ratings.column:
+        seen.append(events.where(F.col("status") == UNRATED).join(ratings, "user", "left_semi"))
+    run.write("unrated", reduce(DataFrame.union, (part.select(unrated.columns) for part in seen)))
 
 
 def _unread(events: DataFrame, old: DataFrame) -> DataFrame:
@@ -121,7 +129,7 @@ def _combined(ratings: Ratings, days_later: int, neutral: float) -> Column:
     old, new = F.col("old").cast("double"), F.col("rating")
     if ratings.takes_log:
         old = F.signum(old) * F.expm1(F.abs(old) * math.log(2))
-        neutral = math.copysign(math.expm1(abs(neutral) * math.log(2)), neutral)
+    neutral = untransformed(neutral, ratings.takes_log)
     fading = 0.5 ** (days_later / ratings.half_life_days) if ratings.half_life_days else 1.0
     if ratings.column:
         value = F.coalesce(new, neutral + (old - neutral) * fading)
@@ -137,9 +145,7 @@ def _store_lists(run: Run, live: Run, data: Encoded, config: Config) -> None:
 
     Friends and segments are not used, since they would need every user's vector.
     """
-    own_only = config.recommend.model_copy(
-        update=dict.fromkeys(["audience", "friends", "segments"])
-    )
+    own_only = config.recommend.without_exploring(audience=None, friends=None, segments=None)
     side_tables = steps.side_tables(
         run, config.model_copy(update={"recommend": own_only}), unfiltered=True
     )

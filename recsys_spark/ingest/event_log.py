@@ -14,8 +14,10 @@ from recsys_spark.config.schema import Config
 from recsys_spark.encoding.grouping import Scan, UserBlocks, group_by_user, scan
 from recsys_spark.encoding.histories import day_number
 from recsys_spark.ingest import packing, tables
+from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.ingest.block_lists import read_block_lists
 from recsys_spark.ingest.events import for_packing, read_events
+from recsys_spark.ingest.ratings import behaviours_of
 from recsys_spark.ingest.row_counts import RowCounts, check_row_counts, rows_by_day
 from recsys_spark.ingest.source import SourceReader, Window, today_in
 from recsys_spark.ingest.stars import Scale, without_negative_stars
@@ -36,6 +38,7 @@ class EventLog:
     window: Window
     seen_from: date  # events from this day up to the window count only as seen
     ratings: Ratings
+    behaviours: Behaviours | None  # if they are tracked
     blocked: dict[str, DataFrame]
     reader: SourceReader  # for another window of the same files
 
@@ -64,7 +67,7 @@ class EventLog:
 
     def with_events(self, events: DataFrame) -> "EventLog":
         """A log of some of `self.events`. This reads the source again, into a cache of its own."""
-        scanned = _scan(events, self.ratings, self.reader, self.blocked)
+        scanned = _scan(events, self.ratings, self.reader, self.blocked, bool(self.behaviours))
         return replace(self, events=events, scanned=scanned)
 
     def by_user(self) -> UserBlocks:
@@ -138,8 +141,10 @@ def _read(spark: SparkSession, config: Config, day: date | None, reader: SourceR
         events = read_events(rows, source, config.ratings, window, seen_window)
     if config.ratings.zero == "unrated" and Scale.of(events).has_sentinel:
         events = without_negative_stars(events)
-    scanned = _scan(events, config.ratings, reader, blocked.result())
-    log = EventLog(events, scanned, window, seen_from, config.ratings, blocked.result(), reader)
+    ratings, lists = config.ratings, blocked.result()
+    behaviours = behaviours_of(ratings) if config.tracks_behaviours else None
+    scanned = _scan(events, ratings, reader, lists, bool(behaviours))
+    log = EventLog(events, scanned, window, seen_from, ratings, behaviours, lists, reader)
     if log.scanned.survey.tally[packing.SUSPECT_IDS]:
         with log.scanned.cache.closing_on_error():
             reader.check_ids(rows)
@@ -147,6 +152,10 @@ def _read(spark: SparkSession, config: Config, day: date | None, reader: SourceR
 
 
 def _scan(
-    events: DataFrame, ratings: Ratings, reader: SourceReader, blocked: dict[str, DataFrame]
+    events: DataFrame,
+    ratings: Ratings,
+    reader: SourceReader,
+    blocked: dict[str, DataFrame],
+    tracked: bool,
 ) -> Scan:
-    return scan(for_packing(events, ratings, reader.is_dated, blocked), packing.pack)
+    return scan(for_packing(events, ratings, reader.is_dated, blocked, tracked), packing.pack)

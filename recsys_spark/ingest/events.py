@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.fields import MAX_ID_BYTES
 from recsys_spark.config.inputs import Ratings, Source
+from recsys_spark.ingest.behaviours import counter_column
 from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.ingest.source import Window, configured_columns, event_time
 from recsys_spark.ingest.statuses import (
@@ -47,8 +48,8 @@ def read_events(
 ) -> DataFrame:
     """Parses every row, and drops none.
 
-    Columns: user, item, time, day, value, kind, status, and `written`, a struct of the configured
-    columns' original text, which only a rejected row has.
+    Columns: user, item, time, day, value, kind, status, one for each counter, and `written`, a
+    struct of the configured columns' original text, which only a rejected row has.
     """
     user, item = Field(rows, source.user), Field(rows, source.item)
     time = event_time(rows, source)
@@ -81,16 +82,22 @@ def read_events(
     # Formatting every row's time and numbers as text would take a third of the scan.
     texts = (Field(parsed, f"raw{at}").text().alias(each.name) for at, each in enumerate(written))
     if_rejected = F.when(~F.col("status").isin(USED, *SKIPPED), F.struct(*texts)).alias("written")
-    return judged.select("user", "item", "time", "day", "value", "kind", "status", if_rejected)
+    counters = (
+        F.coalesce(cell.number, F.lit(0.0)).alias(name)
+        for cell, name in zip(cells, counters_of(ratings), strict=False)
+    )
+    columns = "user", "item", "time", "day", "value", "kind", "status"
+    return judged.select(*columns, *counters, if_rejected)
 
 
 def for_packing(
-    events: DataFrame, ratings: Ratings, dated: bool, blocked: dict[str, DataFrame]
+    events: DataFrame, ratings: Ratings, dated: bool, blocked: dict[str, DataFrame], tracked: bool
 ) -> DataFrame:
     """Selects what tasks need of each row, with nulls where that is nothing, since those are cheap.
 
     `status` is null for a used row, and `written` is an array that only a rejected row has. The
-    other columns are user, item and those that `packing` lists.
+    other columns are user, item and those that `packing` lists. The counters are among them only if
+    behaviours are `tracked`.
     """
     status, text = F.col("status"), F.array("written.*")
     columns = {
@@ -102,6 +109,8 @@ def for_packing(
         columns |= {"time": F.unix_micros("time"), "day": F.unix_date("day")}
     if ratings.events:
         columns["kind"] = _by_kind({name: at for at, name in enumerate(kinds_of(ratings))})
+    if tracked:
+        columns |= {name: F.col(name) for name in counters_of(ratings)}
     marks = {"user": BLOCKED_USER, "item": BLOCKED_ITEM}
     for side, ids in blocked.items():
         listed = ids.withColumn(f"{side}_mark", F.lit(marks[side]))
@@ -116,6 +125,11 @@ def for_packing(
 def kinds_of(ratings: Ratings) -> list[str]:
     """The event kinds that have a weight, in the order by which they are numbered."""
     return sorted(map(folded, ratings.events.weights)) if ratings.events else []
+
+
+def counters_of(ratings: Ratings) -> list[str]:
+    """The events' column for each counter that has a weight."""
+    return list(map(counter_column, range(len(ratings.counters()))))
 
 
 def kind_of(field: Field) -> Column:

@@ -21,7 +21,9 @@ DAILY_CAP = "max_events_per_user_per_day"
 # Keys of the counts, besides those that go into the manifest.
 SEEN_ONLY, LIKED, GROUPED = "pairs only seen", "ratings above neutral", "events grouped"
 
-Filtered = tuple[UserRows, Counter[str]]  # the pairs have item, rating, and any time and day
+Filtered = tuple[
+    UserRows, Counter[str]
+]  # the pairs have item, rating, any time, day and behaviours
 
 
 class BlockFilter(NamedTuple):
@@ -72,9 +74,8 @@ def _filtered(pairs: UserRows, rare_items: NDArray[np.bool_] | None, fewest_item
         )
     counts.update(ratings=int(kept.sum()), events=int(events[kept].sum()))
 
-    columns: Columns = {
-        name: pairs.columns[name] for name in ("item", "time", "day") if name in pairs.columns
-    }
+    names = "item", "time", "day", "behaviours"
+    columns: Columns = {name: pairs.columns[name] for name in names if name in pairs.columns}
     columns["rating"] = np.where(kept, pairs.columns["rating"], np.float32("nan"))
     pairs = pairs._replace(columns=columns)
     return pairs if blocked is None else pairs.where(blocked != BLOCKED_USER), counts

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_spark.encoding.user_rows import Columns, UserRows
+from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
 
 
@@ -19,6 +20,12 @@ class RatingRule(NamedTuple):
     first_day: int
     last_day: int
     daily_cap: int | None = None  # a user's events on a day with more than this don't count
+    behaviours: Behaviours | None = None  # if they are tracked; their weights then give the values
+
+    def for_labels(self) -> "RatingRule":
+        """Held-out events are rated without decay, and only by the target if there is one."""
+        target = self.behaviours.of_target() if self.behaviours else None
+        return self._replace(half_life_days=None, behaviours=target)
 
 
 def to_pairs(events: UserRows, rule: RatingRule) -> UserRows:
@@ -26,7 +33,8 @@ def to_pairs(events: UserRows, rule: RatingRule) -> UserRows:
 
     Columns: item, rating, events (how many counted) and capped (how many the daily cap removed).
     If the events have them, also blocked, and the time and day of the last counted event. A pair
-    with no counted event has NaN as its rating, and is kept because it was seen.
+    with no counted event has NaN as its rating, and is kept because it was seen. If behaviours
+    are tracked, `behaviours` has the mask of all that its events have, counted or not.
     """
     columns = events.columns
     is_first = np.diff(columns["item"], prepend=-1) != 0
@@ -40,6 +48,9 @@ def to_pairs(events: UserRows, rule: RatingRule) -> UserRows:
     found["capped"] = np.bincount(pairs[is_capped], minlength=len(starts))
     for name in {"time", "day"} & set(columns):
         found[name] = _largest(columns[name], counted, pairs, np.iinfo(columns[name].dtype).min)
+    if rule.behaviours:
+        found["behaviours"] = np.bitwise_or.reduceat(rule.behaviours.masks(events), starts)
+        events = events.with_columns(value=rule.behaviours.values(events))
 
     values = np.where(counted, _decayed(events, rule), 0)
     if not rule.stars:
@@ -59,6 +70,11 @@ def transformed(values: Doubles, takes_log: bool) -> Floats:
     if takes_log:
         values = np.sign(values) * np.log1p(np.abs(values)) / np.log(2)
     return values.astype(np.float32)
+
+
+def untransformed(rating: float, takes_log: bool) -> float:
+    """The inverse of `transformed`."""
+    return float(np.sign(rating) * np.expm1(abs(rating) * np.log(2))) if takes_log else rating
 
 
 def _counted(events: UserRows, rule: RatingRule) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

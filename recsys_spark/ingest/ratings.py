@@ -2,10 +2,13 @@
 
 import numpy as np
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Ratings
-from recsys_spark.encoding.histories import day_number
+from recsys_spark.encoding.histories import EVERY_EVENT, day_number, mask_of
 from recsys_spark.errors import InputError
+from recsys_spark.ingest.behaviours import Behaviours
+from recsys_spark.ingest.events import kinds_of
 from recsys_spark.ingest.pairs import RatingRule, transformed
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stars import Scale, without_strays
@@ -13,12 +16,28 @@ from recsys_spark.ingest.stars import Scale, without_strays
 _MOST_DISLIKES = 0.7
 
 
-def rule_for(ratings: Ratings, window: Window, neutral: float) -> RatingRule:
+def rule_for(
+    ratings: Ratings, window: Window, neutral: float, behaviours: Behaviours | None
+) -> RatingRule:
     """`neutral` is the result of `neutral_stars`."""
     days = day_number(window.start), day_number(window.end)
-    return RatingRule(
-        bool(ratings.column), ratings.takes_log, ratings.half_life_days, neutral, *days
-    )
+    how = bool(ratings.column), ratings.takes_log, ratings.half_life_days, neutral
+    return RatingRule(*how, *days, behaviours=behaviours)
+
+
+def behaviours_of(ratings: Ratings) -> Behaviours:
+    """With the configured weights."""
+    names, weights = zip(*ratings.behaviours(), strict=True)
+    kinds = tuple(map(kinds_of(ratings).index, names[: len(names) - len(ratings.counters())]))
+    return Behaviours(names, weights, kinds, mask_of(ratings.target or (), names))
+
+
+def held_out_behaviours(behaviours: Behaviours, seen: list[str]) -> int:
+    """What a random split takes from a pair, if only the behaviours in `seen` make an item seen.
+
+    The pair keeps its other behaviours, as an item that is bought tomorrow keeps today's views.
+    """
+    return behaviours.successes() | mask_of(seen, behaviours.names)
 
 
 def as_rating(value: float, ratings: Ratings) -> float:
@@ -46,3 +65,10 @@ def neutral_stars(events: DataFrame, ratings: Ratings, implicit: bool) -> float:
     if not ratings.zero:
         scale.check_lowest_value(ratings.column)
     return neutral
+
+
+def seen_pairs(pairs: DataFrame, seen_by: int) -> DataFrame:
+    """Keeps the pairs that have a behaviour of that mask. Columns: user, item."""
+    if seen_by != EVERY_EVENT:
+        pairs = pairs.where(F.col("behaviours").bitwiseAND(seen_by) > 0 if seen_by else "false")
+    return pairs.select("user", "item")

@@ -1,7 +1,7 @@
 """The ingest stage: events -> blocks of users' events -> pairs -> filtered ratings."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.errors import SOURCE_CHANGED, InputError
 from recsys_spark.ingest import filters, tables
+from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.ingest.event_log import EventLog
 from recsys_spark.ingest.filters import GROUPED, LIKED, SEEN_ONLY, BlockFilter
 from recsys_spark.ingest.pairs import RatingRule
@@ -24,7 +25,7 @@ from recsys_spark.ingest.statuses import SEEN, UNRATED
 from recsys_spark.spark.arrow import Batches, Store
 from recsys_spark.spark.cache import Cache, tree_reduce
 
-_IDS = "user string, item string"
+_IDS, _BEHAVIOURS = "user string, item string", ", behaviours int"
 _RATINGS, _TIMES = f"{_IDS}, rating float", ", time timestamp, day date"
 
 
@@ -33,16 +34,30 @@ class Rated:
     pairs: UserBlocks  # rated or only seen, and cached for encoding. The caller closes it.
     neutral: float
     counts: dict[str, int]
+    behaviours: Behaviours | None  # with the weights that were used
 
 
-def rate(log: EventLog, config: Config, store: Store, keep_events: bool = False) -> Rated:
+# Returns the behaviours with other weights, given the events and the rule with the configured ones.
+Reweigh = Callable[[UserBlocks, RatingRule], Behaviours]
+
+
+def rate(
+    log: EventLog,
+    config: Config,
+    store: Store,
+    keep_events: bool = False,
+    reweigh: Reweigh | None = None,
+) -> Rated:
     """Aggregates and filters the events, and stores the tables `ratings` and `unrated`.
 
     With `keep_events`, it also stores the users' events, and their last days if those are needed.
     """
     stars = neutral_stars(log.events, config.ratings, config.model.implicit)
-    rule, neutral = rule_for(config.ratings, log.window, stars), as_rating(stars, config.ratings)
+    rule = rule_for(config.ratings, log.window, stars, log.behaviours)
+    neutral = as_rating(stars, config.ratings)
     with closing(log.by_user()) as events:
+        if reweigh:
+            rule = rule._replace(behaviours=reweigh(events, rule))
         pairs, found = filtered_pairs(events, rule, config.filters, neutral)
         with pairs.cache.closing_on_error():
             _check_usable(found, log, config.model.implicit)
@@ -50,14 +65,15 @@ def rate(log: EventLog, config: Config, store: Store, keep_events: bool = False)
                 _store_events(events, config, store)
             store("ratings", _ratings(pairs))
             store("unrated", _unrated(pairs, found[SEEN_ONLY]))
-    return Rated(pairs, neutral, _counts(found, log, config))
+    return Rated(pairs, neutral, _counts(found, log, config), rule.behaviours)
 
 
 @contextmanager
 def unfiltered_ratings(log: EventLog, rule: RatingRule) -> Iterator[DataFrame]:
     """Yields the ratings after only the block lists, as a table that is valid in the context.
 
-    Columns: user, item, rating, and time and day, which are null if the events have none.
+    Columns: user, item, rating, and time and day, which are null if the events have none. If the
+    rule has behaviours, so do the ratings.
     """
     with closing(log.by_user()) as events:
         pairs, _ = _pairs(events, BlockFilter(rule))
@@ -91,18 +107,24 @@ def _pairs(events: UserBlocks, block_filter: BlockFilter) -> tuple[UserBlocks, C
         results = cache.keep(events.blocks.map(partial(block_filter.apply, cache.arrays)))
         counts = sum(results.map(itemgetter(1)).collect(), Counter[str]())
     blocks = results.flatMap(filters.pairs_if_any)
-    return UserBlocks(blocks, events.item_ids, events.columns & {"time", "day"}, cache), counts
+    tracked = {"behaviours"} if block_filter.rule.behaviours else set()
+    columns = events.columns & {"time", "day"} | tracked
+    return UserBlocks(blocks, events.item_ids, columns, cache), counts
 
 
 def _ratings(pairs: UserBlocks) -> Batches:
     schema = _RATINGS + _TIMES * ("time" in pairs.columns)
+    schema += _BEHAVIOURS * ("behaviours" in pairs.columns)
     return Batches(pairs.blocks.flatMap(partial(tables.rating_rows, pairs.item_ids)), (), schema)
 
 
 def _unrated(pairs: UserBlocks, count: int) -> Batches | pa.Table:
+    tracked = "behaviours" in pairs.columns
     if not count:
-        return pa.schema({"user": pa.string(), "item": pa.string()}).empty_table()
-    return Batches(pairs.blocks.flatMap(partial(tables.unrated_rows, pairs.item_ids)), (), _IDS)
+        columns = [("user", pa.string()), ("item", pa.string())]
+        return pa.schema(columns + [("behaviours", pa.int32())] * tracked).empty_table()
+    rows = pairs.blocks.flatMap(partial(tables.unrated_rows, pairs.item_ids))
+    return Batches(rows, (), _IDS + _BEHAVIOURS * tracked)
 
 
 def _store_events(events: UserBlocks, config: Config, store: Store) -> None:

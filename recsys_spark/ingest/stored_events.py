@@ -24,7 +24,7 @@ def read_blocks(events: DataFrame, item_ids: DataFrame, blocked: DataFrame | Non
     if blocked and (found := arrow.collect(item_ids.join(blocked.toDF("id"), "id", "left_semi"))):
         is_blocked = np.isin(np.arange(len(ids)), found["index"].to_numpy())
     items = events.sparkSession.sparkContext.broadcast((ids, is_blocked))
-    return read_by_user(events.drop("kinds"), partial(_pack, items))
+    return read_by_user(events, partial(_pack, items))
 
 
 def _pack(items: Broadcast[tuple[pa.Array, NDArray[np.bool_] | None]], users: pa.Table) -> Packed:
@@ -36,6 +36,7 @@ def _pack(items: Broadcast[tuple[pa.Array, NDArray[np.bool_] | None]], users: pa
     if is_blocked is not None:
         columns["blocked"] = is_blocked[columns["item"]] * np.int8(BLOCKED_ITEM)
     used = arrow.text_at(ids, columns["item"])
-    columns |= {"item": used.indices.to_numpy(), "value": narrowed(columns["value"])}
+    columns |= {name: narrowed(each) for name, each in columns.items() if each.dtype == np.float64}
+    columns["item"] = used.indices.to_numpy()
     rows = UserRows(users["user"].combine_chunks(), indptr, columns)
     return Packed(Chunk(rows, used.dictionary), Counter())

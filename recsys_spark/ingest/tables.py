@@ -5,7 +5,8 @@ import pyarrow as pa
 from pyspark import Broadcast
 
 from recsys_spark.encoding.grouping import Packed
-from recsys_spark.encoding.user_rows import UserRows
+from recsys_spark.encoding.user_rows import Columns, UserRows
+from recsys_spark.ingest.behaviours import counter_column
 from recsys_spark.ingest.packing import BLOCKED_USER
 from recsys_spark.spark import arrow
 
@@ -16,6 +17,7 @@ PACKED_EVENTS = {
     "time": ("times", "<i8"),
     "day": ("days", "<i4"),
     "kind": ("kinds", "<i4"),
+    **{name: (name, "<f8") for name in map(counter_column, range(np.iinfo(np.uint16).bits))},
 }
 
 
@@ -44,19 +46,20 @@ def last_days(events: UserRows) -> list[pa.RecordBatch]:
 
 
 def rating_rows(item_ids: Broadcast[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
-    """Columns: user, item, rating, and time and day if the pairs have them."""
+    """Columns: user, item, rating, and time, day and behaviours if the pairs have them."""
     rated = pairs.where(~np.isnan(pairs.columns["rating"]))
     columns = _ids(item_ids.value, rated) | {"rating": rated.columns["rating"]}
     if "time" in rated.columns:
         columns["time"] = pa.array(rated.columns["time"], pa.timestamp("us", "UTC"))
         columns["day"] = pa.array(rated.columns["day"], pa.date32())
-    return [pa.record_batch(columns)] if rated.size else []
+    return [pa.record_batch(columns | _behaviours(rated))] if rated.size else []
 
 
 def unrated_rows(item_ids: Broadcast[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
-    """Columns: user, item."""
+    """Columns: user, item, and behaviours if the pairs have them."""
     unrated = pairs.where(np.isnan(pairs.columns["rating"]))
-    return [pa.record_batch(_ids(item_ids.value, unrated))] if unrated.size else []
+    columns = _ids(item_ids.value, unrated) | _behaviours(unrated)
+    return [pa.record_batch(columns)] if unrated.size else []
 
 
 def rejected_rows(names: list[str], last_day: int, packed: Packed) -> list[pa.RecordBatch]:
@@ -77,6 +80,10 @@ def _ids(item_ids: pa.Array, rows: UserRows) -> dict[str, pa.Array]:
         "user": arrow.text_at(rows.users, rows.owners()),
         "item": arrow.text_at(item_ids, rows.columns["item"]),
     }
+
+
+def _behaviours(pairs: UserRows) -> Columns:
+    return {name: values for name, values in pairs.columns.items() if name == "behaviours"}
 
 
 def _unblocked(events: UserRows) -> UserRows:

@@ -1,8 +1,11 @@
 """Per-user lists of item indices in CSR form, and vectorised operations on them."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 
@@ -38,6 +41,17 @@ def joined(first: Ragged, second: Seen | Lists) -> Ragged:
     return type(first)(first.indptr + second.indptr, *(np.insert(a, places, b) for a, b in pairs))
 
 
+def where(lists: Ragged, kept: NDArray[np.bool_]) -> Ragged:
+    """Keeps some entries, and every user."""
+    columns: Any = (each[kept] for each in lists[1:])
+    return type(lists)(indptr_of(lists.indptr, kept), *columns)
+
+
+def indptr_of(indptr: Longs, kept: NDArray[np.bool_]) -> Longs:
+    """Returns the indptr of only the `kept` entries."""
+    return np.concatenate([[0], np.cumsum(kept)])[indptr]
+
+
 def taken(lists: Lists, most: Longs) -> Lists:
     """Truncates user u's list to its first `most[u]` entries."""
     lengths = np.diff(lists.indptr)
@@ -62,3 +76,23 @@ def of_users(seen: Seen | Lists, users: Longs) -> Seen:
     indptr = np.concatenate([[0], np.cumsum(lengths)])
     entries = np.arange(indptr[-1]) + np.repeat(seen.indptr[users] - indptr[:-1], lengths)
     return Seen(indptr, seen.items[entries])
+
+
+@dataclass
+class Lookup:
+    """Finds each user's `wanted` items among their own `entries`, on first use."""
+
+    entries: Seen
+    wanted: Seen | Lists
+
+    def values(self, of_entries: NDArray[Any], otherwise: float) -> Floats:
+        """Returns the value of each wanted item, given one for each entry."""
+        return np.append(otherwise, of_entries).astype(np.float32)[self._matches]
+
+    @cached_property
+    def _matches(self) -> Longs:
+        """Each wanted item's position in the entries counted from 1, or 0 if it is not there."""
+        own, wanted = (owners_of(each) << 32 | each.items for each in (self.entries, self.wanted))
+        order = np.argsort(own)
+        places = np.searchsorted(own[order], wanted)
+        return np.append(order + 1, 0)[places] * (np.append(own[order], -1)[places] == wanted)

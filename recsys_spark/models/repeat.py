@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from recsys_spark.models.spec import SearchSpace
-from recsys_spark.models.spec_bases import Fading, FromRecentEvents
+from recsys_spark.models.spec_bases import Fading, ImplicitOnly
 
 if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded
@@ -18,13 +18,17 @@ if TYPE_CHECKING:
 _HALF_LIFE_DAYS = 90.0
 
 
-class Repeat(Fading, FromRecentEvents):
+class Repeat(Fading, ImplicitOnly):
     """The user's faded ratings, as a sparse model in which each item is its own only neighbour."""
 
     name = "repeat"
     is_collaborative = False
     lists_only_seen = True
     tunable = ("half_life_days",)
+
+    @property
+    def uses_days(self) -> bool:
+        return True
 
     def prepare(self, data: Encoded, workspace: Workspace) -> AbstractContextManager[FitModel]:
         return nullcontext(lambda spec: nullcontext(_fit(data, spec)))

@@ -102,6 +102,11 @@ class ModelSpec(BaseModel):
         return False
 
     @property
+    def uses_days(self) -> bool:
+        """Whether it reads the days if the source has them."""
+        return self.needs_days
+
+    @property
     def starts_warm(self) -> bool:
         """Whether training takes the live model as `Workspace.warm_start`."""
         return False

@@ -37,18 +37,22 @@ class KeepsNeighbours(ModelSpec):
     )
 
 
-class FromRecentEvents(ModelSpec):
-    """A model that needs times, and predicts no ratings."""
-
-    @property
-    def needs_days(self) -> bool:
-        return True
+class ImplicitOnly(ModelSpec):
+    """A model that predicts no ratings."""
 
     @model_validator(mode="after")
     def _is_implicit(self) -> Self:
         if not self.implicit:
             raise ValueError(f"{self.name} predicts no ratings, so it needs feedback: implicit")
         return self
+
+
+class FromRecentEvents(ImplicitOnly):
+    """A model that needs times."""
+
+    @property
+    def needs_days(self) -> bool:
+        return True
 
 
 class FromLatestItems(KeepsNeighbours, FromRecentEvents):

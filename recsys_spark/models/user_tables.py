@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from pyspark import RDD
 
-from recsys_spark.encoding.histories import rated_users
+from recsys_spark.encoding.histories import NOT_FOR_TRAINING, rated_users
 from recsys_spark.models.embedders import Embedder, embedded
 from recsys_spark.models.sparse import EMBEDDINGS, SparseModel
 from recsys_spark.spark.arrow import Batches
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def users_by(embed: Embedder, data: Encoded, schema: str) -> Batches:
     """Returns every rated user's embedding. Nothing is computed unless the table is used."""
-    histories = rated_users(data.histories).drop("user", "also_seen")
+    histories = rated_users(data.histories).drop(*NOT_FOR_TRAINING)
     return Batches.of(histories).map(partial(embedded, embed), schema)
 
 

@@ -15,6 +15,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Failure, first_line
 from recsys_spark.masking import masked
 from recsys_spark.pipeline.schema_checks import (
+    check_impressions,
     check_other_tables,
     check_outside_source,
     check_source,
@@ -49,7 +50,7 @@ def check_for(
 ) -> None:
     """Raises the first problem that these stages would meet.
 
-    The output has been written already, and opening the source is the first thing ingest does.
+    The output has been written already, and ingest opens the source and the impressions first.
     """
     context = spark.sparkContext
     same_python = in_one_process(context) and context.pythonExec == sys.executable
@@ -67,6 +68,9 @@ def _checks(
         "output": partial(_check_output, spark, loaded),
         "source": partial(check_source, spark, config),
         "tables": partial(check_other_tables, spark, config),
+        **(
+            {"impressions": partial(check_impressions, spark, config)} if config.impressions else {}
+        ),
         "exports": partial(_check_exports, spark, config, take_over),
         "executors": partial(_check_executors, spark, config),
     }

@@ -186,7 +186,7 @@ class Runner:
             run.manifest.figures = {"active_days": len(events.row_counts.days)}
             run.manifest.log_ratings = config.ratings.takes_log
             events.check(config)
-            self._pairs = steps.store_ratings(run, events, config, keep_events=True)
+            self._pairs = steps.store_ratings(run, events, config, True, self._store.live())
 
     def _encode(self) -> None:
         steps.store_encoded(self._run, self._config, self._pairs)
@@ -196,7 +196,7 @@ class Runner:
         if self._config.evaluates_every_run:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)
         models.train_main(run, self._config.model.spec, self._progress, live)
-        ranker.train(run, self._config, self._progress, live.manifest.ranker if live else None)
+        ranker.train(run, self._config, self._progress, live)
         models.train_labelled(run, self._config.experiment.own_models(), self._progress, live)
 
     def _recommend(self) -> None:
@@ -206,6 +206,8 @@ class Runner:
         warn_of_unmatched_ids(
             side_tables, self._config, trained[0].users.table, trained[0].items.table
         )
+        if config.explore and not manifest.impressions:
+            log.warning("recommend.explore learns nothing until the config has `impressions`.")
         manifest.serving = {}
         if self._config.experiment.salt:
             manifest.counts |= serving.store_lists(run, self._config, side_tables)

@@ -8,6 +8,7 @@ from recsys_spark.config.inputs import Table
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError
 from recsys_spark.experiments import external_lists
+from recsys_spark.impressions import log
 from recsys_spark.ingest import catalogue, groups
 from recsys_spark.ingest.events import read_events
 from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
@@ -42,6 +43,13 @@ def check_source(spark: SparkSession, config: Config) -> None:
         ).rows_without_scan()
         any_days = Window(BEGINNING, BEGINNING)
         read_events(rows, config.source, config.ratings, any_days, any_days)
+
+
+def check_impressions(spark: SparkSession, config: Config) -> None:
+    assert config.impressions
+    wanted = replace(log.column_spec(config.impressions), only_names=True)
+    with explaining_read_failures():
+        open_table(spark, config.impressions.log, log.KEY, wanted)
 
 
 def check_other_tables(spark: SparkSession, config: Config) -> None:

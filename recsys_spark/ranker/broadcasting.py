@@ -13,6 +13,7 @@ from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import TooLarge
 from recsys_spark.models import embedders
 from recsys_spark.models.base import Model
+from recsys_spark.models.factors import width_of
 from recsys_spark.models.registry import kind_of
 from recsys_spark.ranker.features import Context
 from recsys_spark.ranker.retrieval import Source
@@ -62,14 +63,16 @@ def broadcast(ensemble: Ensemble, data: Encoded, eligible: pa.Array) -> Iterator
         joined: list[DataFrame] = []
         for label, model in ensemble.sources.items():
             embed = kind_of(model.summary).embedder(model.summary, data)
+            width = 0
             if model is ensemble.main:
                 embed = partial(embedders.column, "features")
+                width = width_of(model.summary) if kind_of(model.summary).has_factors else 0
             elif not embed:
                 embed = partial(embedders.column, name := f"features_{len(joined)}")
                 joined.append(model.user_embeddings.toDF("index", name))
             found = model.collect_items(0, data.items.size - 1)
             items = with_column(pa.record_batch({"index": eligible}), found, "features")
-            sources[label] = send(Source(items, model.make_scorer, embed))
-        shared = co_rated(data, ensemble.main)
-        context = Context(ensemble.item_features, shared, data.neutral, data.last_day)
+            sources[label] = send(Source(items, model.make_scorer, embed, width))
+        of_run = data.neutral, data.last_day, data.behaviours
+        context = Context(ensemble.item_features, co_rated(data, ensemble.main), *of_run)
         yield Sent(sources, send(context), joined)

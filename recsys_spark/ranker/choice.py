@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from operator import invert
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from recsys_spark.ranker.fitting import Fitted, fit_blend, fit_trees
 from recsys_spark.ranker.rankers import Blend, Ranker
 from recsys_spark.runs.results import Estimate, RankerSummary
 
-FEWEST_USERS = {"auto": 100, "blend": 10, "gbdt": 10}  # with a relevant candidate
+FEWEST_USERS = {"auto": 100, "blend": 10, "gbdt": 10, "gbdt_ftrl": 10}  # with a relevant candidate
 
 _FOLDS = 3
 # In standard errors of the paired difference.
@@ -58,38 +58,54 @@ def users_with_hits(examples: Examples) -> int:
 
 
 def choose(
-    examples: Examples, name: str, live: RankerSummary | None, seed: int
+    examples: Examples, name: str, live: RankerSummary | None, seed: int, keep_all: bool = False
 ) -> tuple[Ranker | None, RankerSummary]:
     """Returns the ranker, or None for the main model alone, which is the examples' first source.
 
-    `name` is `ranker.name`, and `live` is what the live run chose.
+    `name` is `ranker.name`, and `live` is what the live run chose. With `keep_all`, no source is
+    dropped for adding nothing.
     """
-    main = examples.sources[0]
     options = {label: _one_source(examples, label) for label in examples.sources}
-    for kind, fit in {"blend": fit_blend, "gbdt": fit_trees}.items():
-        if name in ("auto", kind):
-            options[kind] = _cross_validated(examples, fit, live.used if live else [], seed)
+    in_use = None if keep_all else live.used if live else []
+    for kind in ("blend", "gbdt") if name == "auto" else (name,):
+        fit = fit_blend if kind == "blend" else fit_trees
+        options[kind] = _cross_validated(examples, fit, in_use, seed)
     ndcg = {label: option.ndcg for label, option in options.items()}
     chosen, reason = name, "the config names it"
     if name == "auto":
         chosen, reason = decide(ndcg, examples.users, live.chosen if live else None)
-    option, gain = options[chosen], Gain.of(ndcg[chosen], ndcg[main], examples.users)
-    margin = 1.96 * gain.standard_error
+    option = options[chosen]
+    summary = _summary(examples, ndcg, name=name, chosen=chosen, reason=reason, used=option.sources)
+    if chosen == examples.sources[0]:
+        return None, summary
+    summary.importances = highest_first(option.fitted.importances)
+    return option.fitted.ranker, summary
+
+
+def judged(ranker: Ranker, examples: Examples, name: str, reason: str) -> RankerSummary:
+    """Returns a trained ranker's figures on examples that it has not seen, beside its sources'."""
+    ndcg = {label: _one_source(examples, label).ndcg for label in examples.sources}
+    ndcg[name] = examples.ndcg(ranker.scores(examples.features.__getitem__, len(examples.labels)))
+    return _summary(examples, ndcg, name=name, chosen=name, reason=reason, used=examples.sources)
+
+
+def highest_first(importances: dict[str, float]) -> dict[str, float]:
+    ranked = sorted(importances.items(), key=lambda each: -each[1])
+    return {feature: share for feature, share in ranked if share}
+
+
+def _summary(examples: Examples, ndcg: dict[str, Doubles], **choice: Any) -> RankerSummary:
     summary = RankerSummary(
-        name=name,
-        chosen=chosen,
-        reason=reason,
-        used=option.sources,
+        **choice,
         users=len(np.unique(examples.users)),
         ndcg={label: float(values.mean()) for label, values in ndcg.items()},
         recalls={label: _recall(examples, label) for label in examples.sources},
     )
-    if chosen == main:
-        return None, summary
-    summary.gain = Estimate(value=gain.mean, low=gain.mean - margin, high=gain.mean + margin)
-    ranked = sorted(option.fitted.importances.items(), key=lambda each: -each[1])
-    summary.importances = {feature: share for feature, share in ranked if share}
-    return option.fitted.ranker, summary
+    if summary.chosen != (first := examples.sources[0]):
+        gain = Gain.of(ndcg[summary.chosen], ndcg[first], examples.users)
+        margin = 1.96 * gain.standard_error
+        summary.gain = Estimate(value=gain.mean, low=gain.mean - margin, high=gain.mean + margin)
+    return summary
 
 
 def decide(ndcg: dict[str, Doubles], users: Doubles, live: str | None) -> tuple[str, str]:
@@ -116,10 +132,13 @@ def _one_source(examples: Examples, label: str) -> Option:
     return Option(fitted, [label], examples.ndcg(examples.features[feature]))
 
 
-def _cross_validated(examples: Examples, fit: Fit, in_use: list[str], seed: int) -> Option:
-    """Drops the sources that add nothing, and scores each user by a fit to the other users."""
+def _cross_validated(examples: Examples, fit: Fit, in_use: list[str] | None, seed: int) -> Option:
+    """Drops the sources that add nothing, and scores each user by a fit to the other users.
+
+    `in_use` has the live run's sources, or is None if all must stay.
+    """
     first = fit(examples, np.ones_like(examples.labels), seed)
-    kept = _useful_sources(examples, first, in_use)
+    kept = examples.sources if in_use is None else _useful_sources(examples, first, in_use)
     fewer = examples.of_sources(kept)
     users = np.searchsorted(np.unique(fewer.users[np.diff(fewer.indptr) > 0]), fewer.users)
     folds = [fewer.for_rows(users % _FOLDS == fold) for fold in range(_FOLDS)]

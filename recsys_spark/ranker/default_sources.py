@@ -26,7 +26,7 @@ def sources_for(config: Config, shape: Shape, budget: Budget) -> dict[str, Model
     links = {"neighbours": max(_FEWEST_NEIGHBOURS, min(_NEIGHBOURS, room))}
     tried: list[tuple[str, bool, Mapping[str, int | None]]] = [
         ("trending", dated, {}),
-        ("repeat", dated and not config.recommend.exclude_seen, {}),
+        ("repeat", config.predicts_repeats, {}),
         ("als_trending", dated and main.has_factors, {}),
         ("covisitation", dated, links),
         ("als_neighbours", dated and main.has_factors, links),

@@ -10,14 +10,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import Broadcast
 
+from recsys_spark.impressions.shown import SHOWN_LATER, Shown
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
-from recsys_spark.kernels.lists import Seen, of_users, owners_of, ranks_of
+from recsys_spark.kernels.lists import Lookup, Seen, indptr_of, of_users, owners_of, ranks_of
 from recsys_spark.ranker.features import Context, features_of, rank_feature, source_of
 from recsys_spark.ranker.retrieval import Candidates, Source, retrieve
 from recsys_spark.recommend.user_batch import UserBatch
 from recsys_spark.spark import arrow
 
 K = 20  # rankers are compared by NDCG at this length
+
+# An item that was shown in vain is surely not wanted. One that was never shown may be.
+_WEIGHT_OF_A_REAL_NEGATIVE = 10
 
 Flags = NDArray[np.bool_]
 
@@ -32,6 +36,7 @@ class Examples(NamedTuple):
     relevant: Longs  # the number of its relevant items, among the candidates or not
     indptr: Longs
     labels: Flags
+    weights: Floats  # 1, or more for a negative that was shown
     features: dict[str, Floats]
 
     @classmethod
@@ -42,6 +47,7 @@ class Examples(NamedTuple):
             np.concatenate([part.relevant for part in parts]),
             np.concatenate([[0], np.cumsum(lengths)]),
             np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.weights for part in parts]),
             {
                 name: np.concatenate([part.features[name] for part in parts])
                 for name in parts[0].features
@@ -57,9 +63,12 @@ class Examples(NamedTuple):
 
     def of_rows(self, kept: Flags) -> Examples:
         """Keeps some rows, and every case."""
-        indptr = np.concatenate([[0], np.cumsum(kept)])[self.indptr]
-        features = {name: values[kept] for name, values in self.features.items()}
-        return self._replace(indptr=indptr, labels=self.labels[kept], features=features)
+        return self._at_rows(indptr_of(self.indptr, kept), kept)
+
+    def _at_rows(self, indptr: Longs, rows: NDArray) -> Examples:
+        features = {name: values[rows] for name, values in self.features.items()}
+        by_row = self.labels[rows], self.weights[rows], features
+        return Examples(self.users, self.relevant, indptr, *by_row)
 
     def of_cases(self, kept: Flags) -> Examples:
         rows = self.of_rows(self.for_rows(kept))
@@ -70,11 +79,8 @@ class Examples(NamedTuple):
         """Sorts the cases by their users' hashes, since Spark's row order varies."""
         order = np.argsort(self.users, kind="stable")
         numbers = np.arange(len(self.labels), dtype=np.int32)
-        indptr, rows = of_users(Seen(self.indptr, numbers), order)
-        features = {name: values[rows] for name, values in self.features.items()}
-        return Examples(
-            self.users[order], self.relevant[order], indptr, self.labels[rows], features
-        )
+        rows = self._at_rows(*of_users(Seen(self.indptr, numbers), order))
+        return rows._replace(users=self.users[order], relevant=self.relevant[order])
 
     def found_by(self, sources: Sequence[str]) -> Flags:
         found = (self.features[rank_feature(label)] > 0 for label in sources)
@@ -103,12 +109,12 @@ class Examples(NamedTuple):
 def labelled(
     sources: dict[str, Broadcast[Source]],
     context: Broadcast[Context],
-    exclude_seen: bool,
+    seen_by: int,
     table: pa.RecordBatch,
 ) -> Iterator[Examples]:
     """Yields the examples of a batch of users, which also has the columns of `labels.SCHEMA`."""
     co_rated = context.value.co_rated
-    for candidates in retrieve(sources, UserBatch.of(table, co_rated, exclude_seen)):
+    for candidates in retrieve(sources, UserBatch.of(table, co_rated, seen_by)):
         yield _examples(candidates, context.value)
 
 
@@ -119,9 +125,19 @@ def _examples(candidates: Candidates, context: Context) -> Examples:
     relevant = np.bincount(owners_of(wanted)[is_new], minlength=len(table))
     labels = np.isin(_keys(items), _keys(wanted))
     features = {name: compute() for name, compute in features_of(candidates, context).items()}
-    found = Examples(table["draw"].to_numpy(), relevant, items.indptr, labels, features)
+    weights = _weights(table, items, labels)
+    found = Examples(table["draw"].to_numpy(), relevant, items.indptr, labels, weights, features)
     has_hit = np.bincount(owners_of(items)[labels], minlength=len(table)) > 0
     return found.of_rows(found.for_rows(has_hit)).of_cases(relevant > 0)
+
+
+def _weights(users: pa.RecordBatch, items: Seen, labels: Flags) -> Floats:
+    """A shown negative has its full weight if it had the exposure of an average impression."""
+    weights = np.ones(len(labels), np.float32)
+    if shown := Shown.of(users, SHOWN_LATER):
+        exposure = Lookup(shown.items, items).values(np.minimum(shown.exposure, 1), 0)
+        weights += (_WEIGHT_OF_A_REAL_NEGATIVE - 1) * exposure * ~labels
+    return weights
 
 
 def _keys(lists: Seen) -> Longs:

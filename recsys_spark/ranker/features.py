@@ -13,13 +13,17 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from recsys_spark.encoding.histories import History
-from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
-from recsys_spark.kernels.lists import Seen, of_users, owners_of
+from recsys_spark.impressions.shown import Shown
+from recsys_spark.kernels.arrays import Doubles, Floats, Longs
+from recsys_spark.kernels.lists import Lookup, Seen, of_users, owners_of
+from recsys_spark.ranker import behaviour_features
 from recsys_spark.ranker.retrieval import Candidates, Retrieved
 from recsys_spark.spark import arrow
 
 CATEGORIES = "categories"
 NEVER = 36_500  # days since something that has not happened
+
+_PRIOR_EXPOSURE = 10
 
 # By name. A feature is computed only if it is called for.
 Features = dict[str, Callable[[], Floats]]
@@ -32,6 +36,7 @@ class Context(NamedTuple):
     co_rated: NDArray[np.bool_]  # as `UserBatch.of` takes it
     neutral: float
     last_day: int
+    behaviours: tuple[str, ...]
 
 
 def rank_feature(label: str) -> str:
@@ -53,26 +58,30 @@ def features_of(candidates: Candidates, context: Context) -> Features:
             features[name] = partial(context.items[name].to_numpy().take, items.items)
     for name, values in _of_users(history, context).items():
         features[name] = partial(values.astype(np.float32).repeat, np.diff(items.indptr))
-    features |= _of_pairs(history, items, context)
+    own = Lookup(Seen(history.indptr, history.items), items)
+    features |= _of_pairs(history, own, context)
+    features |= behaviour_features.of_candidates(candidates, own, context.behaviours)
+    if shown := Shown.of(candidates.users.table):
+        features |= _of_impressions(shown, items)
     if CATEGORIES in context.items.schema.names:
         features["user's share of the category"] = partial(_category_share, history, items, context)
     return features
 
 
-def _of_source(label: str, source: Retrieved, items: Seen) -> Features:
+def _of_source(label: str, found: Retrieved, items: Seen) -> Features:
     @cache
     def scores() -> Floats:
         """Also of the candidates that other sources found."""
-        return np.nan_to_num(source.scorer.predict(source.embeddings, items), copy=False)
+        return np.nan_to_num(found.source.scorer.predict(found.embeddings, items), copy=False)
 
     def relative() -> Floats:
-        indptr, _, listed = source.lists
+        indptr, _, listed = found.lists
         best = np.where(np.diff(indptr) > 0, np.append(listed, np.float32(0))[indptr[:-1]], 0)
         divisors = np.where(best > 1e-30, best, np.inf).astype(np.float32)
         return (scores() / divisors.repeat(np.diff(items.indptr))).astype(np.float32, copy=False)
 
     return {
-        rank_feature(label): lambda: source.reciprocal_ranks,
+        rank_feature(label): lambda: found.reciprocal_ranks,
         f"{label}: score": scores,
         f"{label}: score over the user's best": relative,
     }
@@ -90,24 +99,24 @@ def _of_users(history: History, context: Context) -> dict[str, Doubles | Longs]:
     }
 
 
-def _of_pairs(history: History, items: Seen, context: Context) -> Features:
+def _of_pairs(history: History, own: Lookup, context: Context) -> Features:
     """The user's own rating of a candidate, which matters when seen items may be listed."""
-
-    @cache
-    def matches() -> Longs:
-        """Each candidate's position in the history counted from 1, or 0 if it is not there."""
-        rated = history.owners().astype(np.int64) << 32 | history.items
-        order, wanted = np.argsort(rated), owners_of(items) << 32 | items.items
-        places = np.searchsorted(rated[order], wanted)
-        return np.append(order + 1, 0)[places] * (np.append(rated[order], -1)[places] == wanted)
-
-    def own(values: Floats | Ints, otherwise: float) -> Floats:
-        return np.append(otherwise, values).astype(np.float32)[matches()]
-
-    features: Features = {"own rating": partial(own, history.ratings - context.neutral, 0)}
+    features: Features = {"own rating": partial(own.values, history.ratings - context.neutral, 0)}
     if history.days is not None:
-        features["days since the own rating"] = partial(own, context.last_day - history.days, NEVER)
+        ages = context.last_day - history.days
+        features["days since the own rating"] = partial(own.values, ages, NEVER)
     return features
+
+
+def _of_impressions(shown: Shown, items: Seen) -> Features:
+    own, owners, users = Lookup(shown.items, items), owners_of(shown.items), len(items.indptr) - 1
+    exposure, clicks = (np.bincount(owners, each, users) for each in shown[1:])
+    rates = (clicks / (exposure + _PRIOR_EXPOSURE)).astype(np.float32)
+    return {
+        "own exposure": partial(own.values, shown.exposure, 0),
+        "own clicks": partial(own.values, shown.clicks, 0),
+        "user's click-through": partial(rates.repeat, np.diff(items.indptr)),
+    }
 
 
 def _category_share(history: History, items: Seen, context: Context) -> Floats:

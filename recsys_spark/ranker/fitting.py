@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from recsys_spark.kernels.arrays import Doubles, Floats
+from recsys_spark.kernels.arrays import Doubles, Floats, Longs
 from recsys_spark.kernels.forest import LEAF, Forest
 from recsys_spark.ranker.examples import Examples, Flags
 from recsys_spark.ranker.features import rank_feature
@@ -27,32 +27,66 @@ class Fitted(NamedTuple):
     importances: dict[str, float]  # each feature's share of the weight, or of the fall in the loss
 
 
-def fit_blend(examples: Examples, rows: Flags, seed: int) -> Fitted:
-    """Fits `rows` by least squares with no negative weight. Each case counts as it does in NDCG."""
-    from scipy.optimize import nnls  # slow to import
+class BlendSums(NamedTuple):
+    """The normal equations of the labels on the sources' reciprocal ranks."""
 
-    names = list(map(rank_feature, examples.sources))
-    ranks = np.array([examples.features[name][rows] for name in names], np.float64)
-    weighted = ranks / examples.for_rows(examples.ideal_gains())[rows]
-    root = np.linalg.cholesky(weighted @ ranks.T + 1e-6 * np.eye(len(names)))
-    weights, _ = nnls(root.T, np.linalg.solve(root, weighted @ examples.labels[rows]))
-    shares = _shares(names, weights)
-    return Fitted(Blend(names, list(shares.values())), shares)
+    sources: list[str]
+    gram: Doubles
+    moments: Doubles
+
+    @classmethod
+    def of(cls, examples: Examples, rows: Flags) -> "BlendSums":
+        """Each case counts as it does in NDCG."""
+        names = map(rank_feature, examples.sources)
+        ranks = np.array([examples.features[name][rows] for name in names], np.float64)
+        weighted = ranks * (examples.weights / examples.for_rows(examples.ideal_gains()))[rows]
+        return cls(examples.sources, weighted @ ranks.T, weighted @ examples.labels[rows])
+
+    def of_sources(self, sources: list[str]) -> "BlendSums":
+        """The sums of a source that these lack are 0."""
+        picks = np.array([[label == own for own in self.sources] for label in sources], float)
+        return BlendSums(sources, picks @ self.gram @ picks.T, picks @ self.moments)
+
+    def solved(self) -> Blend:
+        """Solves by least squares with no negative weight. The weights sum to 1."""
+        from scipy.optimize import nnls  # slow to import
+
+        root = np.linalg.cholesky(self.gram + 1e-6 * np.eye(len(self.sources)))
+        weights, _ = nnls(root.T, np.linalg.solve(root, self.moments))
+        shares = _shares(list(map(rank_feature, self.sources)), weights)
+        return Blend(list(shares), list(shares.values()))
+
+
+def fit_blend(examples: Examples, rows: Flags, seed: int) -> Fitted:
+    blend = BlendSums.of(examples, rows).solved()
+    return Fitted(blend, dict(zip(*blend, strict=True)))
+
+
+def sample_rows(
+    examples: Examples, rows: Flags, random: np.random.Generator
+) -> tuple[Longs, Floats, float]:
+    """Returns the positives among `rows` and a sample of the negatives, with a weight for each.
+
+    The last result is the share of the negatives' whole weight that the sample has.
+    """
+    rate = min(1.0, _MOST_NEGATIVES / max(1, examples.weights[rows & ~examples.labels].sum()))
+    chances = examples.weights * np.float32(rate)
+    kept = np.flatnonzero(rows & (examples.labels | (random.random(len(rows)) < chances)))
+    return kept, np.maximum(chances[kept], 1), rate
 
 
 def fit_trees(examples: Examples, rows: Flags, seed: int) -> Fitted:
     """Fits the positives among `rows`, and a sample of the negatives, by log loss."""
     from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
 
-    rate = min(1.0, _MOST_NEGATIVES / max(1, (rows & ~examples.labels).sum()))
-    drawn = np.random.default_rng(seed).random(len(rows)) < rate
-    kept = np.flatnonzero(rows & (examples.labels | drawn))
+    kept, weights, rate = sample_rows(examples, rows, np.random.default_rng(seed))
     names = list(examples.features)
     table = np.array([examples.features[name][kept] for name in names]).T
     library = HistGradientBoostingClassifier(**TREE_SETTINGS, random_state=seed % 2**32)
+    sizes = weights if (weights > 1).any() else None  # it is faster without
     # Its threads wait for each other at every node, which stalls them on a busy machine.
     with threadpool_limits(1, "openmp"):
-        forest, gains = forest_of(library.fit(table, examples.labels[kept]))
+        forest, gains = forest_of(library.fit(table, examples.labels[kept], sizes))
     # Only the features that some tree tests are computed when serving.
     used = np.unique(forest.features[forest.features != LEAF])
     features = np.where(forest.features == LEAF, LEAF, np.searchsorted(used, forest.features))

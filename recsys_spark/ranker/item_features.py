@@ -1,14 +1,25 @@
-"""Computes the features of each item on the driver, which holds about 60 bytes for each."""
+"""Computes the features of each item on the driver, which holds about 60 bytes for each.
+
+Each behaviour adds 12 bytes.
+"""
+
+from functools import partial
+from operator import add
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.kernels.arrays import Doubles
+from recsys_spark.impressions.exposure import ItemClicks
+from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.models.activity import HALF_LIVES, Activity
+from recsys_spark.ranker import behaviour_features
 from recsys_spark.ranker.features import CATEGORIES
 from recsys_spark.spark import arrow
+from recsys_spark.spark.cache import tree_reduce
+
+_PRIOR_SUCCESSES = 2
 
 
 def item_features(data: Encoded, content: DataFrame | None) -> pa.RecordBatch:
@@ -23,6 +34,10 @@ def item_features(data: Encoded, content: DataFrame | None) -> pa.RecordBatch:
     }
     if "days" in data.histories.columns:
         features |= _of_activity(Activity.of(data), counts.astype(float))
+    if len(data.behaviours) > 1:
+        features |= _of_behaviours(data)
+    if data.shown:
+        features |= _of_clicks(ItemClicks.of(data.shown, data.items.ids))
     columns = {name: values.astype(np.float32) for name, values in features.items()}
     categories = {CATEGORIES: _categories(data, content)} if content else {}
     return pa.record_batch({"index": data.stats["index"], **columns, **categories})
@@ -38,6 +53,32 @@ def _of_activity(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
         features[f"item's share at a {days:g}-day half-life"] = faded / (faded.sum() + 1e-9)
         features[f"item's trend at a {days:g}-day half-life"] = faded / (slower + 0.1)
     return features
+
+
+def _of_behaviours(data: Encoded) -> dict[str, Doubles]:
+    batches = arrow.batches_of(data.histories.select("items", "behaviours"))
+    count = partial(behaviour_features.counts, data.items.size, len(data.behaviours), data.target)
+    users, converted = np.asarray(tree_reduce(batches.map(count), add, 0.0))
+    features = {}
+    for number, name in enumerate(map(behaviour_features.in_feature, data.behaviours)):
+        features[f"item's share of {name}"] = users[number] / max(users[number].sum(), 1)
+        features[f"item's rate of {name}"] = _smoothed(users[number], data.item_counts)
+        if data.target and not data.target >> number & 1:
+            features[f"item's conversion from {name}"] = _smoothed(converted[number], users[number])
+    return features
+
+
+def _of_clicks(found: ItemClicks) -> dict[str, Doubles]:
+    return {
+        "item's click-through": np.divide(*found.posterior(_PRIOR_SUCCESSES)),
+        "item's share of exposure": found.exposure / max(found.exposure.sum(), 1),
+    }
+
+
+def _smoothed(successes: Doubles, trials: Doubles | Longs) -> Doubles:
+    """Returns each item's rate over that of all items, towards which one with few trials leans."""
+    expected = trials * successes.sum() / max(trials.sum(), 1)
+    return (successes + _PRIOR_SUCCESSES) / (expected + _PRIOR_SUCCESSES)
 
 
 def _categories(data: Encoded, content: DataFrame) -> pa.Array:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pyspark import Broadcast
 
 from recsys_spark.encoding.user_rows import UserRows
+from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Ints
 from recsys_spark.kernels.objective import unit_hashes
@@ -36,9 +37,13 @@ class AtRandom(NamedTuple):
     """For events without times: labels are a fifth of the pairs. No two folds share a pair."""
 
     fold: int
+    hidden: tuple[Behaviours, int] | None = None  # the only ones that those pairs lose, as a mask
 
     def before(self, events: UserRows) -> UserRows:
-        return events.where(~self._is_drawn(events))
+        if not self.hidden:
+            return events.where(~self._is_drawn(events))
+        behaviours, mask = self.hidden
+        return behaviours.without(mask, events, self._is_drawn(events))
 
     def after(self, events: UserRows) -> UserRows:
         return events.where(self._is_drawn(events))
@@ -66,3 +71,9 @@ def label_rows(indices: Broadcast[Ints], share: float, pairs: UserRows) -> list[
     draws = draws_of(pairs)
     rows = pa.record_batch({"user": pairs.users, "draw": draws, "labels": labels})
     return [rows.filter(draws < share)] if pairs.size else []
+
+
+def sample_of(share: float, most_events: int, events: UserRows) -> UserRows:
+    """Keeps `share` of the users, but none with more than `most_events`, and nothing blocked."""
+    kept = ((draws_of(events) < share) & (np.diff(events.indptr) <= most_events))[events.owners()]
+    return events.where(kept & (events.columns.get("blocked", 0) == 0))

@@ -56,14 +56,19 @@ Ranker = Blend | Trees
 
 
 def as_text(ranker: Ranker) -> str:
-    fields: dict[str, Any] = ranker._asdict()
-    if isinstance(ranker, Trees):
-        fields["forest"] = ranker.forest._asdict()
-    return json.dumps(fields, default=np.ndarray.tolist) + "\n"
+    return json.dumps(as_fields(ranker), default=np.ndarray.tolist) + "\n"
 
 
 def parse(text: str) -> Ranker:
-    fields = json.loads(text)
+    return from_fields(json.loads(text))
+
+
+def as_fields(ranker: Ranker) -> dict[str, Any]:
+    fields: dict[str, Any] = ranker._asdict()
+    return fields | {"forest": ranker.forest._asdict()} if isinstance(ranker, Trees) else fields
+
+
+def from_fields(fields: dict[str, Any]) -> Ranker:
     if "forest" not in fields:
         return Blend(**fields)
     base, forest = fields["forest"].pop("base"), fields["forest"]

@@ -31,6 +31,7 @@ class Source:
     items: pa.RecordBatch  # columns: index (ascending), features
     make_scorer: Callable[[pa.RecordBatch], Scorer]
     embed: Embedder
+    width: int = 0  # of the main model's factors, if it is that model and has some
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -40,7 +41,7 @@ class Source:
 class Retrieved(NamedTuple):
     """What one source gave for a batch of users."""
 
-    scorer: Scorer
+    source: Source
     embeddings: pa.Array
     lists: Lists
     reciprocal_ranks: Floats  # of each of the batch's candidates; 0 if this source lacks it
@@ -67,8 +68,9 @@ def _candidates(sources: dict[str, Broadcast[Source]], users: UserBatch) -> Cand
     table = users.table.drop_columns("features").append_column("features", users.embeddings)
     found = {}
     for label, source in sources.items():
-        scorer, embeddings = source.value.scorer, source.value.embed(table).take(rated)
-        found[label] = scorer, embeddings, scorer.top_k(embeddings, users.seen, CANDIDATES)
+        embeddings = source.value.embed(table).take(rated)
+        lists = source.value.scorer.top_k(embeddings, users.seen, CANDIDATES)
+        found[label] = source.value, embeddings, lists
     items, ranks = union([lists for *_, lists in found.values()], _RECIPROCAL_RANKS)
     retrieved = {label: Retrieved(*found[label], ranks[at]) for at, label in enumerate(found)}
     return Candidates(users, history, items, retrieved)

@@ -7,6 +7,7 @@ from recsys_spark.recommend.sources import Sourced
 from recsys_spark.spark import arrow
 
 SCHEMA = "user string, items array<string>, scores array<float>, sources array<tinyint>"
+PROPENSITIES = ", propensities array<float>"  # ends the schema of lists that explore
 
 
 class Decoder:
@@ -19,8 +20,9 @@ class Decoder:
 
     def decode(self, users: pa.Array, made: Sourced) -> pa.RecordBatch:
         """Returns a row of SCHEMA for each user id in `users`."""
-        lists, sources = made
+        lists, sources, propensities = made
         ids = arrow.text_at(self._ids, self._positions[lists.items])
         columns = {"items": ids, "scores": lists.scores, "sources": sources}
+        columns |= {} if propensities is None else {"propensities": propensities}
         as_lists = {name: arrow.lists_of(lists.indptr, each) for name, each in columns.items()}
         return pa.record_batch({"user": users, **as_lists})

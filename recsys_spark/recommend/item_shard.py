@@ -12,12 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import Broadcast
 
+from recsys_spark.impressions.shown import MOST_OF_A_USER
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.decoding import Decoder
 from recsys_spark.recommend.ranking import Rerank, continued, rank
 from recsys_spark.recommend.rules import Rule
+from recsys_spark.recommend.sinking import Ignored
+from recsys_spark.recommend.sources import Sourced
 from recsys_spark.recommend.user_batch import UserBatch
 
 PREDICTIONS = "user string, index int, prediction float"
@@ -26,10 +29,10 @@ _ENTRIES_PER_BATCH = 1_000_000
 
 
 class ListOptions(NamedTuple):
-    """The lists' length, whether to exclude seen items and add popular ones, and any ranker."""
+    """The lists' length, what makes an item seen, whether to add popular ones, and any ranker."""
 
     k: int
-    exclude_seen: bool
+    seen_by: int  # from `Encoded.seen_by`
     fill: bool
     rerank: Rerank | None = None
 
@@ -41,21 +44,28 @@ class ItemShard:
     items: pa.RecordBatch  # columns: index (ascending), id, popularity, features
     make_scorer: Callable[[pa.RecordBatch], Scorer]
     co_rated: NDArray[np.bool_]  # by item index: whether more than one user rated it
+    sink_after: float = 0  # see `sinking`; it acts before the rules
     rules: list[Rule] = field(default_factory=list)  # applied in this order
-    unrated_items: list[pa.RecordBatch] = field(default_factory=list)  # items that rules may insert
+    unrated_items: list[pa.RecordBatch] = field(default_factory=list)  # those that rules insert
 
     def lists_for(self, table: pa.RecordBatch, options: ListOptions) -> Iterator[pa.RecordBatch]:
         """Yields the lists, in `decoding.SCHEMA`, of a batch from `users.with_embeddings`."""
-        step = max(1, _ENTRIES_PER_BATCH // options.k)
+        step = max(1, _ENTRIES_PER_BATCH // (options.k + MOST_OF_A_USER * bool(self.sink_after)))
         for start in range(0, len(table), step):
-            users = UserBatch.of(table.slice(start, step), self.co_rated, options.exclude_seen)
-            how = self._candidates, users, options.k, options.fill
-            lists = (
-                continued(options.rerank(users, options.k), *how) if options.rerank else rank(*how)
-            )
+            users = UserBatch.of(table.slice(start, step), self.co_rated, options.seen_by)
+            if ignored := Ignored.of(users, self.sink_after):
+                lists = ignored.sunk(
+                    self._ranked(users, ignored.depth(options.k), options), options.k
+                )
+            else:
+                lists = self._ranked(users, options.k, options)
             for rule in self.rules:
                 lists = rule.apply(lists, users, options.k)
             yield self._decoder.decode(users.table["user"], lists)
+
+    def _ranked(self, users: UserBatch, k: int, options: ListOptions) -> Sourced:
+        how = self._candidates, users, k, options.fill
+        return continued(options.rerank(users, k), *how) if options.rerank else rank(*how)
 
     def predictions_for(self, users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Scores each user's `wanted` item indices, leaving out those that this shard lacks."""

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
+from recsys_spark.ingest.ratings import seen_pairs
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import width_of
@@ -28,8 +29,11 @@ def unrated_items(data: Encoded, side_tables: SideTables) -> DataFrame:
 
     Items without labels are left out, since there is nothing to estimate their embeddings from.
     """
-    new = side_tables.eligible(_labelled(side_tables).join(data.items.table, "id", "left_anti"))
-    return new.where(F.size("labels") > 0)
+    return _new(data, side_tables).where(F.size("labels") > 0)
+
+
+def _new(data: Encoded, side_tables: SideTables) -> DataFrame:
+    return side_tables.eligible(_labelled(side_tables).join(data.items.table, "id", "left_anti"))
 
 
 def place(data: Encoded, model: Model, side_tables: SideTables) -> pa.RecordBatch | None:
@@ -54,9 +58,9 @@ def place(data: Encoded, model: Model, side_tables: SideTables) -> pa.RecordBatc
     # Estimated biases would outweigh the factors and give everyone the same items, so every new
     # item gets the mean bias.
     mean, rank = vectors.mean(axis=0), model.summary["rank"]
-    weights = _ridge_regression(_as_matrix(known["labels"], vocabulary), vectors - mean)
+    weights = _ridge_regression(multi_hot(known["labels"], vocabulary), vectors - mean)
     weights[:, rank:] = 0
-    placed = (mean + _as_matrix(new["labels"], vocabulary) @ weights).astype(np.float32)
+    placed = (mean + multi_hot(new["labels"], vocabulary) @ weights).astype(np.float32)
     columns = {
         "index": data.items.size + np.arange(len(new), dtype=np.int32),
         "id": new["id"],
@@ -66,15 +70,14 @@ def place(data: Encoded, model: Model, side_tables: SideTables) -> pa.RecordBatc
     return pa.record_batch(columns)
 
 
-def seen_by_user(data: Encoded, side_tables: SideTables) -> DataFrame:
+def seen_by_user(data: Encoded, side_tables: SideTables, seen_by: int) -> DataFrame:
     """Returns the ids of the new items that each user has seen. Columns: user, seen_new.
 
     A new item can have been seen, because one whose few ratings were filtered out counts as new.
     """
     assert side_tables.unrated
-    seen = side_tables.unrated.toDF("user", "id").join(
-        unrated_items(data, side_tables), "id", "left_semi"
-    )
+    seen = seen_pairs(side_tables.unrated, seen_by).toDF("user", "id")
+    seen = seen.join(_new(data, side_tables), "id", "left_semi")
     return seen.groupBy("user").agg(F.collect_list("id").alias("seen_new"))
 
 
@@ -86,7 +89,7 @@ def _labelled(side_tables: SideTables) -> DataFrame:
     return side_tables.content.select("id", F.concat(marked, "keywords").alias("labels"))
 
 
-def _as_matrix(labels: pa.Array, vocabulary: pa.Array) -> sparse.csr_array:
+def multi_hot(labels: pa.Array, vocabulary: pa.Array) -> sparse.csr_array:
     """Returns the multi-hot matrix of items x `vocabulary`, ignoring unknown labels."""
     columns = pc.index_in(labels.flatten(), vocabulary).fill_null(-1).to_numpy()
     cells = pc.list_parent_indices(labels).to_numpy()[columns >= 0], columns[columns >= 0]

@@ -10,6 +10,7 @@ from pyspark import Accumulator
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.recommend.decoding import PROPENSITIES
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.spark import arrow
 
@@ -30,14 +31,16 @@ def as_published(
 ) -> tuple[arrow.Batches, Counts]:
     """Returns the published table, and counters that are valid once it has been written.
 
-    Columns: `key`, items, scores, sources, date, run_id. Counters: lists, entries, and
-    popular_lists (those that start with a popular item), and entries_from_<label> for each of a
-    ranker's sources.
+    Columns: `key`, items, scores, sources, date, run_id, and any propensities. Counters: lists,
+    entries, popular_lists (those that start with a popular item), and entries_from_<label> for
+    exploration and for each of a ranker's sources.
     """
     counters = "lists", "popular_lists", "entries", *(ENTRIES_FROM + label for label in labels)
+    explores = str(lists.schema).endswith(PROPENSITIES)
+    counters += (ENTRIES_FROM + "explore",) * explores
     counts = {name: lists.context.accumulator(0) for name in counters}
     publish = partial(_publish, key, ListSource.names(model, labels), day, run_id, counts)
-    return lists.map(publish, f"{key} string, {_REST}"), counts
+    return lists.map(publish, f"{key} string, {_REST}{PROPENSITIES * explores}"), counts
 
 
 def _publish(
@@ -59,6 +62,7 @@ def _publish(
         "sources": arrow.lists_of(indptr, pa.DictionaryArray.from_arrays(sources, names)),
         "date": pa.repeat(day, len(lists)),
         "run_id": pa.repeat(run_id, len(lists)),
+        **{name: lists[name] for name in lists.schema.names if name == "propensities"},
     }
     return [pa.record_batch(columns)]
 

@@ -19,7 +19,7 @@ from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.registry import kind_of
-from recsys_spark.recommend import new_items
+from recsys_spark.recommend import explore_pool, new_items
 from recsys_spark.recommend.item_shard import ItemShard
 from recsys_spark.recommend.rules import FreshInterest, NewItems
 from recsys_spark.recommend.side_tables import SideTables
@@ -88,9 +88,10 @@ def item_shards(
             if share := items.take(np.arange(start, stop)):
                 share = with_column(share, model.collect_items(first, last), "features")
                 shard = _shard(share, data, model, config, side_tables)
-                if shard.rules and len(ranges) > 1:  # merging the shards' lists would undo a rule
+                # Merging the shards' lists would undo a rule.
+                if (shard.rules or shard.sink_after) and len(ranges) > 1:
                     raise ConfigError(
-                        "List rules, such as recommend.fresh and recommend.new_items_share, need "
+                        "List rules, such as recommend.fresh, explore and sink_after, need "
                         f"all items in one broadcast, and these take {len(ranges)}. Give the "
                         "driver and the executors more memory."
                     )
@@ -131,11 +132,16 @@ def co_rated(data: Encoded, model: Model) -> NDArray[np.bool_]:
 def _shard(
     items: pa.RecordBatch, data: Encoded, model: Model, config: Recommend, side_tables: SideTables
 ) -> ItemShard:
-    shard = ItemShard(items, model.make_scorer, co_rated(data, model))
+    sink_after, placed = config.sink_after if data.shown else 0, None
+    shard = ItemShard(items, model.make_scorer, co_rated(data, model), sink_after)
     if config.fresh and side_tables.touched:
         shares = config.fresh.share, config.fresh.max_share
         shard.rules.append(FreshInterest(items, model.make_scorer, *shares, config.fill))
     if config.new_items_share and (placed := new_items.place(data, model, side_tables)):
         shard.rules.append(NewItems(placed, model.make_scorer, config.new_items_share))
         shard.unrated_items.append(placed)
+    if config.explore:
+        rule = explore_pool.build(data, items["index"], config.explore, side_tables, placed)
+        shard.rules.append(rule)
+        shard.unrated_items.append(rule.pool)
     return shard

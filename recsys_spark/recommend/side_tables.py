@@ -31,7 +31,7 @@ class SideTables:
     segments: DataFrame | None = None  # user, segment
     content: DataFrame | None = None  # id, categories, keywords
     touched: DataFrame | None = None  # user, touched: the categories of their recent interest
-    unrated: DataFrame | None = None  # user, item: at least the pairs that training left out
+    unrated: DataFrame | None = None  # as the run's table: at least the pairs that training lacks
 
     def eligible(self, items: DataFrame) -> DataFrame:
         """Filters a table with an `id` column by the allow list and the deny list."""
@@ -48,7 +48,8 @@ def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> Side
     """
     spark, settings, tables = run.folder.spark, config.recommend, _Tables(run, config)
     external = any(strategy.lists for strategy in config.experiment.strategies().values())
-    unfiltered = unfiltered or external or bool(settings.new_items_share)
+    lists_new = bool(config.catalogue and (settings.new_items_share or settings.explore))
+    unfiltered = unfiltered or external or lists_new
     names_users = settings.friends or settings.segments or settings.audience
     blocked = read_block_lists(spark, config) if unfiltered or names_users else {}
 
@@ -60,7 +61,7 @@ def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> Side
     friends = tables.store("friends", friends, but=users)
     segments = tables.store("segments", segments, but=users)
     content = None
-    if config.catalogue and (settings.fresh or settings.new_items_share):
+    if config.catalogue and (settings.fresh or lists_new):
         content = tables.store("content", read_content(spark, config.catalogue))
     blocked_items = blocked["item"].toDF("id") if unfiltered and "item" in blocked else None
     return SideTables(
@@ -73,7 +74,7 @@ def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> Side
         touched=_touched(run, content, settings.fresh.hours)
         if content and settings.fresh
         else None,
-        unrated=_pairs_seen(run) if settings.new_items_share else None,
+        unrated=_pairs_seen(run) if lists_new else None,
     )
 
 
@@ -84,7 +85,7 @@ def _pairs_seen(run: Run) -> DataFrame:
     """
     unrated = run.read("unrated")
     sampled = run.manifest.counts.get("users_sampled")
-    return unrated.union(run.read("ratings").select("user", "item")) if sampled else unrated
+    return unrated.union(run.read("ratings").select(unrated.columns)) if sampled else unrated
 
 
 class _Tables:

@@ -7,6 +7,7 @@ from functools import partial
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
+from recsys_spark.encoding.histories import EVERY_EVENT
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel, directions_of, width_of
@@ -45,5 +46,5 @@ def similar_items(
         yield ranked(
             arrow.Batches.of(queries),
             sent,
-            ListOptions(config.similar_items, exclude_seen=True, fill=False),
+            ListOptions(config.similar_items, EVERY_EVENT, fill=False),
         )

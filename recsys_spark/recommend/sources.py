@@ -19,6 +19,7 @@ class ListSource(IntEnum):
     FRESH = 4
     NEW = 5
     SIMILAR = 6
+    EXPLORE = 7
 
     @classmethod
     def names(cls, model: str, labels: Sequence[str] = ()) -> list[str]:
@@ -32,6 +33,7 @@ class Sourced(NamedTuple):
 
     lists: Lists
     sources: NDArray[np.int8]
+    propensities: Floats | None = None  # set by exploration, which is the last rule
 
 
 class Insertions(NamedTuple):

@@ -11,10 +11,11 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import TooLarge
+from recsys_spark.impressions.exposure import with_shown
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of
-from recsys_spark.recommend import new_items
-from recsys_spark.recommend.decoding import SCHEMA
+from recsys_spark.recommend import explore_pool, new_items
+from recsys_spark.recommend.decoding import PROPENSITIES, SCHEMA
 from recsys_spark.recommend.item_shard import ItemShard, ListOptions, lists_from
 from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.sharding import item_shards
@@ -40,11 +41,8 @@ def recommend(
     kind = kind_of(model.summary)
     if not kind.has_factors:  # new items need factors, which a compared model may lack
         config = config.model_copy(update={"new_items_share": None})
-    users = users_to_serve(data, model, side_tables)
-    users = second.with_embeddings(users) if second else users.drop("ratings", "days")
-    if config.new_items_share:
-        seen = new_items.seen_by_user(data, side_tables)
-        users = users.join(seen if config.exclude_seen else seen.limit(0), "user", "left")
+    seen_by = data.seen_by(config.exclude_seen)
+    users = _users(data, model, config, side_tables, second)
     fill, rerank = config.fill or not kind.is_personal, second.rerank if second else None
     with (
         item_shards(data, model, config, budget, side_tables) as sent,
@@ -52,14 +50,39 @@ def recommend(
     ):
         if second and len(sent) > 1:
             raise TooLarge(kind.name)
-        yield ranked(batches, sent, ListOptions(config.k, config.exclude_seen, fill, rerank))
+        options = ListOptions(config.k, seen_by, fill, rerank)
+        yield ranked(batches, sent, options, SCHEMA + PROPENSITIES * bool(config.explore))
+
+
+def _users(
+    data: Encoded,
+    model: Model,
+    config: Recommend,
+    side_tables: SideTables,
+    second: SecondStage | None,
+) -> DataFrame:
+    """Returns the users who get a list, with the columns that the ranker and the rules read."""
+    users = users_to_serve(data, model, side_tables)
+    if second or config.sink_after:
+        users = with_shown(users, data, data.shown)
+    if second:
+        users = second.with_embeddings(users)
+    if config.explore:
+        users = explore_pool.with_categories(users, data, side_tables)
+    if config.new_items_share or (config.explore and side_tables.content):
+        seen = new_items.seen_by_user(data, side_tables, data.seen_by(config.exclude_seen))
+        users = users.join(seen, "user", "left")
+    return users if second or config.explore else users.drop("ratings", "days")
 
 
 def ranked(
-    users: arrow.Batches, sent: list[Broadcast[ItemShard]], options: ListOptions
+    users: arrow.Batches,
+    sent: list[Broadcast[ItemShard]],
+    options: ListOptions,
+    schema: str = SCHEMA,
 ) -> arrow.Batches:
     """Ranks every shard for every user, and merges each user's lists if there are several."""
-    parts = [users.map(partial(lists_from, shard, options), SCHEMA) for shard in sent]
+    parts = [users.map(partial(lists_from, shard, options), schema) for shard in sent]
     return parts[0] if len(parts) == 1 else arrow.Batches.of(_merge(parts, options.k))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from recsys_spark.models.registry import kind_of
 from recsys_spark.runs.manifest import Manifest
-from recsys_spark.runs.results import Outcome, RankerSummary
+from recsys_spark.runs.results import ImpressionFacts, Outcome, RankerSummary
 
 Lines = list[tuple[str, str]]
 
@@ -26,9 +26,32 @@ def input_lines(manifest: Manifest) -> Lines:
         lines.append(("Kept", ", ".join(f"{counts[name]:,} {name}" for name in kept)))
     if "encode" in manifest.seconds:
         lines += _bound_lines(counts)
+    if targets := [name for name, each in manifest.behaviours.items() if each.is_target]:
+        lines.append(("Target", ", ".join(targets)))
+    if learned := [
+        f"{name} {each.learned:.3g} (configured {each.weight:g})"
+        for name, each in manifest.behaviours.items()
+        if each.learned is not None
+    ]:
+        lines.append(("Weights", f"learned: {', '.join(learned)}"))
+    if manifest.impressions:
+        lines.append(("Impressions", _describe_impressions(manifest.impressions)))
     if manifest.neutral_rating and manifest.model.get("feedback") != "explicit":
         lines.append(("Dislikes", f"ratings below {manifest.neutral_rating:g}"))
     return lines
+
+
+def _describe_impressions(facts: ImpressionFacts) -> str:
+    if not facts.days:
+        return "none in the window"
+    parts = [
+        f"{sum(facts.days.values()):,} rows of {len(facts.days)} day(s) up to {max(facts.days)}"
+    ]
+    parts += [f"{facts.rejected:,} rejected"] * bool(facts.rejected)
+    if len(facts.examination) > 1:
+        (first, most), *_, (last, least) = sorted(facts.examination.items())
+        parts.append(f"position {last} is looked at {least / most:.2f} times as much as {first}")
+    return ", ".join(parts)
 
 
 def _bound_lines(counts: dict[str, int]) -> Lines:
@@ -100,6 +123,8 @@ def list_lines(manifest: Manifest) -> Lines:
     counts = manifest.counts
     popular = f", {counts['popular_lists']:,} of them popular" if "popular_lists" in counts else ""
     lines = [("Lists", f"{counts['lists']:,}{popular}")]
+    if "entries_from_explore" in counts:
+        lines.append(("Explored", f"{counts['entries_from_explore']:,} entries"))
     if manifest.serving:
         lines.append(
             ("Experiment", ", ".join(f"{a} gets {b}" for a, b in manifest.serving.items()))

@@ -7,7 +7,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from recsys_spark.errors import Damaged, InputError
-from recsys_spark.runs.results import Estimate, Evaluation, RankerSummary
+from recsys_spark.runs.results import (
+    BehaviourFacts,
+    Estimate,
+    Evaluation,
+    ImpressionFacts,
+    RankerSummary,
+)
 
 FORMAT_VERSION = 1
 
@@ -82,6 +88,8 @@ class Manifest(BaseModel):
     rejected: dict[str, int] = {}  # malformed rows, by reason
     neutral_rating: float = 0.0  # implicit feedback trains on rating - neutral_rating
     log_ratings: bool | None = None  # whether they took the log transform; 0.2 has it in `config`
+    behaviours: dict[str, BehaviourFacts] = {}  # in the order of their bits, if they are tracked
+    impressions: ImpressionFacts | None = None
     model: dict[str, Any] = {}
     ranker: RankerSummary | None = None  # none if `ranker.name` is none
     list_rules: ListRules = ListRules()

@@ -22,11 +22,35 @@ class Estimate(BaseModel):
 Metrics = dict[str, Estimate]  # by name, as "ndcg@20" or "rmse"
 
 
+class BehaviourFacts(BaseModel):
+    """One kind of event, or one counter column, of a run that tells them apart."""
+
+    kind: int | None  # its number in the `kinds` of `events/`; none for a counter
+    weight: float  # as configured
+    learned: float | None = None  # the weight that was used in its place
+    is_target: bool = False
+
+
+class ImpressionFacts(BaseModel):
+    days: dict[datetime.date, int]  # the rows of each day in `impressions/`, before block lists
+    rejected: int
+    half_life_days: float
+    examination: dict[int, float]  # of each position, if they are logged
+
+
+class Learning(BaseModel):
+    """How far a ranker that learns from night to night has come."""
+
+    through: datetime.date  # the last day that it has learned from
+    updates: int  # since it was fitted
+    settings: str  # a hash of those that its state depends on
+
+
 class RankerSummary(BaseModel):
     """What the second stage chose, and its figures on the users whom it was not fitted to."""
 
     name: str  # as configured
-    chosen: str  # gbdt, blend, or the label of one source, which may be the main model
+    chosen: str  # a ranker's name, or the label of one source, which may be the main model
     reason: str
     used: list[str]  # the labels of the sources that are served
     users: int = 0  # who had labels
@@ -36,6 +60,7 @@ class RankerSummary(BaseModel):
     recalls: dict[str, float] = {}  # the share of the labels among each source's candidates
     importances: dict[str, float] = {}  # of the features, highest first
     models: dict[str, dict[str, Any]] = {}  # the summaries of those in `candidates/`
+    learning: Learning | None = None
 
 
 class SplitFacts(BaseModel):

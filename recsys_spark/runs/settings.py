@@ -19,7 +19,7 @@ def record_for(stage: str, manifest: Manifest, loaded: LoadedConfig) -> None:
     stored, given = manifest.config, loaded.stored
     seen_days = stored["recommend"].get("seen_days")
     for name in DECLARED[stage].sections:
-        stored[name] = given[name]
+        stored |= {name: given[name]} if name in given else {}
         manifest.fingerprints[name] = loaded.fingerprint(name, manifest.origin)
     if stage == "recommend":  # ingest applied this one
         kept = {key: value for key, value in given["recommend"].items() if key != "seen_days"}

@@ -16,13 +16,21 @@ class Stage(NamedTuple):
 DECLARED = {
     "ingest": Stage(
         "Begin a run: read the source, and make and filter ratings.",
-        sections=("source", "ratings", "filters"),
-        tables=("events", "event_items", "ratings", "unrated", "rejected", "activity"),
+        sections=("source", "ratings", "filters", "impressions"),
+        tables=(
+            "events",
+            "event_items",
+            "ratings",
+            "unrated",
+            "rejected",
+            "activity",
+            "impressions",
+        ),
     ),
     "encode": Stage(
         "Number the run's users and items.",
         sections=(),
-        tables=("users", "items", "histories", "item_stats"),
+        tables=("users", "items", "histories", "item_stats", "shown"),
     ),
     "train": Stage(
         "Fit the model, and any ranker.",

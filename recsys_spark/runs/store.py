@@ -39,7 +39,7 @@ STUDIES = ("evaluations", "fold-ins")  # folders beside runs/, whose runs never 
 _CONTENTS = {
     *TABLES,
     *("checkpoints", "cut_off", "csv", "json", "similar_csv", "similar_json", REPORT),
-    *("evaluation", "test", "test_draw", "validation_draw", "lists", "cases", "night"),
+    *("evaluation", "test", "test_draw", "validation_draw", "lists", "cases", "night", "earlier"),
 }
 
 

@@ -13,6 +13,8 @@ _READER_SETTINGS = {
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.legacy.javaCharsets": "true",  # Spark 4 otherwise reads only a few encodings
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # as pandas writes times
+    # Planning a join of parsed rows would take time that doubles with each counter column.
+    "spark.sql.constraintPropagation.enabled": "false",
 }
 _LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
 _TIME_ZONE = "spark.sql.session.timeZone"

@@ -122,12 +122,18 @@ def earlier_summary(run: Run, live: Run | None, label: str | None = None) -> Sum
 
     It is empty if there is no live run, or that run's `ratings` section differs.
     """
-    if not live or live.manifest.config.get("ratings") != run.manifest.config.get("ratings"):
+    if not live or _ratings_section(live) != _ratings_section(run):
         return {}
     # Release 0.2 stored no `chosen_for`: it chose settings every night, for that run's counts.
     counts = live.manifest.counts
     sizes = {key: size for key in ("users", "items", "ratings") if (size := counts.get(key))}
     return {"chosen_for": sizes} | summary_of(live, label)
+
+
+def _ratings_section(run: Run) -> dict[str, object]:
+    """Without the switches that are off, which a run of an earlier release lacks."""
+    section = run.manifest.config.get("ratings", {})
+    return {key: value for key, value in section.items() if value is not False}
 
 
 def warm_start(run: Run, earlier: Run, label: str | None = None) -> WarmStart | None:

@@ -1,16 +1,9 @@
-"""Trains and stores a run's second stage, and makes the lists that the run serves.
-
-ranker/ranker.json   the blend or the trees
-ranker/items/        the items' features
-candidates/<label>/  each source that the ranker uses, besides the main model
-"""
+"""Trains a run's second stage, and makes the lists that the run serves."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-
-import pyarrow as pa
 
 from recsys_spark.config.schema import Config, Recommend
 from recsys_spark.encoding.histories import day_of
@@ -19,13 +12,15 @@ from recsys_spark.errors import TooLarge
 from recsys_spark.ingest.catalogue import read_content
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.id_lists import read_ids
+from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
-from recsys_spark.ranker import choice, rankers
+from recsys_spark.ranker import choice, online, rankers
 from recsys_spark.ranker.broadcasting import Ensemble, Sent, broadcast, check_fits
 from recsys_spark.ranker.default_sources import sources_for
 from recsys_spark.ranker.item_features import item_features
 from recsys_spark.ranker.labels import AtDay
-from recsys_spark.ranker.rankers import Ranker
+from recsys_spark.ranker.online import AdaptiveBlend, Learner
+from recsys_spark.ranker.rankers import Blend, Ranker
 from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.sharding import eligible_items, rules_for
 from recsys_spark.recommend.side_tables import SideTables
@@ -33,13 +28,20 @@ from recsys_spark.recommend.sources import ListSource
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.runs.results import RankerSummary
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
-from recsys_spark.stages import cut_offs, models, ranker_examples, steps
+from recsys_spark.stages import (
+    earlier_models,
+    models,
+    ranker_examples,
+    ranker_updates,
+    steps,
+    stored_ranker,
+)
+from recsys_spark.stages.cut_off_plan import cut_offs_of
 from recsys_spark.stages.ranker_examples import Memo
 
 log = logging.getLogger(__name__)
 
-_FILE, _ITEMS, _INPUTS = "ranker/ranker.json", "ranker/items", "ranker/inputs"
+_INPUTS = f"{stored_ranker.FOLDER}/inputs"
 _FEWEST_USERS = 300  # `auto` does not try with fewer, since too few of them would have a hit
 
 
@@ -51,15 +53,15 @@ def train(
     run: Run,
     config: Config,
     progress: Progress,
-    live: RankerSummary | None = None,
+    live: Run | None = None,
     memo: Memo | None = None,
 ) -> None:
     """Trains the ranker after the main model, and puts its summary in the manifest.
 
-    `live` is what the live run chose.
+    It leans towards what the `live` run chose, or goes on from what that run has learned.
     """
     name, run.manifest.ranker = config.ranker.name, None
-    _remove(run)
+    stored_ranker.remove(run)
     if name == "none":
         return
     try:
@@ -71,31 +73,59 @@ def train(
         if name != "auto":
             log.warning("%s is served without ranker.name: %s, since %s.", main, name, reason)
         run.manifest.ranker = RankerSummary(name=name, chosen=main, reason=reason, used=[main])
-        _remove(run)
+        stored_ranker.remove(run)
 
 
 def _train(
-    run: Run, config: Config, progress: Progress, live: RankerSummary | None, memo: Memo | None
+    run: Run, config: Config, progress: Progress, live: Run | None, memo: Memo | None
 ) -> RankerSummary:
     _check_can_label(run, config)
-    data, budget, name = steps.encoded(run), steps.budget(run), config.ranker.name
-    check_fits({config.model.name: models.load(run)}, data, budget)
+    data, budget, main = steps.encoded(run), steps.budget(run), config.model.name
+    check_fits({main: models.load(run)}, data, budget)
     sources, side_tables = sources_for(config, data.shape(), budget), _side_tables(run, config)
+    updated = live and ranker_updates.updated(run, config, live, [main, *sources], side_tables)
+    how = sources, side_tables, progress, live, memo
+    ranker, learner, summary = (None, *updated) if updated else _fit(run, config, *how)
+    earlier = earlier_models.keep(run, config, live)
+    if isinstance(learner, AdaptiveBlend):  # a source without weight stays, since it may gain some
+        summary.used = [main, *sources, *earlier]
+    if ranker := learner.ranker(summary.used) if learner else ranker:
+        if isinstance(ranker, Blend):
+            summary.importances = choice.highest_first(dict(zip(*ranker, strict=True)))
+        used = {label: spec for label, spec in sources.items() if label in summary.used}
+        summary.models = models.train_sources(run, used) | earlier
+        check_fits(models.load_sources(run, summary.models), data, budget)
+        stored_ranker.save(run, ranker, learner, item_features(data, side_tables.content))
+    (run.folder / _INPUTS).delete()
+    return summary
+
+
+def _fit(
+    run: Run,
+    config: Config,
+    sources: dict[str, ModelSpec],
+    side_tables: SideTables,
+    progress: Progress,
+    live: Run | None,
+    memo: Memo | None,
+) -> tuple[Ranker | None, Learner | None, RankerSummary]:
+    """Fits a ranker to the examples of the latest cut-offs."""
+    name, seed, goes_on = config.ranker.name, config.model.seed, config.ranker_learns_nightly
+    if not cut_offs_of(run.manifest, config):
+        raise _Unusable(
+            "the last day has over half of the events, so there is no past to learn from"
+        )
     found, examples = ranker_examples.gather(run, config, sources, side_tables, progress, memo)
     users, fewest = choice.users_with_hits(examples) if examples else 0, choice.FEWEST_USERS[name]
     if not examples or users < fewest:
         raise _Unusable(f"only {users} users went on to like a candidate, and it takes {fewest}")
-
-    ranker, summary = choice.choose(examples, name, live, config.model.seed)
+    before = live.manifest.ranker if live else None
+    ranker, summary = choice.choose(examples, name, before, seed, goes_on and name == "blend")
     summary.cut_offs = [day_of(each.last_day) for each in found if isinstance(each, AtDay)]
-    if ranker:
-        used = {label: spec for label, spec in sources.items() if label in summary.used}
-        summary.models = models.train_sources(run, used)
-        check_fits(models.load_sources(run, summary.models), data, budget)
-        run.write(_ITEMS, pa.Table.from_batches([item_features(data, side_tables.content)]))
-        (run.folder / _FILE).write_text(rankers.as_text(ranker))
-    (run.folder / _INPUTS).delete()
-    return summary
+    if not (ranker and goes_on):
+        return ranker, None, summary
+    summary.learning = ranker_updates.first_state(run, config)
+    return ranker, online.started(ranker, examples.of_sources(summary.used), seed), summary
 
 
 def _check_can_label(run: Run, config: Config) -> None:
@@ -104,12 +134,9 @@ def _check_can_label(run: Run, config: Config) -> None:
         raise _Unusable(f"there are only {users} users, and it takes {_FEWEST_USERS}")
     if not (config.source.dated or config.recommend.exclude_seen):
         raise _Unusable("without times, it cannot learn which seen items users return to")
-    if not cut_offs.cut_offs_of(run.manifest, config):
-        raise _Unusable(
-            "the last day has over half of the events, so there is no past to learn from"
-        )
     lacks_days = config.source.dated and "days" not in run.read("histories").columns
-    if lacks_days or not run.has("events"):
+    lacks_behaviours = config.recommend.seen_behaviours and not run.manifest.behaviours
+    if lacks_days or lacks_behaviours or not run.has("events"):
         raise _Unusable("the run was ingested and encoded for one model")
 
 
@@ -126,22 +153,6 @@ def _side_tables(run: Run, config: Config) -> SideTables:
     return SideTables(**stored)
 
 
-def _remove(run: Run) -> None:
-    for name in ("ranker", models.SOURCES):
-        (run.folder / name).delete()
-
-
-def load(run: Run) -> tuple[Ranker, Ensemble] | None:
-    """Returns None if the run serves its main model alone."""
-    if not ((summary := run.manifest.ranker) and run.manifest.ranked_by):
-        return None
-    main = models.load(run)
-    known = {main.summary["name"]: main} | models.load_sources(run, summary.models)
-    items = arrow.collect(run.read(_ITEMS)).sort_by("index")
-    ensemble = Ensemble(main, {label: known[label] for label in summary.used}, items)
-    return rankers.parse((run.folder / _FILE).read_text()), ensemble
-
-
 def store_lists(
     run: Run, name: str, data: Encoded, config: Recommend, side_tables: SideTables
 ) -> dict[str, int]:
@@ -154,7 +165,7 @@ def store_lists(
 def _second_stage(
     run: Run, data: Encoded, config: Recommend, side_tables: SideTables
 ) -> Iterator[SecondStage | None]:
-    if not (stored := load(run)):
+    if not (stored := stored_ranker.load(run)):
         yield None
         return
     ranker, ensemble = stored

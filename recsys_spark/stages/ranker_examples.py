@@ -1,7 +1,7 @@
 """Makes the ranker's examples: trains every source as of each cut-off, and labels its candidates.
 
 The driver collects at most 2M rows at a cut-off and 3M in all, and fewer if 2M rows would be over
-its broadcast limit. A row has 4 bytes for each feature.
+400 MB or its broadcast limit. A row has 4 bytes for each feature.
 """
 
 from contextlib import closing
@@ -12,7 +12,10 @@ from pyspark import RDD
 from pyspark.sql import DataFrame
 
 from recsys_spark.config.schema import Config
+from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.encoding.histories import rated_users
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.impressions.exposure import with_shown
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress, Silence
 from recsys_spark.ranker import examples
@@ -27,14 +30,16 @@ from recsys_spark.recommend.users import as_code, with_embeddings
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.runs.store import Run
 from recsys_spark.spark.cache import Cache
+from recsys_spark.spark.resources import Budget
 from recsys_spark.stages import cut_offs, models, steps
+from recsys_spark.stages.cut_off_plan import cut_offs_of
 
 # What a replay has made for earlier nights, by the cut-off and the sources' settings.
 Memo = dict[tuple[CutOff, tuple[ModelSpec, ...]], Examples | None]
 
 _ENOUGH_POSITIVES = 6000
-_MOST_ROWS = 2_000_000
-_FEATURES_PER_SOURCE, _OTHER_FEATURES = 3, 20
+_MOST_ROWS, _MOST_BYTES = 2_000_000, 400_000_000
+_FEATURES_PER_SOURCE, _FEATURES_PER_BEHAVIOUR, _OTHER_FEATURES = 3, 7, 25
 
 
 def gather(
@@ -46,9 +51,8 @@ def gather(
     memo: Memo | None = None,
 ) -> tuple[list[CutOff], Examples | None]:
     """Goes back one cut-off at a time, until there are enough examples. `memo` is updated."""
-    row_bytes = 4 * (_FEATURES_PER_SOURCE * (len(sources) + 1) + _OTHER_FEATURES)
-    most_rows = min(_MOST_ROWS, steps.budget(run).broadcast_bytes // row_bytes)
-    planned, memo = cut_offs.cut_offs_of(run.manifest, config), {} if memo is None else memo
+    most_rows = rows_that_fit(run, len(sources) + 1)
+    planned, memo = cut_offs_of(run.manifest, config), {} if memo is None else memo
     found: dict[CutOff, Examples] = {}
     keys = {cut_off: (cut_off, tuple(sources.values())) for cut_off in planned}
     for stale in set(memo) - set(keys.values()):
@@ -57,10 +61,7 @@ def gather(
         for number, (cut_off, key) in enumerate(keys.items(), 1):
             progress.advanced("ranker", number, len(planned), "cut-offs for the ranker")
             if key not in memo:
-                with cut_offs.as_of(run, config, events, cut_off) as past:
-                    memo[key] = past and _examples_at(
-                        *past, config, sources, side_tables, most_rows
-                    )
+                memo[key] = _at(cut_off, run, config, events, sources, side_tables)
             if made := memo[key]:
                 found[cut_off] = made
             rows = sum(len(each.labels) for each in found.values())
@@ -70,34 +71,60 @@ def gather(
     return list(found), Examples.joined(list(found.values())) if found else None
 
 
-def _examples_at(
-    past: Run,
-    labels: DataFrame,
+def rows_that_fit(run: Run, sources: int) -> int:
+    behaviours = len(run.manifest.behaviours)
+    features = _FEATURES_PER_SOURCE * sources + _FEATURES_PER_BEHAVIOUR * behaviours
+    room = min(_MOST_BYTES, steps.budget(run).broadcast_bytes)
+    return min(_MOST_ROWS, room // (4 * (features + _OTHER_FEATURES)))
+
+
+def _at(
+    cut_off: CutOff,
+    run: Run,
     config: Config,
+    events: UserBlocks,
     sources: dict[str, ModelSpec],
     side_tables: SideTables,
+) -> Examples | None:
+    with cut_offs.as_of(run, config, events, cut_off) as past:
+        if not past:
+            return None
+        data, budget = steps.encoded(past), steps.budget(past)
+        with cut_offs.labels_after(run, config, events, cut_off, data) as labels:
+            if not labels:
+                return None
+            models.train(past, None, config.model.spec, Silence())
+            main = models.load(past)
+            trained = models.load_sources(past, models.train_sources(past, sources))
+            features = item_features(data, side_tables.content)
+            ensemble = Ensemble(main, {config.model.name: main} | trained, features)
+            check_fits(ensemble.sources, data, budget)
+            most_rows = rows_that_fit(run, len(ensemble.sources))
+            return of_ensemble(ensemble, data, labels, config, side_tables, budget, most_rows)
+
+
+def of_ensemble(
+    ensemble: Ensemble,
+    data: Encoded,
+    labels: DataFrame,
+    config: Config,
+    side_tables: SideTables,
+    budget: Budget,
     most_rows: int,
 ) -> Examples | None:
-    data, budget = steps.encoded(past), steps.budget(past)
+    """Labels the candidates of models that were trained on `data`. None if none is relevant."""
     rules = ListRules(min_item_ratings=config.recommend.min_item_ratings or 1)
     if not (eligible := eligible_items(data.items, data.stats, rules, side_tables)):
         return None
-    models.train(past, None, config.model.spec, Silence())
-    main = models.load(past)
-    trained = models.load_sources(past, models.train_sources(past, sources))
-    features = item_features(data, side_tables.content)
-    ensemble = Ensemble(main, {config.model.name: main} | trained, features)
-    check_fits(ensemble.sources, data, budget)
     users = rated_users(data.histories).join(labels.hint("broadcast"), "user", "inner")
-    users = users.withColumn("source", as_code(ListSource.MODEL))
+    users = with_shown(users, data, data.shown).withColumn("source", as_code(ListSource.MODEL))
     with (
         broadcast(ensemble, data, eligible["index"]) as sent,
-        with_embeddings(sent.with_embeddings(users), data, main, budget) as batches,
+        with_embeddings(sent.with_embeddings(users), data, ensemble.main, budget) as batches,
         closing(Cache(batches.context)) as kept,
     ):
-        label = partial(
-            examples.labelled, sent.sources, sent.context, config.recommend.exclude_seen
-        )
+        seen_by = data.seen_by(config.recommend.exclude_seen)
+        label = partial(examples.labelled, sent.sources, sent.context, seen_by)
         return _collect(kept.keep(batches.rdd().flatMap(label)), most_rows)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from typing import Literal
 
 from recsys_spark.config import schema
@@ -13,6 +14,7 @@ from recsys_spark.encoding.stage import Encoded, encode
 from recsys_spark.ingest.catalogue import read_titles, titles_of
 from recsys_spark.ingest.event_log import EventLog
 from recsys_spark.ingest.stage import rate
+from recsys_spark.ingest.statuses import USED
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.kernels import bounds
 from recsys_spark.models.base import Model
@@ -26,6 +28,8 @@ from recsys_spark.runs.daily_counts import recent_days
 from recsys_spark.runs.store import Run
 from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.resources import Budget
+from recsys_spark.stages import behaviours, impressions
+from recsys_spark.stages.weights import learned_weights
 
 
 def record_log(run: Run, log: EventLog) -> None:
@@ -38,10 +42,23 @@ def record_log(run: Run, log: EventLog) -> None:
 
 
 def store_ratings(
-    run: Run, log: EventLog, config: schema.Config, keep_events: bool = False
+    run: Run,
+    log: EventLog,
+    config: schema.Config,
+    keep_events: bool = False,
+    live: Run | None = None,
 ) -> UserBlocks:
-    """Returns the stored pairs as cached blocks too, which the caller must close."""
-    rated = rate(log, config, run.write, keep_events)
+    """Returns the stored pairs as cached blocks too, which the caller must close.
+
+    It stores any impressions too, with those days of the `live` run's that their log lacks.
+    """
+    impressions.store_log(run, config, log.blocked, live)
+    run.manifest.behaviours = behaviours.facts_of(log.behaviours, log.behaviours)
+    learn = partial(learned_weights, run.manifest, config, log.row_counts.statuses[USED])
+    rated = rate(
+        log, config, run.write, keep_events, learn if config.ratings.learn_weights else None
+    )
+    run.manifest.behaviours = behaviours.facts_of(log.behaviours, rated.behaviours)
     run.manifest.counts |= rated.counts
     run.manifest.neutral_rating = rated.neutral
     return rated.pairs
@@ -65,6 +82,8 @@ def store_encoded(
         "users_sampled": data.bounded.sampled_users,
         "ratings_sampled_out": counts["ratings"] - data.bounded.kept_ratings,
     }
+    impressions.check_ids(run, data)
+    impressions.store_shown(run, run)
 
 
 def stored_bounds(run: Run) -> bounds.Bounds:
@@ -75,7 +94,7 @@ def stored_bounds(run: Run) -> bounds.Bounds:
 
 def encoded(run: Run) -> Encoded:
     """Opens the tables that `store_encoded` wrote."""
-    counts = run.manifest.counts
+    counts, tracked = run.manifest.counts, behaviours.of_run(run.manifest)
     return Encoded(
         users=IdMap(run.read("users"), counts["users"]),
         items=IdMap(run.read("items"), counts["items"]),
@@ -83,6 +102,9 @@ def encoded(run: Run) -> Encoded:
         item_stats=run.read("item_stats"),
         neutral=run.manifest.neutral_rating,
         last_day=_last_day(run),
+        behaviours=tracked.names if tracked else (),
+        target=tracked.target if tracked else 0,
+        shown=run.read(impressions.SHOWN) if run.manifest.impressions else None,
     )
 
 

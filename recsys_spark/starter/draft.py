@@ -16,6 +16,12 @@ _COLUMN_KEYS = (
     ("ratings", "column"),
     ("ratings", "events", "column"),
 )
+_TARGET = """
+# To predict purchases, and to keep recommending an item until it is bought, add under `ratings`
+#   target: NAMES
+# and add the section
+# recommend: {exclude_seen: NAMES}
+"""
 _FOOTER = """
 # Each run keeps its lists as Parquet under output.path. To serve them from Redis as well:
 # export:
@@ -30,6 +36,7 @@ class Draft:
     questions: list[Question] = field(default_factory=list)
     counters: dict[str, str] = field(default_factory=dict)  # the median and maximum of each
     unused: dict[str, str] = field(default_factory=dict)  # columns, and what each seems to be
+    target: list[str] = field(default_factory=list)  # behaviours that look like success
 
     def get(self, *key: str) -> Any:
         value: Any = self.tree
@@ -54,16 +61,21 @@ class Draft:
         self.questions.append(Question(text, answers))
 
     def guesses(self) -> list[str]:
-        return [
-            f"{'.'.join(key)}: {_inline(self.get(*key))} ({why})" for key, why in self.notes.items()
-        ]
+        notes = self.notes.items()
+        lines = [f"{'.'.join(key)}: {_inline(self.get(*key))} ({why})" for key, why in notes]
+        if self.target:
+            lines.append(
+                f"ratings.target: not set. The config says how to aim at {_inline(self.target)}."
+            )
+        return lines
 
     def text(self, redis_prefix: str) -> str:
         """Renders the config as YAML, with the reasons and the unused columns as comments."""
         header = "# A starter config. Check each line that says why it was guessed.\n"
         unused = [f"#   {_inline(name)}: {what}\n" for name, what in self.unused.items()]
         lines = [*self._lines(self.tree, ()), *["\n# Unused columns:\n"] * bool(unused), *unused]
-        return header + "".join(lines) + _FOOTER.replace("PREFIX", redis_prefix)
+        target = _TARGET.replace("NAMES", _inline(self.target)) * bool(self.target)
+        return header + "".join(lines) + target + _FOOTER.replace("PREFIX", redis_prefix)
 
     def _lines(self, section: dict[str, Any], key: tuple[str, ...]) -> list[str]:
         lines = []

@@ -25,6 +25,16 @@ def guess_ratings(draft: Draft, signals: Signals, columns: Sequence[Profile]) ->
     if not (draft.questions or draft.get("ratings", "column") or _has_weights(draft)):
         why = "no column looks like a weight, so each row counts 1"
         draft.guess(("ratings",), draft.get("ratings") or {}, why)
+    _suggest_target(draft)
+
+
+def _suggest_target(draft: Draft) -> None:
+    """Suggests purchases as the target, if the log has other behaviours too."""
+    weights = (draft.get("ratings", *key) or {} for key in (["events", "weights"], ["weights"]))
+    names = [name for each in weights for name, weight in each.items() if str(weight) != "0"]
+    purchases = [name for name in names if words.is_purchase(name)]
+    if 0 < len(purchases) < len(names) and not draft.get("ratings", "target"):
+        draft.target = purchases
 
 
 def _has_weights(draft: Draft) -> bool:

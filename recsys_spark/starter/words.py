@@ -42,11 +42,12 @@ ATTRIBUTE = _set(
     "类目 品类 品牌 价格 城市 省份 性别 年龄"
 )
 
+_PURCHASE = 5
 # The first group that has one of a kind's words gives its weight.
 _ACTIONS = (
     (-2, _set("dislike hate hide thumbsdown downvote 不喜欢")),
     (0, _set("impression exposure skip remove unlike unfollow cancel refund return 曝光 退货")),
-    (5, _set("buy bought purchase order transaction checkout pay 购买 下单")),
+    (_PURCHASE, _set("buy bought purchase order transaction checkout pay 购买 下单")),
     (4, _set("comment share forward review 评论 分享")),
     (3, _set("like love praise fav favorite favourite bookmark save follow cart addtocart")),
     (3, _set("collect wishlist thumbsup upvote 收藏 加购 点赞")),
@@ -99,3 +100,9 @@ def weight_of_kind(kind: str) -> int | None:
     """Returns a kind's weight if all its words are known: "purchase failed" is no purchase."""
     words = words_of(kind)
     return weight_of(words) if is_named(words, ACTION, FILLER | ITEM | MEDIA) else None
+
+
+def is_purchase(behaviour: str) -> bool:
+    """Whether a kind of event, or a counter such as buy_cnt, is plainly a purchase."""
+    words = words_of(behaviour)
+    return is_named(words, ACTION, FILLER | ITEM | MEDIA | COUNT) and weight_of(words) == _PURCHASE

@@ -47,5 +47,8 @@ class FileSystem(Protocol):
     def rename_over(self, uri: str, target: str) -> None:
         """Moves a file over another in one step. Needs `Overwrite.BY_RENAME`."""
 
+    def copy(self, uri: str, target: str) -> None:
+        """Copies a folder to a free name, and creates any missing folders above that."""
+
     def delete(self, uri: str) -> None:
         """Deletes a file, or a folder with its contents. It need not exist."""

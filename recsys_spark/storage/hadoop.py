@@ -76,6 +76,10 @@ class HadoopFileSystem:
         context = hadoop.FileContext.getFileContext(self.path(uri).toUri(), self.settings)
         context.rename(self.path(uri), self.path(target), options)
 
+    def copy(self, uri: str, target: str) -> None:
+        places = self._system, self.path(uri), self._system, self.path(target)
+        self._jvm.org.apache.hadoop.fs.FileUtil.copy(*places, False, self.settings)
+
     def delete(self, uri: str) -> None:
         self._system.delete(self.path(uri), True)
 

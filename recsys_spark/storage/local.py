@@ -51,6 +51,9 @@ class LocalFileSystem:
     def rename_over(self, uri: str, target: str) -> None:
         path_of(uri).replace(path_of(target))
 
+    def copy(self, uri: str, target: str) -> None:
+        shutil.copytree(path_of(uri), path_of(target))
+
     def delete(self, uri: str) -> None:
         """Like Hadoop's delete, it leaves what it has no right to remove, and follows no link."""
         try:

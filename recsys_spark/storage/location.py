@@ -199,6 +199,11 @@ class Location:
         if not self._system.rename(self._uri, target._uri):
             raise ConfigError(f"Cannot write {target.shown}. Check the rights to its folder.")
 
+    def copy_to(self, target: "Location") -> None:
+        """Copies this folder within its file system. It replaces whatever is there."""
+        target.delete()
+        self._system.copy(self._uri, target._uri)
+
     def delete(self) -> None:
         self._check()
         self._system.delete(self._uri)

@@ -22,7 +22,14 @@ def examples_with(odds_of, seed=0):
     features["flag"] = random.integers(2, size=USERS * ITEMS).astype(np.float32)
     labels = random.random(USERS * ITEMS) < odds_of(*features.values())
     relevant = labels.reshape(USERS, ITEMS).sum(axis=1) + 1
-    return Examples(random.random(USERS), relevant, np.arange(USERS + 1) * ITEMS, labels, features)
+    return Examples(
+        random.random(USERS),
+        relevant,
+        np.arange(USERS + 1) * ITEMS,
+        labels,
+        np.ones(len(labels), np.float32),
+        features,
+    )
 
 
 def test_ndcg_agrees_with_ir_measures():

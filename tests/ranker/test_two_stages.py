@@ -15,7 +15,7 @@ from recsys_spark.ranker.default_sources import sources_for
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.store import RunStore
 from recsys_spark.spark.resources import Budget
-from recsys_spark.stages import cut_offs, ranker_examples, steps
+from recsys_spark.stages import cut_off_plan, ranker_examples, steps
 from tests.helpers import TOY, as_on_a_cluster, config_of, invoke, lists_of, read_table, write
 from tests.ranker import logs
 
@@ -26,7 +26,7 @@ DENIED = [f"i{item}" for item in range(280, 290)]
 @pytest.fixture(scope="module")
 def one_cut_off():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cut_offs, "_MOST_CUT_OFFS", 1)
+        patch.setattr(cut_off_plan, "_MOST_CUT_OFFS", 1)
         yield
 
 
@@ -182,7 +182,7 @@ def test_auto_is_the_default_unless_the_config_names_a_model(sections, name):
         ({"evaluate": {"nights": 3}}, "evaluate.nights needs source.time"),
         (
             {"source": {"path": "a", "time": "t"}, "model": {"name": "repeat"}},
-            "exclude_seen: false",
+            "exclude_seen: false, or a list",
         ),
     ],
 )

@@ -130,6 +130,10 @@ class Field:
             value = F.coalesce(value, F.when(flag == "true", 1.0).when(flag == "false", 0.0))
         return F.when(F.abs(value) <= MAX_WEIGHT, value)  # also rejects NaN and infinity
 
+    def count(self) -> Column:
+        """Returns 0 for an empty value, and null for a negative or unreadable one."""
+        return F.when(self.is_empty(), 0.0).when(self.number() >= 0, self.number())
+
     def time(self, pattern: str | None) -> Column:
         if isinstance(self._type, T.TimestampType | T.TimestampNTZType | T.DateType):
             return self.raw.cast("timestamp")

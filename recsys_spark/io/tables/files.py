@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.fields import FileFormat
 from recsys_spark.config.inputs import Table
-from recsys_spark.errors import InputError
+from recsys_spark.errors import InputError, NoData
 from recsys_spark.io.tables.columnar import Columnar
 from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, folded, quoted
 from recsys_spark.io.tables.copies import check_no_backups, check_no_copies
@@ -51,7 +51,7 @@ class Files:
             return self.chosen
         files = committed(self.location, list_files(self.location), self.key)
         if not files:
-            raise InputError(
+            raise NoData(
                 f"{self.key}.path: there is no data at {self.location.shown}. Check the path."
             )
         return files

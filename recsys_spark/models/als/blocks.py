@@ -19,7 +19,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from recsys_spark.encoding.histories import rated_users, unpack
+from recsys_spark.encoding.histories import NOT_FOR_TRAINING, rated_users, unpack
 from recsys_spark.kernels.arrays import Floats, Ints, stable_order
 from recsys_spark.kernels.objective import Csr, Loss, Objective, initial_vectors
 from recsys_spark.models.als.layout import BlockLayout
@@ -98,7 +98,7 @@ def build_blocks(
     For a warm start, `histories` has the users' initial vectors in a column `start`.
     """
     rated = rated_users(histories).withColumn("key", F.xxhash64("user"))
-    batches = arrow.batches_of(rated.drop("user", "also_seen"))
+    batches = arrow.batches_of(rated.drop(*NOT_FOR_TRAINING))
     user_pieces = send(batches.flatMap(partial(_cut_histories, users)), users.blocks)
     user_matrix = partial(_user_matrix, origin, items)
     columns = from_blocks([user_pieces], partial(_cut_columns, user_matrix, users, items))

@@ -173,17 +173,19 @@ class CsvFiles(_Files):
     def _write(self, lists: DataFrame, folder: str) -> None:
         key = lists.columns[0]  # user, or item
         arrays = [name for name, kind in lists.dtypes if kind.startswith("array")]
-        entries, of_experiment = lists.select("*", F.posexplode(F.arrays_zip(*arrays))), []
+        entries, optional = lists.select("*", F.posexplode(F.arrays_zip(*arrays))), []
         if "group" in lists.columns:
             group, strategy = self._text(F.col("group")), F.col("col.strategies")
-            of_experiment = [group.alias("group"), strategy.alias("strategy")]
+            optional = [group.alias("group"), strategy.alias("strategy")]
+        if "propensities" in lists.columns:
+            optional.append(F.col("col.propensities").alias("propensity"))
         entries.select(
             self._text(F.col(key)).alias(key),
             (F.col("pos") + 1).alias("rank"),
             self._text(F.col("col.items")).alias("item" if key == "user" else "similar_item"),
             F.col("col.scores").alias("score"),
             F.col("col.sources").alias("source"),
-            *of_experiment,
+            *optional,
         ).write.csv(
             folder,
             header=True,

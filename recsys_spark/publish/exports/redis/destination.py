@@ -162,7 +162,7 @@ class RedisLists:
     def _value(self, lists: DataFrame) -> Column:
         config, of_experiment = self._config, "group" in lists.columns
         names = ["items", *["scores"] * config.scores, *["sources"] * config.sources]
-        names += ["strategies"] * of_experiment
+        names += [name for name in ("strategies", "propensities") if name in lists.columns]
         parts = [
             F.slice(name, 1, config.k).alias(name) if config.k else F.col(name) for name in names
         ]

@@ -1,0 +1,149 @@
+"""Runs the real job for 30 nights against the synthetic audience of `world`.
+
+    python -m benchmarks.simulation exploration out/simulation 0 1 2 3 4 5 6 7 8 9
+    python -m benchmarks.simulation blend out/simulation 0
+
+A finished job is not run again, so seeds can be spread over several processes.
+"""
+
+import logging
+import shutil
+import sys
+from functools import reduce
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import yaml
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import stats
+
+from benchmarks.world import EXAMINATION, NIGHTS, SHIFT, World
+from recsys_spark.config.loading import load_config
+from recsys_spark.evaluation import estimators
+from recsys_spark.pipeline import runner
+from recsys_spark.progress import Silence
+from recsys_spark.runs.stages import STAGES
+from recsys_spark.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
+from recsys_spark.spark.session import spark_session
+from recsys_spark.spark.spec import SessionSpec
+
+ALS = {"name": "als", "rank": 8, "alpha": 5, "regularization": 1, "iterations": 5}
+BLEND = {
+    "ranker": {"name": "blend", "earlier_days": [7]},
+    "candidates": {"short": {"name": "item_cf", "half_life_days": 2}, "hot": {"name": "trending"}},
+}
+JOBS = {
+    "plain": {},
+    "exploring": {"recommend": {"k": 10, "explore": {}}},
+    "blend": BLEND,
+    "blend_without_shift": BLEND,
+}
+NIGHTS_IN_A_LOG = 5
+SPARK = {
+    "spark.master": "local[1]",
+    "spark.sql.shuffle.partitions": "1",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.driver.memory": "3g",
+    "spark.buffer.pageSize": "2m",  # each small join would take a page of 64 MB
+    "spark.sql.ui.retainedExecutions": "10",
+    "spark.driver.extraJavaOptions": " ".join([*JVM_OPTIONS, *BRIEF_JOB]),
+}
+
+
+def nights_of(spark, folder: Path, job: str, seed: int) -> pd.DataFrame:
+    """Returns a row for each day, with its clicks and any weights of the blend that was served."""
+    folder = folder / f"{job}-{seed}"
+    if not (folder / "nights.csv").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        world = World(folder, seed, shifts=job != "blend_without_shift")
+        world.begin()
+        settings = world.config() | {"model": ALS, "gate": {"enabled": False}} | JOBS[job]
+        (folder / "job.yaml").write_text(yaml.safe_dump(settings))
+        loaded, rows = load_config([folder / "job.yaml"]), []
+        stages = STAGES if loaded.config.ranker_learns_nightly else STAGES[:-1]
+        for day in range(1, NIGHTS + 1):
+            run = runner.run_stages(
+                spark, loaded, stages, day=world.date_of(day - 1), progress=Silence()
+            )
+            shown = world.serve(day, pd.read_parquet(run.folder.local_path / "recommendations"))
+            weights = run.manifest.ranker.importances if run.manifest.ranker else {}
+            weights = {name.partition(":")[0]: round(weight, 3) for name, weight in weights.items()}
+            rows.append({"day": day, "clicks": int(shown["clicks"].sum()), **weights})
+            print(job, seed, rows[-1], file=sys.stderr, flush=True)
+        shutil.rmtree(folder / "out")
+        pd.DataFrame(rows).fillna(0).to_csv(folder / "nights.csv", index=False)
+    return pd.read_csv(folder / "nights.csv", index_col="day")
+
+
+def exploration(spark, folder: Path, seeds: list[int]) -> None:
+    totals = pd.DataFrame(
+        {
+            job: [nights_of(spark, folder, job, seed)["clicks"].sum() for seed in seeds]
+            for job in ("plain", "exploring")
+        },
+        index=seeds,
+    )
+    gains = totals["exploring"] / totals["plain"] - 1
+    margin = stats.t.ppf(0.975, len(seeds) - 1) * gains.sem()
+    print(totals.assign(gain=gains), f"\nGain: {gains.mean():.1%} ±{margin:.1%}")
+    print(coverage(spark, folder, seeds))
+
+
+def coverage(spark, folder: Path, seeds: list[int]) -> pd.DataFrame:
+    """How often each interval holds the truth, for the policy "any of today's new items"."""
+    logs, choices, truths = [], [], {}
+    for number, seed in enumerate(seeds):
+        world = World(folder / f"exploring-{seed}", seed)
+        rows = spark.read.parquet(str(world.folder / "shown")).where("propensity < 1")
+        # Each seed gets days of its own, so that one job can estimate them all.
+        logs.append(
+            rows.select(
+                *(F.col(name).cast("string") for name in ("user", "item")),
+                (F.datediff("time", F.lit(world.date_of(0))) + 100 * number).alias("day"),
+                *("position", "propensity", F.col("clicks").cast("double")),
+                F.lit(1.0).alias("impressions"),
+            )
+        )
+        (position,) = rows.select("position").distinct().toPandas()["position"]
+        for day in range(1, NIGHTS + 1):
+            label, (new,) = f"{seed} {(day - 1) // NIGHTS_IN_A_LOG}", np.nonzero(world.born == day)
+            choices += [(label, day + 100 * number, str(item), 1 / len(new)) for item in new]
+            chance = world.chances(day, np.arange(world.users)[:, None], new).mean()
+            truths[label] = (
+                truths.get(label, 0) + EXAMINATION[position - 1] * chance / NIGHTS_IN_A_LOG
+            )
+    policies = spark.createDataFrame(choices, ["policy", "day", "item", "probability"])
+    values = estimators.values_of(reduce(DataFrame.union, logs), policies)
+    found = [
+        {"estimator": name, "given": given, "covers": each.low <= truths[label] <= each.high}
+        for label, value in values.items()
+        for name in ("ips", "self_normalised", "doubly_robust")
+        for each, given in [
+            (getattr(value, name), bool(getattr(estimators.supported(value), name)))
+        ]
+    ]
+    return pd.DataFrame(found).groupby(["given", "estimator"])["covers"].agg(["size", "mean"])
+
+
+def blend(spark, folder: Path, seeds: list[int]) -> None:
+    """Prints the mean clicks and weights of five days at a time, with and without the shift."""
+    for job in ("blend", "blend_without_shift"):
+        nights = pd.concat(nights_of(spark, folder, job, seed) for seed in seeds).fillna(0)
+        first_days = (nights.index - 1) // 5 * 5 + 1
+        print(f"{job}; tastes shift on day {SHIFT}\n{nights.groupby(first_days).mean().round(2)}")
+
+
+def main(what: str, folder: str, *seeds: str) -> None:
+    logging.getLogger("recsys_spark").setLevel(logging.ERROR)
+    # Nobody reads these runs' reports.
+    with spark_session(SessionSpec(SPARK)) as spark, patch.object(runner, "write_report"):
+        {"exploration": exploration, "blend": blend}[what](
+            spark, Path(folder), list(map(int, seeds))
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,138 @@
+"""Chooses tonight's items to explore, and works out on the driver what all users share of that."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import sparse
+
+from recsys_spark.config.recommend import Exploration
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.impressions.exposure import ItemClicks, bounded_sums
+from recsys_spark.kernels import thompson
+from recsys_spark.kernels.arrays import Doubles, Longs
+from recsys_spark.recommend import new_items
+from recsys_spark.recommend.explore import BY_CATEGORY, Categories, Explore
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.spark import arrow
+
+_POOL_SIZE, _MOST_CATEGORIES = 1000, 50
+_ITEM_DRAWS, _CATEGORY_DRAWS = 2000, 64
+_PRIOR_CLICKS = 1.0
+_HEAD_SHARE = 0.5  # the most shown items, with this share of all exposure, need no exploring
+
+
+class _Catalogue(NamedTuple):
+    ids: pa.Array  # the rated items in the order of their indices, and then the eligible new ones
+    categories: pa.Array  # a list for each
+
+
+def build(
+    data: Encoded,
+    eligible: pa.Array,
+    config: Exploration,
+    side_tables: SideTables,
+    placed: pa.RecordBatch | None,
+) -> Explore:
+    """`eligible` has rated items' indices. New items keep any index that they have in `placed`."""
+    random = np.random.default_rng([config.seed, data.last_day % 2**32])
+    catalogue = _catalogue(data, side_tables, int(random.integers(2**31)))
+    clicks = ItemClicks.of(data.shown, catalogue.ids)
+    ratings = np.pad(data.item_counts, (0, len(catalogue.ids) - data.items.size))
+    candidates = np.append(eligible, np.arange(data.items.size, len(catalogue.ids)))
+    rows = _pool(candidates, clicks, ratings, random)
+    indices = _indices(rows, catalogue.ids, data.items.size, placed)
+    rows, indices = rows[np.argsort(indices)], np.sort(indices)
+    shapes, rates = (each[rows] for each in clicks.posterior(_PRIOR_CLICKS))
+    appeal = (shapes / rates).astype(np.float32)
+    pool = pa.record_batch({"index": indices, "id": catalogue.ids.take(rows), "appeal": appeal})
+    names, members = _members(catalogue.categories, rows)
+    categories = Categories(
+        names=names,
+        of_rated=members[: data.items.size],
+        usual=ratings @ members / ratings.sum(),
+        within=np.array(
+            [_within(each, shapes, rates, random) for each in members[rows].T.toarray()]
+        ),
+        normals=random.standard_normal((_CATEGORY_DRAWS, members.shape[1])),
+    )
+    of_run = clicks.rate, data.neutral, data.last_day
+    return Explore(pool, categories, *of_run, config.share, int(random.integers(2**62)))
+
+
+def _catalogue(data: Encoded, side_tables: SideTables, seed: int) -> _Catalogue:
+    """Of more new items than the limit, it has a sample that changes each night."""
+    ids, no_categories = data.items.ids, pa.nulls(data.items.size, pa.list_(pa.string()))
+    if not side_tables.content:
+        return _Catalogue(ids, no_categories)
+    content = side_tables.content.select("id", "categories")
+    new = side_tables.eligible(content.join(data.items.table, "id", "left_anti"))
+    new = new.orderBy(F.xxhash64(F.lit(seed), "id"), "id").limit(new_items.MOST_NEW_ITEMS)
+    found = arrow.collect(content.join(data.items.table, "id", "left_semi").union(new))
+    if not found:
+        return _Catalogue(ids, no_categories)
+    ids = pa.concat_arrays([ids, found["id"].filter(pc.invert(pc.is_in(found["id"], ids))).sort()])
+    return _Catalogue(ids, found["categories"].take(pc.index_in(ids, found["id"])))
+
+
+def _pool(
+    candidates: Longs, clicks: ItemClicks, ratings: Longs, random: np.random.Generator
+) -> Longs:
+    """Returns the candidates outside the head whose click-through could be the highest.
+
+    Among those that were never shown, the least rated come first.
+    """
+    exposure = clicks.exposure[candidates]
+    order = np.argsort(-exposure, kind="stable")
+    in_head = np.cumsum(exposure[order]) < _HEAD_SHARE * exposure.sum()
+    in_head &= ratings[candidates[order]] > 0  # no model could list one without ratings
+    rest = random.permutation(np.sort(candidates[order[~in_head]]))
+    shapes, rates = (each[rest] for each in clicks.posterior(_PRIOR_CLICKS))
+    hopes = (shapes + 2 * np.sqrt(shapes)) / rates  # the mean plus two standard deviations
+    return rest[np.lexsort((ratings[rest], -hopes))[:_POOL_SIZE]]
+
+
+def _indices(rows: Longs, ids: pa.Array, rated: int, placed: pa.RecordBatch | None) -> np.ndarray:
+    indices = np.where(rows < rated, rows, rows + (len(placed) if placed else 0))
+    if placed:
+        known = placed["index"].take(pc.index_in(ids.take(rows), placed["id"]))
+        indices = pc.coalesce(known.cast(pa.int64()), pa.array(indices)).to_numpy()
+    return indices.astype(np.int32)
+
+
+def _members(categories: pa.Array, rows: Longs) -> tuple[pa.Array, sparse.csr_array]:
+    """Returns the pool's commonest categories, and the matrix of items x those categories.
+
+    If some item of the pool is in none of them, a last column has all such items.
+    """
+    counts = pa.RecordBatch.from_struct_array(pc.value_counts(categories.take(rows).flatten()))
+    names = counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"]
+    names = names[:_MOST_CATEGORIES]
+    members = new_items.multi_hot(categories, names)
+    others = members.sum(axis=1) == 0
+    if others[rows].any():
+        members = sparse.hstack([members, sparse.csr_array(others[:, None].astype(float))], "csr")
+    return names, members
+
+
+def _within(
+    members: Doubles, shapes: Doubles, rates: Doubles, random: np.random.Generator
+) -> Doubles:
+    shares, arms = np.zeros(len(members)), np.flatnonzero(members)
+    normals = random.standard_normal((_ITEM_DRAWS, len(arms)))
+    shares[arms] = thompson.win_shares(shapes[None, arms], rates[None, arms], normals)[0]
+    return shares
+
+
+def with_categories(users: DataFrame, data: Encoded, side_tables: SideTables) -> DataFrame:
+    """Adds each user's exposure and clicks in each category that they were shown."""
+    if not (data.shown and side_tables.content):
+        return users
+    content = side_tables.content.select("id", F.explode("categories")).toDF("item", "category")
+    pairs = data.shown.join(content, "item", "inner")
+    sums = pairs.groupBy("user", "category").agg(*bounded_sums())
+    entries = F.collect_list(F.struct("category", "exposure", "clicks")).alias(BY_CATEGORY)
+    return users.join(sums.groupBy("user").agg(entries), "user", "left")

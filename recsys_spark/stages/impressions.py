@@ -1,0 +1,127 @@
+"""Stores a run's impressions, and their sums.
+
+impressions/  the log's rows in the window
+shown/        each pair's exposure and clicks, faded to the run's date
+
+Every sum is made afresh each night, so a day that arrives late counts from then on, and only once.
+"""
+
+import logging
+from datetime import date
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.config.impressions import Impressions
+from recsys_spark.config.schema import Config
+from recsys_spark.encoding.stage import Encoded
+from recsys_spark.errors import Damaged, InputError, NoData
+from recsys_spark.impressions import exposure, positions
+from recsys_spark.impressions.log import KEY, SCHEMA, Log, read_impressions
+from recsys_spark.ingest.block_lists import without_ids
+from recsys_spark.ingest.source import Window
+from recsys_spark.runs import integrity
+from recsys_spark.runs.results import ImpressionFacts
+from recsys_spark.runs.store import Run
+from recsys_spark.storage.location import Location
+
+log = logging.getLogger(__name__)
+
+LOG, SHOWN = "impressions", "shown"
+
+_LEAST_KNOWN = 0.02  # the share of rows whose user, or item, the source must have
+_FEWEST_ROWS_OF_A_DAY = 100  # for the newest day's ids to be judged on their own
+
+
+def store_log(
+    run: Run, config: Config, blocked: dict[str, DataFrame], live: Run | None = None
+) -> None:
+    """Stores the window's rows. A day that the log lacks comes from the `live` run, if it can."""
+    settings, day = config.impressions, run.manifest.date
+    assert day
+    if not settings:
+        return
+    window = Window.ending(day, settings.window_days)
+    found = _read(run, settings, window, live)
+    rows, days = found.rows, found.days
+    if kept := _days_of_live_run(live, window, found):
+        rows, days = rows.union(kept.rows), days | kept.days
+    for side, ids in blocked.items():
+        rows = without_ids(rows, [side], ids)
+    stored = run.write(LOG, rows)
+    if day not in days:
+        log.warning("%s has nothing of %s. A later run will use it if it arrives.", KEY, day)
+    run.manifest.impressions = ImpressionFacts(
+        days=dict(sorted(days.items())),
+        rejected=found.rejected,
+        half_life_days=settings.half_life_days,
+        examination=positions.examination_of(stored) if settings.position else {},
+    )
+
+
+def _read(run: Run, settings: Impressions, window: Window, live: Run | None) -> Log:
+    """A path without data is a mistake only if it is not there, and no impressions were before."""
+    spark = run.folder.spark
+    try:
+        return read_impressions(spark, settings, window)
+    except NoData:
+        had_some = live and live.manifest.impressions
+        if not (had_some or Location(spark, str(settings.log.path)).exists()):
+            raise
+    return Log(spark.createDataFrame([], SCHEMA), {}, 0)
+
+
+def _days_of_live_run(live: Run | None, window: Window, found: Log) -> Log | None:
+    if not (live and live.manifest.impressions):
+        return None
+    earlier = live.manifest.impressions.days.items()
+    wanted = {day: size for day, size in earlier if window.start <= day <= window.end}
+    if not (days := {day: size for day, size in wanted.items() if day not in found.days}):
+        return None
+    try:
+        with integrity.reading(f"{LOG}/"):
+            rows = live.read(LOG).where(F.col("day").isin(list(days)))
+            rows.agg(F.max(F.hash(*rows.columns))).collect()
+    except Damaged:
+        log.warning("The impressions of run %s are damaged, so only the log's are used.", live.id)
+        return None
+    return Log(rows, days, 0)
+
+
+def between(run: Run, first: date, last: date, faded: bool) -> DataFrame | None:
+    """Returns `exposure.pairs_of` those days, or None if the run has no impressions."""
+    if not (facts := run.manifest.impressions):
+        return None
+    half_life = facts.half_life_days if faded else None
+    return exposure.pairs_of(run.read(LOG), Window(first, last), facts.examination, half_life)
+
+
+def store_shown(run: Run, source: Run) -> None:
+    """Stores in `run` the sums of the impressions that `source` has up to the run's date."""
+    assert run.manifest.date
+    whole = Window.ending(run.manifest.date, None)
+    if pairs := between(source, whole.start, whole.end, faded=True):
+        run.write(SHOWN, pairs)
+        run.manifest.impressions = source.manifest.impressions
+
+
+def check_ids(run: Run, data: Encoded) -> None:
+    """Refuses a log in which, or on whose newest day, hardly any user or item is the source's."""
+    if not ((facts := run.manifest.impressions) and facts.days):
+        return
+    known = {"user": data.histories.select("user"), "item": data.items.table.select("id")}
+    rows, newest = run.read(LOG), max(facts.days)
+    for side, ids in known.items():
+        rows = rows.join(ids.toDF(side).withColumn(f"{side}_known", F.lit(1)), side, "left")
+    counts = (F.count(f"{side}_known").alias(side) for side in known)
+    parts = rows.groupBy((F.col("day") == F.lit(newest)).alias("newest"))
+    found = parts.agg(F.count("*").alias("rows"), *counts).collect()
+    last = [row for row in found if row["newest"] and row["rows"] >= _FEWEST_ROWS_OF_A_DAY]
+    for where, part in {"": found, f" of {newest}": last}.items():
+        for side in known:
+            matched, size = (sum(row[name] for row in part) for name in (side, "rows"))
+            if matched < _LEAST_KNOWN * size:
+                raise InputError(
+                    f"Only {matched:,} of {size:,} rows{where} in {KEY} have one of the source's "
+                    f"{side} ids. Check impressions.{side}, and that both logs write ids alike."
+                )
