@@ -1,15 +1,17 @@
-"""Runs the real job for 30 nights against the synthetic audience of `world`.
+"""Runs the job for 30 nights against the synthetic audience of `world`, for each seed.
 
     python -m benchmarks.simulation exploration out/simulation 0 1 2 3 4 5 6 7 8 9
+    python -m benchmarks.simulation exploration_on_spark out/simulation 0
     python -m benchmarks.simulation blend out/simulation 0
 
-A finished job is not run again, so seeds can be spread over several processes.
+The first takes its nights from `night_in_memory`, and the others from whole runs. A finished job is
+not run again, so seeds can be spread over several processes.
 """
 
 import logging
 import shutil
 import sys
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,11 +22,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import stats
 
+from benchmarks.night_in_memory import lists_of
 from benchmarks.world import EXAMINATION, NIGHTS, SHIFT, World
 from recsys_spark.config.loading import load_config
 from recsys_spark.evaluation import estimators
 from recsys_spark.pipeline import runner
 from recsys_spark.progress import Silence
+from recsys_spark.ranker.features import source_of
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
 from recsys_spark.spark.session import spark_session
@@ -39,12 +43,12 @@ JOBS = {
     "plain": {},
     "exploring": {"recommend": {"k": 10, "explore": {}}},
     "blend": BLEND,
-    "blend_without_shift": BLEND,
 }
 NIGHTS_IN_A_LOG = 5
 SPARK = {
     "spark.master": "local[1]",
     "spark.sql.shuffle.partitions": "1",
+    "spark.sql.files.minPartitionNum": "1",
     "spark.sql.adaptive.enabled": "false",
     "spark.driver.memory": "3g",
     "spark.buffer.pageSize": "2m",  # each small join would take a page of 64 MB
@@ -53,35 +57,45 @@ SPARK = {
 }
 
 
-def nights_of(spark, folder: Path, job: str, seed: int) -> pd.DataFrame:
+def nights_of(spark, folder: Path, job: str, seed: int, on_spark: bool = True) -> pd.DataFrame:
     """Returns a row for each day, with its clicks and any weights of the blend that was served."""
     folder = folder / f"{job}-{seed}"
     if not (folder / "nights.csv").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        world = World(folder, seed, shifts=job != "blend_without_shift")
+        world = World(folder, seed)
         world.begin()
         settings = world.config() | {"model": ALS, "gate": {"enabled": False}} | JOBS[job]
         (folder / "job.yaml").write_text(yaml.safe_dump(settings))
-        loaded, rows = load_config([folder / "job.yaml"]), []
-        stages = STAGES if loaded.config.ranker_learns_nightly else STAGES[:-1]
+        loaded, rows, explored = load_config([folder / "job.yaml"]), [], []
         for day in range(1, NIGHTS + 1):
-            run = runner.run_stages(
-                spark, loaded, stages, day=world.date_of(day - 1), progress=Silence()
+            eve = world.date_of(day - 1)
+            lists, weights = (
+                whole_run(spark, loaded, eve) if on_spark else (lists_of(loaded.config, eve), {})
             )
-            shown = world.serve(day, pd.read_parquet(run.folder.local_path / "recommendations"))
-            weights = run.manifest.ranker.importances if run.manifest.ranker else {}
-            weights = {name.partition(":")[0]: round(weight, 3) for name, weight in weights.items()}
+            shown = world.serve(day, lists)
+            explored.append(shown[shown["propensity"] < 1])
             rows.append({"day": day, "clicks": int(shown["clicks"].sum()), **weights})
             print(job, seed, rows[-1], file=sys.stderr, flush=True)
-        shutil.rmtree(folder / "out")
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        pd.concat(explored).to_parquet(folder / "explored.parquet", coerce_timestamps="ms")
         pd.DataFrame(rows).fillna(0).to_csv(folder / "nights.csv", index=False)
     return pd.read_csv(folder / "nights.csv", index_col="day")
 
 
-def exploration(spark, folder: Path, seeds: list[int]) -> None:
+def whole_run(spark, loaded, day) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Returns the lists, and the weight of each source. Only a blend needs a live run."""
+    stages = STAGES if loaded.config.ranker_learns_nightly else STAGES[:-1]
+    run = runner.run_stages(spark, loaded, stages, day=day, progress=Silence())
+    weights = run.manifest.ranker.importances if run.manifest.ranker else {}
+    by_source = {source_of(name): round(weight, 3) for name, weight in weights.items()}
+    return pd.read_parquet(run.folder.local_path / "recommendations"), by_source
+
+
+def exploration(spark, folder: Path, seeds: list[int], on_spark: bool = False) -> None:
+    folder = folder if on_spark else folder / "in_memory"
     totals = pd.DataFrame(
         {
-            job: [nights_of(spark, folder, job, seed)["clicks"].sum() for seed in seeds]
+            job: [nights_of(spark, folder, job, seed, on_spark)["clicks"].sum() for seed in seeds]
             for job in ("plain", "exploring")
         },
         index=seeds,
@@ -97,7 +111,7 @@ def coverage(spark, folder: Path, seeds: list[int]) -> pd.DataFrame:
     logs, choices, truths = [], [], {}
     for number, seed in enumerate(seeds):
         world = World(folder / f"exploring-{seed}", seed)
-        rows = spark.read.parquet(str(world.folder / "shown")).where("propensity < 1")
+        rows = spark.read.parquet(str(world.folder / "explored.parquet"))
         # Each seed gets days of its own, so that one job can estimate them all.
         logs.append(
             rows.select(
@@ -129,20 +143,18 @@ def coverage(spark, folder: Path, seeds: list[int]) -> pd.DataFrame:
 
 
 def blend(spark, folder: Path, seeds: list[int]) -> None:
-    """Prints the mean clicks and weights of five days at a time, with and without the shift."""
-    for job in ("blend", "blend_without_shift"):
-        nights = pd.concat(nights_of(spark, folder, job, seed) for seed in seeds).fillna(0)
-        first_days = (nights.index - 1) // 5 * 5 + 1
-        print(f"{job}; tastes shift on day {SHIFT}\n{nights.groupby(first_days).mean().round(2)}")
+    for seed in seeds:
+        nights = nights_of(spark, folder, "blend", seed)
+        print(f"Seed {seed}. Tastes shift on day {SHIFT}.\n{nights.round(2).to_string()}")
 
 
 def main(what: str, folder: str, *seeds: str) -> None:
     logging.getLogger("recsys_spark").setLevel(logging.ERROR)
     # Nobody reads these runs' reports.
     with spark_session(SessionSpec(SPARK)) as spark, patch.object(runner, "write_report"):
-        {"exploration": exploration, "blend": blend}[what](
-            spark, Path(folder), list(map(int, seeds))
-        )
+        on_spark = partial(exploration, on_spark=True)
+        studies = {"exploration": exploration, "exploration_on_spark": on_spark, "blend": blend}
+        studies[what](spark, Path(folder), list(map(int, seeds)))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import pandas as pd
 K, CATEGORIES = 10, 6
 FIRST_ITEMS, NEW_EACH_DAY = 200, 5
 DAYS_BEFORE, NIGHTS, SHIFT = 7, 30, 15  # on day SHIFT, every user takes to another category
+WINDOW = 7  # the days of impressions that a job reads
 EXAMINATION = 1 / np.sqrt(np.arange(1, K + 1))
 
 _FIRST_DAY = date(2026, 1, 8)
@@ -22,7 +23,7 @@ _FIRST_DAY = date(2026, 1, 8)
 class World:
     """Writes `events/`, `shown/` and `items.parquet` in its folder. Lists begin on day 1."""
 
-    def __init__(self, folder: Path, seed: int, users: int = 2000, shifts: bool = True) -> None:
+    def __init__(self, folder: Path, seed: int, users: int = 1000) -> None:
         random = np.random.default_rng(seed)
         self.folder, self.seed, self.users = folder, seed, users
         self.born = np.append(
@@ -32,7 +33,6 @@ class World:
         self.appeal = random.lognormal(size=len(self.born))
         self.before = random.integers(CATEGORIES, size=users)
         self.after = (self.before + random.integers(1, CATEGORIES, size=users)) % CATEGORIES
-        self.after = self.after if shifts else self.before
         self._logs: dict[str, list[pd.DataFrame]] = {"events": [], "shown": []}
 
     def begin(self) -> None:
@@ -44,7 +44,11 @@ class World:
         self._write_catalogue(1)
 
     def config(self) -> dict:
-        shown = {"log": {"path": str(self.folder / "shown")}, "position": "position"}
+        shown = {
+            "log": {"path": str(self.folder / "shown")},
+            "position": "position",
+            "window_days": WINDOW,
+        }
         source = {"path": str(self.folder / "events"), "user": "user", "item": "item"}
         catalogue = {"path": str(self.folder / "items.parquet"), "item": "item"}
         return {
@@ -78,7 +82,7 @@ class World:
         shown = self._rows(day, users, items).assign(
             position=places + 1, clicks=clicked, propensity=drawn
         )
-        self._log("shown", shown)
+        self._log("shown", shown, WINDOW)
         alone = self._found_alone(day, looks=2)
         self._write_events(day, *map(np.append, alone, (users[clicked], items[clicked])))
         self._write_catalogue(day + 1)
@@ -98,12 +102,12 @@ class World:
         return pd.DataFrame({"user": users, "item": items, "time": pd.Timestamp(self.date_of(day))})
 
     def _write_events(self, day: int, users: np.ndarray, items: np.ndarray) -> None:
-        self._log("events", self._rows(day, users, items))
+        self._log("events", self._rows(day, users, items), DAYS_BEFORE + NIGHTS)
 
-    def _log(self, name: str, rows: pd.DataFrame) -> None:
-        """A log is one file, since Spark takes longer over many small ones."""
+    def _log(self, name: str, rows: pd.DataFrame, days: int) -> None:
+        """A log is one file of its last `days`, since Spark takes longer over many small ones."""
         self._logs[name].append(rows)
-        whole = pd.concat(self._logs[name], ignore_index=True)
+        whole = pd.concat(self._logs[name][-days:], ignore_index=True)
         whole.to_parquet(self.folder / name / "log.parquet", coerce_timestamps="ms")
 
     def _write_catalogue(self, day: int) -> None:

@@ -31,7 +31,7 @@ from recsys_spark.models.spec_bases import ImplicitOnly
 
 MAX_TRIALS = 10_000
 DAYS_BETWEEN_NIGHTS = 7
-UNIFORM = "uniform"  # the policy that picks any of the items that were explored on a day
+UNIFORM = "uniform"  # the policy that picks evenly among the items that could be explored
 
 # The labels that `evaluate.models` accepts without settings, and the settings that they imply.
 PRESETS: dict[str, dict[str, Any]] = {

@@ -234,9 +234,9 @@ class Ratings(Section):
     )
 
     def behaviours(self) -> list[tuple[str, float]]:
-        """The kinds in order and then the counters, in lower case, with weights that are not 0."""
+        """The kinds and then the counters, each sorted and in lower case, but none of weight 0."""
         kinds = sorted(_in_lower_case(self.events.weights if self.events else {}))
-        return [each for each in kinds if each[1]] + _in_lower_case(self.counters())
+        return [each for each in kinds if each[1]] + sorted(_in_lower_case(self.counters()))
 
     def obstacle_to_behaviours(self) -> str | None:
         """Why a run could not tell the behaviours apart, if so."""
@@ -246,7 +246,7 @@ class Ratings(Section):
         if len(names) > MOST_BEHAVIOURS:
             return f"takes at most {MOST_BEHAVIOURS} behaviours; give the others the weight 0"
         if twice := [name for name in names if names.count(name) > 1]:
-            return f"cannot tell the kind '{twice[0]}' from the counter; rename one with source.sql"
+            return f"cannot tell two behaviours named '{twice[0]}' apart; rename one"
         return None
 
     def check_behaviours(self, key: str, names: list[str]) -> None:

@@ -263,8 +263,6 @@ class Config(Section):
             self.ratings.check_behaviours("recommend.exclude_seen", recommend.seen_behaviours)
         if recommend.explore and self.experiment.interleave:
             raise ValueError("experiment.interleave would move recommend.explore's slots; drop one")
-        if self.impressions and self.evaluate.split == "random":
-            raise ValueError("impressions would give away the pairs of evaluate.split: random")
         if recommend.fresh and not (catalogue and catalogue.categories):
             raise ValueError("recommend.fresh needs catalogue.categories")
         if recommend.new_items_share and not (

@@ -120,11 +120,14 @@ def _estimate(sums: list[float]) -> Estimate | None:
     return found
 
 
-def supported(value: PolicyValue) -> PolicyValue:
-    """Returns the value without the estimates that the log cannot support, and with the reason."""
+def supported(value: PolicyValue, relative: bool = False) -> PolicyValue:
+    """Returns the value without the estimates that the log cannot support, and with the reason.
+
+    With `relative`, the policy's probabilities were right only up to a factor.
+    """
     refused = dict.fromkeys(["ips", "self_normalised", "doubly_robust"])
-    support = value.support or Estimate(value=0)
-    low, high = support.low or support.value, support.high or support.value
+    support = Estimate(value=1) if relative else value.support or Estimate(value=0)
+    low, high = (support.value if end is None else end for end in (support.low, support.high))
     if not value.impressions:
         note = "it has a choice for none of the log's randomised rows; check its ids and positions"
     elif high < _LEAST_SUPPORT:
@@ -142,6 +145,8 @@ def supported(value: PolicyValue) -> PolicyValue:
     elif high < 1 - _SUPPORT_TOLERANCE:
         del refused["self_normalised"]
         note = f"the estimate is of the {support.value:.0%} of its choices that the log could show"
+    elif relative:
+        return value.model_copy(update=dict.fromkeys(["ips", "doubly_robust", "support"]))
     else:
         return value
     return value.model_copy(update=refused | {"note": note})

@@ -24,7 +24,7 @@ from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import SplitFacts
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import steps
+from recsys_spark.stages import impressions, steps
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,17 @@ class Holdout:
 
 
 def hold_out(
-    run: Run, config: Config, day: date | None, progress: Progress, validation: bool = False
+    run: Run,
+    config: Config,
+    day: date | None,
+    progress: Progress,
+    validation: bool = False,
+    of_run: Run | None = None,
 ) -> Holdout:
     """Splits the source, then ingests and encodes the training part into `run`.
 
     With `validation`, the held-out pairs are cut from the training part, and the test is unused.
+    `of_run` is the run that is being evaluated, which may have impressions that their log lacks.
     """
     with ExitStack() as caches:
         with progress.timing("ingest", run.manifest.seconds), _drawing(run):
@@ -54,7 +60,7 @@ def hold_out(
             if validation:
                 split = _closing(split_for_validation(split, config, run.write), log, caches)
             has_ranker = config.has_rankers and not validation
-            blocks, pairs, facts = _ingest(run, split, config, has_ranker, caches)
+            blocks, pairs, facts = _ingest(run, split, config, has_ranker, caches, of_run)
         return _encoded(run, config, blocks, pairs, facts, progress)
 
 
@@ -106,11 +112,18 @@ def _closing(split: Split, log: EventLog, caches: ExitStack) -> Split:
 
 
 def _ingest(
-    run: Run, split: Split, config: Config, keep_events: bool, caches: ExitStack
+    run: Run,
+    split: Split,
+    config: Config,
+    keep_events: bool,
+    caches: ExitStack,
+    of_run: Run | None = None,
 ) -> tuple[UserBlocks, DataFrame, SplitFacts]:
     """Stores both parts. Returns the training pairs, the test pairs and their facts."""
     steps.record_log(run, split.train)
     run.manifest.log_ratings = config.ratings.takes_log
+    if config.impressions and split.kind == "time":  # or their clicks would give away test pairs
+        impressions.store_log(run, config.impressions, split.train.blocked, of_run)
     blocks = caches.enter_context(
         closing(steps.store_ratings(run, split.train, config, keep_events))
     )

@@ -41,7 +41,7 @@ def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | N
 def _of_what_is_served(
     scratch: Run, run: Run, config: Config, progress: Progress, live: Run | None
 ) -> Evaluation:
-    holdout = hold_out(scratch, config, run.manifest.date, progress)
+    holdout = hold_out(scratch, config, run.manifest.date, progress, of_run=run)
     name: str = config.model.name
     own, start = _as_served(config.model.spec, run, live), None
     if live and own.starts_warm:

@@ -40,7 +40,9 @@ def evaluate_policies(
                 )
             for label, table in _policies(spark, config, log):
                 values = estimators.values_of(log, table.withColumn("policy", F.lit(label)))
-                found[label] = estimators.supported(values.get(label, PolicyValue()))
+                found[label] = estimators.supported(
+                    values.get(label, PolicyValue()), label == UNIFORM
+                )
         finally:
             log.unpersist()
     if not any(value.self_normalised for value in found.values()):
@@ -69,6 +71,7 @@ def _policies(
         settings.lists or any(p.position for p in settings.policies.values())
     ) and not has_positions:
         raise ConfigError("A list, or a policy with `position`, needs impressions.position.")
+    # The log lacks the items that could have been drawn and were not, so their number is unknown.
     yield UNIFORM, _evenly(log.select("day", "item").distinct())
     for label, policy in settings.policies.items():
         yield label, _read_policy(spark, policy, f"evaluate.policies.{label}")

@@ -17,7 +17,7 @@ from recsys_spark.ingest.source import today_in
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models.base import Model
 from recsys_spark.models.popular import Popular
-from recsys_spark.recommend.published import count_lists
+from recsys_spark.recommend.published import count_lists, not_explored
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.store import Run
 from recsys_spark.spark import arrow
@@ -130,7 +130,7 @@ def _strategy_lists(
     if theirs.isEmpty():
         raise InputError(f"{key} has a list for none of its users. Check that the ids match.")
     if config.recommend.explore:
-        theirs = theirs.withColumn("propensities", F.expr("array_repeat(1F, size(items))"))
+        theirs = not_explored(theirs)
     return theirs.union(ours.join(theirs, "user", "left_anti"))
 
 

@@ -5,6 +5,7 @@ from datetime import date
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Window as WindowSpec
 from pyspark.sql import functions as F
 
 from recsys_spark.config.impressions import Impressions
@@ -45,10 +46,12 @@ def column_spec(config: Impressions) -> ColumnSpec:
 
 def read_impressions(spark: SparkSession, config: Impressions, window: Window) -> Log:
     """The session must be in the source's time zone. Rows without a user or an item are skipped."""
-    rows = _parsed(open_table(spark, config.log, KEY, column_spec(config)), config)
+    table = config.log.model_copy(update={"sql": config.log.sql and window.fill(config.log.sql)})
+    rows = _parsed(open_table(spark, table, KEY, column_spec(config)), config)
     rows = rows.where(window.holds(F.col("day")) | F.col("day").isNull())
+    found = rows.groupBy("status", "day").agg(F.count("*"), F.count_if(_is_lone_click())).collect()
     days, faults = dict[date, int](), Counter[str]()
-    for status, day, size in rows.groupBy("status", "day").count().collect():
+    for status, day, size, _ in found:
         if status == _USED:
             days[day] = size
         elif status != _SKIPPED:
@@ -61,7 +64,22 @@ def read_impressions(spark: SparkSession, config: Impressions, window: Window) -
             f"{KEY} has {size:,} rows {fault}. Mend them, or raise "
             "impressions.max_rejected_share to leave them out."
         )
-    return Log(rows.where(F.col("status") == _USED).drop("status"), days, faults.total())
+    rows = rows.where(F.col("status") == _USED).drop("status")
+    has_lone_clicks = any(row[-1] for row in found)
+    return Log(_with_lone_clicks(rows) if has_lone_clicks else rows, days, faults.total())
+
+
+def _is_lone_click() -> Column:
+    return (F.col("impressions") == 0) & (F.col("clicks") > 0)
+
+
+def _with_lone_clicks(rows: DataFrame) -> DataFrame:
+    """Spreads clicks that have rows of their own over that day's impressions of the same pair."""
+    pair = WindowSpec.partitionBy("user", "item", "day")
+    shown = F.sum("impressions").over(pair)
+    lone = F.when(_is_lone_click(), F.col("clicks")).otherwise(0)
+    matched = F.col("clicks") - lone + F.sum(lone).over(pair) * F.col("impressions") / shown
+    return rows.withColumn("clicks", F.when(shown > 0, matched).otherwise(F.col("clicks")))
 
 
 def _parsed(table: DataFrame, config: Impressions) -> DataFrame:

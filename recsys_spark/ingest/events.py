@@ -128,8 +128,9 @@ def kinds_of(ratings: Ratings) -> list[str]:
 
 
 def counters_of(ratings: Ratings) -> list[str]:
-    """The events' column for each counter that has a weight."""
-    return list(map(counter_column, range(len(ratings.counters()))))
+    """The events' column for each counter that has a weight. They are numbered by name."""
+    names = list(map(folded, ratings.counters()))
+    return [counter_column(sorted(names).index(name)) for name in names]
 
 
 def kind_of(field: Field) -> Column:

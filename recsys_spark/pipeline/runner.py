@@ -38,7 +38,7 @@ from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.locks import RunLocks
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
-from recsys_spark.stages import models, ranker, steps
+from recsys_spark.stages import impressions, models, ranker, steps
 
 log = logging.getLogger(__name__)
 
@@ -186,7 +186,9 @@ class Runner:
             run.manifest.figures = {"active_days": len(events.row_counts.days)}
             run.manifest.log_ratings = config.ratings.takes_log
             events.check(config)
-            self._pairs = steps.store_ratings(run, events, config, True, self._store.live())
+            if config.impressions:
+                impressions.store_log(run, config.impressions, events.blocked, self._store.live())
+            self._pairs = steps.store_ratings(run, events, config, keep_events=True)
 
     def _encode(self) -> None:
         steps.store_encoded(self._run, self._config, self._pairs)

@@ -4,6 +4,8 @@ import logging
 from contextlib import suppress
 from datetime import date
 
+from pyspark.sql import functions as F
+
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.errors import Damaged
 from recsys_spark.ingest.source import today_in
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 _SHAPE_THE_LISTS = {
     "ratings",
     "filters",
+    "impressions",
     "model",
     "candidates",
     "ranker",
@@ -34,6 +37,10 @@ _SHAPE_THE_LISTS = {
 def sample_of(run: Run, sized_as: Manifest) -> ListSample:
     """Samples a run's lists. Runs with the same `sized_as` give the same users."""
     lists = run.read("recommendations")
+    if "propensities" in lists.columns:  # random entries would make any lists look varied
+        lists = lists.withColumn(
+            "items", F.expr("filter(items, (_, at) -> sources[at] != 'explore')")
+        )
     return ListSample.of(lists, sized_as.counts["lists"], sized_as.list_rules.top)
 
 
@@ -107,5 +114,5 @@ def _of_date(day: date | None, served: dict[str, date | None], today: date) -> s
 def _is_retuned(live: Manifest | None, loaded: LoadedConfig) -> bool:
     """Whether settings that shape the lists changed. They are compared with ${NAME} unexpanded."""
     return bool(
-        live and any(live.config.get(key) != loaded.stored[key] for key in _SHAPE_THE_LISTS)
+        live and any(live.config.get(key) != loaded.stored.get(key) for key in _SHAPE_THE_LISTS)
     )

@@ -25,57 +25,74 @@ _PRIOR_CLICKS = 1.0
 _HEAD_SHARE = 0.5  # the most shown items, with this share of all exposure, need no exploring
 
 
-class _Catalogue(NamedTuple):
-    ids: pa.Array  # the rated items in the order of their indices, and then the eligible new ones
+class Inventory(NamedTuple):
+    """The rated items in the order of their indices, and then the eligible new ones."""
+
+    ids: pa.Array
     categories: pa.Array  # a list for each
+    ratings: Longs
+    clicks: ItemClicks
+
+
+def for_run(
+    data: Encoded,
+    eligible: pa.Array,
+    placed: pa.RecordBatch | None,
+    config: Exploration,
+    side_tables: SideTables,
+) -> Explore:
+    """Collects the inventory, and calls `build`."""
+    random = np.random.default_rng([config.seed, data.last_day % 2**32])
+    ids, categories = _catalogue(data, side_tables, int(random.integers(2**31)))
+    ratings = np.pad(data.item_counts, (0, len(ids) - data.items.size))
+    items = Inventory(ids, categories, ratings, ItemClicks.of(data.shown, ids))
+    return build(items, eligible, placed, config.share, data.neutral, data.last_day, random)
 
 
 def build(
-    data: Encoded,
+    items: Inventory,
     eligible: pa.Array,
-    config: Exploration,
-    side_tables: SideTables,
     placed: pa.RecordBatch | None,
+    share: float,
+    neutral: float,
+    last_day: int,
+    random: np.random.Generator,
 ) -> Explore:
     """`eligible` has rated items' indices. New items keep any index that they have in `placed`."""
-    random = np.random.default_rng([config.seed, data.last_day % 2**32])
-    catalogue = _catalogue(data, side_tables, int(random.integers(2**31)))
-    clicks = ItemClicks.of(data.shown, catalogue.ids)
-    ratings = np.pad(data.item_counts, (0, len(catalogue.ids) - data.items.size))
-    candidates = np.append(eligible, np.arange(data.items.size, len(catalogue.ids)))
-    rows = _pool(candidates, clicks, ratings, random)
-    indices = _indices(rows, catalogue.ids, data.items.size, placed)
+    ratings, clicks, rated = items.ratings, items.clicks, np.count_nonzero(items.ratings)
+    rows = _pool(np.append(eligible, np.arange(rated, len(ratings))), clicks, ratings, random)
+    indices = _indices(rows, items.ids, int(rated), placed)
     rows, indices = rows[np.argsort(indices)], np.sort(indices)
     shapes, rates = (each[rows] for each in clicks.posterior(_PRIOR_CLICKS))
     appeal = (shapes / rates).astype(np.float32)
-    pool = pa.record_batch({"index": indices, "id": catalogue.ids.take(rows), "appeal": appeal})
-    names, members = _members(catalogue.categories, rows)
+    pool = pa.record_batch({"index": indices, "id": items.ids.take(rows), "appeal": appeal})
+    names, members = _members(items.categories, rows)
     categories = Categories(
         names=names,
-        of_rated=members[: data.items.size],
+        of_rated=members[:rated],
         usual=ratings @ members / ratings.sum(),
         within=np.array(
             [_within(each, shapes, rates, random) for each in members[rows].T.toarray()]
         ),
         normals=random.standard_normal((_CATEGORY_DRAWS, members.shape[1])),
     )
-    of_run = clicks.rate, data.neutral, data.last_day
-    return Explore(pool, categories, *of_run, config.share, int(random.integers(2**62)))
+    of_run = clicks.rate, neutral, last_day
+    return Explore(pool, categories, *of_run, share, int(random.integers(2**62)))
 
 
-def _catalogue(data: Encoded, side_tables: SideTables, seed: int) -> _Catalogue:
-    """Of more new items than the limit, it has a sample that changes each night."""
+def _catalogue(data: Encoded, side_tables: SideTables, seed: int) -> tuple[pa.Array, pa.Array]:
+    """Returns ids and categories. Of too many new items, it takes another sample each night."""
     ids, no_categories = data.items.ids, pa.nulls(data.items.size, pa.list_(pa.string()))
     if not side_tables.content:
-        return _Catalogue(ids, no_categories)
+        return ids, no_categories
     content = side_tables.content.select("id", "categories")
     new = side_tables.eligible(content.join(data.items.table, "id", "left_anti"))
     new = new.orderBy(F.xxhash64(F.lit(seed), "id"), "id").limit(new_items.MOST_NEW_ITEMS)
     found = arrow.collect(content.join(data.items.table, "id", "left_semi").union(new))
     if not found:
-        return _Catalogue(ids, no_categories)
+        return ids, no_categories
     ids = pa.concat_arrays([ids, found["id"].filter(pc.invert(pc.is_in(found["id"], ids))).sort()])
-    return _Catalogue(ids, found["categories"].take(pc.index_in(ids, found["id"])))
+    return ids, found["categories"].take(pc.index_in(ids, found["id"]))
 
 
 def _pool(

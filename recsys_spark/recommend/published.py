@@ -28,6 +28,7 @@ def as_published(
     run_id: str,
     key: str = "user",
     labels: Sequence[str] = (),
+    explores: bool = False,
 ) -> tuple[arrow.Batches, Counts]:
     """Returns the published table, and counters that are valid once it has been written.
 
@@ -36,7 +37,6 @@ def as_published(
     exploration and for each of a ranker's sources.
     """
     counters = "lists", "popular_lists", "entries", *(ENTRIES_FROM + label for label in labels)
-    explores = str(lists.schema).endswith(PROPENSITIES)
     counters += (ENTRIES_FROM + "explore",) * explores
     counts = {name: lists.context.accumulator(0) for name in counters}
     publish = partial(_publish, key, ListSource.names(model, labels), day, run_id, counts)
@@ -65,6 +65,11 @@ def _publish(
         **{name: lists[name] for name in lists.schema.names if name == "propensities"},
     }
     return [pa.record_batch(columns)]
+
+
+def not_explored(lists: DataFrame) -> DataFrame:
+    """Adds the propensities of lists in which nothing was drawn at random."""
+    return lists.withColumn("propensities", F.expr("array_repeat(1F, size(items))"))
 
 
 def count_lists(lists: DataFrame) -> dict[str, int]:

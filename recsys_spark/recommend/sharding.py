@@ -141,7 +141,7 @@ def _shard(
         shard.rules.append(NewItems(placed, model.make_scorer, config.new_items_share))
         shard.unrated_items.append(placed)
     if config.explore:
-        rule = explore_pool.build(data, items["index"], config.explore, side_tables, placed)
+        rule = explore_pool.for_run(data, items["index"], placed, config.explore, side_tables)
         shard.rules.append(rule)
         shard.unrated_items.append(rule.pool)
     return shard

@@ -13,7 +13,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.impressions import Impressions
-from recsys_spark.config.schema import Config
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import Damaged, InputError, NoData
 from recsys_spark.impressions import exposure, positions
@@ -34,18 +33,17 @@ _FEWEST_ROWS_OF_A_DAY = 100  # for the newest day's ids to be judged on their ow
 
 
 def store_log(
-    run: Run, config: Config, blocked: dict[str, DataFrame], live: Run | None = None
+    run: Run, settings: Impressions, blocked: dict[str, DataFrame], earlier: Run | None
 ) -> None:
-    """Stores the window's rows. A day that the log lacks comes from the `live` run, if it can."""
-    settings, day = config.impressions, run.manifest.date
+    """Stores the window's rows. A day comes from the `earlier` run if that has more rows of it."""
+    day = run.manifest.date
     assert day
-    if not settings:
-        return
     window = Window.ending(day, settings.window_days)
-    found = _read(run, settings, window, live)
-    rows, days = found.rows, found.days
-    if kept := _days_of_live_run(live, window, found):
-        rows, days = rows.union(kept.rows), days | kept.days
+    found = _read(run, settings.model_copy(update={"propensity": None}), window, earlier)
+    rows, days = found.rows.drop("propensity"), found.days
+    if kept := _fuller_days(earlier, window, found):
+        rows = rows.where(~F.col("day").isin(list(kept.days))).unionByName(kept.rows)
+        days = days | kept.days
     for side, ids in blocked.items():
         rows = without_ids(rows, [side], ids)
     stored = run.write(LOG, rows)
@@ -59,32 +57,37 @@ def store_log(
     )
 
 
-def _read(run: Run, settings: Impressions, window: Window, live: Run | None) -> Log:
+def _read(run: Run, settings: Impressions, window: Window, earlier: Run | None) -> Log:
     """A path without data is a mistake only if it is not there, and no impressions were before."""
     spark = run.folder.spark
     try:
         return read_impressions(spark, settings, window)
     except NoData:
-        had_some = live and live.manifest.impressions
+        had_some = earlier and earlier.manifest.impressions
         if not (had_some or Location(spark, str(settings.log.path)).exists()):
             raise
     return Log(spark.createDataFrame([], SCHEMA), {}, 0)
 
 
-def _days_of_live_run(live: Run | None, window: Window, found: Log) -> Log | None:
-    if not (live and live.manifest.impressions):
+def _fuller_days(earlier: Run | None, window: Window, found: Log) -> Log | None:
+    """A log that has lost a day's files may still have a few late rows of that day."""
+    if not (earlier and earlier.manifest.impressions):
         return None
-    earlier = live.manifest.impressions.days.items()
-    wanted = {day: size for day, size in earlier if window.start <= day <= window.end}
-    if not (days := {day: size for day, size in wanted.items() if day not in found.days}):
+    days = {
+        day: size
+        for day, size in earlier.manifest.impressions.days.items()
+        if window.start <= day <= window.end and size > found.days.get(day, 0)
+    }
+    if not days:
         return None
     try:
         with integrity.reading(f"{LOG}/"):
-            rows = live.read(LOG).where(F.col("day").isin(list(days)))
+            rows = earlier.read(LOG).where(F.col("day").isin(list(days)))
             rows.agg(F.max(F.hash(*rows.columns))).collect()
     except Damaged:
-        log.warning("The impressions of run %s are damaged, so only the log's are used.", live.id)
+        log.warning("The impressions of run %s are damaged, so only the log's count.", earlier.id)
         return None
+    log.info("%d day(s) of impressions come from run %s, which has more.", len(days), earlier.id)
     return Log(rows, days, 0)
 
 

@@ -96,6 +96,11 @@ def _train(
         summary.models = models.train_sources(run, used) | earlier
         check_fits(models.load_sources(run, summary.models), data, budget)
         stored_ranker.save(run, ranker, learner, item_features(data, side_tables.content))
+    if summary.gain and (summary.gain.high or 0) < 0:
+        first = next(iter(summary.ndcg))
+        log.warning(
+            "%s did worse than %s alone. Consider ranker.name: auto.", summary.chosen, first
+        )
     (run.folder / _INPUTS).delete()
     return summary
 

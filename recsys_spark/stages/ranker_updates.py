@@ -52,8 +52,8 @@ def updated(
     try:
         with integrity.reading("its ranker"):
             learner, summary = _after(days, run, config, live, side_tables)
-    except (Damaged, ValueError, KeyError, TypeError) as error:
-        log.warning("The ranker is fitted afresh, since run %s is damaged: %s", live.id, error)
+    except Damaged as damage:
+        log.warning("The ranker is fitted afresh, since run %s is damaged: %s", live.id, damage)
         return None
     summary.learning = state.model_copy(update={"updates": updates + (days > 0)})
     return learner, summary
@@ -102,5 +102,6 @@ def _settings(run: Run, config: Config) -> str:
     sections = {"ratings": True, "model": True, "candidates": True, "ranker": {"name"}}
     given = config.model_dump(mode="json", include=sections, exclude_defaults=True)  # type: ignore[arg-type]
     has_categories = bool(config.catalogue and config.catalogue.categories)
-    inputs = bool(run.manifest.impressions), has_categories, config.recommend.exclude_seen
+    has_impressions = run.manifest.impressions and bool(run.manifest.impressions.days)
+    inputs = has_impressions, has_categories, config.recommend.exclude_seen
     return hashlib.sha256(json.dumps([given, inputs], sort_keys=True).encode()).hexdigest()[:16]

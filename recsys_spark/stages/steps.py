@@ -46,13 +46,8 @@ def store_ratings(
     log: EventLog,
     config: schema.Config,
     keep_events: bool = False,
-    live: Run | None = None,
 ) -> UserBlocks:
-    """Returns the stored pairs as cached blocks too, which the caller must close.
-
-    It stores any impressions too, with those days of the `live` run's that their log lacks.
-    """
-    impressions.store_log(run, config, log.blocked, live)
+    """Returns the stored pairs as cached blocks too, which the caller must close."""
     run.manifest.behaviours = behaviours.facts_of(log.behaviours, log.behaviours)
     learn = partial(learned_weights, run.manifest, config, log.row_counts.statuses[USED])
     rated = rate(
@@ -149,7 +144,8 @@ def store_lists(
 ) -> dict[str, int]:
     """Stores the users' recommendations as the table `name`, and returns their counts."""
     with recommend(data, model, config, budget(run), side_tables, second) as lists:
-        return _store(run, name, lists, model, "user", second.labels if second else ())
+        labels = second.labels if second else ()
+        return _store(run, name, lists, model, "user", labels, bool(config.explore))
 
 
 def store_similar(
@@ -162,11 +158,17 @@ def store_similar(
 
 
 def _store(
-    run: Run, name: str, lists: Batches, model: Model, key: str, labels: Sequence[str] = ()
+    run: Run,
+    name: str,
+    lists: Batches,
+    model: Model,
+    key: str,
+    labels: Sequence[str] = (),
+    explores: bool = False,
 ) -> dict[str, int]:
     assert run.manifest.date
     stamped, counts = as_published(
-        lists, model.summary["name"], run.manifest.date, run.id, key, labels
+        lists, model.summary["name"], run.manifest.date, run.id, key, labels, explores
     )
     run.write(name, stamped)
     return {name: count.value for name, count in counts.items()}

@@ -6,8 +6,12 @@ ranker/items/        the items' features
 candidates/<label>/  each source that the ranker uses, besides the main model
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import pyarrow as pa
 
+from recsys_spark.errors import Damaged
 from recsys_spark.ranker import online, rankers
 from recsys_spark.ranker.broadcasting import Ensemble
 from recsys_spark.ranker.online import Learner
@@ -15,6 +19,8 @@ from recsys_spark.ranker.rankers import Ranker
 from recsys_spark.runs.store import Run
 from recsys_spark.spark import arrow
 from recsys_spark.stages import models
+
+T = TypeVar("T")
 
 FOLDER = "ranker"
 
@@ -36,11 +42,18 @@ def load(run: Run) -> tuple[Ranker, Ensemble] | None:
     known = {main.summary["name"]: main} | models.load_sources(run, summary.models)
     items = arrow.collect(run.read(_ITEMS)).sort_by("index")
     ensemble = Ensemble(main, {label: known[label] for label in summary.used}, items)
-    return rankers.parse((run.folder / _FILE).read_text()), ensemble
+    return _parsed(run, _FILE, rankers.parse), ensemble
 
 
 def load_learner(run: Run) -> Learner:
-    return online.parse((run.folder / _STATE).read_text())
+    return _parsed(run, _STATE, online.parse)
+
+
+def _parsed(run: Run, name: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse((run.folder / name).read_text())
+    except (ValueError, KeyError, TypeError):
+        raise Damaged(f"{name} of run {run.id} cannot be read. Start a new `run`.") from None
 
 
 def remove(run: Run) -> None:

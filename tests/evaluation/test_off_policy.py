@@ -95,7 +95,8 @@ def test_the_command_estimates_what_the_log_supports_and_refuses_the_rest(evalua
         "theirs": items == users % 2,
     }.items():
         weights = chosen / log["propensity"]
-        assert found[label]["ips"]["value"] == pytest.approx((weights * log["clicks"]).mean())
+        if label != "uniform":
+            assert found[label]["ips"]["value"] == pytest.approx((weights * log["clicks"]).mean())
         normalised = np.average(log["clicks"], weights=weights)
         assert found[label]["self_normalised"]["value"] == pytest.approx(normalised)
     assert found["target"]["doubly_robust"]["value"] == pytest.approx(TARGET @ APPEAL, abs=0.025)
@@ -108,13 +109,29 @@ def test_the_command_estimates_what_the_log_supports_and_refuses_the_rest(evalua
 
 
 @pytest.mark.slow
+def test_clicks_in_rows_of_their_own_count_and_a_large_pool_supports_uniform(evaluate):
+    log = log_of(days=1).assign(item=np.arange(1500).astype(str), propensity=1 / 5000)
+    clicks = log[log["clicks"] > 0].assign(impressions=0, propensity=None, position=None)
+    rows = pd.concat([log.assign(clicks=0), clicks]).astype(
+        {"propensity": float, "position": float}
+    )
+    found = json.loads(evaluate(rows, "--json", "--set", "impressions.impressions=impressions")[1])
+    assert found["policies"]["uniform"]["self_normalised"]["value"] == pytest.approx(
+        log["clicks"].mean()
+    )
+
+
+@pytest.mark.slow
 def test_refusals(evaluate, tmp_path):
     log = log_of(days=1)
     odd = {"path": write(tmp_path / "odd.csv", "item,p\n0,0.7\n1,0.7"), "probability": "p"}
     for (status, _, errors), message in [
         (evaluate(log.assign(propensity=1.0)), "propensity below 1"),
-        (evaluate(log.assign(propensity=log["propensity"] / 2)), "propensities are too low"),
+        (evaluate(log[:50]), "it takes 100"),
         (evaluate(log.assign(propensity=0.0)), "not above 0"),
         (evaluate(log, policies={"odd": odd}), "sum to 1.4"),
     ]:
         assert status == 2 and message in errors
+    first = {"first": {"path": write(tmp_path / "first.csv", "item\n0")}}
+    halved = log.assign(propensity=log["propensity"] / 2)
+    assert "propensities are too low" in evaluate(halved, policies=first)[1]

@@ -71,6 +71,7 @@ def test_it_learns_items_and_categories_and_exports_true_propensities(run_job, j
     assert exported.query("user == 'u3'")["propensity"].tolist() == pytest.approx(own)
     found = recommendations(redis.Redis.from_url(server.url), "u3")
     assert found["propensities"] == pytest.approx(own)
+    assert recommendations(redis.Redis.from_url(server.url), "nobody")["propensities"] == [1] * 20
 
 
 @pytest.mark.slow

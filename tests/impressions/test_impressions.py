@@ -66,8 +66,8 @@ def test_a_late_or_missing_day_loses_nothing_and_counts_once(
         rows = "".join(f"u{user},i7,2026-03-{day} 12:00,false\n" for user in (1, 2))
         return write(tmp_path / f"shown/{day}.csv", "user,item,time,clicks\n" + rows)
 
-    def exposure_on(day):
-        run = run_job(job, day=date(2026, 3, day))
+    def exposure_on(day, *overrides):
+        run = run_job(job, *overrides, day=date(2026, 3, day))
         assert run.manifest.status == "published"
         return read_table(run, "shown").set_index("user")["exposure"].round(3).to_dict()
 
@@ -81,7 +81,9 @@ def test_a_late_or_missing_day_loses_nothing_and_counts_once(
     assert exposure_on(25) == {"u1": 2, "u2": 2}
     (tmp_path / "shown").rename(tmp_path / "gone")
     assert invoke(capsys, "withdraw", job_file(job), "--user", "u2")[0] == 0
-    assert exposure_on(26) == {"u1": 2}
+    assert exposure_on(26, "evaluate.every_run=true") == {"u1": 2}
+    write(tmp_path / "shown/late.csv", "user,item,time,clicks\nu9,i7,2026-03-24 23:59,false")
+    assert exposure_on(27) == {"u1": 2}
     log_day(25)
     log_day(26)
     log_day(28)
@@ -142,13 +144,6 @@ def test_the_ranker_learns_from_click_through_and_from_real_negatives(
     assert share == pytest.approx(later / logs.USERS / logs.ITEMS, rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("sections", "message"),
-    [
-        ({}, "impressions needs source.time"),
-        ({"source": {"path": "a", "time": "t"}, "evaluate": {"split": "random"}}, "give away"),
-    ],
-)
-def test_refusals(sections, message):
-    with pytest.raises(ValueError, match=message):
-        config_of(impressions={"log": {"path": "a"}}, **sections)
+def test_impressions_need_a_source_with_times():
+    with pytest.raises(ValueError, match=r"impressions needs source\.time"):
+        config_of(impressions={"log": {"path": "a"}})

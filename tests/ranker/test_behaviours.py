@@ -147,7 +147,7 @@ EVENTS = {"events": {"column": "action", "weights": {"view": 1, "buy": 5, "skip"
         ({"ratings": EVENTS | {"target": "skip"}}, "with a weight other than 0"),
         ({"ratings": EVENTS | {"target": ["hide"]}}, "negative weight"),
         ({"ratings": {"column": "stars", "target": ["buy"]}}, "needs ratings.events or"),
-        ({"ratings": EVENTS | {"weights": {"buy": 1}, "target": ["buy"]}}, "cannot tell the kind"),
+        ({"ratings": EVENTS | {"weights": {"buy": 1}, "target": ["buy"]}}, "cannot tell two"),
         ({"ratings": {"weights": {"plays": 1}, "learn_weights": True}}, "two behaviours"),
         ({"ratings": EVENTS, "recommend": {"exclude_seen": ["cart"]}}, "exclude_seen: 'cart'"),
         ({"ratings": EVENTS, "recommend": {"exclude_seen": "buy"}}, "or a list of behaviours"),

@@ -48,7 +48,10 @@ def obp():
     )
     with patch.dict(
         sys.modules,
-        dict.fromkeys([*unused, "torch.optim", "tqdm"], MagicMock(Tensor=type("Tensor", (), {}))),
+        dict.fromkeys(
+            [*unused, "tqdm", "obp.policy", "obp.simulator"],
+            MagicMock(Tensor=type("Tensor", (), {})),
+        ),
     ):
         return importlib.import_module("obp.ope.estimators")
 
