@@ -1,25 +1,24 @@
 """Runs the job for 30 nights against the synthetic audience of `world`, for each seed.
 
     python -m benchmarks.simulation exploration out/simulation 0 1 2 3 4 5 6 7 8 9
+    python -m benchmarks.simulation coverage out/simulation 0 1 2 3 4 5 6 7 8 9
     python -m benchmarks.simulation exploration_on_spark out/simulation 0
     python -m benchmarks.simulation blend out/simulation 0
 
-The first takes its nights from `night_in_memory`, and the others from whole runs. A finished job is
-not run again, so seeds can be spread over several processes.
+The first two take their nights from `night_in_memory`, and the others from whole runs. A finished
+job is not run again, so seeds can be spread over several processes.
 """
 
 import logging
 import shutil
 import sys
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import yaml
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from scipy import stats
 
 from benchmarks.night_in_memory import lists_of
@@ -44,7 +43,7 @@ JOBS = {
     "exploring": {"recommend": {"k": 10, "explore": {}}},
     "blend": BLEND,
 }
-NIGHTS_IN_A_LOG = 5
+LARGE_AUDIENCE, NIGHTS_IN_A_LOG = 8000, 3  # a smaller log would support no estimate
 SPARK = {
     "spark.master": "local[1]",
     "spark.sql.shuffle.partitions": "1",
@@ -57,12 +56,14 @@ SPARK = {
 }
 
 
-def nights_of(spark, folder: Path, job: str, seed: int, on_spark: bool = True) -> pd.DataFrame:
+def nights_of(
+    spark, folder: Path, job: str, seed: int, on_spark: bool = True, users: int = 1000
+) -> pd.DataFrame:
     """Returns a row for each day, with its clicks and any weights of the blend that was served."""
     folder = folder / f"{job}-{seed}"
     if not (folder / "nights.csv").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        world = World(folder, seed)
+        world = World(folder, seed, users)
         world.begin()
         settings = world.config() | {"model": ALS, "gate": {"enabled": False}} | JOBS[job]
         (folder / "job.yaml").write_text(yaml.safe_dump(settings))
@@ -103,43 +104,49 @@ def exploration(spark, folder: Path, seeds: list[int], on_spark: bool = False) -
     gains = totals["exploring"] / totals["plain"] - 1
     margin = stats.t.ppf(0.975, len(seeds) - 1) * gains.sem()
     print(totals.assign(gain=gains), f"\nGain: {gains.mean():.1%} ±{margin:.1%}")
-    print(coverage(spark, folder, seeds))
 
 
-def coverage(spark, folder: Path, seeds: list[int]) -> pd.DataFrame:
-    """How often each interval holds the truth, for the policy "any of today's new items"."""
-    logs, choices, truths = [], [], {}
-    for number, seed in enumerate(seeds):
-        world = World(folder / f"exploring-{seed}", seed)
-        rows = spark.read.parquet(str(world.folder / "explored.parquet"))
+def coverage(spark, folder: Path, seeds: list[int]) -> None:
+    """Prints how often each estimator's interval holds the truth, in logs of a few nights."""
+    logs, policies, truths = [], [], []
+    for seed in seeds:
+        nights_of(spark, folder / "large", "exploring", seed, False, LARGE_AUDIENCE)
+        world = World(folder / f"large/exploring-{seed}", seed, LARGE_AUDIENCE)
+        log = pd.read_parquet(world.folder / "explored.parquet")
+        policy = suited_new_items(world)
+        (position,) = log["position"].unique()
+        chances = EXAMINATION[position - 1] * policy.pop("chance")
+        policy["policy"] = f"{seed} " + ((policy["day"] - 1) // NIGHTS_IN_A_LOG).astype(str)
+        sums = policy.assign(clicks=chances * policy["probability"]).groupby("policy")
+        truths.append(sums["clicks"].sum() / sums["probability"].sum())
+        log["day"] = (log.pop("time") - pd.Timestamp(world.date_of(0))).dt.days
         # Each seed gets days of its own, so that one job can estimate them all.
         logs.append(
-            rows.select(
-                *(F.col(name).cast("string") for name in ("user", "item")),
-                (F.datediff("time", F.lit(world.date_of(0))) + 100 * number).alias("day"),
-                *("position", "propensity", F.col("clicks").cast("double")),
-                F.lit(1.0).alias("impressions"),
-            )
+            log.assign(day=log["day"] + 100 * seed, impressions=1.0, clicks=1.0 * log["clicks"])
         )
-        (position,) = rows.select("position").distinct().toPandas()["position"]
-        for day in range(1, NIGHTS + 1):
-            label, (new,) = f"{seed} {(day - 1) // NIGHTS_IN_A_LOG}", np.nonzero(world.born == day)
-            choices += [(label, day + 100 * number, str(item), 1 / len(new)) for item in new]
-            chance = world.chances(day, np.arange(world.users)[:, None], new).mean()
-            truths[label] = (
-                truths.get(label, 0) + EXAMINATION[position - 1] * chance / NIGHTS_IN_A_LOG
-            )
-    policies = spark.createDataFrame(choices, ["policy", "day", "item", "probability"])
-    values = estimators.values_of(reduce(DataFrame.union, logs), policies)
-    found = [
-        {"estimator": name, "given": given, "covers": each.low <= truths[label] <= each.high}
-        for label, value in values.items()
-        for name in ("ips", "self_normalised", "doubly_robust")
-        for each, given in [
-            (getattr(value, name), bool(getattr(estimators.supported(value), name)))
-        ]
-    ]
-    return pd.DataFrame(found).groupby(["given", "estimator"])["covers"].agg(["size", "mean"])
+        policies.append(policy.assign(day=policy["day"] + 100 * seed))
+    for name, parts in {"logs": logs, "policies": policies}.items():
+        pd.concat(parts).to_parquet(folder / f"{name}.parquet", index=False)
+    tables = (spark.read.parquet(str(folder / f"{name}.parquet")) for name in ("logs", "policies"))
+    truth, found = pd.concat(truths), []
+    for label, value in estimators.values_of(*tables).items():
+        for name in ("ips", "self_normalised", "doubly_robust"):
+            given, each = getattr(estimators.supported(value), name), getattr(value, name)
+            found.append((bool(given), name, each.low <= truth[label] <= each.high))
+    table = pd.DataFrame(found, columns=["given", "estimator", "covers"])
+    print(table.groupby(["given", "estimator"])["covers"].agg(["size", "mean"]))
+
+
+def suited_new_items(world: World) -> pd.DataFrame:
+    """The policy that picks one of today's new items in the user's favourite category, if any."""
+    days = []
+    for day in range(1, NIGHTS + 1):
+        (new,), favourites = np.nonzero(world.born == day), world.favourites(day)
+        users, picks = np.nonzero(favourites[:, None] == world.category[new])
+        rows = {"day": day, "user": users, "item": new[picks]}
+        rows |= {"probability": 1 / np.bincount(users)[users]}
+        days.append(pd.DataFrame(rows).assign(chance=world.chances(day, users, new[picks])))
+    return pd.concat(days, ignore_index=True)
 
 
 def blend(spark, folder: Path, seeds: list[int]) -> None:
@@ -153,7 +160,8 @@ def main(what: str, folder: str, *seeds: str) -> None:
     # Nobody reads these runs' reports.
     with spark_session(SessionSpec(SPARK)) as spark, patch.object(runner, "write_report"):
         on_spark = partial(exploration, on_spark=True)
-        studies = {"exploration": exploration, "exploration_on_spark": on_spark, "blend": blend}
+        studies = {"exploration": exploration, "exploration_on_spark": on_spark}
+        studies |= {"coverage": coverage, "blend": blend}
         studies[what](spark, Path(folder), list(map(int, seeds)))
 
 

@@ -23,7 +23,7 @@ _FIRST_DAY = date(2026, 1, 8)
 class World:
     """Writes `events/`, `shown/` and `items.parquet` in its folder. Lists begin on day 1."""
 
-    def __init__(self, folder: Path, seed: int, users: int = 1000) -> None:
+    def __init__(self, folder: Path, seed: int, users: int) -> None:
         random = np.random.default_rng(seed)
         self.folder, self.seed, self.users = folder, seed, users
         self.born = np.append(
@@ -63,9 +63,12 @@ class World:
     def date_of(day: int) -> date:
         return _FIRST_DAY + timedelta(day)
 
+    def favourites(self, day: int) -> np.ndarray:
+        return self.before if day < SHIFT else self.after
+
     def chances(self, day: int, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The probability of a click on an item that is looked at."""
-        favourite = (self.before if day < SHIFT else self.after)[users] == self.category[items]
+        favourite = self.favourites(day)[users] == self.category[items]
         fresh = np.exp2(-np.maximum(day - self.born[items], 0) / 20)
         return np.minimum(0.02 * self.appeal[items] * fresh * np.where(favourite, 6, 1), 0.9)
 

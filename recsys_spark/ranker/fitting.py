@@ -69,7 +69,8 @@ def sample_rows(
 
     The last result is the share of the negatives' whole weight that the sample has.
     """
-    rate = min(1.0, _MOST_NEGATIVES / max(1, examples.weights[rows & ~examples.labels].sum()))
+    total = float(examples.weights[rows & ~examples.labels].sum(dtype=float))
+    rate = min(1.0, _MOST_NEGATIVES / max(1, total))
     chances = examples.weights * np.float32(rate)
     kept = np.flatnonzero(rows & (examples.labels | (random.random(len(rows)) < chances)))
     return kept, np.maximum(chances[kept], 1), rate

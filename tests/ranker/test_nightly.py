@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recsys_spark.ranker import online
+from recsys_spark.ranker import fitting, online
 from recsys_spark.ranker.examples import Examples
 from recsys_spark.ranker.features import rank_feature
 from recsys_spark.ranker.fitting import fit_blend, fit_trees
@@ -30,7 +30,8 @@ def night_of(good, seed, users=300, items=40):
 
 
 @pytest.mark.parametrize("fit", [fit_blend, fit_trees])
-def test_a_ranker_follows_a_shift_and_its_stored_state_loses_nothing(fit):
+def test_a_ranker_follows_a_shift_and_its_stored_state_loses_nothing(fit, monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_NEGATIVES", 8000)
     first, later = night_of("long", 0), night_of("short", 99)
     learner = online.started(fit(first, np.ones_like(first.labels), 0).ranker, first, 0)
 
