@@ -130,7 +130,7 @@ def coverage(spark, folder: Path, seeds: list[int]) -> None:
     tables = (spark.read.parquet(str(folder / f"{name}.parquet")) for name in ("logs", "policies"))
     truth, found = pd.concat(truths), []
     for label, value in estimators.values_of(*tables).items():
-        for name in ("ips", "self_normalised", "doubly_robust"):
+        for name in estimators.ESTIMATORS:
             given, each = getattr(estimators.supported(value), name), getattr(value, name)
             found.append((bool(given), name, each.low <= truth[label] <= each.high))
     table = pd.DataFrame(found, columns=["given", "estimator", "covers"])

@@ -21,6 +21,7 @@ from recsys_spark.kernels.ratios import SUMS, ratio
 from recsys_spark.runs.results import Estimate
 
 CONTEXT = "user", "position", "day"  # what a policy may depend on
+ESTIMATORS = "ips", "self_normalised", "doubly_robust"
 
 # The numerator and the denominator of each figure, among a user's sums.
 _RATIOS = {
@@ -61,14 +62,13 @@ def values_of(log: DataFrame, policies: DataFrame) -> dict[str, PolicyValue]:
         "weighted_clicks": weight * clicks,
         "robust": shown * F.col("mean_rate") + weight * (clicks - shown * F.col("rate")),
         "squares": weight * weight * shown,
-        "click_squares": weight * weight * clicks,
     }
     by_user = weighted(log, policies).groupBy("policy", "user")
     users = by_user.agg(*(F.sum(term).alias(name) for name, term in terms.items()))
     sums = (_sums(*map(F.col, parts)).alias(name) for name, parts in _RATIOS.items())
-    squares = (F.sum(name).alias(name) for name in ("squares", "click_squares"))
+    squares = F.sum("squares").alias("squares")
     return {
-        row["policy"]: _value(row) for row in users.groupBy("policy").agg(*sums, *squares).collect()
+        row["policy"]: _value(row) for row in users.groupBy("policy").agg(*sums, squares).collect()
     }
 
 
@@ -102,22 +102,32 @@ def _sums(x: Column, y: Column) -> Column:
 
 def _value(row: Any) -> PolicyValue:
     _, weights, impressions, *_ = row["support"]
-    return PolicyValue(
-        impressions=impressions,
-        effective_impressions=weights**2 / (row["squares"] or 1),
-        effective_clicks=row["ips"][1] ** 2 / (row["click_squares"] or 1),
-    ).model_copy(update={name: _estimate(row[name]) for name in _RATIOS})
+    size, rate = weights**2 / (row["squares"] or 1), min(row["ips"][1] / (weights or 1), 1)
+    # Clicks are rare, so the largest weights may have had none, and the users' sums then vary too
+    # little. This is the margin that the weights alone imply.
+    least_margin = 1.96 * math.sqrt(row["squares"] * rate * (1 - rate))
+    estimates = {
+        name: _estimate(row[name], least_margin if name in ESTIMATORS else 0) for name in _RATIOS
+    }
+    sizes = {"effective_impressions": size, "effective_clicks": size * rate}
+    return PolicyValue(impressions=impressions).model_copy(update=sizes | estimates)
 
 
-def _estimate(sums: list[float]) -> Estimate | None:
-    """The interval is symmetric in the logarithm, since a few large weights skew these sums."""
-    if not sums[SUMS.index("y")]:
+def _estimate(sums: list[float], least_margin: float) -> Estimate | None:
+    """The interval is symmetric in the logarithm, since a few large weights skew these sums.
+
+    `least_margin` is that of the numerator.
+    """
+    if not (denominator := sums[SUMS.index("y")]):
         return None
     found = Estimate(**ratio(*sums))
-    if found.high is not None and (margin := found.high - found.value) < found.value:
-        factor = math.exp(margin / found.value)
-        found.low, found.high = found.value / factor, found.value * factor
-    return found
+    if found.high is None:
+        return found
+    value, margin = found.value, max(found.high - found.value, least_margin / denominator)
+    if margin >= value:
+        return Estimate(value=value, low=min(value, 0), high=value + margin)
+    factor = math.exp(margin / value)
+    return Estimate(value=value, low=value / factor, high=value * factor)
 
 
 def supported(value: PolicyValue, relative: bool = False) -> PolicyValue:
@@ -125,7 +135,7 @@ def supported(value: PolicyValue, relative: bool = False) -> PolicyValue:
 
     With `relative`, the policy's probabilities were right only up to a factor.
     """
-    refused = dict.fromkeys(["ips", "self_normalised", "doubly_robust"])
+    refused = dict.fromkeys(ESTIMATORS)
     support = Estimate(value=1) if relative else value.support or Estimate(value=0)
     low, high = (support.value if end is None else end for end in (support.low, support.high))
     if not value.impressions:

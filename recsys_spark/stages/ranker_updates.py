@@ -62,22 +62,15 @@ def updated(
 def _after(
     days: int, run: Run, config: Config, live: Run, side_tables: SideTables
 ) -> tuple[Learner, RankerSummary]:
-    before, stored, learner = (
-        live.manifest.ranker,
-        stored_ranker.load(live),
-        stored_ranker.load_learner(live),
-    )
-    assert before and stored
-    ranker, ensemble = stored
+    before, stored = live.manifest.ranker, stored_ranker.load(live)
+    assert before and stored and live.manifest.date
+    (ranker, ensemble), learner = stored, stored_ranker.load_learner(live)
     examples = _examples_since(days, run, config, live, ensemble, side_tables) if days else None
     if not examples:
         return learner, before.model_copy(update={"reason": "no new day has anything to learn"})
     reason = f"the config names it; updated with the {days} day(s) after {live.manifest.date}"
     summary = choice.judged(ranker, examples, config.ranker.name, reason)
-    summary.importances, summary.cut_offs = (
-        before.importances,
-        list(filter(None, [live.manifest.date])),
-    )
+    summary.importances, summary.cut_offs = before.importances, [live.manifest.date]
     fading = 0.5 ** (days / config.ranker.half_life_days)
     return learner.updated(examples, fading, config.model.seed), summary
 
@@ -99,9 +92,9 @@ def _examples_since(
 
 def _settings(run: Run, config: Config) -> str:
     """A hash of what decides the features and the labels. A state is good only for the same."""
-    sections = {"ratings": True, "model": True, "candidates": True, "ranker": {"name"}}
-    given = config.model_dump(mode="json", include=sections, exclude_defaults=True)  # type: ignore[arg-type]
+    sections = {"ratings", "model", "candidates"}
+    given = config.model_dump(mode="json", include=sections, exclude_defaults=True)
     has_categories = bool(config.catalogue and config.catalogue.categories)
     has_impressions = run.manifest.impressions and bool(run.manifest.impressions.days)
-    inputs = has_impressions, has_categories, config.recommend.exclude_seen
+    inputs = config.ranker.name, has_impressions, has_categories, config.recommend.exclude_seen
     return hashlib.sha256(json.dumps([given, inputs], sort_keys=True).encode()).hexdigest()[:16]

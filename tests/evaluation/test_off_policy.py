@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 from recsys_spark.evaluation import estimators
+from recsys_spark.evaluation.estimators import ESTIMATORS
 from tests.helpers import invoke, write
 
 LOGGING = np.array([0.5, 0.25, 0.15, 0.07, 0.03])
 APPEAL = np.array([0.05, 0.1, 0.15, 0.2, 0.3])
 TARGET = np.array([0.1, 0.1, 0.2, 0.3, 0.3])
-ESTIMATORS = "ips", "self_normalised", "doubly_robust"
 
 
 def log_of(days, rows=1500, seed=0):
