@@ -136,3 +136,19 @@ def test_friends_beat_popularity_for_cold_users(lab):
 def test_content_doubles_a_random_order_of_new_films(lab):
     found = features.new_items(lab)
     assert found["genres"] >= 2 * found["random"]
+
+
+def test_with_a_target_the_lists_pass_the_best_published_result_on_taobao(
+    spark, datasets, tmp_path, capsys
+):
+    settings = "--set", f"output.path={tmp_path}", "--set", "evaluate.models=[auto]"
+    found = json.loads(
+        invoke(capsys, "evaluate", ROOT / "conf/public/taobao.yaml", *settings, "--json")[1]
+    )
+
+    test = pd.read_csv(datasets / "taobao/test.csv.gz", dtype=str)
+    lists = pd.read_parquet(Path(found["folder"], "lists/auto")).set_index("user")["items"]
+    hit_rate, ndcg = recall_and_ndcg(lists, test.groupby("user_id")["item_id"].agg(set), k=10)
+    print(f"taobao: HR@10 {hit_rate:.4f}, NDCG@10 {ndcg:.4f}")
+    assert found["models"]["auto"]["metrics"]["hit_rate@10"]["value"] == pytest.approx(hit_rate)
+    assert hit_rate > 0.3324

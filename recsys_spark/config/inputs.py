@@ -238,22 +238,17 @@ class Ratings(Section):
         kinds = sorted(_in_lower_case(self.events.weights if self.events else {}))
         return [each for each in kinds if each[1]] + sorted(_in_lower_case(self.counters()))
 
-    def obstacle_to_behaviours(self) -> str | None:
-        """Why a run could not tell the behaviours apart, if so."""
-        names = [name for name, _ in self.behaviours()]
-        if not names:
-            return "needs ratings.events or ratings.weights"
-        if len(names) > MOST_BEHAVIOURS:
-            return f"takes at most {MOST_BEHAVIOURS} behaviours; give the others the weight 0"
-        if twice := [name for name in names if names.count(name) > 1]:
-            return f"cannot tell two behaviours named '{twice[0]}' apart; rename one"
-        return None
-
     def check_behaviours(self, key: str, names: list[str]) -> None:
         """Raises ValueError unless the setting `key` can be used, with these behaviours' names."""
-        if obstacle := self.obstacle_to_behaviours():
-            raise ValueError(f"{key} {obstacle}")
-        known = dict(self.behaviours())
+        known = [name for name, _ in self.behaviours()]
+        if not known:
+            raise ValueError(f"{key} needs ratings.events or ratings.weights")
+        if len(known) > MOST_BEHAVIOURS:
+            raise ValueError(f"{key} takes up to {MOST_BEHAVIOURS} behaviours; weigh the others 0")
+        if twice := [name for name in known if known.count(name) > 1]:
+            raise ValueError(
+                f"{key} cannot tell two behaviours named '{twice[0]}' apart; rename one"
+            )
         for name in names:
             if name.strip().lower() not in known:
                 raise ValueError(

@@ -95,10 +95,7 @@ class Config(Section):
     def tracks_behaviours(self) -> bool:
         """Whether a run keeps each event's behaviours, and not only their weighted sum."""
         ratings = self.ratings
-        if ratings.target or ratings.learn_weights or self.recommend.seen_behaviours:
-            return True
-        are_several = len(ratings.behaviours()) > 1 and not ratings.obstacle_to_behaviours()
-        return self.has_rankers and are_several
+        return bool(ratings.target or ratings.learn_weights or self.recommend.seen_behaviours)
 
     def contenders(self) -> dict[str, ModelConfig]:
         """The single models that `evaluate` compares, by label, with the baselines last."""

@@ -22,8 +22,8 @@ def in_feature(behaviour: str) -> str:
 def of_candidates(
     candidates: Candidates, own: Lookup, behaviours: Sequence[str]
 ) -> dict[str, Callable[[], Floats]]:
-    """`own` finds the candidates in the users' histories. A single behaviour has no features."""
-    if len(behaviours) < 2:
+    """`own` finds the candidates in the users' histories."""
+    if not behaviours:
         return {}
     masks, items = unpack(candidates.users.table, "behaviours")[1], candidates.items
     ratings = np.maximum(np.diff(own.entries.indptr), 1)

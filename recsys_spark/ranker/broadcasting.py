@@ -73,6 +73,6 @@ def broadcast(ensemble: Ensemble, data: Encoded, eligible: pa.Array) -> Iterator
             found = model.collect_items(0, data.items.size - 1)
             items = with_column(pa.record_batch({"index": eligible}), found, "features")
             sources[label] = send(Source(items, model.make_scorer, embed, width))
-        of_run = data.neutral, data.last_day, data.behaviours
+        of_run = data.neutral, data.last_day, data.behaviours if data.target else ()
         context = Context(ensemble.item_features, co_rated(data, ensemble.main), *of_run)
         yield Sent(sources, send(context), joined)

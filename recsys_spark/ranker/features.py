@@ -36,7 +36,7 @@ class Context(NamedTuple):
     co_rated: NDArray[np.bool_]  # as `UserBatch.of` takes it
     neutral: float
     last_day: int
-    behaviours: tuple[str, ...]
+    behaviours: tuple[str, ...]  # those that have features, which takes a target
 
 
 def rank_feature(label: str) -> str:

@@ -34,7 +34,7 @@ def item_features(data: Encoded, content: DataFrame | None) -> pa.RecordBatch:
     }
     if "days" in data.histories.columns:
         features |= _of_activity(Activity.of(data), counts.astype(float))
-    if len(data.behaviours) > 1:
+    if data.target:
         features |= _of_behaviours(data)
     if data.shown:
         features |= _of_clicks(ItemClicks.of(data.shown, data.items.ids))
@@ -63,7 +63,7 @@ def _of_behaviours(data: Encoded) -> dict[str, Doubles]:
     for number, name in enumerate(map(behaviour_features.in_feature, data.behaviours)):
         features[f"item's share of {name}"] = users[number] / max(users[number].sum(), 1)
         features[f"item's rate of {name}"] = _smoothed(users[number], data.item_counts)
-        if data.target and not data.target >> number & 1:
+        if not data.target >> number & 1:
             features[f"item's conversion from {name}"] = _smoothed(converted[number], users[number])
     return features
 
