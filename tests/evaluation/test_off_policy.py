@@ -111,10 +111,8 @@ def test_the_command_estimates_what_the_log_supports_and_refuses_the_rest(evalua
 @pytest.mark.slow
 def test_clicks_in_rows_of_their_own_count_and_a_large_pool_supports_uniform(evaluate):
     log = log_of(days=1).assign(item=np.arange(1500).astype(str), propensity=1 / 5000)
-    clicks = log[log["clicks"] > 0].assign(impressions=0, propensity=None, position=None)
-    rows = pd.concat([log.assign(clicks=0), clicks]).astype(
-        {"propensity": float, "position": float}
-    )
+    clicks = log[log["clicks"] > 0].assign(impressions=0, propensity=np.nan, position=np.nan)
+    rows = pd.concat([log.assign(clicks=0), clicks])
     found = json.loads(evaluate(rows, "--json", "--set", "impressions.impressions=impressions")[1])
     assert found["policies"]["uniform"]["self_normalised"]["value"] == pytest.approx(
         log["clicks"].mean()
