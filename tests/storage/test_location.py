@@ -92,3 +92,11 @@ def test_a_file_is_never_overwritten_in_place_on_adls(spark, tmp_path):
 
     (tmp_path / "CURRENT").rename(tmp_path / ".CURRENT.next")  # as if killed before the last step
     assert pointer.text_if_any() == "new"
+
+
+def test_hadoop_copies_a_folder_below_missing_ones(spark, tmp_path):
+    root = Location(spark, str(tmp_path))
+    (root / "model/items/part-0").write_text("vectors")
+    root.hadoop.copy(str(root / "model"), str(root / "earlier/blend/model"))
+    for folder in ("model", "earlier/blend/model"):
+        assert (root / folder / "items/part-0").read_text() == "vectors"
