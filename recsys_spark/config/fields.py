@@ -14,6 +14,7 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 ListLength = Annotated[int, Field(ge=1, le=MAX_K)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Days = Annotated[int, Field(ge=1, le=36_500)]
+HalfLife = Annotated[float, Field(ge=0.1, le=36_500)]  # in days
 Weight = Annotated[float, Field(ge=-MAX_WEIGHT, le=MAX_WEIGHT)]
 Weights = Annotated[dict[str, Weight], Field(min_length=1)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$")]  # it names a folder

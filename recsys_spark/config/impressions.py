@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from recsys_spark.config.fields import Days, Section, Text
+from recsys_spark.config.fields import Days, HalfLife, Section, Text
 from recsys_spark.config.inputs import Table
 
 
@@ -49,7 +49,7 @@ class Impressions(ClickColumns):
     window_days: Days = Field(
         default=28, description="How many days of the log count, ending with the run's date."
     )
-    half_life_days: Annotated[float, Field(ge=0.1, le=36_500)] = Field(
+    half_life_days: HalfLife = Field(
         default=7,
         description="The age at which an impression or a click counts half. It is also the "
         "discount of exploration's rewards.",

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from recsys_spark.config.fields import Count, Days, OneOrMore, Section
+from recsys_spark.config.fields import Count, Days, HalfLife, OneOrMore, Section
 
 RANKERS = ("auto", "blend", "gbdt", "gbdt_ftrl")
 MOST_CANDIDATE_SOURCES = 20
@@ -41,7 +41,7 @@ class Ranker(Section):
     refit_nights: Count = Field(
         default=14, description="`gbdt_ftrl` fits new trees after so many nights of updates."
     )
-    half_life_days: Annotated[float, Field(ge=0.1, le=36_500)] = Field(
+    half_life_days: HalfLife = Field(
         default=3, description="The age at which a night's results count half for `blend`."
     )
     earlier_days: Annotated[list[Days], OneOrMore, Field(max_length=4)] = Field(

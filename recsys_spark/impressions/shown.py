@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from recsys_spark.kernels.arrays import Floats
@@ -26,6 +25,6 @@ class Shown(NamedTuple):
         """Reads the column that `exposure.with_shown` adds, if it is there."""
         if name not in users.schema.names:
             return None
-        indptr = np.concatenate([[0], np.cumsum(arrow.lengths_of(users[name]))])
+        indptr = arrow.offsets_of(users[name])
         exposure, items, clicks = (each.to_numpy() for each in users[name].flatten().flatten())
         return cls(Seen(indptr, items), exposure, clicks)

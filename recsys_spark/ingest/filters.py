@@ -21,9 +21,8 @@ DAILY_CAP = "max_events_per_user_per_day"
 # Keys of the counts, besides those that go into the manifest.
 SEEN_ONLY, LIKED, GROUPED = "pairs only seen", "ratings above neutral", "events grouped"
 
-Filtered = tuple[
-    UserRows, Counter[str]
-]  # the pairs have item, rating, any time, day and behaviours
+# The pairs have item and rating, and any of time, day and behaviours.
+Filtered = tuple[UserRows, Counter[str]]
 
 
 class BlockFilter(NamedTuple):

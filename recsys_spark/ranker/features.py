@@ -122,7 +122,7 @@ def _of_impressions(shown: Shown, items: Seen) -> Features:
 def _category_share(history: History, items: Seen, context: Context) -> Floats:
     """The share of the user's liked items that are in the candidate's categories, on average."""
     column, liked = context.items[CATEGORIES], history.liked(context.neutral)
-    indptr = np.concatenate([[0], np.cumsum(arrow.lengths_of(column))])
+    indptr = arrow.offsets_of(column)
     by_item = Seen(indptr, column.flatten().to_numpy())
     own, theirs = (of_users(by_item, each.items.astype(np.int64)) for each in (liked, items))
     if not (len(own.items) and len(theirs.items)):

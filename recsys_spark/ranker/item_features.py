@@ -85,5 +85,5 @@ def _categories(data: Encoded, content: DataFrame) -> pa.Array:
     """Returns each item's categories as numbers. The list is empty if the catalogue has none."""
     known = data.items.table.join(content.select("id", CATEGORIES), "id", "left")
     names = arrow.collect(known.select("index", CATEGORIES)).sort_by("index")[CATEGORIES]
-    indptr = np.concatenate([[0], np.cumsum(arrow.lengths_of(names))])
+    indptr = arrow.offsets_of(names)
     return arrow.lists_of(indptr, names.flatten().dictionary_encode().indices)

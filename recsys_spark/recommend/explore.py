@@ -30,7 +30,7 @@ _USERS_AT_A_TIME = 1024
 
 
 class Categories(NamedTuple):
-    """The arms of each user's bandit. The last is for the pool's items that are in no other."""
+    """The arms of each user's bandit. Any beyond `names` has the items that are in no other."""
 
     names: pa.Array
     of_rated: sparse.csr_array  # 1 for each item index and category

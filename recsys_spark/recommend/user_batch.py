@@ -10,7 +10,7 @@ from pyspark import Broadcast
 
 from recsys_spark.encoding.histories import EVERY_EVENT, unpack
 from recsys_spark.kernels.arrays import Floats
-from recsys_spark.kernels.lists import Seen, joined, of_users, where
+from recsys_spark.kernels.lists import Seen, indptr_of, joined, of_users, where
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.spark import arrow
 
@@ -28,9 +28,9 @@ class UserBatch(NamedTuple):
         """
         rated = Seen(*unpack(table, "items"))
         # With no co-rated item, a user's own vector is noise, so they get popular items.
-        co_rated_so_far = np.concatenate([[0], np.cumsum(co_rated[rated.items])])
+        shared = np.diff(indptr_of(rated.indptr, co_rated[rated.items]))
         is_own = table["source"].to_numpy() == ListSource.MODEL
-        is_noise = is_own & (np.diff(co_rated_so_far[rated.indptr]) == 0)
+        is_noise = is_own & (shared == 0)
         embeddings = table["features"].take(pa.array(np.arange(len(table)), mask=is_noise))
         return cls(table, embeddings, _seen(table, seen_by))
 

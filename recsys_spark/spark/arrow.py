@@ -154,6 +154,11 @@ def lengths_of(lists: Any) -> Any:
     return lists.value_lengths().fill_null(0).to_numpy()
 
 
+def offsets_of(lists: Any) -> Longs:
+    """The indptr of the lists' flattened values. A null list is empty."""
+    return np.concatenate([[0], np.cumsum(lengths_of(lists))])
+
+
 def lists_of(indptr: Longs, values: Any) -> Any:
     """List u is `values[indptr[u]:indptr[u + 1]]`."""
     return pa.ListArray.from_arrays(pa.array(indptr, pa.int32()), values)
