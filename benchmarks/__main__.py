@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import report, tables
-from benchmarks.contenders import Figures, Peers, duckdb, median_of, ours
+from benchmarks.contenders import Figures, Peers, duckdb, median_of, ours, with_carousels
 from benchmarks.libraries import LIBRARIES
 from benchmarks.tables import Size
 
@@ -45,21 +45,22 @@ def contenders(
     if suite == "many-users":
         job = partial(ours, table, work, *SMALL_DRIVER, "model.iterations=3", "recommend.k=20")
         return {"als": job, "two-stage": partial(job, "ranker.name=gbdt")}
+
+    def timed(*overrides: str) -> Figures:
+        log = f"source.path={tables.with_times(table)}", "source.time=time"
+        return ours(table, work, *log, *overrides)
+
     peers = Peers(table, work)
     its_blocks = [f"model.blocks={blocks}"] if blocks else []
     return {
         "stock": partial(peers.stock, blocks),  # first, since it stops without native BLAS
         "als": partial(ours, table, work),
         "als-warm-up": partial(ours, table, work, "spark.spark.recsys.warmUp=true"),
-        "als-timed": lambda: ours(
-            table, work, f"source.path={tables.with_times(table)}", "source.time=time"
-        ),
-        "two-stage": lambda: ours(
-            table,
-            work,
-            f"source.path={tables.with_times(table)}",
-            "source.time=time",
-            "ranker.name=gbdt",
+        "als-timed": timed,
+        "two-stage": partial(timed, "ranker.name=gbdt"),
+        "carousels": lambda: timed(*with_carousels(tables.shop_tables(table))),
+        "two-stage-carousels": lambda: timed(
+            "ranker.name=gbdt", *with_carousels(tables.shop_tables(table))
         ),
         "als-csv": lambda: ours(table, work, f"source.path={tables.as_csv(table)}"),
         "duckdb": partial(duckdb, table, work),

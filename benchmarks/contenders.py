@@ -68,6 +68,21 @@ def ours(table: Path, work: Path, *overrides: str) -> Figures:
     return Figures(seconds, run.peak_gib, ndcg, notes)
 
 
+def with_carousels(shop: Path) -> list[str]:
+    """Overrides for the main list and two more, all under the stores' stock and a category cap."""
+    homes = {"path": str(shop / "homes.parquet"), "user": "user", "column": "store"}
+    stock = {"path": str(shop / "stock.parquet"), "item": "item", "column": "store"}
+    catalogue = {"path": str(shop / "catalogue.parquet"), "item": "item", "categories": "category"}
+    settings = {
+        "catalogue": catalogue,
+        "recommend.availability": {"users": homes, "items": stock},
+        "recommend.max_per_category": {"count": 3, "within": 10},
+        "lists.again": {"only_seen": True, "k": 20},
+        "lists.cheap": {"where": "price < 0.3", "leave_out": "main", "k": 20},
+    }
+    return [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+
+
 def duckdb(table: Path, work: Path) -> Figures:
     arguments = table / "log", empty_output(work)
     run = measure([sys.executable, "-m", "benchmarks.duckdb_ratings", *arguments])

@@ -79,7 +79,7 @@ def lists_of(config, day: date) -> pd.DataFrame:
     made = shard.lists_for(
         pa.record_batch(table), ListOptions(config.recommend.k, EVERY_EVENT, True)
     )
-    return pa.Table.from_batches(made).to_pandas()
+    return made.to_pandas()
 
 
 def _shown(config, day: date) -> pd.DataFrame:

@@ -143,3 +143,23 @@ def gowalla(folder: Path, datasets: Path) -> Path:
         train[half::2].assign(plays=1).to_parquet(folder / f"log/{half}.parquet", index=False)
     test.to_parquet(folder / "held_out.parquet", index=False)
     return folder
+
+
+def shop_tables(table: Path, stores: int = 200, categories: int = 50) -> Path:
+    """A catalogue, a store for each user, and a stock of 85% of the items for each store."""
+    folder, random = table / "shop", np.random.default_rng(0)
+    if (folder / "stock.parquet").exists():
+        return folder
+    folder.mkdir(exist_ok=True)
+    users, items = (
+        pq.read_table(table / "log", columns=[name])[name].unique() for name in ("user", "item")
+    )
+    odds = 1 / np.arange(1, categories + 1)
+    aisles = random.choice(categories, len(items), p=odds / odds.sum()).astype(str)
+    catalogue = {"item": items, "category": aisles, "price": random.random(len(items))}
+    pq.write_table(pa.table(catalogue), folder / "catalogue.parquet")
+    homes = {"user": users, "store": random.integers(stores, size=len(users))}
+    pq.write_table(pa.table(homes), folder / "homes.parquet")
+    store, item = np.nonzero(random.random((stores, len(items))) < 0.85)
+    pq.write_table(pa.table({"item": items.take(item), "store": store}), folder / "stock.parquet")
+    return folder

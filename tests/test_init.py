@@ -173,3 +173,21 @@ def test_init_then_run_on_public_data(init, datasets, tmp_path, capsys, name, lo
     elsewhere = "--set", f"output.path={tmp_path}/out"
     status, output, _ = invoke(capsys, "run", tmp_path / "job.yaml", *elsewhere, "--json")
     assert (status, json.loads(output)["counts"]["ratings"]) == (0, ratings)
+
+
+@pytest.mark.parametrize(("items", "has_again"), [(7, True), (1000, False)])
+def test_a_shop_gets_bought_together_and_if_its_users_repeat_buy_it_again(
+    init, tmp_path, items, has_again
+):
+    days = pd.date_range("2025-01-01", periods=40, freq="W").date
+    rows = (
+        f"o{user}-{week},c{user},p{(user + 2 * week + line) % items},{day}"
+        for user in range(30)
+        for week, day in enumerate(days)
+        for line in range(2)
+    )
+    config, _ = init(write(tmp_path / "log.csv", "\n".join(["order_id,customer,sku,date", *rows])))
+    assert (config.source.basket, config.recommend.bought_together) == ("order_id", 10)
+    assert [each.only_seen for each in config.lists.values()] == [True] * has_again
+    text = (tmp_path / "job.yaml").read_text()
+    assert f"Repeats: {1 - min(items, 80) / 80:.0%}" in text and "seen_days: 274" in text

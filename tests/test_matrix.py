@@ -99,6 +99,8 @@ IN_TASKS = [
     "kernels.half_step",
     "kernels.sparse_top_k",
     "recommend.item_shard",
+    "recommend.baskets",
+    "recommend.stock",
     "recommend.published",
     "storage.parquet",
     "publish.exports.redis.writer",

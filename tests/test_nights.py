@@ -57,7 +57,7 @@ def test_resume_continues_refuses_a_changed_config_and_then_has_nothing_to_do(
 ):
     job = {"source": daily_log(tmp_path), "model": MODEL}
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "store_lists", lambda *_: 1 / 0)
+        patch.setattr(steps, "store_item_lists", lambda *_: 1 / 0)
         assert call(job, "run", "--resume")[0] == 1
     (failed,) = call(job, "status")[1]["runs"]
     assert (failed["exit_status"], "division by zero" in failed["reason"]) == (1, True)

@@ -152,3 +152,15 @@ def test_with_a_target_the_lists_pass_the_best_published_result_on_taobao(
     print(f"taobao: HR@10 {hit_rate:.4f}, NDCG@10 {ndcg:.4f}")
     assert found["models"]["auto"]["metrics"]["hit_rate@10"]["value"] == pytest.approx(hit_rate)
     assert hit_rate > 0.3324
+
+
+def test_the_shop_s_carousels_on_online_retail(spark, datasets, tmp_path):
+    file = datasets / "online-retail/online_retail.csv.gz"
+    configs = [ROOT / f"conf/online_retail{end}.yaml" for end in ("", "_shop")]
+    paths = [f"source.path={file}", f"catalogue.path={file}", f"output.path={tmp_path}"]
+    run = run_stages(spark, load_config(configs, [*paths, "model.name=als"]))
+    lines = pd.read_csv(file, dtype={"StockCode": str})
+    gifts = read_table(run, "lists/small_gifts")["items"]
+    assert set(gifts.map(len)) == {10} and run.manifest.status == "published"
+    assert set(gifts.explode()) <= set(lines["StockCode"][lines["UnitPrice"].between(0.01, 1)])
+    assert "POST" not in set(read_table(run, "lists/again")["items"].explode())

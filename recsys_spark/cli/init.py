@@ -1,7 +1,7 @@
 """`init`, which writes a first config from a look at the data."""
 
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +19,7 @@ from recsys_spark.starter.draft import Draft
 from recsys_spark.starter.places import free_places
 from recsys_spark.starter.questions import OpenQuestions, setting
 
+_DAYS_FOR_HABITS = 56  # of a partitioned source
 _TABLE_NAME = re.compile(r"(?i)(?!.*\.(csv|tsv|txt|dat|jsonl?|parquet|orc|gz)$)\w+(\.\w+){0,2}")
 
 
@@ -51,7 +52,7 @@ def init(
         try:
             with explaining_read_failures():
                 guess_config(draft, take_sample(spark, table, draft.columns()), ignore or ())
-                _try_out(spark, _checked(draft, given))
+                _try_out(spark, _checked(draft, given), draft)
         except OpenQuestions:
             raise
         except InputError as error:
@@ -63,12 +64,13 @@ def init(
 def _report(draft: Draft, out: Path, as_json: bool) -> None:
     guessed = [masked(line) for line in draft.guesses()]
     if as_json:
-        columns = {"counters": draft.counters, "unused": draft.unused}
+        columns = {"counters": draft.counters, "unused": draft.unused, "remarks": draft.remarks}
         return print_json({"config": str(out), "guessed": guessed, **columns})
     lines = [
         *(f"Guessed {line}" for line in guessed),
         *(f"Counter {name}: {sizes}" for name, sizes in draft.counters.items()),
         *(f"Unused {name}: {what}" for name, what in draft.unused.items()),
+        *draft.remarks,
         f"Wrote {out}. Next: recsys-spark run {out}",
     ]
     print(terminal.printable("\n".join(lines)))
@@ -98,17 +100,32 @@ def _checked(draft: Draft, given: Document) -> Config:
     return check_document(Document(draft.tree, given.places)).config
 
 
-def _try_out(spark: Any, config: Config) -> None:
-    """Read the newest partition, or all of a source that has none, as a run would."""
+def _try_out(spark: Any, config: Config, draft: Draft) -> None:
+    """Read the newest partitions, or all of a source that has none, and propose lists for it."""
     from recsys_spark.ingest.event_log import read_log
+    from recsys_spark.ingest.events import read_events
     from recsys_spark.ingest.ratings import neutral_stars
+    from recsys_spark.ingest.source import Window
     from recsys_spark.pipeline.schema_checks import check_outside_source
+    from recsys_spark.starter import habits
 
     check_outside_source(spark, config)
-    if config.source.partition:
-        config = config.model_copy(
-            update={"source": config.source.model_copy(update={"window_days": 1})}
-        )
-    with closing(read_log(spark, config, None)) as log:
+    with closing(read_log(spark, _of_last_days(config, 1), None)) as log:
         log.check(config)
     neutral_stars(log.events, config.ratings, config.model.implicit)
+    if config.source.dated and not config.ratings.column:
+        window = Window.ending(
+            log.window.end, _DAYS_FOR_HABITS if config.source.partition else None
+        )
+        with suppress(InputError):  # earlier partitions are for the run to judge
+            rows = log.reader.rows(window)
+            events = read_events(rows, config.source, config.ratings, window, window)
+            size = log.row_counts.counts()["rows_read"] * (
+                _DAYS_FOR_HABITS if config.source.partition else 1
+            )
+            habits.propose_lists(draft, habits.Habits.of(events, size))
+
+
+def _of_last_days(config: Config, days: int) -> Config:
+    source = config.source.model_copy(update={"window_days": days})
+    return config.model_copy(update={"source": source}) if config.source.partition else config

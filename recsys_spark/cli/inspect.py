@@ -119,7 +119,7 @@ def explain(
     limit: Annotated[int, typer.Option(min=1, help="Items of the history to show.")] = 10,
     as_json: AsJson = False,
 ) -> None:
-    """Show the ranker's main reasons for one score, and the items of the history behind it."""
+    """Show why an item is or isn't in a user's lists, and what is behind its score."""
     config = load_config(configs, overrides or ()).config
     with spark_for(config) as spark:
         from recsys_spark.inference import explain as explaining

@@ -157,6 +157,13 @@ def describe_withdrawal(before: Manifest, live: Manifest) -> str:
 
 
 def print_evaluation(evaluation: Evaluation, report: str) -> None:
+    _print_figures(evaluation, "")
+    for name, carousel in evaluation.carousels.items():
+        _print_figures(carousel, f"\nThe carousel {name}. ")
+    print(f"Report: {printable(report)}")
+
+
+def _print_figures(evaluation: Evaluation, heading: str) -> None:
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
     for label in evaluation.models:
         table.add_column(label, justify="right")
@@ -169,8 +176,8 @@ def print_evaluation(evaluation: Evaluation, report: str) -> None:
         for label, values in evaluation.by_label().items()
         if values
     )
-    notes = legend, *by_night, *used, f"Report: {printable(report)}"
-    _print_result(str(evaluation.split), table, notes)
+    notes = *[legend] * (not heading), *by_night, *used
+    _print_result(f"{heading}{evaluation.split}", table, notes)
 
 
 def print_policies(values: dict[str, PolicyValue]) -> None:
@@ -239,10 +246,23 @@ def print_user(user: dict[str, Any]) -> None:
         left = (_label(rated), _rating(rated["rating"])) if rated else ("", "")
         right = (_label(listed), f"{listed['score']:.3f}", _source(listed)) if listed else ()
         table.add_row(*left, *right)
-    Console(width=None if sys.stdout.isatty() else 160).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 160)
+    console.print(table)
+    for name, entries in user.get("lists", {}).items():
+        table = Table(f"Carousel {name}", "Score", "Source", box=box.SIMPLE_HEAD)
+        table.columns[1].justify = "right"
+        for entry in entries:
+            table.add_row(_label(entry), f"{entry['score']:.3f}", _source(entry))
+        if not entries:
+            table.add_row("(empty; `explain` says what keeps an item out)")
+        console.print(table)
 
 
 def print_explanation(found: dict[str, Any]) -> None:
+    for name, listed in found["lists"].items():
+        where = f"at rank {listed['rank']}, from {listed['source']}"
+        why_not = f"not listed, since {', and '.join(listed['reasons'])}"
+        print(printable(f"In the list {name}: {where if listed['rank'] else why_not}."))
     if found.get("ranker"):
         _print_reasons(found, found["ranker"])
     if found["score"] is not None:

@@ -11,7 +11,6 @@ from pydantic import (
     model_validator,
 )
 
-from recsys_spark.config.experiment import ExternalLists
 from recsys_spark.config.fields import (
     Days,
     Label,
@@ -22,7 +21,7 @@ from recsys_spark.config.fields import (
     Text,
     Weight,
 )
-from recsys_spark.config.inputs import Ratings, Table
+from recsys_spark.config.inputs import ExternalLists, Ratings, Table
 from recsys_spark.config.model import ModelConfig, ModelOverrides, keys_of
 from recsys_spark.config.ranker import RANKERS
 from recsys_spark.errors import suggest

@@ -7,28 +7,9 @@ from pydantic import Field, model_validator
 
 from recsys_spark.config.fields import Section, Text
 from recsys_spark.config.impressions import ClickColumns
-from recsys_spark.config.inputs import Table, TimeZone
+from recsys_spark.config.inputs import ExternalLists, Table, TimeZone
 from recsys_spark.config.model import ModelConfig
 from recsys_spark.models.spec import ModelSpec
-
-
-class ExternalLists(Table):
-    """Lists that another system made, with a row for each listed item or for each user."""
-
-    user: Text = Field(default="user", description="The column of user ids.")
-    item: Text = Field(
-        default="item",
-        description="The column of item ids. It may instead hold each user's whole list as an "
-        "array.",
-    )
-    rank: Text | None = Field(
-        default=None,
-        description="The column that orders a user's rows, lowest first. If neither it nor "
-        "`score` is set, a column named `rank` is used.",
-    )
-    score: Text | None = Field(
-        default=None, description="The column that orders a user's rows, highest first."
-    )
 
 
 class Strategy(Section):
@@ -86,6 +67,12 @@ class Experiment(ClickColumns):
     new: Strategy = Field(
         default=Strategy(),
         description="The strategy that treated users get. By default it is the run's own model.",
+    )
+    list_name: Text = Field(
+        default="main",
+        alias="list",
+        description="The list that the strategies compete for: `main`, or a carousel. Both groups "
+        "get the others from the run's own model.",
     )
     interleave: bool = Field(
         default=False, description="Whether treated users get both strategies in one list."

@@ -117,6 +117,11 @@ class Source(Table):
         default=None,
         description="The column that says when each event happened. If unset, rows have no times.",
     )
+    basket: Text | None = Field(
+        default=None,
+        description="The column of order or basket ids, for `recommend.bought_together`. If unset, "
+        "a basket is one user's day.",
+    )
     time_format: Text | None = Field(
         default=None,
         description="The Spark datetime pattern of `time`, such as `dd/MM/yyyy HH:mm`. If unset, "
@@ -303,6 +308,25 @@ class IdList(Table):
     """A table of user ids or item ids, as in `{path: spam.csv, column: id}`."""
 
     column: Text = Field(description="The column that holds the ids.")
+
+
+class ExternalLists(Table):
+    """Lists that another system made, with a row for each listed item or for each user."""
+
+    user: Text = Field(default="user", description="The column of user ids.")
+    item: Text = Field(
+        default="item",
+        description="The column of item ids. It may instead hold each user's whole list as an "
+        "array.",
+    )
+    rank: Text | None = Field(
+        default=None,
+        description="The column that orders a user's rows, lowest first. If neither it nor "
+        "`score` is set, a column named `rank` is used.",
+    )
+    score: Text | None = Field(
+        default=None, description="The column that orders a user's rows, highest first."
+    )
 
 
 class Filters(Section):

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from recsys_spark.config.fields import Count, Days, HalfLife, OneOrMore, Section
+from recsys_spark.config.fields import Count, Days, HalfLife, Label, OneOrMore, Section, Text
+from recsys_spark.config.inputs import ExternalLists
 
 RANKERS = ("auto", "blend", "gbdt", "gbdt_ftrl")
 MOST_CANDIDATE_SOURCES = 20
@@ -19,8 +20,22 @@ RESERVED_LABELS = {
     "similar",
     "outside",
     "explore",
+    "promoted",
+    "again",
+    "bought_together",
     *RANKERS,
 }
+
+
+class ExternalSource(ExternalLists):
+    """Another system's lists, as candidates. It also takes the keys of external lists."""
+
+    day: Text | None = Field(
+        default=None,
+        description="The column of the last day that each list knew of. The ranker then learns "
+        "from the lists as they stood on earlier days. If unset, it takes today's for those too, "
+        "which suits only lists that are not made from the log.",
+    )
 
 
 class Ranker(Section):
@@ -48,4 +63,9 @@ class Ranker(Section):
         default=[],
         description="For each number, `blend` keeps the main model of an earlier night as a "
         "source, until it is so many days old, as in `[7, 28]`.",
+    )
+    external: dict[Label, ExternalSource] = Field(
+        default={},
+        max_length=MOST_CANDIDATE_SOURCES,
+        description="Lists that other systems made, as further sources of candidates, by label.",
     )

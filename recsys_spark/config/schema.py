@@ -5,19 +5,24 @@ docs/settings.md is generated from the fields' descriptions by scripts/settings-
 
 from typing import Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS, Evaluate, Tune
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.fields import Label, Section
 from recsys_spark.config.impressions import Impressions
-from recsys_spark.config.inputs import Catalogue, Filters, IdList, Ratings, Source
+from recsys_spark.config.inputs import Catalogue, Filters, Ratings, Source, Table
 from recsys_spark.config.model import ModelConfig, names_of_models
 from recsys_spark.config.monitoring import Monitoring
 from recsys_spark.config.publishing import Export, Gate, Output
 from recsys_spark.config.ranker import MOST_CANDIDATE_SOURCES, RESERVED_LABELS, Ranker
-from recsys_spark.config.recommend import Recommend
+from recsys_spark.config.recommend import MAIN, MOST_CAROUSELS, Carousel, ListName, Recommend
+from recsys_spark.errors import suggest
+from recsys_spark.models.registry import MODELS
 from recsys_spark.spark.spec import SessionSpec
+
+_OF_USERS = "audience", "friends", "segments"
+_OF_A_LIST = "allow", "deny", "boost", "external"
 
 
 class Report(Section):
@@ -52,6 +57,11 @@ class Config(Section):
     recommend: Recommend = Field(
         default=Recommend(), description="Who gets a list, and what is in it."
     )
+    lists: dict[ListName, Carousel] = Field(
+        default={},
+        max_length=MOST_CAROUSELS,
+        description="Further carousels by name, as in `{again: {only_seen: true, k: 20}}`.",
+    )
     evaluate: Evaluate = Field(default=Evaluate(), description="How models are evaluated.")
     tune: Tune = Field(default=Tune(), description="How model settings are searched.")
     report: Report = Field(default=Report(), description="What the report shows.")
@@ -72,16 +82,49 @@ class Config(Section):
         "unless you turn it off.",
     )
 
-    def id_lists(self) -> dict[str, IdList]:
-        """The configured tables of ids, by their config keys."""
-        lists = {
+    def served_lists(self) -> dict[str, Recommend]:
+        """The whole settings of the main list, and then of each carousel."""
+        carousels = {name: each.over(self.recommend) for name, each in self.lists.items()}
+        return {MAIN: self.recommend} | carousels
+
+    def left_out_of(self, name: str) -> tuple[str, ...]:
+        return tuple(self.lists[name].leave_out) if name in self.lists else ()
+
+    def key_of(self, name: str, setting: str) -> str:
+        """Where the config gives that list's setting."""
+        is_own = name in self.lists and setting in self.lists[name].model_fields_set
+        return f"lists.{name}.{setting}" if is_own else f"recommend.{setting}"
+
+    def ranker_of(self, name: str) -> str:
+        """The first list that treats seen items as that one does, and whose ranker it shares."""
+        ranked = {name: each for name, each in self.served_lists().items() if each.is_ranked}
+        return next(
+            first for first in ranked if ranked[first].exclude_seen == ranked[name].exclude_seen
+        )
+
+    def side_inputs(self) -> dict[str, Table]:
+        """The configured tables that shape the lists, but the catalogue, by their config keys."""
+        tables: dict[str, Table | None] = {
             "filters.blocked_users": self.filters.blocked_users,
             "filters.blocked_items": self.filters.blocked_items,
-            "recommend.allow": self.recommend.allow,
-            "recommend.deny": self.recommend.deny,
-            "recommend.audience": self.recommend.audience,
+            **{f"recommend.{key}": getattr(self.recommend, key) for key in _OF_USERS},
+            **{f"ranker.external.{key}": each for key, each in self.ranker.external.items()},
+            **{f"experiment.{k}.lists": v.lists for k, v in self.experiment.strategies().items()},
         }
-        return {key: ids for key, ids in lists.items() if ids}
+        for name, settings in self.served_lists().items():
+            tables |= {self.key_of(name, key): getattr(settings, key) for key in _OF_A_LIST}
+            if stores := settings.availability:
+                key = self.key_of(name, "availability")
+                tables |= {f"{key}.users": stores.users, f"{key}.items": stores.items}
+        return {key: table for key, table in tables.items() if table}
+
+    def any_list_has(self, *settings: str) -> bool:
+        return any(getattr(each, key) for each in self.served_lists().values() for key in settings)
+
+    @property
+    def lists_new_items(self) -> bool:
+        """Whether a list may hold items of the catalogue that have no rating."""
+        return bool(self.catalogue) and self.any_list_has("new_items_share", "explore")
 
     @property
     def baselines(self) -> list[str]:
@@ -99,7 +142,7 @@ class Config(Section):
     def tracks_behaviours(self) -> bool:
         """Whether a run keeps each event's behaviours, and not only their weighted sum."""
         ratings = self.ratings
-        return bool(ratings.target or ratings.learn_weights or self.recommend.seen_behaviours)
+        return bool(ratings.target or ratings.learn_weights or self.any_list_has("seen_behaviours"))
 
     def contenders(self) -> dict[str, ModelConfig]:
         """The single models that `evaluate` compares, by label, with the baselines last."""
@@ -134,7 +177,7 @@ class Config(Section):
     @property
     def keeps_days(self) -> bool:
         """Whether a run's histories hold the day of each rating, if the source has days."""
-        if self.ranker.name != "none" or self.recommend.explore:
+        if self.ranker.name != "none" or self.any_list_has("explore"):
             return True
         return any(m.spec.uses_days for m in self._models_of_a_run())
 
@@ -145,15 +188,11 @@ class Config(Section):
     @property
     def uses_catalog(self) -> bool:
         """Whether anything is read from or written to Spark's catalog of tables."""
-        groups = self.recommend.friends, self.recommend.segments
-        external = (strategy.lists for strategy in self.experiment.strategies().values())
         read = (
             self.source,
-            *groups,
-            *external,
+            *self.side_inputs().values(),
             *self.evaluate.lists.values(),
             *self.evaluate.policies.values(),
-            *self.id_lists().values(),
             self.catalogue,
             self.evaluate.test,
             self.impressions and self.impressions.log,
@@ -202,6 +241,11 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _ranker_has_what_it_needs(self) -> Self:
+        if self.ranker.external and self.ranker.name == "none":
+            raise ValueError("ranker.external needs a ranker. Set ranker.name to auto")
+        for label in self.ranker.external:
+            if label in {*RESERVED_LABELS, *MODELS, *self.candidates, *self.earlier_models}:
+                raise ValueError(f"ranker.external.{label}: that label is taken; choose another")
         if taken := sorted(
             set(self.candidates) & {*RESERVED_LABELS, self.model.name, *self.earlier_models}
         ):
@@ -233,7 +277,7 @@ class Config(Section):
             "ranker.horizon_days": self.ranker.horizon_days,
             "ranker.earlier_days": self.ranker.earlier_days,
             "evaluate.nights": self.evaluate.nights > 1,
-            "recommend.fresh": self.recommend.fresh,
+            **{self.key_of(name, "fresh"): v.fresh for name, v in self.served_lists().items()},
             "impressions": self.impressions,
             "evaluate.split: time": self.evaluate.split == "time",
             "evaluate.test_days": self.evaluate.test_days,
@@ -259,23 +303,68 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _list_features_have_what_they_need(self) -> Self:
-        recommend, catalogue = self.recommend, self.catalogue
-        if recommend.seen_behaviours:
-            self.ratings.check_behaviours("recommend.exclude_seen", recommend.seen_behaviours)
-        if recommend.explore and self.experiment.interleave:
-            raise ValueError("experiment.interleave would move recommend.explore's slots; drop one")
-        if recommend.fresh and not (catalogue and catalogue.categories):
-            raise ValueError("recommend.fresh needs catalogue.categories")
-        if recommend.new_items_share and not (
-            catalogue and (catalogue.categories or catalogue.keywords)
-        ):
-            raise ValueError("recommend.new_items_share needs catalogue.categories or keywords")
-        for key in ("new_items_share", "similar_items"):
-            if getattr(recommend, key) and not self.model.spec.has_factors:
-                raise ValueError(
-                    f"recommend.{key} needs model.name {names_of_models('has_factors')}"
-                )
+        for name, settings in self.served_lists().items():
+            self._check_list(name, settings)
+        if len({each.fresh.hours for each in self.served_lists().values() if each.fresh}) > 1:
+            raise ValueError("every list with `fresh` must have the same fresh.hours")
+        if self.recommend.similar_items and not self.model.spec.relates_items:
+            models = names_of_models("relates_items")
+            raise ValueError(f"recommend.similar_items needs model.name {models}")
+        if self.recommend.bought_together and not (self.source.basket or self.source.dated):
+            raise ValueError("recommend.bought_together needs source.basket, or source.time")
         return self
+
+    def _check_list(self, name: str, settings: Recommend) -> None:
+        if settings.seen_behaviours:
+            self.ratings.check_behaviours(
+                self.key_of(name, "exclude_seen"), settings.seen_behaviours
+            )
+        categories = self.catalogue and self.catalogue.categories
+        needs = {
+            "where": (self.catalogue, "a catalogue"),
+            "fresh": (categories, "catalogue.categories"),
+            "max_per_category": (categories, "catalogue.categories"),
+            "new_items_share": (
+                categories or (self.catalogue and self.catalogue.keywords),
+                "catalogue.categories or keywords",
+            ),
+        }
+        for key, (has, what) in needs.items():
+            if getattr(settings, key) and not has:
+                raise ValueError(f"{self.key_of(name, key)} needs {what}")
+        if settings.new_items_share and not self.model.spec.has_factors:
+            key, models = self.key_of(name, "new_items_share"), names_of_models("has_factors")
+            raise ValueError(f"{key} needs model.name {models}")
+        earlier = [*self.served_lists()][: [*self.served_lists()].index(name)]
+        for other in set(self.left_out_of(name)) - set(earlier):
+            raise ValueError(
+                f"lists.{name}.leave_out: '{other}' is no list above this one."
+                f"{suggest(other, earlier)} Use: {', '.join(earlier)}"
+            )
+
+    @model_validator(mode="after")
+    def _experiment_suits_its_list(self) -> Self:
+        name, lists = self.experiment.list_name, self.served_lists()
+        if not self.experiment.salt:
+            return self
+        if name not in lists:
+            raise ValueError(f"experiment.list: there is no list '{name}'. Use: {', '.join(lists)}")
+        for key in ("explore", "boost", "max_per_category") * self.experiment.interleave:
+            if getattr(lists[name], key):
+                rule = self.key_of(name, key)
+                raise ValueError(f"experiment.interleave would move {rule}'s slots; drop one")
+        if self.experiment.own_models() and not lists[name].is_ranked:
+            raise ValueError(
+                f"no model orders the list {name}, so a strategy's would change nothing"
+            )
+        return self
+
+    @field_serializer("lists")
+    def _lists_as_given(self, lists: dict[str, Carousel]) -> dict[str, dict[str, Any]]:
+        """A key that repeats its default still replaces that of `recommend`."""
+        return {
+            name: each.model_dump(mode="json", exclude_unset=True) for name, each in lists.items()
+        }
 
     @model_validator(mode="after")
     def _gate_can_measure(self) -> Self:

@@ -32,7 +32,6 @@ from recsys_spark.spark.partitions import Records, from_blocks, send
 from recsys_spark.spark.resources import Budget
 
 _ROWS_PER_CHUNK = 2_000_000
-_BYTES_PER_CHUNK = 2**28  # for rows with long ids
 _ROWS_PER_BLOCK = 2_000_000
 _SAMPLES_PER_CHUNK = 128
 _MOST_ITEM_BYTES = 2**29
@@ -142,22 +141,10 @@ def read_by_user(table: DataFrame, pack: Callable[[pa.Table], Packed]) -> UserBl
 def _pack_partition(
     pack: Callable[[pa.Table], Packed], arrays: ArrayFolder, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[Packed]:
-    for packed in map(pack, _tables(batches)):
+    for packed in map(pack, arrow.in_tables(batches, _ROWS_PER_CHUNK)):
         if chunk := packed.chunk:
             packed = packed._replace(chunk=chunk._replace(rows=chunk.rows.map_columns(arrays.put)))
         yield packed
-
-
-def _tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    waiting, rows, size = [], 0, 0
-    for batch in batches:
-        waiting.append(batch)
-        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-        if rows >= _ROWS_PER_CHUNK or size >= _BYTES_PER_CHUNK:
-            yield pa.Table.from_batches(waiting)
-            waiting, rows, size = [], 0, 0
-    if rows:
-        yield pa.Table.from_batches(waiting)
 
 
 def _survey(packed: Packed) -> Survey:

@@ -84,6 +84,10 @@ class Encoded:
                 "Start a new `run`."
             ) from None
 
+    def purchases(self, exclude_seen: bool | list[str]) -> int:
+        """The mask of the behaviours that make an item a user's own, or 0 if any event does."""
+        return self.seen_by(exclude_seen) if isinstance(exclude_seen, list) else self.target
+
     @cached_property
     def stats(self) -> pa.RecordBatch:
         """`item_stats` on the driver, in index order."""

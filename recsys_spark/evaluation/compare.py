@@ -1,5 +1,6 @@
 """`evaluate`: compares models on one split or on several past nights, by the steps of a run."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import date
@@ -8,8 +9,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
-from recsys_spark.evaluation import accuracy, measuring
+from recsys_spark.evaluation import accuracy, carousels, measuring
 from recsys_spark.evaluation.contenders import Contenders
 from recsys_spark.evaluation.holdout import hold_out_nights
 from recsys_spark.ingest.catalogue import titles_of
@@ -21,6 +23,8 @@ from recsys_spark.runs.results import Evaluation, NightResult, Outcome, SplitFac
 from recsys_spark.runs.snapshots import at_snapshots
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
+
+_Nights = dict[int, tuple[SplitFacts, dict[str, Outcome]]]  # of one list, by the night's number
 
 
 def evaluate(
@@ -45,7 +49,8 @@ def evaluate(
         run.folder.delete()
         raise
     label, first = next(iter(manifest.evaluation.models.items()))
-    manifest.status, manifest.model = "evaluated", first.settings
+    manifest.status = "evaluated"
+    manifest.model = first.settings if config.recommend.is_ranked else manifest.model
     manifest.seconds |= first.seconds
     manifest.list_rules = ListRules(k=max(config.evaluate.k))
     top = manifest.list_rules.top
@@ -60,20 +65,33 @@ def evaluate(
 def _compare(
     run: Run, config: Config, day: date | None, live_lists: DataFrame | None, progress: Progress
 ) -> Evaluation:
-    nights = list(_nights(run, config, day, progress))
-    splits, outcomes, ks = (
-        [facts for facts, _ in nights],
-        nights[-1][1],
-        sorted(set(config.evaluate.k)),
-    )
-    night = F.col("night").cast("int")
-    cases = {label: run.read(f"cases/{label}").withColumn("night", night) for label in outcomes}
+    nights: dict[str, _Nights] = defaultdict(dict)
+    for number, name, facts, outcomes in _nights(run, config, day, progress):
+        nights[name][number] = facts, outcomes
+    last = config.evaluate.nights - 1
+    main = _of_list(run, config, MAIN, nights.pop(MAIN), live_lists)
+    main.carousels = {
+        name: _of_list(run, config, name, own, None) for name, own in nights.items() if last in own
+    }
+    return main
+
+
+def _of_list(
+    run: Run, config: Config, name: str, nights: _Nights, live_lists: DataFrame | None
+) -> Evaluation:
+    outcomes, ks = nights[max(nights)][1], sorted(set(config.evaluate.k))
+    tables, night = {label: carousels.table_of(name, label) for label in outcomes}, F.col("night")
+    cases = {
+        label: run.read(f"cases/{table}").withColumn("night", night.cast("int"))
+        for label, table in tables.items()
+    }
     for label, outcome in outcomes.items():
-        lists, users = run.read(f"lists/{label}"), run.manifest.counts["lists"]
+        lists, users = run.read(f"lists/{tables[label]}"), run.manifest.counts["lists"]
         outcome.metrics |= accuracy.metrics_of(cases[label], ks)
         outcome.metrics |= measuring.beyond_accuracy(run, lists, users, ks, live_lists)
-    metric = f"ndcg@{ks[-1]}"
-    baseline = max(config.baselines, key=lambda label: outcomes[label].metrics[metric].value)
+    metric, is_own = f"ndcg@{ks[-1]}", name in carousels.own_lists(config)
+    baselines = carousels.baselines_of(config, name) if is_own else config.baselines
+    baseline = max(baselines, key=lambda label: outcomes[label].metrics[metric].value)
     gains, by_night = accuracy.compare(cases, baseline, ks[-1])
     results = [
         NightResult(
@@ -81,11 +99,11 @@ def _compare(
             values=by_night[number],
             chosen={label: each.ranker.chosen for label, each in found.items() if each.ranker},
         )
-        for number, (facts, found) in enumerate(nights)
+        for number, (facts, found) in nights.items()
         if len(nights) > 1
     ]
     return Evaluation(
-        split=SplitFacts.pooled(splits),
+        split=SplitFacts.pooled([facts for facts, _ in nights.values()]),
         models=outcomes,
         compared_by=metric,
         baseline=baseline,
@@ -96,18 +114,25 @@ def _compare(
 
 def _nights(
     run: Run, config: Config, day: date | None, progress: Progress
-) -> Iterator[tuple[SplitFacts, dict[str, Outcome]]]:
-    """Runs the contenders on each night, and stores their test cases in `cases/<label>`."""
+) -> Iterator[tuple[int, str, SplitFacts, dict[str, Outcome]]]:
+    """Runs each list's contenders on each night, and stores their test cases in `cases/`."""
     archive = run.folder / "earlier"
     contenders = Contenders(
         config, progress, archive=archive if config.evaluate.nights > 1 else None
     )
     with closing(hold_out_nights(run, config, day, progress)) as nights:
         for number, (night, holdout) in enumerate(nights):
-            outcomes = dict(contenders.every_one(night, holdout))
-            for label in outcomes:
-                lists = measuring.with_personal(night.read(f"lists/{label}"))
-                cases = accuracy.cases_of(lists, holdout.wanted(), max(config.evaluate.k))
-                run.write(f"cases/{label}/night={number}", cases)
-            yield holdout.facts, outcomes
+            by_list = {}
+            if carousels.own_lists(config):
+                before = contenders.earlier.get(config.ranker.name), contenders.memo
+                by_list = carousels.outcomes_of(night, config, holdout, progress, *before)
+            if MAIN not in by_list:
+                by_list[MAIN] = dict(contenders.every_one(night, holdout))
+            for name, outcomes in by_list.items():
+                test = holdout.tests[name]
+                for table in (carousels.table_of(name, label) for label in outcomes):
+                    lists = measuring.with_personal(night.read(f"lists/{table}"))
+                    cases = accuracy.cases_of(lists, test.wanted(), max(config.evaluate.k))
+                    run.write(f"cases/{table}/night={number}", cases)
+                yield number, name, test.facts, outcomes
     archive.delete()

@@ -3,25 +3,31 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config, Recommend
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation.holdout import Holdout
 from recsys_spark.evaluation.measuring import rating_metrics
-from recsys_spark.experiments.external_lists import read_lists
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models.base import WarmStart
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
 from recsys_spark.runs.results import Outcome
 from recsys_spark.runs.stages import DECLARED
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import models, ranker, steps
+from recsys_spark.stages import external_lists, lists, models, ranker, steps
 from recsys_spark.stages.ranker_examples import Memo
 from recsys_spark.storage.location import Location
 
 
 def lists_to_measure(config: Config) -> Recommend:
-    return config.recommend.without_exploring(k=max(config.evaluate.k))
+    settings, cap = config.recommend, config.recommend.max_per_category
+    served_cap = cap and cap.model_copy(update={"within": cap.within or settings.k})
+    return settings.without_exploring(k=max(config.evaluate.k), max_per_category=served_cap)
+
+
+def to_measure(config: Config) -> Config:
+    """The config with only its main list, which is as long as the metrics need."""
+    return config.model_copy(update={"recommend": lists_to_measure(config), "lists": {}})
 
 
 @dataclass
@@ -70,8 +76,9 @@ class Contenders:
             models.train(run, None, spec or config.model.spec, self.progress, start=start)
             ranker.train(run, config, self.progress, self.earlier.get(label), self.memo)
         with self.progress.timing(f"recommend {label}", seconds, "recommend"):
-            how = steps.encoded(run), lists_to_measure(config), holdout.side_tables
-            run.manifest.counts |= ranker.store_lists(run, f"lists/{label}", *how)
+            how = holdout.side_tables, {MAIN: f"lists/{label}"}
+            made = lists.store(run, to_measure(config), *how, with_fallbacks=False)
+            run.manifest.counts |= made[MAIN].counts
         self._remember(run, label)
         summary, errors = run.manifest.model, rating_metrics(run, config, None, holdout)
         return Outcome(
@@ -103,11 +110,9 @@ class Contenders:
         return Outcome(settings=summary, seconds=seconds, metrics=errors)
 
     def _external(self, run: Run, holdout: Holdout, label: str) -> Outcome:
-        table, k = self.config.evaluate.lists[label], max(self.config.evaluate.k)
-        key = f"evaluate.lists.{label}"
-        with explaining_read_failures():
-            lists = read_lists(run.folder.spark, table, key, k, holdout.side_tables)
-            lists = run.write(f"lists/{label}", lists)
-        if lists.join(holdout.pairs, "user", "left_semi").isEmpty():
+        table, key = self.config.evaluate.lists[label], f"evaluate.lists.{label}"
+        how = to_measure(self.config), MAIN, table, key, holdout.side_tables, steps.encoded(run)
+        theirs = run.write(f"lists/{label}", external_lists.store(run, f"tests/@{label}", *how))
+        if theirs.join(holdout.pairs, "user", "left_semi").isEmpty():
             raise ConfigError(f"{key} has a list for no test user. Check that the ids match.")
         return Outcome(settings={}, seconds={}, metrics={})

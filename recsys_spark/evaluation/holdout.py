@@ -1,14 +1,16 @@
 """Prepares an evaluation: splits the log, encodes the training part, and stores the test pairs."""
 
+import logging
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.grouping import UserBlocks
 from recsys_spark.encoding.histories import EVERY_EVENT, mask_of
@@ -26,17 +28,28 @@ from recsys_spark.runs.results import SplitFacts
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import impressions, steps
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class Holdout:
+class Test:
+    """The held-out pairs that one list could have got right."""
+
     pairs: DataFrame  # user, item, rating, day, relevant
     facts: SplitFacts
-    side_tables: SideTables
 
     def wanted(self) -> DataFrame:
         """Returns each test user's relevant items. Columns: user, wanted."""
         relevant = self.pairs.where("relevant")
         return relevant.groupBy("user").agg(F.collect_list("item").alias("wanted"))
+
+
+@dataclass(frozen=True)
+class Holdout(Test):
+    """The main list's test, and what lists are made with."""
+
+    side_tables: SideTables
+    tests: dict[str, Test] = field(default_factory=dict)  # of each list that has any, by name
 
 
 def hold_out(
@@ -60,8 +73,8 @@ def hold_out(
             if validation:
                 split = _closing(split_for_validation(split, config, run.write), log, caches)
             has_ranker = config.has_rankers and not validation
-            blocks, pairs, facts = _ingest(run, split, config, has_ranker, caches, of_run)
-        return _encoded(run, config, blocks, pairs, facts, progress)
+            blocks, tests = _ingest(run, split, config, has_ranker, caches, of_run)
+        return _encoded(run, config, blocks, tests, progress)
 
 
 def hold_out_nights(
@@ -118,8 +131,9 @@ def _ingest(
     keep_events: bool,
     caches: ExitStack,
     of_run: Run | None = None,
-) -> tuple[UserBlocks, DataFrame, SplitFacts]:
-    """Stores both parts. Returns the training pairs, the test pairs and their facts."""
+) -> tuple[UserBlocks, dict[str, Test]]:
+    """Stores both parts. Returns the training pairs, and each list's test."""
+    keep_events = keep_events or config.any_list_has("only_seen")
     steps.record_log(run, split.train)
     run.manifest.log_ratings = config.ratings.takes_log
     if config.impressions and split.kind == "time":  # or their clicks would give away test pairs
@@ -128,24 +142,30 @@ def _ingest(
         closing(steps.store_ratings(run, split.train, config, keep_events))
     )
     with _test_pairs(split, run.manifest.neutral_rating, config) as rated:
-        return blocks, *_store_test(run, rated, split, config)
+        tests = {MAIN: _store_test(run, rated, split, config, MAIN)}
+        for name in config.lists:
+            try:
+                tests[name] = _store_test(run, rated, split, config, name)
+            except InputError as error:
+                _log.warning("The carousel %s is not measured. %s", name, error)
+    return blocks, tests
 
 
 def _encoded(
     run: Run,
     config: Config,
     blocks: UserBlocks,
-    pairs: DataFrame,
-    facts: SplitFacts,
+    tests: dict[str, Test],
     progress: Progress,
 ) -> Holdout:
     with progress.timing("encode", run.manifest.seconds):
         steps.store_encoded(run, config, blocks, keep_days=True)
-    unknown = pairs.where("relevant").join(
-        run.read("items").selectExpr("id as item"), "item", "left_anti"
-    )
-    facts.unknown_pairs = unknown.count()
-    return Holdout(pairs, facts, steps.side_tables(run, config))
+    items = run.read("items").selectExpr("id as item")
+    for test in tests.values():
+        test.facts.unknown_pairs = (
+            test.pairs.where("relevant").join(items, "item", "left_anti").count()
+        )
+    return Holdout(tests[MAIN].pairs, tests[MAIN].facts, steps.side_tables(run, config), tests)
 
 
 @contextmanager
@@ -157,27 +177,32 @@ def _drawing(run: Run) -> Iterator[None]:
         (run.folder / name).delete()
 
 
-def _store_test(
-    run: Run, pairs: DataFrame, split: Split, config: Config
-) -> tuple[DataFrame, SplitFacts]:
-    unrated = run.read("unrated")
+def _store_test(run: Run, pairs: DataFrame, split: Split, config: Config, name: str) -> Test:
+    unrated, settings = run.read("unrated"), config.served_lists()[name]
     trained = run.read("ratings").select(unrated.columns).union(unrated)
     known = trained.select("user", F.lit(True).alias("known")).distinct()
     # With `exclude_seen: false`, a seen pair stays in the test only in a split by time.
-    seen_by = mask_of(config.recommend.seen_behaviours, list(run.manifest.behaviours))
-    if config.recommend.exclude_seen or split.kind != "time":
-        pairs = pairs.join(
-            seen_pairs(trained, seen_by or EVERY_EVENT), ["user", "item"], "left_anti"
-        )
+    seen_by = mask_of(settings.seen_behaviours, list(run.manifest.behaviours))
+    seen = seen_pairs(trained, seen_by or EVERY_EVENT)
+    if settings.only_seen and split.kind != "time":
+        raise InputError("only_seen can be measured only on later days, in a split by time.")
+    if settings.only_seen:
+        pairs = pairs.join(seen, ["user", "item"], "left_semi")
+    elif settings.exclude_seen or split.kind != "time":
+        pairs = pairs.join(seen, ["user", "item"], "left_anti")
     pairs = pairs.join(known, "user", "inner" if config.evaluate.new_users == "skip" else "left")
-    pairs = run.write("test", pairs.withColumn("known", F.col("known").isNotNull()))
+    pairs = run.write(
+        "test" if name == MAIN else f"tests/{name}",
+        pairs.withColumn("known", F.col("known").isNotNull()),
+    )
 
     users = pairs.where("relevant").groupBy("user", "known").count()
     totals = users.agg(F.count("*"), F.count_if(~F.col("known")), F.sum("count")).collect()[0]
     cold_served = config.recommend.audience or config.recommend.friends or config.recommend.segments
     if totals[0] == (0 if cold_served else totals[1]):
         raise InputError(
-            "No user of the training data has a relevant test item that is new to them. Check "
+            "No user of the training data has a relevant test item that is "
+            f"{'their own' if settings.only_seen else 'new to them'}. Check "
             "ratings.target, evaluate.min_rating and that the ids match, or hold out more, or "
             "split another way."
         )
@@ -190,7 +215,7 @@ def _store_test(
         new_users=totals[1],
         relevant_pairs=totals[2],
     )
-    return pairs.drop("known"), facts
+    return Test(pairs.drop("known"), facts)
 
 
 @contextmanager

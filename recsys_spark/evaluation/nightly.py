@@ -2,9 +2,10 @@
 
 from functools import partial
 
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.evaluation import groups, warm
-from recsys_spark.evaluation.contenders import Contenders, lists_to_measure
+from recsys_spark.evaluation.contenders import Contenders, to_measure
 from recsys_spark.evaluation.holdout import Holdout, hold_out
 from recsys_spark.evaluation.measuring import list_metrics
 from recsys_spark.experiments import serving
@@ -41,6 +42,7 @@ def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | N
 def _of_what_is_served(
     scratch: Run, run: Run, config: Config, progress: Progress, live: Run | None
 ) -> Evaluation:
+    config = config.model_copy(update={"lists": {}})  # the gate's metrics are the main list's
     holdout = hold_out(scratch, config, run.manifest.date, progress, of_run=run)
     name: str = config.model.name
     own, start = _as_served(config.model.spec, run, live), None
@@ -55,7 +57,7 @@ def _of_what_is_served(
         lists, users = scratch.read(f"lists/{label}"), scratch.manifest.counts["lists"]
         outcome.metrics |= list_metrics(scratch, config, lists, users, holdout)
     served = [name]
-    if config.experiment.salt:
+    if config.experiment.salt and config.experiment.list_name == MAIN:
         gets = serving.plan(config.experiment, serving.serving_day(run, config))
         is_own = partial(serving.is_own_model, config.experiment)
         served = list(dict.fromkeys(name if is_own(each) else each for each in gets.values()))
@@ -96,6 +98,5 @@ def _serve_groups(
         }
         models.train_labelled(scratch, specs, progress)
     with progress.timing("recommend strategies", seconds, "recommend"):
-        shorter = config.model_copy(update={"recommend": lists_to_measure(config)})
-        serving.store_lists(scratch, shorter, holdout.side_tables, gets)
+        serving.store_tested(scratch, to_measure(config), holdout.side_tables, gets)
     return seconds

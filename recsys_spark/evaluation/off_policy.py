@@ -12,15 +12,14 @@ from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.evaluation import estimators
 from recsys_spark.evaluation.estimators import CONTEXT, PolicyValue
-from recsys_spark.experiments.external_lists import read_lists
 from recsys_spark.impressions.log import KEY, read_impressions
 from recsys_spark.ingest import source
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
+from recsys_spark.ingest.external_lists import read_lists
 from recsys_spark.io.tables.columns import ColumnSpec, Field
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.id_lists import require_readable
 from recsys_spark.io.tables.opening import open_table
-from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.spark.run_settings import use_time_zone
 
 _SUM_TOLERANCE = 1e-3
@@ -76,7 +75,7 @@ def _policies(
     for label, policy in settings.policies.items():
         yield label, _read_policy(spark, policy, f"evaluate.policies.{label}")
     for label, table in settings.lists.items():
-        lists = read_lists(spark, table, f"evaluate.lists.{label}", MAX_K, SideTables())
+        lists = read_lists(spark, table, f"evaluate.lists.{label}", MAX_K)
         entries = lists.select("user", F.posexplode("items")).toDF("user", "place", "item")
         position = (F.col("place") + 1).alias("position")
         yield label, entries.select("user", position, "item", F.lit(1.0).alias("probability"))

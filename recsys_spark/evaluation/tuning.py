@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
 from recsys_spark.encoding.stage import Encoded
+from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation import search
 from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
 from recsys_spark.evaluation.holdout import Holdout, hold_out
@@ -29,6 +30,11 @@ from recsys_spark.stages import models, steps
 
 
 def tune(spark: SparkSession, config: Config, day: date | None, progress: Progress) -> Tuning:
+    if not config.recommend.is_ranked:
+        raise ConfigError(
+            "No model orders this list. To tune, drop recommend.only_seen or external."
+        )
+    config = config.model_copy(update={"lists": {}})
     run = RunStore(spark, config.output.path, "evaluations").begin(None)
     try:
         holdout = hold_out(run, config, day, progress, validation=True)

@@ -1,7 +1,7 @@
 """A/B experiments. docs/experiments.md has the assignment rule and the formulas.
 
 In a run, `assignment` puts users in groups and `serving` makes each group's lists, from a model or
-`external_lists`, and with `drafting` to interleave them. Afterwards `click_log` reads the
+external lists, and with `drafting` to interleave them. Afterwards `click_log` reads the
 impressions and clicks, `analysis` sums them by user into `moments`, `statistics` tests the
 differences, and `verdict` and `page` present the result.
 """

@@ -10,18 +10,19 @@ from pyspark.sql import functions as F
 from recsys_spark.config.experiment import Experiment, Strategy
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.experiments import drafting, external_lists
+from recsys_spark.experiments import drafting
 from recsys_spark.experiments.assignment import in_treatment
 from recsys_spark.experiments.drafting import FIELDS, TEAMS
 from recsys_spark.ingest.source import today_in
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models.base import Model
 from recsys_spark.models.popular import Popular
 from recsys_spark.recommend.published import count_lists, not_explored
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs.manifest import ListFacts
+from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.store import Run
 from recsys_spark.spark import arrow
-from recsys_spark.stages import models, ranker, steps
+from recsys_spark.stages import external_lists, lists, models, steps
 
 BOTH = "interleaved"
 
@@ -51,14 +52,24 @@ def is_own_model(experiment: Experiment, name: str) -> bool:
     return experiment.strategies().get(name) == Strategy()
 
 
-def store_lists(
+def store_served(run: Run, config: Config, side_tables: SideTables) -> None:
+    """As `lists.store_served`, with the experiment's strategies in the list that it tests."""
+    names = list(config.served_lists())
+    tested = names.index(config.experiment.list_name)
+    lists.store_served(run, config, side_tables, names[:tested])
+    lists.record(run, {names[tested]: store_tested(run, config, side_tables)})
+    lists.store_served(run, config, side_tables, names[tested + 1 :])
+
+
+def store_tested(
     run: Run, config: Config, side_tables: SideTables, gets: dict[bool, str] | None = None
-) -> dict[str, int]:
-    """Like `steps.store_lists`, but adds each user's group and each item's strategy.
+) -> ListFacts:
+    """Stores the tested list, with each user's group and each item's strategy.
 
     `gets`, if given, replaces the `plan` for the serving day.
     """
     experiment = config.experiment
+    settings = config.served_lists()[experiment.list_name]
     assert experiment.salt
     gets = gets or plan(experiment, serving_day(run, config))
     names = {False: experiment.control, True: experiment.treatment_name}
@@ -66,17 +77,18 @@ def store_lists(
     treated = in_treatment(F.col("user"), experiment.salt, experiment.treatment_share)
     group = F.when(treated, names[True]).otherwise(names[False]).alias("group")
     getting = strategy_of(F.col("user"), experiment, gets)
-    made = {
+    of_strategies = {
         name: _strategy_lists(run, config, name, getting.isin(name, BOTH), side_tables)
         for name in TEAMS
         if {name, BOTH} & set(gets.values())
     }
-    drawn = ["propensities"] * bool(config.recommend.explore)
+    made = {name: table for name, (table, _) in of_strategies.items()}
+    drawn = ["propensities"] * bool(settings.explore)
     parts = [
-        lists.where(getting == name).select(
+        table.where(getting == name).select(
             "user", *FIELDS, group, F.array_repeat(F.lit(name), F.size("items")), *drawn
         )
-        for name, lists in made.items()
+        for name, table in made.items()
     ]
     if BOTH in gets.values():
         coins = F.xxhash64(F.lit(f"{experiment.salt} {run.manifest.date}"), "user").alias("key")
@@ -84,54 +96,58 @@ def store_lists(
             made[team].toDF("user", *(f"{team}_{name}" for name in FIELDS)) for team in TEAMS
         )
         both = old.join(new, "user", "inner").where(getting == BOTH).select("*", group, coins)
-        draft = partial(drafting.interleaved, config.recommend.k)
+        draft = partial(drafting.interleaved, settings.k)
         parts.append(arrow.map_batches(both, draft, drafting.SCHEMA))
     whole = reduce(DataFrame.union, parts).toDF("user", *FIELDS, "group", "strategies", *drawn)
     stamps = F.lit(run.manifest.date).alias("date"), F.lit(run.id).alias("run_id")
     stored = run.write(
-        "recommendations", whole.select("user", *FIELDS, *stamps, "group", "strategies", *drawn)
+        table_of(experiment.list_name),
+        whole.select("user", *FIELDS, *stamps, "group", "strategies", *drawn),
     )
     for name in made:
         (run.folder / f"{models.LABELLED}/{name}/lists").delete()
-    return count_lists(stored)
+    return _of_both([facts for _, facts in of_strategies.values()], count_lists(stored))
+
+
+def _of_both(strategies: list[ListFacts], counts: dict[str, int]) -> ListFacts:
+    """Adds up what rules did to each group's lists. The counts of items are the same for both."""
+    effects = strategies[0].effects
+    of_users = (name for name in effects if not name.startswith(("items_", "stores")))
+    sums = {name: sum(each.effects.get(name, 0) for each in strategies) for name in of_users}
+    return strategies[0].model_copy(update={"counts": counts, "effects": effects | sums})
 
 
 def _strategy_lists(
     run: Run, config: Config, name: str, needs_it: Column, side_tables: SideTables
-) -> DataFrame:
+) -> tuple[DataFrame, ListFacts]:
     """Returns one strategy's lists. Columns: user, items, scores, sources, and any propensities.
 
     A user who is missing from the external lists gets popular items.
     """
-    lists, data = config.experiment.strategies()[name].lists, steps.encoded(run)
+    external, data = config.experiment.strategies()[name].lists, steps.encoded(run)
     data = replace(data, histories=data.histories.where(needs_it))
     side_tables = replace(
         side_tables, audience=side_tables.audience and side_tables.audience.where(needs_it)
     )
-    place = f"{models.LABELLED}/{name}/lists"
-    if is_own_model(config.experiment, name):
-        counts = ranker.store_lists(run, place, data, config.recommend, side_tables)
-    else:
-        model = Popular().model_of(data) if lists else _model_of(run, name)
-        counts = steps.store_lists(run, place, data, model, config.recommend, side_tables)
-    if not counts["lists"]:
+    tested, model = config.experiment.list_name, None
+    if not is_own_model(config.experiment, name):
+        model = Popular().model_of(data) if external else _model_of(run, name)
+    places = {tested: f"{models.LABELLED}/{name}/lists"}
+    earlier = lists.stored_before(run, config, places)
+    facts = lists.store(run, config, side_tables, places, earlier, data, model)[tested]
+    if not facts.counts["lists"]:
         raise InputError(f"No user is in the group that gets `{name}`. Change treatment_share.")
-    ours = run.read(place).drop("date", "run_id")
-    if not lists:
-        return ours
-    key = f"experiment.{name}.lists"
-    with explaining_read_failures():
-        theirs = external_lists.read_lists(
-            run.folder.spark, lists, key, config.recommend.k, side_tables
-        )
-        theirs = run.write(
-            f"{models.LABELLED}/{name}/outside", theirs.join(ours, "user", "left_semi")
-        )
+    ours = run.read(places[tested]).drop("date", "run_id")
+    if not external:
+        return ours, facts
+    key, place = f"experiment.{name}.lists", f"{models.LABELLED}/{name}/outside"
+    theirs = external_lists.store(run, place, config, tested, external, key, side_tables, data)
+    theirs = theirs.join(ours, "user", "left_semi")
     if theirs.isEmpty():
         raise InputError(f"{key} has a list for none of its users. Check that the ids match.")
-    if config.recommend.explore:
+    if config.served_lists()[tested].explore:
         theirs = not_explored(theirs)
-    return theirs.union(ours.join(theirs, "user", "left_anti"))
+    return theirs.union(ours.join(theirs, "user", "left_anti")), facts
 
 
 def _model_of(run: Run, name: str) -> Model:

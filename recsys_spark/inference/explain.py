@@ -11,6 +11,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.encoding.histories import History, rated_users
 from recsys_spark.errors import InputError
 from recsys_spark.inference.explain_ranker import reasons
+from recsys_spark.inference.listing import listings
 from recsys_spark.inference.solving import ItemSide
 from recsys_spark.inference.stored import item_side
 from recsys_spark.ingest.catalogue import titles_of
@@ -23,16 +24,18 @@ from recsys_spark.stages import models, steps
 def explain(
     spark: SparkSession, config: Config, user: str, item: str, run_id: str | None, limit: int
 ) -> dict[str, Any]:
-    """Returns the model's score for the user and the item, and any ranker's reasons for its own."""
+    """Returns the item's place in each list, ALS's score for it, and any ranker's reasons."""
     store = RunStore(spark, config.output.path)
     run = store.open(run_id) if run_id else store.open_live()
     is_ranked = run.manifest.ranked_by
-    side = None if is_ranked and not kind_of(run.manifest.model).folds_in else item_side(run)
-    ids = steps.encoded(run).items.ids
+    side = item_side(run) if kind_of(run.manifest.model).folds_in else None
+    data = steps.encoded(run)
+    ids = data.items.ids
     target, history = ids.index(item).as_py(), _history(run, user)
     if target < 0:
         raise InputError(
-            f"Run {run.id} has no rating of the item {item!r}, so no score to explain."
+            f"Run {run.id} has no rating of the item {item!r}, so no score to explain. It is "
+            "blocked, filtered out or without events in the window."
         )
     score, rows = _contributions(run, side, history, target, ids, limit) if side else (None, [])
     titles = titles_of(
@@ -45,6 +48,8 @@ def explain(
         "title": titles.get(item),
         "run_id": run.id,
     }
+    has_lists = "recommend" in run.manifest.seconds
+    found["lists"] = listings(run, data, user, item, target) if has_lists else {}
     found |= {"score": score, "contributions": rows}
     if is_ranked:
         found["ranker"] = reasons(run, user, target, config.recommend.exclude_seen, limit)
@@ -91,7 +96,7 @@ def _history(run: Run, user: str) -> pa.RecordBatch:
     """Returns the user's row of the histories, with their stored embedding."""
     history = rated_users(run.read("histories")).where(F.col("user") == F.lit(user))
     features = models.load(run).user_embeddings
-    row = arrow.collect(history.join(features, "index", "inner"))
+    row = arrow.collect(history.join(features, "index", "left"))
     if row is None:
         raise InputError(
             f"Run {run.id} has no rating by the user {user!r}, so no score to explain. "

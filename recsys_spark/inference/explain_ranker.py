@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 from pyspark.sql import functions as F
 
+from recsys_spark.config.recommend import MAIN
+from recsys_spark.encoding.stage import Encoded
 from recsys_spark.impressions.exposure import with_shown
+from recsys_spark.inference.listing import own_stock
+from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
+from recsys_spark.kernels.lists import Seen
 from recsys_spark.ranker.features import features_of
 from recsys_spark.ranker.retrieval import Candidates, retrieve
 from recsys_spark.recommend.side_tables import stored_eligibility
@@ -33,7 +38,7 @@ def reasons(
     with ranker.sending(ensemble, data, run.manifest.list_rules, stored_eligibility(run)) as sent:
         context, table = sent.context.value, arrow.collect(sent.with_embeddings(history))
         users = UserBatch.of(table, context.co_rated, data.seen_by(exclude_seen))
-        (candidates,) = retrieve(sent.sources, users)
+        (candidates,) = retrieve(sent.sources, users._replace(only=_in_stock(run, user, data)))
     found = {"chosen": run.manifest.ranked_by, "ranks": _ranks(candidates, item)}
     if not found["ranks"]:
         return found | {"score": None, "reasons": []}
@@ -59,3 +64,13 @@ def reasons(
 def _ranks(candidates: Candidates, item: int) -> dict[str, int]:
     lists = {label: source.lists.items.tolist() for label, source in candidates.sources.items()}
     return {label: items.index(item) + 1 for label, items in lists.items() if item in items}
+
+
+def _in_stock(run: Run, user: str, data: Encoded) -> ItemFilter:
+    """The main list's `availability` for that user, under which the sources were asked."""
+    facts = run.manifest.served_lists.get(MAIN)
+    if not (facts and (folder := facts.tables.get("availability"))):
+        return EVERY_ITEM
+    bits, keys = own_stock(run, folder, user)[1], np.arange(data.items.size, dtype=np.int32)
+    stores = Seen(np.arange(2), np.zeros(1, np.int32))
+    return ItemFilter(keys, bits[None, :], stores, Seen.nothing(len(keys)), Seen.nothing(1))

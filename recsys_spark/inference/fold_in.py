@@ -44,6 +44,8 @@ def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
         raise ConfigError(
             f"Run {live.id} made its ratings otherwise. Restore the `ratings` section."
         )
+    if not config.recommend.is_ranked:
+        raise ConfigError("fold-in lists by the model, so drop recommend.only_seen and external.")
     side, store = item_side(live), RunStore(spark, config.output.path, "fold-ins")
     run = store.begin(None)
     try:
@@ -69,6 +71,7 @@ def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
 def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     """Stores these users' live ratings combined with their new events. Only block lists filter."""
     elsewhere = {"path": path, "table": None, "sql": None, "format": None, "partition": None}
+    elsewhere |= {"basket": None}
     source = config.source.model_copy(update=elsewhere | {"window_days": None})
     config = config.model_copy(update={"source": source})
     reader = SourceReader(run.folder.spark, source, config.ratings, "source")
@@ -146,9 +149,8 @@ def _store_lists(run: Run, live: Run, data: Encoded, config: Config) -> None:
     Friends and segments are not used, since they would need every user's vector.
     """
     own_only = config.recommend.without_exploring(audience=None, friends=None, segments=None)
-    side_tables = steps.side_tables(
-        run, config.model_copy(update={"recommend": own_only}), unfiltered=True
-    )
+    main_only = config.model_copy(update={"recommend": own_only, "lists": {}})
+    side_tables = steps.side_tables(run, main_only, live)
     items = models.load(live).item_embeddings
     model = FactorModel(load_vectors(run.folder / "model/userFactors"), items, live.manifest.model)
     run.manifest.counts |= steps.store_lists(

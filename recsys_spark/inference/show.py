@@ -1,9 +1,11 @@
 """Looks up one user's history and list in a stored run."""
 
+from itertools import chain
 from typing import Any
 
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import InputError
+from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark.lazy import Session
 from recsys_spark.stages import steps
@@ -29,17 +31,22 @@ def describe_user(
             "the window. Ids are text: letter case and leading zeros count."
         )
     history, recommended = _history(run, user)[:limit], _entries(listed)[:limit]
+    rows = {name: run.rows_with(table_of(name), "user", [user]) for name in run.manifest.carousels}
+    carousels = {name: _entries(row)[:limit] for name in rows for row in rows[name]}
     if config.catalogue:
-        titles = steps.titles(run, config, [row["item"] for row in history + recommended])
-        for row in history + recommended:
+        shown = [*history, *recommended, *chain.from_iterable(carousels.values())]
+        titles = steps.titles(run, config, [row["item"] for row in shown])
+        for row in shown:
             row["title"] = titles.get(row["item"])
+    groups = (row.get("group") for row in (listed, *chain.from_iterable(rows.values())))
     return {
         "user": user,
         "run_id": run.id,
         "date": str(run.manifest.date),
-        **({"group": listed["group"]} if listed.get("group") else {}),
+        **({"group": group} if (group := next(filter(None, groups), None)) else {}),
         "history": history,
         "recommendations": recommended,
+        **({"lists": carousels} if carousels else {}),
     }
 
 

@@ -48,8 +48,8 @@ def read_events(
 ) -> DataFrame:
     """Parses every row, and drops none.
 
-    Columns: user, item, time, day, value, kind, status, one for each counter, and `written`, a
-    struct of the configured columns' original text, which only a rejected row has.
+    Columns: user, item, time, day, value, kind, status, any basket, one for each counter, and
+    `written`, a struct of the configured columns' original text, which only a rejected row has.
     """
     user, item = Field(rows, source.user), Field(rows, source.item)
     time = event_time(rows, source)
@@ -66,6 +66,7 @@ def read_events(
         *(field.number().alias(f"number{at}") for at, field in enumerate(numbers)),
         *(field.is_empty().alias(f"empty{at}") for at, field in enumerate(numbers)),
         (F.lit(None).cast("string") if kind is None else kind).alias("kind"),
+        *([_hash_of(Field(rows, source.basket)).alias("basket")] if source.basket else []),
         (user.is_empty() | item.is_empty()).alias("anonymous"),
         F.col(MALFORMED),
         # Invalid bytes make a whole JSON line malformed. `rlike` decodes the line and so finds
@@ -87,7 +88,7 @@ def read_events(
         for cell, name in zip(cells, counters_of(ratings), strict=False)
     )
     columns = "user", "item", "time", "day", "value", "kind", "status"
-    return judged.select(*columns, *counters, if_rejected)
+    return judged.select(*columns, *["basket"] * bool(source.basket), *counters, if_rejected)
 
 
 def for_packing(
@@ -109,6 +110,8 @@ def for_packing(
         columns |= {"time": F.unix_micros("time"), "day": F.unix_date("day")}
     if ratings.events:
         columns["kind"] = _by_kind({name: at for at, name in enumerate(kinds_of(ratings))})
+    if "basket" in events.columns:
+        columns["basket"] = F.col("basket")
     if tracked:
         columns |= {name: F.col(name) for name in counters_of(ratings)}
     marks = {"user": BLOCKED_USER, "item": BLOCKED_ITEM}
@@ -136,6 +139,11 @@ def counters_of(ratings: Ratings) -> list[str]:
 def kind_of(field: Field) -> Column:
     """Returns the text trimmed and in lower case, as `folded` does in Python."""
     return F.lower(F.btrim(field.text(), F.lit(" \t\r\n\u00a0\u3000")))
+
+
+def _hash_of(field: Field) -> Column:
+    """Null for an empty value."""
+    return F.when(~field.is_empty(), F.xxhash64(F.coalesce(field.id(), field.text())))
 
 
 def _status(

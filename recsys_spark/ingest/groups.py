@@ -1,15 +1,18 @@
-"""Reads the friend graph and the users' segments."""
+"""Reads the tables of pairs: the friend graph, users' segments and stores, and stores' stock."""
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from recsys_spark.config.recommend import Friends, Segments
+from recsys_spark.config.recommend import Friends, Homes, Segments, StockTable
 from recsys_spark.io.tables.columns import ColumnSpec, Field
 from recsys_spark.io.tables.id_lists import require_readable
 from recsys_spark.io.tables.opening import open_table
 
+Pairs = Friends | Segments | Homes | StockTable
 
-def column_spec(table: Friends | Segments, key: str) -> ColumnSpec:
-    names = table.model_dump(include={"user", "friend", "column"})
+
+def column_spec(table: Pairs, key: str) -> ColumnSpec:
+    names = table.model_dump(include={"user", "item", "friend", "column"})
     ids = [column for name, column in names.items() if name != "column"]
     return ColumnSpec({f"{key}.{name}": column for name, column in names.items()}, ids=ids)
 
@@ -25,7 +28,22 @@ def read_segments(spark: SparkSession, segments: Segments) -> DataFrame:
     return _read_pairs(spark, segments, "recommend.segments").toDF("user", "segment").distinct()
 
 
-def _read_pairs(spark: SparkSession, table: Friends | Segments, key: str) -> DataFrame:
+def read_homes(spark: SparkSession, homes: Homes, key: str) -> DataFrame:
+    """Columns: user, store."""
+    return _with_store(_read_pairs(spark, homes, key), "user")
+
+
+def read_stock(spark: SparkSession, stock: StockTable, key: str) -> DataFrame:
+    """Columns: item, store."""
+    return _with_store(_read_pairs(spark, stock, key), "item")
+
+
+def _with_store(pairs: DataFrame, name: str) -> DataFrame:
+    """Two tables name the stores, so neither letter case nor outer spaces count."""
+    return pairs.select("first", F.lower(F.trim("second"))).toDF(name, "store")
+
+
+def _read_pairs(spark: SparkSession, table: Pairs, key: str) -> DataFrame:
     wanted = column_spec(table, key)
     frame = open_table(spark, table, key, wanted)
     fields = [Field(frame, name) for name in wanted.columns.values()]

@@ -1,8 +1,9 @@
 """Packs parsed events into chunks, and counts and sets aside the other rows. This runs in tasks.
 
 A chunk's columns are `item` and `value`, and where they apply `time` (microseconds since 1970),
-`day`, `kind` (a position in `events.kinds_of`), `blocked` and one for each counter. The value is
-NaN for "not rated", and if it cannot be read in an event from before the window.
+`day`, `kind` (a position in `events.kinds_of`), `blocked`, `basket` (a hash, or -1) and one for
+each counter. The value is NaN for "not rated", and if it cannot be read in an event from
+before the window.
 """
 
 from collections import Counter
@@ -78,7 +79,9 @@ def _columns(seen: pa.Table, is_unrated: NDArray[np.bool_]) -> Columns:
     columns = {"value": narrowed(values)}
     counters = (name for name in seen.column_names if name.startswith("counter"))
     columns |= {name: narrowed(seen[name].to_numpy()) for name in counters}
-    rest = (name for name in ("time", "day", "kind", "blocked") if name in seen.column_names)
+    rest = (
+        name for name in ("time", "day", "kind", "blocked", "basket") if name in seen.column_names
+    )
     return columns | {name: seen[name].fill_null(-1).to_numpy() for name in rest}
 
 

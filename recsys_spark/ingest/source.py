@@ -61,6 +61,7 @@ def configured_columns(source: Source, ratings: Ratings) -> dict[str, str]:
         "source.user": source.user,
         "source.item": source.item,
         "source.time": source.time,
+        "source.basket": source.basket,
         "source.partition.column": source.partition and source.partition.column,
         "ratings.column": ratings.column,
         "ratings.events.column": ratings.events and ratings.events.column,

@@ -11,9 +11,9 @@ from pyspark import Broadcast
 from pyspark.sql import DataFrame
 
 from recsys_spark.encoding.grouping import Packed, UserBlocks, read_by_user
-from recsys_spark.encoding.user_rows import Chunk, UserRows
+from recsys_spark.encoding.user_rows import Chunk
 from recsys_spark.ingest.packing import BLOCKED_ITEM, narrowed
-from recsys_spark.ingest.tables import PACKED_EVENTS
+from recsys_spark.ingest.tables import unpacked_events
 from recsys_spark.spark import arrow
 
 
@@ -28,15 +28,13 @@ def read_blocks(events: DataFrame, item_ids: DataFrame, blocked: DataFrame | Non
 
 
 def _pack(items: Broadcast[tuple[pa.Array, NDArray[np.bool_] | None]], users: pa.Table) -> Packed:
-    users, columns = users.take(pc.sort_indices(users["user"])), {}
-    for name, (packed, kind) in PACKED_EVENTS.items():
-        if packed in users.column_names:
-            indptr, columns[name] = arrow.values_of(users[packed].combine_chunks(), kind)
+    (batch,) = users.take(pc.sort_indices(users["user"])).combine_chunks().to_batches()
+    rows = unpacked_events(batch)
+    columns = rows.columns
     ids, is_blocked = items.value
     if is_blocked is not None:
         columns["blocked"] = is_blocked[columns["item"]] * np.int8(BLOCKED_ITEM)
     used = arrow.text_at(ids, columns["item"])
     columns |= {name: narrowed(each) for name, each in columns.items() if each.dtype == np.float64}
     columns["item"] = used.indices.to_numpy()
-    rows = UserRows(users["user"].combine_chunks(), indptr, columns)
     return Packed(Chunk(rows, used.dictionary), Counter())

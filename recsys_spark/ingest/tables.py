@@ -17,6 +17,7 @@ PACKED_EVENTS = {
     "time": ("times", "<i8"),
     "day": ("days", "<i4"),
     "kind": ("kinds", "<i4"),
+    "basket": ("baskets", "<i8"),
     **{name: (name, "<f8") for name in map(counter_column, range(np.iinfo(np.uint16).bits))},
 }
 
@@ -36,6 +37,15 @@ def packed_events(events: UserRows) -> list[pa.RecordBatch]:
         if name in events.columns
     }
     return [pa.record_batch({"user": events.users, **cells})] if events.size else []
+
+
+def unpacked_events(users: pa.RecordBatch) -> UserRows:
+    """The reverse of `packed_events`, for the columns that the rows have."""
+    columns = {}
+    for name, (packed, kind) in PACKED_EVENTS.items():
+        if packed in users.schema.names:
+            indptr, columns[name] = arrow.values_of(users[packed], kind)
+    return UserRows(users["user"], indptr, columns)
 
 
 def last_days(events: UserRows) -> list[pa.RecordBatch]:

@@ -6,7 +6,9 @@ or `nonnegative`, which share the helpers in `rows`. `biases` and `weighted` add
 `long_rows` solves rows that are too long for one task.
 
 Top-K: `top_k` ranks dense embeddings, and `sparse_top_k` ranks the rows that `sparse_rows`
-prepares. Both fill a `heap` for each row, which becomes the CSR lists of `lists`.
+prepares. Both fill a `heap` for each row, which becomes the CSR lists of `lists`. An
+`item_filter` limits each user's items there, by the tests in `filtering`. `due` scores a
+user's own items.
 
 The ranker: `merging` unites several sources' lists and picks the best of the result, and `trees`
 scores the boosted trees that `forest` defines.

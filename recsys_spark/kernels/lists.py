@@ -72,10 +72,15 @@ def ranks_of(lists: Seen | Lists) -> Longs:
 
 def of_users(seen: Seen | Lists, users: Longs) -> Seen:
     """Selects the lists of `users`, in that order and without scores."""
-    lengths = np.diff(seen.indptr)[users]
+    return lists_of_users(Seen(seen.indptr, seen.items), users)
+
+
+def lists_of_users(lists: Ragged, users: Longs) -> Ragged:
+    lengths = np.diff(lists.indptr)[users]
     indptr = np.concatenate([[0], np.cumsum(lengths)])
-    entries = np.arange(indptr[-1]) + np.repeat(seen.indptr[users] - indptr[:-1], lengths)
-    return Seen(indptr, seen.items[entries])
+    entries = np.arange(indptr[-1]) + np.repeat(lists.indptr[users] - indptr[:-1], lengths)
+    columns: Any = (each[entries] for each in lists[1:])
+    return type(lists)(indptr, *columns)
 
 
 @dataclass
@@ -88,6 +93,9 @@ class Lookup:
     def values(self, of_entries: NDArray[Any], otherwise: float) -> Floats:
         """Returns the value of each wanted item, given one for each entry."""
         return np.append(otherwise, of_entries).astype(np.float32)[self._matches]
+
+    def is_there(self) -> NDArray[np.bool_]:
+        return self._matches > 0
 
     @cached_property
     def _matches(self) -> Longs:

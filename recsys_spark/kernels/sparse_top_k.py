@@ -15,7 +15,9 @@ from numba.core import types
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, in_chunks, positions_in
 from recsys_spark.kernels.compiling import helper, kernel, reads, writes
-from recsys_spark.kernels.heap import push
+from recsys_spark.kernels.filtering import FILTER, passes
+from recsys_spark.kernels.heap import EMPTY, least_score, push
+from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import (
@@ -37,6 +39,7 @@ def offer_candidates(
     withheld: Seen,
     heaps: Longs,
     threads: int = 1,
+    only: ItemFilter = EVERY_ITEM,
 ) -> Floats:
     """Scores the candidates for each row, and pushes all but its `withheld` ones onto its heap.
 
@@ -54,7 +57,7 @@ def offer_candidates(
         own = rows.indptr[start : stop + 1], columns, rows.ratings, totals[start:stop]
         space = np.zeros((size, 2 if narrow else 6), np.float32), np.empty(size + 1, np.int32)
         left_out = withheld.indptr[start : stop + 1], positions, scores
-        _offer(*own, *theirs, *how, *space, *left_out, heaps[start:stop])
+        _offer(*own, *theirs, *how, *space, *left_out, only.as_arguments(start), heaps[start:stop])
 
     in_chunks(offer_chunk, rows.size, _CHUNK, threads)
     return scores
@@ -67,7 +70,8 @@ _TOTALS = reads(types.float32, 2)
 @kernel(
     *(*_ROWS, _TOTALS, reads(types.int32), _TOTALS, *_ROWS),
     *(types.int64, types.float64, types.float64, writes(types.float32, 2), writes(types.int32)),
-    *(reads(types.int64), reads(types.int32), writes(types.float32), writes(types.int64, 2)),
+    *(reads(types.int64), reads(types.int32), writes(types.float32)),
+    *(FILTER, writes(types.int64, 2)),
 )
 def _offer(
     indptr: Longs,
@@ -87,6 +91,7 @@ def _offer(
     withheld_starts: Longs,
     withheld: Ints,
     withheld_scores: Floats,
+    only: Any,
     heaps: Longs,
 ) -> None:
     for row in range(len(heaps)):
@@ -95,7 +100,7 @@ def _offer(
             if columns[at] >= 0:
                 part = slice(their_starts[columns[at]], their_starts[columns[at] + 1])
                 count = _add_column(values[at], members[part], their_values[part], sums, met, count)
-        own, heap = totals[row], heaps[row]
+        own, heap, floor = totals[row], heaps[row], np.float32(-np.inf)
         for at in range(withheld_starts[row], withheld_starts[row + 1]):
             b = withheld[at]
             if b >= 0 and sums[b, 0]:
@@ -104,9 +109,11 @@ def _offer(
         for at in range(count):
             b = np.uint32(met[at])
             if len(heap) and sums[b, 0]:
-                score = _score(sums[b], own, their_totals[b], formula, shrink, width)
-                if not math.isnan(score):
-                    push(heap, np.float32(score), indices[b])
+                score = np.float32(_score(sums[b], own, their_totals[b], formula, shrink, width))
+                # A NaN fails the first test. That spares most candidates the filter too.
+                if score >= floor and passes(only, row, indices[b]):
+                    push(heap, score, indices[b])
+                    floor = floor if heap[0] == EMPTY else least_score(heap)
             for which in range(sums.shape[1]):
                 sums[b, which] = 0
 

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_copy, aligned_zeros, in_chunks
 from recsys_spark.kernels.compiling import kernel, reads, writes
+from recsys_spark.kernels.filtering import FILTER, passes
 from recsys_spark.kernels.heap import EMPTY, empty_heaps, least_score, push, to_lists
+from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Lists, Seen
 from recsys_spark.kernels.simd import LANES, at_least, dot, load, lowest_bit, splat
 
@@ -35,7 +37,14 @@ class ItemVectors:
         self.positions[self.indices] = np.arange(len(order))
 
 
-def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 1) -> Lists:
+def top_k(
+    users: Floats,
+    items: ItemVectors,
+    seen: Seen,
+    k: int,
+    threads: int = 1,
+    only: ItemFilter = EVERY_ITEM,
+) -> Lists:
     """Returns each user's `k` best unseen items, given their embeddings as the rows of `users`.
 
     A list is shorter only if fewer items are eligible and unseen. A zero vector has no preferences,
@@ -45,7 +54,13 @@ def top_k(users: Floats, items: ItemVectors, seen: Seen, k: int, threads: int = 
 
     def rank_tile(start: int, stop: int) -> None:
         tile_seen = Seen(seen.indptr[start : stop + 1], seen.items)
-        _fill_heaps(aligned_copy(users[start:stop]), items, tile_seen, heaps[start:stop])
+        _fill_heaps(
+            aligned_copy(users[start:stop]),
+            items,
+            tile_seen,
+            only.as_arguments(start),
+            heaps[start:stop],
+        )
 
     in_chunks(rank_tile, len(users), USER_TILE, threads)
     return to_lists(heaps)
@@ -73,7 +88,7 @@ def _score_pairs(
                 scores[at] = dot(users, user * width, items, positions[at] * width, width)
 
 
-def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> None:
+def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, only: Any, heaps: Longs) -> None:
     count, width = users.shape
     norms = np.linalg.norm(users, axis=1)
     rounding = np.float32(width * 2.0**-22)  # bounds a float32 product's error relative to |x| |y|
@@ -90,7 +105,7 @@ def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, heaps: Longs) -> 
         np.matmul(users[active], tile.T, out=scores[: len(active), : len(tile)])
         nominees = scores.reshape(-1), active, reach * rounding, first, len(tile)
         model = users.reshape(-1), items.vectors.reshape(-1), width, items.indices, refused
-        _offer(*nominees, *model, heaps, floors)
+        _offer(*nominees, *model, only, heaps, floors)
 
 
 def _refusal_bits(items: ItemVectors, seen: Seen) -> NDArray[np.uint16]:
@@ -105,7 +120,7 @@ def _refusal_bits(items: ItemVectors, seen: Seen) -> NDArray[np.uint16]:
 @kernel(
     *(reads(types.float32), reads(types.int64), reads(types.float32), types.int64, types.int64),
     *(reads(types.float32), reads(types.float32), types.int64, reads(types.int32)),
-    *(reads(types.uint16, 2), writes(types.int64, 2), writes(types.float32)),
+    *(reads(types.uint16, 2), FILTER, writes(types.int64, 2), writes(types.float32)),
 )
 def _offer(
     scores: Floats,
@@ -118,6 +133,7 @@ def _offer(
     width: int,
     indices: Ints,
     refused: Any,
+    only: Any,
     heaps: Longs,
     floors: Floats,
 ) -> None:
@@ -135,6 +151,8 @@ def _offer(
             while passed:
                 position = first + lane + lowest_bit(passed)
                 passed &= passed - 1
+                if not passes(only, user, indices[position]):
+                    continue
                 # BLAS's rounding depends on the position in the tile, so its scores only filter.
                 # Rescoring makes a list independent of the batch, and makes equal items tie.
                 score = dot(users, user * width, vectors, position * width, width)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
     from recsys_spark.kernels.arrays import Floats, Longs
+    from recsys_spark.kernels.item_filter import ItemFilter
     from recsys_spark.kernels.lists import Lists, Seen
     from recsys_spark.models.factors import FactorModel
     from recsys_spark.spark.resources import Budget
@@ -31,8 +32,8 @@ class Scorer(Protocol):
     `embeddings` holds an embedding, or null, for each user.
     """
 
-    def top_k(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
-        """Returns each user's `k` best unseen items, or fewer if the model cannot score as many."""
+    def top_k(self, embeddings: pa.Array, seen: Seen, k: int, only: ItemFilter) -> Lists:
+        """Returns each user's `k` best unseen items that pass `only`, or all that it can score."""
 
     def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
         """Returns the score of each entry of `wanted`, or NaN where this scorer has none."""

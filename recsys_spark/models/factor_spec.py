@@ -21,6 +21,7 @@ Iterations = Annotated[int, Field(ge=1, le=10_000)]
 
 class FactorSpec(ModelSpec):
     has_factors = True
+    relates_items = True
     folds_in = True
     tunable: ClassVar[tuple[str, ...]] = ("rank", "alpha", "regularization", "iterations")
 

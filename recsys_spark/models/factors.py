@@ -25,6 +25,7 @@ from recsys_spark.storage import local_tables, parquet
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
 
+    from recsys_spark.kernels.item_filter import ItemFilter
     from recsys_spark.kernels.lists import Lists, Seen
     from recsys_spark.storage.location import Location
 
@@ -186,8 +187,10 @@ class DotProductScorer:
         self._items = top_k.ItemVectors(items["index"].to_numpy(), self._vectors(items["features"]))
         self._kernels = top_k
 
-    def top_k(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
-        return self._kernels.top_k(self._vectors(embeddings), self._items, seen, k, task_threads())
+    def top_k(self, embeddings: pa.Array, seen: Seen, k: int, only: ItemFilter) -> Lists:
+        return self._kernels.top_k(
+            self._vectors(embeddings), self._items, seen, k, task_threads(), only
+        )
 
     def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
         return self._kernels.scores_of(self._vectors(embeddings), self._items, wanted)

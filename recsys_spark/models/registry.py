@@ -5,6 +5,7 @@ from __future__ import annotations
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from recsys_spark.models.external import External
 from recsys_spark.models.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -30,4 +31,4 @@ MODELS: dict[str, type[ModelSpec]] = {
 
 def kind_of(summary: Summary) -> type[ModelSpec]:
     """Returns the spec class of a trained model, which has its capabilities and loads it."""
-    return MODELS[summary["name"]]
+    return External if summary["name"] == External.name else MODELS[summary["name"]]

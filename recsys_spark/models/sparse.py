@@ -6,6 +6,7 @@
     covisitation    their latest items              the items that lead to it
     als_neighbours  their latest items              its cosines to other items
     repeat          their ratings, by item          1 for itself
+    external        their list, by item             1 for itself
     popular         none                            none
 
 The `features` column stores an embedding as packed (int32 index, float32 value) entries.
@@ -23,7 +24,8 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 from recsys_spark.kernels.arrays import Floats, Longs
-from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
+from recsys_spark.kernels.lists import Lists, Seen, ranks_of
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
 from recsys_spark.models.base import ITEMS_ONLY, Scorer, Summary
@@ -50,6 +52,7 @@ class SparseModel:
     summary: Summary
     # The same users and items as Arrow batches, if they are at hand, to be saved without the JVM.
     batches: tuple[Batches, Batches] | None = field(default=None, kw_only=True)
+    formula: Formula | None = field(default=None, kw_only=True)  # in place of the model's own
 
     @classmethod
     def of_batches(
@@ -73,7 +76,9 @@ class SparseModel:
     @property
     def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
         formula = Formula.SUM
-        if self.summary["feedback"] == "explicit":
+        if self.formula is not None:
+            formula = self.formula
+        elif self.summary["feedback"] == "explicit":
             by_item = self.summary["name"] == "item_cf"
             formula = Formula.AVERAGE_OF_A if by_item else Formula.AVERAGE_OF_B
         return partial(SparseScorer, Measure(formula))
@@ -109,6 +114,24 @@ def identity(size: int) -> Iterator[pa.RecordBatch]:
     return embedding_batches(0, Csr(np.arange(size + 1), np.arange(size, dtype=np.int32), ones))
 
 
+def each_alone(items: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Gives each `index` the embedding and the packed history of a user who has only that item."""
+    indices, indptr = items["index"].to_numpy(), np.arange(len(items) + 1)
+    features = cells_of(Csr(indptr, indices, np.ones(len(items), np.float32)))
+    return [
+        pa.record_batch(
+            {"index": indices, "features": features, "items": arrow.cells_of(indptr, indices)}
+        )
+    ]
+
+
+def of_lists(users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Turns the columns index and `items`, an array of indices, into embeddings of 1 / position."""
+    listed = Seen(arrow.offsets_of(users["items"]), users["items"].flatten().to_numpy())
+    features = cells_of(Csr(*listed, (1 / (ranks_of(listed) + 1)).astype(np.float32)))
+    return [pa.record_batch({"index": users["index"], "features": features})]
+
+
 def cells_of(rows: Csr) -> pa.Array:
     """Packs CSR rows into a `features` column."""
     entries = np.empty(len(rows.indices), _ENTRY)
@@ -130,18 +153,20 @@ class SparseScorer:
         self._measure = measure
         self._items = Candidates.of(items["index"].to_numpy(), rows, totals_of(rows))
 
-    def top_k(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
-        return self._rank(embeddings, seen, min(k, len(self._items.indices)))[0]
+    def top_k(self, embeddings: pa.Array, seen: Seen, k: int, only: ItemFilter) -> Lists:
+        return self._rank(embeddings, seen, min(k, len(self._items.indices)), only)[0]
 
     def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
-        return self._rank(embeddings, wanted, 0)[1]
+        return self._rank(embeddings, wanted, 0, EVERY_ITEM)[1]
 
-    def _rank(self, embeddings: pa.Array, withheld: Seen, k: int) -> tuple[Lists, Floats]:
+    def _rank(
+        self, embeddings: pa.Array, withheld: Seen, k: int, only: ItemFilter
+    ) -> tuple[Lists, Floats]:
         from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
 
         rows = rows_of(embeddings)
         heaps = heap.empty_heaps(rows.size, k)
         scores = sparse_top_k.offer_candidates(
-            rows, totals_of(rows), self._items, self._measure, withheld, heaps, task_threads()
+            rows, totals_of(rows), self._items, self._measure, withheld, heaps, task_threads(), only
         )
         return heap.to_lists(heaps), scores

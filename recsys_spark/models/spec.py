@@ -42,7 +42,8 @@ class ModelSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     name: ClassVar[str]  # as `model.name` gives it
-    has_factors: ClassVar[bool] = False  # it is a `FactorModel`: similar and new items need that
+    has_factors: ClassVar[bool] = False  # it is a `FactorModel`, which new items need
+    relates_items: ClassVar[bool] = False  # its embeddings say which items are alike
     folds_in: ClassVar[bool] = False  # its vectors solve the ALS equations: fold-in, warm starts
     is_personal: ClassVar[bool] = True  # otherwise every list is the most popular unseen items
     is_collaborative: ClassVar[bool] = True  # it cannot score a user who shares no item

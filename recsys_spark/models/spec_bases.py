@@ -32,6 +32,8 @@ class Fading(ModelSpec):
 
 
 class KeepsNeighbours(ModelSpec):
+    relates_items = True
+
     neighbours: Annotated[int, Field(ge=1, le=10_000)] = Field(
         default=100, description="How many of the most similar items or users each one keeps."
     )

@@ -4,7 +4,10 @@ from recsys_spark.runs.manifest import Manifest
 
 
 def counts(run: Manifest) -> dict[str, int]:
-    return {name: count for name, count in run.counts.items() if count is not None}
+    carousels = {
+        f"entries_of_{name}": each.counts["entries"] for name, each in run.carousels.items()
+    }
+    return {name: count for name, count in (run.counts | carousels).items() if count is not None}
 
 
 def list_figures(run: Manifest) -> dict[str, float]:

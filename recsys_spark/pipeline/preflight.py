@@ -26,6 +26,7 @@ from recsys_spark.pipeline.schema_checks import (
 from recsys_spark.publish.exports.destinations import destinations
 from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own
 from recsys_spark.publish.switch import check_writable
+from recsys_spark.runs import served_tables
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.store import RunStore
 from recsys_spark.spark.containers import check_containers
@@ -107,7 +108,7 @@ def _check_exports(
     spark: SparkSession, config: Config, take_over: bool, every: bool = False
 ) -> None:
     store = RunStore(spark, config.output.path)
-    targets = destinations(spark, config.export, bool(config.recommend.similar_items))
+    targets = destinations(spark, config.export, served_tables.of_config(config))
     if not take_over:
         check_exports_are_own(store, targets)
     if targets:  # a trial write must not cross another run's switch

@@ -34,13 +34,13 @@ from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.recommend.sharding import rules_for
 from recsys_spark.recommend.side_tables import warn_of_unmatched_ids
 from recsys_spark.report.page import write_report
-from recsys_spark.runs import settings
+from recsys_spark.runs import served_tables, settings
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.locks import RunLocks
 from recsys_spark.runs.snapshots import at_snapshots
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
-from recsys_spark.stages import impressions, models, ranker, steps
+from recsys_spark.stages import impressions, lists, models, ranker, steps
 
 log = logging.getLogger(__name__)
 
@@ -203,6 +203,7 @@ class Runner:
         if self._config.evaluates_every_run:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)
         models.train_main(run, self._config.model.spec, self._progress, live)
+        ranker.train_for_carousels(run, self._config, self._progress)
         ranker.train(run, self._config, self._progress, live)
         models.train_labelled(run, self._config.experiment.own_models(), self._progress, live)
 
@@ -213,16 +214,16 @@ class Runner:
         warn_of_unmatched_ids(
             side_tables, self._config, trained[0].users.table, trained[0].items.table
         )
-        if config.explore and not manifest.impressions:
+        if self._config.any_list_has("explore") and not manifest.impressions:
             log.warning("recommend.explore learns nothing until the config has `impressions`.")
-        manifest.serving = {}
+        manifest.serving, manifest.served_lists = {}, {}
+        for name in (served_tables.CAROUSELS, served_tables.FALLBACKS, *served_tables.OF_ITEMS):
+            (run.folder / name).delete()
         if self._config.experiment.salt:
-            manifest.counts |= serving.store_lists(run, self._config, side_tables)
+            serving.store_served(run, self._config, side_tables)
         else:
-            manifest.counts |= ranker.store_lists(
-                run, "recommendations", trained[0], config, side_tables
-            )
-        steps.store_similar(run, *trained, config, side_tables)
+            lists.store_served(run, self._config, side_tables)
+        steps.store_item_lists(run, *trained, self._config)
         with only_warning("The items' titles could not be stored"):
             steps.store_titles(run, self._config)
         manifest.list_rules = rules_for(config, manifest.model)
@@ -235,7 +236,7 @@ class Runner:
         if not self._has_new_lists:
             check_whole(run)
         live = review.baseline(store, self._loaded)
-        targets = destinations(self._spark, self._config.export, run.has("similar"))
+        targets = destinations(self._spark, self._config.export, served_tables.of_run(manifest))
         if not self._consent.take_over:  # again, since another job may have published meanwhile
             ownership.check_run_is_own(live, self._loaded)
             ownership.check_exports_are_own(store, targets)

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 from pyspark.sql import SparkSession
 
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import ExternalLists, IdList, Table
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError
-from recsys_spark.experiments import external_lists
 from recsys_spark.impressions import log
-from recsys_spark.ingest import catalogue, groups
+from recsys_spark.ingest import catalogue, external_lists, groups
 from recsys_spark.ingest.events import read_events
 from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
 from recsys_spark.io.tables import id_lists
@@ -53,18 +52,25 @@ def check_impressions(spark: SparkSession, config: Config) -> None:
 
 
 def check_other_tables(spark: SparkSession, config: Config) -> None:
-    tables: dict[str, tuple[Table, ColumnSpec]] = {
-        key: (ids, id_lists.column_spec(ids, key)) for key, ids in config.id_lists().items()
-    }
-    if config.catalogue:
-        tables["catalogue"] = config.catalogue, catalogue.column_spec(config.catalogue)
-    for name in ("friends", "segments"):
-        if group := getattr(config.recommend, name):
-            tables[f"recommend.{name}"] = group, groups.column_spec(group, f"recommend.{name}")
-    for name, strategy in config.experiment.strategies().items():
-        if lists := strategy.lists:
-            key = f"experiment.{name}.lists"
-            tables[key] = lists, external_lists.column_spec(lists, key)
     with explaining_read_failures():
-        for key, (table, wanted) in tables.items():
-            open_table(spark, table, key, replace(wanted, only_names=True))
+        for key, table in config.side_inputs().items():
+            open_table(spark, table, key, replace(_column_spec(table, key), only_names=True))
+        if config.catalogue:
+            wanted = catalogue.column_spec(config.catalogue, config.any_list_has("where"))
+            items = open_table(
+                spark, config.catalogue, "catalogue", replace(wanted, only_names=True)
+            )
+            for name, settings in config.served_lists().items():
+                if settings.where:
+                    catalogue.matching(
+                        items, settings.where, BEGINNING, config.key_of(name, "where")
+                    )
+
+
+def _column_spec(table: Table, key: str) -> ColumnSpec:
+    if isinstance(table, IdList):
+        return id_lists.column_spec(table, key)
+    if isinstance(table, ExternalLists):
+        return external_lists.column_spec(table, key)
+    assert isinstance(table, groups.Pairs)
+    return groups.column_spec(table, key)

@@ -28,6 +28,14 @@ _FAMILIAR = {
     "familiar_items": ("an item", 0.4),
 }
 _WEEK = 7
+_OF_STORES = {  # how far each share may rise in a night
+    nights.UNSTOCKED: (0.05, "the stock table lacks the store of {:.0%} of the users"),
+    nights.STORELESS: (0.15, "{:.0%} of the users have no store, where it was {:.0%}"),
+    nights.UNAVAILABLE: (
+        0.15,
+        "stores lack {:.0%} of their users' best items, where it was {:.0%}",
+    ),
+}
 
 
 def gate_failures(
@@ -38,6 +46,7 @@ def gate_failures(
     if not gate.enabled:
         return []
     found = [*_of_metrics(run, gate), *_of_empty_lists(run, gate)]
+    found += _of_stores(run, live)
     if run.days:
         due = days_due(run, live, config.source.timezone)
         thin = (
@@ -48,7 +57,7 @@ def gate_failures(
         tonight = nights.night_of(run)
         found += [*_of_collapse(run, tonight, recent, config), *_of_lists(tonight, recent, gate)]
         if not retuned:
-            found += _of_growth(tonight, recent, config)
+            found += [*_of_growth(tonight, recent, config), *_of_carousels(tonight, recent, gate)]
         if not retuned and live and live.ranked_by == run.ranked_by:
             found += _of_change(tonight, recent, gate)
         found += islice(_of_ids(tonight, recent, config), 1)
@@ -58,6 +67,28 @@ def gate_failures(
 def _of_empty_lists(run: Manifest, gate: Gate) -> Iterator[str]:
     if 1 - (empty := run.figures.get("empty_lists", 0)) < gate.min_lists_share:
         yield f"{empty:.0%} of the lists are empty"
+    for name, facts in run.carousels.items():
+        if not facts.counts["entries"]:
+            yield f"every list of the carousel {name} is empty, since its rules leave nothing"
+
+
+def _of_stores(run: Manifest, live: Manifest | None) -> Iterator[str]:
+    """Stores that have closed are missing each night, so only a rise counts."""
+    if not run.served_lists:
+        return
+    now, then = (nights.night_of(each).figures if each else {} for each in (run, live))
+    then = {nights.UNSTOCKED: 0.0} | then
+    for figure, (rise, message) in _OF_STORES.items():
+        if figure in then and now.get(figure, 0) > then[figure] + rise:
+            yield message.format(now[figure], then[figure])
+
+
+def _of_carousels(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
+    for figure, now in tonight.figures.items():
+        name = figure.removeprefix(nights.LENGTH)
+        then = _fell_from(tonight, recent, figure, gate.min_lists_share, lambda _: 1.0)
+        if name != figure and now and then:
+            yield f"the carousel {name} has shrunk to {now:.1f} items a list, from {then:.1f}"
 
 
 def _of_collapse(

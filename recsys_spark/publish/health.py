@@ -7,16 +7,20 @@ from recsys_spark.config.publishing import Export
 from recsys_spark.errors import Damaged, Failure, describe
 from recsys_spark.masking import masked
 from recsys_spark.publish.exports.destinations import Destination, configured
-from recsys_spark.runs.integrity import count_rows, reading, written_rows
+from recsys_spark.runs import served_tables
+from recsys_spark.runs.integrity import count_rows, reading
 from recsys_spark.runs.store import Run, RunStore
 
 _NOT_IN_CONFIG = "This config lacks it. Give `status` the same config files as the nightly run."
 
 
 def faults_in_serving(live: Run, store: RunStore, config: Export) -> dict[str, str | None]:
-    """What is wrong with `recommendations` and with each export, or None where nothing is."""
-    checks: dict[str, Callable[[], str | None]] = {"recommendations": partial(_of_folder, live)}
-    for name, make in configured(store.root.session, config, live.has("similar")).items():
+    """What is wrong with each table of lists and with each export, or None where nothing is."""
+    tables = served_tables.of_run(live.manifest)
+    checks: dict[str, Callable[[], str | None]] = {
+        table: partial(_of_folder, live, table) for table in tables
+    }
+    for name, make in configured(store.root.session, config, tables).items():
         checks[name] = partial(_of_export, make, live, store)
     unchecked = dict.fromkeys(sorted(set(live.manifest.exports) - set(checks)), _NOT_IN_CONFIG)
     return {name: _outcome(check) for name, check in checks.items()} | unchecked
@@ -30,13 +34,13 @@ def _outcome(check: Callable[[], str | None]) -> str | None:
         return f"It could not be checked. {reason}"
 
 
-def _of_folder(live: Run) -> str | None:
+def _of_folder(live: Run, table: str) -> str | None:
     try:
         with reading("It"):
-            found = count_rows(live.folder / "recommendations")
+            found = count_rows(live.folder / table)
     except Damaged:
         found = None
-    if found == written_rows(live.manifest, "recommendations"):
+    if found == served_tables.written_rows(live.manifest, table):
         return None
     return "Its files are damaged or lost. Use `rollback`, or a new `run`."
 

@@ -30,6 +30,7 @@ _SHAPE_THE_LISTS = {
     "candidates",
     "ranker",
     "recommend",
+    "lists",
     "experiment",
 }
 
@@ -114,5 +115,9 @@ def _of_date(day: date | None, served: dict[str, date | None], today: date) -> s
 def _is_retuned(live: Manifest | None, loaded: LoadedConfig) -> bool:
     """Whether settings that shape the lists changed. They are compared with ${NAME} unexpanded."""
     return bool(
-        live and any(live.config.get(key) != loaded.stored.get(key) for key in _SHAPE_THE_LISTS)
+        live
+        and any(
+            (live.config.get(key) or None) != (loaded.stored.get(key) or None)
+            for key in _SHAPE_THE_LISTS
+        )
     )

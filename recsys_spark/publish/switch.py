@@ -10,6 +10,7 @@ from recsys_spark.publish.exports.destinations import Destination, destinations
 from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own, may_roll_back_to
 from recsys_spark.publish.withdrawal import without_blocked
 from recsys_spark.report.page import write_report
+from recsys_spark.runs import served_tables
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Status, now
 from recsys_spark.runs.store import Run, RunStore, is_run_id
@@ -98,7 +99,7 @@ def interrupted_switch(runs: list[Run], live: Run | None) -> Run | None:
 
 
 def _own_targets(run: Run, store: RunStore, config: Config) -> dict[str, Destination]:
-    targets = destinations(store.root.session, config.export, run.has("similar"))
+    targets = destinations(store.root.session, config.export, served_tables.of_run(run.manifest))
     check_exports_are_own(store, targets)
     return targets
 

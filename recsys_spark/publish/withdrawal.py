@@ -5,14 +5,17 @@ Readers may be using a run's files, so they never change. A copy without those i
 
 import logging
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
+import pyarrow as pa
 from pyspark import Broadcast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import Held
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
@@ -21,7 +24,9 @@ from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.recommend.published import count_lists
 from recsys_spark.recommend.removal import without_items
 from recsys_spark.recommend.side_tables import stored_eligibility
+from recsys_spark.runs import served_tables
 from recsys_spark.runs.leases import Lease
+from recsys_spark.runs.served_tables import CAROUSELS, FALLBACKS, OF_ITEMS, RECOMMENDATIONS
 from recsys_spark.runs.stages import TABLES
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark import arrow
@@ -33,15 +38,15 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Removal:
     users: DataFrame | None  # user
-    blocked_items: DataFrame | None  # item: these also lose their own list of similar items
+    blocked_items: DataFrame | None  # item: these also lose their own lists of items
     denied: DataFrame | None  # id: all that may be in no list, the run's own denied items too
     listed: Any  # as an Arrow batch, those of them that the run's lists may hold
+    by_carousel: dict[str, pa.Array]  # the ids in each that its own `deny` has today
 
     def changes(self, run: Run) -> bool:
-        keys = [(self.users, "recommendations")] + [(self.blocked_items, "similar")] * run.has(
-            "similar"
-        )
-        return self.listed is not None or any(
+        of_items = (name for name in served_tables.of_run(run.manifest) if name in OF_ITEMS)
+        keys = [(self.users, RECOMMENDATIONS), *((self.blocked_items, name) for name in of_items)]
+        return bool(self.listed or self.by_carousel) or any(
             ids and not run.read(name).join(ids, ids.columns, "left_semi").isEmpty()
             for ids, name in keys
         )
@@ -74,8 +79,10 @@ def without_blocked(run: Run, store: RunStore, config: Config, lock: Lease) -> R
         )
     log.info("Run %s is run %s without what is blocked or denied today", name, run.id)
     manifest.counts["users"] = copy.read("users").count()
-    if copy.has("similar"):
-        manifest.counts["similar_lists"] = copy.read("similar").count()
+    for name in filter(copy.has, OF_ITEMS):
+        manifest.counts[f"{name}_lists"] = copy.read(name).count()
+    for name, facts in manifest.served_lists.items():
+        facts.counts |= count_lists(copy.read(served_tables.table_of(name)))
     manifest.seconds.setdefault("export", 0.0)
     manifest.exit_status, manifest.error = 0, None
     copy.manifest = manifest
@@ -86,26 +93,43 @@ def _removal_for(run: Run, config: Config) -> _Removal:
     blocked, deny = read_block_lists(run.folder.session, config), config.recommend.deny
     today = [blocked["item"].toDF("id")] if "item" in blocked else []
     today += [read_ids(run.folder.spark, deny, "recommend.deny", "id")] if deny else []
+    own = dict(_denied_by_carousels(run, config))
     if not today:
-        return _Removal(blocked.get("user"), None, None, None)
+        return _Removal(blocked.get("user"), None, None, None, own)
     denied = new = reduce(DataFrame.union, today)
     if stored := stored_eligibility(run).denied:
         denied, new = denied.union(stored), new.join(stored, "id", "left_anti")
     listed = arrow.collect(_listable(run).join(new, "id", "left_semi").distinct())
-    return _Removal(blocked.get("user"), blocked.get("item"), denied.distinct(), listed)
+    return _Removal(blocked.get("user"), blocked.get("item"), denied.distinct(), listed, own)
+
+
+def _denied_by_carousels(run: Run, config: Config) -> Iterator[tuple[str, pa.Array]]:
+    for name, settings in config.lists.items():
+        if settings.deny and name in run.manifest.carousels:
+            denied = read_ids(run.folder.spark, settings.deny, f"lists.{name}.deny", "id")
+            lists = (run.read(f"{kind}/{name}") for kind in (CAROUSELS, FALLBACKS))
+            ids = reduce(DataFrame.union, (each.select(F.explode("items")) for each in lists))
+            if found := arrow.collect(ids.toDF("id").join(denied, "id", "left_semi").distinct()):
+                yield name, found["id"]
 
 
 def _listable(run: Run) -> DataFrame:
     """id: the rated items, and any others that are in a list. The catalogue bounds their number."""
     items = run.read("items").select("id")
-    if run.manifest.serving or run.has("extras/content"):  # external lists, or new items
-        return items.union(run.read("recommendations").select(F.explode("items")))
+    has_external = any("external" in each.tables for each in run.manifest.served_lists.values())
+    if run.manifest.serving or has_external or run.has("extras/content"):  # or new items
+        for name in (MAIN, *run.manifest.carousels):
+            items = items.union(run.read(served_tables.table_of(name)).select(F.explode("items")))
     return items
 
 
 def _copy_tables(run: Run, copy: Run, removal: _Removal) -> None:
     spark = run.folder.spark
-    items = spark.sparkContext.broadcast(removal.listed and removal.listed["id"])
+    everywhere = removal.listed["id"] if removal.listed else pa.array([], pa.string())
+    own = {name: pa.concat_arrays([everywhere, ids]) for name, ids in removal.by_carousel.items()}
+    items = {
+        name: spark.sparkContext.broadcast(ids) for name, ids in (own | {MAIN: everywhere}).items()
+    }
 
     def copy_folder(folder: Location, name: str) -> None:
         children = [child for child in folder.children() if not is_draft(child.name)]
@@ -122,21 +146,22 @@ def _copy_tables(run: Run, copy: Run, removal: _Removal) -> None:
             copy_folder(folder, folder.name)
     if removal.denied:
         copy.write("extras/denied", removal.denied)
-    items.destroy()
+    for each in items.values():
+        each.destroy()
 
 
 def _cleaned(
-    table: DataFrame, name: str, run_id: str, removal: _Removal, items: Broadcast[Any]
+    table: DataFrame, name: str, run_id: str, removal: _Removal, items: dict[str, Broadcast[Any]]
 ) -> DataFrame:
     """Without blocked users' rows, blocked items' own lists, and denied items in any list."""
-    if name == "similar":
+    if name in OF_ITEMS:
         table = without_ids(table, ["item"], removal.blocked_items)
     else:
         columns = {"users": ["id"], "rejected": table.columns[:1]}.get(name, ["user", "friend"])
         table = without_ids(table, columns, removal.users)
-    if name not in ("recommendations", "similar"):
+    if name.partition("/")[0] not in (RECOMMENDATIONS, CAROUSELS, FALLBACKS, *OF_ITEMS):
         return table
-    lists = arrow.Batches.of(table.withColumn("run_id", F.lit(run_id)))
-    if removal.listed:
-        lists = lists.map(partial(without_items, items), lists.schema)
-    return lists.frame()
+    stamp = {"run_id": F.lit(run_id)} if "run_id" in table.columns else {}
+    lists = arrow.Batches.of(table.withColumns(stamp))
+    removed = items.get(served_tables.short_name(name), items[MAIN])
+    return lists.map(partial(without_items, removed), lists.schema).frame()

@@ -50,8 +50,13 @@ class Sent(NamedTuple):
 
 
 @contextmanager
-def broadcast(ensemble: Ensemble, data: Encoded, eligible: pa.Array) -> Iterator[Sent]:
-    """`eligible` has the indices of the items that may be candidates, in ascending order."""
+def broadcast(
+    ensemble: Ensemble, data: Encoded, eligible: pa.Array, list_name: str = ""
+) -> Iterator[Sent]:
+    """`eligible` has the indices of the items that may be candidates, in ascending order.
+
+    `list_name` keeps the joined columns of several lists apart.
+    """
     with ExitStack() as cleanup:
 
         def send(value: T) -> Broadcast[T]:
@@ -68,7 +73,7 @@ def broadcast(ensemble: Ensemble, data: Encoded, eligible: pa.Array) -> Iterator
                 embed = partial(embedders.column, "features")
                 width = width_of(model.summary) if kind_of(model.summary).has_factors else 0
             elif not embed:
-                embed = partial(embedders.column, name := f"features_{len(joined)}")
+                embed = partial(embedders.column, name := f"features_{list_name}_{len(joined)}")
                 joined.append(model.user_embeddings.toDF("index", name))
             found = model.collect_items(0, data.items.size - 1)
             items = with_column(pa.record_batch({"index": eligible}), found, "features")

@@ -69,7 +69,7 @@ def _candidates(sources: dict[str, Broadcast[Source]], users: UserBatch) -> Cand
     found = {}
     for label, source in sources.items():
         embeddings = source.value.embed(table).take(rated)
-        lists = source.value.scorer.top_k(embeddings, users.seen, CANDIDATES)
+        lists = source.value.scorer.top_k(embeddings, users.seen, CANDIDATES, users.only)
         found[label] = source.value, embeddings, lists
     items, ranks = union([lists for *_, lists in found.values()], _RECIPROCAL_RANKS)
     retrieved = {label: Retrieved(*found[label], ranks[at]) for at, label in enumerate(found)}

@@ -6,6 +6,11 @@ items. In each task, `item_shard` then takes a `user_batch` through four steps: 
 `ranking`, `rules` and `decoding`. `sources` records where each entry came from, and `published`
 gives the lists their stored form.
 
-`similar`, `popular_list` and `predictions` make the other outputs. `beyond_accuracy` measures
-finished lists, and `removal` deletes items from them.
+Several lists are made in one pass. `list_tables` reads each one's own tables, with `availability`
+and `stock`, and `requests` joins what they need to the users. `given` has the candidates that no
+model retrieves, of which `due` scores a user's own `purchases`. `category_cap` is the last rule,
+and `rule_counts` says what rules left out.
+
+`similar`, `together` (with `baskets`), `popular_list` and `predictions` make the other outputs.
+`beyond_accuracy` measures finished lists, and `removal` deletes items from them.
 """

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recsys_spark.kernels.item_filter import ItemFilter
 from recsys_spark.kernels.lists import Lists, Seen
 from recsys_spark.models.base import Scorer
 
@@ -24,18 +25,20 @@ class CandidateSources:
     def scorer(self) -> Scorer:
         return self._make_scorer(self._items)
 
-    def from_model(self, embeddings: pa.Array, seen: Seen, k: int) -> Lists:
-        return self.scorer.top_k(embeddings, seen, k)
+    def from_model(self, embeddings: pa.Array, seen: Seen, k: int, only: ItemFilter) -> Lists:
+        return self.scorer.top_k(embeddings, seen, k, only)
 
-    def popular(self, wanted: NDArray[np.bool_], seen: Seen, k: int) -> Lists:
+    def popular(self, wanted: NDArray[np.bool_], seen: Seen, k: int, only: ItemFilter) -> Lists:
         """Returns the most popular unseen items for `wanted` users. Others get empty lists."""
-        return self._popular(wanted, seen, k)
+        return self._popular(wanted, seen, k, only)
 
     @cached_property
-    def _popular(self) -> Callable[[NDArray[np.bool_], Seen, int], Lists]:
+    def _popular(self) -> Callable[[NDArray[np.bool_], Seen, int, ItemFilter], Lists]:
         """Ranks by popularity as a rank-1 model, in which each wanted user's embedding is 1."""
         from recsys_spark.kernels.top_k import ItemVectors, top_k  # the driver need not load numba
 
         popularity = self._items["popularity"].to_numpy()[:, None]
         items = ItemVectors(self._items["index"].to_numpy(), popularity)
-        return lambda wanted, seen, k: top_k(wanted[:, None].astype(np.float32), items, seen, k)
+        return lambda wanted, seen, k, only: top_k(
+            wanted[:, None].astype(np.float32), items, seen, k, only=only
+        )

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.sources import Sourced
 from recsys_spark.spark import arrow
 
@@ -17,6 +19,16 @@ class Decoder:
         self._ids = pa.concat_arrays([table["id"] for table in tables])
         self._positions = np.zeros(indices.max() + 1, np.int32)
         self._positions[indices] = np.arange(len(indices))
+        self._indices = indices.astype(np.int32)
+        self.indices = np.unique(self._indices)  # of every item that a list may hold
+
+    def indices_of(self, lists: pa.Array) -> Seen:
+        """Encodes lists of ids. An item that no list may hold gets -1."""
+        ids = lists.flatten()
+        coded = ids if pa.types.is_dictionary(ids.type) else ids.dictionary_encode()
+        rows = pc.index_in(coded.dictionary, self._ids).fill_null(-1).to_numpy()
+        found = np.append(self._indices, np.int32(-1))[rows]
+        return Seen(arrow.offsets_of(lists), found[coded.indices.to_numpy()])
 
     def decode(self, users: pa.Array, made: Sourced) -> pa.RecordBatch:
         """Returns a row of SCHEMA for each user id in `users`."""

@@ -52,7 +52,7 @@ class Explore:
     def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
         count, taken = slots(self.share, k), joined(users.seen, lists.lists)
         starts = range(0, len(users.table), _USERS_AT_A_TIME)
-        drawn = [self._draw(users.table, taken, start, count) for start in starts]
+        drawn = [self._draw(users, taken, start, count) for start in starts]
         arms, propensities = map(np.concatenate, zip(*drawn, strict=True))
         owners, numbers = np.nonzero(is_filled := propensities > 0)
         items, scores = (
@@ -65,20 +65,19 @@ class Explore:
         found = Lookup(inserted, mixed.lists).values(propensities[is_filled], 1)
         return mixed._replace(propensities=found)
 
-    def _draw(
-        self, table: pa.RecordBatch, taken: Seen, start: int, count: int
-    ) -> tuple[Longs, Doubles]:
+    def _draw(self, batch: UserBatch, taken: Seen, start: int, count: int) -> tuple[Longs, Doubles]:
         """Draws for the users from `start` on, among the items that aren't seen or listed."""
-        users = table.slice(start, _USERS_AT_A_TIME)
+        part = batch.part(start, _USERS_AT_A_TIME)
+        users, only = part.table, part.only
         weights = self._category_shares(users) @ self.categories.within
         weights = (1 - _UNIFORM_SHARE) * weights + _UNIFORM_SHARE / len(self.pool)
         taken = of_users(taken, start + np.arange(len(users)))
         arms = positions_in(self.pool["index"].to_numpy(), taken.items)
         weights[owners_of(taken)[arms >= 0], arms[arms >= 0]] = 0
-        if "seen_new" in users.schema.names:
-            seen = users["seen_new"]
-            owners, new = _positions(seen, seen.flatten(), self.pool["id"])
-            weights[owners[new >= 0], new[new >= 0]] = 0
+        if len(only.stock):
+            pool = np.tile(self.pool["index"].to_numpy(), len(users))
+            whole_pool = Seen(np.arange(len(users) + 1) * len(self.pool), pool)
+            weights *= only.allows(whole_pool).reshape(weights.shape)
         ids = bounds.unit_hashes(users["user"].to_numpy(zero_copy_only=False))
         keys = ((ids * 2**32).astype(np.int64) << 16 ^ self.salt)[:, None] + np.arange(count)
         return thompson.draw(weights, objective.unit_hashes(keys))

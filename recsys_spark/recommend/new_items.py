@@ -71,13 +71,13 @@ def place(data: Encoded, model: Model, side_tables: SideTables) -> pa.RecordBatc
 
 
 def seen_by_user(data: Encoded, side_tables: SideTables, seen_by: int) -> DataFrame:
-    """Returns the ids of the new items that each user has seen. Columns: user, seen_new.
+    """Returns the ids of the unrated items that each user has seen. Columns: user, seen_new.
 
-    A new item can have been seen, because one whose few ratings were filtered out counts as new.
+    An item whose few ratings were filtered out has been seen, and yet counts as new.
     """
     assert side_tables.unrated
     seen = seen_pairs(side_tables.unrated, seen_by).toDF("user", "id")
-    seen = seen.join(_new(data, side_tables), "id", "left_semi")
+    seen = seen.join(data.items.table, "id", "left_anti")
     return seen.groupBy("user").agg(F.collect_list("id").alias("seen_new"))
 
 

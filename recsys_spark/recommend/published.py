@@ -28,19 +28,21 @@ def as_published(
     run_id: str,
     key: str = "user",
     labels: Sequence[str] = (),
-    explores: bool = False,
+    counted: Sequence[str] = (),
 ) -> tuple[arrow.Batches, Counts]:
     """Returns the published table, and counters that are valid once it has been written.
 
     Columns: `key`, items, scores, sources, date, run_id, and any propensities. Counters: lists,
     entries, popular_lists (those that start with a popular item), and entries_from_<label> for
-    exploration and for each of a ranker's sources.
+    each of a ranker's sources and of the `counted` ones.
     """
     counters = "lists", "popular_lists", "entries", *(ENTRIES_FROM + label for label in labels)
-    counters += (ENTRIES_FROM + "explore",) * explores
+    counters += tuple(ENTRIES_FROM + source for source in counted)
     counts = {name: lists.context.accumulator(0) for name in counters}
     publish = partial(_publish, key, ListSource.names(model, labels), day, run_id, counts)
-    return lists.map(publish, f"{key} string, {_REST}{PROPENSITIES * explores}"), counts
+    return lists.map(
+        publish, f"{key} string, {_REST}{PROPENSITIES * ('explore' in counted)}"
+    ), counts
 
 
 def _publish(
@@ -65,6 +67,16 @@ def _publish(
         **{name: lists[name] for name in lists.schema.names if name == "propensities"},
     }
     return [pa.record_batch(columns)]
+
+
+def without_stamps(lists: pa.RecordBatch, model: str) -> pa.RecordBatch:
+    """A few lists in their published form, with only the columns items, scores and sources."""
+    names, text = ListSource.names(model), pa.list_(pa.string())
+    sources = [[names[code] for code in each] for each in lists["sources"].to_pylist()]
+    items = pa.array(lists["items"].to_pylist(), text)
+    return pa.record_batch(
+        {"items": items, "scores": lists["scores"], "sources": pa.array(sources, text)}
+    )
 
 
 def not_explored(lists: DataFrame) -> DataFrame:

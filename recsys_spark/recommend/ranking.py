@@ -8,7 +8,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from recsys_spark.kernels.arrays import Ints, Longs, positions_in
-from recsys_spark.kernels.lists import Lists, Seen, joined, taken
+from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
+from recsys_spark.kernels.lists import Lists, Seen, joined, owners_of, ranks_of, taken
 from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.sources import ListSource, Sourced
@@ -33,19 +34,13 @@ def continued(
     if not room.any():
         return best
     embeddings = users.embeddings.take(pa.array(np.arange(len(room)), mask=room == 0))
-    rest = rank(
-        candidates, UserBatch(users.table, embeddings, joined(users.seen, best.lists)), k, fill
-    )
-    first, second = (
-        each.lists._replace(scores=each.sources.astype(np.float32)) for each in (best, rest)
-    )
-    sources = joined(first, taken(second, room)).scores.astype(np.int8)
-    return Sourced(joined(best.lists, taken(rest.lists, room)), sources)
+    rest = rank(candidates, users.without(best.lists)._replace(embeddings=embeddings), k, fill)
+    return best.followed_by(rest.where(ranks_of(rest.lists) < room[owners_of(rest.lists)]))
 
 
 def rank(candidates: CandidateSources, users: UserBatch, k: int, fill: bool) -> Sourced:
     """Returns each user's ranked list, with the source of each entry."""
-    lists, from_model = top_k(candidates, users.embeddings, users.seen, k, fill)
+    lists, from_model = top_k(candidates, users.embeddings, users.seen, k, fill, users.only)
     own_source = users.table["source"].to_numpy()  # the model, or the user's friends or segment
     sources = np.column_stack([own_source, np.full_like(own_source, ListSource.POPULAR)])
     counts = np.column_stack([from_model, np.diff(lists.indptr) - from_model])
@@ -53,13 +48,18 @@ def rank(candidates: CandidateSources, users: UserBatch, k: int, fill: bool) -> 
 
 
 def top_k(
-    candidates: CandidateSources, embeddings: pa.Array, seen: Seen, k: int, fill: bool
+    candidates: CandidateSources,
+    embeddings: pa.Array,
+    seen: Seen,
+    k: int,
+    fill: bool,
+    only: ItemFilter = EVERY_ITEM,
 ) -> tuple[Lists, Longs]:
     """Returns the lists, and how many entries at the head of each came from the model."""
-    lists = candidates.from_model(embeddings, seen, k)
+    lists = candidates.from_model(embeddings, seen, k, only)
     from_model = np.diff(lists.indptr)
     if fill and (from_model < k).any():
-        popular = candidates.popular(from_model < k, joined(seen, lists), k)
+        popular = candidates.popular(from_model < k, joined(seen, lists), k, only)
         lists = joined(lists, taken(popular, k - from_model))
     return lists, from_model
 
@@ -80,9 +80,18 @@ class SubsetScorer:
             pa.record_batch({"index": numbers, **columns}), make_scorer
         )
 
-    def top_k(self, embeddings: pa.Array, seen: Seen, k: int, fill: bool) -> Lists:
+    def top_k(
+        self, embeddings: pa.Array, seen: Seen, k: int, fill: bool, only: ItemFilter
+    ) -> Lists:
         """Returns each user's best items in the subset. Input and output use global indices."""
         positions = positions_in(self.indices, seen.items)
         positions[positions < 0] = len(self.indices)
-        lists, _ = top_k(self._candidates, embeddings, Seen(seen.indptr, positions), k, fill)
+        lists, _ = top_k(
+            self._candidates,
+            embeddings,
+            Seen(seen.indptr, positions),
+            k,
+            fill,
+            only.of_items(self.indices),
+        )
         return lists._replace(items=self.indices[lists.items])

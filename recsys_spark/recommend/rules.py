@@ -10,7 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.kernels.arrays import Longs, positions_in
-from recsys_spark.kernels.lists import Seen, of_users, owners_of, ranks_of, taken
+from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
+from recsys_spark.kernels.lists import (
+    Lookup,
+    Seen,
+    joined,
+    of_users,
+    owners_of,
+    ranks_of,
+    taken,
+    where,
+)
 from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.ranking import SubsetScorer
 from recsys_spark.recommend.sources import Insertions, ListSource, Sourced, insert_at_slots
@@ -42,10 +52,18 @@ class FreshInterest:
     fill: bool = True
 
     def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
-        return self.mixed(lists, users.embeddings, users.table["touched"], users.seen, k)
+        return self.mixed(
+            lists, users.embeddings, users.table["touched"], users.seen, k, users.only
+        )
 
     def mixed(
-        self, main: Sourced, embeddings: pa.Array, touched: pa.Array, seen: Seen, k: int
+        self,
+        main: Sourced,
+        embeddings: pa.Array,
+        touched: pa.Array,
+        seen: Seen,
+        k: int,
+        only: ItemFilter = EVERY_ITEM,
     ) -> Sourced:
         """Returns `main` with each category's best items spread evenly through it.
 
@@ -68,7 +86,11 @@ class FreshInterest:
             added = np.clip(cap - present - (more - quota), 0, quota)
             total = np.where(added > 0, present + added, 0)
             best = subset.top_k(
-                embeddings.take(users), of_users(seen, users), max(cap, 1), self.fill
+                embeddings.take(users),
+                of_users(seen, users),
+                max(cap, 1),
+                self.fill,
+                only.of_users(users),
             )
             best = taken(best, total)
             rows = owners_of(best)
@@ -104,26 +126,50 @@ def _grouped(names: pa.Array) -> Iterator[tuple[str, Longs]]:
 class NewItems:
     """Gives `share` of each list to unrated items, ranked by their estimated embeddings."""
 
-    items: (
-        pa.RecordBatch
-    )  # columns: index (after those of the rated items), id, popularity, features
+    items: pa.RecordBatch  # columns: index (after the rated items'), id, popularity, features
     make_scorer: Callable[[pa.RecordBatch], Scorer]
     share: float
 
     def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
-        return self.mixed(lists, users.embeddings, users.table["seen_new"], k)
-
-    def mixed(self, main: Sourced, embeddings: pa.Array, seen_ids: pa.Array, k: int) -> Sourced:
-        """Returns `main` with new items in evenly spaced slots, the last of which ends the list."""
-        counts = arrow.lengths_of(seen_ids)
-        positions = pc.index_in(seen_ids.flatten(), self.items["id"]).fill_null(len(self.items))
-        first = self.items["index"][0].as_py()
-        seen = Seen(np.concatenate([[0], np.cumsum(counts)]), first + positions.to_numpy())
+        """Puts new items in evenly spaced slots, the last of which ends the list."""
         wanted = slots(self.share, k)
-        best = self._subset.top_k(embeddings, seen, wanted, fill=True)
+        best = self._subset.top_k(users.embeddings, users.seen, wanted, True, users.only)
         places = (ranks_of(best) + 1) * k / wanted - 0.01
         return insert_at_slots(
-            main, Insertions(owners_of(best), places, best.items, best.scores), ListSource.NEW, k
+            lists, Insertions(owners_of(best), places, best.items, best.scores), ListSource.NEW, k
+        )
+
+    @cached_property
+    def _subset(self) -> SubsetScorer:
+        return SubsetScorer(self.items, self.make_scorer)
+
+
+@dataclass
+class Boost:
+    """Gives up to `share` of each list to the promoted items that suit its user best."""
+
+    items: pa.RecordBatch  # the promoted ones. Columns: index (ascending), popularity, features.
+    make_scorer: Callable[[pa.RecordBatch], Scorer]
+    share: float
+    from_model: bool  # whether the model may add items that are no candidates of the list
+
+    def apply(self, lists: Sourced, users: UserBatch, k: int) -> Sourced:
+        """It takes first those that the list has, then other candidates, then the model's best."""
+        wanted = max(1, int(self.share * k + 1e-9))
+        promoted = self.items["index"].to_numpy()
+        best = where(lists.lists, positions_in(promoted, lists.lists.items) >= 0)
+        if users.given is not None:
+            best = joined(best, users.without(best).best_given(wanted, promoted))
+        if self.from_model:
+            others = users.embeddings, joined(users.seen, best), wanted, True, users.only
+            best = joined(best, self._subset.top_k(*others))
+        best = taken(best, np.full(len(users.table), wanted))
+        places = (ranks_of(best) + 0.5) * k / wanted - 0.51
+        insertions = Insertions(owners_of(best), places, best.items, best.scores)
+        mixed = insert_at_slots(lists, insertions, ListSource.PROMOTED, k)
+        is_chosen = Lookup(Seen(best.indptr, best.items), mixed.lists).is_there()
+        return mixed._replace(
+            sources=np.where(is_chosen, np.int8(ListSource.PROMOTED), mixed.sources)
         )
 
     @cached_property

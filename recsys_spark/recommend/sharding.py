@@ -12,17 +12,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyspark import Broadcast
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.errors import ConfigError
+from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.kernels.lists import Seen
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.registry import kind_of
 from recsys_spark.recommend import explore_pool, new_items
-from recsys_spark.recommend.item_shard import ItemShard
-from recsys_spark.recommend.rules import FreshInterest, NewItems
-from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.category_cap import CategoryCap
+from recsys_spark.recommend.item_shard import ItemFacts, ItemShard
+from recsys_spark.recommend.rules import Boost, FreshInterest, NewItems
+from recsys_spark.recommend.side_tables import SideTables, mask_of
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.spark import arrow
 from recsys_spark.spark.resources import Budget
@@ -54,8 +58,7 @@ def eligible_items(
     """
     is_eligible = stats["ratings"].to_numpy() >= rules.min_item_ratings
     if side_tables.allowed or side_tables.denied:
-        listed = arrow.collect(side_tables.eligible(ids.table).select("index"))
-        is_eligible &= np.isin(np.arange(ids.size), listed["index"].to_numpy() if listed else [])
+        is_eligible &= mask_of(side_tables.eligible(ids.table), ids)
     popularity = stats["recent" if rules.recent_popularity else "popularity"]
     items = pa.record_batch({"index": stats["index"], "popularity": popularity, "id": ids.ids})
     return items.filter(is_eligible)
@@ -88,21 +91,26 @@ def item_shards(
             if share := items.take(np.arange(start, stop)):
                 share = with_column(share, model.collect_items(first, last), "features")
                 shard = _shard(share, data, model, config, side_tables)
-                # Merging the shards' lists would undo a rule.
-                if (shard.rules or shard.sink_after) and len(ranges) > 1:
-                    raise ConfigError(
-                        "List rules, such as recommend.fresh, explore and sink_after, need "
-                        f"all items in one broadcast, and these take {len(ranges)}. Give the "
-                        "driver and the executors more memory."
-                    )
+                if shard.rules or shard.sink_after or shard.cap or not config.is_ranked:
+                    check_one_shard(len(ranges))
                 sent.append(data.histories.sparkSession.sparkContext.broadcast(shard))
                 cleanup.callback(sent[-1].destroy)
         if not sent:
             raise ConfigError(
-                "recommend.allow and recommend.deny leave no rated item. "
-                "Check that their ids are the source's."
+                f"{' and '.join(side_tables.limiting_keys())} leave no rated item. Check that "
+                "their ids are the source's, and any condition."
             )
         yield sent
+
+
+def check_one_shard(shards: int) -> None:
+    """Merging the shards' lists would undo a rule."""
+    if shards > 1:
+        raise ConfigError(
+            "Carousels, and rules such as recommend.fresh, boost, explore and sink_after, need "
+            f"all items in one broadcast, and these take {shards}. Give the driver and the "
+            "executors more memory."
+        )
 
 
 def shard_ranges(data: Encoded, model: Model, fewest: int, budget: Budget) -> list[tuple[int, int]]:
@@ -140,8 +148,78 @@ def _shard(
     if config.new_items_share and (placed := new_items.place(data, model, side_tables)):
         shard.rules.append(NewItems(placed, model.make_scorer, config.new_items_share))
         shard.unrated_items.append(placed)
+    if config.boost and side_tables.promoted:
+        is_promoted = mask_of(side_tables.promoted, data.items)[items["index"].to_numpy()]
+        promoted = items.filter(is_promoted).select(["index", "popularity", "features"])
+        if promoted:
+            adds = config.is_ranked or (config.fill and not config.only_seen)
+            shard.rules.append(Boost(promoted, model.make_scorer, config.boost.share, adds))
     if config.explore:
         rule = explore_pool.for_run(data, items["index"], placed, config.explore, side_tables)
         shard.rules.append(rule)
         shard.unrated_items.append(rule.pool)
+    if unrated := _external_items(shard, data, side_tables):
+        shard.unrated_items.append(unrated)
+    if cap := config.max_per_category:
+        shard.cap = CategoryCap(cap.count, cap.within or config.k)
+    if shard.cap or side_tables.stores:
+        shard.facts = _facts(shard, data, side_tables)
     return shard
+
+
+def _external_items(
+    shard: ItemShard, data: Encoded, side_tables: SideTables
+) -> pa.RecordBatch | None:
+    """Numbers the eligible items of external lists that the shard has no index for."""
+    if not side_tables.external:
+        return None
+    ids = side_tables.external.select(F.explode("items").alias("id")).distinct()
+    unrated = side_tables.eligible(ids.join(data.items.table, "id", "left_anti"))
+    if not (found := arrow.collect(unrated.limit(new_items.MOST_NEW_ITEMS + 1))):
+        return None
+    if len(found) > new_items.MOST_NEW_ITEMS:
+        raise ConfigError(
+            f"The external lists hold over {new_items.MOST_NEW_ITEMS:,} items without a rating. "
+            "Check that their ids are the source's."
+        )
+    new, first = found["id"].sort(), data.items.size
+    for table in shard.unrated_items:
+        new = new.filter(pc.invert(pc.is_in(new, table["id"])))
+        first = max(first, pc.max(table["index"]).as_py() + 1)
+    return pa.record_batch({"index": np.arange(first, first + len(new), dtype=np.int32), "id": new})
+
+
+def _facts(shard: ItemShard, data: Encoded, side_tables: SideTables) -> ItemFacts:
+    """An item's key is its position in `known_ids`, or one beyond them if it is not there."""
+    ids, rated = side_tables.known_ids, data.items.size
+    last = max((pc.max(each["index"]).as_py() for each in shard.unrated_items), default=0)
+    keys = np.arange(max(rated, last + 1), dtype=np.int32)
+    keys[rated:] = len(ids)
+    for table in shard.unrated_items:
+        keys[table["index"].to_numpy()] = pc.index_in(table["id"], ids).fill_null(len(ids))
+    categories = Seen.nothing(len(ids) + 1)
+    if shard.cap and side_tables.content:
+        categories = _categories(ids, side_tables.content, data)
+    return ItemFacts(keys, side_tables.stores.stock if side_tables.stores else None, categories)
+
+
+def _categories(ids: pa.Array, content: DataFrame, data: Encoded) -> Seen:
+    """Numbers the categories of `ids`, and gives a last key none."""
+    known = data.items.table.select("id")
+    if unrated := ids[data.items.size :]:
+        known = known.union(
+            content.sparkSession.createDataFrame(zip(unrated.to_pylist()), known.schema)
+        )
+    content = content.join(known, "id", "left_semi")
+    if not (
+        found := arrow.collect(content.where("size(categories) > 0").select("id", "categories"))
+    ):
+        raise InputError(
+            "max_per_category: the catalogue gives no item a category. Check that its ids are the "
+            "source's."
+        )
+    names = found["categories"].take(pc.index_in(ids, found["id"]))
+    indptr = arrow.offsets_of(names)
+    return Seen(
+        np.append(indptr, indptr[-1]), names.flatten().dictionary_encode().indices.to_numpy()
+    )

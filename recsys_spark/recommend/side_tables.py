@@ -1,19 +1,26 @@
 """Reads the optional tables that affect lists, such as allow lists, friends and item content."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.config.inputs import IdList
 from recsys_spark.config.schema import Config
+from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.errors import ConfigError
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.ingest.catalogue import read_content
 from recsys_spark.ingest.groups import read_friends, read_segments
 from recsys_spark.io.tables.id_lists import read_ids
+from recsys_spark.recommend.availability import Stores
 from recsys_spark.runs.store import Run
+from recsys_spark.spark import arrow
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +39,27 @@ class SideTables:
     content: DataFrame | None = None  # id, categories, keywords
     touched: DataFrame | None = None  # user, touched: the categories of their recent interest
     unrated: DataFrame | None = None  # as the run's table: at least the pairs that training lacks
+    blocked_users: DataFrame | None = None  # user
+
+    # `list_tables` adds what belongs to one list. `allowed` has the ids that are in all `only_if`.
+    only_if: dict[str, DataFrame] = field(default_factory=dict)  # by rule: id
+    promoted: DataFrame | None = None  # id
+    external: DataFrame | None = None  # user, items
+    due: DataFrame | None = None  # as `purchases.DUE`
+    own_half_life_days: float | None = None  # without `due`, own items go by ratings that fade so
+    stores: Stores | None = None
+    known_ids: pa.Array = None  # of the items that stock and categories are kept for
+    folders: dict[str, str] = field(default_factory=dict)  # where the run stores them, by rule
+    carousels: dict[str, "SideTables"] = field(default_factory=dict)
+
+    def of_list(self, name: str) -> "SideTables":
+        """A carousel's tables, with the audience that these have."""
+        own = self.carousels.get(name)
+        return replace(own, audience=self.audience) if own else self
+
+    def limiting_keys(self) -> list[str]:
+        """The settings that limit the eligible items, for a message."""
+        return [*self.only_if, *["availability"] * bool(self.stores), *["deny"] * bool(self.denied)]
 
     def eligible(self, items: DataFrame) -> DataFrame:
         """Filters a table with an `id` column by the allow list and the deny list."""
@@ -40,17 +68,23 @@ class SideTables:
         return items.join(self.denied, "id", "left_anti") if self.denied else items
 
 
+def mask_of(ids: DataFrame, items: IdMap) -> NDArray[np.bool_]:
+    """Returns, by item index, whether the table has the item's `id`."""
+    found = arrow.collect(items.table.join(ids.select("id"), "id", "left_semi").select("index"))
+    return np.isin(np.arange(items.size), found["index"].to_numpy() if found else [])
+
+
 def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> SideTables:
-    """Reads the configured side tables, and stores a copy of them in the run's folder.
+    """Reads the side tables that all lists share, and stores a copy of them in the run's folder.
 
     `unfiltered` means that lists can hold items that did not pass through this run's filters, so
     blocked items are added to the deny list.
     """
     spark, settings, tables = run.folder.spark, config.recommend, _Tables(run, config)
     external = any(strategy.lists for strategy in config.experiment.strategies().values())
-    lists_new = bool(config.catalogue and (settings.new_items_share or settings.explore))
+    lists_new = config.lists_new_items or config.any_list_has("external")
     unfiltered = unfiltered or external or lists_new
-    names_users = settings.friends or settings.segments or settings.audience
+    names_users = config.any_list_has("friends", "segments", "audience", "availability")
     blocked = read_block_lists(spark, config) if unfiltered or names_users else {}
 
     friends = read_friends(spark, settings.friends) if settings.friends else None
@@ -61,19 +95,20 @@ def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> Side
     friends = tables.store("friends", friends, but=users)
     segments = tables.store("segments", segments, but=users)
     content = None
-    if config.catalogue and (settings.fresh or lists_new):
+    if config.catalogue and (
+        config.any_list_has("fresh", "max_per_category") or config.lists_new_items
+    ):
         content = tables.store("content", read_content(spark, config.catalogue))
+    hours = next((each.fresh.hours for each in config.served_lists().values() if each.fresh), 0)
     blocked_items = blocked["item"].toDF("id") if unfiltered and "item" in blocked else None
     return SideTables(
-        allowed=tables.store("allowed", tables.ids("recommend.allow", "id")),
         denied=tables.store("denied", tables.ids("recommend.deny", "id"), blocked_items),
         audience=audience,
         friends=friends,
         segments=segments,
         content=content,
-        touched=_touched(run, content, settings.fresh.hours)
-        if content and settings.fresh
-        else None,
+        touched=_touched(run, content, hours) if content and hours else None,
+        blocked_users=users,
         unrated=_pairs_seen(run) if lists_new else None,
     )
 
@@ -92,12 +127,12 @@ class _Tables:
     """Stores side tables under `extras/`, so that every task and the exports see the same rows."""
 
     def __init__(self, run: Run, config: Config) -> None:
-        self._run, self._lists = run, config.id_lists()
+        self._run, self._lists = run, config.side_inputs()
         (run.folder / "extras").delete()
 
     def ids(self, key: str, name: str) -> DataFrame | None:
-        spark = self._run.folder.spark
-        return read_ids(spark, self._lists[key], key, name) if key in self._lists else None
+        ids = self._lists.get(key)
+        return read_ids(self._run.folder.spark, ids, key, name) if isinstance(ids, IdList) else None
 
     def store(
         self, name: str, *parts: DataFrame | None, but: DataFrame | None = None
@@ -123,6 +158,7 @@ def warn_of_unmatched_ids(
         "recommend.deny": (config.recommend.deny and side_tables.denied, "id", items),
         "recommend.friends": (side_tables.friends, "friend", users),
         "recommend.segments": (side_tables.segments, "user", users),
+        "recommend.boost": (side_tables.promoted, "id", items),
         "catalogue": (side_tables.content, "id", items),
     }
     for key, (table, column, known) in tables.items():
@@ -134,7 +170,8 @@ def warn_of_unmatched_ids(
 def stored_eligibility(run: Run) -> SideTables:
     """Loads only the allow list and the deny list that a run stored."""
     names = ("extras/allowed", "extras/denied")
-    return SideTables(*(run.read(name) if run.has(name) else None for name in names))
+    allowed, denied = (run.read(name) if run.has(name) else None for name in names)
+    return SideTables(allowed, denied)
 
 
 def _touched(run: Run, content: DataFrame, hours: float) -> DataFrame:

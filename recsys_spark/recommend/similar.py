@@ -1,16 +1,22 @@
-"""Finds each item's nearest items by cosine, by running top-K with items in the role of users."""
+"""Finds each item's nearest items, by running top-K with items in the role of users."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.histories import EVERY_EVENT
 from recsys_spark.encoding.stage import Encoded
+from recsys_spark.kernels.sparse_rows import Formula
+from recsys_spark.models import sparse
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel, directions_of, width_of
+from recsys_spark.models.registry import kind_of
+from recsys_spark.models.sparse import SparseModel
 from recsys_spark.recommend.item_shard import ListOptions
 from recsys_spark.recommend.sharding import item_shards
 from recsys_spark.recommend.side_tables import SideTables
@@ -30,11 +36,10 @@ def similar_items(
     The schema is `decoding.SCHEMA`, with the item's id in `user`. Valid until the context ends.
     """
     assert config.similar_items
-    rank = model.summary["rank"]
-    work = partial(directions_of, rank, width_of(model.summary))
-    directions = arrow.map_batches(model.item_embeddings, work, f"{EMBEDDINGS}, items binary")
-    by_cosine = FactorModel(directions, directions.drop("items"), model.summary | {"biases": False})
-    queries = data.items.table.join(directions, "index", "inner").select(
+    scoring, as_users = (
+        _by_cosine(model) if isinstance(model, FactorModel) else _by_links(model, data)
+    )
+    queries = data.items.table.join(as_users, "index", "inner").select(
         F.col("id").alias("user"),
         "features",
         "items",
@@ -42,9 +47,29 @@ def similar_items(
         as_code(ListSource.SIMILAR).alias("source"),
     )
     plain = Recommend(min_item_ratings=config.min_item_ratings)
-    with item_shards(data, by_cosine, plain, budget, side_tables) as sent:
+    eligible = SideTables(side_tables.allowed, side_tables.denied)
+    with item_shards(data, scoring, plain, budget, eligible) as sent:
         yield ranked(
             arrow.Batches.of(queries),
             sent,
             ListOptions(config.similar_items, EVERY_EVENT, fill=False),
         )
+
+
+def _by_cosine(model: FactorModel) -> tuple[Model, DataFrame]:
+    """Returns a model to score with, and each item as its user: index, features and items."""
+    work = partial(directions_of, model.summary["rank"], width_of(model.summary))
+    directions = arrow.map_batches(model.item_embeddings, work, f"{EMBEDDINGS}, items binary")
+    summary = model.summary | {"biases": False}
+    return FactorModel(directions, directions.drop("items"), summary), directions
+
+
+def _by_links(model: Model, data: Encoded) -> tuple[Model, DataFrame]:
+    """As `_by_cosine`. A model that keeps no links between items has each item's ratings."""
+    assert isinstance(model, SparseModel)
+    schema = f"{sparse.EMBEDDINGS}, items binary"
+    as_users = arrow.map_batches(data.items.table.select("index"), sparse.each_alone, schema)
+    if kind_of(model.summary).embedder(model.summary, data):
+        return replace(model, formula=Formula.SUM), as_users
+    raters = as_users.drop("features").join(model.item_embeddings, "index", "left")
+    return replace(model, formula=Formula.COSINE), raters

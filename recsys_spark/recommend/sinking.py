@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys_spark.impressions.shown import Shown
 from recsys_spark.kernels.arrays import Floats
-from recsys_spark.kernels.lists import Lists, Lookup, Seen, indptr_of, owners_of, ranks_of, where
+from recsys_spark.kernels.lists import Lookup, Seen, owners_of, ranks_of, where
 from recsys_spark.recommend.sources import Sourced
 from recsys_spark.recommend.user_batch import UserBatch
 
@@ -37,5 +37,4 @@ class Ignored(NamedTuple):
         lists, ranks = made.lists, ranks_of(made.lists)
         doublings = Lookup(self.items, lists).values(self.doublings, 0)
         order = np.lexsort(((ranks + _RANK_OFFSET) * np.exp2(doublings), owners_of(lists)))
-        order, indptr = order[ranks < k], indptr_of(lists.indptr, ranks < k)
-        return Sourced(Lists(indptr, lists.items[order], lists.scores[order]), made.sources[order])
+        return made.reordered(order, ranks < k)

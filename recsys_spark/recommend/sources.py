@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
-from recsys_spark.kernels.lists import Lists, owners_of, ranks_of
+from recsys_spark.kernels.lists import Lists, indptr_of, joined, owners_of, ranks_of
 
 
 class ListSource(IntEnum):
@@ -20,6 +20,10 @@ class ListSource(IntEnum):
     NEW = 5
     SIMILAR = 6
     EXPLORE = 7
+    PROMOTED = 8
+    AGAIN = 9
+    OUTSIDE = 10
+    BOUGHT_TOGETHER = 11
 
     @classmethod
     def names(cls, model: str, labels: Sequence[str] = ()) -> list[str]:
@@ -33,7 +37,31 @@ class Sourced(NamedTuple):
 
     lists: Lists
     sources: NDArray[np.int8]
-    propensities: Floats | None = None  # set by exploration, which is the last rule
+    propensities: Floats | None = None  # set by exploration, which inserts last
+
+    def where(self, kept: NDArray[np.bool_]) -> "Sourced":
+        return self._at(indptr_of(self.lists.indptr, kept), kept)
+
+    def reordered(self, order: Longs, kept: NDArray[np.bool_]) -> "Sourced":
+        """Moves entries within their lists, and then keeps some of the places."""
+        return self._at(indptr_of(self.lists.indptr, kept), order[kept])
+
+    def among(self, users: Longs, size: int) -> "Sourced":
+        """These lists as those of `users`, ascending, in a batch whose other lists are empty."""
+        indptr = self.lists.indptr[np.searchsorted(users, np.arange(size + 1))]
+        return self._replace(lists=self.lists._replace(indptr=indptr))
+
+    def followed_by(self, more: "Sourced") -> "Sourced":
+        """`more` has no propensities, since nothing in it was drawn at random."""
+        places = np.repeat(self.lists.indptr[1:], np.diff(more.lists.indptr))
+        drawn = None if self.propensities is None else np.insert(self.propensities, places, 1)
+        sources = np.insert(self.sources, places, more.sources)
+        return Sourced(joined(self.lists, more.lists), sources, drawn)
+
+    def _at(self, indptr: Longs, entries: NDArray[Any]) -> "Sourced":
+        lists = Lists(indptr, self.lists.items[entries], self.lists.scores[entries])
+        drawn = None if self.propensities is None else self.propensities[entries]
+        return Sourced(lists, self.sources[entries], drawn)
 
 
 class Insertions(NamedTuple):

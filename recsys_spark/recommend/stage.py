@@ -1,31 +1,50 @@
 """The recommend stage: broadcasts the eligible items, and ranks them in the users' tasks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial, reduce
+from operator import itemgetter
+from typing import NamedTuple
 
-from pyspark import Broadcast
+import pyarrow as pa
+from pyspark import Accumulator, Broadcast
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.config.schema import Recommend
+from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import TooLarge
-from recsys_spark.impressions.exposure import with_shown
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of
-from recsys_spark.recommend import explore_pool, new_items
 from recsys_spark.recommend.decoding import PROPENSITIES, SCHEMA
-from recsys_spark.recommend.item_shard import ItemShard, ListOptions, lists_from
+from recsys_spark.recommend.item_shard import (
+    ItemShard,
+    ListOptions,
+    Plans,
+    fallbacks_from,
+    is_of,
+    lists_from,
+)
 from recsys_spark.recommend.ranking import SecondStage
-from recsys_spark.recommend.sharding import item_shards
+from recsys_spark.recommend.requests import ListRequest, UserColumns
+from recsys_spark.recommend.sharding import check_one_shard, item_shards
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
-from recsys_spark.recommend.users import users_to_serve, with_embeddings
+from recsys_spark.recommend.users import unknown_user, with_embeddings
 from recsys_spark.spark import arrow
+from recsys_spark.spark.cache import Cache, counter_on
 from recsys_spark.spark.resources import Budget
 
 NO_SIDE_TABLES = SideTables()
+
+_USERS_COMPARED = 2000  # with their lists without the rules
+
+
+class Made(NamedTuple):
+    lists: dict[str, arrow.Batches]  # by name, in `decoding.SCHEMA`
+    effects: dict[str, Accumulator[Counter[str]]]  # of the rules, once the lists are written
+    fallbacks: Callable[[], dict[str, pa.RecordBatch]]  # makes the lists of an unknown user
 
 
 @contextmanager
@@ -38,41 +57,51 @@ def recommend(
     second: SecondStage | None = None,
 ) -> Iterator[arrow.Batches]:
     """Yields a list for every user, in `decoding.SCHEMA`. Valid until the context ends."""
-    kind = kind_of(model.summary)
-    if not kind.has_factors:  # new items need factors, which a compared model may lack
-        config = config.model_copy(update={"new_items_share": None})
-    seen_by = data.seen_by(config.exclude_seen)
-    users = _users(data, model, config, side_tables, second)
-    fill, rerank = config.fill or not kind.is_personal, second.rerank if second else None
-    with (
-        item_shards(data, model, config, budget, side_tables) as sent,
-        with_embeddings(users, data, model, budget) as batches,
-    ):
-        if second and len(sent) > 1:
-            raise TooLarge(kind.name)
-        options = ListOptions(config.k, seen_by, fill, rerank)
-        yield ranked(batches, sent, options, SCHEMA + PROPENSITIES * bool(config.explore))
+    with recommend_all(
+        data, model, {MAIN: ListRequest(config, side_tables, second)}, budget
+    ) as made:
+        yield made.lists[MAIN]
 
 
-def _users(
+@contextmanager
+def recommend_all(
     data: Encoded,
     model: Model,
-    config: Recommend,
-    side_tables: SideTables,
-    second: SecondStage | None,
-) -> DataFrame:
-    """Returns the users who get a list, with the columns that the ranker and the rules read."""
-    users = users_to_serve(data, model, side_tables)
-    if second or config.sink_after:
-        users = with_shown(users, data, data.shown)
-    if second:
-        users = second.with_embeddings(users)
-    if config.explore:
-        users = explore_pool.with_categories(users, data, side_tables)
-    if config.new_items_share or (config.explore and side_tables.content):
-        seen = new_items.seen_by_user(data, side_tables, data.seen_by(config.exclude_seen))
-        users = users.join(seen, "user", "left")
-    return users if second or config.explore else users.drop("ratings", "days")
+    requests: Mapping[str, ListRequest],
+    budget: Budget,
+    stored: Mapping[str, DataFrame] | None = None,
+) -> Iterator[Made]:
+    """Makes several lists of each user in one pass. `stored` has earlier lists to leave out."""
+    context = data.histories.sparkSession.sparkContext
+    users = UserColumns(data, model, next(iter(requests.values())).side_tables, stored or {})
+    effects = {name: counter_on(context) for name in requests}
+    every = max(1, data.users.size // _USERS_COMPARED)
+    with ExitStack() as cleanup:
+        shards, options, schemas = {}, {}, {}
+        for name, request in requests.items():
+            request = request.for_model(model)
+            how = request.settings, budget, request.side_tables
+            shards[name] = cleanup.enter_context(item_shards(data, model, *how))
+            if request.second and len(shards[name]) > 1:
+                raise TooLarge(kind_of(model.summary).name)
+            if len(requests) > 1 or request.leave_out:
+                check_one_shard(len(shards[name]))
+            options[name] = users.options_for(request)._replace(
+                effects=effects[name], sample_every=every
+            )
+            schemas[name] = SCHEMA + PROPENSITIES * bool(request.settings.explore)
+        batches = cleanup.enter_context(with_embeddings(users.table(), data, model, budget))
+        plans = {name: (sent[0], options[name]) for name, sent in shards.items()}
+        if len(requests) == 1:
+            lists = {name: ranked(batches, shards[name], options[name], schemas[name])}
+        else:
+            cache = cleanup.enter_context(closing(Cache(context)))
+            made = cache.keep(batches.rdd().flatMap(partial(lists_from, plans)))
+            lists = {
+                name: arrow.Batches(made.filter(partial(is_of, name)).values(), (), schema)
+                for name, schema in schemas.items()
+            }
+        yield Made(lists, effects, partial(_fallbacks, plans, users.table(), model))
 
 
 def ranked(
@@ -82,8 +111,20 @@ def ranked(
     schema: str = SCHEMA,
 ) -> arrow.Batches:
     """Ranks every shard for every user, and merges each user's lists if there are several."""
-    parts = [users.map(partial(lists_from, shard, options), schema) for shard in sent]
+    if len(sent) > 1:  # each shard would count every user again
+        options = options._replace(effects=None)
+    parts = [
+        users.map(partial(lists_from, {MAIN: (shard, options)}), schema).map_partitions(
+            partial(map, itemgetter(1)), schema
+        )
+        for shard in sent
+    ]
     return parts[0] if len(parts) == 1 else arrow.Batches.of(_merge(parts, options.k))
+
+
+def _fallbacks(plans: Plans, users: DataFrame, model: Model) -> dict[str, pa.RecordBatch]:
+    row = users.sparkSession.sparkContext.parallelize([unknown_user(users, model)], 1)
+    return dict(row.flatMap(partial(fallbacks_from, plans)).collect())
 
 
 def _merge(parts: list[arrow.Batches], k: int) -> DataFrame:

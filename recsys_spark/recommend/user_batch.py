@@ -9,8 +9,18 @@ from numpy.typing import NDArray
 from pyspark import Broadcast
 
 from recsys_spark.encoding.histories import EVERY_EVENT, unpack
-from recsys_spark.kernels.arrays import Floats
-from recsys_spark.kernels.lists import Seen, indptr_of, joined, of_users, where
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, positions_in
+from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
+from recsys_spark.kernels.lists import (
+    Lists,
+    Lookup,
+    Seen,
+    indptr_of,
+    joined,
+    lists_of_users,
+    of_users,
+    where,
+)
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.spark import arrow
 
@@ -19,6 +29,8 @@ class UserBatch(NamedTuple):
     table: pa.RecordBatch  # as `users.with_embeddings` gives it, with any columns that rules need
     embeddings: pa.Array  # null for a user whom the model cannot score
     seen: Seen  # the items that must not be in each user's list
+    only: ItemFilter = EVERY_ITEM  # and what else an item must pass
+    given: Lists | None = None  # the candidates of a list that no model orders, in any order
 
     @classmethod
     def of(cls, table: pa.RecordBatch, co_rated: NDArray[np.bool_], seen_by: int) -> "UserBatch":
@@ -36,8 +48,35 @@ class UserBatch(NamedTuple):
 
     def part(self, start: int, size: int) -> "UserBatch":
         table = self.table.slice(start, size)
-        seen = of_users(self.seen, np.arange(start, start + len(table)))
-        return UserBatch(table, self.embeddings.slice(start, size), seen)
+        users = np.arange(start, start + len(table))
+        rest = of_users(self.seen, users), self.only.of_users(users)
+        return UserBatch(table, self.embeddings.slice(start, size), *rest)
+
+    def at(self, users: Longs) -> "UserBatch":
+        rest = of_users(self.seen, users), self.only.of_users(users)
+        given = None if self.given is None else lists_of_users(self.given, users)
+        return UserBatch(self.table.take(users), self.embeddings.take(users), *rest, given)
+
+    def without(self, items: Seen | Lists) -> "UserBatch":
+        return self._replace(seen=joined(self.seen, items))
+
+    def best_given(self, k: int, among: Ints | None = None) -> Lists:
+        """Each user's best given candidates that may be listed. `among` is ascending."""
+        from recsys_spark.kernels.merging import best_entries  # the driver need not load numba
+
+        assert self.given is not None
+        found = self.given
+        if among is not None:
+            found = where(found, positions_in(among, found.items) >= 0)
+        is_allowed = self.only.allows(found)
+        if len(self.seen.items):
+            is_allowed &= ~Lookup(self.seen, found).is_there()
+        found = where(found, is_allowed)
+        best = best_entries(found.indptr, found.scores, k)
+        return best._replace(items=found.items[best.items])
+
+    def closed_to(self, categories: Seen) -> "UserBatch":
+        return self._replace(only=self.only._replace(closed=categories))
 
 
 def _seen(table: pa.RecordBatch, seen_by: int) -> Seen:

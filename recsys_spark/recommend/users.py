@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -14,6 +15,7 @@ from recsys_spark.models.factors import FactorModel
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.user_batch import with_own_vectors
+from recsys_spark.spark import internals
 from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.resources import Budget
 
@@ -43,6 +45,17 @@ def users_to_serve(data: Encoded, model: Model, side_tables: SideTables) -> Data
     if of_groups:
         users = users.withColumn("features", F.coalesce(*of_groups)).drop(*of_groups)
     return users.join(side_tables.touched, "user", "left") if side_tables.touched else users
+
+
+def unknown_user(users: DataFrame, model: Model) -> pa.RecordBatch:
+    """Returns a row with the columns that `with_embeddings` gives `users`, and nothing in them."""
+    columns = internals.arrow_schema(users.drop("features").schema)
+    features = internals.arrow_schema(model.user_embeddings.schema).field("features")
+    values = {"user": "", "source": int(ListSource.MODEL), **dict.fromkeys(PACKED, b"")}
+    fields = [*columns, features]
+    return pa.record_batch(
+        {each.name: pa.array([values.get(each.name)], each.type) for each in fields}
+    )
 
 
 @contextmanager

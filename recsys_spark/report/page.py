@@ -6,20 +6,28 @@ from recsys_spark.report import charts, summary
 from recsys_spark.report.facts import gather
 from recsys_spark.report.rendering import render
 from recsys_spark.runs.nights import night_of
+from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import steps
+
+_FIRST_ITEMS = 5
 
 
 def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
     """Writes report.html in the run's folder. Without `sample` it shows only the manifest."""
     manifest = run.manifest
     facts = gather(steps.encoded(run), sample) if sample else None
-    titles = steps.titles(run, config, facts.items_shown()) if facts else {}
+    carousels = _carousels(run, [example.user for example in facts.examples]) if facts else {}
+    in_carousels = [
+        item for lists in carousels.values() for items in lists.values() for item in items
+    ]
+    titles = steps.titles(run, config, facts.items_shown() + in_carousels) if facts else {}
     was_compared = manifest.earlier_nights and "recommend" in manifest.seconds
     page = render(
         "page.html",
         manifest=manifest,
         facts=facts,
+        carousels=carousels,
         nights=[*manifest.earlier_nights, night_of(manifest)] if was_compared else [],
         titles=titles,
         show_user_ids=config.report.show_user_ids,
@@ -28,3 +36,14 @@ def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
         charts=charts,
     )
     (run.folder / "report.html").write_text(page)
+
+
+def _carousels(run: Run, users: list[str]) -> dict[str, dict[str, list[str]]]:
+    """The first items of each carousel, by user."""
+    return {
+        name: {
+            row["user"]: row["items"][:_FIRST_ITEMS]
+            for row in run.rows_with(table_of(name), "user", users)
+        }
+        for name in run.manifest.carousels
+    }

@@ -3,6 +3,7 @@
 from typing import Any
 
 from recsys_spark.models.registry import kind_of
+from recsys_spark.report.list_summary import rule_lines
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import ImpressionFacts, Outcome, RankerSummary
 
@@ -98,7 +99,9 @@ def describe_ranker(ranker: RankerSummary) -> str:
 def describe_outcome(outcome: Outcome) -> str:
     if outcome.ranker:
         return describe_ranker(outcome.ranker)
-    return describe_model(outcome.settings) if outcome.settings else "external lists"
+    if "feedback" in outcome.settings:
+        return describe_model(outcome.settings)
+    return outcome.settings.get("name", "external lists")
 
 
 def source_shares(manifest: Manifest) -> dict[str, float]:
@@ -125,6 +128,7 @@ def list_lines(manifest: Manifest) -> Lines:
     lines = [("Lists", f"{counts['lists']:,}{popular}")]
     if "entries_from_explore" in counts:
         lines.append(("Explored", f"{counts['entries_from_explore']:,} entries"))
+    lines += rule_lines(manifest)
     if manifest.serving:
         lines.append(
             ("Experiment", ", ".join(f"{a} gets {b}" for a, b in manifest.serving.items()))

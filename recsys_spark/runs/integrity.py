@@ -9,7 +9,9 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from recsys_spark.errors import Damaged
+from recsys_spark.runs import served_tables
 from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.served_tables import written_rows
 from recsys_spark.storage import local_tables, parquet
 from recsys_spark.storage.location import Location
 
@@ -25,10 +27,7 @@ def reading(what: str) -> Iterator[None]:
 
 def damage_of(folder: Location, manifest: Manifest) -> str | None:
     """Reads every value of the tables that exports are made from, and counts their rows."""
-    names = ["recommendations", "items", "item_stats"]
-    if (folder / "similar").exists() or manifest.config.get("recommend", {}).get("similar_items"):
-        names.append("similar")
-    for name in names:
+    for name in (*served_tables.of_run(manifest), "items", "item_stats"):
         try:
             with reading(f"{name}/"):
                 found = _count_readable_rows(folder / name)
@@ -37,12 +36,6 @@ def damage_of(folder: Location, manifest: Manifest) -> str | None:
         if found != (expected := written_rows(manifest, name)):
             return f"{name}/ has {found:,} rows, and not the {expected} that were written"
     return None
-
-
-def written_rows(manifest: Manifest, table: str) -> int | None:
-    """The rows of `recommendations`, `similar`, or a table with a row for each item."""
-    counts, key = manifest.counts, {"recommendations": "lists", "similar": "similar_lists"}
-    return counts.get(key.get(table, "items"), counts.get("items"))
 
 
 def count_rows(folder: Location) -> int:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from recsys_spark.config.fields import LakeFormat
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.errors import Damaged, InputError
 from recsys_spark.runs.results import (
     BehaviourFacts,
@@ -49,6 +50,19 @@ class ListRules(BaseModel):
     def top(self) -> int:
         """How much of each list the gate and the report look at."""
         return min(self.k, 20)
+
+
+class ListFacts(BaseModel):
+    """How the main list or a carousel was made, and what its rules did."""
+
+    counts: dict[str, int]  # lists, entries and so on
+    effects: dict[str, int]
+    rules: ListRules
+    exclude_seen: bool | list[str]
+    only_seen: bool
+    leave_out: list[str]
+    max_per_category: tuple[int, int] | None  # so many, within so many places
+    tables: dict[str, str]  # the folder of each rule's table
 
 
 class Job(BaseModel):
@@ -104,6 +118,8 @@ class Manifest(BaseModel):
     model: dict[str, Any] = {}
     ranker: RankerSummary | None = None  # none if `ranker.name` is none
     list_rules: ListRules = ListRules()
+    served_lists: dict[str, ListFacts] = {}  # by name, the main list first
+    carousel_rankers: dict[str, RankerSummary] = {}  # of those that treat seen items otherwise
     strategies: dict[str, dict[str, Any]] = {}  # the models that an experiment trains beside it
     serving: dict[str, str] = {}  # in an experiment, what each group gets
     previous_run: str | None = None  # the one that was live when the lists were made
@@ -124,6 +140,10 @@ class Manifest(BaseModel):
         """What orders the lists, unless that is the main model alone."""
         chosen = self.ranker.chosen if self.ranker else None
         return None if chosen == self.model.get("name") else chosen
+
+    @property
+    def carousels(self) -> dict[str, ListFacts]:
+        return {name: facts for name, facts in self.served_lists.items() if name != MAIN}
 
     @property
     def origin(self) -> str:

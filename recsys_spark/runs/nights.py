@@ -7,6 +7,10 @@ _NIGHTS_KEPT = 7
 
 FILLED, PERSONAL, DISTINCT = "places_filled", "personal_lists", "distinct_lists"
 KEPT = "kept_entries"  # the share of a user's first items that the live run also gave them
+LENGTH = "length_of_"  # before a carousel's name: the mean length of its lists
+UNSTOCKED = "users_of_unknown_stores"  # the share whose store the stock table lacks
+STORELESS = "users_without_store"  # likewise a share
+UNAVAILABLE = "unavailable_entries"  # the share of a list's best items that the user's store lacks
 
 
 def recent_nights(live: Manifest | None) -> list[Night]:
@@ -16,11 +20,24 @@ def recent_nights(live: Manifest | None) -> list[Night]:
 
 def night_of(run: Manifest) -> Night:
     sizes = {name: run.counts[name] for name in ("events", "items", "lists")}
-    figures = sizes | _qualities(run) | run.figures
+    figures: dict[str, float] = sizes | _qualities(run) | run.figures
+    for name, facts in run.served_lists.items():
+        users = max(1, facts.counts["lists"])
+        if name in run.carousels:
+            figures[f"{LENGTH}{name}"] = facts.counts["entries"] / users
+        for figure, share in _of_stores(facts.effects, users).items():
+            figures[figure] = max(figures.get(figure, 0), share)
     if change := run.lists.get(f"change@{run.list_rules.top}"):
         figures[KEPT] = 1 - change.value
-    facts = run.model_dump(include={"date", "forced", "serving"})
-    return Night(**facts, figures=figures, seconds=round(sum(run.seconds.values()), 2))
+    as_they_are = run.model_dump(include={"date", "forced", "serving"})
+    return Night(**as_they_are, figures=figures, seconds=round(sum(run.seconds.values()), 2))
+
+
+def _of_stores(effects: dict[str, int], users: int) -> dict[str, float]:
+    shares = {name: effects[name] / users for name in (UNSTOCKED, STORELESS) if name in effects}
+    if "sampled_unavailable" in effects:
+        shares[UNAVAILABLE] = effects["sampled_unavailable"] / max(1, effects["entries_sampled"])
+    return shares
 
 
 def periods(nights: list[Night]) -> list[list[Night]]:

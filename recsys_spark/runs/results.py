@@ -121,6 +121,7 @@ class Evaluation(BaseModel):
     baseline: str | None = None  # the best of the baselines
     gains: dict[str, Estimate] = {}  # over the baseline, with paired intervals
     nights: list[NightResult] = []  # of a replay, oldest first
+    carousels: dict[str, "Evaluation"] = {}  # each as it is served, beside its baselines
 
     def by_label(self) -> dict[str, list[float]]:
         """Each contender's value on each night."""

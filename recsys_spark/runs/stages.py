@@ -35,12 +35,20 @@ DECLARED = {
     "train": Stage(
         "Fit the model, and any ranker.",
         sections=("model", "candidates", "ranker", "evaluate", "experiment"),
-        tables=("model", "candidates", "ranker", "strategies"),
+        tables=("model", "candidates", "ranker", "carousel_rankers", "strategies"),
     ),
     "recommend": Stage(
-        "Make each user's list.",
-        sections=("recommend",),
-        tables=("extras", "recommendations", "similar", "titles"),
+        "Make each user's lists.",
+        sections=("recommend", "lists"),
+        tables=(
+            "extras",
+            "recommendations",
+            "lists",
+            "fallbacks",
+            "similar",
+            "bought_together",
+            "titles",
+        ),
     ),
     "export": Stage(
         "Pass the gate, write the exports, and make the run live.", sections=(), tables=()

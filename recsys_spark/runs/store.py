@@ -40,7 +40,8 @@ STUDIES = ("evaluations", "fold-ins")  # folders beside runs/, whose runs never 
 _CONTENTS = {
     *TABLES,
     *("checkpoints", "cut_off", "csv", "json", "similar_csv", "similar_json", REPORT, METRICS),
-    *("evaluation", "test", "test_draw", "validation_draw", "lists", "cases", "night", "earlier"),
+    *("bought_together_csv", "bought_together_json", "lists_csv", "lists_json"),
+    *("evaluation", "test", "tests", "test_draw", "validation_draw", "cases", "night", "earlier"),
 }
 
 

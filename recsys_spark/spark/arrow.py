@@ -20,6 +20,7 @@ from recsys_spark.spark import internals
 Work = Callable[[Any], Iterable[Any]]
 
 _ROWS_FOR_THE_JVM = 100_000  # in one batch, once its dictionaries have been expanded
+_BYTES_PER_TABLE = 2**28  # for rows with long ids
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,19 @@ def unpickled(batch: Any) -> Iterator[Any]:
 def batches_of(frame: DataFrame) -> RDD[pa.RecordBatch]:
     """The frame as an RDD of record batches."""
     return internals.batch_rdd(frame)
+
+
+def in_tables(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.Table]:
+    """Gathers batches into tables of about so many rows."""
+    waiting, rows, size = [], 0, 0
+    for batch in batches:
+        waiting.append(batch)
+        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        if rows >= most_rows or size >= _BYTES_PER_TABLE:
+            yield pa.Table.from_batches(waiting)
+            waiting, rows, size = [], 0, 0
+    if rows:
+        yield pa.Table.from_batches(waiting)
 
 
 def frame_of(batches: RDD[Any], spark: SparkSession, schema: StructType | str) -> DataFrame:

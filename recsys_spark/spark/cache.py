@@ -1,13 +1,14 @@
 """Caches RDDs of arrays between jobs, and reduces them without flooding the driver."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import reduce
 from itertools import islice
 from typing import Any, TypeVar
 
-from pyspark import RDD, Broadcast, SparkContext, StorageLevel
+from pyspark import RDD, Accumulator, AccumulatorParam, Broadcast, SparkContext, StorageLevel
 
 from recsys_spark.spark.mapped import ArrayFolder
 from recsys_spark.spark.partitions import send
@@ -48,6 +49,20 @@ class Cache:
         except BaseException:
             self.close()
             raise
+
+
+class _Counts(AccumulatorParam[Counter[str]]):
+    def zero(self, value: Counter[str]) -> Counter[str]:
+        return Counter()
+
+    def addInPlace(self, value1: Counter[str], value2: Counter[str]) -> Counter[str]:
+        value1.update(value2)  # which keeps a count of 0
+        return value1
+
+
+def counter_on(context: SparkContext) -> Accumulator[Counter[str]]:
+    """Counts by name, to which tasks add."""
+    return context.accumulator(Counter(), _Counts())
 
 
 def tree_reduce(rdd: RDD[T], combine: Callable[[T, T], T], zero: T) -> T:

@@ -101,6 +101,10 @@ def spark_schema(schema: pa.Schema) -> StructType:
     return from_arrow_schema(schema)
 
 
+def arrow_schema(schema: StructType) -> pa.Schema:
+    return to_arrow_schema(schema)
+
+
 def as_shuffle_output(rdd: RDD[T]) -> RDD[T]:
     """With a shuffle's serializer. A union of RDDs whose serializers differ copies them all."""
     return rdd._reserialize(BatchedSerializer(CPickleSerializer()))

@@ -39,7 +39,7 @@ def events_of(run: Run, config: Config) -> UserBlocks:
     """Returns the run's stored events as cached blocks, which the caller must close."""
     with explaining_read_failures():
         blocked = read_block_lists(run.folder.spark, config).get("item")
-        events = run.read("events")
+        events = run.read("events").drop("baskets")
         events = events if run.manifest.behaviours else events.drop("kinds")  # less to shuffle
         return read_blocks(events, run.read("event_items"), blocked)
 

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
-from recsys_spark.config.schema import Config, Recommend
+from recsys_spark.config.recommend import MAIN
+from recsys_spark.config.schema import Config
 from recsys_spark.encoding.histories import day_of
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.errors import TooLarge
+from recsys_spark.errors import InputError, TooLarge
 from recsys_spark.ingest.catalogue import read_content
+from recsys_spark.ingest.external_lists import read_entries
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.id_lists import read_ids
+from recsys_spark.models.external import External
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
 from recsys_spark.ranker import choice, online, rankers
@@ -49,6 +52,19 @@ class _Unusable(Exception):
     """The reason why no ranker can be trained."""
 
 
+def train_for_carousels(run: Run, config: Config, progress: Progress) -> None:
+    """Trains a ranker for each carousel that treats seen items unlike any list before it.
+
+    Call it before `train`, whose folders it borrows. Such a ranker is fitted afresh each night.
+    """
+    (run.folder / stored_ranker.OF_CAROUSELS).delete()
+    run.manifest.carousel_rankers = {}
+    for name, settings in config.served_lists().items():
+        if name != MAIN and settings.is_ranked and config.ranker_of(name) == name:
+            train(run, config.model_copy(update={"recommend": settings}), progress)
+            stored_ranker.set_aside(run, name)
+
+
 def train(
     run: Run,
     config: Config,
@@ -62,7 +78,7 @@ def train(
     """
     name, run.manifest.ranker = config.ranker.name, None
     stored_ranker.remove(run)
-    if name == "none":
+    if name == "none" or not config.recommend.is_ranked:
         return
     try:
         run.manifest.ranker = _train(run, config, progress, live, memo)
@@ -83,6 +99,7 @@ def _train(
     data, budget, main = steps.encoded(run), steps.budget(run), config.model.name
     check_fits({main: models.load(run)}, data, budget)
     sources, side_tables = sources_for(config, data.shape(), budget), _side_tables(run, config)
+    sources |= _external_sources(run, config)
     updated = live and ranker_updates.updated(run, config, live, [main, *sources], side_tables)
     how = sources, side_tables, progress, live, memo
     ranker, learner, summary = (None, *updated) if updated else _fit(run, config, *how)
@@ -147,44 +164,53 @@ def _check_can_label(run: Run, config: Config) -> None:
 
 def _side_tables(run: Run, config: Config) -> SideTables:
     """Reads what decides an item's eligibility, and its categories, once for all cut-offs."""
-    spark, lists, tables = run.folder.spark, config.id_lists(), {}
+    spark, settings, tables = run.folder.spark, config.recommend, {}
     with explaining_read_failures():
-        for name, key in {"allowed": "recommend.allow", "denied": "recommend.deny"}.items():
-            if key in lists:
-                tables[name] = read_ids(spark, lists[key], key, "id")
+        if settings.allow:
+            tables["allowed"] = read_ids(spark, settings.allow, "recommend.allow", "id")
+        if settings.deny:
+            tables["denied"] = read_ids(spark, settings.deny, "recommend.deny", "id")
         if config.catalogue and config.catalogue.categories:
             tables["content"] = read_content(spark, config.catalogue)
         stored = {name: run.write(f"{_INPUTS}/{name}", table) for name, table in tables.items()}
-    return SideTables(**stored)
+    return SideTables(stored.get("allowed"), stored.get("denied"), content=stored.get("content"))
 
 
-def store_lists(
-    run: Run, name: str, data: Encoded, config: Recommend, side_tables: SideTables
-) -> dict[str, int]:
-    """As `steps.store_lists`, with the run's main model and its ranker, if it has one."""
-    with _second_stage(run, data, config, side_tables) as second:
-        return steps.store_lists(run, name, data, models.load(run), config, side_tables, second)
+def _external_sources(run: Run, config: Config) -> dict[str, ModelSpec]:
+    """Stores the entries of each of `ranker.external`, once for all cut-offs."""
+    specs: dict[str, ModelSpec] = {}
+    for label, lists in config.ranker.external.items():
+        key, name = f"ranker.external.{label}", f"{_INPUTS}/external/{label}"
+        with explaining_read_failures():
+            entries = run.write(name, read_entries(run.folder.spark, lists, key))
+        known = entries.join(run.read("items"), "id", "left_semi")
+        if known.join(run.read("histories"), "user", "left_semi").isEmpty():
+            raise InputError(f"{key} lists no rated item for any user. Check that the ids match.")
+        specs[label] = External(entries=str(run.folder / name))
+    return specs
 
 
 @contextmanager
-def _second_stage(
-    run: Run, data: Encoded, config: Recommend, side_tables: SideTables
+def second_stage(
+    run: Run, data: Encoded, config: Config, name: str, side_tables: SideTables
 ) -> Iterator[SecondStage | None]:
-    if not (stored := stored_ranker.load(run)):
+    """Yields the ranker of the main list or of a carousel, ready to send, if it has one."""
+    if not (stored := stored_ranker.load(run, config.ranker_of(name))):
         yield None
         return
     ranker, ensemble = stored
     labels = list(ensemble.sources)
+    rules = rules_for(config.served_lists()[name], run.manifest.model)
     names = ListSource.names(run.manifest.model["name"], labels)
-    with sending(ensemble, data, rules_for(config, run.manifest.model), side_tables) as sent:
+    with sending(ensemble, data, rules, side_tables, name) as sent:
         codes = list(map(names.index, labels))
         rank = partial(rankers.ranked_lists, ranker, sent.sources, sent.context, codes)
         yield SecondStage(labels, sent.with_embeddings, rank)
 
 
 def sending(
-    ensemble: Ensemble, data: Encoded, rules: ListRules, side_tables: SideTables
+    ensemble: Ensemble, data: Encoded, rules: ListRules, side_tables: SideTables, name: str = MAIN
 ) -> AbstractContextManager[Sent]:
     """Broadcasts the ensemble with only the eligible items."""
     eligible = eligible_items(data.items, data.stats, rules, side_tables)
-    return broadcast(ensemble, data, eligible["index"])
+    return broadcast(ensemble, data, eligible["index"], name)

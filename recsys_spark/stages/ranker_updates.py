@@ -97,4 +97,5 @@ def _settings(run: Run, config: Config) -> str:
     has_categories = bool(config.catalogue and config.catalogue.categories)
     has_impressions = run.manifest.impressions and bool(run.manifest.impressions.days)
     inputs = config.ranker.name, has_impressions, has_categories, config.recommend.exclude_seen
+    given |= {"external": list(config.ranker.external)} if config.ranker.external else {}
     return hashlib.sha256(json.dumps([given, inputs], sort_keys=True).encode()).hexdigest()[:16]

@@ -19,11 +19,12 @@ from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.kernels import bounds
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of
+from recsys_spark.recommend.list_tables import ListTables
 from recsys_spark.recommend.published import as_published
-from recsys_spark.recommend.ranking import SecondStage
-from recsys_spark.recommend.side_tables import SideTables, read_side_tables
+from recsys_spark.recommend.side_tables import SideTables, read_side_tables, stored_eligibility
 from recsys_spark.recommend.similar import similar_items
 from recsys_spark.recommend.stage import recommend
+from recsys_spark.recommend.together import bought_together
 from recsys_spark.runs.daily_counts import recent_days
 from recsys_spark.runs.store import Run
 from recsys_spark.spark.arrow import Batches
@@ -112,9 +113,13 @@ def budget(run: Run) -> Budget:
     return Budget.of(run.folder.spark.sparkContext)
 
 
-def side_tables(run: Run, config: schema.Config, unfiltered: bool = False) -> SideTables:
+def side_tables(run: Run, config: schema.Config, live: Run | None = None) -> SideTables:
+    """A fold-in passes the `live` run, whose items it lists."""
+    trained = live or run
     with explaining_read_failures():
-        return read_side_tables(run, config, unfiltered)
+        shared = read_side_tables(run, config, unfiltered=bool(live))
+        how = encoded(trained), config, behaviours.of_run(trained.manifest), shared.blocked_users
+        return ListTables(run, *how).added_to(shared)
 
 
 def store_titles(run: Run, config: schema.Config) -> None:
@@ -140,35 +145,37 @@ def store_lists(
     model: Model,
     config: schema.Recommend,
     side_tables: SideTables,
-    second: SecondStage | None = None,
 ) -> dict[str, int]:
-    """Stores the users' recommendations as the table `name`, and returns their counts."""
-    with recommend(data, model, config, budget(run), side_tables, second) as lists:
-        labels = second.labels if second else ()
-        return _store(run, name, lists, model, "user", labels, bool(config.explore))
+    """Stores one model's lists as the table `name`, and returns their counts."""
+    with recommend(data, model, config, budget(run), side_tables) as lists:
+        return store_published(run, name, lists, model, "user", (), config.counted_sources)
 
 
-def store_similar(
-    run: Run, data: Encoded, model: Model, config: schema.Recommend, side_tables: SideTables
-) -> None:
-    (run.folder / "similar").delete()
-    if config.similar_items and kind_of(model.summary).has_factors:
-        with similar_items(data, model, config, budget(run), side_tables) as lists:
-            _store(run, "similar", lists, model, "item")
+def store_item_lists(run: Run, data: Encoded, model: Model, config: schema.Config) -> None:
+    """Stores each item's similar items and the items bought with it, if they are asked for."""
+    side_tables = stored_eligibility(run)
+    if config.recommend.similar_items and kind_of(model.summary).relates_items:
+        with similar_items(data, model, config.recommend, budget(run), side_tables) as lists:
+            store_published(run, "similar", lists, model, "item")
+    if config.recommend.bought_together:
+        tracked = behaviours.of_run(run.manifest)
+        with bought_together(run, data, config, tracked, side_tables) as lists:
+            store_published(run, "bought_together", lists, model, "item")
 
 
-def _store(
+def store_published(
     run: Run,
     name: str,
     lists: Batches,
     model: Model,
     key: str,
     labels: Sequence[str] = (),
-    explores: bool = False,
+    counted: Sequence[str] = (),
 ) -> dict[str, int]:
+    """Stores lists in the form that `as_published` gives them, and returns their counts."""
     assert run.manifest.date
     stamped, counts = as_published(
-        lists, model.summary["name"], run.manifest.date, run.id, key, labels, explores
+        lists, model.summary["name"], run.manifest.date, run.id, key, labels, counted
     )
     run.write(name, stamped)
     return {name: count.value for name, count in counts.items()}

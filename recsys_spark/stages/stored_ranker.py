@@ -4,6 +4,8 @@ ranker/ranker.json   the blend or the trees
 ranker/state.json    what the next night goes on from, if the ranker learns from night to night
 ranker/items/        the items' features
 candidates/<label>/  each source that the ranker uses, besides the main model
+
+A carousel's own ranker has the same two folders, in carousel_rankers/<name>/.
 """
 
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.errors import Damaged
 from recsys_spark.ranker import online, rankers
 from recsys_spark.ranker.broadcasting import Ensemble
@@ -22,7 +25,7 @@ from recsys_spark.stages import models
 
 T = TypeVar("T")
 
-FOLDER = "ranker"
+FOLDER, OF_CAROUSELS = "ranker", "carousel_rankers"
 
 _FILE, _STATE, _ITEMS = (f"{FOLDER}/{name}" for name in ("ranker.json", "state.json", "items"))
 
@@ -34,11 +37,22 @@ def save(run: Run, ranker: Ranker, learner: Learner | None, items: pa.RecordBatc
         (run.folder / _STATE).write_text(online.as_text(learner))
 
 
-def load(run: Run) -> tuple[Ranker, Ensemble] | None:
-    """Returns None if the run serves its main model alone."""
+def set_aside(run: Run, carousel: str) -> None:
+    """Makes the ranker that has just been trained that carousel's."""
+    if run.manifest.ranker:
+        run.manifest.carousel_rankers[carousel] = run.manifest.ranker
+    for name in filter(run.has, (FOLDER, models.SOURCES)):
+        (run.folder / name).copy_to(run.folder / OF_CAROUSELS / carousel / name)
+
+
+def load(run: Run, list_name: str = MAIN) -> tuple[Ranker, Ensemble] | None:
+    """Returns None if the main model alone orders that list."""
+    main = models.load(run)
+    if own := run.manifest.carousel_rankers.get(list_name):
+        manifest = run.manifest.model_copy(update={"ranker": own})
+        run = Run(run.folder / OF_CAROUSELS / list_name, manifest)
     if not ((summary := run.manifest.ranker) and run.manifest.ranked_by):
         return None
-    main = models.load(run)
     known = {main.summary["name"]: main} | models.load_sources(run, summary.models)
     items = arrow.collect(run.read(_ITEMS)).sort_by("index")
     ensemble = Ensemble(main, {label: known[label] for label in summary.used}, items)

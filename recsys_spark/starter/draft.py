@@ -12,6 +12,7 @@ _COLUMN_KEYS = (
     ("source", "user"),
     ("source", "item"),
     ("source", "time"),
+    ("source", "basket"),
     ("source", "partition", "column"),
     ("ratings", "column"),
     ("ratings", "events", "column"),
@@ -37,6 +38,7 @@ class Draft:
     counters: dict[str, str] = field(default_factory=dict)  # the median and maximum of each
     unused: dict[str, str] = field(default_factory=dict)  # columns, and what each seems to be
     target: list[str] = field(default_factory=list)  # behaviours that look like success
+    remarks: list[str] = field(default_factory=list)  # what was measured, and advice
 
     def get(self, *key: str) -> Any:
         value: Any = self.tree
@@ -75,7 +77,8 @@ class Draft:
         unused = [f"#   {_inline(name)}: {what}\n" for name, what in self.unused.items()]
         lines = [*self._lines(self.tree, ()), *["\n# Unused columns:\n"] * bool(unused), *unused]
         target = _TARGET.replace("NAMES", _inline(self.target)) * bool(self.target)
-        return header + "".join(lines) + target + _FOOTER.replace("PREFIX", redis_prefix)
+        remarks = "".join(f"\n# {remark}" for remark in self.remarks) + "\n" * bool(self.remarks)
+        return header + "".join(lines) + remarks + target + _FOOTER.replace("PREFIX", redis_prefix)
 
     def _lines(self, section: dict[str, Any], key: tuple[str, ...]) -> list[str]:
         lines = []

@@ -8,6 +8,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import date
+from functools import cache, partial
+from itertools import cycle, takewhile
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +18,7 @@ import psutil
 import pyspark
 import pytest
 
-from recsys_spark.reader import recommendations
+from recsys_spark.reader import carousels, recommendations
 from tests.helpers import ROOT, daily_log, lists_of
 from tests.processes import Job, free_port, wait_for
 
@@ -63,8 +66,8 @@ def watching(folder, client):
         watcher.result()
 
 
-def stored_lists(folder, run_id):
-    rows = pd.read_parquet(folder / "out/runs" / run_id / "recommendations")
+def stored_lists(folder, run_id, table="recommendations"):
+    rows = pd.read_parquet(folder / "out/runs" / run_id / table)
     return dict(zip(rows["user"], rows["items"].map(list), strict=True))
 
 
@@ -106,6 +109,47 @@ def test_a_driver_killed_in_each_stage_serves_whole_versions_and_resumes(
     assert {version for version, _ in served(tmp_path, client)} == {live}
     assert set((tmp_path / "table.log").read_text().splitlines()) == {"before=200", f"{live}=200"}
     assert set(client.hkeys("recs:versions")) == {"before", live}
+
+
+def test_a_driver_killed_during_export_never_mixes_the_carousels_of_two_nights(
+    night, job_file, run_job, tmp_path
+):
+    job, client = night
+    job["lists"] = {"again": {"only_seen": True}, "more": {"leave_out": "main", "k": 5}}
+    run_job(job, run_id="before", day=date(2026, 3, 15))
+    job["export"]["redis"]["max_lists_per_second"] = 200
+    command = sys.executable, "-m", "recsys_spark", "run", job_file(job), "--resume"
+    answers, stop = [], []
+
+    def read():
+        for user in takewhile(lambda _: not stop, cycle(USERS)):
+            answers.append((user, carousels(client, user)))
+            time.sleep(0.01)
+
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(read)
+        try:
+            for moment in (
+                lambda: client.keys("recs:v:2*:users:*"),
+                lambda: client.keys("recs:v:2*:lists:more:*"),
+                lambda: client.get("recs:current") != "before",
+            ):
+                attempt = Job(tmp_path, *command)
+                attempt.wait_until_said("export: st")
+                wait_for(moment)
+                attempt.kill()
+            Job(tmp_path, *command).succeeds()
+        finally:
+            stop.append(True)
+        reading.result()
+
+    stored = cache(partial(stored_lists, tmp_path))
+    tables = {"main": "recommendations", "again": "lists/again", "more": "lists/more"}
+    nights = [lists["main"]["version"].split("~")[0] for _, lists in answers]
+    assert set(nights) == {"before", (tmp_path / "out/CURRENT").read_text()} != {"before"}
+    for run_id, (user, lists) in zip(nights, answers, strict=True):
+        got = {name: each["items"] for name, each in lists.items()}
+        assert got == {name: stored(run_id, table)[user] for name, table in tables.items()}
 
 
 def test_overlapping_runs_leave_one_consistent_version(night, job_file, run_job, tmp_path):

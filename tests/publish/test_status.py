@@ -22,7 +22,7 @@ def faults(job):
 def test_each_export_that_does_not_serve_the_live_run_is_named(released):
     """The job is one of release 0.2, whose exports recorded the least."""
     job = released.as_if_written_here()
-    assert set(job.do("status")["serving"]) == {"recommendations", "redis", *EXPORTS}
+    assert set(job.do("status")["serving"]) == {"recommendations", "similar", "redis", *EXPORTS}
     assert faults(job) == {}
     forgotten = job.do("status", "--set", "export.redis=null")["serving"]["redis"]
     assert "same config files" in forgotten

@@ -9,6 +9,7 @@ from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.ranking import top_k
 from recsys_spark.recommend.rules import FreshInterest, NewItems, slots
 from recsys_spark.recommend.sources import ListSource, Sourced
+from recsys_spark.recommend.user_batch import UserBatch
 from recsys_spark.spark import arrow
 
 USERS, ITEMS = 6, 200
@@ -65,9 +66,9 @@ def test_fresh_interest_raises_a_category_up_to_the_cap(seed, k, share):
 def test_new_items_get_their_share_of_slots_spread_evenly(seed, k, share):
     _, features, _, main, scores = shop(seed, k)
     new, wanted = shop(seed, k, first=ITEMS)[0], slots(share, k)
-    seen = pa.array([[f"i{ITEMS + scores[0].argmax()}"], *[None] * (USERS - 1)])
+    seen = Seen(np.minimum(np.arange(USERS + 1), 1), np.int32([ITEMS + scores[0].argmax()]))
 
-    made = NewItems(new, make_scorer, share).mixed(main, features, seen, k)
+    made = NewItems(new, make_scorer, share).apply(main, UserBatch(None, features, seen), k)
 
     for user, (before, after, sources) in enumerate(zip(rows(main)[0], *rows(made), strict=True)):
         is_new = sources == ListSource.NEW

@@ -1,6 +1,6 @@
 """The interface of an export, and the list of those that a config asks for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import Protocol
@@ -10,6 +10,7 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.publish.exports.files import CsvFiles, JsonFiles
 from recsys_spark.publish.exports.served import Served
 from recsys_spark.publish.exports.tables import table_export
+from recsys_spark.runs.served_tables import RECOMMENDATIONS, short_name
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.spark.lazy import Session
 
@@ -39,26 +40,28 @@ class Destination(Protocol):
         """Remove the versions of that store's runs that no reader and no rollback needs."""
 
 
-def destinations(session: Session, config: Export, similar: bool = False) -> dict[str, Destination]:
+def destinations(
+    session: Session, config: Export, tables: Sequence[str] = (RECOMMENDATIONS,)
+) -> dict[str, Destination]:
     """The configured destinations, each checked, in the order in which they switch.
 
     The likeliest to fail come first, since nothing has switched by then.
     """
-    found = {name: make() for name, make in configured(session, config, similar).items()}
+    found = {name: make() for name, make in configured(session, config, tables).items()}
     for destination in found.values():
         destination.check()
     return dict(sorted(found.items(), key=lambda each: not each[1].writes_at_switch))
 
 
 def configured(
-    session: Session, config: Export, similar: bool
+    session: Session, config: Export, tables: Sequence[str]
 ) -> dict[str, Callable[[], Destination]]:
-    """What makes each destination, by its name. `similar` adds those of the items' lists."""
+    """What makes each destination, by its name. `tables` are those of the run's lists."""
     found: dict[str, Callable[[], Destination]] = {}
     if config.redis:
         found["redis"] = partial(_redis, config.redis)
-    tables = {"": "recommendations"} | ({"similar_": "similar"} if similar else {})
-    for prefix, table in tables.items():
+    for table in tables:
+        prefix = "" if table == RECOMMENDATIONS else f"{short_name(table)}_"
         if config.csv:
             found[f"{prefix}csv"] = partial(CsvFiles, session, config.csv, table)
         if config.json_lines:

@@ -14,6 +14,7 @@ from recsys_spark.config.publishing import CsvExport, FileExport
 from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.publish.exports.served import Served, output_of
 from recsys_spark.runs.integrity import reading
+from recsys_spark.runs.served_tables import RECOMMENDATIONS, short_name
 from recsys_spark.runs.store import POINTER, Run, RunStore
 from recsys_spark.spark.lazy import Session
 from recsys_spark.storage.location import Location, as_pattern, move_all
@@ -26,6 +27,8 @@ _SIZES = "_SIZES"  # of the data files, to notice a lost one without reading any
 _COMPLETE = "_COMPLETE"  # written last, with the run's date
 _WRITTEN = ("part-", "_SUCCESS", "_temporary", _OWNER, _CHECKSUMS, _SIZES, _COMPLETE)
 
+_LISTED = {"similar": "similar_item", "bought_together": "other_item"}  # beside a column `item`
+
 
 class _Files(ABC):
     """Without a path the files go into the run's folder, where the output's CURRENT serves."""
@@ -35,10 +38,12 @@ class _Files(ABC):
 
     def __init__(self, session: Session, config: FileExport, table: str) -> None:
         self._root, self._table = Location(session, config.path) if config.path else None, table
-        self._name = self.format
-        if table != "recommendations":
+        self._name = self._in_run = self.format
+        if table != RECOMMENDATIONS:
             self._root = self._root / table if self._root else None
-            self._name = f"{table}_{self.format}"
+            self._name = f"{short_name(table)}_{self.format}"
+            kind, slash, carousel = table.partition("/")
+            self._in_run = f"{kind}_{self.format}{slash}{carousel}"
 
     @abstractmethod
     def _write(self, lists: DataFrame, folder: str) -> None: ...
@@ -109,7 +114,7 @@ class _Files(ABC):
                 _remove_version(self._root / run_id)
 
     def _folder(self, run: Run) -> Location:
-        return self._root / run.id if self._root else run.folder / self._name
+        return self._root / run.id if self._root else run.folder / self._in_run
 
     def _live(self) -> str:
         return ((self._root and (self._root / POINTER).text_if_any()) or "").strip()
@@ -206,7 +211,7 @@ class CsvFiles(_Files):
         entries.select(
             self._text(F.col(key)).alias(key),
             (F.col("pos") + 1).alias("rank"),
-            self._text(F.col("col.items")).alias("item" if key == "user" else "similar_item"),
+            self._text(F.col("col.items")).alias(_LISTED.get(self._table, "item")),
             F.col("col.scores").alias("score"),
             F.col("col.sources").alias("source"),
             *optional,

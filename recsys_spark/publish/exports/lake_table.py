@@ -14,7 +14,8 @@ from recsys_spark.io.tables.snapshots import iceberg_version
 from recsys_spark.masking import masked
 from recsys_spark.publish.exports.catalog_table import OWNER, CatalogTable
 from recsys_spark.publish.exports.served import Served
-from recsys_spark.runs.integrity import reading, written_rows
+from recsys_spark.runs.integrity import reading
+from recsys_spark.runs.served_tables import written_rows
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.storage.location import Location
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from recsys_spark.io.tables.catalog import details
 from recsys_spark.publish.exports.catalog_table import OWNER, CatalogTable, literal
 from recsys_spark.publish.exports.served import Served, output_of
-from recsys_spark.runs.integrity import written_rows
+from recsys_spark.runs.served_tables import written_rows
 from recsys_spark.runs.store import Run, RunStore
 
 _IN_USE = "_tables"  # in the output folder: a file for each table, with the id of its run
@@ -42,7 +42,7 @@ class ParquetTable:
         if not self._target.exists():
             return None
         location = details(self._spark, self._target.sql_name)["Location"]
-        output, run_id = output_of(location.rstrip("/").rpartition("/")[0])
+        output, run_id = output_of(location.rstrip("/").removesuffix(f"/{self._table}"))
         ours = store.is_at(output) or store.is_at(unquote(output))  # as Spark's versions write it
         run = store.find(unquote(run_id)) if ours else None
         return Served(unquote(run_id), run.manifest.date if run else None, output, ours)

@@ -6,6 +6,7 @@ from recsys_spark.io.tables.catalog import lake_format
 from recsys_spark.publish.exports.catalog_table import CatalogTable
 from recsys_spark.publish.exports.lake_table import DeltaFolder, LakeTable
 from recsys_spark.publish.exports.parquet_table import ParquetTable
+from recsys_spark.runs.served_tables import RECOMMENDATIONS, short_name
 from recsys_spark.spark import connectors
 from recsys_spark.spark.lazy import Session, started
 from recsys_spark.storage.location import Location
@@ -14,9 +15,9 @@ _KEY = "export.table"
 
 
 def table_export(session: Session, config: TableExport, table: str) -> ParquetTable | LakeTable:
-    """The export of the run's `table`: recommendations, or similar."""
+    """The export of one of the run's tables of lists."""
     spark = started(session)
-    ending = "" if table == "recommendations" else f"_{table}"
+    ending = "" if table == RECOMMENDATIONS else f"_{short_name(table)}"
     if config.path:
         connectors.require(spark, "delta", f"{_KEY}.path")
         folder = Location(spark, config.path.rstrip("/") + ending)

@@ -129,15 +129,15 @@ def test_later_stages_keep_the_snapshot_but_publishing_heeds_today_s_list(
         "audience": {"table": events.name, "column": "user"},
     }
     job = POPULAR | {"source": {"table": events.name} | COLUMNS, "recommend": recommend}
-    users, store_similar = {user for user, _ in events.rows}, steps.store_similar
+    users, store_item_lists = {user for user, _ in events.rows}, steps.store_item_lists
     run_job(job, stages=["ingest", "encode", "train"], run_id="a")
     events.insert([("late", "i1")])
 
     def deny_another(*arguments):
         spark.sql(f"INSERT INTO {deny} VALUES ('i2')")
-        store_similar(*arguments)
+        store_item_lists(*arguments)
 
-    monkeypatch.setattr(steps, "store_similar", deny_another)
+    monkeypatch.setattr(steps, "store_item_lists", deny_another)
     run = run_job(job, stages=["recommend", "export"], run_id="a")
 
     assert set(lists_of(run)) == users

@@ -5,13 +5,14 @@ import time
 from collections import Counter
 from contextlib import suppress
 from datetime import date, timedelta
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import RedisExport
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
 from recsys_spark.publish.exports.redis import writer
@@ -21,10 +22,14 @@ from recsys_spark.publish.exports.redis.watch import Watch, count_replicas, wait
 from recsys_spark.publish.exports.served import Served
 from recsys_spark.reader import BUCKETS
 from recsys_spark.recommend.popular_list import popular_list
+from recsys_spark.runs import served_tables
 from recsys_spark.runs.store import Run, RunStore
 
 # Upper bounds on what Redis adds: its allocator's rounding, a field's entry, and a hash's own.
 _ROUNDING, _FIELD_BYTES, _HASH_BYTES = 1.25, 80, 250
+
+
+_KINDS = {"recommendations": "users", "similar": "items"}
 
 
 def server_of(config: RedisExport) -> Server:
@@ -104,24 +109,28 @@ class RedisLists:
     def _write(self, run: Run, client: Any, versions: Versions) -> str:
         store = RunStore(run.folder.session, str(run.folder.parent.parent))
         entries = self._entries(run)
-        fallback = popular_list(run)
-        popular = fallback.select(self._value(fallback)).collect()[0][0]
+        fallbacks = {name: self._fallback(run, name) for name in (MAIN, *run.manifest.carousels)}
+        popular = fallbacks.pop(MAIN)
         sizes = entries.groupBy("bucket").agg(F.count("*"), F.sum("bytes")).collect()
         versions.clear_unused(store.id)
         watch = Watch.of(self.server, client)
         watch.check(client, self._by_node(client, versions, run.id, sizes))
-        lists = sum(count for _, count, _ in sizes)
+        lists = sum(count for _, count, _ in sizes) + len(fallbacks)
         day, output = str(run.manifest.date), masked(store.root)
-        record = Record(store.id, self._content(run), time.time(), lists, day, output)
+        record = Record(
+            store.id, self._content(run), time.time(), lists, day, output, [*_kinds(run).values()]
+        )
         version = versions.register(run.id, record)
         try:
             self._send(entries, versions.key(version, ""), watch)
             watch.check(client, {})
             client.set(versions.key(version, "popular"), popular)
+            if fallbacks:
+                client.hset(versions.key(version, "carousels"), mapping=fallbacks)
             self._verify(versions, version)
         except Exception:
             with suppress(Exception):  # if the server is away, the next export clears it
-                versions.clear(version)
+                versions.clear(version, record)
             raise
         return version
 
@@ -150,16 +159,24 @@ class RedisLists:
 
     def _entries(self, run: Run) -> DataFrame:
         """bucket, field, value, and the bytes that Redis needs for them."""
-        entries = self._keyed(self._active(run, run.read("recommendations")), "user")
-        if run.has("similar"):
-            entries = entries.union(self._keyed(run.read("similar"), "item"))
+        tables = {kind: run.read(table) for table, kind in _kinds(run).items()}
+        parts = (
+            self._keyed(self._active(run, lists) if "user" in lists.columns else lists, kind)
+            for kind, lists in tables.items()
+        )
+        entries = reduce(DataFrame.union, parts)
         size = (F.octet_length("field") + F.octet_length("value")) * _ROUNDING + _FIELD_BYTES
         return entries.withColumn("bytes", size.cast("long"))
 
-    def _keyed(self, lists: DataFrame, key: str) -> DataFrame:
+    def _keyed(self, lists: DataFrame, kind: str) -> DataFrame:
+        key = lists.columns[0]  # user, or item
         number = F.crc32(F.col(key).cast("binary")) % BUCKETS
-        bucket = F.concat(F.lit(f"{key}s:"), number.cast("string"))
+        bucket = F.concat(F.lit(f"{kind}:"), number.cast("string"))
         return lists.select(bucket, key, self._value(lists)).toDF("bucket", "field", "value")
+
+    def _fallback(self, run: Run, name: str) -> str:
+        row = popular_list(run, name)
+        return row.select(self._value(row)).collect()[0][0]
 
     def _active(self, run: Run, lists: DataFrame) -> DataFrame:
         days = self._config.active_days
@@ -181,6 +198,12 @@ class RedisLists:
             F.slice(name, 1, config.k).alias(name) if config.k else F.col(name) for name in names
         ]
         return F.to_json(F.struct(*parts, *[F.col("group")] * of_experiment))
+
+
+def _kinds(run: Run) -> dict[str, str]:
+    """The name that each table of lists has in the keys, as `reader` expects it."""
+    tables = served_tables.of_run(run.manifest)
+    return {table: _KINDS.get(table, table.replace("/", ":")) for table in tables}
 
 
 def _hash(value: object) -> str:

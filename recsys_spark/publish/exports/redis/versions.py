@@ -2,13 +2,12 @@
 
 import json
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from recsys_spark.errors import ConfigError
 from recsys_spark.publish.exports.redis.server import facts_of
 from recsys_spark.reader import BUCKETS
-
-KINDS = ("users", "items")
 
 _ABANDONED_SECONDS = 24 * 3600
 _FREEING_SECONDS = 60
@@ -23,6 +22,7 @@ class Record(NamedTuple):
     lists: int
     date: str
     output: str | None = None  # that folder, masked; release 0.2 stored only the hash
+    kinds: Sequence[str] = ("users", "items")  # of its hashes, each of which has BUCKETS
 
 
 class Versions:
@@ -71,11 +71,13 @@ class Versions:
         return version
 
     def is_whole(self, version: str) -> bool:
-        record, pipeline = self.records().get(version), self._client.pipeline(transaction=False)
-        for key in self._buckets(version):
+        if not (record := self.records().get(version)):
+            return False
+        pipeline = self._client.pipeline(transaction=False)
+        for key in self._hashes(version, record):
             pipeline.hlen(key)
         pipeline.exists(self.key(version, "popular"))
-        return record is not None and sum(pipeline.execute()) == record.lists + 1
+        return sum(pipeline.execute()) == record.lists + 1
 
     def switch(self, version: str) -> None:
         live, _ = self.served()
@@ -90,12 +92,12 @@ class Versions:
         for version, record in records.items():
             stale = time.time() - record.started > _ABANDONED_SECONDS
             if version not in kept and (record.store == store or stale):
-                self.clear(version)
+                self.clear(version, record)
 
-    def clear(self, version: str) -> None:
+    def clear(self, version: str, record: Record) -> None:
         """The keys are known, so nothing is scanned, and UNLINK frees them in the background."""
         pipeline = self._client.pipeline(transaction=False)
-        for key in (self.key(version, "popular"), *self._buckets(version)):
+        for key in (self.key(version, "popular"), *self._hashes(version, record)):
             pipeline.unlink(key)
         pipeline.execute()
         self._client.hdel(self._records, version)
@@ -105,5 +107,6 @@ class Versions:
         ):
             time.sleep(0.1)
 
-    def _buckets(self, version: str) -> list[str]:
-        return [self.key(version, f"{kind}:{n}") for kind in KINDS for n in range(BUCKETS)]
+    def _hashes(self, version: str, record: Record) -> list[str]:
+        buckets = (f"{kind}:{number}" for kind in record.kinds for number in range(BUCKETS))
+        return [self.key(version, name) for name in ("carousels", *buckets)]

@@ -1,0 +1,102 @@
+"""Makes each carousel's lists on a split, as they would be served and by simple baselines."""
+
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+
+from recsys_spark.config.recommend import MAIN, Recommend
+from recsys_spark.config.schema import Config
+from recsys_spark.evaluation.holdout import Holdout
+from recsys_spark.models.registry import MODELS
+from recsys_spark.progress import Progress
+from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs.results import Outcome
+from recsys_spark.runs.store import Run
+from recsys_spark.stages import lists, models, ranker
+from recsys_spark.stages.ranker_examples import Memo
+
+_OWN_HALF_LIVES = {"most_bought": None, "repeat": 90.0}  # in days
+
+
+def own_lists(config: Config) -> list[str]:
+    """The lists that are measured here: the carousels, and a main list that no model orders."""
+    return [*[MAIN] * (not config.recommend.is_ranked), *config.lists]
+
+
+def baselines_of(config: Config, name: str) -> list[str]:
+    dated = config.source.dated
+    if config.served_lists()[name].only_seen:
+        return ["repeat"] * dated + ["most_bought"]
+    return ["trending"] * dated + ["popular"]
+
+
+def table_of(name: str, label: str) -> str:
+    return label if name == MAIN else f"{name}@{label}"
+
+
+def outcomes_of(
+    run: Run, config: Config, holdout: Holdout, progress: Progress, live: Run | None, memo: Memo
+) -> dict[str, dict[str, Outcome]]:
+    """Stores the lists as `lists/<table_of>`, and returns their outcomes by list and by label."""
+    served = {name: each.without_exploring() for name, each in config.served_lists().items()}
+    seconds: dict[str, float] = {}
+    with progress.timing("train carousels", seconds, "train"):
+        models.train(run, None, config.model.spec, progress)
+        ranker.train_for_carousels(run, config, progress)
+        ranker.train(run, config, progress, live, memo)
+    labels = {name: _label_of(config, settings) for name, settings in served.items()}
+    places = {name: f"lists/{table_of(name, label)}" for name, label in labels.items()}
+    with progress.timing("recommend carousels", seconds, "recommend"):
+        facts = lists.store(
+            run, config, holdout.side_tables, places, changed=served, with_fallbacks=False
+        )
+    run.manifest.counts["lists"] = facts[MAIN].counts["lists"]
+    outcomes = {}
+    for name in (name for name in own_lists(config) if name in holdout.tests):
+        outcomes[name] = {labels[name]: _as_served(run, config, name, served[name])}
+        earlier = {other: run.read(places[other]) for other in config.left_out_of(name)}
+        for label in baselines_of(config, name):
+            if label not in outcomes[name]:
+                how = served[name], holdout.side_tables.of_list(name), earlier, progress
+                outcomes[name][label] = _baseline(run, config, name, label, *how)
+    models.remove_labelled(run)
+    return outcomes
+
+
+def _label_of(config: Config, settings: Recommend) -> str:
+    if not settings.is_ranked:
+        return "due" if settings.only_seen else "external"
+    return config.model.name if config.ranker.name == "none" else config.ranker.name
+
+
+def _as_served(run: Run, config: Config, name: str, settings: Recommend) -> Outcome:
+    if not settings.is_ranked:
+        summary = {"name": "the user's own items, by what is due"} if settings.only_seen else {}
+        return Outcome(settings=summary, seconds={}, metrics={})
+    own = run.manifest.carousel_rankers.get(config.ranker_of(name), run.manifest.ranker)
+    return Outcome(settings=run.manifest.model, ranker=own, seconds={}, metrics={})
+
+
+def _baseline(
+    run: Run,
+    config: Config,
+    name: str,
+    label: str,
+    settings: Recommend,
+    tables: SideTables,
+    earlier: dict[str, DataFrame],
+    progress: Progress,
+) -> Outcome:
+    """It obeys the list's rules too."""
+    if settings.only_seen:
+        tables = replace(tables, due=None, own_half_life_days=_OWN_HALF_LIVES[label])
+        model, summary = models.load(run), {"name": "the user's own items, by their ratings"}
+    else:
+        summary = run.manifest.strategies.get(label) or models.train(
+            run, label, MODELS[label](), progress
+        )
+        tables, model = replace(tables, external=None), models.load(run, label)
+        settings = settings.model_copy(update={"external": None, "fill": True})
+    places, tables = {name: f"lists/{table_of(name, label)}"}, replace(tables, carousels={})
+    lists.store(run, config, tables, places, earlier, None, model, {name: settings}, False)
+    return Outcome(settings=summary, seconds={}, metrics={})

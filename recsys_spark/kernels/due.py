@@ -1,0 +1,171 @@
+"""Scores how likely a user is to take one of their own items again in the next days.
+
+The score is the log-odds of a logistic regression. docs/carousels.md lists its features.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
+from recsys_spark.kernels.objective import unit_hashes
+
+_SHORT_HALF_LIFE, _LONG_HALF_LIFE = 14, 90
+_KNOTS = -2, -1, 0, 1, 2  # of the log of the time since the last purchase over the usual gap
+_PRIOR_PAIRS = 5  # an item's own figures count half with so many pairs
+_CUT_OFFS, _MOST_ROWS = 4, 100_000  # for each cut-off
+_RIDGE, _NEWTON_STEPS = 1.0, 12
+
+
+class Purchases(NamedTuple):
+    """A row for each user, item and day, sorted by those."""
+
+    users: Ints
+    items: Ints
+    days: Ints
+
+    def where(self, kept: NDArray[np.bool_]) -> "Purchases":
+        return Purchases(*(each[kept] for each in self))
+
+
+class Pairs(NamedTuple):
+    """What is known of each user and item on one day. A visit is a day with any purchase."""
+
+    users: Ints
+    items: Ints
+    counts: Floats
+    ages: Floats  # days since the last purchase
+    spans: Floats  # days from the first purchase to the last
+    recent: Floats  # the counts, faded by the short half-life
+    faded: Floats  # and by the long one
+    visits: Floats  # the user's
+    visits_since_first: Floats  # that one included
+    visits_since_last: Floats
+
+    @classmethod
+    def of(cls, bought: Purchases, today: int) -> "Pairs":
+        users, items, days = bought
+        firsts = np.flatnonzero(np.diff(users, prepend=-1) | np.diff(items, prepend=-1))
+        lasts, ages = np.append(firsts[1:], len(days)) - 1, (today - days).astype(np.float32)
+        # Visits are numbered by user and then by day, so a difference counts those in between.
+        visits, numbers = np.unique((users.astype(np.int64) << 32) + days, return_inverse=True)
+        per_user = np.bincount((visits + 2**31) >> 32)
+        ends = np.cumsum(per_user)[users[firsts]]
+        half_lives = _SHORT_HALF_LIFE, _LONG_HALF_LIFE
+        figures = (
+            lasts - firsts + 1,
+            ages[lasts],
+            ages[firsts] - ages[lasts],
+            *(np.add.reduceat(np.exp2(-ages / each), firsts) for each in half_lives),
+            per_user[users[firsts]],
+            ends - numbers[firsts],
+            ends - numbers[lasts] - 1,
+        )
+        return cls(users[firsts], items[firsts], *(each.astype(np.float32) for each in figures))
+
+    def where(self, kept: NDArray[np.bool_]) -> "Pairs":
+        return Pairs._make(each[kept] for each in self)
+
+
+class ItemHabits(NamedTuple):
+    """By item index. An item with few pairs leans towards the average one."""
+
+    gaps: Floats  # days between one user's purchases
+    repeats: Floats  # the log of its repeat purchases for each pair
+    trends: Floats  # the log of its recent purchases over its faded ones
+    sales: Floats  # the log of its share of the recent purchases
+
+    @classmethod
+    def of(cls, pairs: Pairs, size: int) -> "ItemHabits":
+        def per_item(values: Floats) -> Doubles:
+            return np.asarray(np.bincount(pairs.items, values, size), np.float64)
+
+        def smoothed(above: Doubles, below: Doubles) -> Doubles:
+            usual = (above.sum() + 1) / (below.sum() + 1)
+            return (above + _PRIOR_PAIRS * usual) / (below + _PRIOR_PAIRS)
+
+        repeats, recent = per_item(pairs.counts - 1), per_item(pairs.recent)
+        figures = (
+            smoothed(per_item(pairs.spans), repeats),
+            np.log(smoothed(repeats, per_item(np.ones_like(pairs.counts)))),
+            np.log(smoothed(recent, per_item(pairs.faded))),
+            np.log((recent + 1) / (recent + 1).mean()),
+        )
+        return cls(*(each.astype(np.float32) for each in figures))
+
+
+class DueModel(NamedTuple):
+    weights: Doubles
+    habits: ItemHabits
+    horizon: int  # days
+
+    def scores(self, pairs: Pairs) -> Floats:
+        total = np.zeros(len(pairs.items), np.float32)
+        features = _features(pairs, self.habits, self.horizon)
+        for weight, values in zip(self.weights.astype(np.float32), features, strict=True):
+            total += weight * values
+        return total
+
+
+def fit(bought: Purchases, items: int, today: int, horizon: int) -> DueModel:
+    """Learns from the last cut-offs which of their items the users who came back took again."""
+    tonight = Pairs.of(bought, today)
+    habits = ItemHabits.of(tonight, items)
+    nothing = np.array([*_features(tonight.where(tonight.counts < 0), habits, horizon)]).T
+    examples = [(nothing, np.zeros(0, bool))]
+    for cut_off in range(today - horizon, today - horizon * (_CUT_OFFS + 1), -horizon):
+        if (bought.days <= cut_off).any():
+            examples.append(_examples(bought, items, cut_off, horizon))
+    return DueModel(_logistic(*map(np.concatenate, zip(*examples, strict=True))), habits, horizon)
+
+
+def _examples(
+    bought: Purchases, items: int, cut_off: int, horizon: int
+) -> tuple[Floats, NDArray[np.bool_]]:
+    pairs = Pairs.of(bought.where(bought.days <= cut_off), cut_off)
+    later = bought.where((bought.days > cut_off) & (bought.days <= cut_off + horizon))
+    came_back = np.isin(pairs.users, later.users)
+    is_drawn = unit_hashes(_keys(pairs)) * came_back.sum() < _MOST_ROWS
+    sample = pairs.where(came_back & is_drawn)
+    features = _features(sample, ItemHabits.of(pairs, items), horizon)
+    return np.array([*features]).T, np.isin(_keys(sample), _keys(later))
+
+
+def _features(pairs: Pairs, habits: ItemHabits, horizon: int) -> Iterator[Floats]:
+    """The first is the one to go by if there is nothing to learn from."""
+    yield np.log(pairs.faded + 1e-3)
+    yield np.log(pairs.recent + 1e-2)
+    yield np.ones_like(pairs.counts)
+    yield from map(np.log, (pairs.counts, pairs.visits, pairs.visits_since_first))
+    yield from map(np.log1p, (pairs.ages, pairs.visits_since_last))
+    yield from (each[pairs.items] for each in habits[1:])
+    # The user's own gap counts for more, the more purchases there are to measure it by.
+    gaps = (pairs.spans + habits.gaps[pairs.items]) / pairs.counts
+    lateness = np.log((pairs.ages + np.float32(horizon / 2)) / gaps).clip(_KNOTS[0], _KNOTS[-1])
+    own_share = 1 - 1 / pairs.counts
+    for knot in _KNOTS:
+        nearness = np.maximum(1 - np.abs(lateness - knot), 0)
+        yield from (nearness, nearness * own_share)
+
+
+def _logistic(features: Floats, labels: NDArray[np.bool_]) -> Doubles:
+    """Newton's method, with a ridge towards the first feature alone."""
+    prior = np.eye(features.shape[1])[0]
+    if labels.all() or not labels.any():
+        return prior
+    table, weights = features.astype(np.float64), np.zeros_like(prior)
+    for _ in range(_NEWTON_STEPS):
+        chances = expit(table @ weights)
+        gradient = table.T @ (chances - labels) + _RIDGE * (weights - prior)
+        curvature = (table.T * (chances * (1 - chances))) @ table + _RIDGE * np.eye(len(prior))
+        weights -= (step := np.linalg.solve(curvature, gradient))
+        if np.abs(step).max() < 1e-3:
+            break
+    return weights
+
+
+def _keys(rows: Pairs | Purchases) -> Longs:
+    return rows.users.astype(np.int64) << 32 | rows.items

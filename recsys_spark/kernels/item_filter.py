@@ -1,0 +1,57 @@
+"""Which items a user may get, by their stores' stock and by the categories that are full for them.
+
+The top-K kernels ask this of an item just before it would enter a heap, so one pass over the
+catalogue serves the users of every store.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys_spark.kernels.arrays import Ints, Longs
+from recsys_spark.kernels.lists import Lists, Seen, of_users
+
+NO_STOCK = np.zeros((0, 0), np.uint8)
+
+
+class ItemFilter(NamedTuple):
+    """`stock` and `categories` go by an item's key, which `keys` has for each item index."""
+
+    keys: Ints
+    stock: NDArray[np.uint8]  # a row of bits for each store, lowest bit first; or NO_STOCK
+    stores: Seen  # each user's rows of `stock`. An item must be in one of them.
+    categories: Seen  # those of each key
+    closed: Seen  # each user's categories of which they may get no item
+
+    @classmethod
+    def none(cls) -> "ItemFilter":
+        nothing = Seen.nothing(0)
+        return cls(np.empty(0, np.int32), NO_STOCK, nothing, nothing, nothing)
+
+    def of_users(self, users: Longs) -> "ItemFilter":
+        if not len(self.keys):
+            return self
+        stores, closed = (of_users(each, users) for each in (self.stores, self.closed))
+        return self._replace(stores=stores, closed=closed)
+
+    def of_items(self, indices: Ints) -> "ItemFilter":
+        """For a scorer that numbers those items from 0."""
+        return self._replace(keys=self.keys[indices]) if len(self.keys) else self
+
+    def as_arguments(self, start: int = 0) -> tuple[Any, ...]:
+        """What `filtering.passes` takes, with users counted from `start`."""
+        stores, closed = ((each.indptr[start:], each.items) for each in (self.stores, self.closed))
+        return self.keys, self.stock, *stores, *self.categories, *closed
+
+    def allows(self, lists: Seen | Lists) -> NDArray[np.bool_]:
+        """Whether each entry passes."""
+        from recsys_spark.kernels.filtering import test_entries  # the driver need not load numba
+
+        found = np.ones(len(lists.items), bool)
+        if len(self.keys):
+            test_entries(self.as_arguments(), lists.indptr, lists.items, found)
+        return found
+
+
+EVERY_ITEM = ItemFilter.none()

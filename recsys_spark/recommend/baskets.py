@@ -1,0 +1,133 @@
+"""The tasks of `bought_together`: baskets -> counts of pairs -> each item's best partners."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyspark import Broadcast
+from scipy import sparse
+
+from recsys_spark.kernels import bounds
+from recsys_spark.kernels.arrays import Doubles, Ints, Longs
+from recsys_spark.kernels.lists import Seen, indptr_of, owners_of, where
+from recsys_spark.kernels.objective import scrambled, unit_hashes
+from recsys_spark.models.ranges import Ranges
+from recsys_spark.recommend.decoding import Decoder
+from recsys_spark.recommend.purchases import PurchaseRule
+from recsys_spark.recommend.sources import ListSource, Sourced
+from recsys_spark.spark.partitions import Records
+
+MOST_PER_ITEM = 5000  # a more popular item's baskets are sampled
+LARGEST = 1000  # a basket of more items is left out
+NO_BASKET = -1  # in place of a basket's hash
+
+_HALF_LIFE_DAYS = 90
+_WHOLE = 2**16  # weights are integers in these units, so the order of a sum changes nothing
+_PRIOR_BASKETS = 10  # or an item with one basket would have the highest lift
+_PAIRS_AT_A_TIME = 10_000_000
+
+
+class Baskets(NamedTuple):
+    items: Seen  # the distinct ones of each basket
+    hashes: Longs
+    ages: Ints  # in days
+
+    def weights(self) -> Ints:
+        """A small and recent basket says most about what goes together."""
+        sizes = np.maximum(np.diff(self.items.indptr), 1)
+        weights = np.exp2(-self.ages / _HALF_LIFE_DAYS) / np.sqrt(sizes)
+        return np.ceil(weights * _WHOLE).astype(np.int32)
+
+    def totals(self, size: int) -> Longs:
+        """Returns two rows, by item: its baskets, and the sum of their sizes."""
+        sizes = np.diff(self.items.indptr)[owners_of(self.items)]
+        sums = (np.bincount(self.items.items, each, size) for each in (None, sizes))
+        return np.array([*sums], np.int64)
+
+
+class _Counts(NamedTuple):
+    """The summed weights of the baskets that each item of one block shares with each item."""
+
+    pairs: sparse.csr_array
+
+
+def baskets_of(
+    rule: PurchaseRule, first_day: int, today: int, users: pa.RecordBatch
+) -> list[Baskets]:
+    """An event without a basket shares one with the user's other such events of that day."""
+    rows = rule.events(users)
+    days = rows.columns.get("day", np.full(rows.size, today))
+    named = rows.columns.get("basket", np.full(rows.size, NO_BASKET))
+    of_users = (bounds.unit_hashes(rows.users.to_numpy(zero_copy_only=False)) * 2**32).astype(int)
+    own = scrambled(np.where(named == NO_BASKET, days, named).astype(np.uint64)).view(np.int64)
+    counts = (days >= first_day) & ((named != NO_BASKET) | ("day" in rows.columns))
+    if not counts.any():
+        return []
+    owners, own, items = rows.owners()[counts], own[counts], rows.columns["item"][counts]
+    order = np.lexsort((own, owners))  # a stable sort, so each basket's items stay in order
+    owners, own, items = owners[order], own[order], items[order]
+    is_first = np.append(True, (np.diff(owners) != 0) | (np.diff(own) != 0))
+    is_distinct = is_first | (np.diff(items, prepend=-1) != 0)
+    found = where(Seen(np.append(np.flatnonzero(is_first), len(items)), items), is_distinct)
+    is_small = (np.diff(found.indptr) <= LARGEST)[owners_of(found)]
+    ages = today - np.maximum.reduceat(days[counts][order], np.flatnonzero(is_first))
+    hashes = own[is_first] ^ of_users[owners[is_first]] << 24
+    return [Baskets(where(found, is_small), hashes, ages)]
+
+
+def pair_counts(
+    ranges: Ranges, counts: Broadcast[Longs], baskets: Baskets
+) -> Iterator[tuple[int, _Counts]]:
+    """Yields the counts of these baskets, by the block of each pair's first item."""
+    (indptr, items), owners = baskets.items, owners_of(baskets.items)
+    rates = np.minimum(1, MOST_PER_ITEM / counts.value[items])
+    is_drawn = unit_hashes(baskets.hashes[owners] + items) < rates
+    shape = len(indptr) - 1, ranges.size
+    whole = sparse.csr_array((np.ones(len(items), np.int32), items, indptr), shape)
+    drawn = baskets.weights()[owners[is_drawn]], items[is_drawn], indptr_of(indptr, is_drawn)
+    sampled = sparse.csr_array(drawn, shape)
+    work = np.cumsum(np.diff(indptr) * np.diff(sampled.indptr)) // _PAIRS_AT_A_TIME
+    for start, stop in pairwise([*np.flatnonzero(np.diff(work, prepend=-1)), shape[0]]):
+        pairs = sampled[start:stop].T.tocsr() @ whole[start:stop]
+        for block, (first, last) in enumerate(pairwise(ranges.bounds)):
+            if pairs.indptr[first] < pairs.indptr[last]:
+                yield block, _Counts(pairs[first:last])
+
+
+class Partners(NamedTuple):
+    """What choosing each item's partners takes."""
+
+    items: pa.RecordBatch  # every rated item. Columns: index, id.
+    baskets: Longs  # of each item
+    weights: Doubles  # what each shared basket adds to an item's score; 0 if it is not eligible
+
+    @classmethod
+    def of(cls, ids: pa.Array, baskets: Longs, eligible: pa.Array, lift: float) -> "Partners":
+        weights, allowed = np.zeros(len(ids)), eligible.to_numpy()
+        weights[allowed] = (baskets[allowed] + float(_PRIOR_BASKETS)) ** -lift
+        items = pa.record_batch({"index": np.arange(len(ids), dtype=np.int32), "id": ids})
+        return cls(items, baskets, weights)
+
+
+def best_partners(
+    ranges: Ranges, partners: Broadcast[Partners], k: int, block: int, records: Records
+) -> list[pa.RecordBatch]:
+    """Returns a row of `decoding.SCHEMA` for each item of the block."""
+    from recsys_spark.kernels.merging import best_entries  # the driver need not import numba
+
+    (first, stop), (items, baskets, weights) = ranges.bounds[block : block + 2], partners.value
+    nothing = sparse.csr_array((stop - first, ranges.size), dtype=np.int32)
+    stacked = sparse.vstack([nothing, *(each.pairs for each in records[_Counts])], "coo")
+    cells = stacked.row % (stop - first), stacked.col
+    pairs = sparse.csr_array((stacked.data, cells), nothing.shape)  # which adds the parts up
+    found = Seen(pairs.indptr.astype(np.int64), pairs.indices.astype(np.int32))
+    sources = first + owners_of(found)
+    shared = pairs.data / _WHOLE * np.maximum(1, baskets[sources] / MOST_PER_ITEM)
+    kept = (found.items != sources) & (weights[found.items] > 0)
+    found, scores = where(found, kept), (shared * weights[found.items])[kept].astype(np.float32)
+    best = best_entries(found.indptr, scores, k)
+    lists = best._replace(items=found.items[best.items])
+    made = Sourced(lists, np.full(len(lists.items), ListSource.BOUGHT_TOGETHER, np.int8))
+    return [Decoder([items]).decode(items["id"].take(np.arange(first, stop)), made)]

@@ -1,0 +1,80 @@
+"""What each store stocks, as a bit for each item, and which stores each user has."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyspark import Broadcast
+
+from recsys_spark.kernels.lists import Seen, joined, where
+from recsys_spark.spark import arrow
+
+Bits = NDArray[np.uint8]
+
+_ROWS_AT_A_TIME = 2_000_000  # enough to repay hashing every item's id
+
+
+class Stock(NamedTuple):
+    """`bits` has a row for each of `stores`, and a last one for the users who have no store."""
+
+    stores: pa.Array
+    bits: Bits
+
+    @classmethod
+    def of(cls, by_store: dict[str, Bits], without_store: str) -> "Stock":
+        stores = sorted(by_store)
+        rows = np.array([by_store[store] for store in stores])
+        combine = np.bitwise_or if without_store == "anywhere" else np.bitwise_and
+        return cls(pa.array(stores, pa.string()), np.vstack([rows, combine.reduce(rows)]))
+
+    def anywhere(self, size: int) -> NDArray[np.bool_]:
+        """For each of the first `size` items, whether some store stocks it."""
+        return np.unpackbits(np.bitwise_or.reduce(self.bits), count=size, bitorder="little") > 0
+
+    def rows_of(self, homes: pa.Array) -> Seen:
+        """Each user's rows, given their stores' names. A store that has no row stocks nothing."""
+        rows = pc.index_in(homes.flatten(), self.stores).fill_null(-1).to_numpy()
+        known = where(Seen(arrow.offsets_of(homes), rows), rows >= 0)
+        has_none = arrow.lengths_of(homes) == 0
+        last_rows = np.full(has_none.sum(), len(self.stores), np.int32)
+        return joined(known, Seen(np.append(0, np.cumsum(has_none)), last_rows))
+
+    def as_table(self) -> pa.Table:
+        """Columns: store, which is null for the last row, and bits."""
+        indptr = np.arange(len(self.bits) + 1) * self.bits.shape[1]
+        stores = pa.concat_arrays([self.stores, pa.nulls(1, pa.string())])
+        return pa.table({"store": stores, "bits": arrow.cells_of(indptr, self.bits.reshape(-1))})
+
+
+class Tally(NamedTuple):
+    """The bits of each store that some rows name, or None once they are over the limit."""
+
+    by_store: dict[str, Bits] | None
+
+    def plus(self, other: "Tally", most_bytes: int) -> "Tally":
+        if self.by_store is None or other.by_store is None:
+            return Tally(None)
+        both = self.by_store | other.by_store
+        both |= {name: both[name] | bits for name, bits in self.by_store.items()}
+        return Tally(both if sum(map(len, both.values())) <= most_bytes else None)
+
+
+def tallies(
+    ids: Broadcast[pa.Array], most_bytes: int, batches: Iterable[pa.RecordBatch]
+) -> Iterator[Tally]:
+    """Turns rows of store and item into bits. The last bit stands for any other item, and is 0."""
+    width = len(ids.value) // 8 + 1
+    for table in arrow.in_tables(batches, _ROWS_AT_A_TIME):
+        stores = table["store"].dictionary_encode().combine_chunks()
+        if len(stores.dictionary) * width > most_bytes:
+            yield Tally(None)
+            return
+        items = pc.index_in(table["item"], ids.value).fill_null(-1).to_numpy()
+        rows, items = stores.indices.to_numpy()[items >= 0].astype(np.int64), items[items >= 0]
+        bits = np.zeros((len(stores.dictionary), width), np.uint8)
+        masks = (1 << (items & 7)).astype(np.uint8)
+        np.bitwise_or.at(bits.reshape(-1), rows * width + (items >> 3), masks)
+        yield Tally(dict(zip(stores.dictionary.to_pylist(), bits, strict=True)))
