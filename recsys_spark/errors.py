@@ -24,6 +24,10 @@ class Held(Failure):
 
     exit_status = 3
 
+    def __init__(self, reason: str | None, run_id: str | None = None) -> None:
+        super().__init__(reason)
+        self.run_id = run_id
+
 
 class Unhealthy(Failure):
     """`status --max-age` found that readers don't get fresh, whole lists."""

@@ -101,6 +101,7 @@ IN_TASKS = [
     "recommend.item_shard",
     "recommend.baskets",
     "recommend.stock",
+    "estimator.tasks",
     "recommend.published",
     "storage.parquet",
     "publish.exports.redis.writer",

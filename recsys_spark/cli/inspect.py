@@ -12,11 +12,11 @@ from recsys_spark.cli.options import (
     Configs,
     Day,
     Overrides,
-    as_date,
     print_json,
     spark_for,
     spark_if_needed,
 )
+from recsys_spark.config.days import as_date
 from recsys_spark.config.loading import load_config, load_for_analysis
 from recsys_spark.config.schema import Config
 from recsys_spark.evaluation.overlay import overlay_file, overlay_of

@@ -3,15 +3,12 @@
 import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any
-from zoneinfo import ZoneInfo
 
 import typer
 
 from recsys_spark.cli import terminal
 from recsys_spark.config.schema import Config
-from recsys_spark.errors import ConfigError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -35,20 +32,6 @@ Overrides = Annotated[
 AsJson = Annotated[
     bool, typer.Option("--json", help="Write the result to standard output as JSON.")
 ]
-
-
-def as_date(text: str | None, config: Config) -> date | None:
-    if text is None:
-        return None
-    if text == "yesterday":
-        return datetime.now(ZoneInfo(config.source.timezone)).date() - timedelta(1)
-    try:
-        day = datetime.strptime(text, "%Y-%m-%d").date()
-    except ValueError:
-        raise ConfigError("--date must be a day such as 2026-03-15, or yesterday.") from None
-    if day.year < 1970:
-        raise ConfigError("--date must be 1970-01-01 or later.")
-    return day
 
 
 def spark_for(config: Config, warm_up: bool = False) -> AbstractContextManager["SparkSession"]:

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from recsys_spark.cli import terminal
-from recsys_spark.cli.options import AsJson, Configs, Day, Overrides, as_date, spark_for
+from recsys_spark.cli.options import AsJson, Configs, Day, Overrides, spark_for
+from recsys_spark.config.days import as_date
 from recsys_spark.config.loading import load_config
 from recsys_spark.errors import Held
 from recsys_spark.runs.stages import STAGES

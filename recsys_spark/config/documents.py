@@ -4,9 +4,11 @@ Values stay text until the schema gives them a type. YAML's own guesses would tu
 `on` into true and the column `007` into 7.
 """
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ MAX_VALUES = 50_000  # counted after aliases are expanded
 MAX_DEPTH = 20
 
 Key = tuple[str, ...]
+Layer = str | PathLike[str] | Mapping[str, Any]  # a YAML file, or its sections
 
 # The keys of these mappings are users' own names, so in --set a dot does not split them.
 _FREE_KEYS = ("spark.", "ratings.weights.", "ratings.events.weights.")
@@ -41,10 +44,15 @@ class Document:
         return self.places.get(key)
 
 
-def read_document(files: Sequence[str | Path], overrides: Sequence[str]) -> Document:
+def read_document(layers: Sequence[Layer], overrides: Sequence[str]) -> Document:
     document = Document()
-    for file in files:
-        _overlay(document.tree, _read_file(Path(file), document.places))
+    for layer in layers:
+        tree = (
+            _as_text(layer)
+            if isinstance(layer, Mapping)
+            else _read_file(Path(layer), document.places)
+        )
+        _overlay(document.tree, tree)
     for override in overrides:
         _overlay(document.tree, _read_override(override, document.places))
     return document
@@ -60,6 +68,15 @@ def _overlay(base: dict[str, Any], changes: dict[str, Any]) -> None:
             _overlay(base[key], value)
         else:
             base[key] = value
+
+
+def _as_text(value: Any) -> Any:
+    """Gives a dict's values the form that they would have in a file, so that both make one job."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_text(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_as_text, value)]
+    return json.dumps(value) if isinstance(value, bool) else None if value is None else str(value)
 
 
 def _read_file(file: Path, places: dict[Key, str]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -12,7 +12,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from recsys_spark import masking
-from recsys_spark.config.documents import Document, Key, read_document
+from recsys_spark.config.documents import Document, Key, Layer, read_document
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, suggest
 
@@ -34,9 +34,10 @@ class LoadedConfig:
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def load_config(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> LoadedConfig:
-    loaded = check_document(read_document(files, overrides))
-    return replace(loaded, file=Path(files[0]) if files else None)
+def load_config(layers: Sequence[Layer], overrides: Sequence[str] = ()) -> LoadedConfig:
+    loaded = check_document(read_document(layers, overrides))
+    files = (Path(layer) for layer in layers if not isinstance(layer, Mapping))
+    return replace(loaded, file=next(files, None))
 
 
 def load_for_analysis(files: Sequence[str | Path], overrides: Sequence[str] = ()) -> Config:

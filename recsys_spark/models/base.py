@@ -99,10 +99,15 @@ class WarmStart:
 class Workspace:
     """The resources and earlier results that training may use."""
 
-    scratch: Location  # for checkpoints; the caller removes it
+    scratch: (
+        Location | None
+    )  # for checkpoints, or None for the session's own; the caller removes it
     budget: Budget
     progress: Progress = field(default_factory=Progress)
     shared_folder: Path | None = None  # for memory-mapped arrays, if all tasks run locally
     warm_start: WarmStart | None = None
     earlier: Summary = field(default_factory=dict)  # the live model's summary, if comparable
+    # The lineage of shuffled factors grows with each iteration. Checkpoints bound it, along with
+    # the shuffle files on disk and the work lost with an executor. 0 means none.
+    checkpoint_every: int = 5
     main_factors: FactorModel | None = None  # of the run's main model, for a candidate source

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from recsys_spark.storage.location import Location
 
 EMBEDDINGS = "index int, features array<float>"
+OF_A_RUN = "ALS_recsys_spark"  # the uid of a saved model whose ids are indices
 
 _STORED = "id int, features array<float>"
 _LARGEST_FACTOR = 1e9
@@ -103,7 +104,7 @@ class FactorModel:
             "class": "org.apache.spark.ml.recommendation.ALSModel",
             "timestamp": int(time.time() * 1000),
             "sparkVersion": folder.spark.version,
-            "uid": "ALS_recsys_spark",
+            "uid": OF_A_RUN,
             "paramMap": {"userCol": "user", "itemCol": "item"},
             "defaultParamMap": {
                 "predictionCol": "prediction",

@@ -1,4 +1,7 @@
-"""Every use of a private pyspark API, so that a new Spark version breaks only this file."""
+"""Every use of a private pyspark API, so that a new Spark version breaks only this file.
+
+Those of `pyspark.ml` are in `ml_internals`.
+"""
 
 from contextlib import suppress
 from pathlib import Path
@@ -82,14 +85,15 @@ def batch_rdd(frame: DataFrame) -> RDD[pa.RecordBatch]:
     kernels, and its results would pass through the JVM once more. The frame has no timestamps.
     """
     spark, schema = frame.sparkSession, to_arrow_schema(frame.schema)
-    large_types = spark.conf.get(_LARGE_TYPES, None)
-    spark.conf.set(_LARGE_TYPES, "false")  # the messages carry no schema, so `schema` must fit
+    # The messages carry no schema, so they must have the types that `schema` has.
+    is_large = str(spark.conf.get(_LARGE_TYPES, None)).lower() == "true"
     try:
+        if is_large:
+            spark.conf.set(_LARGE_TYPES, "false")
         messages: Java = frame._jdf.toArrowBatchRdd()
     finally:
-        spark.conf.unset(_LARGE_TYPES)
-        if large_types is not None:
-            spark.conf.set(_LARGE_TYPES, large_types)
+        if is_large:
+            spark.conf.set(_LARGE_TYPES, "true")
     settings = spark._jsparkSession.sessionState().conf()
     # As in `DataFrame.rdd`, this gives the tasks the session's settings, which parsing needs.
     with_settings = jvm(spark).org.apache.spark.sql.execution.SQLExecutionRDD(messages, settings)

@@ -9,23 +9,19 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from zipfile import ZipFile
 
-from pyspark import SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
-from recsys_spark.spark import connectors, internals, local_machine, submitted
+from recsys_spark.spark import connectors, local_machine, submitted
 from recsys_spark.spark.compatibility import check_not_connect, check_versions
 from recsys_spark.spark.interruptions import one_line_failures
 from recsys_spark.spark.resources import in_one_process
 from recsys_spark.spark.run_settings import borrowing
+from recsys_spark.spark.shipping import prepare_executors, ship_package
 from recsys_spark.spark.spec import SessionSpec
-
-_PACKAGE = Path(__file__).parent.parent
-_SHIPPED = "recsys_spark_code.zip"
 
 _DEFAULTS = {
     "spark.app.name": "recsys-spark",
@@ -69,7 +65,20 @@ def spark_session(spec: SessionSpec) -> Iterator[SparkSession]:
         check_versions(spark)
         connectors.check_configured(spark)
         if not in_one_process(spark.sparkContext):
-            _ship_package(spark.sparkContext)
+            ship_package(spark.sparkContext)
+        yield spark
+
+
+@contextmanager
+def library_session(spark: SparkSession | None, spec: SessionSpec) -> Iterator[SparkSession]:
+    """As `spark_session`, but it leaves signals and logging alone, and stops no session."""
+    if not (spark := spark or SparkSession.getActiveSession()):
+        check_not_connect(None, spec.settings)
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        spark = _start(session_settings(spec))
+    prepare_executors(spark)
+    with borrowing(spark, _DEFAULTS, spec.settings):
+        connectors.check_configured(spark)
         yield spark
 
 
@@ -172,17 +181,3 @@ def _children_write_to(descriptor: int) -> Iterator[None]:
             os.dup2(original, stream)
             os.close(original)
         os.close(descriptor)
-
-
-def _ship_package(context: SparkContext) -> None:
-    """Send executors this very code, so that they need only its libraries installed."""
-    if not _PACKAGE.is_dir():
-        return  # it came in a zip, by --py-files
-    if any(file.endswith(_SHIPPED) for file in context.listFiles):
-        return  # by an earlier command in the same session
-    # Spark serves the file for as long as it runs, and then removes its own temporary folder.
-    archive = internals.temp_folder(context) / _SHIPPED
-    with ZipFile(archive, "w", strict_timestamps=False) as package:
-        for file in _PACKAGE.rglob("*.py"):
-            package.write(file, file.relative_to(_PACKAGE.parent))
-    context.addPyFile(str(archive))

@@ -58,8 +58,8 @@ def repository(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_package_runs_the_job(tmp_path, repository, job, origin):
+def install(tmp_path, repository, origin):
+    """Into the virtual environment tmp_path/env. Returns its folder of packages."""
     requirement = f"git+{repository.as_uri()}"
     if origin == "wheel":
         call(sys.executable, "-m", "build", "--wheel", cwd=repository)
@@ -73,12 +73,48 @@ def test_an_installed_package_runs_the_job(tmp_path, repository, job, origin):
         "env/bin/python", "-c", "import recsys_spark as r; print(r.__file__)", cwd=tmp_path
     )
     assert where.stdout.startswith(str(site))
+    return site
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_package_runs_the_job(tmp_path, repository, job, origin):
+    install(tmp_path, repository, origin)
 
     done = call("env/bin/recsys-spark", "run", job, cwd=tmp_path)
 
     assert len(live_run(tmp_path)[1]) == 5
     assert done.stdout == ""
     assert all(line[19:25] == " INFO " for line in done.stderr.splitlines()), done.stderr
+
+
+LIBRARY_USER = """
+import recsys_spark
+from pyspark.sql import SparkSession
+from recsys_spark.ml import ALS
+
+settings = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
+spark = SparkSession.builder.master(MASTER).config(map=settings).getOrCreate()
+rows = spark.createDataFrame([("a", 1, 5), ("a", 2, 4), ("b", 1, 5), ("b", 3, 5)])
+rows = rows.toDF("user", "item", "rating")
+lists = ALS(rank=2).fit(rows).recommendForAllUsers(3, exclude=rows)
+print(sorted((user, [item for item, _ in best]) for user, best in lists.collect()))
+job = {"source": {"user": "user", "item": "item"}, "output": {"path": "out"}}
+print(recsys_spark.run(job, events=rows).list_of("b"))
+"""
+
+
+@pytest.mark.parametrize("master", ["local-cluster[2,1,1024]", "local[2]"])
+def test_the_library_works_from_a_wheel_that_the_workers_lack(tmp_path, repository, master):
+    assert (install(tmp_path, repository, "wheel") / "recsys_spark/py.typed").exists()
+    call(sys.executable, "-m", "venv", "--without-pip", "bare", cwd=tmp_path)
+    (site,) = (tmp_path / "bare/lib").glob("*/site-packages")
+    write(site / "borrowed.pth", sysconfig.get_path("purelib"))
+    program = write(tmp_path / "program.py", LIBRARY_USER.replace("MASTER", repr(master)))
+    environment = {"PYSPARK_PYTHON": str(tmp_path / "bare/bin/python"), "PYTHONPATH": ""}
+
+    done = call("env/bin/python", program, cwd=tmp_path, SPARK_LOCAL_IP="127.0.0.1", **environment)
+
+    assert done.stdout.splitlines()[-2:] == ["[('a', [3]), ('b', [2])]", "['2']"]
 
 
 @pytest.mark.slow  # so that CI too runs a job on separate executors

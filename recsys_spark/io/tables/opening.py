@@ -14,6 +14,7 @@ from recsys_spark.io.tables.catalog import lake_format
 from recsys_spark.io.tables.columnar import has_nanoseconds_outside_utc
 from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, find_columns
 from recsys_spark.io.tables.files import Files
+from recsys_spark.io.tables.given import given_as
 from recsys_spark.io.tables.listing import list_files
 from recsys_spark.io.tables.nesting import flattened, names_in
 from recsys_spark.io.tables.notation import with_notation
@@ -61,6 +62,8 @@ def open_table(
 
 
 def _query(spark: SparkSession, table: Table, key: str, wanted: ColumnSpec) -> DataFrame:
+    if frame := given_as(table.table):
+        return frame
     if table.path:
         location = Location(spark, table.path)
         lake = _lake_format(location, table, key)

@@ -192,7 +192,10 @@ def _item_matrix(users: BlockLayout, items: BlockLayout, block: int, records: Re
     _, item, user, values = zip(*pieces, strict=True)
     cells = np.concatenate(item) - first, np.concatenate(user)
     columns = map(np.concatenate, zip(*values, strict=True))
-    return [sparse.csr_matrix((each, cells), shape) for each in columns]
+    matrices = [sparse.coo_matrix((each, cells), shape) for each in columns]
+    for matrix in matrices:
+        matrix.has_canonical_format = True  # or a repeated pair's ratings would be summed
+    return [matrix.tocsr() for matrix in matrices]
 
 
 def _in_block(

@@ -27,10 +27,6 @@ from recsys_spark.spark.mapped import ArrayFolder
 
 log = logging.getLogger(__name__)
 
-# The lineage of shuffled factors grows with each iteration. Checkpoints bound it, along with the
-# shuffle files on disk and the work lost with an executor.
-CHECKPOINT_EVERY = 5
-
 
 @contextmanager
 def prepare(data: Encoded, spec: Als, workspace: Workspace) -> Iterator[FitModel]:
@@ -44,7 +40,7 @@ def prepare(data: Encoded, spec: Als, workspace: Workspace) -> Iterator[FitModel
     if workspace.warm_start:
         start = workspace.warm_start.user_embeddings.withColumnRenamed("features", "start")
         histories = histories.join(start, "index", "left")
-    if users.shuffled or items.shuffled:
+    if workspace.scratch and (users.shuffled or items.shuffled):
         histories.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
     origin, arrays = data.origin(spec.implicit), ArrayFolder(workspace.shared_folder)
     blocks = build_blocks(histories, origin, users, items, arrays)
@@ -155,9 +151,9 @@ def _iterate(
     state: Alternation, spec: Als, ratings: int, workspace: Workspace
 ) -> tuple[list[float], list[float]]:
     """Trains until done. Returns each iteration's objective, and each one's reported loss."""
-    objectives, losses = [], []
+    objectives, losses, every = [], [], workspace.checkpoint_every
     for iteration in range(1, spec.iterations + 1):
-        checkpoint = iteration % CHECKPOINT_EVERY == 0 and iteration < spec.iterations
+        checkpoint = bool(every) and iteration % every == 0 and iteration < spec.iterations
         whole, shown = state.iterate(ratings, checkpoint)
         objectives.append(whole)
         losses.append(shown)

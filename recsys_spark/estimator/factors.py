@@ -1,0 +1,65 @@
+"""One side of a fitted model: each user's or item's real id with its vector."""
+
+import math
+from functools import cached_property, partial
+
+import pyarrow as pa
+from pyspark import Broadcast
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DataType, FloatType, StructField, StructType
+
+from recsys_spark.estimator import tasks
+from recsys_spark.estimator.tasks import Vectors
+from recsys_spark.spark import arrow, internals
+from recsys_spark.spark.arrow import Batches
+from recsys_spark.spark.resources import Budget
+
+_ID_BYTES = 64
+_PARTS_PER_CORE = 2
+
+
+class Factors:
+    def __init__(self, table: Batches, width: int, whole: Broadcast[Vectors] | None = None) -> None:
+        """`table` has the columns id and features. `whole` has its rows, if they were broadcast."""
+        self.table, self.width, self._whole = table, width, whole
+        self.frame = table.frame()
+
+    @classmethod
+    def of_frame(cls, frame: DataFrame, width: int) -> "Factors":
+        return cls(Batches.of(frame), width)
+
+    @classmethod
+    def of_rows(cls, spark: SparkSession, rows: pa.RecordBatch, width: int) -> "Factors":
+        """Keeps the rows in a broadcast, which outlives any executor."""
+        context, parts = spark.sparkContext, _PARTS_PER_CORE * spark.sparkContext.defaultParallelism
+        whole = context.broadcast(Vectors(rows, width))
+        kind = internals.spark_schema(rows.schema)["id"].dataType
+        features = StructField("features", ArrayType(FloatType(), containsNull=False))
+        schema = StructType([StructField("id", kind, nullable=False), features])
+        # Spark would take a table that came from `spark.range` for a tiny one, and broadcast it.
+        numbers = spark.createDataFrame(
+            context.parallelize([*zip(range(parts))], parts), "part int"
+        )
+        return cls(
+            Batches.of(numbers).map(partial(tasks.part_of, whole, parts), schema), width, whole
+        )
+
+    @property
+    def id_type(self) -> DataType:
+        return self.frame.schema["id"].dataType
+
+    @cached_property
+    def shards(self) -> list[Broadcast[Vectors]]:
+        """All rows, in as few broadcasts as fit. The driver collects one at a time."""
+        if self._whole:
+            return [self._whole]
+        context = self.frame.sparkSession.sparkContext
+        count = shards_for(self.frame.count(), self.width, Budget.of(context))
+        number = F.pmod(F.xxhash64("id"), F.lit(count))
+        parts = (arrow.collect(self.frame.where(number == each)) for each in range(count))
+        return [context.broadcast(Vectors(rows, self.width)) for rows in parts if rows]
+
+
+def shards_for(rows: int, width: int, budget: Budget) -> int:
+    return math.ceil(rows * (4 * width + _ID_BYTES) / budget.broadcast_bytes)
