@@ -6,7 +6,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 # One Spark session keeps little more than a core busy, so the tests run in several processes.
 PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-slow test-deployment test-data test-references test-spark35 test-yarn test-cluster dist lint bench bench-quick
+.PHONY: install demo test test-slow test-deployment test-data test-references test-spark35 test-deep test-yarn test-cluster dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -23,7 +23,7 @@ demo: install
 	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
 
 test: install
-	@$(RUN) $(PYTEST) -m 'not (slow or deployment or cluster or public_data or references)'
+	@$(RUN) $(PYTEST) -m 'not (slow or deployment or cluster or public_data or references or deep)'
 
 test-slow: install
 	@$(RUN) $(PYTEST) -m slow
@@ -53,6 +53,17 @@ $(OLD)/installed: pyproject.toml constraints.txt
 
 test-spark35: $(OLD)/installed
 	@PATH="$(CURDIR)/$(OLD)/bin:$$PATH" scripts/with-java $(PYTEST) -m main_job
+
+# PyPI's PyTorch would bring several GB of CUDA.
+DEEP := .venv-deep
+
+$(DEEP)/installed: pyproject.toml constraints.txt
+	scripts/conda-create "$(CURDIR)/$(DEEP)" python=3.11 pip pytorch-cpu
+	$(DEEP)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+test-deep: $(DEEP)/installed
+	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java $(PYTEST) -m deep
 
 # What the tests on real systems need. Hadoop's version is that of pyspark's own client jars.
 CLUSTER := .cluster

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import recsys_spark
 from benchmarks import features
 from recsys_spark.config.loading import load_config
 from recsys_spark.pipeline.runner import run_stages
@@ -164,3 +165,13 @@ def test_the_shop_s_carousels_on_online_retail(spark, datasets, tmp_path):
     assert set(gifts.map(len)) == {10} and run.manifest.status == "published"
     assert set(gifts.explode()) <= set(lines["StockCode"][lines["UnitPrice"].between(0.01, 1)])
     assert "POST" not in set(read_table(run, "lists/again")["items"].explode())
+
+
+def test_sgd_predicts_movielens_stars_as_well_as_als(spark, datasets, tmp_path):
+    models = {"als": {}, "sgd": {"solver": "sgd"}}
+    overlay = {"model": {"feedback": "explicit"}, "evaluate": {"models": models}}
+    layers = [ROOT / "conf/public/movielens.yaml", overlay, {"output": {"path": tmp_path}}]
+    result = recsys_spark.evaluate(layers, spark)
+    rmse = result.metrics.loc["rmse"]
+    print(rmse, {k: v["seconds"] for k, v in result.manifest["evaluation"]["models"].items()})
+    assert rmse["sgd"] == pytest.approx(rmse["als"], abs=0.01) and rmse["als"] < 0.845

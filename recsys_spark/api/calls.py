@@ -19,6 +19,7 @@ from recsys_spark.pipeline.runner import Consent, run_stages
 from recsys_spark.progress import Progress
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import RunStore
+from recsys_spark.spark.compatibility import check_not_connect
 from recsys_spark.spark.session import library_session
 from recsys_spark.spark.spec import SessionSpec
 
@@ -119,7 +120,8 @@ def _job(
         if not hasattr(events, "sparkSession"):
             raise ConfigError("events must be a Spark DataFrame. Use spark.createDataFrame.")
         spark = spark or events.sparkSession
+        check_not_connect(spark, {})
         layers.append(_OF_GIVEN_EVENTS)
     loaded = load_config(layers)
-    with library_session(spark, loaded.config.session) as spark, given.giving(events):
+    with given.giving(events), library_session(spark, loaded.config.session) as spark:
         yield spark, loaded

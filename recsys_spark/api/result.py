@@ -85,7 +85,9 @@ class Result:
         summary = self._manifest.model
         if not (self._run.has("model") and summary and kind_of(summary).has_factors):
             raise InputError(f"Run {self.run_id} has no model with factors. Use its lists.")
-        return ALSModel.read().session(self._run.folder.spark).load(str(self._run.folder / "model"))
+        folder, source = self._run.folder / "model", self._manifest.config["source"]
+        model = ALSModel.read().session(folder.spark).load(str(folder))
+        return model.setUserCol(source["user"]).setItemCol(source["item"])
 
     @property
     def report(self) -> str:
@@ -96,7 +98,7 @@ class Result:
         """Returns the items of one user's list, best first.
 
         Args:
-            user: The user's id, as in the source.
+            user: The user's id. A run's ids are text, and an integer stands for its digits.
             name: A key of `lists`. By default it is the first.
 
         Raises:

@@ -284,7 +284,7 @@ def _print_reasons(found: dict[str, Any], ranker: dict[str, Any]) -> None:
     ]
     ranks = ", ".join(f"{label} at rank {rank}" for label, rank in ranker["ranks"].items())
     heading = f"{pair}: {ranker['chosen']} gives the score {ranker['score']:.4f}"
-    heading += ", as log-odds" * ranker["chosen"].startswith("gbdt")
+    heading += ", as log-odds" * ranker["chosen"].startswith(("gbdt", "wide_deep"))
     print_table(heading, ("Feature", "Value", "Contribution"), rows, [f"Found by {ranks}.", ""])
 
 

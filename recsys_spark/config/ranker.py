@@ -7,7 +7,7 @@ from pydantic import Field
 from recsys_spark.config.fields import Count, Days, HalfLife, Label, OneOrMore, Section, Text
 from recsys_spark.config.inputs import ExternalLists
 
-RANKERS = ("auto", "blend", "gbdt", "gbdt_ftrl")
+RANKERS = ("auto", "blend", "gbdt", "gbdt_ftrl", "wide_deep")
 MOST_CANDIDATE_SOURCES = 20
 
 # A list entry's source is named by its label, and these names mean something else there.
@@ -41,10 +41,11 @@ class ExternalSource(ExternalLists):
 class Ranker(Section):
     """The second stage, which orders the candidates of `model` and of other sources."""
 
-    name: Literal["auto", "none", "blend", "gbdt", "gbdt_ftrl"] = Field(
+    name: Literal["auto", "none", "blend", "gbdt", "gbdt_ftrl", "wide_deep"] = Field(
         default="auto",
         description="`blend` weighs the sources' ranks, and `gbdt` uses boosted trees. `gbdt_ftrl` "
-        "keeps its trees, and updates their leaves each night. `auto` serves whichever of `blend`, "
+        "keeps its trees, and updates their leaves each night. `wide_deep` is a network, and needs "
+        "the extra `deep`. `auto` serves whichever of `blend`, "
         "`gbdt` and the single models does best on recent days. `none` serves `model` alone, and "
         "is the default if the config gives `model.name` or explicit feedback.",
     )

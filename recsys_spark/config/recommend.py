@@ -266,8 +266,8 @@ class Recommend(ListSettings):
     )
     similar_items: ListLength | None = Field(
         default=None,
-        description="How many similar items to list for each rated item. It needs ALS or a "
-        "neighbour model. If unset, no such lists are made.",
+        description="How many similar items to list for each rated item. It needs ALS, `lstm` "
+        "or a neighbour model. If unset, no such lists are made.",
     )
     bought_together: ListLength | None = Field(
         default=None,

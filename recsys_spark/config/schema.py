@@ -18,6 +18,7 @@ from recsys_spark.config.publishing import Export, Gate, Output
 from recsys_spark.config.ranker import MOST_CANDIDATE_SOURCES, RESERVED_LABELS, Ranker
 from recsys_spark.config.recommend import MAIN, MOST_CAROUSELS, Carousel, ListName, Recommend
 from recsys_spark.errors import suggest
+from recsys_spark.models.deep import require_torch
 from recsys_spark.models.registry import MODELS
 from recsys_spark.spark.spec import SessionSpec
 
@@ -163,6 +164,14 @@ class Config(Section):
         """The label of each earlier night's model that is a source, and its greatest age."""
         ages = self.ranker.earlier_days * (self.ranker.name == "blend")
         return {f"{self.model.name}_within_{days}_days": days for days in ages}
+
+    def check_installed(self, evaluating: bool = False) -> None:
+        """Raises a ConfigError if a model or a ranker needs a library that the driver lacks."""
+        compared = self.contenders().values() if evaluating else ()
+        for model in (*self._models_of_a_run(), *compared):
+            model.spec.check_installed()
+        if "wide_deep" in (self.ranker.name, *self.evaluate.rankers("none") * evaluating):
+            require_torch("wide_deep")
 
     def _models_of_a_run(self) -> list[ModelConfig]:
         others = self.experiment.old.model, self.experiment.new.model

@@ -13,7 +13,8 @@ from recsys_spark.encoding.item_stats import Extremes, sums_of
 from recsys_spark.encoding.user_rows import UserRows
 from recsys_spark.errors import SOURCE_CHANGED, InputError
 from recsys_spark.kernels.arrays import Doubles, Ints
-from recsys_spark.kernels.bounds import Bounds, capped
+from recsys_spark.kernels.bounds import Bounds, capped, unit_hashes
+from recsys_spark.kernels.objective import scrambled
 from recsys_spark.spark import arrow
 
 
@@ -65,7 +66,7 @@ class BlockEncoder(NamedTuple):
         """Yields the columns user, index and `names`. Blocks start at `first_indices`."""
         for whole in blocks:
             block, (indices, limits) = self._sampled(whole)[0], item_map.value
-            block = block.in_time_order() if "days" in names else block
+            block = block.in_time_order(self._ties(block)) if "days" in names else block
             items, rated = indices[block.columns["item"]], _is_rated(block, item_map)
             ratings = capped(block.columns["rating"], limits[block.columns["item"]], self.neutral)
             only_seen = ~rated & (items >= 0)
@@ -90,6 +91,16 @@ class BlockEncoder(NamedTuple):
                 first_indices[number] + np.cumsum(has_index) - 1, pa.int32(), mask=~has_index
             )
             yield pa.record_batch({"user": block.users, "index": index, **packed})
+
+    def _ties(self, block: UserRows) -> Ints:
+        """A hash of each pair's ids, or a basket would read as a sequence in id order."""
+        items = arrow.text_at(self.item_ids.value, block.columns["item"])
+        of_users, of_items = (
+            (unit_hashes(ids.to_numpy(zero_copy_only=False)) * 2**32).astype(np.uint64)
+            for ids in (block.users, items.dictionary)
+        )
+        pairs = of_users[block.owners()] << np.uint64(32) | of_items[items.indices.to_numpy()]
+        return (scrambled(pairs) >> np.uint64(48)).astype(np.int32)
 
     def _sampled(self, block: UserRows) -> tuple[UserRows, int]:
         return outliers.sampled(block, self.item_ids.value, self.neutral, self.bounds)

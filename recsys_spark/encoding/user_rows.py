@@ -53,12 +53,13 @@ class UserRows(NamedTuple):
     def map_columns(self, work: Callable[[NDArray[Any]], NDArray[Any]]) -> "UserRows":
         return self._replace(columns={name: work(each) for name, each in self.columns.items()})
 
-    def in_time_order(self) -> "UserRows":
-        """Sorts each user's rows by any column `time`, and keeps the order of simultaneous ones."""
+    def in_time_order(self, ties: Ints | None = None) -> "UserRows":
+        """Sorts each user's rows by any column `time`. Simultaneous ones go by `ties`, or stay."""
         if "time" not in self.columns:
             return self
-        _, ranks = np.unique(self.columns["time"], return_inverse=True)
-        by_time = stable_order(ranks.astype(np.int32))
+        ranks = np.unique(self.columns["time"], return_inverse=True)[1].astype(np.int32)
+        first = np.arange(self.size) if ties is None else stable_order(ties)
+        by_time = first[stable_order(ranks[first])]
         order = by_time[stable_order(self.owners()[by_time])]
         return self.map_columns(lambda each: each[order])
 

@@ -38,7 +38,7 @@ def as_key(dataset: DataFrame, name: str, of_model: DataType) -> Column:
     if isinstance(of_model, StringType):
         return column.cast("string")
     if isinstance(type_of(dataset, name), StringType):
-        raise InputError(f"'{name}' is text, and the model's ids are integers. Cast it to long.")
+        return F.expr(f"try_cast({quoted(name)} AS long)")
     return column
 
 

@@ -7,7 +7,7 @@ from pyspark.ml.param import Params
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 from pyspark.sql import DataFrame
 
-from recsys_spark.errors import InputError
+from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.estimator.factors import Factors
 from recsys_spark.estimator.training import Fitted
 from recsys_spark.models.factors import OF_A_RUN
@@ -22,6 +22,20 @@ class ModelWriter(MLWriter):
     def __init__(self, model: Params, fitted: Fitted) -> None:
         super().__init__()
         self._model, self._fitted = model, fitted
+
+    def save(self, path: str) -> None:
+        """An overwrite deletes the folder first, which a loaded model may still have to read."""
+        folder = Location(self.sparkSession, path)
+        files = (
+            folder.at_uri(file)
+            for side in (self._fitted.users, self._fitted.items)
+            for file in side.frame.inputFiles()
+        )
+        if any(str(file).startswith(f"{folder}/") for file in files):
+            raise ConfigError(
+                f"This model reads its factors from {folder.shown}. Save it elsewhere."
+            )
+        super().save(path)
 
     def saveImpl(self, path: str) -> None:
         users, items, summary = self._fitted

@@ -124,6 +124,8 @@ def _store(spark: SparkSession, cache: Cache, name: str, table: object) -> DataF
 def _warm_start(start: Fitted, data: Encoded) -> WarmStart:
     by_id = start.users.frame.withColumn("id", F.col("id").cast("string"))
     vectors = by_id.join(data.users.table, "id", "inner").select("index", "features")
+    if vectors.isEmpty():
+        raise InputError("The model to start from knows none of these users. Use `fit`.")
     return WarmStart("the given model", start.summary, vectors)
 
 

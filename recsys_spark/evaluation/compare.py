@@ -35,6 +35,7 @@ def evaluate(
     The results are in its manifest, and its tables are those of the last night.
     """
     config = loaded.config
+    config.check_installed(evaluating=True)
     titles_of(spark, config.catalogue, [])  # fails on a bad catalogue before any training
     runs = RunStore(spark, config.output.path)
     evaluations = RunStore(spark, config.output.path, "evaluations")

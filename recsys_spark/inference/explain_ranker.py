@@ -11,7 +11,7 @@ from recsys_spark.impressions.exposure import with_shown
 from recsys_spark.inference.listing import own_stock
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Seen
-from recsys_spark.ranker.features import features_of
+from recsys_spark.ranker.features import IDS, features_of
 from recsys_spark.ranker.retrieval import Candidates, retrieve
 from recsys_spark.recommend.side_tables import stored_eligibility
 from recsys_spark.recommend.sources import ListSource
@@ -54,7 +54,7 @@ def reasons(
         ("the average candidate", None, usual),
     ]
     listed = [
-        {"feature": name, "value": value, "contribution": float(size)}
+        {"feature": name, "value": None if name in IDS else value, "contribution": float(size)}
         for name, value, size in rows
         if size
     ]

@@ -22,6 +22,7 @@ _SPECS = [  # each as module:class, within this package
     "covisitation.spec:Covisitation",
     "als_variants.spec:AlsNeighbours",
     "als_variants.spec:AlsTrending",
+    "lstm.spec:Lstm",
 ]
 
 MODELS: dict[str, type[ModelSpec]] = {

@@ -84,6 +84,9 @@ class ModelSpec(BaseModel):
         """The function that gives a trained model's user embeddings from histories, if any does."""
         return None
 
+    def check_installed(self) -> None:
+        """Raises a ConfigError if training needs a library that the driver lacks."""
+
     def summary(self, **entries: Any) -> Summary:
         return {"name": self.name, "feedback": self.feedback, **entries}
 

@@ -31,6 +31,21 @@ class Fading(ModelSpec):
         return self.half_life_days is not None or super().needs_days
 
 
+class ByGradients(ModelSpec):
+    """A model that can be trained by stochastic gradients."""
+
+    epochs: Annotated[int, Field(ge=1, le=10_000)] | None = Field(
+        default=None,
+        description="The most passes over the data. If unset, it is 30 for `solver: sgd`, and 60 "
+        "for `lstm`, which stops early.",
+    )
+    learning_rate: Annotated[float, Field(gt=0, le=1e6)] | None = Field(
+        default=None,
+        description="The size of the steps. If unset, it is 0.2 for `solver: sgd`, and 0.003 for "
+        "`lstm`.",
+    )
+
+
 class KeepsNeighbours(ModelSpec):
     relates_items = True
 

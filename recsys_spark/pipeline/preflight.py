@@ -44,11 +44,15 @@ _SHIP_THEM = (
 
 def check_all(spark: SparkSession, loaded: LoadedConfig) -> dict[str, str | None]:
     """Returns the error message of each check, or None where it passed."""
-    found: dict[str, str | None] = {"config": None}
-    checks = _checks(spark, loaded, False) | {
-        "exports": partial(_check_exports, spark, loaded.config, False, every=True),
-        "memory": partial(_check_memory, spark, loaded.config),
-    }
+    found: dict[str, str | None] = {}
+    checks = (
+        {"config": loaded.config.check_installed}
+        | _checks(spark, loaded, False)
+        | {
+            "exports": partial(_check_exports, spark, loaded.config, False, every=True),
+            "memory": partial(_check_memory, spark, loaded.config),
+        }
+    )
     if mlflow := loaded.config.monitoring.mlflow:
         checks["mlflow"] = partial(tracking.check_server, mlflow)
     for name, check in checks.items():
@@ -67,6 +71,8 @@ def check_for(
 
     The output has been written already, and ingest opens the source and the impressions first.
     """
+    if "train" in stages:
+        loaded.config.check_installed()
     context = spark.sparkContext
     same_python = in_one_process(context) and context.pythonExec == sys.executable
     wanted = {"tables": bool({"ingest", "recommend"} & set(stages)), "exports": "export" in stages}

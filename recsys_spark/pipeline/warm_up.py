@@ -26,12 +26,13 @@ def warmed_session(config: Config) -> Iterator[SparkSession]:
     """As `spark_session`. If it starts a local Spark, it also warms it up."""
     wanted = config.spark.get(_SETTING, "").lower() != "false"
     is_new = can_start_lazily(config.spark)  # so no JVM is running, and the master is local
-    driver = _warm_up_driver(config.model.solver) if wanted and is_new else None
+    solver: Solver = "cholesky" if config.model.solver == "cholesky" else "cg"
+    driver = _warm_up_driver(solver) if wanted and is_new else None
     with spark_session(config.session) as spark:
         if driver:
             driver.join()  # or it would contend with this thread's calls to the JVM
             if in_one_process(spark.sparkContext) and is_on(spark.sparkContext, _SETTING):
-                _warm_up_workers(spark, config.model.solver)
+                _warm_up_workers(spark, solver)
         yield spark
 
 

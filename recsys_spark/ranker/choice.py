@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recsys_spark.config.ranker import RANKERS
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.ranker.examples import Examples, Flags, K
 from recsys_spark.ranker.features import rank_feature, source_of
@@ -18,7 +19,7 @@ from recsys_spark.ranker.fitting import Fitted, fit_blend, fit_trees
 from recsys_spark.ranker.rankers import Blend, Ranker
 from recsys_spark.runs.results import Estimate, RankerSummary
 
-FEWEST_USERS = {"auto": 100, "blend": 10, "gbdt": 10, "gbdt_ftrl": 10}  # with a relevant candidate
+FEWEST_USERS = dict.fromkeys(RANKERS, 10) | {"auto": 100}  # with a relevant candidate
 
 _FOLDS = 3
 # In standard errors of the paired difference.
@@ -68,8 +69,7 @@ def choose(
     options = {label: _one_source(examples, label) for label in examples.sources}
     in_use = None if keep_all else live.used if live else []
     for kind in ("blend", "gbdt") if name == "auto" else (name,):
-        fit = fit_blend if kind == "blend" else fit_trees
-        options[kind] = _cross_validated(examples, fit, in_use, seed)
+        options[kind] = _cross_validated(examples, _fit_of(kind), in_use, seed)
     ndcg = {label: option.ndcg for label, option in options.items()}
     chosen, reason = name, "the config names it"
     if name == "auto":
@@ -80,6 +80,14 @@ def choose(
         return None, summary
     summary.importances = highest_first(option.fitted.importances)
     return option.fitted.ranker, summary
+
+
+def _fit_of(kind: str) -> Fit:
+    if kind == "wide_deep":
+        from recsys_spark.ranker.wide_deep.fitting import fit_wide_deep  # it imports PyTorch
+
+        return fit_wide_deep
+    return fit_blend if kind == "blend" else fit_trees
 
 
 def judged(ranker: Ranker, examples: Examples, name: str, reason: str) -> RankerSummary:

@@ -27,9 +27,9 @@ def sources_for(config: Config, shape: Shape, budget: Budget) -> dict[str, Model
     tried: list[tuple[str, bool, Mapping[str, int | None]]] = [
         ("trending", dated, {}),
         ("repeat", config.predicts_repeats, {}),
-        ("als_trending", dated and main.has_factors, {}),
+        ("als_trending", dated and main.folds_in, {}),
         ("covisitation", dated, links),
-        ("als_neighbours", dated and main.has_factors, links),
+        ("als_neighbours", dated and main.folds_in, links),
         (
             "item_cf",
             shape.ratings <= _MOST_RATINGS_FOR_ITEM_CF,

@@ -21,6 +21,13 @@ from recsys_spark.ranker.retrieval import Candidates, Retrieved
 from recsys_spark.spark import arrow
 
 CATEGORIES = "categories"
+# Hashes, which only `wide_deep` reads. The first two are columns of the item features.
+IDS = (
+    "item's id",
+    "item's category",
+    "id of the user's last item",
+    "category of the user's last item",
+)
 NEVER = 36_500  # days since something that has not happened
 
 _PRIOR_EXPOSURE = 10
@@ -58,6 +65,8 @@ def features_of(candidates: Candidates, context: Context) -> Features:
             features[name] = partial(context.items[name].to_numpy().take, items.items)
     for name, values in _of_users(history, context).items():
         features[name] = partial(values.astype(np.float32).repeat, np.diff(items.indptr))
+    for name, of_item in zip(IDS[2:], IDS, strict=False):
+        features[name] = partial(_of_last_item, of_item, history, items, context)
     own = Lookup(Seen(history.indptr, history.items), items)
     features |= _of_pairs(history, own, context)
     features |= behaviour_features.of_candidates(candidates, own, context.behaviours)
@@ -97,6 +106,14 @@ def _of_users(history: History, context: Context) -> dict[str, Doubles | Longs]:
         "user's recent ratings": np.bincount(owners, np.exp2(-ages / 7), len(counts)),
         "days since the user's last rating": np.append(NEVER, ages)[history.indptr[1:]],
     }
+
+
+def _of_last_item(name: str, history: History, items: Seen, context: Context) -> Floats:
+    """That feature of the item that the user rated last. Without times it is 0."""
+    if history.days is None:
+        return np.zeros(len(items.items), np.float32)
+    last = history.items[history.indptr[1:][owners_of(items)] - 1]
+    return context.items[name].to_numpy()[last]
 
 
 def _of_pairs(history: History, own: Lookup, context: Context) -> Features:

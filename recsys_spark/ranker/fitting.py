@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
 from recsys_spark.kernels.forest import LEAF, Forest
 from recsys_spark.ranker.examples import Examples, Flags
-from recsys_spark.ranker.features import rank_feature
+from recsys_spark.ranker.features import IDS, rank_feature
 from recsys_spark.ranker.rankers import Blend, Ranker, Trees
 
 TREE_SETTINGS = {
@@ -53,8 +53,8 @@ class BlendSums(NamedTuple):
 
         root = np.linalg.cholesky(self.gram + 1e-6 * np.eye(len(self.sources)))
         weights, _ = nnls(root.T, np.linalg.solve(root, self.moments))
-        shares = _shares(list(map(rank_feature, self.sources)), weights)
-        return Blend(list(shares), list(shares.values()))
+        by_name = shares(list(map(rank_feature, self.sources)), weights)
+        return Blend(list(by_name), list(by_name.values()))
 
 
 def fit_blend(examples: Examples, rows: Flags, seed: int) -> Fitted:
@@ -81,7 +81,7 @@ def fit_trees(examples: Examples, rows: Flags, seed: int) -> Fitted:
     from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
 
     kept, weights, rate = sample_rows(examples, rows, np.random.default_rng(seed))
-    names = list(examples.features)
+    names = [name for name in examples.features if name not in IDS]
     table = np.array([examples.features[name][kept] for name in names]).T
     library = HistGradientBoostingClassifier(**TREE_SETTINGS, random_state=seed % 2**32)
     sizes = weights if (weights > 1).any() else None  # it is faster without
@@ -92,7 +92,7 @@ def fit_trees(examples: Examples, rows: Flags, seed: int) -> Fitted:
     used = np.unique(forest.features[forest.features != LEAF])
     features = np.where(forest.features == LEAF, LEAF, np.searchsorted(used, forest.features))
     forest = forest._replace(base=forest.base + np.log(rate), features=features.astype(np.int32))
-    return Fitted(Trees([names[at] for at in used], forest), _shares(names, gains))
+    return Fitted(Trees([names[at] for at in used], forest), shares(names, gains))
 
 
 def forest_of(library: Any) -> tuple[Forest, Doubles]:
@@ -131,5 +131,5 @@ def _mean_values(nodes: Any) -> Doubles:
     return values
 
 
-def _shares(names: list[str], sizes: Doubles) -> dict[str, float]:
+def shares(names: list[str], sizes: Doubles) -> dict[str, float]:
     return dict(zip(names, (sizes / (sizes.sum() or 1)).tolist(), strict=True))

@@ -8,14 +8,16 @@ from operator import add
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from recsys_spark.encoding.stage import Encoded
 from recsys_spark.impressions.exposure import ItemClicks
+from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.models.activity import HALF_LIVES, Activity
 from recsys_spark.ranker import behaviour_features
-from recsys_spark.ranker.features import CATEGORIES
+from recsys_spark.ranker.features import CATEGORIES, IDS
 from recsys_spark.spark import arrow
 from recsys_spark.spark.cache import tree_reduce
 
@@ -38,9 +40,24 @@ def item_features(data: Encoded, content: DataFrame | None) -> pa.RecordBatch:
         features |= _of_behaviours(data)
     if data.shown:
         features |= _of_clicks(ItemClicks.of(data.shown, data.items.ids))
+    names = _categories(data, content) if content else None
+    features |= dict(zip(IDS, _hashes(data.items.ids, names), strict=False))
     columns = {name: values.astype(np.float32) for name, values in features.items()}
-    categories = {CATEGORIES: _categories(data, content)} if content else {}
-    return pa.record_batch({"index": data.stats["index"], **columns, **categories})
+    if names:
+        numbers = names.flatten().dictionary_encode().indices
+        columns[CATEGORIES] = arrow.lists_of(arrow.offsets_of(names), numbers)
+    return pa.record_batch({"index": data.stats["index"], **columns})
+
+
+def _hashes(ids: pa.Array, categories: pa.Array | None) -> list[Doubles]:
+    """Of each item's id and first category. Unlike indices, they are the same at every cut-off."""
+    firsts = (
+        pc.binary_join(pc.list_slice(categories, 0, 1), "")
+        if categories
+        else pa.repeat("", len(ids))
+    )
+    texts = (each.fill_null("").to_numpy(zero_copy_only=False) for each in (ids, firsts))
+    return [np.floor(bounds.unit_hashes(each) * 2**24) for each in texts]  # exact as float32
 
 
 def _of_activity(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
@@ -82,8 +99,6 @@ def _smoothed(successes: Doubles, trials: Doubles | Longs) -> Doubles:
 
 
 def _categories(data: Encoded, content: DataFrame) -> pa.Array:
-    """Returns each item's categories as numbers. The list is empty if the catalogue has none."""
+    """Returns the names of each item's categories, or null if the catalogue lacks it."""
     known = data.items.table.join(content.select("id", CATEGORIES), "id", "left")
-    names = arrow.collect(known.select("index", CATEGORIES)).sort_by("index")[CATEGORIES]
-    indptr = arrow.offsets_of(names)
-    return arrow.lists_of(indptr, names.flatten().dictionary_encode().indices)
+    return arrow.collect(known.select("index", CATEGORIES)).sort_by("index")[CATEGORIES]

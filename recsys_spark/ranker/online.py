@@ -79,6 +79,7 @@ def started(fitted: Ranker, examples: Examples, seed: int) -> Learner:
     """Returns the state after the examples that a ranker was fitted to."""
     if isinstance(fitted, Blend):
         return AdaptiveBlend(BlendSums.of(examples, np.ones_like(examples.labels)))
+    assert isinstance(fitted, Trees)
     zeros = np.zeros(len(fitted.forest.values) + 1)
     return LeafRegression(fitted, zeros, zeros).updated(examples, 1.0, seed)
 

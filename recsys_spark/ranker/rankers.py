@@ -1,4 +1,4 @@
-"""The two kinds of trained ranker, their stored form, and the lists that they make in tasks."""
+"""The kinds of trained ranker, their stored form, and the lists that they make in tasks."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from recsys_spark.kernels.forest import Forest
 from recsys_spark.kernels.lists import Lists
 from recsys_spark.ranker.features import Context, features_of
 from recsys_spark.ranker.retrieval import Candidates, Source, retrieve
+from recsys_spark.ranker.wide_deep.model import WideDeep
 from recsys_spark.recommend.sources import Sourced
 from recsys_spark.recommend.user_batch import UserBatch
 
@@ -52,7 +53,7 @@ class Trees(NamedTuple):
         return self.forest.contributions(row)
 
 
-Ranker = Blend | Trees
+Ranker = Blend | Trees | WideDeep
 
 
 def as_text(ranker: Ranker) -> str:
@@ -69,6 +70,8 @@ def as_fields(ranker: Ranker) -> dict[str, Any]:
 
 
 def from_fields(fields: dict[str, Any]) -> Ranker:
+    if "wide" in fields:
+        return WideDeep.of_fields(fields)
     if "forest" not in fields:
         return Blend(**fields)
     base, forest = fields["forest"].pop("base"), fields["forest"]

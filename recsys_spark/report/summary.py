@@ -71,6 +71,8 @@ def describe_model(model: dict[str, Any]) -> str:
     shown = {key: model[key] for key in keys if key in model}
     parts = [model["name"], model["feedback"], *describe_settings(shown)]
     parts += [name for name in ("biases", "nonnegative") if model.get(name)]
+    parts += ["by SGD"] * (model.get("solver") == "sgd")
+    parts += [f"{model['epochs']} epochs"] if "epochs" in model else []
     parts += ["time"] * ("timeline" in model)
     if "losses" in model:
         parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")

@@ -68,7 +68,7 @@ def train(
 def train_sources(run: Run, specs: Mapping[str, ModelSpec]) -> dict[str, Summary]:
     """Trains and saves candidate sources after the main model, and returns their summaries."""
     data, main, summaries = encoded(run), load(run), {}
-    factors = main if isinstance(main, FactorModel) and kind_of(main.summary).has_factors else None
+    factors = main if isinstance(main, FactorModel) and kind_of(main.summary).folds_in else None
     for label, spec in specs.items():
         with (
             workspace(run, Silence()) as space,

@@ -5,6 +5,7 @@ import re
 import signal
 from contextlib import chdir
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,11 @@ import pytest
 import recsys_spark
 from recsys_spark import ml
 from recsys_spark.errors import ConfigError, Held, InputError
-from tests.helpers import ROOT, daily_log, invoke
+from tests.helpers import ROOT, daily_log, invoke, write
 
 pytestmark = pytest.mark.slow
 
+ZONE = "spark.sql.session.timeZone"
 MODEL = {"name": "als", "rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 3}
 
 
@@ -65,6 +67,23 @@ def test_run_leaves_the_session_as_it_was_and_gives_the_command_s_lists(
     assert result.list_of(7) == as_lists(of_command.recommendations)["7"]
     assert result.date == date(2026, 3, 16) and result.metrics["served"].notna().all()
     assert result.run_id in result._repr_html_() and "<html" not in result._repr_html_()
+
+
+def test_events_are_read_under_the_caller_s_settings(spark, job, tmp_path, request):
+    """A CSV's times are parsed when it is read, in whatever time zone the session has then."""
+    request.addfinalizer(partial(spark.conf.set, ZONE, spark.conf.get(ZONE)))
+    spark.conf.set(ZONE, "Asia/Tokyo")
+    file = write(
+        tmp_path / "log.csv",
+        "a,x,2026-03-16 01:00:00\nb,x,2026-03-16 01:00:00\nb,y,2026-03-16 01:00:00",
+    )
+    events = spark.read.csv(file, "who string, what string, time timestamp")
+    job["source"] = {"user": "who", "item": "what", "time": "time"}
+
+    result = recsys_spark.run(job, events=events)
+
+    assert result.date == date(2026, 3, 15) and not events.storageLevel.useDisk
+    assert result.model.transform(events).where("not isnan(prediction)").count() == 3
 
 
 def test_a_stored_model_answers_by_real_ids(spark, job):

@@ -149,6 +149,10 @@ def test_a_warm_start_goes_on_from_a_model_even_of_mllib_s(ratings, model, tmp_p
     model.toStock().save(str(tmp_path / "stock"))
     from_stock = als.fitFrom(ratings, ml.ALSModel.load(str(tmp_path / "stock")))
     assert from_stock.losses == pytest.approx(als.fitFrom(ratings, model).losses)
+    with pytest.raises(ConfigError, match="Save it elsewhere"):
+        ml.ALSModel.load(str(tmp_path / "stock")).write().overwrite().save(str(tmp_path / "stock"))
+    with pytest.raises(InputError, match="knows none of these users"):
+        als.fitFrom(ratings.withColumn("user", F.col("user") + 1000), model)
     with pytest.raises(ConfigError, match="differs in implicitPrefs"):
         als.setImplicitPrefs(True).fitFrom(ratings, model)
 

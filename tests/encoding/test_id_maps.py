@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 from recsys_spark.encoding import grouping
-from tests.helpers import encoded_pairs
+from tests.helpers import encoded_pairs, read_table, write
 
 # U+FF21 sorts before U+1F600 in UTF-8, and after it in Java's UTF-16.
 IDS = ["7", "007", "a", "A", "é", "\uff21", "\U0001f600", "__unknown", *map(str, range(100, 400))]
@@ -22,3 +23,12 @@ def test_indices_follow_the_order_of_utf8_bytes(spark, monkeypatch, rows):
         assert id_map.size == len(IDS)
     indices = {row["user"]: row["index"] for row in data.histories.collect()}
     assert indices == expected | {"250 unrated": None}
+
+
+def test_a_basket_is_not_stored_as_a_sequence_in_the_order_of_its_ids(run_job, tmp_path):
+    rows = (f"u{user},i{item},2026-03-01" for user in range(300) for item in range(3))
+    log = write(tmp_path / "log.csv", "\n".join(["user,item,time", *rows]))
+    source = {"path": log, "user": "user", "item": "item", "time": "time"}
+    run = run_job({"source": source}, stages=["ingest", "encode"])
+    lasts = [np.frombuffer(cell, "<i4")[-1] for cell in read_table(run, "histories")["items"]]
+    assert np.bincount(lasts, minlength=3).min() > 70

@@ -85,7 +85,28 @@ def recent_shares(run):
     return by_day(run, HALF_LIFE).sum() / ratings_of(run).sum()
 
 
+def by_pytorch(run):
+    """Each user alone, so with no padding, through PyTorch's own layers."""
+    import torch
+
+    ids = read_table(run, "items").sort_values("index")["id"]
+    vectors = np.stack(read_table(run, "model/itemFactors").sort_values("id")["features"])
+    stored = np.load(f"{run.folder.shown}/model/network.npz", allow_pickle=False)
+    weights, items = {k: torch.tensor(v) for k, v in stored.items()}, torch.tensor(vectors)
+    lstm, scores = torch.nn.LSTM(*[items.shape[1]] * 2), {}
+    own = "from_input", "from_state", "gate_biases"
+    tensors = *map(weights.get, own), 0 * weights["gate_biases"]
+    lstm.load_state_dict(dict(zip(lstm.state_dict(), tensors, strict=True)))
+    for user, listed in sequences(run).items():
+        inputs = items[pd.Index(ids).get_indexer(listed)]
+        last = (lstm(inputs)[0] + inputs)[-1]
+        output = torch.layer_norm(last, last.shape, weights["scale"], weights["shift"])
+        scores[user] = (items @ output).detach().numpy()
+    return pd.DataFrame(scores, ids).T
+
+
 ORACLES = {
+    "lstm": by_pytorch,
     "als": by_mllib,
     "mllib_als": by_mllib,
     "item_cf": by_item_graph,
@@ -102,10 +123,15 @@ ORACLES = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.slow
+CASES = [
+    pytest.param(n, marks=pytest.mark.deep if n == "lstm" else pytest.mark.slow) for n in MODELS
+]
+
+
+@pytest.mark.parametrize("name", CASES)
 def test_lists_are_full_unseen_exported_and_the_best_by_an_oracle(spark, run_job, tmp_path, name):
     model = {"name": name, "rank": 4, "iterations": 2, "blocks": 3, "half_life_days": HALF_LIFE}
+    model["epochs"] = 2
     model["neighbours"] = 60 if name == "user_cf" else NEIGHBOURS
     job = job_for(model, tmp_path, exclude_seen=not MODELS[name].lists_only_seen)
     with as_on_a_cluster(spark):
@@ -113,3 +139,12 @@ def test_lists_are_full_unseen_exported_and_the_best_by_an_oracle(spark, run_job
     if name.startswith("als_"):
         runs.append(run_job(job, "model.name=als", stages=["ingest", "encode", "train"]))
     check_contract(runs[0], name, ORACLES[name](*runs))
+
+
+@pytest.mark.slow
+def test_sgd_keeps_the_contract_too(spark, run_job, tmp_path):
+    model = {"feedback": "explicit", "solver": "sgd", "rank": 4, "epochs": 4, "blocks": 3}
+    job = job_for(model | {"regularization": 0.1}, tmp_path) | {"ratings": {"column": "rating"}}
+    with as_on_a_cluster(spark):
+        run = run_job(job, "recommend.min_item_ratings=1")
+    check_contract(run, "als", by_mllib(run))

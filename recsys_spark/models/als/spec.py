@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from recsys_spark.models.defaults import BIAS_RIDGE
 from recsys_spark.models.factor_spec import FactorSpec, Iterations
 from recsys_spark.models.spec import NotNegative
+from recsys_spark.models.spec_bases import ByGradients
 
 if TYPE_CHECKING:
     from recsys_spark.encoding.stage import Encoded
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from recsys_spark.storage.location import Location
 
 
-class Als(FactorSpec):
+class Als(ByGradients, FactorSpec):
     """This package's ALS."""
 
     name = "als"
@@ -38,8 +39,10 @@ class Als(FactorSpec):
         description="`count` multiplies lambda by each user's or item's number of ratings, as "
         "MLlib does. `none` gives a plain lambda.",
     )
-    solver: Literal["cg", "cholesky"] = Field(
-        default="cg", description="`cg` is conjugate gradient, and `cholesky` is exact."
+    solver: Literal["cg", "cholesky", "sgd"] = Field(
+        default="cg",
+        description="`cg` is conjugate gradient, and `cholesky` is exact. `sgd` minimises the same "
+        "explicit objective by stochastic gradient descent, for `epochs` in place of `iterations`.",
     )
     exchange: Literal["auto", "broadcast", "shuffle"] = Field(
         default="auto",
@@ -62,8 +65,9 @@ class Als(FactorSpec):
 
     def prepare(self, data: Encoded, workspace: Workspace) -> AbstractContextManager[FitModel]:
         from recsys_spark.models.als import trainer
+        from recsys_spark.models.sgd import trainer as by_sgd
 
-        return trainer.prepare(data, self, workspace)
+        return (by_sgd if self.solver == "sgd" else trainer).prepare(data, self, workspace)
 
     @classmethod
     def load(cls, folder: Location, summary: Summary) -> Model:
@@ -72,6 +76,10 @@ class Als(FactorSpec):
         if "timeline" in summary:
             return TimeAwareModel.load(folder, summary)
         return super().load(folder, summary)
+
+    def tunable_keys(self) -> list[str]:
+        keys = super().tunable_keys()
+        return [key for key in keys if key != "iterations" or self.solver != "sgd"]
 
     @property
     def has_biases(self) -> bool:
@@ -97,4 +105,15 @@ class Als(FactorSpec):
                 "time needs feedback: explicit with biases, and without nonnegative. "
                 "For implicit feedback, use ratings.half_life_days"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _sgd_has_what_it_needs(self) -> Self:
+        if self.solver == "sgd" and self.implicit:
+            raise ValueError(
+                "solver: sgd needs feedback: explicit. The implicit objective has a term for every "
+                "pair without a rating, and SGD visits only the ratings"
+            )
+        if self.solver == "sgd" and (self.time or self.warm_start):
+            raise ValueError("solver: sgd has no time and no warm_start; use cg for those")
         return self

@@ -65,6 +65,7 @@ def _fit(data: Encoded, blocks: Blocks, workspace: Workspace, spec: Als) -> Iter
         spec = spec.model_copy(update={"iterations": spec.warm_iterations})
         summary["warm_start"] = start.run_id
     first = blocks.first_user_vectors(objective, settings.rank, spec.seed, warm)
+    assert spec.solver != "sgd"
     mean = 0.0 if spec.implicit else data.mean_rating()
     with closing(Alternation(blocks, objective, spec.solver, first, mean)) as state:
         objectives, losses = _iterate(state, spec, shape.ratings, workspace)
