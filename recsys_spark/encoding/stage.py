@@ -103,9 +103,21 @@ class Encoded:
         """The cap on the size of each item's ratings."""
         return self.stats["limit"].to_numpy()
 
-    def user_counts(self) -> DataFrame:
+    def user_counts(self) -> Batches:
         """Returns each rated user's number of ratings. Columns: index, ratings."""
-        return rated_users(self.histories).select("index", (F.length("items") / 4).alias("ratings"))
+        count = (F.length("items") / 4).alias("ratings")
+        return Batches.of(rated_users(self.histories).select("index", count))
+
+    def training_rows(self, with_days: bool = False, start: DataFrame | None = None) -> Batches:
+        """Returns the rated users' index, items and ratings, and a `key` to seed their vectors.
+
+        `start` has an earlier model's user embeddings, which become a column of that name.
+        """
+        names = "index", "items", "ratings", *["days"] * with_days
+        rows = rated_users(self.histories).select(*names, F.xxhash64("user").alias("key"))
+        if start is not None:
+            rows = rows.join(start.withColumnRenamed("features", "start"), "index", "left")
+        return Batches.of(rows)
 
     def shape(self) -> Shape:
         ratings = int(self.item_counts.sum())

@@ -2,33 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StringType
 
 from recsys_spark.encoding import grouping
-from recsys_spark.encoding.id_maps import IdMap
-from recsys_spark.encoding.stage import Encoded, encode
+from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import InputError
 from recsys_spark.estimator import ids, tasks
+from recsys_spark.estimator.encoded import CachedEncoded
 from recsys_spark.estimator.factors import Factors, shards_for
 from recsys_spark.io.tables.columns import quoted
 from recsys_spark.models.als.spec import Als
 from recsys_spark.models.base import Summary, WarmStart, Workspace
 from recsys_spark.models.factors import FactorModel
 from recsys_spark.progress import Progress
-from recsys_spark.spark import internals
 from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.cache import Cache
 from recsys_spark.spark.resources import Budget, shared_folder
-from recsys_spark.storage import parquet
-from recsys_spark.storage.location import Location, as_pattern
 
 _LARGEST_FLOAT = 3.4e38
+_ID_TYPES = {"int": pa.int32(), "long": pa.int64(), "string": pa.string()}
 
 
 class Columns(NamedTuple):
@@ -46,7 +42,7 @@ class Fitted(NamedTuple):
 def fit(
     dataset: DataFrame, columns: Columns, spec: Als, checkpoint_every: int, start: Fitted | None
 ) -> Fitted:
-    spark, context = dataset.sparkSession, dataset.sparkSession.sparkContext
+    context = dataset.sparkSession.sparkContext
     every = checkpoint_every if context.getCheckpointDir() else 0
     with _encoded(dataset, columns) as (data, id_types):
         warm = _warm_start(start, data) if start else None
@@ -61,14 +57,14 @@ def fit(
         with spec.trained(data, space) as model:
             assert isinstance(model, FactorModel) and model.batches
             users, items = (
-                _with_ids(spark, *side, model.width)
-                for side in zip(model.batches, (data.users, data.items), id_types, strict=True)
+                _with_ids(data, *side, model.width)
+                for side in zip(("users", "items"), model.batches, id_types, strict=True)
             )
     return Fitted(users, items, model.summary)
 
 
 @contextmanager
-def _encoded(dataset: DataFrame, columns: Columns) -> Iterator[tuple[Encoded, list[str]]]:
+def _encoded(dataset: DataFrame, columns: Columns) -> Iterator[tuple[CachedEncoded, list[str]]]:
     """Also yields the SQL type of the users' and of the items' ids."""
     keys = (ids.id_or_null(dataset, name) for name in columns[:2])
     rows = dataset.select(*keys, _rating_or_null(dataset, columns.rating)).toDF(*Columns._fields)
@@ -76,8 +72,7 @@ def _encoded(dataset: DataFrame, columns: Columns) -> Iterator[tuple[Encoded, li
         _check(scanned.survey, columns)
         id_types = [_id_type(rows, name, scanned.survey) for name in ("user", "item")]
         with closing(grouping.group_by_user(scanned)) as pairs:
-            store = partial(_store, dataset.sparkSession, pairs.cache)
-            yield encode(pairs, 0.0, store), id_types
+            yield CachedEncoded.of(dataset.sparkSession, pairs), id_types
 
 
 def _rating_or_null(dataset: DataFrame, name: str) -> Column:
@@ -108,19 +103,6 @@ def _id_type(rows: DataFrame, name: str, survey: grouping.Survey) -> str:
     return "long" if survey.tally[tasks.WIDE, name] else "int"
 
 
-def _store(spark: SparkSession, cache: Cache, name: str, table: object) -> DataFrame:
-    """Makes a table readable until the cache is closed. On one machine, files are the quickest."""
-    assert isinstance(table, Batches | pa.Table)
-    schema = table.schema if isinstance(table, Batches) else internals.spark_schema(table.schema)
-    if cache.arrays.path:
-        parquet.write(table, folder := Location(spark, f"file:{cache.arrays.path / name}"))
-        return spark.read.schema(schema).parquet(as_pattern(str(folder)))
-    if isinstance(table, pa.Table):
-        sent, once = cache.broadcast(table), spark.sparkContext.parallelize([0], 1)
-        table = Batches(once.flatMap(lambda _: sent.value.to_batches()), (), schema)
-    return table.frame(spark)
-
-
 def _warm_start(start: Fitted, data: Encoded) -> WarmStart:
     by_id = start.users.frame.withColumn("id", F.col("id").cast("string"))
     vectors = by_id.join(data.users.table, "id", "inner").select("index", "features")
@@ -129,13 +111,12 @@ def _warm_start(start: Fitted, data: Encoded) -> WarmStart:
     return WarmStart("the given model", start.summary, vectors)
 
 
-def _with_ids(
-    spark: SparkSession, vectors: Batches, names: IdMap, kind: str, width: int
-) -> Factors:
+def _with_ids(data: CachedEncoded, side: str, vectors: Batches, kind: str, width: int) -> Factors:
     """Returns factors that need none of training's caches. The driver holds those that fit."""
+    spark, names = data.histories.sparkSession, getattr(data, side)
     if shards_for(names.size, width, Budget.of(spark.sparkContext)) == 1:
         table = pa.Table.from_batches(vectors.rdd().collect()).sort_by("index")
-        real = names.ids.cast({"int": pa.int32(), "long": pa.int64(), "string": pa.string()}[kind])
+        real = data.ids_of(side).cast(_ID_TYPES[kind])
         rows = pa.record_batch({"id": real, "features": table["features"].combine_chunks()})
         return Factors.of_rows(spark, rows, width)
     frame = names.table.join(vectors.frame(spark), "index", "inner")

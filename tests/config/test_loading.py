@@ -21,9 +21,10 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("file", sorted((ROOT / "conf").glob("*.yaml")), ids=lambda f: f.name)
 def test_the_ready_configs_load(file):
-    assert load_config(
-        [ROOT / "conf/demo.yaml", file] if "demo_" in file.name else [file]
-    ).config.output.path
+    bases = sorted(
+        each for each in file.parent.glob("*.yaml") if file.stem.startswith(f"{each.stem}_")
+    )
+    assert load_config([*bases, file]).config.output.path
 
 
 def test_overlays_merge_key_by_key_and_null_removes(load):

@@ -29,7 +29,10 @@ class Toy(ModelSpec):
             return counts.select("index", vector.alias("features"))
 
         def fit(spec):
-            sides = embeddings(data.user_counts(), 1), embeddings(data.item_stats, spec.power)
+            sides = (
+                embeddings(data.user_counts().frame(), 1),
+                embeddings(data.item_stats, spec.power),
+            )
             summary = {"name": spec.name, "feedback": spec.feedback, "power": spec.power, "rank": 1}
             return nullcontext(FactorModel(*sides, summary))
 

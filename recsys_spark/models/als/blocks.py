@@ -15,16 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from pyspark import RDD, StorageLevel
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from scipy import sparse
 
-from recsys_spark.encoding.histories import NOT_FOR_TRAINING, rated_users, unpack
+from recsys_spark.encoding.histories import unpack
 from recsys_spark.kernels.arrays import Floats, Ints, stable_order
 from recsys_spark.kernels.objective import Csr, Loss, Objective, initial_vectors
 from recsys_spark.models.als.layout import BlockLayout
 from recsys_spark.models.als.records import InBlock, OutBlock, SendEquations, SendVectors, Solved
 from recsys_spark.spark import arrow, internals
+from recsys_spark.spark.arrow import Batches
 from recsys_spark.spark.mapped import ArrayFolder
 from recsys_spark.spark.partitions import Records, from_blocks, per_block, send
 
@@ -91,15 +90,10 @@ class _Columns(NamedTuple):
 
 
 def build_blocks(
-    histories: DataFrame, origin: float, users: BlockLayout, items: BlockLayout, arrays: ArrayFolder
+    rows: Batches, origin: float, users: BlockLayout, items: BlockLayout, arrays: ArrayFolder
 ) -> Blocks:
-    """Builds both sides' blocks, subtracting `origin` from each rating.
-
-    For a warm start, `histories` has the users' initial vectors in a column `start`.
-    """
-    rated = rated_users(histories).withColumn("key", F.xxhash64("user"))
-    batches = arrow.batches_of(rated.drop(*NOT_FOR_TRAINING))
-    user_pieces = send(batches.flatMap(partial(_cut_histories, users)), users.blocks)
+    """Builds both sides' blocks from `Encoded.training_rows`, less `origin` in each rating."""
+    user_pieces = send(rows.rdd().flatMap(partial(_cut_histories, users)), users.blocks)
     user_matrix = partial(_user_matrix, origin, items)
     columns = from_blocks([user_pieces], partial(_cut_columns, user_matrix, users, items))
     item_pieces = send(columns, items.blocks)

@@ -36,14 +36,11 @@ def prepare(data: Encoded, spec: Als, workspace: Workspace) -> Iterator[FitModel
     rank = spec.rank or LARGEST_RANK
     width = (2 * rank + 5) if spec.time else rank + 2 * spec.has_biases
     users, items = plan(data, data.shape(), width, spec, workspace.budget)
-    histories = data.histories if spec.time else data.histories.drop("days")
-    if workspace.warm_start:
-        start = workspace.warm_start.user_embeddings.withColumnRenamed("features", "start")
-        histories = histories.join(start, "index", "left")
+    start = workspace.warm_start.user_embeddings if workspace.warm_start else None
     if workspace.scratch and (users.shuffled or items.shuffled):
-        histories.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
+        data.histories.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
     origin, arrays = data.origin(spec.implicit), ArrayFolder(workspace.shared_folder)
-    blocks = build_blocks(histories, origin, users, items, arrays)
+    blocks = build_blocks(data.training_rows(bool(spec.time), start), origin, users, items, arrays)
     try:
         blocks.users.build()
         blocks.items.build()

@@ -50,7 +50,7 @@ def prepare(data: Encoded, spec: Als, workspace: Workspace) -> Iterator[FitModel
     layouts = plan(data, data.shape(), width, as_broadcast, workspace.budget)
     data.histories.sparkSession.sparkContext.setCheckpointDir(str(workspace.scratch))
     arrays = ArrayFolder(workspace.shared_folder)
-    blocks = build_blocks(data.histories.drop("days"), 0.0, *layouts, arrays)
+    blocks = build_blocks(data.training_rows(), 0.0, *layouts, arrays)
     try:
         blocks.users.build()
         yield partial(_fit, data, blocks, workspace)
