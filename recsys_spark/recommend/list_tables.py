@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -18,6 +20,7 @@ from recsys_spark.ingest.block_lists import without_ids
 from recsys_spark.ingest.catalogue import read_matching
 from recsys_spark.ingest.external_lists import read_lists
 from recsys_spark.io.tables.id_lists import read_ids
+from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.availability import Stores, homes_of, stock_of
 from recsys_spark.recommend.due import store_due
 from recsys_spark.recommend.side_tables import SideTables
@@ -50,9 +53,12 @@ class ListTables:
         lists = self._config.served_lists()
         tables = {name: self._of_list(name, each, shared) for name, each in lists.items()}
         if any(each.availability or each.max_per_category for each in lists.values()):
-            ids = self._known_ids(list(tables.values()))
+            ids, categories = self._known_ids(list(tables.values())), None
+            if shared.content and self._config.any_list_has("max_per_category"):
+                categories = _categories(ids, shared.content, self._data)
+            known = partial(replace, known_ids=ids, categories=categories)
             tables = {
-                name: self._with_stock(name, lists[name], replace(each, known_ids=ids))
+                name: self._with_stock(name, lists[name], known(each))
                 for name, each in tables.items()
             }
         main = tables.pop(MAIN)
@@ -173,3 +179,25 @@ def _in_all(tables: dict[str, DataFrame]) -> DataFrame | None:
     if not tables:
         return None
     return reduce(lambda ids, more: ids.join(more, "id", "left_semi"), tables.values())
+
+
+def _categories(ids: pa.Array, content: DataFrame, data: Encoded) -> Seen:
+    """Numbers the categories of `ids`, and gives a last key none."""
+    known = data.items.table.select("id")
+    if unrated := ids[data.items.size :]:
+        known = known.union(
+            content.sparkSession.createDataFrame(zip(unrated.to_pylist()), known.schema)
+        )
+    content = content.join(known, "id", "left_semi")
+    if not (
+        found := arrow.collect(content.where("size(categories) > 0").select("id", "categories"))
+    ):
+        raise InputError(
+            "max_per_category: the catalogue gives no item a category. Check that its ids are the "
+            "source's."
+        )
+    names = found["categories"].take(pc.index_in(ids, found["id"]))
+    indptr = arrow.offsets_of(names)
+    return Seen(
+        np.append(indptr, indptr[-1]), names.flatten().dictionary_encode().indices.to_numpy()
+    )

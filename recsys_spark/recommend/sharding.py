@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyspark import Broadcast
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
 from recsys_spark.encoding.id_maps import IdMap
 from recsys_spark.encoding.stage import Encoded
-from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.registry import kind_of
@@ -197,29 +196,5 @@ def _facts(shard: ItemShard, data: Encoded, side_tables: SideTables) -> ItemFact
     keys[rated:] = len(ids)
     for table in shard.unrated_items:
         keys[table["index"].to_numpy()] = pc.index_in(table["id"], ids).fill_null(len(ids))
-    categories = Seen.nothing(len(ids) + 1)
-    if shard.cap and side_tables.content:
-        categories = _categories(ids, side_tables.content, data)
+    categories = side_tables.categories or Seen.nothing(len(ids) + 1)
     return ItemFacts(keys, side_tables.stores.stock if side_tables.stores else None, categories)
-
-
-def _categories(ids: pa.Array, content: DataFrame, data: Encoded) -> Seen:
-    """Numbers the categories of `ids`, and gives a last key none."""
-    known = data.items.table.select("id")
-    if unrated := ids[data.items.size :]:
-        known = known.union(
-            content.sparkSession.createDataFrame(zip(unrated.to_pylist()), known.schema)
-        )
-    content = content.join(known, "id", "left_semi")
-    if not (
-        found := arrow.collect(content.where("size(categories) > 0").select("id", "categories"))
-    ):
-        raise InputError(
-            "max_per_category: the catalogue gives no item a category. Check that its ids are the "
-            "source's."
-        )
-    names = found["categories"].take(pc.index_in(ids, found["id"]))
-    indptr = arrow.offsets_of(names)
-    return Seen(
-        np.append(indptr, indptr[-1]), names.flatten().dictionary_encode().indices.to_numpy()
-    )

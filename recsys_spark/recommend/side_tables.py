@@ -18,6 +18,7 @@ from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.ingest.catalogue import read_content
 from recsys_spark.ingest.groups import read_friends, read_segments
 from recsys_spark.io.tables.id_lists import read_ids
+from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.availability import Stores
 from recsys_spark.runs.store import Run
 from recsys_spark.spark import arrow
@@ -49,6 +50,7 @@ class SideTables:
     own_half_life_days: float | None = None  # without `due`, own items go by ratings that fade so
     stores: Stores | None = None
     known_ids: pa.Array = None  # of the items that stock and categories are kept for
+    categories: Seen | None = None  # of each of those items, by number
     folders: dict[str, str] = field(default_factory=dict)  # where the run stores them, by rule
     carousels: dict[str, "SideTables"] = field(default_factory=dict)
 
@@ -98,7 +100,7 @@ def read_side_tables(run: Run, config: Config, unfiltered: bool = False) -> Side
     if config.catalogue and (
         config.any_list_has("fresh", "max_per_category") or config.lists_new_items
     ):
-        content = tables.store("content", read_content(spark, config.catalogue))
+        content = run.write("extras/content", read_content(spark, config.catalogue))
     hours = next((each.fresh.hours for each in config.served_lists().values() if each.fresh), 0)
     blocked_items = blocked["item"].toDF("id") if unfiltered and "item" in blocked else None
     return SideTables(
