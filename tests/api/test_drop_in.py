@@ -209,14 +209,15 @@ def test_bad_arguments_get_a_typed_error(ratings, model, tmp_path):
         {"implicitPrefs": True, "rank": 64, "regParam": 0.3, "alpha": 2.0},
     ],
 )
-def test_quality_on_movielens_equals_mllib_s(spark, datasets, settings):
+def test_quality_on_movielens_equals_mllib_s(spark, datasets, tmp_path, settings):
+    spark.sparkContext.setCheckpointDir(str(tmp_path))  # or MLlib's lineage overflows the stack
     files = [str(datasets / f"movielens-small/{name}.csv") for name in ("train", "test")]
     train, test = (spark.read.csv(each, header=True, inferSchema=True).cache() for each in files)
     seen, wanted = (pd.read_csv(each).groupby("userId")["movieId"].agg(set) for each in files)
 
     def quality(module):
         als = module.ALS(userCol="userId", itemCol="movieId", seed=0, **settings).setNumBlocks(2)
-        model = als.fit(train)
+        model = als.setCheckpointInterval(3).fit(train)
         if not als.getImplicitPrefs():
             return (
                 model.transform(test)
