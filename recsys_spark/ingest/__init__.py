@@ -8,5 +8,6 @@ in the tasks, and `row_counts` checks how many were usable.
 some, and `tables` lays out what is stored. `ratings` and `stars` settle how values are rated.
 `stored_events` reads a run's events back.
 
-`block_lists`, `catalogue` and `groups` read the other input tables.
+`block_lists`, `catalogue` and `groups` read the other input tables, and `conditions` filters
+the catalogue.
 """

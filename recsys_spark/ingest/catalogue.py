@@ -1,22 +1,16 @@
 """Reads the item catalogue: titles, categories and keywords."""
 
 import re
-from dataclasses import replace
-from datetime import date
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType
 
 from recsys_spark.config.inputs import Catalogue
-from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.io.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
 from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.io.tables.id_lists import require_readable
 from recsys_spark.io.tables.opening import open_table
-
-_ID = "_item_id"
 
 
 def column_spec(catalogue: Catalogue, has_other_use: bool = True) -> ColumnSpec:
@@ -60,46 +54,6 @@ def read_content(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
     rows = table.select(item.id().alias("id"), *(part.alias(name) for name, part in parts.items()))
     merged = (F.sort_array(F.array_distinct(F.flatten(F.collect_list(name)))) for name in parts)
     return rows.dropna(subset="id").groupBy("id").agg(*merged).toDF("id", *parts)
-
-
-def read_matching(
-    spark: SparkSession, catalogue: Catalogue, condition: str, day: date, key: str
-) -> DataFrame:
-    """Returns the `id` of each item that has a row which meets the SQL condition."""
-    wanted = column_spec(catalogue)
-    columns = open_table(spark, catalogue, "catalogue", replace(wanted, only_names=True)).columns
-    numbers = [name for name in columns if _is_used_as_a_number(name, condition)]
-    table = open_table(spark, catalogue, "catalogue", replace(wanted, numbers=numbers))
-    item = Field(table, catalogue.item)
-    require_readable(table, catalogue, "catalogue", item)
-    texts = [field for name in numbers if (field := Field(table, name)).is_text]
-    for field in texts:
-        if (
-            bad := table.where(field.number().isNull() & ~field.is_empty())
-            .select(field.raw)
-            .first()
-        ):
-            raise InputError(
-                f"{key}: '{field.name}' holds {bad[0][:40]!r}, which is no number. Mend it."
-            )
-    table = table.withColumns({_ID: item.id(), **{field.name: field.number() for field in texts}})
-    return matching(table, condition, day, key).select(F.col(_ID).alias("id")).dropna().distinct()
-
-
-def _is_used_as_a_number(column: str, condition: str) -> bool:
-    """A CSV file's columns are text, which Spark would read as integers to compare with a 5."""
-    name, sign = rf"(?<![\w.])`?{re.escape(column)}`?(?!\w)", r"\s*[-+*/<>=!]+\s*"
-    before_one = rf"{name}({sign}|(\s+not)?\s+(between|in)[\s(]+)-?\.?\d"
-    code = re.sub(r"'[^']*'|\"[^\"]*\"", "''", condition)
-    return bool(re.search(rf"{before_one}|\b\d+\.?{sign}{name}", code, re.IGNORECASE))
-
-
-def matching(table: DataFrame, condition: str, day: date, key: str) -> DataFrame:
-    """`day` takes the place of {date}."""
-    try:
-        return table.where(F.expr(condition.replace("{date}", str(day))))
-    except AnalysisException as error:
-        raise ConfigError(f"{key}: {first_line(error)}") from None
 
 
 def _labels(table: DataFrame, name: str | None, separator: str) -> Column:

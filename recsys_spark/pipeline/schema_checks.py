@@ -8,7 +8,7 @@ from recsys_spark.config.inputs import ExternalLists, IdList, Table
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError
 from recsys_spark.impressions import log
-from recsys_spark.ingest import catalogue, external_lists, groups
+from recsys_spark.ingest import catalogue, conditions, external_lists, groups
 from recsys_spark.ingest.events import read_events
 from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
 from recsys_spark.io.tables import id_lists
@@ -62,7 +62,7 @@ def check_other_tables(spark: SparkSession, config: Config) -> None:
             )
             for name, settings in config.served_lists().items():
                 if settings.where:
-                    catalogue.matching(
+                    conditions.matching(
                         items, settings.where, BEGINNING, config.key_of(name, "where")
                     )
 

@@ -17,7 +17,7 @@ from recsys_spark.encoding.stage import Encoded
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.ingest.block_lists import without_ids
-from recsys_spark.ingest.catalogue import read_matching
+from recsys_spark.ingest.conditions import read_matching
 from recsys_spark.ingest.external_lists import read_lists
 from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.kernels.lists import Seen
