@@ -62,9 +62,7 @@ def check_other_tables(spark: SparkSession, config: Config) -> None:
             )
             for name, settings in config.served_lists().items():
                 if settings.where:
-                    conditions.matching(
-                        items, settings.where, BEGINNING, config.key_of(name, "where")
-                    )
+                    conditions.parse(items, settings.where, BEGINNING, config.key_of(name, "where"))
 
 
 def _column_spec(table: Table, key: str) -> ColumnSpec:

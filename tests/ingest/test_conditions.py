@@ -1,0 +1,74 @@
+from datetime import date
+
+import pytest
+
+from recsys_spark.config.inputs import Catalogue
+from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.ingest.conditions import read_matching
+from tests.helpers import write
+
+pytestmark = pytest.mark.main_job
+
+ROWS = """id;Unit Price;was;code;day;until;odd
+007;4,99;10;10;2026-03-15;2026-04-01;2026-13-45
+b;12;9;11;2026-03-01;2026-02-01;
+c;;5;x;2026-03-01; ;"""
+
+
+def matches(spark, folder, condition):
+    catalogue = Catalogue(path=write(folder / "items.csv", ROWS), item="id")
+    found = read_matching(spark, catalogue, condition, date(2026, 3, 16), "recommend.where")
+    return {row[0] for row in found.collect()}
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ("(`unit price`) < 5", {"007"}),
+        ("5 < `Unit Price` or code like '%0'", {"007", "b"}),
+        ("`Unit Price` not between 1 and 5 and code != 'code < 3'", {"b"}),
+        ("`Unit Price` < was and was is not null", {"007"}),
+        ("coalesce(`Unit Price`, 0) between 0 and 4.99", {"007", "c"}),
+        ("was < '9' or id < 'a'", {"007", "c"}),
+        ("try_cast(code as int) > 10", {"b"}),
+        ("day < until", {"007"}),
+        ("date '{date}' - 3 <= day or year(until) = 2025", {"007"}),
+        ("case when code != 'x' then to_date(code, 'yy') > '2010-06-01' end", {"b"}),
+    ],
+)
+def test_text_is_read_as_what_the_condition_takes_it_for(spark, tmp_path, condition, expected):
+    assert matches(spark, tmp_path, condition) == expected
+
+
+@pytest.mark.parametrize("condition", ["code > 10", "code > was"])
+def test_a_cell_that_is_no_number_is_named(spark, tmp_path, condition):
+    with pytest.raises(InputError, match=r"recommend\.where: 'code' holds 'x'"):
+        matches(spark, tmp_path, condition)
+
+
+def test_a_column_is_not_both_a_number_and_text(spark, tmp_path):
+    with pytest.raises(ConfigError, match="takes 'was' for a number, and also for text"):
+        matches(spark, tmp_path, "was > 5 and was like '%0'")
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "was between '2026-01-01' and '{date}'",
+        "'{date}' between was and '2030-01-01'",
+        "datediff('{date}', was) < 30",
+        "was >= (timestamp '{date}' - interval 30 days)",
+        "cast(was as date) >= date_sub('{date}', 30)",
+        "coalesce(was, '2000-01-01') <= '{date}'",
+        "date_trunc('month', was) = '2026-03-01'",
+    ],
+)
+def test_a_cell_that_is_no_date_is_named(spark, tmp_path, condition):
+    with pytest.raises(InputError, match="'was' holds '10', which is no date"):
+        matches(spark, tmp_path, condition)
+    assert "007" in matches(spark, tmp_path, condition.replace("was", "day"))
+
+
+def test_a_day_that_does_not_exist_is_named(spark, tmp_path):
+    with pytest.raises(InputError, match="'odd' holds '2026-13-45'"):
+        matches(spark, tmp_path, "odd >= '{date}'")
