@@ -55,7 +55,8 @@ def test_with_nowhere_to_write(tmp_path, zipped):
 
 def test_cold_workers_share_one_cache(tmp_path):
     run_at_once(4, tmp_path, NUMBA_CACHE_DIR=str(tmp_path))
-    assert len(list(tmp_path.rglob("*.nbc"))) == 3
+    cached = sorted(file.name.split(".")[0] for file in tmp_path.rglob("*.nbc"))
+    assert cached == ["cholesky", "conjugate_gradient", "rotation", "top_k"]
     run_at_once(1, tmp_path, NUMBA_CACHE_DIR=str(tmp_path))
 
 
