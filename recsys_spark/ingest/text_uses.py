@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 
 from pyspark.sql import DataFrame
+
+from recsys_spark.spark.internals import Java, analysed_expression
 
 ISO_DAY = r"^\d{4}-\d\d-\d\d"
 
@@ -38,14 +39,13 @@ class _Node:
 
 def uses_of_text(selection: DataFrame) -> dict[str, set[Use]]:
     """Maps each text column that `selection`'s one expression reads to the ways it is used."""
-    alias = selection._jdf.queryExecution().analyzed().expressions().head()
     uses = defaultdict(set)
-    for column, use in _uses(_copied(alias, {}), Use.TEXT):
+    for column, use in _uses(_copied(analysed_expression(selection), {}), Use.TEXT):
         uses[column].add(use)
     return uses
 
 
-def _copied(expression: Any, shared: dict[str, _Node]) -> _Node:
+def _copied(expression: Java, shared: dict[str, _Node]) -> _Node:
     """Copies a tree from the JVM. Spark 4's `With` names shared parts, which are put in place."""
     name = expression.nodeName()
     if name == "CommonExpressionRef":
