@@ -6,7 +6,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 # One Spark session keeps little more than a core busy, so the tests run in several processes.
 PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-slow test-deployment test-data test-references test-spark35 test-deep test-yarn test-cluster dist lint bench bench-quick
+.PHONY: install demo test test-slow test-long test-deployment test-data test-references test-spark35 test-deep test-yarn test-cluster dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -23,10 +23,13 @@ demo: install
 	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
 
 test: install
-	@$(RUN) $(PYTEST) -m 'not (slow or deployment or cluster or public_data or references or deep)'
+	@$(RUN) $(PYTEST) -m 'not (slow or long or deployment or cluster or public_data or references or deep)'
 
 test-slow: install
-	@$(RUN) $(PYTEST) -m slow
+	@$(RUN) $(PYTEST) -m 'slow and not long'
+
+test-long: install
+	@$(RUN) $(PYTEST) -m long
 
 test-deployment: install
 	@$(RUN) scripts/with-redis pytest -m deployment

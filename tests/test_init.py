@@ -44,7 +44,7 @@ def test_it_asks_what_it_cannot_guess(init, tmp_path):
     assert init(log, *named, "--set", "source.user=who")[0].ratings.column == "rating"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("log", "answers"),
     [

@@ -115,6 +115,7 @@ def test_failures_are_typed_errors(spark, job):
     assert state_of(spark)["settings"] == before
 
 
+@pytest.mark.long
 def test_the_examples_of_the_manual_run(spark, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     names = {"spark": spark}

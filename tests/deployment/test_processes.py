@@ -117,7 +117,6 @@ def test_the_library_works_from_a_wheel_that_the_workers_lack(tmp_path, reposito
     assert done.stdout.splitlines()[-2:] == ["[('a', [3]), ('b', [2])]", "['2']"]
 
 
-@pytest.mark.slow  # so that CI too runs a job on separate executors
 def test_spark_submit_runs_from_a_hive_table_on_separate_executors(tmp_path, job):
     rows = write(tmp_path / "rows", "a,x,5\na,y,4\nb,x,5\nb,z,5\n")
     create = (

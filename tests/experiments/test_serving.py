@@ -106,7 +106,7 @@ def test_groups_get_their_strategies_and_swap(spark, run_job, start_redis, tmp_p
     assert set(csv["strategy"]) == {"old", "new"} and set(csv["group"]) == {"control", "treatment"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_documented_walk_through(spark, tmp_path, monkeypatch, capsys):
     for name in ("demo.yaml", "demo_experiment.yaml"):
         text = (ROOT / "conf" / name).read_text().replace("data/demo", f"{tmp_path}/demo")

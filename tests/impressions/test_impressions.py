@@ -58,7 +58,7 @@ def test_an_ignored_item_sinks_for_that_user_alone(run_job, job, tmp_path):
     assert found == {user: plain[user][:20] for user in found}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_late_or_missing_day_loses_nothing_and_counts_once(
     run_job, job, tmp_path, capsys, job_file
 ):

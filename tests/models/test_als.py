@@ -90,7 +90,7 @@ def test_long_rows_and_plain_lambda_equal_dense_solves(spark, workspace, monkeyp
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "cg"])
-@pytest.mark.slow
+@pytest.mark.long
 def test_blocks_and_row_order_change_no_digit_and_the_exchange_little(
     spark, data, workspace, solver
 ):
@@ -153,7 +153,7 @@ def test_overflow_is_an_error(spark, workspace):
         factors(data, workspace, alpha=1e9)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_100_iterations_need_no_setting_and_leave_nothing_cached(spark, data, workspace):
     cached = set(spark.sparkContext._jsc.getPersistentRDDs())
     shuffled = scores(data, workspace, iterations=100, exchange="shuffle")

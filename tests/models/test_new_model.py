@@ -33,7 +33,7 @@ def command(tmp_path):
     return run
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_passes_the_contract(command, no_spark, tmp_path):
     done = command("run")
 

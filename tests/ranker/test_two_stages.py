@@ -78,7 +78,7 @@ def test_ranked_lists_are_full_eligible_named_reported_and_explained(ranked, cap
     assert "no source offered" in invoke(capsys, "explain", file, "u7", DENIED[0])[1]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_equal_settings_give_equal_lists_stage_by_stage_as_on_a_cluster(spark, ranked, tmp_path):
     first, file = ranked
     LOG.sample(frac=1, random_state=0).to_parquet(tmp_path / "log.parquet", coerce_timestamps="ms")
@@ -134,7 +134,7 @@ def test_events_after_a_cut_off_change_none_of_its_features(
         assert np.array_equal(values, second.features[name]), name
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("columns", [["user", "item", "time"], ["user", "item"]])
 def test_on_a_log_without_signal_auto_claims_no_gain(run_job, tmp_path, one_cut_off, columns):
     run = run_job(logs.job_of(logs.without_signal()[columns], tmp_path / "log.parquet"))

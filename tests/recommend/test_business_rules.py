@@ -51,7 +51,15 @@ def orders_by_factors(run):
     return dict(zip(ids[0], ids[1].to_numpy()[np.argsort(-users @ items.T)], strict=True))
 
 
-@pytest.mark.parametrize(("model", "seed"), [("als", 0), ("als", 1), ("item_cf", 2), ("ranker", 3)])
+@pytest.mark.parametrize(
+    ("model", "seed"),
+    [
+        ("als", 0),
+        pytest.param("als", 1, marks=pytest.mark.long),
+        pytest.param("item_cf", 2, marks=pytest.mark.long),
+        ("ranker", 3),
+    ],
+)
 def test_every_rule_holds_and_a_list_is_short_only_if_nothing_more_qualifies(
     run_job, tmp_path, model, seed
 ):
