@@ -136,13 +136,15 @@ class ALSModel(Model, ml_internals.ModelParams, MLWritable, MLReadable["ALSModel
         if name in dataset.columns:
             raise InputError(f"The column '{name}' exists already. Set another predictionCol.")
         joined, added = dataset, list[str]()
+        # MLlib returns the id columns as they came on Spark 3, and in the model's type since 4.
+        casts_ids = not dataset.sparkSession.version.startswith("3.")
         for factors, column in self._sides():
-            joined = joined.withColumn(column, ids.checked(dataset, column, factors.id_type))
+            key = ids.checked(dataset, column, factors.id_type)
+            if casts_ids:
+                joined, key = joined.withColumn(column, key), F.col(quoted(column))
             added += [uuid4().hex, uuid4().hex]
             theirs = factors.frame.toDF(*added[-2:])
-            joined = joined.join(
-                theirs, F.col(quoted(column)) == F.col(added[-2]), "inner" if drops else "left"
-            )
+            joined = joined.join(theirs, key == F.col(added[-2]), "inner" if drops else "left")
         score = F.coalesce(_dot(added[1], added[3]), F.lit(float("nan"))).cast("float")
         return joined.withColumn(name, score).drop(*added)
 
