@@ -29,6 +29,8 @@ class FileSystem(Protocol):
 
     def is_folder(self, uri: str) -> bool: ...
 
+    def is_file(self, uri: str) -> bool: ...
+
     def file_size(self, uri: str) -> int:
         """Returns 0 for a folder or a missing file."""
 

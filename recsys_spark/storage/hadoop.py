@@ -44,9 +44,11 @@ class HadoopFileSystem:
     def is_folder(self, uri: str) -> bool:
         return self._system.isDirectory(self.path(uri))
 
+    def is_file(self, uri: str) -> bool:
+        return self._system.isFile(self.path(uri))
+
     def file_size(self, uri: str) -> int:
-        path = self.path(uri)
-        return self._system.getFileStatus(path).getLen() if self._system.isFile(path) else 0
+        return self._system.getFileStatus(self.path(uri)).getLen() if self.is_file(uri) else 0
 
     def entries(self, uri: str) -> list[Entry]:
         return [

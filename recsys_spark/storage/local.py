@@ -21,8 +21,11 @@ class LocalFileSystem:
     def is_folder(self, uri: str) -> bool:
         return self.exists(uri) and path_of(uri).is_dir()
 
+    def is_file(self, uri: str) -> bool:
+        return self.exists(uri) and path_of(uri).is_file()
+
     def file_size(self, uri: str) -> int:
-        return path_of(uri).stat().st_size if self.exists(uri) and path_of(uri).is_file() else 0
+        return path_of(uri).stat().st_size if self.is_file(uri) else 0
 
     def entries(self, uri: str) -> list[Entry]:
         found = []

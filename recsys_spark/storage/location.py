@@ -129,6 +129,9 @@ class Location:
     def is_folder(self) -> bool:
         return self._system.is_folder(self._uri)
 
+    def is_file(self) -> bool:
+        return self._system.is_file(self._uri)
+
     def entries(self) -> list[Entry]:
         """The name, size and modification time of each child, from one listing."""
         return self._system.entries(self._uri)

@@ -5,6 +5,11 @@ import shutil
 import pytest
 import yaml
 
+from recsys_spark.config.publishing import FileExport
+from recsys_spark.errors import ConfigError
+from recsys_spark.publish.exports.files import JsonFiles
+from recsys_spark.runs.served_tables import RECOMMENDATIONS
+from recsys_spark.storage.local import LocalFileSystem
 from tests.helpers import write
 
 
@@ -85,3 +90,30 @@ def test_a_job_is_known_by_two_of_its_file_its_exports_and_its_settings(publishe
     assert not is_taken_for_the_same("job.yaml", rank, "--set=export=null")
     assert not is_taken_for_the_same("renamed.yaml", rank)
     assert not is_taken_for_the_same("renamed.yaml", prefix)
+
+
+def check_export_to(session, path):
+    JsonFiles(session, FileExport(path=str(path)), RECOMMENDATIONS).check()
+
+
+@pytest.mark.parametrize("file", ["json", "json/CURRENT"])
+def test_an_export_does_not_replace_a_foreign_file(no_spark, tmp_path, file):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    write(tmp_path / file, "theirs")
+    with pytest.raises(ConfigError, match="Name a new folder"):
+        check_export_to(no_spark, tmp_path / "json")
+
+
+def test_an_overlapping_run_may_create_the_export_s_folder_during_the_check(
+    no_spark, tmp_path, monkeypatch
+):
+    exists = LocalFileSystem.exists
+
+    def exists_and_is_then_created(system, uri):
+        found = exists(system, uri)
+        (tmp_path / "json").mkdir(exist_ok=True)
+        return found
+
+    monkeypatch.setattr(LocalFileSystem, "exists", exists_and_is_then_created)
+    check_export_to(no_spark, tmp_path / "json")
+    assert (tmp_path / "json").is_dir()

@@ -30,6 +30,7 @@ def test_both_file_systems_write_list_move_and_delete_alike(folder, tmp_path):
     assert (file.read_at(2, 3), file.file_size(), file.parent.file_size()) == (b"con", 6, 0)
     assert [(each.name, each.size) for each in file.parent.entries()] == [("é.txt", 6)]
     assert (file.is_folder(), file.parent.is_folder(), file.children()) == (False, True, [])
+    assert (file.is_file(), file.parent.is_file(), (folder / "b").is_file()) == (True, False, False)
 
     with (folder / "a b").replacing() as draft:
         (draft / "new").touch()

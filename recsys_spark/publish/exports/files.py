@@ -55,7 +55,7 @@ class _Files(ABC):
     def check(self) -> None:
         if self._root is None:
             return
-        ours = self._root.is_folder() or not self._root.exists()
+        ours = not self._root.is_file()  # one look, since an overlapping run may create the folder
         if ours and (self._root / POINTER).exists():
             ours = bool(self._versions())
         if not ours:
