@@ -1,4 +1,4 @@
-"""The top level of the config, and the checks that span several sections.
+"""The top level of the config: its sections, and what follows from them.
 
 docs/settings.md is generated from the fields' descriptions by scripts/settings-page.
 """
@@ -7,19 +7,18 @@ from typing import Any, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS, Evaluate, Tune
+from recsys_spark.config.consistency import check_consistency
+from recsys_spark.config.evaluation import Evaluate, Tune
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.fields import Label, Section
 from recsys_spark.config.impressions import Impressions
 from recsys_spark.config.inputs import Catalogue, Filters, Ratings, Source, Table
-from recsys_spark.config.model import ModelConfig, names_of_models
+from recsys_spark.config.model import ModelConfig
 from recsys_spark.config.monitoring import Monitoring
 from recsys_spark.config.publishing import Export, Gate, Output
-from recsys_spark.config.ranker import MOST_CANDIDATE_SOURCES, RESERVED_LABELS, Ranker
+from recsys_spark.config.ranker import MOST_CANDIDATE_SOURCES, Ranker
 from recsys_spark.config.recommend import MAIN, MOST_CAROUSELS, Carousel, ListName, Recommend
-from recsys_spark.errors import suggest
 from recsys_spark.models.deep import require_torch
-from recsys_spark.models.registry import MODELS
 from recsys_spark.spark.spec import SessionSpec
 
 _OF_USERS = "audience", "friends", "segments"
@@ -168,19 +167,19 @@ class Config(Section):
     def check_installed(self, evaluating: bool = False) -> None:
         """Raises a ConfigError if a model or a ranker needs a library that the driver lacks."""
         compared = self.contenders().values() if evaluating else ()
-        for model in (*self._models_of_a_run(), *compared):
+        for model in (*self.models_of_a_run(), *compared):
             model.spec.check_installed()
         if "wide_deep" in (self.ranker.name, *self.evaluate.rankers("none") * evaluating):
             require_torch("wide_deep")
 
-    def _models_of_a_run(self) -> list[ModelConfig]:
+    def models_of_a_run(self) -> list[ModelConfig]:
         others = self.experiment.old.model, self.experiment.new.model
         sources = self.candidates.values() if self.has_rankers else ()
         return [self.model, *sources, *filter(None, others)]
 
     @property
     def predicts_by_day(self) -> bool:
-        every = *self._models_of_a_run(), *self.contenders().values()
+        every = *self.models_of_a_run(), *self.contenders().values()
         return any(getattr(model.spec, "time", False) for model in every)
 
     @property
@@ -188,7 +187,7 @@ class Config(Section):
         """Whether a run's histories hold the day of each rating, if the source has days."""
         if self.ranker.name != "none" or self.any_list_has("explore"):
             return True
-        return any(m.spec.uses_days for m in self._models_of_a_run())
+        return any(m.spec.uses_days for m in self.models_of_a_run())
 
     @property
     def evaluates_every_run(self) -> bool:
@@ -236,136 +235,8 @@ class Config(Section):
         return given
 
     @model_validator(mode="after")
-    def _models_have_what_they_need(self) -> Self:
-        for model in (*self._models_of_a_run(), *self.contenders().values()):
-            spec = model.spec
-            if spec.needs_days and not self.source.dated:
-                key = (
-                    "model.time" if model.time else "half_life_days" if model.half_life_days else ""
-                )
-                raise ValueError(f"{key or spec.name} needs source.time or source.partition")
-            if spec.lists_only_seen and self.recommend.exclude_seen is True:
-                raise ValueError(f"{spec.name} needs recommend.exclude_seen: false, or a list")
-        return self
-
-    @model_validator(mode="after")
-    def _ranker_has_what_it_needs(self) -> Self:
-        if self.ranker.external and self.ranker.name == "none":
-            raise ValueError("ranker.external needs a ranker. Set ranker.name to auto")
-        for label in self.ranker.external:
-            if label in {*RESERVED_LABELS, *MODELS, *self.candidates, *self.earlier_models}:
-                raise ValueError(f"ranker.external.{label}: that label is taken; choose another")
-        if taken := sorted(
-            set(self.candidates) & {*RESERVED_LABELS, self.model.name, *self.earlier_models}
-        ):
-            raise ValueError(f"candidates.{taken[0]}: that label is taken; choose another")
-        names = self.ranker.name, *self.evaluate.rankers("none")
-        if self.ranker.earlier_days and not ("blend" in names and self.model.spec.has_factors):
-            raise ValueError(
-                "ranker.earlier_days needs ranker.name: blend, and model.name "
-                + names_of_models("has_factors")
-            )
-        if "gbdt_ftrl" in names and not self.source.dated:
-            raise ValueError("gbdt_ftrl needs source.time or source.partition")
-        if not self.has_rankers:
-            return self
-        if not (self.model.implicit and self.model.spec.is_personal):
-            raise ValueError("a ranker needs a personal model with feedback: implicit")
-        for label, model in self.candidates.items():
-            if not (model.implicit and model.spec.is_personal):
-                raise ValueError(f"candidates.{label} cannot be popular or have explicit feedback")
-        return self
-
-    @model_validator(mode="after")
-    def _sections_agree(self) -> Self:
-        need_days: dict[str, Any] = {
-            "source.window_days": self.source.window_days,
-            "ratings.half_life_days": self.ratings.half_life_days,
-            "filters.max_events_per_user_per_day": self.filters.max_events_per_user_per_day,
-            "recommend.seen_days": self.recommend.seen_days,
-            "ranker.horizon_days": self.ranker.horizon_days,
-            "ranker.earlier_days": self.ranker.earlier_days,
-            "evaluate.nights": self.evaluate.nights > 1,
-            **{self.key_of(name, "fresh"): v.fresh for name, v in self.served_lists().items()},
-            "impressions": self.impressions,
-            "evaluate.split: time": self.evaluate.split == "time",
-            "evaluate.test_days": self.evaluate.test_days,
-            "export.redis.active_days": self.export.redis and self.export.redis.active_days,
-        }
-        for key, value in need_days.items():
-            if value and not self.source.dated:
-                raise ValueError(f"{key} needs source.time or source.partition")
-        days = self.evaluate.test_days or DAYS_BETWEEN_NIGHTS * (self.evaluate.nights > 1)
-        if days > (self.source.window_days or float("inf")):
-            raise ValueError(
-                f"evaluate.test_days, which is {days}, cannot be more than source.window_days"
-            )
-        if self.ratings.column and self.ratings.half_life_days and not self.model.implicit:
-            raise ValueError(
-                "ratings.half_life_days would change the stars that explicit feedback predicts; "
-                "remove it, or use source.window_days"
-            )
-        paths = [path.rstrip("/") for path in (self.output.path, *self.export.folders().values())]
-        if len(set(paths)) < len(paths):
-            raise ValueError("output.path and each export's path must be different folders")
-        return self
-
-    @model_validator(mode="after")
-    def _list_features_have_what_they_need(self) -> Self:
-        for name, settings in self.served_lists().items():
-            self._check_list(name, settings)
-        if len({each.fresh.hours for each in self.served_lists().values() if each.fresh}) > 1:
-            raise ValueError("every list with `fresh` must have the same fresh.hours")
-        if self.recommend.similar_items and not self.model.spec.relates_items:
-            models = names_of_models("relates_items")
-            raise ValueError(f"recommend.similar_items needs model.name {models}")
-        if self.recommend.bought_together and not (self.source.basket or self.source.dated):
-            raise ValueError("recommend.bought_together needs source.basket, or source.time")
-        return self
-
-    def _check_list(self, name: str, settings: Recommend) -> None:
-        if settings.seen_behaviours:
-            self.ratings.check_behaviours(
-                self.key_of(name, "exclude_seen"), settings.seen_behaviours
-            )
-        categories = self.catalogue and self.catalogue.categories
-        needs = {
-            "where": (self.catalogue, "a catalogue"),
-            "fresh": (categories, "catalogue.categories"),
-            "max_per_category": (categories, "catalogue.categories"),
-            "new_items_share": (
-                categories or (self.catalogue and self.catalogue.keywords),
-                "catalogue.categories or keywords",
-            ),
-        }
-        for key, (has, what) in needs.items():
-            if getattr(settings, key) and not has:
-                raise ValueError(f"{self.key_of(name, key)} needs {what}")
-        if settings.new_items_share and not self.model.spec.has_factors:
-            key, models = self.key_of(name, "new_items_share"), names_of_models("has_factors")
-            raise ValueError(f"{key} needs model.name {models}")
-        earlier = [*self.served_lists()][: [*self.served_lists()].index(name)]
-        for other in set(self.left_out_of(name)) - set(earlier):
-            raise ValueError(
-                f"lists.{name}.leave_out: '{other}' is no list above this one."
-                f"{suggest(other, earlier)} Use: {', '.join(earlier)}"
-            )
-
-    @model_validator(mode="after")
-    def _experiment_suits_its_list(self) -> Self:
-        name, lists = self.experiment.list_name, self.served_lists()
-        if not self.experiment.salt:
-            return self
-        if name not in lists:
-            raise ValueError(f"experiment.list: there is no list '{name}'. Use: {', '.join(lists)}")
-        for key in ("explore", "boost", "max_per_category") * self.experiment.interleave:
-            if getattr(lists[name], key):
-                rule = self.key_of(name, key)
-                raise ValueError(f"experiment.interleave would move {rule}'s slots; drop one")
-        if self.experiment.own_models() and not lists[name].is_ranked:
-            raise ValueError(
-                f"no model orders the list {name}, so a strategy's would change nothing"
-            )
+    def _sections_are_consistent(self) -> Self:
+        check_consistency(self)
         return self
 
     @field_serializer("lists")
@@ -374,12 +245,3 @@ class Config(Section):
         return {
             name: each.model_dump(mode="json", exclude_unset=True) for name, each in lists.items()
         }
-
-    @model_validator(mode="after")
-    def _gate_can_measure(self) -> Self:
-        for name in (*self.gate.min_metrics, *self.gate.max_metrics):
-            if "@" in name and int(name.partition("@")[2]) not in self.evaluate.k:
-                raise ValueError(f"the gate's {name} needs that K in evaluate.k")
-            if name in ("rmse", "mae") and self.model.implicit:
-                raise ValueError(f"the gate's {name} needs model.feedback: explicit")
-        return self

@@ -1,0 +1,158 @@
+"""The checks that span several sections of the config."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS
+from recsys_spark.config.model import names_of_models
+from recsys_spark.config.ranker import RESERVED_LABELS
+from recsys_spark.config.recommend import Recommend
+from recsys_spark.errors import suggest
+from recsys_spark.models.registry import MODELS
+
+if TYPE_CHECKING:
+    from recsys_spark.config.schema import Config
+
+
+def check_consistency(config: Config) -> None:
+    """Raises a ValueError for the first setting that does not fit another."""
+    _models_have_what_they_need(config)
+    _ranker_has_what_it_needs(config)
+    _sections_agree(config)
+    _list_features_have_what_they_need(config)
+    _experiment_suits_its_list(config)
+    _gate_can_measure(config)
+
+
+def _models_have_what_they_need(config: Config) -> None:
+    for model in (*config.models_of_a_run(), *config.contenders().values()):
+        spec = model.spec
+        if spec.needs_days and not config.source.dated:
+            key = "model.time" if model.time else "half_life_days" if model.half_life_days else ""
+            raise ValueError(f"{key or spec.name} needs source.time or source.partition")
+        if spec.lists_only_seen and config.recommend.exclude_seen is True:
+            raise ValueError(f"{spec.name} needs recommend.exclude_seen: false, or a list")
+
+
+def _ranker_has_what_it_needs(config: Config) -> None:
+    if config.ranker.external and config.ranker.name == "none":
+        raise ValueError("ranker.external needs a ranker. Set ranker.name to auto")
+    for label in config.ranker.external:
+        if label in {*RESERVED_LABELS, *MODELS, *config.candidates, *config.earlier_models}:
+            raise ValueError(f"ranker.external.{label}: that label is taken; choose another")
+    if taken := sorted(
+        set(config.candidates) & {*RESERVED_LABELS, config.model.name, *config.earlier_models}
+    ):
+        raise ValueError(f"candidates.{taken[0]}: that label is taken; choose another")
+    names = config.ranker.name, *config.evaluate.rankers("none")
+    if config.ranker.earlier_days and not ("blend" in names and config.model.spec.has_factors):
+        raise ValueError(
+            "ranker.earlier_days needs ranker.name: blend, and model.name "
+            + names_of_models("has_factors")
+        )
+    if "gbdt_ftrl" in names and not config.source.dated:
+        raise ValueError("gbdt_ftrl needs source.time or source.partition")
+    if not config.has_rankers:
+        return
+    if not (config.model.implicit and config.model.spec.is_personal):
+        raise ValueError("a ranker needs a personal model with feedback: implicit")
+    for label, model in config.candidates.items():
+        if not (model.implicit and model.spec.is_personal):
+            raise ValueError(f"candidates.{label} cannot be popular or have explicit feedback")
+
+
+def _sections_agree(config: Config) -> None:
+    need_days: dict[str, Any] = {
+        "source.window_days": config.source.window_days,
+        "ratings.half_life_days": config.ratings.half_life_days,
+        "filters.max_events_per_user_per_day": config.filters.max_events_per_user_per_day,
+        "recommend.seen_days": config.recommend.seen_days,
+        "ranker.horizon_days": config.ranker.horizon_days,
+        "ranker.earlier_days": config.ranker.earlier_days,
+        "evaluate.nights": config.evaluate.nights > 1,
+        **{config.key_of(name, "fresh"): v.fresh for name, v in config.served_lists().items()},
+        "impressions": config.impressions,
+        "evaluate.split: time": config.evaluate.split == "time",
+        "evaluate.test_days": config.evaluate.test_days,
+        "export.redis.active_days": config.export.redis and config.export.redis.active_days,
+    }
+    for key, value in need_days.items():
+        if value and not config.source.dated:
+            raise ValueError(f"{key} needs source.time or source.partition")
+    days = config.evaluate.test_days or DAYS_BETWEEN_NIGHTS * (config.evaluate.nights > 1)
+    if days > (config.source.window_days or float("inf")):
+        raise ValueError(
+            f"evaluate.test_days, which is {days}, cannot be more than source.window_days"
+        )
+    if config.ratings.column and config.ratings.half_life_days and not config.model.implicit:
+        raise ValueError(
+            "ratings.half_life_days would change the stars that explicit feedback predicts; "
+            "remove it, or use source.window_days"
+        )
+    paths = [path.rstrip("/") for path in (config.output.path, *config.export.folders().values())]
+    if len(set(paths)) < len(paths):
+        raise ValueError("output.path and each export's path must be different folders")
+
+
+def _list_features_have_what_they_need(config: Config) -> None:
+    for name, settings in config.served_lists().items():
+        _check_list(config, name, settings)
+    if len({each.fresh.hours for each in config.served_lists().values() if each.fresh}) > 1:
+        raise ValueError("every list with `fresh` must have the same fresh.hours")
+    if config.recommend.similar_items and not config.model.spec.relates_items:
+        models = names_of_models("relates_items")
+        raise ValueError(f"recommend.similar_items needs model.name {models}")
+    if config.recommend.bought_together and not (config.source.basket or config.source.dated):
+        raise ValueError("recommend.bought_together needs source.basket, or source.time")
+
+
+def _check_list(config: Config, name: str, settings: Recommend) -> None:
+    if settings.seen_behaviours:
+        config.ratings.check_behaviours(
+            config.key_of(name, "exclude_seen"), settings.seen_behaviours
+        )
+    categories = config.catalogue and config.catalogue.categories
+    needs = {
+        "where": (config.catalogue, "a catalogue"),
+        "fresh": (categories, "catalogue.categories"),
+        "max_per_category": (categories, "catalogue.categories"),
+        "new_items_share": (
+            categories or (config.catalogue and config.catalogue.keywords),
+            "catalogue.categories or keywords",
+        ),
+    }
+    for key, (has, what) in needs.items():
+        if getattr(settings, key) and not has:
+            raise ValueError(f"{config.key_of(name, key)} needs {what}")
+    if settings.new_items_share and not config.model.spec.has_factors:
+        key, models = config.key_of(name, "new_items_share"), names_of_models("has_factors")
+        raise ValueError(f"{key} needs model.name {models}")
+    earlier = [*config.served_lists()][: [*config.served_lists()].index(name)]
+    for other in set(config.left_out_of(name)) - set(earlier):
+        raise ValueError(
+            f"lists.{name}.leave_out: '{other}' is no list above this one."
+            f"{suggest(other, earlier)} Use: {', '.join(earlier)}"
+        )
+
+
+def _experiment_suits_its_list(config: Config) -> None:
+    name, lists = config.experiment.list_name, config.served_lists()
+    if not config.experiment.salt:
+        return
+    if name not in lists:
+        raise ValueError(f"experiment.list: there is no list '{name}'. Use: {', '.join(lists)}")
+    for key in ("explore", "boost", "max_per_category") * config.experiment.interleave:
+        if getattr(lists[name], key):
+            rule = config.key_of(name, key)
+            raise ValueError(f"experiment.interleave would move {rule}'s slots; drop one")
+    if config.experiment.own_models() and not lists[name].is_ranked:
+        raise ValueError(f"no model orders the list {name}, so a strategy's would change nothing")
+
+
+def _gate_can_measure(config: Config) -> None:
+    for name in (*config.gate.min_metrics, *config.gate.max_metrics):
+        if "@" in name and int(name.partition("@")[2]) not in config.evaluate.k:
+            raise ValueError(f"the gate's {name} needs that K in evaluate.k")
+        if name in ("rmse", "mae") and config.model.implicit:
+            raise ValueError(f"the gate's {name} needs model.feedback: explicit")
