@@ -31,6 +31,7 @@ def matches(spark, folder, condition):
         ("coalesce(`Unit Price`, 0) between 0 and 4.99", {"007", "c"}),
         ("was < '9' or id < 'a'", {"007", "c"}),
         ("try_cast(code as int) > 10", {"b"}),
+        ("day >= date_sub('{date}', 3)", {"007"}),
         ("day < until", {"007"}),
         ("date '{date}' - 3 <= day or year(until) = 2025", {"007"}),
         ("case when code != 'x' then to_date(code, 'yy') > '2010-06-01' end", {"b"}),
@@ -54,6 +55,9 @@ def test_a_column_is_not_both_a_number_and_text(spark, tmp_path):
 @pytest.mark.parametrize(
     "condition",
     [
+        "was >= date_sub('{date}', 30)",
+        "date_sub('{date}', 30) < `was`",
+        "year(was) = 2026",
         "was between '2026-01-01' and '{date}'",
         "'{date}' between was and '2030-01-01'",
         "datediff('{date}', was) < 30",
