@@ -6,7 +6,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 # One Spark session keeps little more than a core busy, so the tests run in several processes.
 PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-slow test-long test-deployment test-data test-references test-spark35 test-deep test-yarn test-cluster dist lint bench bench-quick
+.PHONY: install demo test test-slow test-long test-deployment test-data test-references test-spark35 test-deep test-deep-quick test-yarn test-cluster dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -67,6 +67,9 @@ $(DEEP)/installed: pyproject.toml constraints.txt
 
 test-deep: $(DEEP)/installed
 	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java $(PYTEST) -m deep
+
+test-deep-quick: $(DEEP)/installed
+	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java $(PYTEST) -m deep --ignore tests/deep/test_on_executors.py
 
 # What the tests on real systems need. Hadoop's version is that of pyspark's own client jars.
 CLUSTER := .cluster

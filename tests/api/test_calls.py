@@ -44,6 +44,7 @@ def job(tmp_path):
 
 
 @pytest.mark.main_job
+@pytest.mark.long
 def test_run_leaves_the_session_as_it_was_and_gives_the_command_s_lists(
     spark, job, job_file, tmp_path, capsys, request
 ):

@@ -110,7 +110,7 @@ def test_a_bad_log_stops_the_run_before_training(run_job, job, tmp_path, rows, m
         run_job(job, "impressions.position=place", stages=STAGES[:2])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_ranker_learns_from_click_through_and_from_real_negatives(
     run_job, job, tmp_path, monkeypatch
 ):

@@ -161,7 +161,7 @@ def test_100_iterations_need_no_setting_and_leave_nothing_cached(spark, data, wo
     assert set(spark.sparkContext._jsc.getPersistentRDDs()) <= cached
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_fits_the_toy_table(spark, workspace):
     toy = pd.read_csv(ROOT / "data/toy.csv")
     at = toy["user"] - 1, toy["item"] - 1

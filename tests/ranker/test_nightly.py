@@ -111,7 +111,7 @@ def test_a_blend_keeps_earlier_models_by_id_and_survives_a_damaged_run(run_job, 
     assert (mended.status, mended.ranker.learning.updates) == ("published", 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_replay_goes_on_from_night_to_night(job_file, job, capsys):
     job["ranker"] = {"horizon_days": 10}
     job["evaluate"] = {"nights": 2, "test_days": 2, "models": ["gbdt_ftrl", "blend"]}

@@ -89,7 +89,7 @@ def test_equal_settings_give_equal_lists_stage_by_stage_as_on_a_cluster(spark, r
     assert lists_of(again) == lists_of(first)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_copy_without_a_user_and_an_experiment_keep_the_ranker(spark, ranked, capsys):
     first, file = ranked
     overrides = "experiment={salt: a, old: {model: {name: trending}}}", "ranker.name=blend"

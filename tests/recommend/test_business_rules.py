@@ -57,7 +57,7 @@ def orders_by_factors(run):
         ("als", 0),
         pytest.param("als", 1, marks=pytest.mark.long),
         pytest.param("item_cf", 2, marks=pytest.mark.long),
-        ("ranker", 3),
+        pytest.param("ranker", 3, marks=pytest.mark.long),
     ],
 )
 def test_every_rule_holds_and_a_list_is_short_only_if_nothing_more_qualifies(

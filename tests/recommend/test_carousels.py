@@ -75,6 +75,7 @@ def check_served(run, spark, client, folder):
 
 
 @pytest.mark.main_job
+@pytest.mark.long
 def test_carousels_go_live_and_roll_back_together_in_every_export(
     spark, grocer, job, run_job, call, start_redis, tmp_path, request
 ):
