@@ -14,8 +14,8 @@ import pandas as pd
 from scipy import sparse
 
 from recsys_spark.config.loading import load_config
+from recsys_spark.engine.spark.session import spark_session
 from recsys_spark.pipeline.runner import run_stages
-from recsys_spark.spark.session import spark_session
 
 K, LIFTS = 10, (0, 0.1, 0.25, 1)
 CUT_OFFS = [date(2011, 12, 2) - timedelta(weeks=back) for back in range(6)]

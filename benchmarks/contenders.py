@@ -15,7 +15,7 @@ from scipy import sparse
 from benchmarks.processes import measure
 from benchmarks.scoring import Ratings, ndcg_of_run
 from recsys_spark.config.loading import load_config
-from recsys_spark.spark.session import session_settings
+from recsys_spark.engine.spark.session import session_settings
 
 MODEL = {"rank": 64, "iterations": 10, "alpha": 15, "regularization": 1.5}
 K = 100

@@ -14,11 +14,11 @@ import pandas as pd
 from benchmarks.scoring import ndcg
 from recsys_spark.config.documents import Document
 from recsys_spark.config.loading import check_document
+from recsys_spark.engine.spark.session import spark_session
 from recsys_spark.evaluation.compare import evaluate
 from recsys_spark.pipeline.runner import run_stages
 from recsys_spark.progress import Silence
 from recsys_spark.runs.stages import STAGES
-from recsys_spark.spark.session import spark_session
 
 Figures = dict[str, float]
 

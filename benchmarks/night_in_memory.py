@@ -14,14 +14,14 @@ import pyarrow as pa
 from scipy import sparse
 
 from recsys_spark import matrix
-from recsys_spark.encoding.histories import EVERY_EVENT, day_number
-from recsys_spark.impressions.exposure import ItemClicks
-from recsys_spark.impressions.positions import fit_examination
+from recsys_spark.dataset.histories import EVERY_EVENT, day_number
+from recsys_spark.engine import arrow
+from recsys_spark.ingest.impressions.exposure import ItemClicks
+from recsys_spark.ingest.impressions.positions import fit_examination
 from recsys_spark.models.factors import DotProductScorer
 from recsys_spark.recommend.item_shard import ItemShard, ListOptions
 from recsys_spark.recommend.rules import explore_pool
 from recsys_spark.recommend.rules.sinking_step import SinkingStep
-from recsys_spark.spark import arrow
 
 SUMS = ["exposure", "clicks"]
 

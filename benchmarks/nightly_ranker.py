@@ -10,9 +10,9 @@ from collections import defaultdict
 from unittest.mock import patch
 
 from recsys_spark.config.loading import load_config
+from recsys_spark.engine.spark.session import spark_session
 from recsys_spark.evaluation.compare import evaluate
 from recsys_spark.progress import Progress
-from recsys_spark.spark.session import spark_session
 from recsys_spark.stages import ranker_examples
 
 RANKERS = "gbdt", "gbdt_ftrl"

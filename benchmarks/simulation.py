@@ -24,14 +24,14 @@ from scipy import stats
 from benchmarks.night_in_memory import lists_of
 from benchmarks.world import EXAMINATION, NIGHTS, SHIFT, World
 from recsys_spark.config.loading import load_config
+from recsys_spark.engine.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
+from recsys_spark.engine.spark.session import spark_session
+from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.evaluation import estimators
 from recsys_spark.pipeline import runner
 from recsys_spark.progress import Silence
-from recsys_spark.ranker.features import source_of
 from recsys_spark.runs.stages import STAGES
-from recsys_spark.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
-from recsys_spark.spark.session import spark_session
-from recsys_spark.spark.spec import SessionSpec
+from recsys_spark.two_stage.features import source_of
 
 ALS = {"name": "als", "rank": 8, "alpha": 5, "regularization": 1, "iterations": 5}
 BLEND = {

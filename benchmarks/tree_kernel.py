@@ -7,7 +7,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from recsys_spark.kernels.trees import scores_of
-from recsys_spark.ranker.fitting import TREE_SETTINGS, forest_of
+from recsys_spark.two_stage.fitting import TREE_SETTINGS, forest_of
 
 FEATURES, ROWS = 38, 200_000
 

@@ -11,8 +11,8 @@ from recsys_spark.kernels.objective import (
 )
 from recsys_spark.models.als_options import AlsOptions
 from recsys_spark.models.defaults import BIAS_RIDGE, Overrides
-from recsys_spark.models.event_tables import refuse_rows_of_events
 from recsys_spark.models.in_memory import InMemoryAls, MatrixModel
+from recsys_spark.models.matrix_checks import refuse_rows_of_events
 
 
 def fit(

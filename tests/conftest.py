@@ -8,13 +8,13 @@ import yaml
 from hypothesis import settings
 
 from recsys_spark.config.loading import load_config
+from recsys_spark.engine.spark.lazy import LazySession
+from recsys_spark.engine.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
+from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.engine.spark.session import spark_session
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.models.base import Workspace
 from recsys_spark.pipeline.runner import run_stages
-from recsys_spark.spark.lazy import LazySession
-from recsys_spark.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
-from recsys_spark.spark.resources import Budget
-from recsys_spark.spark.session import spark_session
-from recsys_spark.storage.location import Location
 from tests.helpers import as_on_a_cluster, config_of
 from tests.made_up_runs import Shop
 from tests.redis_servers import RedisServer

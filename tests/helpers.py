@@ -14,13 +14,13 @@ from scipy import sparse
 
 from recsys_spark.cli import main
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.regrouping import group_pairs
-from recsys_spark.encoding.stage import encode
+from recsys_spark.dataset.regrouping import group_pairs
+from recsys_spark.dataset.stage import encode
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark.resources import shared_folder
 from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.stage import rate
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.resources import shared_folder
+from recsys_spark.tables.failures import explaining_read_failures
 
 ROOT = Path(__file__).parent.parent
 TOY = {

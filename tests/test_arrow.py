@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from recsys_spark.engine import arrow
 from recsys_spark.errors import InputError
-from recsys_spark.spark import arrow
 
 
 def frame_of(*batches):

@@ -3,12 +3,12 @@
 import pytest
 
 from recsys_spark.config.loading import load_config
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.defaults import Hyperparameters
 from recsys_spark.models.in_memory import InMemoryAls
 from recsys_spark.pipeline import preflight
 from recsys_spark.pipeline.capacity import settings_that_need_one_shard
-from recsys_spark.spark.resources import Budget
 from recsys_spark.stages import models, ranker
 from tests.helpers import config_of, read_table
 from tests.recommend.grocer import ITEMS, Grocer

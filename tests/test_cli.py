@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.engine.spark.session import session_settings
 from recsys_spark.pipeline import preflight
-from recsys_spark.spark.session import session_settings
 from tests.helpers import TOY, config_of, invoke, write
 
 

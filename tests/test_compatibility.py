@@ -32,8 +32,8 @@ def spark_on(version, java, arrow):
 
 
 def test_spark_3_is_refused_at_once_where_its_arrow_would_fail(monkeypatch):
+    from recsys_spark.engine.spark import compatibility
     from recsys_spark.errors import ConfigError
-    from recsys_spark.spark import compatibility
 
     monkeypatch.setattr(compatibility, "find_spec", lambda name: True)
     for fine in ("3.5.7", "17", "12.0.1"), ("3.5.7", "21", "15.0.0"), ("4.0.0", "21", "18.1.0"):

@@ -4,8 +4,8 @@ from unittest.mock import Mock
 
 import pytest
 
+from recsys_spark.engine.spark import connectors, internals
 from recsys_spark.errors import ConfigError
-from recsys_spark.spark import connectors, internals
 
 
 @pytest.mark.parametrize("kind", ["delta", "iceberg"])

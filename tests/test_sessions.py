@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from recsys_spark.engine.spark.session import spark_session
+from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.errors import ConfigError
-from recsys_spark.spark.session import spark_session
-from recsys_spark.spark.spec import SessionSpec
 from tests.helpers import ROOT, TOY, write
 from tests.processes import Job
 
 PRINT_SETTINGS = """
 import json, sys
-from recsys_spark.spark.session import spark_session
-from recsys_spark.spark.spec import SessionSpec
+from recsys_spark.engine.spark.session import spark_session
+from recsys_spark.engine.spark.spec import SessionSpec
 
 wanted = json.loads(sys.argv[1])
 with spark_session(SessionSpec(wanted)) as spark:
@@ -30,8 +30,8 @@ from pyspark.sql import SparkSession
 
 spark = SparkSession.builder.getOrCreate()
 sys.path.insert(0, sys.argv[1])  # on the driver alone
-from recsys_spark.spark.session import spark_session
-from recsys_spark.spark.spec import SessionSpec
+from recsys_spark.engine.spark.session import spark_session
+from recsys_spark.engine.spark.spec import SessionSpec
 
 for _ in range(2):
     with spark_session(SessionSpec({})):

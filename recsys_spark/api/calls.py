@@ -11,17 +11,17 @@ from recsys_spark.api.result import Result
 from recsys_spark.config.days import as_date
 from recsys_spark.config.documents import Layer
 from recsys_spark.config.loading import LoadedConfig, load_config
+from recsys_spark.engine.spark.compatibility import check_not_connect
+from recsys_spark.engine.spark.session import library_session
+from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.errors import ConfigError, Held
 from recsys_spark.evaluation import compare
-from recsys_spark.io.tables import given
 from recsys_spark.pipeline import resume as retry
 from recsys_spark.pipeline.runner import Consent, run_stages
 from recsys_spark.progress import Progress
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import RunStore
-from recsys_spark.spark.compatibility import check_not_connect
-from recsys_spark.spark.session import library_session
-from recsys_spark.spark.spec import SessionSpec
+from recsys_spark.tables import given
 
 Configs = Layer | Sequence[Layer]
 Day = datetime.date | str | None

@@ -9,15 +9,15 @@ import typer
 
 from recsys_spark.cli import terminal
 from recsys_spark.cli.options import AsJson, Overrides, print_json, spark_for
+from recsys_spark.cli.starter.draft import Draft
+from recsys_spark.cli.starter.places import free_places
+from recsys_spark.cli.starter.questions import OpenQuestions, setting
 from recsys_spark.config.documents import Document, read_document
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import InputTable
 from recsys_spark.config.loading import check_document
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.masking import masked, without_passwords
-from recsys_spark.starter.draft import Draft
-from recsys_spark.starter.places import free_places
-from recsys_spark.starter.questions import OpenQuestions, setting
 
 _DAYS_FOR_HABITS = 56  # of a partitioned source
 _TABLE_NAME = re.compile(r"(?i)(?!.*\.(csv|tsv|txt|dat|jsonl?|parquet|orc|gz)$)\w+(\.\w+){0,2}")
@@ -42,12 +42,12 @@ def init(
     draft = Draft({"source": given.tree["source"], "ratings": {}} | given.tree)
     so_far = _checked(_with_stand_ins(draft), given)
     with spark_for(so_far) as spark:
-        from recsys_spark.io.tables.failures import explaining_read_failures
-        from recsys_spark.starter.guess import guess_config
-        from recsys_spark.starter.sampling import take_sample
+        from recsys_spark.cli.starter.guess import guess_config
+        from recsys_spark.cli.starter.sampling import take_sample
+        from recsys_spark.tables.failures import explaining_read_failures
 
-        table = Table(
-            **so_far.source.model_dump(include=set(Table.model_fields), exclude_none=True)
+        table = InputTable(
+            **so_far.source.model_dump(include=set(InputTable.model_fields), exclude_none=True)
         )
         try:
             with explaining_read_failures():
@@ -102,12 +102,12 @@ def _checked(draft: Draft, given: Document) -> Config:
 
 def _try_out(spark: Any, config: Config, draft: Draft) -> None:
     """Read the newest partitions, or all of a source that has none, and propose lists for it."""
+    from recsys_spark.cli.starter import habits
     from recsys_spark.ingest.event_log import read_log
     from recsys_spark.ingest.events import read_events
     from recsys_spark.ingest.ratings import neutral_stars
     from recsys_spark.ingest.source import Window
     from recsys_spark.pipeline.schema_checks import check_outside_source
-    from recsys_spark.starter import habits
 
     check_outside_source(spark, config)
     with closing(read_log(spark, _of_last_days(config, 1), None)) as log:

@@ -61,7 +61,7 @@ def rollback(configs: Configs, overrides: Overrides = None, as_json: AsJson = Fa
     """Make the run before the live one live again, in every export."""
     loaded = load_config(configs, overrides or ())
     with spark_if_needed(loaded.config) as session:
-        from recsys_spark.monitoring import prometheus
+        from recsys_spark.publish.monitoring import prometheus
         from recsys_spark.publish.switch import roll_back
         from recsys_spark.runs.store import RunStore
 
@@ -93,8 +93,8 @@ def withdraw(
     """Take these ids, and all that the config blocks or denies, out of everything served."""
     loaded = load_config(configs, overrides or ())
     with spark_for(loaded.config) as spark:
-        from recsys_spark.monitoring import prometheus
         from recsys_spark.publish import switch
+        from recsys_spark.publish.monitoring import prometheus
         from recsys_spark.runs.store import RunStore
         from recsys_spark.runs.withdrawn import Withdrawn
 

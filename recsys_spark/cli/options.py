@@ -13,7 +13,7 @@ from recsys_spark.config.schema import Config
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-    from recsys_spark.spark.lazy import Session
+    from recsys_spark.engine.spark.lazy import Session
 
 Configs = Annotated[
     list[str], typer.Argument(metavar="CONFIG...", help="YAML files; later ones overlay earlier.")
@@ -35,8 +35,8 @@ AsJson = Annotated[
 
 
 def spark_for(config: Config, warm_up: bool = False) -> AbstractContextManager["SparkSession"]:
+    from recsys_spark.engine.spark.session import spark_session
     from recsys_spark.pipeline.warm_up import warmed_session
-    from recsys_spark.spark.session import spark_session
 
     terminal.log.info("Starting Spark")
     return warmed_session(config) if warm_up else spark_session(config.session)
@@ -45,8 +45,8 @@ def spark_for(config: Config, warm_up: bool = False) -> AbstractContextManager["
 @contextmanager
 def spark_if_needed(config: Config) -> Iterator["Session"]:
     """For commands that can often do without Spark. Where possible it starts on first use."""
-    from recsys_spark.spark.interruptions import one_line_failures
-    from recsys_spark.spark.lazy import LazySession, can_start_lazily
+    from recsys_spark.engine.spark.interruptions import one_line_failures
+    from recsys_spark.engine.spark.lazy import LazySession, can_start_lazily
 
     with one_line_failures(), ExitStack() as stack:
         session = LazySession(lambda: stack.enter_context(spark_for(config)))

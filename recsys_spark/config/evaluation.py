@@ -21,7 +21,7 @@ from recsys_spark.config.fields import (
     Text,
     Weight,
 )
-from recsys_spark.config.inputs import ExternalLists, Table
+from recsys_spark.config.inputs import ExternalLists, InputTable
 from recsys_spark.config.model import ModelConfig, ModelOverrides, keys_of
 from recsys_spark.config.ranker import RANKERS
 from recsys_spark.config.ratings import Ratings
@@ -45,7 +45,7 @@ _TUNABLE = tuple(dict.fromkeys(key for kind in MODELS.values() for key in kind.t
 Tunable: Any = Literal[_TUNABLE]
 
 
-class HeldOut(Table):
+class HeldOut(InputTable):
     """A table of test events, with the same columns as the source."""
 
     ratings: Ratings | None = Field(
@@ -55,7 +55,7 @@ class HeldOut(Table):
     )
 
 
-class Policy(Table):
+class Policy(InputTable):
     """A way to fill a slot, as a table with a row for each item that it may pick."""
 
     item: Text = Field(default="item", description="The column of item ids.")

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from recsys_spark.config.fields import Section, Text
 from recsys_spark.config.impressions import ClickColumns
-from recsys_spark.config.inputs import ExternalLists, Table, TimeZone
+from recsys_spark.config.inputs import ExternalLists, InputTable, TimeZone
 from recsys_spark.config.model import ModelConfig
 from recsys_spark.models.spec import ModelSpec
 
@@ -78,7 +78,7 @@ class Experiment(ClickColumns):
         default=False, description="Whether treated users get both strategies in one list."
     )
 
-    log: Table | None = Field(
+    log: InputTable | None = Field(
         default=None,
         description="The log of impressions and clicks. The `experiment` command needs it.",
     )

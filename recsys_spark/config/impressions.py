@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from recsys_spark.config.fields import Days, HalfLife, Section, Text
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import InputTable
 
 
 class ClickColumns(Section):
@@ -31,7 +31,7 @@ class ClickColumns(Section):
 class Impressions(ClickColumns):
     """The log of the items that were shown to users, and of their clicks."""
 
-    log: Table = Field(description="Where the log is.")
+    log: InputTable = Field(description="Where the log is.")
     item: Text = Field(default="item", description="The log's column of item ids.")
     time: Text = Field(
         default="time",

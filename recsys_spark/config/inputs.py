@@ -34,7 +34,7 @@ def _known_zone(name: str) -> str:
 TimeZone = Annotated[str, AfterValidator(_known_zone)]
 
 
-class Table(Section):
+class InputTable(Section):
     """Where a table is and how to read it. Set exactly one of `path`, `table` and `sql`."""
 
     path: Text | None = Field(
@@ -122,7 +122,7 @@ class PlaceholderIds(Section):
     )
 
 
-class Source(Table):
+class Source(InputTable):
     """The behaviour log, with a row for each thing that a user did with an item."""
 
     user: Text = Field(description="The column of user ids.")
@@ -209,13 +209,13 @@ class Source(Table):
         return self
 
 
-class IdList(Table):
+class IdList(InputTable):
     """A table of user ids or item ids, as in `{path: spam.csv, column: id}`."""
 
     column: Text = Field(description="The column that holds the ids.")
 
 
-class ExternalLists(Table):
+class ExternalLists(InputTable):
     """Lists that another system made, with a row for each listed item or for each user."""
 
     user: Text = Field(default="user", description="The column of user ids.")
@@ -256,7 +256,7 @@ class Filters(Section):
     )
 
 
-class Catalogue(Table):
+class Catalogue(InputTable):
     """A table with a row for each item, which gives items their titles and content."""
 
     item: Text = Field(description="The column of item ids.")

@@ -19,7 +19,7 @@ from recsys_spark.config.fields import (
     Text,
     matching,
 )
-from recsys_spark.config.inputs import ExternalLists, IdList, Table
+from recsys_spark.config.inputs import ExternalLists, IdList, InputTable
 from recsys_spark.recommend.rules.base import Reordering
 from recsys_spark.recommend.rules.registry import REORDERINGS, RULES
 
@@ -39,7 +39,7 @@ _ADD_UNSEEN_ITEMS = *(rule.key for rule in REORDERINGS if rule.adds_unseen_items
 _MAY_BE_DROPPED = [key for key, rule in RULES.items() if rule.adds_up and rule.may_be_dropped]
 
 
-class Friends(Table):
+class Friends(InputTable):
     """A table of links between users, as in `{path: links.csv, user: a, friend: b}`."""
 
     user: Text = Field(description="The column of user ids.")
@@ -47,7 +47,7 @@ class Friends(Table):
     mutual: bool = Field(default=True, description="Whether each link counts in both directions.")
 
 
-class Segments(Table):
+class Segments(InputTable):
     """A table that gives each user a segment, such as their city. It may be the source itself."""
 
     user: Text = Field(description="The column of user ids.")

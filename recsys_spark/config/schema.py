@@ -12,17 +12,17 @@ from recsys_spark.config.evaluation import Evaluate, Tune
 from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.fields import Label, Section
 from recsys_spark.config.impressions import Impressions
-from recsys_spark.config.inputs import Catalogue, Filters, Source, Table
+from recsys_spark.config.inputs import Catalogue, Filters, InputTable, Source
 from recsys_spark.config.model import ModelConfig
 from recsys_spark.config.monitoring import Monitoring
 from recsys_spark.config.publishing import Export, Gate, Output
 from recsys_spark.config.ranker import MOST_CANDIDATE_SOURCES, Ranker
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.config.recommend import MAIN, MOST_CAROUSELS, Carousel, ListName, Recommend
+from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.models.deep import require_torch
 from recsys_spark.recommend.rules.base import Rule
 from recsys_spark.recommend.rules.registry import RULES
-from recsys_spark.spark.spec import SessionSpec
 
 _OF_USERS = "audience", "friends", "segments"
 
@@ -99,9 +99,9 @@ class Config(Section):
             first for first in ranked if ranked[first].exclude_seen == ranked[name].exclude_seen
         )
 
-    def side_inputs(self) -> dict[str, Table]:
+    def side_inputs(self) -> dict[str, InputTable]:
         """The configured tables that shape the lists, but the catalogue, by their config keys."""
-        tables: dict[str, Table | None] = {
+        tables: dict[str, InputTable | None] = {
             "filters.blocked_users": self.filters.blocked_users,
             "filters.blocked_items": self.filters.blocked_items,
             **{f"recommend.{key}": getattr(self.recommend, key) for key in _OF_USERS},

@@ -9,13 +9,13 @@ from pyspark.ml.param import TypeConverters
 from pyspark.ml.util import DefaultParamsWritable, MLReadable, MLReader
 from pyspark.sql import DataFrame
 
+from recsys_spark.engine.spark.ml_internals import EstimatorParams, declared
+from recsys_spark.engine.spark.shipping import prepare_executors
 from recsys_spark.errors import ConfigError, suggest
 from recsys_spark.estimator import saving, training
 from recsys_spark.estimator.model import ALSModel, drops_cold
 from recsys_spark.estimator.params import getter, setter
 from recsys_spark.models.als.spec import Als
-from recsys_spark.spark.ml_internals import EstimatorParams, declared
-from recsys_spark.spark.shipping import prepare_executors
 
 _LARGEST_EXACT_RANK = 32  # beyond it, conjugate gradient is several times as fast
 _CHOSEN = {"rank": "rank", "regularization": "regParam", "alpha": "alpha"}

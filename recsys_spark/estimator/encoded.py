@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from recsys_spark.encoding.grouping import UserBlocks
-from recsys_spark.encoding.histories import unpack
-from recsys_spark.encoding.stage import Encoded, encode
-from recsys_spark.spark import internals
-from recsys_spark.spark.arrow import Batches
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import unpack
+from recsys_spark.dataset.stage import Encoded, encode
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark import internals
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, FloatType, StructField, StructType
 
+from recsys_spark.engine import arrow
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.estimator import tasks
 from recsys_spark.estimator.tasks import Vectors
-from recsys_spark.spark import arrow, internals
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.resources import Budget
 
 _ID_BYTES = 64
 _PARTS_PER_CORE = 2

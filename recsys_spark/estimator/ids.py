@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, IntegerType, IntegralType, NumericType, StringType
 
 from recsys_spark.errors import InputError, suggest
-from recsys_spark.io.tables.columns import quoted
+from recsys_spark.tables.columns import quoted
 
 
 def type_of(dataset: DataFrame, name: str) -> DataType:

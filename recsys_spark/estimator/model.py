@@ -9,15 +9,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import IntegerType
 
+from recsys_spark.engine.spark import ml_internals
+from recsys_spark.engine.spark.shipping import prepare_executors
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.estimator import ids, ranking, saving
 from recsys_spark.estimator.params import setter
 from recsys_spark.estimator.ranking import Side
 from recsys_spark.estimator.trained_with import training_getter
 from recsys_spark.estimator.training import Fitted
-from recsys_spark.io.tables.columns import quoted
-from recsys_spark.spark import ml_internals
-from recsys_spark.spark.shipping import prepare_executors
+from recsys_spark.tables.columns import quoted
 
 
 class ALSModel(Model, ml_internals.ModelParams, MLWritable, MLReadable["ALSModel"]):

@@ -7,11 +7,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, FloatType, StructField, StructType
 
+from recsys_spark.engine.arrow import Batches
 from recsys_spark.errors import ConfigError
 from recsys_spark.estimator import ids, tasks
 from recsys_spark.estimator.factors import Factors
-from recsys_spark.io.tables.columns import quoted
-from recsys_spark.spark.arrow import Batches
+from recsys_spark.tables.columns import quoted
 
 
 class Side(NamedTuple):

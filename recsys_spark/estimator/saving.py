@@ -7,13 +7,13 @@ from pyspark.ml.param import Params
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 from pyspark.sql import DataFrame
 
+from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.estimator.factors import Factors
 from recsys_spark.estimator.training import Fitted
 from recsys_spark.models.factors import OF_A_RUN
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.store import MANIFEST
-from recsys_spark.storage.location import Location, as_pattern
 
 _SIDES = {"userFactors": "users", "itemFactors": "items"}  # and a run's table of each one's ids
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import Broadcast
 
-from recsys_spark.encoding.grouping import Packed
-from recsys_spark.encoding.user_rows import Chunk
+from recsys_spark.dataset.grouping import Packed
+from recsys_spark.dataset.user_rows import Chunk
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.local_daemon import spare_modules_from_collection
+from recsys_spark.engine.spark.local_machine import keep_freed_memory
+from recsys_spark.engine.spark.resources import task_threads
 from recsys_spark.kernels.lists import Seen, where
-from recsys_spark.spark import arrow
-from recsys_spark.spark.local_daemon import spare_modules_from_collection
-from recsys_spark.spark.local_machine import keep_freed_memory
-from recsys_spark.spark.resources import task_threads
 
 WIDE = "wide"  # with a column's name, the tally's key for integers beyond 32 bits
 

@@ -9,19 +9,19 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StringType
 
-from recsys_spark.encoding import grouping
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset import grouping
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark.resources import Budget, shared_folder
 from recsys_spark.errors import InputError
 from recsys_spark.estimator import ids, tasks
 from recsys_spark.estimator.encoded import CachedEncoded
 from recsys_spark.estimator.factors import Factors, shards_for
-from recsys_spark.io.tables.columns import quoted
 from recsys_spark.models.als.spec import Als
 from recsys_spark.models.base import Summary, WarmStart, Workspace
 from recsys_spark.models.factors import FactorModel
 from recsys_spark.progress import Progress
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.resources import Budget, shared_folder
+from recsys_spark.tables.columns import quoted
 
 _LARGEST_FLOAT = 3.4e38
 _ID_TYPES = {"int": pa.int32(), "long": pa.int64(), "string": pa.string()}

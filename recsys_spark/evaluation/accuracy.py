@@ -6,10 +6,10 @@ from functools import partial, reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.engine import arrow
 from recsys_spark.evaluation import hits
 from recsys_spark.kernels.ratios import SUMS, ratio
 from recsys_spark.runs.results import Estimate, Metrics
-from recsys_spark.spark import arrow
 
 
 def ranking_metrics(lists: DataFrame, wanted: DataFrame, ks: list[int]) -> Metrics:

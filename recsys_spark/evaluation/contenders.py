@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config, Recommend
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation.holdout import Holdout
 from recsys_spark.evaluation.measuring import rating_metrics
@@ -16,7 +17,6 @@ from recsys_spark.runs.stages import DECLARED
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import external_lists, lists, models, ranker, steps, stored_ranker
 from recsys_spark.stages.ranker_examples import Memo
-from recsys_spark.storage.location import Location
 
 
 def lists_to_measure(config: Config) -> Recommend:

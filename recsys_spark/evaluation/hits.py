@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.kernels.ratios import SUMS, sums_of
-from recsys_spark.spark import arrow
 
 SCHEMA = ", ".join(["metric string", *(f"{name} double" for name in SUMS)])
 

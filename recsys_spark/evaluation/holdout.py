@@ -12,21 +12,21 @@ from pyspark.sql import functions as F
 from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.grouping import UserBlocks
-from recsys_spark.encoding.histories import EVERY_EVENT, mask_of
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import EVERY_EVENT, mask_of
 from recsys_spark.errors import InputError
 from recsys_spark.evaluation.splits import Split, split_at, split_for_testing, split_for_validation
 from recsys_spark.ingest.event_log import EventLog, goes_by_times, read_log
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for, seen_pairs
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import unfiltered_ratings
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import SplitFacts
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import impressions, steps
+from recsys_spark.tables.failures import explaining_read_failures
 
 _log = logging.getLogger(__name__)
 

@@ -9,18 +9,18 @@ from pyspark.sql import functions as F
 from recsys_spark.config.evaluation import UNIFORM, Policy
 from recsys_spark.config.fields import MAX_K
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.spark.run_settings import use_time_zone
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.evaluation import estimators
 from recsys_spark.evaluation.estimators import CONTEXT, PolicyValue
-from recsys_spark.impressions.log import KEY, read_impressions
 from recsys_spark.ingest import source
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.ingest.external_lists import read_lists
-from recsys_spark.io.tables.columns import ColumnSpec, Field
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.io.tables.id_lists import require_readable
-from recsys_spark.io.tables.opening import open_table
-from recsys_spark.spark.run_settings import use_time_zone
+from recsys_spark.ingest.impressions.log import KEY, read_impressions
+from recsys_spark.tables.columns import ColumnSpec, Field
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.id_lists import require_readable
+from recsys_spark.tables.opening import open_table
 
 _SUM_TOLERANCE = 1e-3
 

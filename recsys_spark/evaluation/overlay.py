@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from recsys_spark.io.own_files import OwnFile
+from recsys_spark.config.own_files import OwnFile
 from recsys_spark.runs.results import Tuning
 
 

@@ -15,13 +15,13 @@ from pyspark.sql import functions as F
 from recsys_spark.config.evaluation import HeldOut
 from recsys_spark.config.inputs import Filters, Source
 from recsys_spark.config.schema import Config, Recommend
+from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.statuses import USED
+from recsys_spark.engine.arrow import Store
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.ingest.event_log import EventLog, read_log
 from recsys_spark.ingest.ratings import held_out_behaviours
 from recsys_spark.ingest.source import Window
-from recsys_spark.ingest.statuses import USED
-from recsys_spark.spark.arrow import Store
 
 _TEST_SHARES = {"time": 0.2, "random": 0.3}
 _BLOCK_LISTS = ("blocked_users", "blocked_items")

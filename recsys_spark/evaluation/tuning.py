@@ -11,7 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation import search
 from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
@@ -25,7 +26,6 @@ from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.stage import recommend
 from recsys_spark.runs.results import Estimate, Trial, Tuning, is_error
 from recsys_spark.runs.store import RunStore
-from recsys_spark.spark.resources import Budget
 from recsys_spark.stages import models, steps
 
 

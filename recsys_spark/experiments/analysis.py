@@ -10,13 +10,13 @@ from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.experiment import Experiment
+from recsys_spark.engine import arrow
 from recsys_spark.errors import InputError
 from recsys_spark.experiments import moments, verdict
 from recsys_spark.experiments.click_log import ClickLog, read_click_log
 from recsys_spark.experiments.moments import CELLS, PERIODS, Moments
 from recsys_spark.experiments.statistics import compare_all, sizes_p_value
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.spark import arrow
+from recsys_spark.tables.failures import explaining_read_failures
 
 _IN_BOTH, _TOO_MANY_CLICKS = "in_both_groups", "more_clicks_than_impressions"
 # The headline is the first of these that can be tested.

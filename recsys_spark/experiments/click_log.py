@@ -6,14 +6,14 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.experiment import Experiment
+from recsys_spark.engine.spark.run_settings import use_time_zone
 from recsys_spark.errors import ConfigError, InputError, suggest
 from recsys_spark.experiments.assignment import in_treatment
 from recsys_spark.experiments.drafting import TEAMS, UNOPPOSED
 from recsys_spark.ingest.events import kind_of
-from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, Field, folded
-from recsys_spark.io.tables.encodings import is_undecodable, not_decodable
-from recsys_spark.io.tables.opening import open_table
-from recsys_spark.spark.run_settings import use_time_zone
+from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded
+from recsys_spark.tables.encodings import is_undecodable, not_decodable
+from recsys_spark.tables.opening import open_table
 
 _KEY = "experiment.log"
 _USED, _ANONYMOUS, _UNDECODABLE = "used", "without a user or a group", "undecodable"

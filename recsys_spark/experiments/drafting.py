@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Ints, Longs
 from recsys_spark.kernels.objective import scrambled
-from recsys_spark.spark import arrow
 
 SCHEMA = (
     "user string, items array<string>, scores array<float>, sources array<string>, "

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles
-from recsys_spark.spark import arrow
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from recsys_spark.config.experiment import Experiment
+from recsys_spark.config.own_files import OwnFile
 from recsys_spark.experiments import verdict
-from recsys_spark.io.own_files import OwnFile
 from recsys_spark.report.rendering import render
 
 

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.experiment import Experiment, Strategy
 from recsys_spark.config.schema import Config
+from recsys_spark.engine import arrow
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.experiments import drafting
 from recsys_spark.experiments.assignment import in_treatment
@@ -22,7 +23,6 @@ from recsys_spark.runs.manifest import ListFacts
 from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.serving_day import serving_day
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
 from recsys_spark.stages import external_lists, lists, models, steps
 
 BOTH = "interleaved"

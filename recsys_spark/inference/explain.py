@@ -9,7 +9,8 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import History, rated_users
+from recsys_spark.dataset.histories import History, rated_users
+from recsys_spark.engine import arrow
 from recsys_spark.errors import InputError
 from recsys_spark.inference.explain_ranker import reasons
 from recsys_spark.inference.listing import listings
@@ -18,7 +19,6 @@ from recsys_spark.inference.stored import item_side
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.models.registry import kind_of
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.spark import arrow
 from recsys_spark.stages import models, steps
 
 

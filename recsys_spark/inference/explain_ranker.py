@@ -6,13 +6,11 @@ import numpy as np
 from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import MAIN
-from recsys_spark.encoding.stage import Encoded
-from recsys_spark.impressions.exposure import with_shown
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.ingest.impressions.exposure import with_shown
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Seen
-from recsys_spark.ranker.broadcasting import broadcast
-from recsys_spark.ranker.features import IDS, features_of
-from recsys_spark.ranker.retrieval import Candidates, retrieve
 from recsys_spark.recommend.rules.availability import stock_of_user
 from recsys_spark.recommend.sharding import eligible_items
 from recsys_spark.recommend.side_tables import stored_eligibility
@@ -20,8 +18,10 @@ from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.user_batch import UserBatch
 from recsys_spark.recommend.users import as_code
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
 from recsys_spark.stages import steps, stored_ranker
+from recsys_spark.two_stage.broadcasting import broadcast
+from recsys_spark.two_stage.features import IDS, features_of
+from recsys_spark.two_stage.retrieval import Candidates, retrieve
 
 
 def reasons(

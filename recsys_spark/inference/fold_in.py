@@ -11,26 +11,26 @@ from pyspark.sql import functions as F
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import rated_users
-from recsys_spark.encoding.regrouping import group_pairs
-from recsys_spark.encoding.stage import Encoded, encode_against
+from recsys_spark.dataset.histories import rated_users
+from recsys_spark.dataset.pairs import untransformed
+from recsys_spark.dataset.regrouping import group_pairs
+from recsys_spark.dataset.stage import Encoded, encode_against
+from recsys_spark.dataset.statuses import UNRATED, USED
+from recsys_spark.engine import arrow
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.inference.fold_in_tasks import solve_users
 from recsys_spark.inference.stored import item_side
 from recsys_spark.ingest.event_log import read_log
-from recsys_spark.ingest.pairs import untransformed
 from recsys_spark.ingest.ratings import rule_for, unrated_events
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.ingest.stage import unfiltered_ratings
 from recsys_spark.ingest.stars import without_negative_stars
-from recsys_spark.ingest.statuses import UNRATED, USED
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel, load_vectors, save_vectors
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
-from recsys_spark.spark import arrow
 from recsys_spark.stages import behaviours, models, steps
+from recsys_spark.tables.failures import explaining_read_failures
 
 
 def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:

@@ -3,10 +3,10 @@
 import pyarrow as pa
 from pyspark import Broadcast
 
-from recsys_spark.encoding.histories import unpack
+from recsys_spark.dataset.histories import unpack
+from recsys_spark.engine import arrow
 from recsys_spark.inference.solving import ItemSide
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.spark import arrow
 
 
 def solve_users(side: Broadcast[ItemSide], histories: pa.RecordBatch) -> list[pa.RecordBatch]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from recsys_spark.config.recommend import MAIN
-from recsys_spark.encoding.histories import EVERY_EVENT
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.histories import EVERY_EVENT
+from recsys_spark.dataset.stage import Encoded
 from recsys_spark.recommend.rules.base import Question
 from recsys_spark.recommend.rules.registry import FILTERS, REORDERINGS
 from recsys_spark.runs.manifest import ListFacts

@@ -4,10 +4,10 @@ from itertools import chain
 from typing import Any
 
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.spark.lazy import Session
 from recsys_spark.errors import InputError
 from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.spark.lazy import Session
 from recsys_spark.stages import steps
 
 Row = dict[str, Any]

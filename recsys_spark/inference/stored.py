@@ -1,8 +1,8 @@
 """Loads a stored run's item vectors onto the driver."""
 
+from recsys_spark.engine import arrow
 from recsys_spark.inference.solving import ItemSide, require_als
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
 from recsys_spark.stages import models
 
 

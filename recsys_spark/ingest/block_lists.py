@@ -6,12 +6,12 @@ from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.config.inputs import Filters
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.spark.lazy import Session, started
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.ingest.id_tables import IdTable, Side
-from recsys_spark.io.tables.columns import quoted
-from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.runs.withdrawn import Withdrawn
-from recsys_spark.spark.lazy import Session, started
-from recsys_spark.storage.location import Location
+from recsys_spark.tables.columns import quoted
+from recsys_spark.tables.id_lists import read_ids
 
 
 def read_block_lists(session: Session, config: Config) -> dict[str, DataFrame]:

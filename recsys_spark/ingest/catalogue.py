@@ -6,7 +6,7 @@ from pyspark.sql.types import ArrayType
 
 from recsys_spark.config.inputs import Catalogue
 from recsys_spark.ingest import category_lists
-from recsys_spark.io.tables.columns import (
+from recsys_spark.tables.columns import (
     MALFORMED,
     ColumnSpec,
     Field,
@@ -14,10 +14,10 @@ from recsys_spark.io.tables.columns import (
     folded,
     quoted,
 )
-from recsys_spark.io.tables.encodings import is_undecodable
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.io.tables.id_lists import require_readable
-from recsys_spark.io.tables.opening import open_table
+from recsys_spark.tables.encodings import is_undecodable
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.id_lists import require_readable
+from recsys_spark.tables.opening import open_table
 
 _CELLS_SAMPLED = 2000
 _CHARACTERS_SAMPLED = 1000

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from recsys_spark.io.tables.columns import folded
+from recsys_spark.tables.columns import folded
 
 _NAME = r"(?:`(?:[^`]|``)*`|\w+)"
 _TOKEN = re.compile(

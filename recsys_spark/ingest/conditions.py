@@ -18,9 +18,9 @@ from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.catalogue import column_spec
 from recsys_spark.ingest.condition_text import ConditionText, Mention
 from recsys_spark.ingest.condition_types import ISO_DAY, Need, needs_of, with_plain_numbers
-from recsys_spark.io.tables.columns import Field, quoted
-from recsys_spark.io.tables.id_lists import require_readable
-from recsys_spark.io.tables.opening import open_table
+from recsys_spark.tables.columns import Field, quoted
+from recsys_spark.tables.id_lists import require_readable
+from recsys_spark.tables.opening import open_table
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,13 @@ from pyspark.sql import functions as F
 from recsys_spark.config.inputs import Source
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.grouping import Scan, UserBlocks, group_by_user, scan
-from recsys_spark.encoding.histories import day_number
-from recsys_spark.ingest import packing, placeholders, tables
-from recsys_spark.ingest.behaviours import Behaviours
+from recsys_spark.dataset import event_tables
+from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.grouping import Scan, UserBlocks, group_by_user, scan
+from recsys_spark.dataset.histories import day_number
+from recsys_spark.dataset.statuses import EARLIER, OUTSIDE, UNRATED, USED
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.ingest import packing, placeholders
 from recsys_spark.ingest.block_lists import read_block_lists
 from recsys_spark.ingest.events import for_packing, read_events
 from recsys_spark.ingest.ratings import behaviours_of
@@ -29,9 +32,7 @@ from recsys_spark.ingest.row_counts import (
 )
 from recsys_spark.ingest.source import SourceReader, Window, today_in
 from recsys_spark.ingest.stars import Scale, without_negative_stars
-from recsys_spark.ingest.statuses import EARLIER, OUTSIDE, UNRATED, USED
-from recsys_spark.io.tables.columns import folded, quoted
-from recsys_spark.spark.arrow import Batches
+from recsys_spark.tables.columns import folded, quoted
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class EventLog:
     def by_user(self) -> UserBlocks:
         """Shuffles the events that count or mark an item as seen. `packing` lists the columns."""
         days = day_number(self.seen_from), self._last_day
-        return group_by_user(self.scanned, partial(tables.between, *days))
+        return group_by_user(self.scanned, partial(event_tables.between, *days))
 
     def rejected(self) -> Batches | pa.Table:
         """The original text of unblocked users' rejected rows, with the reason in a last column."""
@@ -92,13 +93,13 @@ class EventLog:
         names.append("rejection_reason" if "reason" in map(folded, names) else "reason")
         if not self.row_counts.rejected:
             return pa.schema([(name, pa.string()) for name in names]).empty_table()
-        rows = partial(tables.rejected_rows, names, self._last_day)
+        rows = partial(event_tables.rejected_rows, names, self._last_day)
         schema = ", ".join(f"{quoted(name)} string" for name in names)
         return Batches(self.scanned.packed.flatMap(rows), (), schema)
 
     def user_ids(self) -> DataFrame:
         """The column `user`, of all who have an event, blocked ones included. Ids may repeat."""
-        ids = self.scanned.packed.flatMap(tables.user_ids)
+        ids = self.scanned.packed.flatMap(event_tables.user_ids)
         return Batches(ids, (), "user string").frame(self.events.sparkSession)
 
     def check(self, config: Config) -> None:

@@ -11,11 +11,8 @@ from pyspark.sql import functions as F
 from recsys_spark.config.fields import MAX_ID_BYTES
 from recsys_spark.config.inputs import Source
 from recsys_spark.config.ratings import Ratings
-from recsys_spark.ingest import placeholders
-from recsys_spark.ingest.behaviours import counter_column
-from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
-from recsys_spark.ingest.source import Window, configured_columns, event_time
-from recsys_spark.ingest.statuses import (
+from recsys_spark.dataset.behaviours import counter_column
+from recsys_spark.dataset.statuses import (
     ANONYMOUS,
     BAD_TIME,
     BROKEN,
@@ -28,8 +25,11 @@ from recsys_spark.ingest.statuses import (
     UNRATED,
     USED,
 )
-from recsys_spark.io.tables.columns import MALFORMED, Field, folded
-from recsys_spark.io.tables.encodings import is_undecodable
+from recsys_spark.ingest import placeholders
+from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
+from recsys_spark.ingest.source import Window, configured_columns, event_time
+from recsys_spark.tables.columns import MALFORMED, Field, folded
+from recsys_spark.tables.encodings import is_undecodable
 
 LONG_ID = f"an id is longer than {MAX_ID_BYTES:,} bytes"
 

@@ -8,9 +8,9 @@ from pyspark.sql.types import ArrayType
 
 from recsys_spark.config.inputs import ExternalLists
 from recsys_spark.errors import InputError
-from recsys_spark.io.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
-from recsys_spark.io.tables.id_lists import require_readable
-from recsys_spark.io.tables.opening import open_table
+from recsys_spark.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
+from recsys_spark.tables.id_lists import require_readable
+from recsys_spark.tables.opening import open_table
 
 
 def column_spec(lists: ExternalLists, key: str) -> ColumnSpec:

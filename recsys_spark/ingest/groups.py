@@ -3,14 +3,14 @@
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import InputTable
 from recsys_spark.config.recommend import Friends, Segments
-from recsys_spark.io.tables.columns import ColumnSpec, Field
-from recsys_spark.io.tables.id_lists import require_readable
-from recsys_spark.io.tables.opening import open_table
+from recsys_spark.tables.columns import ColumnSpec, Field
+from recsys_spark.tables.id_lists import require_readable
+from recsys_spark.tables.opening import open_table
 
 
-def column_spec(table: Table, key: str) -> ColumnSpec:
+def column_spec(table: InputTable, key: str) -> ColumnSpec:
     names = table.model_dump(include={"user", "item", "friend", "column"})
     ids = [column for name, column in names.items() if name != "column"]
     return ColumnSpec({f"{key}.{name}": column for name, column in names.items()}, ids=ids)
@@ -27,13 +27,13 @@ def read_segments(spark: SparkSession, segments: Segments) -> DataFrame:
     return _read_pairs(spark, segments, "recommend.segments").toDF("user", "segment").distinct()
 
 
-def read_with_store(spark: SparkSession, table: Table, key: str, side: str) -> DataFrame:
+def read_with_store(spark: SparkSession, table: InputTable, key: str, side: str) -> DataFrame:
     """Columns: `side`, store. Two tables name the stores, so case and outer spaces don't count."""
     pairs = _read_pairs(spark, table, key).select("first", F.lower(F.trim("second")))
     return pairs.toDF(side, "store").where("store != ''")
 
 
-def _read_pairs(spark: SparkSession, table: Table, key: str) -> DataFrame:
+def _read_pairs(spark: SparkSession, table: InputTable, key: str) -> DataFrame:
     wanted = column_spec(table, key)
     frame = open_table(spark, table, key, wanted)
     fields = [Field(frame, name) for name in wanted.columns.values()]

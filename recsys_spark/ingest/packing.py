@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recsys_spark.encoding.grouping import Packed
-from recsys_spark.encoding.user_rows import Chunk, Columns
+from recsys_spark.dataset.grouping import Packed
+from recsys_spark.dataset.statuses import SEEN, UNRATED, USED
+from recsys_spark.dataset.user_rows import Chunk, Columns
 from recsys_spark.ingest import placeholders
-from recsys_spark.ingest.statuses import SEEN, UNRATED, USED
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints
 
 BLOCKED_ITEM, BLOCKED_USER = 1, 2  # the values of `blocked`; a blocked user's rows have the second

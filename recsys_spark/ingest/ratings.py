@@ -5,14 +5,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.ratings import Ratings
-from recsys_spark.encoding.histories import EVERY_EVENT, day_number, mask_of
+from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.histories import EVERY_EVENT, day_number, mask_of
+from recsys_spark.dataset.pairs import RatingRule, transformed
+from recsys_spark.dataset.statuses import UNRATED
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.ingest.events import kinds_of
-from recsys_spark.ingest.pairs import RatingRule, transformed
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stars import Scale, without_strays
-from recsys_spark.ingest.statuses import UNRATED
 
 _MOST_DISLIKES = 0.7
 

@@ -10,15 +10,15 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Source
 from recsys_spark.config.ratings import Ratings
-from recsys_spark.encoding.histories import day_number, day_of
+from recsys_spark.dataset import statuses
+from recsys_spark.dataset.histories import day_number, day_of
 from recsys_spark.errors import InputError
-from recsys_spark.ingest import statuses
 from recsys_spark.ingest.events import kinds_of
 from recsys_spark.ingest.packing import RowGroup
 from recsys_spark.ingest.source import Window
-from recsys_spark.io.tables.columns import Field, folded
-from recsys_spark.io.tables.encodings import not_decodable
-from recsys_spark.io.tables.several_ids import separator_in
+from recsys_spark.tables.columns import Field, folded
+from recsys_spark.tables.encodings import not_decodable
+from recsys_spark.tables.several_ids import separator_in
 
 _EXAMPLES = 3
 _IDS_COMPARED, _BYTES_COMPARED = 1000, 300

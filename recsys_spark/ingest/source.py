@@ -13,13 +13,13 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import PLACEHOLDER, Source
 from recsys_spark.config.ratings import Ratings
+from recsys_spark.engine.spark.run_settings import use_time_zone
 from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.stray_days import DAYS_COMPARED, is_plainly_filled, newest_filled
-from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec, Field, folded
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.io.tables.mangled_ids import check_not_mangled
-from recsys_spark.io.tables.opening import files_of, open_table
-from recsys_spark.spark.run_settings import use_time_zone
+from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.mangled_ids import check_not_mangled
+from recsys_spark.tables.opening import files_of, open_table
 
 log = logging.getLogger(__name__)
 

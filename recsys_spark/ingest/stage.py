@@ -13,17 +13,17 @@ from pyspark.sql import DataFrame
 
 from recsys_spark.config.inputs import Filters
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.grouping import UserBlocks
+from recsys_spark.dataset import event_tables, filters
+from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.filters import GROUPED, LIKED, SEEN_ONLY, BlockFilter
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.pairs import RatingRule
+from recsys_spark.dataset.statuses import SEEN, UNRATED
+from recsys_spark.engine.arrow import Batches, Store
+from recsys_spark.engine.spark.cache import Cache, tree_reduce
 from recsys_spark.errors import SOURCE_CHANGED, InputError
-from recsys_spark.ingest import filters, tables
-from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.ingest.event_log import EventLog
-from recsys_spark.ingest.filters import GROUPED, LIKED, SEEN_ONLY, BlockFilter
-from recsys_spark.ingest.pairs import RatingRule
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for
-from recsys_spark.ingest.statuses import SEEN, UNRATED
-from recsys_spark.spark.arrow import Batches, Store
-from recsys_spark.spark.cache import Cache, tree_reduce
 
 _IDS, _BEHAVIOURS = "user string, item string", ", behaviours int"
 _RATINGS, _TIMES = f"{_IDS}, rating float", ", time timestamp, day date"
@@ -115,7 +115,9 @@ def _pairs(events: UserBlocks, block_filter: BlockFilter) -> tuple[UserBlocks, C
 def _ratings(pairs: UserBlocks) -> Batches:
     schema = _RATINGS + _TIMES * ("time" in pairs.columns)
     schema += _BEHAVIOURS * ("behaviours" in pairs.columns)
-    return Batches(pairs.blocks.flatMap(partial(tables.rating_rows, pairs.item_ids)), (), schema)
+    return Batches(
+        pairs.blocks.flatMap(partial(event_tables.rating_rows, pairs.item_ids)), (), schema
+    )
 
 
 def _unrated(pairs: UserBlocks, count: int) -> Batches | pa.Table:
@@ -123,18 +125,20 @@ def _unrated(pairs: UserBlocks, count: int) -> Batches | pa.Table:
     if not count:
         columns = [("user", pa.string()), ("item", pa.string())]
         return pa.schema(columns + [("behaviours", pa.int32())] * tracked).empty_table()
-    rows = pairs.blocks.flatMap(partial(tables.unrated_rows, pairs.item_ids))
+    rows = pairs.blocks.flatMap(partial(event_tables.unrated_rows, pairs.item_ids))
     return Batches(rows, (), _IDS + _BEHAVIOURS * tracked)
 
 
 def _store_events(events: UserBlocks, config: Config, store: Store) -> None:
-    names = (packed for name, (packed, _) in tables.PACKED_EVENTS.items() if name in events.columns)
+    names = (
+        packed for name, (packed, _) in event_tables.PACKED_EVENTS.items() if name in events.columns
+    )
     schema = ", ".join(["user string", *(f"{name} binary" for name in names)])
-    store("events", Batches(events.blocks.flatMap(tables.packed_events), (), schema))
+    store("events", Batches(events.blocks.flatMap(event_tables.packed_events), (), schema))
     ids = events.item_ids.value
     store("event_items", pa.table({"index": np.arange(len(ids), dtype=np.int32), "id": ids}))
     if config.export.redis and config.export.redis.active_days:
-        days = events.blocks.flatMap(tables.last_days)
+        days = events.blocks.flatMap(event_tables.last_days)
         store("activity", Batches(days, (), "user string, last_day date"))
 
 

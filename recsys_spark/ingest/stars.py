@@ -6,8 +6,8 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.dataset.statuses import UNRATED, USED
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.statuses import UNRATED, USED
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.kernels.bounds import STRAY_FACTOR, Histogram, reference_rank
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from pyspark import Broadcast
 from pyspark.sql import DataFrame
 
-from recsys_spark.encoding.grouping import Packed, UserBlocks, read_by_user
-from recsys_spark.encoding.user_rows import Chunk
+from recsys_spark.dataset.event_tables import unpacked_events
+from recsys_spark.dataset.grouping import Packed, UserBlocks, read_by_user
+from recsys_spark.dataset.user_rows import Chunk
+from recsys_spark.engine import arrow
 from recsys_spark.ingest.packing import BLOCKED_ITEM, narrowed
-from recsys_spark.ingest.tables import unpacked_events
-from recsys_spark.spark import arrow
 
 
 def read_blocks(events: DataFrame, item_ids: DataFrame, blocked: DataFrame | None) -> UserBlocks:

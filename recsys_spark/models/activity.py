@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark.encoding.histories import History
+from recsys_spark.dataset.histories import History
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import tree_reduce
 from recsys_spark.kernels.arrays import Doubles
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import tree_reduce
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
 
 HALF_LIVES = (1.0, 3.0, 7.0, 30.0)
 

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import Column, DataFrame
 
+    from recsys_spark.engine.spark.resources import Budget
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.kernels.arrays import Floats, Longs
     from recsys_spark.kernels.item_filter import ItemFilter
     from recsys_spark.kernels.lists import Lists, Seen
     from recsys_spark.models.factors import FactorModel
-    from recsys_spark.spark.resources import Budget
-    from recsys_spark.storage.location import Location
 
 Summary = dict[str, Any]  # of a trained model, as JSON: `name`, `feedback`, settings and results
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from recsys_spark.encoding.shape import Shape
+from recsys_spark.dataset.shape import Shape
 
 LARGEST_RANK = 64
 BIAS_RIDGE = 5.0

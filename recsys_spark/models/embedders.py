@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark.encoding.histories import History
+from recsys_spark.dataset.histories import History
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.models.sparse import cells_of
-from recsys_spark.spark import arrow
 
 Embedder = Callable[[pa.RecordBatch], pa.Array]
 

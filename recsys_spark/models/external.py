@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from recsys_spark.models.spec_bases import ImplicitOnly
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import FitModel, Model, Summary, Workspace
-    from recsys_spark.storage.location import Location
 
 _LONGEST = 200
 
@@ -38,8 +38,8 @@ def _fit(data: Encoded, spec: External) -> Model:
     from pyspark.sql import Window
     from pyspark.sql import functions as F
 
+    from recsys_spark.engine.arrow import Batches
     from recsys_spark.models import sparse
-    from recsys_spark.spark.arrow import Batches
 
     spark, day = data.histories.sparkSession, F.coalesce(F.unix_date("day"), F.lit(data.last_day))
     entries = (

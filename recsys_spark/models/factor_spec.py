@@ -10,9 +10,9 @@ from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.spec import ModelSpec, NotNegative, Range, SearchSpace
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import Model, Summary
-    from recsys_spark.storage.location import Location
 
 MAX_RANK = 2048
 

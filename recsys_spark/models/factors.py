@@ -14,20 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
+from recsys_spark.engine import arrow
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark.resources import task_threads
+from recsys_spark.engine.storage import local_tables, parquet
 from recsys_spark.errors import Damaged
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
 from recsys_spark.models.base import ITEMS_ONLY, Scorer, Summary
-from recsys_spark.spark import arrow
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.resources import task_threads
-from recsys_spark.storage import local_tables, parquet
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
 
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.kernels.item_filter import ItemFilter
     from recsys_spark.kernels.lists import Lists, Seen
-    from recsys_spark.storage.location import Location
 
 EMBEDDINGS = "index int, features array<float>"
 OF_A_RUN = "ALS_recsys_spark"  # the uid of a saved model whose ids are indices

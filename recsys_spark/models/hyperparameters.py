@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
 from recsys_spark.models.als_options import AlsOptions
 from recsys_spark.models.base import Summary
 from recsys_spark.models.defaults import Hyperparameters, Overrides, by_rule, worth_auto_tuning

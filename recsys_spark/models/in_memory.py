@@ -32,7 +32,7 @@ from recsys_spark.models.defaults import (
     by_rule,
     worth_auto_tuning,
 )
-from recsys_spark.models.event_tables import refuse_rows_of_events
+from recsys_spark.models.matrix_checks import refuse_rows_of_events
 
 
 class FactorOverflow(ValueError):

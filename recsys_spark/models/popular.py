@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from recsys_spark.models.spec import ModelSpec
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import FitModel, Model, Summary, Workspace
-    from recsys_spark.storage.location import Location
 
 
 class Popular(ModelSpec):

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from recsys_spark.engine.arrow import Batches
 from recsys_spark.kernels.arrays import Doubles, Ints, Longs
-from recsys_spark.spark.arrow import Batches
 
 MAX_BLOCK_RATINGS = 20_000_000  # a block is one byte array in the JVM
 

@@ -10,10 +10,10 @@ from recsys_spark.models.spec import SearchSpace
 from recsys_spark.models.spec_bases import Fading, ImplicitOnly
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import FitModel, Model, Summary, Workspace
     from recsys_spark.models.embedders import Embedder
-    from recsys_spark.storage.location import Location
 
 _HALF_LIFE_DAYS = 90.0
 

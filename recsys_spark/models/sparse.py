@@ -23,21 +23,21 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import functions as F
 
+from recsys_spark.engine import arrow
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark.resources import task_threads
+from recsys_spark.engine.storage import parquet
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Lists, Seen, ranks_of
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
 from recsys_spark.models.base import ITEMS_ONLY, Scorer, Summary
-from recsys_spark.spark import arrow
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.resources import task_threads
-from recsys_spark.storage import parquet
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
 
-    from recsys_spark.storage.location import Location
+    from recsys_spark.engine.storage.location import Location
 
 EMBEDDINGS = "index int, features binary"
 

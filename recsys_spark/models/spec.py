@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 from pydantic import BaseModel, ConfigDict, Field
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import FitModel, Model, Summary, Workspace
     from recsys_spark.models.embedders import Embedder
-    from recsys_spark.storage.location import Location
 
 NotNegative = Annotated[float, Field(ge=0, le=1e9)]
 

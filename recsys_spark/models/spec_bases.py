@@ -10,10 +10,10 @@ from pydantic import Field, model_validator
 from recsys_spark.models.spec import ModelSpec, Range, SearchSpace
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import Model, Summary
     from recsys_spark.models.embedders import Embedder
-    from recsys_spark.storage.location import Location
 
 
 class Fading(ModelSpec):

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 from pyspark import RDD
 
+from recsys_spark.engine.spark.partitions import Records, from_blocks, send
 from recsys_spark.kernels.arrays import Floats, Ints, stable_order
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.models.ranges import Ranges
 from recsys_spark.models.sparse import embedding_batches
-from recsys_spark.spark.partitions import Records, from_blocks, send
 
 
 class _Links(NamedTuple):

@@ -9,11 +9,11 @@ from recsys_spark.models.spec import SearchSpace
 from recsys_spark.models.spec_bases import Fading, FromRecentEvents
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.activity import Activity
     from recsys_spark.models.base import FitModel, Model, Summary, Workspace
     from recsys_spark.models.embedders import Embedder
-    from recsys_spark.storage.location import Location
 
 _ITEMS_JUDGED = 50
 _OLD_WEIGHT = 1e-6  # orders the items whose counts have faded away

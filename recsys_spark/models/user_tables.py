@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from pyspark import RDD
 
-from recsys_spark.encoding.histories import NOT_FOR_TRAINING, rated_users
+from recsys_spark.dataset.histories import NOT_FOR_TRAINING, rated_users
+from recsys_spark.engine.arrow import Batches
 from recsys_spark.models.embedders import Embedder, embedded
 from recsys_spark.models.sparse import EMBEDDINGS, SparseModel
-from recsys_spark.spark.arrow import Batches
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
     from recsys_spark.models.base import Summary
 
 

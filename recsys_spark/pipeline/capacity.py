@@ -12,20 +12,21 @@ from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import day_number
-from recsys_spark.encoding.stage import Encoded, encode
+from recsys_spark.dataset.histories import day_number
+from recsys_spark.dataset.stage import Encoded, encode
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.ingest.event_log import EventLog, read_log
 from recsys_spark.ingest.stage import rate
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.kernels.arrays import Longs
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.recommend.sharding import ID_BYTES, rules_for, shard_ranges
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.spark import arrow, internals
-from recsys_spark.spark.resources import Budget
 from recsys_spark.stages import models, steps
+from recsys_spark.tables.failures import explaining_read_failures
 
 log = logging.getLogger(__name__)
 

@@ -21,6 +21,6 @@ def load_kernels(solver: Solver) -> None:
 
 def load_in_worker(solver: Solver) -> None:
     """Also imports the libraries that a worker's first tasks would wait for."""
-    for name in ("pandas", "recsys_spark.ingest.tables", "recsys_spark.models.als.blocks"):
+    for name in ("pandas", "recsys_spark.dataset.event_tables", "recsys_spark.models.als.blocks"):
         import_module(name)
     load_kernels(solver)

@@ -14,9 +14,11 @@ from pyspark.sql import SparkSession
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.spark.containers import check_containers
+from recsys_spark.engine.spark.resources import in_one_process
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Failure, first_line
 from recsys_spark.masking import masked
-from recsys_spark.monitoring import tracking
 from recsys_spark.pipeline import capacity
 from recsys_spark.pipeline.schema_checks import (
     check_impressions,
@@ -25,14 +27,12 @@ from recsys_spark.pipeline.schema_checks import (
     check_source,
 )
 from recsys_spark.publish.exports.destinations import destinations
+from recsys_spark.publish.monitoring import tracking
 from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own
 from recsys_spark.publish.switch import check_writable
 from recsys_spark.runs import served_tables
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.store import RunStore
-from recsys_spark.spark.containers import check_containers
-from recsys_spark.spark.resources import in_one_process
-from recsys_spark.storage.location import Location
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from functools import cached_property
 from pyspark.sql import SparkSession
 
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.encoding.grouping import UserBlocks
+from recsys_spark.dataset.grouping import UserBlocks
 from recsys_spark.errors import ConfigError, Failure, Held, describe, only_warning
 from recsys_spark.evaluation.nightly import evaluate_for_run
 from recsys_spark.experiments import serving
@@ -22,14 +22,13 @@ from recsys_spark.ingest import id_tables
 from recsys_spark.ingest.block_lists import block_table
 from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.source import today_in
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.masking import masked
-from recsys_spark.monitoring import prometheus, tracking
 from recsys_spark.pipeline import capacity, preflight
 from recsys_spark.pipeline.schema_checks import check_outside_source
 from recsys_spark.progress import Progress
 from recsys_spark.publish import ownership, review
 from recsys_spark.publish.exports.destinations import Destination, destinations
+from recsys_spark.publish.monitoring import prometheus, tracking
 from recsys_spark.publish.retention import tidy
 from recsys_spark.publish.switch import check_whole, make_live
 from recsys_spark.recommend.beyond_accuracy import ListSample
@@ -43,6 +42,7 @@ from recsys_spark.runs.snapshots import at_snapshots
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
 from recsys_spark.stages import impressions, item_lists, lists, models, ranker, steps
+from recsys_spark.tables.failures import explaining_read_failures
 
 log = logging.getLogger(__name__)
 

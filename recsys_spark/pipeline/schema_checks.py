@@ -4,19 +4,19 @@ from dataclasses import replace
 
 from pyspark.sql import SparkSession
 
-from recsys_spark.config.inputs import ExternalLists, IdList, Table
+from recsys_spark.config.inputs import ExternalLists, IdList, InputTable
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError
-from recsys_spark.impressions import log
 from recsys_spark.ingest import catalogue, external_lists, groups
 from recsys_spark.ingest.events import read_events
+from recsys_spark.ingest.impressions import log
 from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
-from recsys_spark.io.tables import id_lists
-from recsys_spark.io.tables.columns import ColumnSpec
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.io.tables.opening import open_table
-from recsys_spark.io.tables.overlap import reads_from
-from recsys_spark.storage.location import Location
+from recsys_spark.tables import id_lists
+from recsys_spark.tables.columns import ColumnSpec
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.opening import open_table
+from recsys_spark.tables.overlap import reads_from
 
 _IN_OUTPUT = ("runs", "CURRENT")
 
@@ -62,7 +62,7 @@ def check_other_tables(spark: SparkSession, config: Config) -> None:
             rule.check_input(key, value, spark, config)
 
 
-def _column_spec(table: Table, key: str) -> ColumnSpec:
+def _column_spec(table: InputTable, key: str) -> ColumnSpec:
     if isinstance(table, IdList):
         return id_lists.column_spec(table, key)
     if isinstance(table, ExternalLists):

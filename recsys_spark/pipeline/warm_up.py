@@ -12,11 +12,11 @@ from threading import Thread
 from pyspark.sql import SparkSession
 
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.spark.lazy import can_start_lazily
+from recsys_spark.engine.spark.resources import in_one_process, is_on
+from recsys_spark.engine.spark.session import spark_session
 from recsys_spark.kernels.objective import Solver
 from recsys_spark.pipeline.kernel_loading import load_in_worker, load_kernels
-from recsys_spark.spark.lazy import can_start_lazily
-from recsys_spark.spark.resources import in_one_process, is_on
-from recsys_spark.spark.session import spark_session
 
 _SETTING = "spark.recsys.warmUp"
 

@@ -7,14 +7,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import day_number
+from recsys_spark.dataset.event_tables import distinct_events
+from recsys_spark.dataset.histories import day_number
+from recsys_spark.engine import arrow
 from recsys_spark.ingest.source import Window
-from recsys_spark.ingest.tables import distinct_events
 from recsys_spark.kernels.arrays import Longs
 from recsys_spark.publish.gate import NEW_RATERS, NEW_RATINGS
 from recsys_spark.recommend.side_tables import stored_eligibility
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
 
 _SAMPLED_USERS = 20_000
 _DRAWS = 2**40

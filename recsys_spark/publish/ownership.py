@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError
 from recsys_spark.publish.exports.destinations import Destination
 from recsys_spark.publish.exports.served import Served
 from recsys_spark.runs.manifest import Job, Manifest
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.storage.location import Location
 
 _PLACES = "prefix", "name", "path"  # an export has at most one, which says where readers look
 

@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
+from recsys_spark.engine import arrow
 from recsys_spark.errors import Damaged
 from recsys_spark.ingest.source import today_in
 from recsys_spark.publish import figures, gate
@@ -20,7 +21,6 @@ from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.nights import night_of, recent_nights
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.spark import arrow
 
 log = logging.getLogger(__name__)
 

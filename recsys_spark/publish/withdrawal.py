@@ -18,10 +18,11 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import Gate
 from recsys_spark.config.schema import Config
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import Cache
+from recsys_spark.engine.storage.location import Location, is_draft
 from recsys_spark.errors import Held
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.recommend.published import count_lists
 from recsys_spark.recommend.removal import Repair, without_items
 from recsys_spark.recommend.rules.deny import DENIED
@@ -39,9 +40,8 @@ from recsys_spark.runs.served_tables import (
 )
 from recsys_spark.runs.stages import TABLES
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import Cache
-from recsys_spark.storage.location import Location, is_draft
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.id_lists import read_ids
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 from pyspark import Broadcast
 from scipy import sparse
 
-from recsys_spark.encoding.item_stats import Extremes
-from recsys_spark.encoding.user_rows import Columns, UserRows
+from recsys_spark.dataset.item_stats import Extremes
+from recsys_spark.dataset.user_rows import Columns, UserRows
+from recsys_spark.engine.spark.partitions import Records
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Ints, Longs
 from recsys_spark.kernels.lists import Seen, indptr_of, owners_of, where
@@ -19,7 +20,6 @@ from recsys_spark.models.ranges import Ranges
 from recsys_spark.recommend.decoding import Decoder
 from recsys_spark.recommend.purchases import PurchaseRule
 from recsys_spark.recommend.sources import ListSource, Sourced
-from recsys_spark.spark.partitions import Records
 
 MOST_PER_ITEM = 5000  # a more popular item's baskets are sampled
 LARGEST = 1000  # a basket of more items is left out

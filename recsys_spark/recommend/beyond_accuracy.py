@@ -9,10 +9,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Ints
 from recsys_spark.kernels.ratios import ratio, sums_of
 from recsys_spark.runs.results import Estimate, Metrics
-from recsys_spark.spark import arrow
 
 # The driver collects the lists of about this many users, or fewer to stay within the entry limit.
 _SAMPLED_USERS = 10_000

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import Broadcast
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.lists import indptr_of
 from recsys_spark.recommend.removal import at_entries
 from recsys_spark.recommend.rules.stock import Bits, Stock
-from recsys_spark.spark import arrow
 
 # Each store's entries are chosen among so many of an item's best, or K if that is more.
 DEPTH = 1000

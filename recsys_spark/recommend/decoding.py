@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.sources import Sourced
-from recsys_spark.spark import arrow
 
 SCHEMA = "user string, items array<string>, scores array<float>, sources array<tinyint>"
 PROPENSITIES = ", propensities array<float>"  # ends the schema of lists that explore

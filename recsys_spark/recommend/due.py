@@ -15,18 +15,18 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import day_number, day_of
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.histories import day_number, day_of
+from recsys_spark.dataset.pairs import RatingRule, untransformed
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import Cache
 from recsys_spark.errors import ConfigError
-from recsys_spark.ingest.behaviours import Behaviours
-from recsys_spark.ingest.pairs import RatingRule, untransformed
 from recsys_spark.ingest.source import Window
 from recsys_spark.kernels import bounds, due
 from recsys_spark.recommend import purchases
 from recsys_spark.recommend.purchases import EventItems, PurchaseRule
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import Cache
 
 _SAMPLED_EVENTS = 1_000_000
 _HORIZON_DAYS = 7

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import Accumulator, Broadcast, cloudpickle
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM
 from recsys_spark.kernels.lists import Lookup, Seen, where
@@ -25,7 +26,6 @@ from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.ranking import Rerank, continued, rank
 from recsys_spark.recommend.sources import Sourced
 from recsys_spark.recommend.user_batch import UserBatch
-from recsys_spark.spark import arrow
 
 PREDICTIONS = "user string, index int, prediction float"
 

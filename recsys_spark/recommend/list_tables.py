@@ -12,22 +12,22 @@ from pyspark.sql import functions as F
 from recsys_spark.config.inputs import IdList
 from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import day_of
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.ingest.catalogue import read_content
 from recsys_spark.ingest.external_lists import read_lists
 from recsys_spark.ingest.id_tables import IdTable, Side
-from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.recommend.due import store_due
 from recsys_spark.recommend.rules.base import ListDays, Rule
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.registry import FILTERS, RULES
 from recsys_spark.recommend.side_tables import ALLOWED, SideTables, mask_of
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
+from recsys_spark.tables.id_lists import read_ids
 
 T = TypeVar("T")
 

@@ -3,13 +3,13 @@
 from pyspark.sql import DataFrame
 
 from recsys_spark.config.recommend import MAIN
-from recsys_spark.encoding.id_maps import IdMap
+from recsys_spark.dataset.id_maps import IdMap
+from recsys_spark.engine import arrow
 from recsys_spark.recommend.published import not_explored
 from recsys_spark.recommend.sharding import eligible_items
 from recsys_spark.recommend.side_tables import stored_eligibility
 from recsys_spark.runs.served_tables import FALLBACKS, table_of
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
 
 
 def popular_list(run: Run, name: str = MAIN) -> DataFrame:

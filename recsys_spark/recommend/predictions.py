@@ -9,13 +9,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.models.base import Model, ScoresByDay
 from recsys_spark.recommend.item_shard import PREDICTIONS, ItemShard, predictions_from
 from recsys_spark.recommend.sharding import item_shards
 from recsys_spark.recommend.side_tables import SideTables
-from recsys_spark.spark import arrow
-from recsys_spark.spark.resources import Budget
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from pyspark import Accumulator
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recsys_spark.engine import arrow
 from recsys_spark.recommend.decoding import PROPENSITIES
 from recsys_spark.recommend.sources import ListSource
-from recsys_spark.spark import arrow
 
 _REST = "items array<string>, scores array<float>, sources array<string>, date date, run_id string"
 

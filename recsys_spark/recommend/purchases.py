@@ -7,11 +7,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import Broadcast
 
-from recsys_spark.encoding import outliers
-from recsys_spark.encoding.user_rows import UserRows
-from recsys_spark.ingest.filters import BlockFilter
-from recsys_spark.ingest.pairs import RatingRule, largest, over_daily_cap, starts_pair
-from recsys_spark.ingest.tables import unpacked_events
+from recsys_spark.dataset import outliers
+from recsys_spark.dataset.event_tables import unpacked_events
+from recsys_spark.dataset.filters import BlockFilter
+from recsys_spark.dataset.pairs import RatingRule, largest, over_daily_cap, starts_pair
+from recsys_spark.dataset.user_rows import UserRows
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Ints, Longs, stable_order
 from recsys_spark.kernels.due import DueModel, Pairs, Purchases

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import Broadcast
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Longs
 from recsys_spark.kernels.lists import indptr_of
-from recsys_spark.spark import arrow
 
 Repair = Callable[[pa.RecordBatch], pa.RecordBatch]  # makes a rule hold again
 

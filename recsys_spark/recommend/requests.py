@@ -8,9 +8,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import Recommend
-from recsys_spark.encoding.stage import Encoded
-from recsys_spark.impressions.exposure import with_shown
-from recsys_spark.impressions.shown import SHOWN
+from recsys_spark.dataset.shown import SHOWN
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.ingest.impressions.exposure import with_shown
 from recsys_spark.ingest.ratings import seen_pairs
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
 from recsys_spark.recommend.side_tables import BLOCKED, SideTables, mask_of
 from recsys_spark.runs.manifest import ListRules
 

@@ -16,8 +16,10 @@ from pyspark import Broadcast
 from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import MAIN, Recommend
-from recsys_spark.encoding.id_maps import IdMap
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.id_maps import IdMap
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.models.base import Model, Summary
@@ -28,8 +30,6 @@ from recsys_spark.recommend.rules.min_item_ratings import fewest_ratings
 from recsys_spark.recommend.rules.new_items_embeddings import MOST_NEW_ITEMS
 from recsys_spark.recommend.side_tables import SideTables, mask_of
 from recsys_spark.runs.manifest import ListRules
-from recsys_spark.spark import arrow
-from recsys_spark.spark.resources import Budget
 
 _TYPES_IF_ABSENT = {"features": pa.binary(), "categories": pa.list_(pa.string())}
 ID_BYTES = 100  # allowed for an item's id, index and popularity

@@ -14,18 +14,18 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.id_maps import IdMap
+from recsys_spark.dataset.id_maps import IdMap
+from recsys_spark.engine import arrow
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.ingest.groups import read_friends, read_segments
 from recsys_spark.ingest.id_tables import IdTable
-from recsys_spark.io.tables.id_lists import read_ids
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.rules.base import ListDays
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.stock import Stock
 from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
+from recsys_spark.tables.id_lists import read_ids
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Recommend
-from recsys_spark.encoding.histories import EVERY_EVENT
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.histories import EVERY_EVENT
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.kernels.sparse_rows import Formula
 from recsys_spark.models import sparse
 from recsys_spark.models.base import Model
@@ -23,8 +25,6 @@ from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.stage import ranked
 from recsys_spark.recommend.users import as_code
-from recsys_spark.spark import arrow
-from recsys_spark.spark.resources import Budget
 
 
 @contextmanager

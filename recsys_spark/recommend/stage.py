@@ -13,7 +13,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import MAIN, Recommend
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import Cache, counter_on
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import TooLarge
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of
@@ -30,9 +33,6 @@ from recsys_spark.recommend.sharding import check_one_shard, item_shards
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.users import unknown_users, with_embeddings
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import Cache, counter_on
-from recsys_spark.spark.resources import Budget
 
 NO_SIDE_TABLES = SideTables()
 

@@ -10,11 +10,15 @@ import numpy as np
 from pyspark import RDD
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.item_stats import Extremes
-from recsys_spark.encoding.outliers import fit_bounds
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.item_stats import Extremes
+from recsys_spark.dataset.outliers import fit_bounds
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import Cache, tree_reduce
+from recsys_spark.engine.spark.partitions import from_blocks, send
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.ingest.behaviours import Behaviours
 from recsys_spark.models.ranges import Ranges, balanced_bounds
 from recsys_spark.recommend import baskets
 from recsys_spark.recommend.decoding import SCHEMA
@@ -23,10 +27,6 @@ from recsys_spark.recommend.sharding import eligible_items
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import Cache, tree_reduce
-from recsys_spark.spark.partitions import from_blocks, send
-from recsys_spark.spark.resources import Budget
 
 _BYTES_PER_PAIR = 80  # at the peak, while a block's counts are added up
 

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyspark import Broadcast
 
-from recsys_spark.encoding.histories import EVERY_EVENT, unpack
+from recsys_spark.dataset.histories import EVERY_EVENT, unpack
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import (
@@ -21,7 +22,6 @@ from recsys_spark.kernels.lists import (
     where,
 )
 from recsys_spark.recommend.sources import ListSource, Sourced
-from recsys_spark.spark import arrow
 
 
 class UserBatch(NamedTuple):

@@ -9,16 +9,16 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.histories import PACKED
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.histories import PACKED
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine.arrow import Batches, lists_of
+from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import FactorModel
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.user_batch import with_own_vectors
-from recsys_spark.spark import internals
-from recsys_spark.spark.arrow import Batches, lists_of
-from recsys_spark.spark.resources import Budget
 
 # The most users pooled into a group's embedding. Larger groups are sampled by a hash of the id.
 _MOST_FRIENDS, _MOST_MEMBERS = 200, 2000

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.histories import rated_users, unpack
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.histories import rated_users, unpack
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import tree_reduce
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report import tallies
 from recsys_spark.report.charts import Bar, doubling_bars, rating_bars
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import tree_reduce
 
 EXAMPLES = 4
 ROWS = 10

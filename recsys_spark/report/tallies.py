@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recsys_spark.encoding.histories import unpack
+from recsys_spark.dataset.histories import unpack
 from recsys_spark.kernels.arrays import Longs
 
 

@@ -8,12 +8,12 @@ from pyarrow import ArrowException
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
+from recsys_spark.engine.storage import local_tables, parquet
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import Damaged
 from recsys_spark.runs import served_tables
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.served_tables import written_rows
-from recsys_spark.storage import local_tables, parquet
-from recsys_spark.storage.location import Location
 
 
 @contextmanager

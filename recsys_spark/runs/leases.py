@@ -17,8 +17,8 @@ from pathlib import Path
 from threading import Event, Thread
 from uuid import getnode, uuid4
 
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import Failure
-from recsys_spark.storage.location import Location
 
 log = logging.getLogger(__name__)
 

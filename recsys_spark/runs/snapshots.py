@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from recsys_spark.io.tables.snapshots import Snapshot, pinning
 from recsys_spark.runs.manifest import TableSnapshot
 from recsys_spark.runs.store import Run
+from recsys_spark.tables.snapshots import Snapshot, pinning
 
 
 @contextmanager

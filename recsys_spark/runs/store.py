@@ -14,16 +14,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from recsys_spark.engine import arrow
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.lazy import Session
+from recsys_spark.engine.storage import local_tables, parquet
+from recsys_spark.engine.storage.location import GLOB, Location
 from recsys_spark.errors import ConfigError, Damaged, InputError, UserError
 from recsys_spark.runs import integrity
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Manifest, now
 from recsys_spark.runs.stages import TABLES
-from recsys_spark.spark import arrow, internals
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.lazy import Session
-from recsys_spark.storage import local_tables, parquet
-from recsys_spark.storage.location import GLOB, Location
 
 POINTER = "CURRENT"
 

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, ValidationError
 
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Damaged
-from recsys_spark.storage.location import Location
 
 _FILE = "withdrawn.json"
 MOST_IDS = 2000  # even the longest ids then stay within the limit of `Location.read_text`

@@ -1,6 +1,6 @@
 """Keeps a run's behaviours, and the weights that it used, in its manifest."""
 
-from recsys_spark.ingest.behaviours import Behaviours
+from recsys_spark.dataset.behaviours import Behaviours
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import BehaviourFacts
 

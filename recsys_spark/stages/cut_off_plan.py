@@ -3,11 +3,11 @@
 from datetime import timedelta
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import day_number
+from recsys_spark.dataset.histories import day_number
 from recsys_spark.ingest.ratings import held_out_behaviours
-from recsys_spark.ranker.labels import AtDay, AtRandom, CutOff
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.stages import behaviours
+from recsys_spark.two_stage.labels import AtDay, AtRandom, CutOff
 
 _MOST_CUT_OFFS = 4
 _HORIZON_DAYS = 7

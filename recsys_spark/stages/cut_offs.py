@@ -10,25 +10,25 @@ from pyspark.sql import DataFrame
 
 from recsys_spark.config.inputs import Filters
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.grouping import UserBlocks
-from recsys_spark.encoding.histories import day_of
-from recsys_spark.encoding.stage import Encoded
-from recsys_spark.impressions.exposure import with_shown
-from recsys_spark.impressions.shown import SHOWN_LATER
+from recsys_spark.dataset.filters import LIKED
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.pairs import RatingRule, untransformed
+from recsys_spark.dataset.shown import SHOWN_LATER
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine.arrow import Batches
 from recsys_spark.ingest.block_lists import read_block_lists
-from recsys_spark.ingest.filters import LIKED
-from recsys_spark.ingest.pairs import RatingRule, untransformed
+from recsys_spark.ingest.impressions.exposure import with_shown
 from recsys_spark.ingest.ratings import rule_for
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import filtered_pairs
 from recsys_spark.ingest.stored_events import read_blocks
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.ranker import labels
-from recsys_spark.ranker.labels import AtDay, CutOff
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.store import Run
-from recsys_spark.spark.arrow import Batches
 from recsys_spark.stages import behaviours, impressions, steps
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.two_stage import labels
+from recsys_spark.two_stage.labels import AtDay, CutOff
 
 FOLDER = "cut_off"
 

@@ -6,15 +6,15 @@ from pyspark.sql import DataFrame
 
 from recsys_spark.config.inputs import ExternalLists
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
 from recsys_spark.ingest.block_lists import without_ids
 from recsys_spark.ingest.external_lists import read_lists
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models.popular import Popular
 from recsys_spark.recommend.list_tables import LONGEST_EXTERNAL
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import lists
+from recsys_spark.tables.failures import explaining_read_failures
 
 _AS_THEY_ARE = {"only_seen": False, "exclude_seen": False, "fill": False, "sink_after": 0}
 _AS_THEY_ARE |= dict.fromkeys(["fresh", "new_items_share", "explore", "min_item_ratings"], 0)

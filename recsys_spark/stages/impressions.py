@@ -13,17 +13,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.impressions import Impressions
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import Damaged, InputError, NoData
-from recsys_spark.impressions import exposure, positions
-from recsys_spark.impressions.log import KEY, SCHEMA, Log, read_impressions
 from recsys_spark.ingest.block_lists import without_ids
 from recsys_spark.ingest.event_log import EventLog
+from recsys_spark.ingest.impressions import exposure, positions
+from recsys_spark.ingest.impressions.log import KEY, SCHEMA, Log, read_impressions
 from recsys_spark.ingest.source import Window
 from recsys_spark.runs import integrity
 from recsys_spark.runs.results import ImpressionFacts
 from recsys_spark.runs.store import Run
-from recsys_spark.storage.location import Location
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,9 @@ from contextlib import AbstractContextManager, closing
 from functools import partial
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark.cache import Cache
 from recsys_spark.models.base import Model
 from recsys_spark.recommend.by_store import DEPTH, StoresOfItems, first_of_each_store
 from recsys_spark.recommend.rules.stock import Stock
@@ -15,8 +17,6 @@ from recsys_spark.recommend.together import bought_together
 from recsys_spark.runs.manifest import ByStore
 from recsys_spark.runs.served_tables import OF_ITEMS, by_store_table
 from recsys_spark.runs.store import Run
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.cache import Cache
 from recsys_spark.stages import behaviours, steps
 
 

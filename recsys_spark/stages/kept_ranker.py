@@ -4,12 +4,12 @@ import logging
 from collections.abc import Collection
 
 from recsys_spark.errors import InputError
-from recsys_spark.ranker.rankers import Ranker
 from recsys_spark.runs import integrity
 from recsys_spark.runs.results import RankerSummary
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import stored_ranker
 from recsys_spark.stages.ranker_updates import MOST_DAYS
+from recsys_spark.two_stage.rankers import Ranker
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
 from recsys_spark.models.base import Model
 from recsys_spark.recommend.by_store import NO_STORE, of_stores
 from recsys_spark.recommend.published import without_stamps

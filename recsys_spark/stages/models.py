@@ -11,15 +11,15 @@ from dataclasses import replace
 
 from pyspark.sql import functions as F
 
+from recsys_spark.engine.spark.resources import shared_folder
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.models.base import ITEMS_ONLY, Model, Summary, WarmStart, Workspace
 from recsys_spark.models.factors import FactorModel, is_sound
 from recsys_spark.models.registry import kind_of
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress, Silence
 from recsys_spark.runs.store import Run
-from recsys_spark.spark.resources import shared_folder
 from recsys_spark.stages.steps import budget, encoded
-from recsys_spark.storage.location import Location
 
 log = logging.getLogger(__name__)
 

@@ -7,21 +7,13 @@ from functools import partial
 
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import day_of
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.stage import Encoded
 from recsys_spark.errors import InputError, TooLarge
 from recsys_spark.ingest.external_lists import read_entries
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.models.external import External
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
-from recsys_spark.ranker import choice, online, rankers
-from recsys_spark.ranker.broadcasting import broadcast, check_fits
-from recsys_spark.ranker.default_sources import sources_for
-from recsys_spark.ranker.item_features import item_features
-from recsys_spark.ranker.labels import AtDay, CutOff
-from recsys_spark.ranker.online import AdaptiveBlend, Learner
-from recsys_spark.ranker.rankers import Blend, Ranker
 from recsys_spark.recommend.list_tables import read_filters
 from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.sharding import eligible_items, rules_for
@@ -41,6 +33,14 @@ from recsys_spark.stages import (
 from recsys_spark.stages.cut_off_plan import cut_offs_of
 from recsys_spark.stages.ranker_examples import Memo
 from recsys_spark.stages.ranker_updates import settings_hash
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.two_stage import choice, online, rankers
+from recsys_spark.two_stage.broadcasting import broadcast, check_fits
+from recsys_spark.two_stage.default_sources import sources_for
+from recsys_spark.two_stage.item_features import item_features
+from recsys_spark.two_stage.labels import AtDay, CutOff
+from recsys_spark.two_stage.online import AdaptiveBlend, Learner
+from recsys_spark.two_stage.rankers import Blend, Ranker
 
 log = logging.getLogger(__name__)
 

@@ -12,28 +12,28 @@ from pyspark import RDD
 from pyspark.sql import DataFrame
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.grouping import UserBlocks
-from recsys_spark.encoding.histories import rated_users
-from recsys_spark.encoding.stage import Encoded
-from recsys_spark.impressions.exposure import with_shown
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import rated_users
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine.spark.cache import Cache
+from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.ingest.impressions.exposure import with_shown
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress, Silence
-from recsys_spark.ranker import examples
-from recsys_spark.ranker.broadcasting import Ensemble, broadcast, check_fits
-from recsys_spark.ranker.examples import Examples
-from recsys_spark.ranker.item_features import item_features
-from recsys_spark.ranker.labels import CutOff
-from recsys_spark.ranker.past_filters import filters_at
 from recsys_spark.recommend.sharding import eligible_items
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.users import as_code, with_embeddings
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.runs.store import Run
-from recsys_spark.spark.cache import Cache
-from recsys_spark.spark.resources import Budget
 from recsys_spark.stages import cut_offs, models, steps
 from recsys_spark.stages.cut_off_plan import cut_offs_of
+from recsys_spark.two_stage import examples
+from recsys_spark.two_stage.broadcasting import Ensemble, broadcast, check_fits
+from recsys_spark.two_stage.examples import Examples
+from recsys_spark.two_stage.item_features import item_features
+from recsys_spark.two_stage.labels import CutOff
+from recsys_spark.two_stage.past_filters import filters_at
 
 # What a replay has made for earlier nights, by the cut-off and the sources' settings.
 Memo = dict[tuple[CutOff, tuple[ModelSpec, ...]], Examples | None]

@@ -13,18 +13,18 @@ from contextlib import closing
 from dataclasses import replace
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.histories import day_number
+from recsys_spark.dataset.histories import day_number
 from recsys_spark.errors import Damaged
-from recsys_spark.ranker import choice
-from recsys_spark.ranker.broadcasting import Ensemble
-from recsys_spark.ranker.examples import Examples
-from recsys_spark.ranker.labels import AtDay
-from recsys_spark.ranker.online import Learner
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs import integrity
 from recsys_spark.runs.results import Learning, RankerSummary
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import cut_offs, ranker_examples, steps, stored_ranker
+from recsys_spark.two_stage import choice
+from recsys_spark.two_stage.broadcasting import Ensemble
+from recsys_spark.two_stage.examples import Examples
+from recsys_spark.two_stage.labels import AtDay
+from recsys_spark.two_stage.online import Learner
 
 log = logging.getLogger(__name__)
 

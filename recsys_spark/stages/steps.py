@@ -8,11 +8,14 @@ from typing import Literal
 from pyspark.sql import DataFrame
 
 from recsys_spark.config import schema
-from recsys_spark.encoding.grouping import UserBlocks
-from recsys_spark.encoding.histories import day_number
-from recsys_spark.encoding.id_maps import IdMap
-from recsys_spark.encoding.regrouping import group_pairs
-from recsys_spark.encoding.stage import Encoded, encode
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import day_number
+from recsys_spark.dataset.id_maps import IdMap
+from recsys_spark.dataset.regrouping import group_pairs
+from recsys_spark.dataset.stage import Encoded, encode
+from recsys_spark.dataset.statuses import USED
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.ingest import coverage, id_tables
 from recsys_spark.ingest.block_lists import block_table
 from recsys_spark.ingest.catalogue import read_titles, titles_of
@@ -20,8 +23,6 @@ from recsys_spark.ingest.event_log import EventLog
 from recsys_spark.ingest.id_tables import Side
 from recsys_spark.ingest.source import today_in
 from recsys_spark.ingest.stage import rate
-from recsys_spark.ingest.statuses import USED
-from recsys_spark.io.tables.failures import explaining_read_failures
 from recsys_spark.kernels import bounds
 from recsys_spark.models.base import Model
 from recsys_spark.recommend.list_tables import TableReader, read_list_tables
@@ -32,10 +33,9 @@ from recsys_spark.recommend.stage import recommend
 from recsys_spark.runs.daily_counts import recent_days
 from recsys_spark.runs.serving_day import serving_day
 from recsys_spark.runs.store import Run
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.resources import Budget
 from recsys_spark.stages import behaviours, impressions
 from recsys_spark.stages.weights import learned_weights
+from recsys_spark.tables.failures import explaining_read_failures
 
 
 def record_log(run: Run, log: EventLog) -> None:

@@ -14,14 +14,14 @@ from typing import TypeVar
 import pyarrow as pa
 
 from recsys_spark.config.recommend import MAIN
+from recsys_spark.engine import arrow
 from recsys_spark.errors import Damaged
-from recsys_spark.ranker import online, rankers
-from recsys_spark.ranker.broadcasting import Ensemble
-from recsys_spark.ranker.online import Learner
-from recsys_spark.ranker.rankers import Ranker
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
 from recsys_spark.stages import models
+from recsys_spark.two_stage import online, rankers
+from recsys_spark.two_stage.broadcasting import Ensemble
+from recsys_spark.two_stage.online import Learner
+from recsys_spark.two_stage.rankers import Ranker
 
 T = TypeVar("T")
 

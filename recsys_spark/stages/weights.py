@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from recsys_spark.config.schema import Config
-from recsys_spark.encoding.grouping import UserBlocks
-from recsys_spark.encoding.histories import mask_of
-from recsys_spark.encoding.user_rows import UserRows, merged
-from recsys_spark.ingest.behaviours import Behaviours
-from recsys_spark.ingest.pairs import RatingRule, to_pairs
-from recsys_spark.ranker import labels
-from recsys_spark.ranker.labels import CutOff
-from recsys_spark.ranker.weights import FEWEST_CASES, Sample, fit_weights
+from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import mask_of
+from recsys_spark.dataset.pairs import RatingRule, to_pairs
+from recsys_spark.dataset.user_rows import UserRows, merged
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.stages.cut_off_plan import cut_offs_of
+from recsys_spark.two_stage import labels
+from recsys_spark.two_stage.labels import CutOff
+from recsys_spark.two_stage.weights import FEWEST_CASES, Sample, fit_weights
 
 log = logging.getLogger(__name__)
 

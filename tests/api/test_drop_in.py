@@ -11,8 +11,8 @@ from pyspark.ml import recommendation as stock
 from pyspark.sql import functions as F
 
 from recsys_spark import ml
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.spark.resources import Budget
 from tests.api import program
 from tests.helpers import as_on_a_cluster, synthetic_ratings, trec_metrics
 

@@ -9,7 +9,7 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 from xml.sax.saxutils import escape
 
-from recsys_spark.spark.local_machine import BRIEF_JOB
+from recsys_spark.engine.spark.local_machine import BRIEF_JOB
 from tests.processes import Job, free_port
 
 _JAVA_OPTIONS = [

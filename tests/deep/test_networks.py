@@ -8,10 +8,10 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.models.lstm.spec import Lstm
 from recsys_spark.progress import Silence
-from recsys_spark.ranker import rankers
-from recsys_spark.ranker.examples import Examples
-from recsys_spark.ranker.features import IDS, rank_feature
-from recsys_spark.ranker.wide_deep.inputs import inputs_of, knots_of
+from recsys_spark.two_stage import rankers
+from recsys_spark.two_stage.examples import Examples
+from recsys_spark.two_stage.features import IDS, rank_feature
+from recsys_spark.two_stage.wide_deep.inputs import inputs_of, knots_of
 from tests.helpers import invoke, lists_of, read_table
 
 pytestmark = pytest.mark.deep
@@ -114,7 +114,7 @@ def crossed_examples(rows=20_000):
 
 
 def test_wide_deep_learns_an_interaction_and_an_id_and_is_stored_as_text():
-    from recsys_spark.ranker.wide_deep.fitting import fit_wide_deep
+    from recsys_spark.two_stage.wide_deep.fitting import fit_wide_deep
 
     examples = crossed_examples()
     (features, labels), is_early = (examples.features, examples.labels), np.arange(20_000) < 15_000
@@ -131,7 +131,7 @@ def test_wide_deep_learns_an_interaction_and_an_id_and_is_stored_as_text():
 
 
 def test_wide_deep_s_served_scores_equal_pytorch_s(torch):
-    from recsys_spark.ranker.wide_deep import fitting
+    from recsys_spark.two_stage.wide_deep import fitting
 
     examples = crossed_examples()
     knots = knots_of(examples.features)

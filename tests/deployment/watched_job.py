@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from recsys_spark import cli
 from recsys_spark.config.loading import load_config
-from recsys_spark.spark.session import spark_session
+from recsys_spark.engine.spark.session import spark_session
 
 
 def read_table(spark: SparkSession) -> None:

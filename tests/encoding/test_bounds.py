@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from recsys_spark.config.schema import ModelConfig, Recommend
-from recsys_spark.encoding.histories import as_rows
+from recsys_spark.dataset.histories import as_rows
 from recsys_spark.live import LiveModel
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.side_tables import SideTables

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from recsys_spark.encoding import grouping
+from recsys_spark.dataset import grouping
 from tests.helpers import encoded_pairs, read_table, write
 
 # U+FF21 sorts before U+1F600 in UTF-8, and after it in Java's UTF-16.

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recsys_spark.encoding.item_stats import Extremes
-from recsys_spark.encoding.user_rows import Chunk, merged
-from recsys_spark.ingest import tables
-from recsys_spark.ingest.filters import BlockFilter
-from recsys_spark.ingest.pairs import RatingRule
+from recsys_spark.dataset import event_tables
+from recsys_spark.dataset.filters import BlockFilter
+from recsys_spark.dataset.item_stats import Extremes
+from recsys_spark.dataset.pairs import RatingRule
+from recsys_spark.dataset.user_rows import Chunk, merged
+from recsys_spark.engine.mapped import ArrayFolder
 from recsys_spark.kernels.bounds import Bounds
-from recsys_spark.spark.mapped import ArrayFolder
 
 ITEMS = [f"i{item}" for item in range(6)]
 PAIR = ["user", "item"]
@@ -77,7 +77,9 @@ def test_ratings_equal_pandas(seed, stars, half_life, cap):
 @given(st.integers(0, 1000))
 def test_events_are_packed_in_time_order(seed):
     log = log_of(seed).dropna()
-    rows = [row for block in blocks_of(log) for row in tables.packed_events(block)[0].to_pylist()]
+    rows = [
+        row for block in blocks_of(log) for row in event_tables.packed_events(block)[0].to_pylist()
+    ]
     assert [row["user"] for row in rows] == sorted(set(log["user"]))
     for row in rows:
         times, items = np.frombuffer(row["times"], "<i8"), np.frombuffer(row["items"], "<i4")

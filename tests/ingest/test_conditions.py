@@ -3,11 +3,11 @@ from datetime import date
 import pytest
 
 from recsys_spark.config.inputs import Catalogue
+from recsys_spark.engine.spark.run_settings import borrowing
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.ingest.conditions import read_matching
 from recsys_spark.recommend.rules.base import ListDays
 from recsys_spark.recommend.rules.where import with_days
-from recsys_spark.spark.run_settings import borrowing
 from tests.helpers import write
 
 pytestmark = pytest.mark.main_job

@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 from recsys_spark.config.loading import load_config
-from recsys_spark.encoding import grouping
+from recsys_spark.dataset import grouping
+from recsys_spark.engine.spark.cache import tree_reduce
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import InputError
 from recsys_spark.evaluation.holdout import hold_out
 from recsys_spark.progress import Progress
 from recsys_spark.runs.store import RunStore
-from recsys_spark.spark.cache import tree_reduce
-from recsys_spark.spark.resources import Budget
 from tests.helpers import read_table
 
 

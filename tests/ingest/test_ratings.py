@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from recsys_spark.config.ratings import Ratings
+from recsys_spark.dataset.statuses import USED
 from recsys_spark.errors import InputError
 from recsys_spark.inference import fold_in
 from recsys_spark.ingest.ratings import neutral_stars
-from recsys_spark.ingest.statuses import USED
 from tests.helpers import ingested, read_table, write
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import InputTable
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.event_log import read_log
-from recsys_spark.io.tables.columns import MALFORMED, ColumnSpec
-from recsys_spark.io.tables.opening import open_table
+from recsys_spark.tables.columns import MALFORMED, ColumnSpec
+from recsys_spark.tables.opening import open_table
 from tests.helpers import config_of, ingested, write
 
 LOGS = Path(__file__).parent / "saved/logs"
@@ -58,7 +58,7 @@ def test_nested_fields_are_named_with_dots(spark, tmp_path, kind):
 
 
 def test_with_nothing_wanted_every_leaf_is_a_column(spark):
-    frame = open_table(spark, Table(sql=NESTED), "source", ColumnSpec({}))
+    frame = open_table(spark, InputTable(sql=NESTED), "source", ColumnSpec({}))
     leaves = {"who.id", "tags", "plain", "basket.lines.sku", "basket.lines.n", MALFORMED}
     assert (set(frame.columns), frame.count()) == (leaves, 2)
 

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from chispa import assert_df_equality
 
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import InputTable
 from recsys_spark.errors import UserError
 from recsys_spark.ingest.event_log import read_log
-from recsys_spark.io.tables.columns import ColumnSpec, Field
-from recsys_spark.io.tables.opening import open_table
 from recsys_spark.pipeline.schema_checks import check_source
+from recsys_spark.tables.columns import ColumnSpec, Field
+from recsys_spark.tables.opening import open_table
 from tests.helpers import config_of, ingested, write
 
 IDS = ["007", "7", "NA", "null", " padded ", 'b, "two"', "back\\slash", "视频", "9007199254740993"]
@@ -76,7 +76,7 @@ def test_times(spark, tmp_path, ansi):
     spark.conf.set("spark.sql.ansi.enabled", ansi)
     try:
         frame = open_table(
-            spark, Table(path=path), "source", ColumnSpec({"": "a.b"}, times=["a.b"])
+            spark, InputTable(path=path), "source", ColumnSpec({"": "a.b"}, times=["a.b"])
         )
         seconds = frame.select(Field(frame, "a.b").time(None).cast("long").alias("seconds"))
         expected = [(1773393300,)] * len(texts) + [(1773360000,), (1773273600,)] + [(None,)] * 6
@@ -95,7 +95,7 @@ def test_times(spark, tmp_path, ansi):
 )
 def test_a_table_s_other_numbers_settle_a_doubtful_one(spark, tmp_path, values, decimal, expected):
     path = write(tmp_path / "n.csv", "\n".join(["n;c", *(f"{text};" for text in values)]))
-    table, wanted = Table(path=path, decimal=decimal), ColumnSpec({"": "n"}, numbers=["n"])
+    table, wanted = InputTable(path=path, decimal=decimal), ColumnSpec({"": "n"}, numbers=["n"])
     frame = open_table(spark, table, "source", wanted)
     assert [row[0] for row in frame.select(Field(frame, "n").number()).collect()] == expected
 

@@ -9,8 +9,8 @@ from recsys_spark.config.inputs import IdList
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.event_log import newest_day, read_log
 from recsys_spark.ingest.stray_days import newest_filled
-from recsys_spark.io.tables.failures import explaining_read_failures
-from recsys_spark.io.tables.id_lists import read_ids
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.id_lists import read_ids
 from tests.helpers import config_of, write
 
 

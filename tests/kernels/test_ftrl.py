@@ -5,7 +5,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from recsys_spark.kernels import ftrl
-from recsys_spark.ranker.fitting import forest_of
+from recsys_spark.two_stage.fitting import forest_of
 
 
 def test_every_step_is_that_of_the_papers_algorithm():

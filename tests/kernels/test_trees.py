@@ -3,8 +3,8 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from recsys_spark.kernels.trees import scores_of
-from recsys_spark.ranker import rankers
-from recsys_spark.ranker.fitting import forest_of
+from recsys_spark.two_stage import rankers
+from recsys_spark.two_stage.fitting import forest_of
 
 
 @pytest.mark.parametrize(("leaves", "rows"), [(2, 1), (12, 5000), (40, 129)])

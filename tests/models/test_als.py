@@ -6,12 +6,12 @@ import pytest
 from pyspark.ml.recommendation import ALS
 from scipy import sparse
 
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective
 from recsys_spark.models.als import layout
 from recsys_spark.models.als.spec import Als
 from recsys_spark.models.base import WarmStart
-from recsys_spark.spark.resources import Budget
 from tests.helpers import ROOT, dense_half_step, encoded, synthetic_ratings, vectors_of
 
 RATINGS = synthetic_ratings(300, 200, seed=0, signed=True)

@@ -6,11 +6,11 @@ import pytest
 from scipy import sparse
 
 from recsys_spark.config.schema import ModelConfig, Recommend
+from recsys_spark.engine import arrow
 from recsys_spark.models.neighbours import blocks
 from recsys_spark.models.sparse import rows_of
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.recommend.stage import recommend
-from recsys_spark.spark import arrow
 from tests.helpers import dense_similarities, encoded, synthetic_ratings
 
 RATINGS = synthetic_ratings(40, 30, seed=0, density=0.3, signed=True)

@@ -6,10 +6,10 @@ import pytest
 import yaml
 
 from recsys_spark.config.publishing import FileExport
+from recsys_spark.engine.storage.local import LocalFileSystem
 from recsys_spark.errors import ConfigError
 from recsys_spark.publish.exports.files import JsonFiles
 from recsys_spark.runs.served_tables import RECOMMENDATIONS
-from recsys_spark.storage.local import LocalFileSystem
 from tests.helpers import write
 
 

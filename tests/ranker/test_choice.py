@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from recsys_spark.ranker.choice import choose, decide
-from recsys_spark.ranker.examples import Examples
-from recsys_spark.ranker.features import rank_feature
+from recsys_spark.two_stage.choice import choose, decide
+from recsys_spark.two_stage.examples import Examples
+from recsys_spark.two_stage.features import rank_feature
 from tests.helpers import trec_metrics
 
 USERS, ITEMS = 600, 40

@@ -4,8 +4,8 @@ from datetime import date
 
 import pytest
 
-from recsys_spark.ranker import choice
 from recsys_spark.stages import cut_off_plan
+from recsys_spark.two_stage import choice
 from tests.ranker import logs
 
 

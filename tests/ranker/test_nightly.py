@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recsys_spark.ranker import fitting, online
-from recsys_spark.ranker.examples import Examples
-from recsys_spark.ranker.features import rank_feature
-from recsys_spark.ranker.fitting import fit_blend, fit_trees
 from recsys_spark.stages import cut_offs
+from recsys_spark.two_stage import fitting, online
+from recsys_spark.two_stage.examples import Examples
+from recsys_spark.two_stage.features import rank_feature
+from recsys_spark.two_stage.fitting import fit_blend, fit_trees
 from tests.helpers import config_of, invoke, lists_of, read_table
 from tests.ranker import logs
 

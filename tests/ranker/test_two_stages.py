@@ -9,13 +9,13 @@ import pytest
 import yaml
 
 from recsys_spark.config.loading import load_config
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.pipeline.runner import run_stages
 from recsys_spark.progress import Silence
-from recsys_spark.ranker.default_sources import sources_for
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.store import RunStore
-from recsys_spark.spark.resources import Budget
 from recsys_spark.stages import cut_off_plan, ranker_examples, steps
+from recsys_spark.two_stage.default_sources import sources_for
 from tests.helpers import TOY, as_on_a_cluster, config_of, invoke, lists_of, read_table, write
 from tests.ranker import logs
 

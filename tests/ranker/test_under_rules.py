@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.ranker import choice
 from recsys_spark.stages import cut_off_plan
+from recsys_spark.two_stage import choice
 from tests.helpers import invoke, read_table
 from tests.ranker import logs
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from recsys_spark.config.schema import Recommend
+from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel
 from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.stage import recommend
-from recsys_spark.spark.resources import Budget
 from tests.helpers import brute_force_lists, encoded_pairs
 
 USERS, ITEMS = 20, 12

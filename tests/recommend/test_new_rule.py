@@ -16,7 +16,7 @@ PROGRAM = """
 import recsys_spark
 from recsys_spark.config.loading import load_config
 from recsys_spark.inference.explain import explain
-from recsys_spark.spark.session import spark_session
+from recsys_spark.engine.spark.session import spark_session
 
 config = load_config(["job.yaml"]).config
 with spark_session(config.session) as spark:

@@ -3,6 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.models.factors import DotProductScorer
 from recsys_spark.recommend.candidates import CandidateSources
@@ -12,7 +13,6 @@ from recsys_spark.recommend.rules.fresh_step import FreshStep
 from recsys_spark.recommend.rules.new_items_step import NewItemsStep
 from recsys_spark.recommend.sources import ListSource, Sourced, slots
 from recsys_spark.recommend.user_batch import UserBatch
-from recsys_spark.spark import arrow
 
 USERS, ITEMS = 6, 200
 

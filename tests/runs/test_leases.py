@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import Failure
 from recsys_spark.runs import leases
 from recsys_spark.runs.leases import Busy, Lease
-from recsys_spark.storage.location import Location
 from tests.redis_servers import wait_for
 
 

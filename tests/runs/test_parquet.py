@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 from chispa import assert_df_equality
 
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.storage import parquet
-from recsys_spark.storage.location import Location
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.storage import parquet
+from recsys_spark.engine.storage.location import Location
 from tests.helpers import TOY, as_on_a_cluster, read_table, setting
 
 

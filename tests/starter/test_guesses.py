@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recsys_spark.cli.starter.draft import Draft
+from recsys_spark.cli.starter.guess import guess_config
+from recsys_spark.cli.starter.profiles import TableSample
+from recsys_spark.cli.starter.questions import OpenQuestions
 from recsys_spark.config.documents import read_document
 from recsys_spark.config.loading import check_document
-from recsys_spark.starter.draft import Draft
-from recsys_spark.starter.guess import guess_config
-from recsys_spark.starter.profiles import TableSample
-from recsys_spark.starter.questions import OpenQuestions
 
 ROWS = 1000
 RANDOM = np.random.default_rng(0)

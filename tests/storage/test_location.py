@@ -2,9 +2,9 @@
 
 import pytest
 
-from recsys_spark.spark.lazy import can_start_lazily
-from recsys_spark.storage.file_system import Overwrite
-from recsys_spark.storage.location import Location
+from recsys_spark.engine.spark.lazy import can_start_lazily
+from recsys_spark.engine.storage.file_system import Overwrite
+from recsys_spark.engine.storage.location import Location
 from tests.helpers import write
 
 

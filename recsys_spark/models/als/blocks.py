@@ -17,15 +17,16 @@ import pyarrow as pa
 from pyspark import RDD, StorageLevel
 from scipy import sparse
 
-from recsys_spark.encoding.histories import unpack
+from recsys_spark.dataset.histories import unpack
+from recsys_spark.engine import arrow
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.mapped import ArrayFolder
+from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.partitions import Records, from_blocks, per_block, send
 from recsys_spark.kernels.arrays import Floats, Ints, stable_order
 from recsys_spark.kernels.objective import Csr, Loss, Objective, initial_vectors
 from recsys_spark.models.als.layout import BlockLayout
 from recsys_spark.models.als.records import InBlock, OutBlock, SendEquations, SendVectors, Solved
-from recsys_spark.spark import arrow, internals
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.mapped import ArrayFolder
-from recsys_spark.spark.partitions import Records, from_blocks, per_block, send
 
 # The norm of a new user's initial vector in a warm start. It is small so as to add no noise, but
 # not zero, or a group of new users with only new items would stay at zero.

@@ -19,16 +19,16 @@ import numpy as np
 import pyarrow as pa
 from pyspark import RDD, Broadcast, StorageLevel
 
+from recsys_spark.engine import arrow
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.mapped import ArrayFolder
+from recsys_spark.engine.spark.partitions import Records, from_blocks, per_block, send
+from recsys_spark.engine.spark.resources import task_threads
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Loss, Objective, gramian
 from recsys_spark.models.als.records import OutBlock, PartialEquations, Solved, Vectors
 from recsys_spark.models.factors import EMBEDDINGS
-from recsys_spark.spark import arrow
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.mapped import ArrayFolder
-from recsys_spark.spark.partitions import Records, from_blocks, per_block, send
-from recsys_spark.spark.resources import task_threads
 
 if TYPE_CHECKING:
     from recsys_spark.models.als.blocks import Side

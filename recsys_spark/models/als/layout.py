@@ -11,10 +11,10 @@ from recsys_spark.kernels.arrays import Ints, padded_width
 from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.spark.resources import Budget
     from recsys_spark.models.als.spec import Als
     from recsys_spark.models.defaults import Shape
-    from recsys_spark.spark.resources import Budget
 
 SHORTEST_LONG_ROW = 50_000
 

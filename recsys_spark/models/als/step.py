@@ -7,6 +7,8 @@ from typing import Any
 
 from pyspark import RDD
 
+from recsys_spark.engine.spark.partitions import Records, per_block
+from recsys_spark.engine.spark.resources import task_threads
 from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.arrays import Floats
 from recsys_spark.kernels.fixed_factors import FixedFactors
@@ -14,8 +16,6 @@ from recsys_spark.kernels.objective import Loss, Objective, Solver
 from recsys_spark.models.als.blocks import Side
 from recsys_spark.models.als.exchange import Factors, Supply
 from recsys_spark.models.als.records import InBlock, PartialEquations, Solved
-from recsys_spark.spark.partitions import Records, per_block
-from recsys_spark.spark.resources import task_threads
 
 
 def solve_side(

@@ -16,17 +16,17 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.histories import as_rows
+from recsys_spark.dataset.histories import as_rows
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.biases import Biases, Timeline
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel, load_vectors, save_vectors
-from recsys_spark.spark import arrow
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import Summary
-    from recsys_spark.storage.location import Location
 
 _DAY_RIDGE = 5  # regularises the bias of one user on one day
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from pyspark import RDD
 
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine.mapped import ArrayFolder
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective, Solver, has_converged
 from recsys_spark.models.als import time_aware
@@ -23,7 +24,6 @@ from recsys_spark.models.base import FitModel, Summary, Workspace
 from recsys_spark.models.defaults import LARGEST_RANK
 from recsys_spark.models.factors import FactorModel
 from recsys_spark.models.hyperparameters import settings_for
-from recsys_spark.spark.mapped import ArrayFolder
 
 log = logging.getLogger(__name__)
 

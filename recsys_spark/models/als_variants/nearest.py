@@ -3,11 +3,11 @@
 import numpy as np
 from pyspark import Broadcast
 
+from recsys_spark.engine.spark.resources import task_threads
 from recsys_spark.kernels.arrays import Floats
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.models.ranges import Ranges
-from recsys_spark.spark.resources import task_threads
 
 
 def nearest(units: Broadcast[Floats], ranges: Ranges, most: int, block: int) -> tuple[int, Csr]:

@@ -11,7 +11,7 @@ from recsys_spark.models.spec import SearchSpace
 from recsys_spark.models.spec_bases import Fading, FromLatestItems, FromRecentEvents
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
     from recsys_spark.models.base import FitModel, Summary, Workspace
     from recsys_spark.models.embedders import Embedder
 

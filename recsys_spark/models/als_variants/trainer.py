@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark.cache import Cache
 from recsys_spark.errors import TooLarge
 from recsys_spark.kernels.arrays import Floats
 from recsys_spark.models import factors
@@ -21,11 +23,9 @@ from recsys_spark.models.factors import FactorModel
 from recsys_spark.models.ranges import Ranges, balanced_bounds
 from recsys_spark.models.transposing import by_target
 from recsys_spark.models.user_tables import sparse_model
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.cache import Cache
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
     from recsys_spark.models.als_variants.spec import AlsNeighbours, AlsTrending
     from recsys_spark.models.base import Model, Workspace
 

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import Cache
+from recsys_spark.engine.spark.partitions import from_blocks, send
 from recsys_spark.models.covisitation import windows
 from recsys_spark.models.ranges import Ranges, balanced_bounds
 from recsys_spark.models.transposing import by_target
 from recsys_spark.models.user_tables import sparse_model
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import Cache
-from recsys_spark.spark.partitions import from_blocks, send
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
     from recsys_spark.models.base import Model, Workspace
     from recsys_spark.models.covisitation.spec import Covisitation
 

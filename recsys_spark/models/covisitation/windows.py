@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 from pyspark import Broadcast
 
-from recsys_spark.encoding.histories import History
+from recsys_spark.dataset.histories import History
+from recsys_spark.engine.spark.partitions import Records
+from recsys_spark.engine.spark.resources import task_threads
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import Csr, unit_hashes
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
 from recsys_spark.models.ranges import Ranges
-from recsys_spark.spark.partitions import Records
-from recsys_spark.spark.resources import task_threads
 
 MOST_PER_ITEM = 1000  # a more popular item's windows are sampled
 

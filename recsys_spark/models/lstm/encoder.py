@@ -7,10 +7,10 @@ import pyarrow as pa
 from pyspark import Broadcast
 from scipy.special import expit
 
-from recsys_spark.encoding.histories import History
+from recsys_spark.dataset.histories import History
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.lists import Seen
-from recsys_spark.spark import arrow
 
 EPSILON = 1e-5  # of the layer norm
 

@@ -13,9 +13,9 @@ from recsys_spark.models.spec import Range, SearchSpace
 from recsys_spark.models.spec_bases import ByGradients, FromRecentEvents
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import FitModel, Model, Summary, Workspace
-    from recsys_spark.storage.location import Location
 
 
 class Lstm(ByGradients, FromRecentEvents):

@@ -13,21 +13,21 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.histories import rated_users
+from recsys_spark.dataset.histories import rated_users
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import Cache
 from recsys_spark.errors import TooLarge
 from recsys_spark.kernels.lists import Seen, of_users
 from recsys_spark.models import factors
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel
 from recsys_spark.models.lstm import encoder, fitting
 from recsys_spark.models.lstm.encoder import Weights
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import Cache
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.base import Workspace
     from recsys_spark.models.lstm.spec import Lstm
-    from recsys_spark.storage.location import Location
 
 NETWORK = "network.npz"  # plain arrays, under the names of `Weights`, but for the items'
 

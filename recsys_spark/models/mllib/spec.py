@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from recsys_spark.models.factor_spec import FactorSpec
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
     from recsys_spark.models.base import FitModel, Workspace
 
 

@@ -7,8 +7,8 @@ from py4j.protocol import Py4JJavaError
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import functions as F
 
-from recsys_spark.encoding.histories import as_rows
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.histories import as_rows
+from recsys_spark.dataset.stage import Encoded
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.base import Workspace
 from recsys_spark.models.factors import FactorModel

@@ -18,17 +18,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import RDD, Broadcast
 
-from recsys_spark.encoding.histories import History, rated_users
+from recsys_spark.dataset.histories import History, rated_users
+from recsys_spark.engine import arrow
+from recsys_spark.engine.mapped import ArrayFolder
+from recsys_spark.engine.spark.partitions import Records, per_block, send
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
 from recsys_spark.kernels.objective import Csr, unit_hashes
 from recsys_spark.kernels.sparse_rows import Candidates, totals_of
 from recsys_spark.models.ranges import Ranges
-from recsys_spark.spark import arrow
-from recsys_spark.spark.mapped import ArrayFolder
-from recsys_spark.spark.partitions import Records, per_block, send
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
 
 LONGEST_ROW = 100_000
 

@@ -16,6 +16,9 @@ import numpy as np
 import pyarrow as pa
 from pyspark import RDD, Broadcast, StorageLevel
 
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.mapped import ArrayFolder
+from recsys_spark.engine.spark.resources import Budget, task_threads
 from recsys_spark.kernels.arrays import Longs
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import Csr
@@ -33,12 +36,9 @@ from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bound
 from recsys_spark.models.sparse import EMBEDDINGS, SparseModel, embedding_batches
 from recsys_spark.models.transposing import by_target
 from recsys_spark.models.user_tables import sparse_model
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.mapped import ArrayFolder
-from recsys_spark.spark.resources import Budget, task_threads
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
     from recsys_spark.models.neighbours.spec import NeighbourSpec
 
 _BYTES_PER_RATING = 80  # at the peak, while a block is being built

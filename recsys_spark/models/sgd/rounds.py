@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from pyspark import Broadcast
 
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.partitions import Records
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.objective import Loss, Objective, initial_vectors
 from recsys_spark.models.als.records import InBlock, Solved
-from recsys_spark.spark import arrow
-from recsys_spark.spark.partitions import Records
 
 _FIRST_LENGTH = 0.3  # of each random vector
 

@@ -12,6 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pyspark import RDD, StorageLevel
 
+from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.mapped import ArrayFolder
+from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.cache import Cache
+from recsys_spark.engine.spark.partitions import from_blocks, per_block, send
 from recsys_spark.errors import ConfigError, TooLarge
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.objective import Loss, has_converged
@@ -24,17 +29,12 @@ from recsys_spark.models.hyperparameters import settings_for
 from recsys_spark.models.ranges import balanced_bounds
 from recsys_spark.models.sgd import rounds
 from recsys_spark.models.sgd.rounds import Step
-from recsys_spark.spark import internals
-from recsys_spark.spark.arrow import Batches
-from recsys_spark.spark.cache import Cache
-from recsys_spark.spark.mapped import ArrayFolder
-from recsys_spark.spark.partitions import from_blocks, per_block, send
 
 if TYPE_CHECKING:
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.engine.storage.location import Location
     from recsys_spark.models.als.spec import Als
     from recsys_spark.models.base import FitModel, Workspace
-    from recsys_spark.storage.location import Location
 
 _EPOCHS, _LEARNING_RATE = 30, 0.2
 _ROUNDS_BETWEEN_CHECKPOINTS = 10

@@ -6,13 +6,13 @@ from importlib.util import find_spec
 from typing import Protocol
 
 from recsys_spark.config.publishing import Export, RedisExport
+from recsys_spark.engine.spark.lazy import Session
 from recsys_spark.errors import ConfigError
 from recsys_spark.publish.exports.files import CsvFiles, JsonFiles
 from recsys_spark.publish.exports.served import Leftover, Served
 from recsys_spark.publish.exports.tables import table_export, table_leftovers
 from recsys_spark.runs.served_tables import RECOMMENDATIONS, short_name
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.spark.lazy import Session
 
 
 class Destination(Protocol):

@@ -14,15 +14,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import CsvExport, FileExport
+from recsys_spark.engine.spark.lazy import Session
+from recsys_spark.engine.storage.committers import committed_files
+from recsys_spark.engine.storage.location import Location, as_pattern, is_draft, move_all
+from recsys_spark.engine.storage.parquet import read_by_driver
 from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.publish.exports.served import Leftover, Served, output_of
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.served_tables import RECOMMENDATIONS, list_name, short_name
 from recsys_spark.runs.store import POINTER, Run, RunStore
-from recsys_spark.spark.lazy import Session
-from recsys_spark.storage.committers import committed_files
-from recsys_spark.storage.location import Location, as_pattern, is_draft, move_all
-from recsys_spark.storage.parquet import read_by_driver
 
 # Each version's folder holds these. Spark and Hive skip names that start with _.
 _OWNER = "_RECSYS_SPARK"  # names the run that it belongs to

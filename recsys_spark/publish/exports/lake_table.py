@@ -9,16 +9,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.fields import LakeFormat
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Damaged
-from recsys_spark.io.tables.catalog import quoted_path
-from recsys_spark.io.tables.iceberg import MAIN, IcebergTable
 from recsys_spark.masking import masked
 from recsys_spark.publish.exports.catalog_table import OWNER, CatalogTable, endings
 from recsys_spark.publish.exports.served import Leftover, Served
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.served_tables import short_name, written_rows
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.storage.location import Location
+from recsys_spark.tables.catalog import quoted_path
+from recsys_spark.tables.iceberg import MAIN, IcebergTable
 
 _STORE = "recsys_spark.store"  # a hash of the output folder, which OWNER shows masked
 _TABLE = "recsys_spark.table"  # the run's table that it holds, which release 0.3 did not record

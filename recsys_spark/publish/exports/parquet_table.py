@@ -8,13 +8,13 @@ import hashlib
 from functools import partial
 from urllib.parse import unquote
 
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError
-from recsys_spark.io.tables.catalog import details
 from recsys_spark.publish.exports.catalog_table import OWNER, CatalogTable, literal
 from recsys_spark.publish.exports.served import Leftover, Served, output_of
 from recsys_spark.runs.served_tables import short_name, written_rows
 from recsys_spark.runs.store import Run, RunStore, is_run_id
-from recsys_spark.storage.location import Location
+from recsys_spark.tables.catalog import details
 
 _IN_USE = "_tables"  # in the output folder: a file for each table, with the id of its run
 

@@ -3,17 +3,17 @@
 from collections.abc import Collection, Iterator
 
 from recsys_spark.config.publishing import TableExport, TableFormat
+from recsys_spark.engine.spark import connectors
+from recsys_spark.engine.spark.lazy import Session, started
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError
-from recsys_spark.io.tables.catalog import lake_format
 from recsys_spark.publish.exports.catalog_table import CatalogTable
 from recsys_spark.publish.exports.lake_table import DeltaFolder, LakeTable, lake_leftover
 from recsys_spark.publish.exports.parquet_table import ParquetTable, parquet_leftover
 from recsys_spark.publish.exports.served import Leftover
 from recsys_spark.runs.served_tables import RECOMMENDATIONS, short_name
 from recsys_spark.runs.store import RunStore
-from recsys_spark.spark import connectors
-from recsys_spark.spark.lazy import Session, started
-from recsys_spark.storage.location import Location
+from recsys_spark.tables.catalog import lake_format
 
 _KEY = "export.table"
 

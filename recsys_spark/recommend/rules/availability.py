@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from recsys_spark.config.fields import Section, Text
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import InputTable
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.recommend.rules.base import Filter, Question
 
@@ -31,14 +31,14 @@ if TYPE_CHECKING:
     from recsys_spark.runs.store import Run
 
 
-class Homes(Table):
+class Homes(InputTable):
     """A table that gives users their store or region. A user may have several rows."""
 
     user: Text = Field(description="The column of user ids.")
     column: Text = Field(description="The column of stores.")
 
 
-class StockTable(Table):
+class StockTable(InputTable):
     """A table with a row for each item that a store or a region has."""
 
     item: Text = Field(description="The column of item ids.")
@@ -74,7 +74,7 @@ class Availability(Filter):
                     "`users`. To replace that one, give the carousel `drop: [availability]`"
                 )
 
-    def tables(self, key: str, value: StoreTables) -> dict[str, Table]:
+    def tables(self, key: str, value: StoreTables) -> dict[str, InputTable]:
         return {f"{key}.users": value.users, f"{key}.items": value.items}
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
@@ -149,11 +149,11 @@ def _check_matches(key: str, stock: Stock, homes: DataFrame, reader: TableReader
 
 def _read_stock(spark: SparkSession, config: StoreTables, key: str, ids: pa.Array) -> Stock:
     """Reads the stock table in one pass. Bit i stands for `ids[i]`."""
+    from recsys_spark.engine import arrow
+    from recsys_spark.engine.spark.cache import Cache, tree_reduce
+    from recsys_spark.engine.spark.resources import Budget
     from recsys_spark.ingest.groups import read_with_store
     from recsys_spark.recommend.rules.stock import Stock, Tally, tallies
-    from recsys_spark.spark import arrow
-    from recsys_spark.spark.cache import Cache, tree_reduce
-    from recsys_spark.spark.resources import Budget
 
     rows = read_with_store(spark, config.items, key, "item")
     most = Budget.of(spark.sparkContext).broadcast_bytes

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import InputTable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
+    from recsys_spark.engine.spark.cache import Cache
     from recsys_spark.recommend.list_tables import TableReader
     from recsys_spark.recommend.requests import UserColumns
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
     from recsys_spark.runs.manifest import ListFacts
     from recsys_spark.runs.store import Run
-    from recsys_spark.spark.cache import Cache
 
 ListShare = Annotated[float, Field(gt=0, le=1)]
 
@@ -70,9 +70,9 @@ class Rule:
     def check(self, key: str, config: Config) -> None:
         """Raises ValueError if the rest of the config lacks something that the rule needs."""
 
-    def tables(self, key: str, value: Any) -> dict[str, Table]:
+    def tables(self, key: str, value: Any) -> dict[str, InputTable]:
         """Returns the tables that the rule reads, by their config keys."""
-        return {key: value} if isinstance(value, Table) else {}
+        return {key: value} if isinstance(value, InputTable) else {}
 
     def check_input(self, key: str, value: Any, spark: SparkSession, config: Config) -> None:
         """Raises a UserError for a fault that shows in the inputs' columns. It reads no rows."""

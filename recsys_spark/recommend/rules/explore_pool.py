@@ -9,14 +9,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from recsys_spark.encoding.stage import Encoded
-from recsys_spark.impressions.exposure import ItemClicks, bounded_sums
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.ingest.impressions.exposure import ItemClicks, bounded_sums
 from recsys_spark.kernels import thompson
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.recommend.rules import new_items_embeddings
 from recsys_spark.recommend.rules.explore_step import Categories, ExploreStep
 from recsys_spark.recommend.side_tables import SideTables
-from recsys_spark.spark import arrow
 
 _POOL_SIZE, _MOST_CATEGORIES = 1000, 50
 _ITEM_DRAWS, _CATEGORY_DRAWS = 2000, 64

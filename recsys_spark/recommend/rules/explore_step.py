@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from recsys_spark.encoding.histories import History
+from recsys_spark.dataset.histories import History
+from recsys_spark.engine import arrow
 from recsys_spark.kernels import bounds, objective, thompson
 from recsys_spark.kernels.arrays import Doubles, Longs, positions_in
 from recsys_spark.kernels.lists import Lookup, Seen, indptr_of, joined, of_users, owners_of
 from recsys_spark.recommend.draft import Draft
 from recsys_spark.recommend.sources import Insertions, ListSource, insert_at_slots, slots
 from recsys_spark.recommend.user_batch import UserBatch
-from recsys_spark.spark import arrow
 
 BY_CATEGORY = "shown_by_category"  # a column of structs: category, exposure, clicks
 

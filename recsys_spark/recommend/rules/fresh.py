@@ -74,9 +74,9 @@ class FreshInterest(Reordering):
         return replace(tables, content=content, of_rules=tables.of_rules | {self.key: touched})
 
     def add_to_shard(self, value: Fresh, parts: ShardParts) -> None:
+        from recsys_spark.engine import arrow
         from recsys_spark.recommend.rules.fresh_step import FreshStep
         from recsys_spark.recommend.sharding import with_column
-        from recsys_spark.spark import arrow
 
         shard, data, model, settings, tables = parts
         assert tables.content

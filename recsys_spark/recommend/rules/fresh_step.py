@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Longs, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import (
@@ -21,7 +22,6 @@ from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.draft import Draft
 from recsys_spark.recommend.ranking import SubsetScorer
 from recsys_spark.recommend.sources import Insertions, ListSource, Sourced, insert_at_slots, slots
-from recsys_spark.spark import arrow
 
 TOUCHED = "touched"  # a column of the users' rows: the categories of their recent interest
 

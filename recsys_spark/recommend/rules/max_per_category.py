@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
+    from recsys_spark.engine.spark.cache import Cache
     from recsys_spark.kernels.lists import Seen
     from recsys_spark.recommend.list_tables import TableReader
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
     from recsys_spark.runs.manifest import ListFacts
     from recsys_spark.runs.store import Run
-    from recsys_spark.spark.cache import Cache
 
 _CONTENT = "extras/content"
 
@@ -101,7 +101,7 @@ def _known_categories(reader: TableReader) -> Seen:
 
 def _with_categories(content: DataFrame, ids: DataFrame) -> pa.RecordBatch | None:
     """Collects those of the `ids` that have a category. Columns: id, categories."""
-    from recsys_spark.spark import arrow
+    from recsys_spark.engine import arrow
 
     content = content.where("size(categories) > 0").join(ids, "id", "left_semi")
     return arrow.collect(content.select("id", "categories"))
@@ -111,8 +111,8 @@ def _numbered(names: pa.Array) -> Seen:
     """Numbers the items' categories, and adds a last item without any, for unknown ids."""
     import numpy as np
 
+    from recsys_spark.engine import arrow
     from recsys_spark.kernels.lists import Seen
-    from recsys_spark.spark import arrow
 
     indptr, numbers = arrow.offsets_of(names), names.flatten().dictionary_encode().indices
     return Seen(np.append(indptr, indptr[-1]), numbers.to_numpy())

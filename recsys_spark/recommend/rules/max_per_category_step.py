@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyspark import Broadcast
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Ints, Longs
 from recsys_spark.kernels.lists import Lists, Seen, indptr_of, of_users, owners_of, ranks_of, where
 from recsys_spark.recommend.draft import Draft, Ranking
 from recsys_spark.recommend.removal import at_entries
 from recsys_spark.recommend.sources import Sourced
 from recsys_spark.recommend.user_batch import UserBatch
-from recsys_spark.spark import arrow
 
 Flags = NDArray[np.bool_]
 

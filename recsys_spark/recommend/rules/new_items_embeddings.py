@@ -8,13 +8,13 @@ from pyspark.sql import functions as F
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from recsys_spark.encoding.stage import Encoded
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import width_of
 from recsys_spark.recommend.side_tables import SideTables
-from recsys_spark.spark import arrow
 
 # The most unrated items, and rated training examples, that the driver collects.
 MOST_NEW_ITEMS = 500_000

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
-    from recsys_spark.encoding.stage import Encoded
+    from recsys_spark.dataset.stage import Encoded
     from recsys_spark.recommend.requests import UserColumns
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
@@ -35,7 +35,7 @@ class Sinking(Reordering):
         return bool(config.impressions)
 
     def add_to_shard(self, value: float, parts: ShardParts) -> None:
-        from recsys_spark.impressions.shown import MOST_OF_A_USER
+        from recsys_spark.dataset.shown import MOST_OF_A_USER
         from recsys_spark.recommend.rules.sinking_step import SinkingStep
 
         if parts.data.shown:
@@ -65,7 +65,7 @@ def _unclicked_without_ratings(data: Encoded) -> DataFrame:
     """Returns each user's most shown such items, which have no index, by their ids."""
     from pyspark.sql import functions as F
 
-    from recsys_spark.impressions.shown import MOST_OF_A_USER
+    from recsys_spark.dataset.shown import MOST_OF_A_USER
 
     assert data.shown
     rated = data.items.table.select(F.col("id").alias("item"))

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark.impressions.shown import Shown
+from recsys_spark.dataset.shown import Shown
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.lists import Lists, Lookup, Seen, joined, owners_of, ranks_of, where
 from recsys_spark.recommend.draft import Draft, Ranking
 from recsys_spark.recommend.sources import Sourced
 from recsys_spark.recommend.user_batch import UserBatch
-from recsys_spark.spark import arrow
 
 UNCLICKED = "unclicked"  # a column of structs, for the items without an index: exposure, item
 

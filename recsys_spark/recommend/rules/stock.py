@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyspark import Broadcast
 
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Ints
 from recsys_spark.kernels.lists import Seen, joined, where
-from recsys_spark.spark import arrow
 
 Bits = NDArray[np.uint8]
 

@@ -36,7 +36,7 @@ class Where(ItemCondition):
 
     def check_input(self, key: str, value: str, spark: SparkSession, config: Config) -> None:
         from recsys_spark.ingest import catalogue, conditions
-        from recsys_spark.io.tables.opening import open_table
+        from recsys_spark.tables.opening import open_table
 
         assert config.catalogue
         wanted = replace(catalogue.column_spec(config.catalogue), only_names=True)

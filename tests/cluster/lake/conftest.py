@@ -8,9 +8,9 @@ import re
 import pytest
 from pyspark import __version__
 
-from recsys_spark.spark import connectors
-from recsys_spark.spark.local_machine import BRIEF_JOB
-from recsys_spark.spark.session import spark_session
+from recsys_spark.engine.spark import connectors
+from recsys_spark.engine.spark.local_machine import BRIEF_JOB
+from recsys_spark.engine.spark.session import spark_session
 from tests.helpers import config_of
 
 SCALA = "2.12" if __version__.startswith("3.") else "2.13"  # as in PyPI's builds

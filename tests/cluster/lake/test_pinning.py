@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from recsys_spark.config.inputs import Table
+from recsys_spark.config.inputs import InputTable
 from recsys_spark.errors import InputError
-from recsys_spark.io.tables.columns import ColumnSpec
-from recsys_spark.io.tables.opening import open_table
-from recsys_spark.io.tables.snapshots import Snapshot, pinning
+from recsys_spark.tables.columns import ColumnSpec
+from recsys_spark.tables.opening import open_table
+from recsys_spark.tables.snapshots import Snapshot, pinning
 from tests.cluster.lake.test_reading import Events
 from tests.helpers import setting
 
@@ -33,7 +33,7 @@ def pins(spark):
 
 
 def opened(spark, **place):
-    return open_table(spark, Table(**place), "source", ColumnSpec({}, only_names=True))
+    return open_table(spark, InputTable(**place), "source", ColumnSpec({}, only_names=True))
 
 
 def pairs(spark, columns=("user", "item"), **place):
@@ -145,7 +145,7 @@ def test_the_columns_are_those_of_the_first_opening(spark, events, pins):
     for old, new in (("shopper", "later"), ("user", "shopper"), ("n", "m")):
         for place in places(events):
             wanted = ColumnSpec({"item": "basket.b"}, only_names=True)
-            found = open_table(spark, Table(**place), "source", wanted).where("shopper > ''")
+            found = open_table(spark, InputTable(**place), "source", wanted).where("shopper > ''")
             rows = found.select(*columns, "`basket.b`").collect()
             assert sorted(map(str, rows)) == sorted(map(str, expected))
         alter(f"RENAME COLUMN {old} TO {new}")

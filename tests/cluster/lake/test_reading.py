@@ -9,8 +9,8 @@ import yaml
 
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import source
-from recsys_spark.io.tables.catalog import details
 from recsys_spark.stages import item_lists
+from recsys_spark.tables.catalog import details
 from tests.helpers import ingested, invoke, lists_of, read_table
 
 pytestmark = pytest.mark.cluster

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from recsys_spark.engine.storage.local import LocalFileSystem
 from recsys_spark.errors import ConfigError
 from recsys_spark.publish import switch
 from recsys_spark.runs import served_tables
-from recsys_spark.storage.local import LocalFileSystem
 from tests.helpers import write
 from tests.made_up_runs import Shop
 

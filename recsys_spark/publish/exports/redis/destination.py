@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import RedisExport
+from recsys_spark.engine.spark.cache import Cache
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
 from recsys_spark.publish.exports.redis import writer
@@ -21,7 +22,6 @@ from recsys_spark.publish.exports.redis.versions import Record, Versions
 from recsys_spark.publish.exports.redis.watch import Watch, count_replicas, wait_for_replicas
 from recsys_spark.publish.exports.served import Served
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.spark.cache import Cache
 
 _HASH_BYTES = 250  # an upper bound on what a hash takes besides its fields
 

@@ -9,6 +9,8 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import RedisExport
 from recsys_spark.config.recommend import MAIN
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import Cache
 from recsys_spark.errors import ConfigError
 from recsys_spark.reader import BUCKETS
 from recsys_spark.recommend.by_store import with_stores
@@ -17,8 +19,6 @@ from recsys_spark.recommend.rules.stock import Stock
 from recsys_spark.runs import served_tables
 from recsys_spark.runs.served_tables import BY_STORE, OF_ITEMS, by_store_table
 from recsys_spark.runs.store import Run
-from recsys_spark.spark import arrow
-from recsys_spark.spark.cache import Cache
 
 # Upper bounds on what Redis adds: its allocator's rounding, and a field's entry.
 _ROUNDING, _FIELD_BYTES = 1.25, 80

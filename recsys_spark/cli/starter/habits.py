@@ -1,0 +1,108 @@
+"""Measures how often users come back to an item, and proposes the lists that suit that."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.cli.starter import words
+from recsys_spark.cli.starter.draft import Draft
+from recsys_spark.config.fields import MOST_BEHAVIOURS
+from recsys_spark.config.ratings import Ratings
+from recsys_spark.dataset.statuses import USED
+from recsys_spark.ingest.ratings import behaviours_of
+
+_SAMPLED_ROWS = 2_000_000
+_FEWEST_REPEATS = 0.1  # of the days on which a user has an item
+_LONG_HISTORY_DAYS = 180
+_BASKET = words.words_of("order invoice transaction receipt basket 订单")
+_QUANTITY = {*words.words_of("quantity qty units 数量")}
+_OF_A_SHOP = {*_BASKET, *_QUANTITY, *words.words_of("price sku product stock basket 商品")}
+
+
+class Habits(NamedTuple):
+    repeats: float  # of the days on which a user has an item, the share that are not the first
+    repurchases: float  # the same for purchases alone
+    days: int  # from the first event to the last
+
+    @classmethod
+    def of(cls, events: DataFrame, rows: int, ratings: Ratings) -> "Habits":
+        """`events` is as `read_events` gives it, with about so many rows. Users are sampled."""
+        is_drawn = F.pmod(F.xxhash64("user"), F.lit(max(1, rows // _SAMPLED_ROWS))) == 0
+        liked = events.where((F.col("status") == USED) & (F.col("value") > 0) & is_drawn)
+        span = F.datediff(F.max("day"), F.min("day")) + 1
+        bought = F.when(_is_purchase(ratings), F.col("item"))
+        *repeats, days = liked.agg(_repeats(F.col("item")), _repeats(bought), span).collect()[0]
+        return cls(repeats[0] or 0.0, repeats[1] or 0.0, days or 0)
+
+
+def _repeats(item: Column) -> Column:
+    return 1 - F.try_divide(F.count_distinct("user", item), F.count_distinct("user", item, "day"))
+
+
+def _purchases(ratings: Ratings) -> list[str]:
+    """The behaviours that are purchases, in lower case."""
+    if ratings.target:
+        return [name.strip().lower() for name in ratings.target]
+    if ratings.events:
+        return words.purchases_among(ratings.events.numbers())
+    counters = [name for name, weight in ratings.counters().items() if weight > 0]
+    found = [name for name in counters if words.is_purchase(name)]
+    found = found or [name for name in counters if _QUANTITY & {*words.words_of(name)}]
+    if not found and len(counters) == 1 and words.weight_of(words.words_of(counters[0])) is None:
+        found = counters  # such as an amount of money
+    return [name.strip().lower() for name in found]
+
+
+def _is_purchase(ratings: Ratings) -> Column:
+    """Every event is one if the log has no behaviours."""
+    if not ratings.behaviours():
+        return F.lit(True)
+    tracked, purchases = behaviours_of(ratings), _purchases(ratings)
+    counters = (name for at, name in tracked.counters().items() if tracked.names[at] in purchases)
+    return reduce(or_, (F.col(name) > 0 for name in counters), F.col("kind").isin(purchases))
+
+
+def _propose_again(draft: Draft, ratings: Ratings) -> None:
+    """Where the log has other behaviours too, the carousel must be told which are purchases."""
+    again: dict[str, object] = {"only_seen": True, "k": 20}
+    if len(ratings.behaviours()) > MOST_BEHAVIOURS:
+        return
+    if len(ratings.behaviours()) > 1:
+        again["exclude_seen"] = _purchases(ratings)
+    draft.guess(("lists", "again"), again, "users buy items again")
+
+
+def propose_lists(draft: Draft, habits: Habits, ratings: Ratings) -> None:
+    """Adds to the draft what it doesn't set already."""
+    draft.remarks.append(
+        f"Repeats: {habits.repeats:.0%} of the time, a user comes back to an item."
+    )
+    if _is_shop(draft):
+        if (basket := _basket_column([*draft.unused])) and not draft.get("source", "basket"):
+            draft.guess(("source", "basket"), basket, "by its name")
+            del draft.unused[basket]
+        if not draft.get("recommend", "bought_together"):
+            draft.guess(("recommend", "bought_together"), 10, "the data looks like a shop's")
+        if habits.repurchases >= _FEWEST_REPEATS and not draft.get("lists"):
+            _propose_again(draft, ratings)
+    if habits.days >= _LONG_HISTORY_DAYS and not draft.get("recommend", "seen_days"):
+        draft.remarks.append(
+            f"The log spans {habits.days:,} days. With source.window_days, also set "
+            f"recommend.seen_days: {habits.days}, or older items count as never seen."
+        )
+
+
+def _is_shop(draft: Draft) -> bool:
+    names = *draft.columns().values(), *draft.unused
+    return bool(draft.target) or any(_OF_A_SHOP & {*words.words_of(name)} for name in names)
+
+
+def _basket_column(names: Sequence[str]) -> str | None:
+    found = [
+        name for name in names if words.is_named(words.words_of(name), frozenset(_BASKET), words.ID)
+    ]
+    return found[0] if len(found) == 1 else None

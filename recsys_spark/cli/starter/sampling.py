@@ -1,0 +1,126 @@
+"""Takes a random sample of bounded size from a whole table."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import AtomicType
+
+from recsys_spark.cli.starter.profiles import MOST_KINDS, TableSample
+from recsys_spark.config.inputs import InputTable
+from recsys_spark.engine.storage.location import Location, as_pattern
+from recsys_spark.errors import InputError
+from recsys_spark.ingest.events import kind_of
+from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded, quoted
+from recsys_spark.tables.encodings import not_decodable
+from recsys_spark.tables.files import format_of
+from recsys_spark.tables.nesting import names_in
+from recsys_spark.tables.opening import files_of, open_table
+from recsys_spark.tables.several_ids import plain_arrays, with_arrays_expanded
+
+_MOST_ROWS = 20_000
+_MOST_CELLS = 500_000
+_MOST_CHARACTERS = 100
+_ROWS_COMPARED = 1000
+
+
+def take_sample(
+    spark: SparkSession, table: InputTable, configured: Mapping[str, str]
+) -> TableSample:
+    """Samples the table's rows as text.
+
+    `configured` maps config keys to column names. A nested name selects the array to explode.
+    """
+    if files_of(spark, table, "source"):
+        _check_one_table(spark, table)
+    frame = open_table(spark, table, "source", ColumnSpec({}))
+    found = set(map(folded, frame.columns))
+    if any("." in name and folded(name) not in found for name in configured.values()):
+        frame = open_table(spark, table, "source", ColumnSpec(configured))
+    frame = _with_ids_expanded(frame, configured)
+    frame = frame.where(F.col(MALFORMED).isNull())
+    plain = (field.name for field in frame.schema if isinstance(field.dataType, AtomicType))
+    names = [name for name in plain if name != MALFORMED]
+    if {"\ufffd", "\0"} & set("".join(names)):
+        raise not_decodable("The header", table, "source")
+    texts = [F.substring(Field(frame, name).text(), 1, _MOST_CHARACTERS) for name in names]
+    cells = frame.select(*(text.alias(name) for text, name in zip(texts, names, strict=True)))
+    size = min(_MOST_ROWS, _MOST_CELLS // max(len(names), 1))
+    drawn = cells.select(F.rand(0), F.array(*map(quoted, names))).toDF("draw", "row")
+    rows = pd.DataFrame([row for _, row in drawn.orderBy("draw").take(size)], columns=names)
+    fields = names_in(frame.schema)
+    parents = {name.rpartition(".")[0] for name in fields}
+    nested = [name for name in fields if name not in {*names, *parents, MALFORMED}]
+    partitions = _partition_columns(spark, table)
+    if len(rows) < size:
+        return TableSample(rows, {}, partitions, nested)
+    return TableSample(rows, _extremes(cells), partitions, nested, partial(_all_kinds, frame))
+
+
+def _with_ids_expanded(frame: DataFrame, configured: Mapping[str, str]) -> DataFrame:
+    """Explodes a configured array of ids, and those that are as long as it in the first rows."""
+    arrays = plain_arrays(frame.schema)
+    wanted = {folded(configured.get(key, "")) for key in ("source.user", "source.item")}
+    if not (ids := [name for name in arrays if folded(name) in wanted]):
+        return frame
+    sizes = {name: F.coalesce(F.array_size(quoted(name)), F.lit(0)) for name in arrays}
+    rows = frame.select(F.col(MALFORMED).isNull(), *sizes.values()).take(_ROWS_COMPARED)
+    lengths = pd.DataFrame([row[1:] for row in rows if row[0]], columns=arrays)
+    alike = [name for name in arrays if (lengths[name] != lengths[ids[0]]).mean() <= 0.01]
+    spec = ColumnSpec({name: name for name in (*ids, *alike)}, expanded=ids)
+    return with_arrays_expanded(frame, spec)
+
+
+def _extremes(cells: DataFrame) -> dict[str, list[str]]:
+    """Finds each column's lowest and highest value, as text and as a number, in one job."""
+    ends = []
+    for name in map(quoted, cells.columns):
+        text, number = f"nullif(trim({name}), '')", f"nanvl(try_cast({name} as double), null)"
+        by_number = f"min_by({name}, {number}), max_by({name}, {number})"
+        ends.append(f"array_compact(array(min({text}), max({text}), {by_number}))")
+    return dict(zip(cells.columns, cells.selectExpr(*ends).collect()[0], strict=True))
+
+
+def _all_kinds(frame: DataFrame, name: str) -> list[str]:
+    kinds = frame.select(kind_of(Field(frame, name)).alias("kind"))
+    return [kind for (kind,) in kinds.distinct().take(MOST_KINDS + 1)]
+
+
+def _partition_columns(spark: SparkSession, table: InputTable) -> list[str]:
+    if table.table:
+        return [each.name for each in spark.catalog.listColumns(table.table) if each.isPartition]
+    files = files_of(spark, table, "source")
+    return files.partitions.columns[1:] if files and files.partitions else []
+
+
+def _check_one_table(spark: SparkSession, table: InputTable) -> None:
+    """Refuses a folder of different tables, as downloaded data sets often are."""
+    folder = Location(spark, str(table.path))
+    files = [
+        file for file in folder.children() if file.name[0] not in "._" and not file.is_folder()
+    ]
+    stems = {re.sub(r"^part-.*|[\d_-]+", "", file.name.split(".")[0].lower()) for file in files}
+    if (
+        len(stems) > 1
+        and len(files) <= 20
+        and len({_columns_of(spark, table, f) for f in files}) > 1
+    ):
+        names = sorted(file.name for file in files if "readme" not in file.name.lower())
+        raise InputError(
+            f"{folder.shown} holds different tables: {', '.join(names)}. "
+            "Which is the behaviour log? Give that file's path, or a glob."
+        )
+
+
+def _columns_of(spark: SparkSession, table: InputTable, file: Location) -> frozenset[str] | None:
+    if not (table.format or format_of(file.name)):
+        return None
+    one = table.model_copy(update={"path": as_pattern(str(file))})
+    try:
+        columns = open_table(spark, one, "source", ColumnSpec({}, only_names=True)).columns
+    except InputError:
+        return None
+    return frozenset(name.lower() for name in columns)

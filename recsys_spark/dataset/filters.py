@@ -1,0 +1,83 @@
+"""Applies the filters to a block of (user, item) pairs. This runs in tasks.
+
+Each filter acts once, in order, on what the earlier ones left. A removed pair loses its rating but
+stays, since it counts as seen. Only a blocked user's pairs go altogether.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys_spark.dataset.pairs import RatingRule, to_pairs
+from recsys_spark.dataset.user_rows import Columns, UserRows
+from recsys_spark.engine.mapped import ArrayFolder
+from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
+from recsys_spark.kernels.arrays import Longs
+
+DAILY_CAP = "max_events_per_user_per_day"
+
+# Keys of the counts, besides those that go into the manifest.
+SEEN_ONLY, LIKED, GROUPED = "pairs only seen", "ratings above neutral", "events grouped"
+
+# The pairs have item and rating, and any of time, day and behaviours.
+Filtered = tuple[UserRows, Counter[str]]
+
+
+class BlockFilter(NamedTuple):
+    rule: RatingRule
+    rare_items: NDArray[np.bool_] | None = None  # by item: whether it has too few users
+    fewest_items: int = 1  # of a user
+    neutral: float = 0.0
+
+    def apply(self, arrays: ArrayFolder, events: UserRows) -> Filtered:
+        """Rates and filters a block of events."""
+        pairs, counts = self.pairs_of(events)
+        counts[GROUPED], counts[SEEN_ONLY] = events.size, pairs.size - counts["ratings"]
+        counts[LIKED] = int((pairs.columns["rating"] > self.neutral).sum())
+        return pairs.map_columns(arrays.put), counts
+
+    def pairs_of(self, events: UserRows) -> Filtered:
+        return _filtered(to_pairs(events, self.rule), self.rare_items, self.fewest_items)
+
+
+def pairs_if_any(filtered: Filtered) -> list[UserRows]:
+    return [filtered[0]] if filtered[0].size else []
+
+
+def users_per_item(rule: RatingRule, items: int, events: UserRows) -> Longs:
+    """Counts each item's ratings that reach the filter `min_users_per_item`."""
+    pairs, _ = _filtered(to_pairs(events, rule), None, 1)
+    return np.bincount(pairs.columns["item"][~np.isnan(pairs.columns["rating"])], minlength=items)
+
+
+def _filtered(pairs: UserRows, rare_items: NDArray[np.bool_] | None, fewest_items: int) -> Filtered:
+    events, capped = pairs.columns["events"], pairs.columns["capped"]
+    blocked = pairs.columns.get("blocked")
+    kept, counts = events + capped > 0, Counter[str]()
+
+    def remove(name: str, condition: NDArray[np.bool_]) -> None:
+        removed = np.flatnonzero(kept & condition)
+        counts[f"ratings_removed_by_{name}"] += len(removed)
+        counts[f"events_removed_by_{name}"] += int(events[removed].sum())
+        kept[removed] = False
+
+    if blocked is not None:
+        remove("blocked_users", blocked == BLOCKED_USER)
+        remove("blocked_items", blocked == BLOCKED_ITEM)
+    remove(DAILY_CAP, events == 0)
+    counts[f"events_removed_by_{DAILY_CAP}"] += int(capped.sum())
+    if rare_items is not None:
+        remove("min_users_per_item", rare_items[pairs.columns["item"]])
+    if fewest_items > 1:
+        remove(
+            "min_items_per_user", (np.diff(pairs.indptr_of(kept)) < fewest_items)[pairs.owners()]
+        )
+    counts.update(ratings=int(kept.sum()), events=int(events[kept].sum()))
+
+    names = "item", "time", "day", "behaviours"
+    columns: Columns = {name: pairs.columns[name] for name in names if name in pairs.columns}
+    columns["rating"] = np.where(kept, pairs.columns["rating"], np.float32("nan"))
+    pairs = pairs._replace(columns=columns)
+    return pairs if blocked is None else pairs.where(blocked != BLOCKED_USER), counts

@@ -1,0 +1,96 @@
+"""The histories table: one row for each user, with their items and ratings packed into bytes.
+
+Spark processes an array element by element at every read, shuffle and write, but moves bytes in one
+copy. `items` and `also_seen` (seen but not rated) hold little-endian int32 item indices, and
+`ratings` holds float32 values. If a model needs them, `days` holds each rating's day since 1970 as
+int32, and the ratings are then in the order of their last events. If the run tells
+behaviours apart, `behaviours` and `also_seen_by` hold those of each entry of `items` and
+`also_seen`, as uint16 bit masks.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from recsys_spark.engine import arrow
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
+from recsys_spark.kernels.lists import indptr_of
+
+PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
+PACKED |= {"behaviours": "<u2", "also_seen_by": "<u2"}
+NOT_FOR_TRAINING = "user", "also_seen", "behaviours", "also_seen_by"
+
+EVERY_EVENT = -1  # in place of a mask of behaviours. It also takes events that have none.
+
+
+def unpack(batch: pa.RecordBatch, column: str) -> tuple[Longs, NDArray[Any]]:
+    """Returns a packed column in CSR form: the indptr, and all users' values concatenated."""
+    return arrow.values_of(batch[column], PACKED[column])
+
+
+class History(NamedTuple):
+    """A batch of users' ratings, in CSR form."""
+
+    indptr: Longs
+    items: Ints
+    ratings: Floats
+    days: Ints | None
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch) -> "History":
+        days = unpack(batch, "days")[1] if "days" in batch.schema.names else None
+        return cls(*unpack(batch, "items"), unpack(batch, "ratings")[1], days)
+
+    def owners(self) -> Ints:
+        """Returns the row of each rating's user."""
+        return np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), np.diff(self.indptr))
+
+    def steps_back(self) -> Longs:
+        """Returns how many of the user's ratings come after each one."""
+        return np.repeat(self.indptr[1:], np.diff(self.indptr)) - np.arange(len(self.items)) - 1
+
+    def where(self, kept: NDArray[np.bool_]) -> "History":
+        """Keeps some ratings, and every user."""
+        indptr = indptr_of(self.indptr, kept)
+        days = None if self.days is None else self.days[kept]
+        return History(indptr, self.items[kept], self.ratings[kept], days)
+
+    def liked(self, neutral: float) -> "History":
+        return self.where(self.ratings > neutral)
+
+
+def mask_of(names: Iterable[str], behaviours: Sequence[str]) -> int:
+    """Returns the bit mask of some of a run's `behaviours`, which are in lower case."""
+    return sum({1 << behaviours.index(name.strip().lower()) for name in names})
+
+
+def rated_users(histories: DataFrame) -> DataFrame:
+    """Keeps the users who have a rating, and so an index."""
+    return histories.where(F.col("index").isNotNull())
+
+
+def as_rows(histories: DataFrame) -> DataFrame:
+    """Returns a row for each rating. Columns: user and item (indices), rating, and day if kept."""
+    timed = "days" in histories.columns
+    rated = rated_users(histories).select("index", "items", "ratings", *["days"] * timed)
+    return arrow.map_batches(rated, _rows, "user int, item int, rating float" + ", day int" * timed)
+
+
+def _rows(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+    packed = {name[:-1]: unpack(batch, name)[1] for name in batch.schema.names[1:]}
+    users = np.repeat(batch["index"].to_numpy(), np.diff(unpack(batch, "items")[0]))
+    return [pa.record_batch({"user": users, **packed})]
+
+
+def day_number(day: date) -> int:
+    return (day - date(1970, 1, 1)).days
+
+
+def day_of(number: int) -> date:
+    return date(1970, 1, 1) + timedelta(number)

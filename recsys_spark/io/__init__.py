@@ -1,1 +1,0 @@
-"""Reads the tables that users supply, and writes the files that they name with --out."""

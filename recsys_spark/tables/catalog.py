@@ -1,0 +1,58 @@
+"""Looks up what Spark's catalogs know of a table."""
+
+import re
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, PySparkException
+from pyspark.sql import SparkSession
+
+from recsys_spark.config.fields import LAKE_FORMATS, LakeFormat
+from recsys_spark.engine.spark import connectors
+
+_DELTA_PATH = re.compile(r"(?i)delta\s*\.\s*`.*/")
+_NO_CONNECTOR = re.compile(r"(?i)(?:data source|ClassNotFound|loading storage).*?(delta|iceberg)")
+
+
+def quoted_path(kind: str, uri: str) -> str:
+    """The name by which SQL reads a folder, as in delta.`/logs`."""
+    return f"{kind}.`{uri.replace('`', '``')}`"
+
+
+def details(spark: SparkSession, name: str) -> dict[str, str]:
+    """What DESCRIBE tells after the columns, such as Provider and Location."""
+    rows = [(row[0], row[1]) for row in spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()]
+    heading = (at for at, (label, _) in enumerate(rows) if label.startswith("# Detailed Table"))
+    return dict(rows[next(heading, len(rows)) :])
+
+
+def lake_format(spark: SparkSession, name: str, needed_by: str) -> LakeFormat | None:
+    """None for a view, a missing table or any other format. Refuses one that Spark cannot read."""
+    kind = _declared_format(spark, name)
+    for each in LAKE_FORMATS:
+        if kind == each:
+            connectors.require(spark, each, needed_by)
+            return each
+    return None
+
+
+def full_name(spark: SparkSession, name: str) -> str:
+    """One name for a Delta table, however a query spells it. Spark's own catalog is left out."""
+    found = {} if _DELTA_PATH.match(name) else details(spark, name)
+    parts = [found[label] for label in ("Catalog", "Database", "Table") if label in found]
+    return (found.get("Name") or ".".join(parts) or name).removeprefix("spark_catalog.")
+
+
+def _declared_format(spark: SparkSession, name: str) -> str:
+    if _DELTA_PATH.match(name):
+        return "delta"
+    try:
+        found = details(spark, name)
+    except (PySparkException, Py4JJavaError) as error:
+        if missing := _NO_CONNECTOR.search(str(error)):
+            return missing[1].lower()
+        if isinstance(error, AnalysisException):
+            return ""
+        raise
+    if "table_type=iceberg" in found.get("Table Properties", "").lower():
+        return "iceberg"  # as Hive's metastore shows one to a Spark without the connector
+    return found.get("Provider", "").lower()

@@ -1,0 +1,62 @@
+"""Turns Spark's failures on users' files into short errors."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+
+from recsys_spark.engine.spark import internals
+from recsys_spark.errors import InputError
+
+# Patterns in Spark's errors that show a file or a user's SQL is at fault, with our advice.
+_READ_FAILURES = {
+    r"Unexpected end of (ZLIB )?input stream|ZipException|not a gzip|incorrect header check": (
+        "it is cut short or damaged. Fetch it again"
+    ),
+    r"is not a Parquet file|CANNOT_READ_FILE_FOOTER|Malformed ORC|Could not read footer": (
+        "it is damaged, or of another format. Fetch it again, or correct the path or format"
+    ),
+    r"PARQUET_COLUMN_DATA_TYPE_MISMATCH|SchemaColumnConvertNotSupported|CANNOT_MERGE": (
+        "a column's type differs between the files. Write them all with one schema"
+    ),
+    r"CAST_INVALID_INPUT": (
+        "`where` or `sql` met a value that it cannot use. Columns of CSV and JSON files are text: "
+        "compare decimals as `price > 3.0`, and doubtful values as `try_cast(price as double) > 3`"
+    ),
+    r"Conflicting (directory structures|partition column)": (
+        "its column=value folders differ in depth or names. Point the path at one table"
+    ),
+    r"Spark(Arithmetic|DateTime|NumberFormat|ArrayIndexOutOfBounds)Exception": (
+        "`where` or `sql` met a value that it cannot use, such as a zero divisor or a bad date. "
+        "Guard it with try_divide, try_to_timestamp or the like"
+    ),
+    r"FAILED_READ_FILE.FILE_NOT_EXIST|SparkFileNotFoundException": (
+        "it was removed or replaced while it was being read. Run again"
+    ),
+    # Spark's own messages for these would quote the row.
+    r"MALFORMED_(CSV_)?RECORD|TextParsingException|JsonParseException": (
+        "a row cannot be parsed. Check the file's format, quotes and separator"
+    ),
+    r"USER_RAISED|DUPLICATED_MAP_KEY|CANNOT_PARSE_|_INVALID_INPUT|MISMATCH_INPUT|INVALID_URL": (
+        "`where` or `sql` met a value that it cannot use. Run the query by itself to see which"
+    ),
+}
+
+
+@contextmanager
+def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
+    """Turns Spark's read failures in the block into short InputErrors.
+
+    Spark reads lazily, so the block must include the actions that use the table.
+    """
+    try:
+        yield
+    except (Py4JJavaError, PySparkException) as error:
+        text = internals.with_causes(error)
+        for pattern, advice in _READ_FAILURES.items():
+            if re.search(pattern, text):
+                file = re.search(r"file:? (?:file:/*(?=/))?(\w*:?/\S+?)\.?\s", text)
+                raise InputError(f"Cannot read {file[1] if file else suspect}: {advice}.") from None
+        raise

@@ -1,0 +1,88 @@
+"""Lists the data files at a path, once, so that all of a run's reads see the same files."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+from urllib.parse import unquote
+
+from pyspark.errors import AnalysisException
+
+from recsys_spark.engine.storage.location import GLOB, Location, as_pattern
+
+_THREADS = 16
+_COMPRESSED = (".gz", ".gzip", ".deflate", ".bz2", ".zst", ".zstd", ".lz4", ".snappy", ".lzo")
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class DataFile(NamedTuple):
+    uri: str  # as `Location` writes it, without percent-encoding
+    size: int
+
+    @property
+    def folder(self) -> str:
+        return self.uri.rpartition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def shown(self) -> str:
+        return self.uri.removeprefix("file:")
+
+    @property
+    def compression(self) -> str:
+        """The file's compression suffix, such as ".gz", or an empty string."""
+        return next((suffix for suffix in _COMPRESSED if self.uri.endswith(suffix)), "")
+
+
+def list_files(location: Location) -> list[DataFile]:
+    """Returns the files that are not empty or hidden, sorted by path. None is opened."""
+    if not GLOB.search(str(location)) and (size := location.file_size()):
+        return [DataFile(str(location), size)]
+    spark = location.spark
+    reader = spark.read.options(recursiveFileLookup=True, ignoreMissingFiles=True)
+    try:
+        listing = reader.load(str(location), "binaryFile").select("path", "length")
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" in str(error):
+            return []
+        raise
+    rows = listing.coalesce(spark.sparkContext.defaultParallelism).collect()
+    # A glob also matches folders such as _temporary, which Spark otherwise leaves out.
+    base = base_of(location)
+    asked = any(map(is_hidden, str(location).removeprefix(base).split("/")))
+    return sorted(
+        DataFile(uri, size)
+        for uri, size in set(rows)
+        if size and (asked or not any(map(is_hidden, uri.removeprefix(base).split("/"))))
+    )
+
+
+def is_hidden(name: str) -> bool:
+    """Whether Spark's readers skip a file or folder with this name."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def base_of(location: Location) -> str:
+    """Returns the folder above the path's first glob, or the whole path if it has none."""
+    before, *globs = GLOB.split(str(location))
+    return before.rpartition("/")[0] if globs else before
+
+
+def paths_of(files: Iterable[DataFile]) -> list[str]:
+    """Returns the files' paths for Spark's readers, with glob characters escaped."""
+    return [as_pattern(file.uri) for file in files]
+
+
+def shown(input_file_name: str) -> str:
+    """Turns a URI from Spark's `input_file_name` into a readable path for messages."""
+    return unquote(input_file_name).removeprefix("file://").removeprefix("file:")
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Maps `work` over `items` in threads, for small file system requests that mostly wait."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(work, items))

@@ -1,0 +1,194 @@
+"""Decides what to serve: the main model, one other source, a blend or trees.
+
+Each is judged by its NDCG on users whom it was not fitted to. docs/ranker.md states the rules.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from operator import invert
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recsys_spark.config.ranker import RANKERS
+from recsys_spark.kernels.arrays import Doubles
+from recsys_spark.runs.results import Estimate, RankerSummary
+from recsys_spark.two_stage.examples import Examples, Flags, K
+from recsys_spark.two_stage.features import rank_feature, source_of
+from recsys_spark.two_stage.fitting import Fitted, fit_blend, fit_trees
+from recsys_spark.two_stage.rankers import Blend, Ranker
+
+FEWEST_USERS = dict.fromkeys(RANKERS, 10) | {"auto": 100}  # with a relevant candidate
+FEWEST_FOR_A_SOURCE = 10  # comparing single sources fits nothing, so it takes fewer
+
+_FOLDS = 3
+# In standard errors of the paired difference.
+_TIE = 1.0
+_OVER_THE_MAIN_MODEL = 2.5  # high, since the winner is the best of several
+_OVER_THE_LIVE_CHOICE = 2.0
+# A source is dropped if its share of the importance and of the hits is below this. It is half as
+# much for a source that the live run uses.
+_LEAST_SHARE = 0.02
+
+Fit = Callable[[Examples, Flags, int], Fitted]
+
+
+class Option(NamedTuple):
+    fitted: Fitted
+    sources: list[str]
+    ndcg: Doubles  # of each case
+
+
+class Gain(NamedTuple):
+    mean: float
+    standard_error: float
+
+    @classmethod
+    def of(cls, ndcg: Doubles, other: Doubles, users: Doubles) -> "Gain":
+        """A user's cases at several cut-offs count as one observation."""
+        gains, (_, owners) = ndcg - other, np.unique(users, return_inverse=True)
+        residuals = np.bincount(owners, gains - gains.mean())
+        return cls(float(gains.mean()), float(np.linalg.norm(residuals) / len(gains)))
+
+    def exceeds(self, standard_errors: float) -> bool:
+        return self.mean > standard_errors * self.standard_error
+
+
+def users_with_hits(examples: Examples) -> int:
+    return len(np.unique(examples.users[np.diff(examples.indptr) > 0]))
+
+
+def choose(
+    examples: Examples, name: str, live: RankerSummary | None, seed: int, keep_all: bool = False
+) -> tuple[Ranker | None, RankerSummary]:
+    """Returns the ranker, or None for the main model alone, which is the examples' first source.
+
+    `name` is `ranker.name`, and `live` is what the live run chose. With `keep_all`, no source is
+    dropped for adding nothing.
+    """
+    options = {label: _one_source(examples, label) for label in examples.sources}
+    in_use = None if keep_all else live.used if live else []
+    for kind in ("blend", "gbdt") if name == "auto" else (name,):
+        options[kind] = _cross_validated(examples, _fit_of(kind), in_use, seed)
+    ndcg = {label: option.ndcg for label, option in options.items()}
+    chosen, reason = name, "the config names it"
+    if name == "auto":
+        chosen, reason = decide(ndcg, examples.users, live.chosen if live else None)
+    option = options[chosen]
+    summary = _summary(examples, ndcg, name=name, chosen=chosen, reason=reason, used=option.sources)
+    if chosen == examples.sources[0]:
+        return None, summary
+    summary.importances = highest_first(option.fitted.importances)
+    return option.fitted.ranker, summary
+
+
+def best_source(examples: Examples, shortage: str) -> tuple[Ranker | None, RankerSummary]:
+    """As `choose`, among the single sources alone. `shortage` says why nothing can be fitted."""
+    options = {label: _one_source(examples, label) for label in examples.sources}
+    ndcg, main = {label: option.ndcg for label, option in options.items()}, examples.sources[0]
+    best = max(ndcg, key=lambda label: ndcg[label].mean())
+    chosen = best if Gain.of(ndcg[best], ndcg[main], examples.users).exceeds(_TIE) else main
+    verdict = "no single source does clearly better" if chosen == main else "it is the best source"
+    reason = f"{shortage}, and {verdict}"
+    summary = _summary(examples, ndcg, name="auto", chosen=chosen, reason=reason, used=[chosen])
+    return None if chosen == main else options[chosen].fitted.ranker, summary
+
+
+def _fit_of(kind: str) -> Fit:
+    if kind == "wide_deep":
+        from recsys_spark.two_stage.wide_deep.fitting import fit_wide_deep  # it imports PyTorch
+
+        return fit_wide_deep
+    return fit_blend if kind == "blend" else fit_trees
+
+
+def judged(ranker: Ranker, examples: Examples, name: str, reason: str) -> RankerSummary:
+    """Returns a trained ranker's figures on examples that it has not seen, beside its sources'."""
+    ndcg = {label: _one_source(examples, label).ndcg for label in examples.sources}
+    ndcg[name] = examples.ndcg(ranker.scores(examples.features.__getitem__, len(examples.labels)))
+    return _summary(examples, ndcg, name=name, chosen=name, reason=reason, used=examples.sources)
+
+
+def highest_first(importances: dict[str, float]) -> dict[str, float]:
+    ranked = sorted(importances.items(), key=lambda each: -each[1])
+    return {feature: share for feature, share in ranked if share}
+
+
+def _summary(examples: Examples, ndcg: dict[str, Doubles], **choice: Any) -> RankerSummary:
+    summary = RankerSummary(
+        **choice,
+        users=len(np.unique(examples.users)),
+        ndcg={label: float(values.mean()) for label, values in ndcg.items()},
+        recalls={label: _recall(examples, label) for label in examples.sources},
+    )
+    if summary.chosen != (first := examples.sources[0]):
+        gain = Gain.of(ndcg[summary.chosen], ndcg[first], examples.users)
+        margin = 1.96 * gain.standard_error
+        summary.gain = Estimate(value=gain.mean, low=gain.mean - margin, high=gain.mean + margin)
+    return summary
+
+
+def decide(ndcg: dict[str, Doubles], users: Doubles, live: str | None) -> tuple[str, str]:
+    """Returns the option to serve, and why. The options are in the order of their complexity."""
+
+    def beats(label: str, other: str, standard_errors: float) -> bool:
+        return Gain.of(ndcg[label], ndcg[other], users).exceeds(standard_errors)
+
+    main, best = next(iter(ndcg)), max(ndcg, key=lambda label: ndcg[label].mean())
+    clear = [label for label in ndcg if beats(label, main, _OVER_THE_MAIN_MODEL)]
+    chosen, reason = main, f"nothing beats {main} by more than noise"
+    if clear:
+        best = max(clear, key=lambda label: ndcg[label].mean())
+        chosen = next(label for label in clear if not beats(best, label, _TIE))
+        reason = f"it has the best NDCG@{K}" if chosen == best else f"it ties with {best}"
+    if live in ndcg and live != chosen and not beats(best, str(live), _OVER_THE_LIVE_CHOICE):
+        return str(live), "the live run has it, and nothing beats it by more than noise"
+    return chosen, reason
+
+
+def _one_source(examples: Examples, label: str) -> Option:
+    feature = rank_feature(label)
+    fitted = Fitted(Blend([feature], [1.0]), {feature: 1.0})
+    return Option(fitted, [label], examples.ndcg(examples.features[feature]))
+
+
+def _cross_validated(examples: Examples, fit: Fit, in_use: list[str] | None, seed: int) -> Option:
+    """Drops the sources that add nothing, and scores each user by a fit to the other users.
+
+    `in_use` has the live run's sources, or is None if all must stay.
+    """
+    first = fit(examples, np.ones_like(examples.labels), seed)
+    kept = examples.sources if in_use is None else _useful_sources(examples, first, in_use)
+    fewer = examples.of_sources(kept)
+    users = np.searchsorted(np.unique(fewer.users[np.diff(fewer.indptr) > 0]), fewer.users)
+    folds = [fewer.for_rows(users % _FOLDS == fold) for fold in range(_FOLDS)]
+    whole = [np.ones_like(fewer.labels)] * (fewer is not examples)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        fits = list(threads.map(lambda rows: fit(fewer, rows, seed), [*map(invert, folds), *whole]))
+    scores = np.zeros(len(fewer.labels), np.float32)
+    for rows, (ranker, _) in zip(folds, fits, strict=False):
+        columns = {name: fewer.features[name][rows] for name in ranker.features}
+        scores[rows] = ranker.scores(columns.__getitem__, rows.sum())
+    return Option(fits[-1] if whole else first, kept, fewer.ndcg(scores))
+
+
+def _useful_sources(examples: Examples, fitted: Fitted, in_use: list[str]) -> list[str]:
+    """Drops sources from the least important up, so that of two alike one stays."""
+    importance = dict.fromkeys(examples.sources, 0.0)
+    for feature, share in fitted.importances.items():
+        if label := source_of(feature):
+            importance[label] += share
+    hits, kept = examples.of_rows(examples.labels), examples.sources
+    for label in sorted(importance, key=importance.__getitem__)[:-1]:
+        others = [each for each in kept if each != label]
+        # Trees can promote what only this source finds. A blend can't, without giving it weight.
+        only_its = 0 if isinstance(fitted.ranker, Blend) else 1 - hits.found_by(others).mean()
+        if max(importance[label], only_its) < _LEAST_SHARE / (2 if label in in_use else 1):
+            kept = others
+    return kept
+
+
+def _recall(examples: Examples, label: str) -> float:
+    hits = (examples.labels & examples.found_by([label])).sum()
+    return float(hits / examples.relevant.sum())

@@ -1,0 +1,152 @@
+"""Labelled candidates, from which a ranker learns. A case is one user at one cut-off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark import Broadcast
+
+from recsys_spark.dataset.shown import SHOWN_LATER, Shown
+from recsys_spark.engine import arrow
+from recsys_spark.kernels.arrays import Doubles, Floats, Longs
+from recsys_spark.kernels.lists import Lookup, Seen, indptr_of, of_users, owners_of, ranks_of
+from recsys_spark.recommend.item_facts import ItemFacts
+from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.two_stage.features import Context, features_of, rank_feature, source_of
+from recsys_spark.two_stage.retrieval import Candidates, Source, retrieve
+
+K = 20  # rankers are compared by NDCG at this length
+
+# An item that was shown in vain is surely not wanted. One that was never shown may be.
+_WEIGHT_OF_A_REAL_NEGATIVE = 10
+
+Flags = NDArray[np.bool_]
+
+
+class Examples(NamedTuple):
+    """Case c has the rows from `indptr[c]` up to `indptr[c + 1]`, one for each candidate.
+
+    A case in which no candidate is relevant keeps no rows, since every ranker scores 0 on it.
+    """
+
+    users: Doubles  # a hash of each case's user id, in [0, 1)
+    relevant: Longs  # the number of its relevant items, among the candidates or not
+    indptr: Longs
+    labels: Flags
+    weights: Floats  # 1, or more for a negative that was shown
+    features: dict[str, Floats]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Examples]) -> Examples:
+        lengths = np.concatenate([np.diff(part.indptr) for part in parts])
+        return cls(
+            np.concatenate([part.users for part in parts]),
+            np.concatenate([part.relevant for part in parts]),
+            np.concatenate([[0], np.cumsum(lengths)]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            {
+                name: np.concatenate([part.features[name] for part in parts])
+                for name in parts[0].features
+            },
+        )
+
+    @property
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(source_of, self.features))))
+
+    def for_rows(self, of_cases: NDArray) -> NDArray:
+        return np.repeat(of_cases, np.diff(self.indptr))
+
+    def of_rows(self, kept: Flags) -> Examples:
+        """Keeps some rows, and every case."""
+        return self._at_rows(indptr_of(self.indptr, kept), kept)
+
+    def _at_rows(self, indptr: Longs, rows: NDArray) -> Examples:
+        features = {name: values[rows] for name, values in self.features.items()}
+        by_row = self.labels[rows], self.weights[rows], features
+        return Examples(self.users, self.relevant, indptr, *by_row)
+
+    def of_cases(self, kept: Flags) -> Examples:
+        rows = self.of_rows(self.for_rows(kept))
+        indptr = np.append(0, rows.indptr[1:][kept])
+        return rows._replace(users=self.users[kept], relevant=self.relevant[kept], indptr=indptr)
+
+    def in_order(self) -> Examples:
+        """Sorts the cases by their users' hashes, since Spark's row order varies."""
+        order = np.argsort(self.users, kind="stable")
+        numbers = np.arange(len(self.labels), dtype=np.int32)
+        rows = self._at_rows(*of_users(Seen(self.indptr, numbers), order))
+        return rows._replace(users=self.users[order], relevant=self.relevant[order])
+
+    def found_by(self, sources: Sequence[str]) -> Flags:
+        found = (self.features[rank_feature(label)] > 0 for label in sources)
+        return np.logical_or.reduce([np.zeros_like(self.labels), *found])
+
+    def of_sources(self, sources: Sequence[str]) -> Examples:
+        """Returns the examples as they would be if there were only these sources."""
+        if list(sources) == self.sources:
+            return self
+        names = (name for name in self.features if source_of(name) in (None, *sources))
+        fewer = self._replace(features={name: self.features[name] for name in names})
+        return fewer.of_rows(self.found_by(sources))
+
+    def ideal_gains(self) -> Doubles:
+        return np.cumsum(1 / np.log2(np.arange(K) + 2))[np.minimum(self.relevant, K) - 1]
+
+    def ndcg(self, scores: Floats) -> Doubles:
+        """Returns each case's NDCG when its candidates are ordered by `scores`."""
+        from recsys_spark.kernels.merging import best_entries
+
+        best = best_entries(self.indptr, scores, K)
+        gains = self.labels[best.items] / np.log2(ranks_of(best) + 2)
+        return np.bincount(owners_of(best), gains, len(self.users)) / self.ideal_gains()
+
+
+def labelled(
+    sources: dict[str, Broadcast[Source]],
+    context: Broadcast[Context],
+    facts: Broadcast[ItemFacts | None],
+    seen_by: int,
+    table: pa.RecordBatch,
+) -> Iterator[Examples]:
+    """Yields the examples of a batch of users, which also has the columns of `labels.SCHEMA`.
+
+    With `facts`, it has each user's `stores` too.
+    """
+    users = UserBatch.of(table, context.value.co_rated, seen_by)
+    if facts.value:
+        users = users._replace(only=facts.value.filter_for(table, "stores"))
+    for candidates in retrieve(sources, users):
+        yield _examples(candidates, context.value)
+
+
+def _examples(candidates: Candidates, context: Context) -> Examples:
+    table, items = candidates.users.table, candidates.items
+    wanted = Seen(*arrow.values_of(table["labels"], "<i4"))
+    is_new = ~np.isin(_keys(wanted), _keys(candidates.users.seen))
+    relevant = np.bincount(owners_of(wanted)[is_new], minlength=len(table))
+    labels = np.isin(_keys(items), _keys(wanted))
+    features = {name: compute() for name, compute in features_of(candidates, context).items()}
+    weights = _weights(table, items, labels)
+    found = Examples(table["draw"].to_numpy(), relevant, items.indptr, labels, weights, features)
+    has_hit = np.bincount(owners_of(items)[labels], minlength=len(table)) > 0
+    return found.of_rows(found.for_rows(has_hit)).of_cases(relevant > 0)
+
+
+def _weights(users: pa.RecordBatch, items: Seen, labels: Flags) -> Floats:
+    """A shown negative has its full weight if it had the exposure of an average impression."""
+    weights = np.ones(len(labels), np.float32)
+    if shown := Shown.of(users, SHOWN_LATER):
+        exposure = Lookup(shown.items, items).values(np.minimum(shown.exposure, 1), 0)
+        weights += (_WEIGHT_OF_A_REAL_NEGATIVE - 1) * exposure * ~labels
+    return weights
+
+
+def _keys(lists: Seen) -> Longs:
+    """A number for each user and item. An unknown item's index of -1 matches no other."""
+    return (owners_of(lists) << 32) + lists.items

@@ -1,0 +1,154 @@
+"""Describes each candidate to the ranker. Training, serving and `explain` all call `features_of`.
+
+No value is missing or infinite. docs/ranker.md lists the features.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy import sparse
+
+from recsys_spark.dataset.histories import History
+from recsys_spark.dataset.shown import Shown
+from recsys_spark.engine import arrow
+from recsys_spark.kernels.arrays import Doubles, Floats, Longs
+from recsys_spark.kernels.lists import Lookup, Seen, of_users, owners_of
+from recsys_spark.two_stage import behaviour_features
+from recsys_spark.two_stage.retrieval import Candidates, Retrieved
+
+CATEGORIES = "categories"
+# Hashes, which only `wide_deep` reads. The first two are columns of the item features.
+IDS = (
+    "item's id",
+    "item's category",
+    "id of the user's last item",
+    "category of the user's last item",
+)
+NEVER = 36_500  # days since something that has not happened
+
+_PRIOR_EXPOSURE = 10
+
+# By name. A feature is computed only if it is called for.
+Features = dict[str, Callable[[], Floats]]
+
+
+class Context(NamedTuple):
+    """What features need besides the candidates."""
+
+    items: pa.RecordBatch  # from `item_features`, with a row for each item index
+    co_rated: NDArray[np.bool_]  # as `UserBatch.of` takes it
+    neutral: float
+    last_day: int
+    behaviours: tuple[str, ...]  # those that have features, which takes a target
+
+
+def rank_feature(label: str) -> str:
+    return f"{label}: reciprocal rank"
+
+
+def source_of(feature: str) -> str | None:
+    """The label of the source that a feature comes from, if it comes from one."""
+    return feature.partition(": ")[0] if ": " in feature else None
+
+
+def features_of(candidates: Candidates, context: Context) -> Features:
+    items, history = candidates.items, candidates.history
+    features: Features = {}
+    for label, source in candidates.sources.items():
+        features |= _of_source(label, source, items)
+    for name in context.items.schema.names:
+        if name not in ("index", CATEGORIES):
+            features[name] = partial(context.items[name].to_numpy().take, items.items)
+    for name, values in _of_users(history, context).items():
+        features[name] = partial(values.astype(np.float32).repeat, np.diff(items.indptr))
+    for name, of_item in zip(IDS[2:], IDS, strict=False):
+        features[name] = partial(_of_last_item, of_item, history, items, context)
+    own = Lookup(Seen(history.indptr, history.items), items)
+    features |= _of_pairs(history, own, context)
+    features |= behaviour_features.of_candidates(candidates, own, context.behaviours)
+    if shown := Shown.of(candidates.users.table):
+        features |= _of_impressions(shown, items)
+    if CATEGORIES in context.items.schema.names:
+        features["user's share of the category"] = partial(_category_share, history, items, context)
+    return features
+
+
+def _of_source(label: str, found: Retrieved, items: Seen) -> Features:
+    @cache
+    def scores() -> Floats:
+        """Also of the candidates that other sources found."""
+        return np.nan_to_num(found.source.scorer.predict(found.embeddings, items), copy=False)
+
+    def relative() -> Floats:
+        indptr, _, listed = found.lists
+        best = np.where(np.diff(indptr) > 0, np.append(listed, np.float32(0))[indptr[:-1]], 0)
+        divisors = np.where(best > 1e-30, best, np.inf).astype(np.float32)
+        return (scores() / divisors.repeat(np.diff(items.indptr))).astype(np.float32, copy=False)
+
+    return {
+        rank_feature(label): lambda: found.reciprocal_ranks,
+        f"{label}: score": scores,
+        f"{label}: score over the user's best": relative,
+    }
+
+
+def _of_users(history: History, context: Context) -> dict[str, Doubles | Longs]:
+    counts = np.diff(history.indptr)
+    if history.days is None:
+        return {"user's ratings": counts}
+    ages, owners = context.last_day - history.days, history.owners()
+    return {
+        "user's ratings": counts,
+        "user's recent ratings": np.bincount(owners, np.exp2(-ages / 7), len(counts)),
+        "days since the user's last rating": np.append(NEVER, ages)[history.indptr[1:]],
+    }
+
+
+def _of_last_item(name: str, history: History, items: Seen, context: Context) -> Floats:
+    """That feature of the item that the user rated last. Without times it is 0."""
+    if history.days is None:
+        return np.zeros(len(items.items), np.float32)
+    last = history.items[history.indptr[1:][owners_of(items)] - 1]
+    return context.items[name].to_numpy()[last]
+
+
+def _of_pairs(history: History, own: Lookup, context: Context) -> Features:
+    """The user's own rating of a candidate, which matters when seen items may be listed."""
+    features: Features = {"own rating": partial(own.values, history.ratings - context.neutral, 0)}
+    if history.days is not None:
+        ages = context.last_day - history.days
+        features["days since the own rating"] = partial(own.values, ages, NEVER)
+    return features
+
+
+def _of_impressions(shown: Shown, items: Seen) -> Features:
+    own, owners, users = Lookup(shown.items, items), owners_of(shown.items), len(items.indptr) - 1
+    exposure, clicks = (np.bincount(owners, each, users) for each in shown[1:])
+    rates = (clicks / (exposure + _PRIOR_EXPOSURE)).astype(np.float32)
+    return {
+        "own exposure": partial(own.values, shown.exposure, 0),
+        "own clicks": partial(own.values, shown.clicks, 0),
+        "user's click-through": partial(rates.repeat, np.diff(items.indptr)),
+    }
+
+
+def _category_share(history: History, items: Seen, context: Context) -> Floats:
+    """The share of the user's liked items that are in the candidate's categories, on average."""
+    column, liked = context.items[CATEGORIES], history.liked(context.neutral)
+    indptr = arrow.offsets_of(column)
+    by_item = Seen(indptr, column.flatten().to_numpy())
+    own, theirs = (of_users(by_item, each.items.astype(np.int64)) for each in (liked, items))
+    if not (len(own.items) and len(theirs.items)):
+        return np.zeros(len(items.items), np.float32)
+    users = liked.owners()[owners_of(own)]
+    shape = len(liked.indptr) - 1, by_item.items.max() + 1
+    shares = sparse.csr_array((1 / np.diff(liked.indptr)[users], (users, own.items)), shape)
+    candidates = owners_of(theirs)
+    sums = np.bincount(
+        candidates, shares[owners_of(items)[candidates], theirs.items], len(items.items)
+    )
+    return (sums / np.maximum(np.diff(theirs.indptr), 1)).astype(np.float32)

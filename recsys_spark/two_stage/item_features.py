@@ -1,0 +1,104 @@
+"""Computes the features of each item on the driver, which holds about 60 bytes for each.
+
+Each behaviour adds 12 bytes.
+"""
+
+from functools import partial
+from operator import add
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.cache import tree_reduce
+from recsys_spark.ingest.impressions.exposure import ItemClicks
+from recsys_spark.kernels import bounds
+from recsys_spark.kernels.arrays import Doubles, Longs
+from recsys_spark.models.activity import HALF_LIVES, Activity
+from recsys_spark.two_stage import behaviour_features
+from recsys_spark.two_stage.features import CATEGORIES, IDS
+
+_PRIOR_SUCCESSES = 2
+
+
+def item_features(data: Encoded, content: DataFrame | None) -> pa.RecordBatch:
+    """Returns a row for each item index. `content` has the catalogue's `id` and `categories`.
+
+    Counts are shares of all items' counts, so that they mean the same at every cut-off.
+    """
+    counts = data.item_counts
+    features = {
+        "item's share of ratings": counts / counts.sum(),
+        "item's mean rating": data.stats["popularity"].to_numpy() / counts,
+    }
+    if "days" in data.histories.columns:
+        features |= _of_activity(Activity.of(data), counts.astype(float))
+    if data.target:
+        features |= _of_behaviours(data)
+    if data.shown:
+        features |= _of_clicks(ItemClicks.of(data.shown, data.items.ids))
+    names = _categories(data, content) if content else None
+    features |= dict(zip(IDS, _hashes(data.items.ids, names), strict=False))
+    columns = {name: values.astype(np.float32) for name, values in features.items()}
+    if names:
+        numbers = names.flatten().dictionary_encode().indices
+        columns[CATEGORIES] = arrow.lists_of(arrow.offsets_of(names), numbers)
+    return pa.record_batch({"index": data.stats["index"], **columns})
+
+
+def _hashes(ids: pa.Array, categories: pa.Array | None) -> list[Doubles]:
+    """Of each item's id and first category. Unlike indices, they are the same at every cut-off."""
+    firsts = (
+        pc.binary_join(pc.list_slice(categories, 0, 1), "")
+        if categories
+        else pa.repeat("", len(ids))
+    )
+    texts = (each.fill_null("").to_numpy(zero_copy_only=False) for each in (ids, firsts))
+    return [np.floor(bounds.unit_hashes(each) * 2**24) for each in texts]  # exact as float32
+
+
+def _of_activity(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
+    features = {
+        "item's age in days": activity.oldest,
+        "days since the item's last rating": activity.newest,
+    }
+    longer = *activity.faded[1:], counts
+    for days, faded, slower in zip(HALF_LIVES, activity.faded, longer, strict=True):
+        features[f"item's share at a {days:g}-day half-life"] = faded / (faded.sum() + 1e-9)
+        features[f"item's trend at a {days:g}-day half-life"] = faded / (slower + 0.1)
+    return features
+
+
+def _of_behaviours(data: Encoded) -> dict[str, Doubles]:
+    batches = arrow.batches_of(data.histories.select("items", "behaviours"))
+    count = partial(behaviour_features.counts, data.items.size, len(data.behaviours), data.target)
+    users, converted = np.asarray(tree_reduce(batches.map(count), add, 0.0))
+    features = {}
+    for number, name in enumerate(map(behaviour_features.in_feature, data.behaviours)):
+        features[f"item's share of {name}"] = users[number] / max(users[number].sum(), 1)
+        features[f"item's rate of {name}"] = _smoothed(users[number], data.item_counts)
+        if not data.target >> number & 1:
+            features[f"item's conversion from {name}"] = _smoothed(converted[number], users[number])
+    return features
+
+
+def _of_clicks(found: ItemClicks) -> dict[str, Doubles]:
+    return {
+        "item's click-through": np.divide(*found.posterior(_PRIOR_SUCCESSES)),
+        "item's share of exposure": found.exposure / max(found.exposure.sum(), 1),
+    }
+
+
+def _smoothed(successes: Doubles, trials: Doubles | Longs) -> Doubles:
+    """Returns each item's rate over that of all items, towards which one with few trials leans."""
+    expected = trials * successes.sum() / max(trials.sum(), 1)
+    return (successes + _PRIOR_SUCCESSES) / (expected + _PRIOR_SUCCESSES)
+
+
+def _categories(data: Encoded, content: DataFrame) -> pa.Array:
+    """Returns the names of each item's categories, or null if the catalogue lacks it."""
+    known = data.items.table.join(content.select("id", CATEGORIES), "id", "left")
+    return arrow.collect(known.select("index", CATEGORIES)).sort_by("index")[CATEGORIES]

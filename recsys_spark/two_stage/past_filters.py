@@ -1,0 +1,54 @@
+"""Decides how a list's filters apply to the ranker's examples at a past cut-off.
+
+A condition with a placeholder for the day is worked out again for that day. Tables have no dates,
+so today's stand in for the past ones. That fails for a table that turns over, such as a list of
+this week's articles, which would leave a cut-off with nothing to learn from. So a filter is passed
+over at a cut-off where it leaves out most of the items that users went on to like, unless enough
+of them remain.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame
+
+from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.stage import Encoded
+from recsys_spark.engine import arrow
+from recsys_spark.kernels.lists import Seen
+from recsys_spark.recommend.item_facts import ItemFacts
+from recsys_spark.recommend.rules.base import ListDays
+from recsys_spark.recommend.side_tables import SideTables, mask_of
+
+_ENOUGH_LABELS = 1000
+
+
+def filters_at(
+    tables: SideTables, past: Encoded, labels: DataFrame
+) -> tuple[SideTables, ItemFacts | None]:
+    """Returns the tables with the conditions that apply, and the stock by `past`'s item indices.
+
+    The driver collects the `labels`, which are those of a bounded sample of users.
+    """
+    if not (tables.conditions or tables.stores):
+        return tables, None
+    found = arrow.collect(labels.select("labels"))
+    liked = arrow.values_of(found["labels"], "<i4")[1] if found else np.empty(0, np.int32)
+    liked = liked[liked >= 0]
+
+    def leaves_enough(passes: NDArray[np.bool_]) -> bool:
+        return bool(passes[liked].sum() >= min(_ENOUGH_LABELS, len(liked) / 2))
+
+    days = ListDays.after(day_of(past.last_day))
+    dated = (c._replace(ids=c.on_day(days)) if c.on_day else c for c in tables.conditions)
+    conditions = (c for c in dated if leaves_enough(mask_of(c.ids, past.items) == c.keeps))
+    tables = replace(tables, conditions=tuple(conditions))
+    if not tables.stores:
+        return tables, None
+    stock, unknown = tables.stores.stock, len(tables.known_ids)
+    keys = pc.index_in(past.items.ids, tables.known_ids).fill_null(unknown).to_numpy()
+    if not leaves_enough(stock.anywhere(unknown + 1)[keys]):
+        return tables, None
+    return tables, ItemFacts(keys, stock, Seen.nothing(unknown + 1))
