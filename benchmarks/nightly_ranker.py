@@ -13,7 +13,7 @@ from recsys_spark.config.loading import load_config
 from recsys_spark.engine.spark.session import spark_session
 from recsys_spark.evaluation.compare import evaluate
 from recsys_spark.progress import Progress
-from recsys_spark.stages import ranker_examples
+from recsys_spark.two_stage import training
 
 RANKERS = "gbdt", "gbdt_ftrl"
 
@@ -27,10 +27,10 @@ class Times(Progress):
 
 
 def main(configs: list[str]) -> None:
-    gather, times = ranker_examples.gather, Times()
+    gather, times = training.gather_examples, Times()
     with (
         tempfile.TemporaryDirectory() as output,
-        patch.object(ranker_examples, "gather", lambda *arguments: gather(*arguments[:-1], None)),
+        patch.object(training, "gather_examples", lambda *arguments: gather(*arguments[:-1], {})),
     ):
         overrides = f"output.path={output}", f"evaluate.models=[{', '.join(RANKERS)}]"
         loaded = load_config(configs, overrides)

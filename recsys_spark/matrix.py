@@ -9,10 +9,9 @@ from scipy import sparse
 from recsys_spark.kernels.objective import (
     Solver,
 )
-from recsys_spark.models.als_options import AlsOptions
-from recsys_spark.models.defaults import BIAS_RIDGE, Overrides
-from recsys_spark.models.in_memory import InMemoryAls, MatrixModel
-from recsys_spark.models.matrix_checks import refuse_rows_of_events
+from recsys_spark.models.als.hyperparameters import BIAS_RIDGE, AlsOptions, Overrides
+from recsys_spark.models.als.in_memory import InMemoryAls, MatrixModel
+from recsys_spark.models.als.matrix_checks import refuse_rows_of_events
 
 
 def fit(

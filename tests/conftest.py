@@ -10,7 +10,6 @@ from hypothesis import settings
 from recsys_spark.config.loading import load_config
 from recsys_spark.engine.spark.lazy import LazySession
 from recsys_spark.engine.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
-from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.engine.spark.session import spark_session
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.models.base import Workspace
@@ -66,7 +65,7 @@ def datasets():
 
 @pytest.fixture
 def workspace(spark, tmp_path):
-    return Workspace(Location(spark, str(tmp_path / "scratch")), Budget.of(spark.sparkContext))
+    return Workspace(Location(spark, str(tmp_path / "scratch")))
 
 
 @pytest.fixture

@@ -1,28 +1,27 @@
 """Small tools that tests share, and the slow, obvious twins that results are checked against."""
 
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import ir_measures
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
-from pyspark.sql import SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
 
 from recsys_spark.cli import main
 from recsys_spark.config.schema import Config
-from recsys_spark.dataset.regrouping import group_pairs
-from recsys_spark.dataset.stage import encode
-from recsys_spark.engine.arrow import Batches
+from recsys_spark.dataset.encoding import encode
+from recsys_spark.engine.base import Table
+from recsys_spark.engine.spark.engine import SparkEngine, from_frame, to_frame
 from recsys_spark.engine.spark.resources import shared_folder
 from recsys_spark.ingest.event_log import read_log
-from recsys_spark.ingest.stage import rate
+from recsys_spark.ingest.stage import group_pairs, rate
 from recsys_spark.tables.failures import explaining_read_failures
 
 ROOT = Path(__file__).parent.parent
+SHORTCUTS = "spark.recsys.mappedFiles", "spark.recsys.inProcess"
 TOY = {
     "source": {"path": str(ROOT / "data/toy.csv"), "user": "user", "item": "item"},
     "ratings": {"column": "rating"},
@@ -37,14 +36,14 @@ def config_of(source=None, **sections):
 
 @contextmanager
 def as_on_a_cluster(spark):
-    """Sends every array and table through Spark, and plans queries adaptively."""
-    spark.sparkContext._conf.set("spark.recsys.mappedFiles", "false")
+    """Sends every array, table and task through Spark, and plans queries adaptively."""
+    spark.sparkContext._conf.setAll([(key, "false") for key in SHORTCUTS])
     spark.conf.set("spark.sql.adaptive.enabled", "true")
     try:
         assert shared_folder(spark.sparkContext) is None
         yield
     finally:
-        spark.sparkContext._conf.set("spark.recsys.mappedFiles", "true")
+        spark.sparkContext._conf.setAll([(key, "true") for key in SHORTCUTS])
         spark.conf.set("spark.sql.adaptive.enabled", "false")
 
 
@@ -73,7 +72,7 @@ def ingested_by(spark, config, day=None):
     stored = {}
 
     def store(name, table):
-        stored[name] = table.to_pylist() if isinstance(table, pa.Table) else rows_of(table)
+        stored[name] = [row for rows in table.partitions().collect() for row in rows.to_pylist()]
 
     with explaining_read_failures(), closing(read_log(spark, config, day)) as log:
         log.check(config)
@@ -82,10 +81,6 @@ def ingested_by(spark, config, day=None):
     ratings = {(row["user"], row["item"]): row["rating"] for row in stored["ratings"]}
     unrated = {(row["user"], row["item"]) for row in stored["unrated"]}
     return ratings, unrated, log.row_counts.counts() | rated.counts
-
-
-def rows_of(batches):
-    return [row for batch in batches.source.collect() for row in batch.to_pylist()]
 
 
 def encoded(spark, matrix, order=None):
@@ -108,19 +103,32 @@ def encoded_pairs(ratings, unrated):
         return encode(pairs, 0.0, keep_in_memory)
 
 
-def as_frame(table):
-    if isinstance(table, pa.Table):
-        schema = from_arrow_schema(table.schema)
-        return SparkSession.active().createDataFrame(table.to_pylist(), schema)
-    return table.frame() if isinstance(table, Batches) else table
-
-
 def keep_in_memory(_, table):
-    return as_frame(table).localCheckpoint()
+    return from_frame(to_frame(table).localCheckpoint())
 
 
-def vectors_of(frame):
-    return np.array([features for _, features in sorted(frame.collect())])
+def on_engine(data, engine):
+    """The same dataset on another engine, or on one with another budget."""
+
+    def moved(table):
+        return engine.table(to_frame(table) if isinstance(engine, SparkEngine) else table)
+
+    maps = {
+        side: replace(getattr(data, side), table=moved(getattr(data, side).table))
+        for side in ("users", "items")
+    }
+    return replace(data, **maps, histories=moved(data.histories), item_stats=moved(data.item_stats))
+
+
+def with_shared_limit(data, shared_bytes):
+    return on_engine(
+        data, SparkEngine(data.engine.spark, replace(data.engine.budget, shared_bytes=shared_bytes))
+    )
+
+
+def vectors_of(table):
+    rows = (table if isinstance(table, Table) else from_frame(table)).collect()
+    return np.array(rows.sort_by(rows.schema.names[0])[1].to_pylist())
 
 
 def synthetic_ratings(users, items, seed, density=0.15, signed=False):

@@ -2,14 +2,16 @@
 
 import pytest
 
+from recsys_spark.config import ranker
 from recsys_spark.config.loading import load_config
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.engine.base import Budget
+from recsys_spark.engine.spark.engine import SparkEngine
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.defaults import Hyperparameters
-from recsys_spark.models.in_memory import InMemoryAls
+from recsys_spark.models.als.hyperparameters import Hyperparameters
+from recsys_spark.models.als.in_memory import InMemoryAls
 from recsys_spark.pipeline import preflight
 from recsys_spark.pipeline.capacity import settings_that_need_one_shard
-from recsys_spark.stages import models, ranker
+from recsys_spark.runs import models
 from tests.helpers import config_of, read_table
 from tests.recommend.grocer import ITEMS, Grocer
 
@@ -31,7 +33,7 @@ def room_for(monkeypatch):
 
     def limit(width, short=0):
         budget = Budget(2**30, ITEMS * (100 + 4 * width) - short, 2)
-        monkeypatch.setattr(Budget, "of", lambda _: budget)
+        monkeypatch.setattr(SparkEngine, "budget", budget)
 
     return limit
 

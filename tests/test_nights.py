@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from recsys_spark.reader import recommendations
-from recsys_spark.stages import item_lists
+from recsys_spark.recommend import item_lists
 from tests.helpers import daily_log, invoke, lists_of, trec_metrics, write
 
 MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}

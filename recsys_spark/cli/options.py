@@ -46,7 +46,8 @@ def spark_for(config: Config, warm_up: bool = False) -> AbstractContextManager["
 def spark_if_needed(config: Config) -> Iterator["Session"]:
     """For commands that can often do without Spark. Where possible it starts on first use."""
     from recsys_spark.engine.spark.interruptions import one_line_failures
-    from recsys_spark.engine.spark.lazy import LazySession, can_start_lazily
+    from recsys_spark.engine.spark.lazy import LazySession
+    from recsys_spark.engine.spark.session import can_start_lazily
 
     with one_line_failures(), ExitStack() as stack:
         session = LazySession(lambda: stack.enter_context(spark_for(config)))

@@ -27,7 +27,7 @@ from recsys_spark.config.ranker import RANKERS
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.errors import suggest
 from recsys_spark.models.registry import MODELS
-from recsys_spark.models.spec_bases import ImplicitOnly
+from recsys_spark.models.spec import ImplicitOnly
 
 MAX_TRIALS = 10_000
 DAYS_BETWEEN_NIGHTS = 7

@@ -1,8 +1,8 @@
-"""Groups rows with text ids by user, and encodes ratings as histories of dense indices.
+"""From events to the dataset that models are fitted to, on either engine.
 
-`grouping` reads a table once and shuffles it once, into the `user_rows` of each range of users.
-Ingest uses that for events. `stage` turns grouped ratings into the tables that models read:
-`outliers` sets the bounds on influence, `item_stats` sums each item's ratings, `block_encoder` runs
-in the tasks, and `histories` defines the packed row of each user. `regrouping` groups stored
-ratings again. `id_maps` and `shape` describe the result.
+    events -> grouping -> pairs -> filters -> encoding -> Dataset
+
+`grouping` shuffles rows into blocks of `user_rows`. `pairs` sums each user's events on an item into
+a rating, and `filters` drops some. `encoding` numbers the ids, limits `outliers`, sums `item_stats`
+and packs `histories`. `events` repeats those steps as of any of the `splits`.
 """

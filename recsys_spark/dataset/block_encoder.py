@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark import Broadcast
 
 from recsys_spark.dataset import outliers
 from recsys_spark.dataset.item_stats import Extremes, sums_of
 from recsys_spark.dataset.user_rows import UserRows
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared
 from recsys_spark.errors import SOURCE_CHANGED, InputError
 from recsys_spark.kernels.arrays import Doubles, Ints
 from recsys_spark.kernels.bounds import Bounds, capped, unit_hashes
@@ -36,12 +36,12 @@ class BlockTotals(NamedTuple):
 
 
 class BlockEncoder(NamedTuple):
-    item_ids: Broadcast[pa.Array]
+    item_ids: Shared[pa.Array]
     neutral: float
     bounds: Bounds
 
     def totals(
-        self, item_map: Broadcast[ItemMap] | None, number: int, blocks: Iterable[UserRows]
+        self, item_map: Shared[ItemMap] | None, number: int, blocks: Iterable[UserRows]
     ) -> Iterator[BlockTotals]:
         """Given an `item_map`, only its items count."""
         for whole in blocks:
@@ -50,20 +50,20 @@ class BlockEncoder(NamedTuple):
             items = Extremes.of(rated, len(self.item_ids.value), self.neutral, self.bounds)
             yield BlockTotals(items, {number: len(rated.users)}, sampled)
 
-    def item_sums(self, item_map: Broadcast[ItemMap], last_day: int, whole: UserRows) -> Doubles:
+    def item_sums(self, item_map: Shared[ItemMap], last_day: int, whole: UserRows) -> Doubles:
         block, _ = self._sampled(whole)
         rated = block.where(_is_rated(block, None))
         return sums_of(rated, item_map.value.limits, self.neutral, last_day)
 
     def histories(
         self,
-        item_map: Broadcast[ItemMap],
-        first_indices: list[int],
+        item_map: Shared[ItemMap],
+        first_indices: list[int] | None,
         names: list[str],
         number: int,
         blocks: Iterable[UserRows],
     ) -> Iterator[pa.RecordBatch]:
-        """Yields the columns user, index and `names`. Blocks start at `first_indices`."""
+        """Yields the columns user, index and `names`. Blocks start at `first_indices`, or at 0."""
         for whole in blocks:
             block, (indices, limits) = self._sampled(whole)[0], item_map.value
             block = block.in_time_order(self._ties(block)) if "days" in names else block
@@ -85,11 +85,10 @@ class BlockEncoder(NamedTuple):
                 if name in names
             }
             has_index = np.diff(block.indptr_of(rated)) > 0
-            if has_index.sum() != first_indices[number + 1] - first_indices[number]:
+            first = first_indices[number] if first_indices else 0
+            if first_indices and has_index.sum() != first_indices[number + 1] - first:
                 raise InputError(SOURCE_CHANGED)
-            index = pa.array(
-                first_indices[number] + np.cumsum(has_index) - 1, pa.int32(), mask=~has_index
-            )
+            index = pa.array(first + np.cumsum(has_index) - 1, pa.int32(), mask=~has_index)
             yield pa.record_batch({"user": block.users, "index": index, **packed})
 
     def _ties(self, block: UserRows) -> Ints:
@@ -111,6 +110,6 @@ def user_ids(histories: pa.RecordBatch) -> list[pa.RecordBatch]:
     return [pa.record_batch({"index": histories["index"], "id": histories["user"]}).drop_null()]
 
 
-def _is_rated(block: UserRows, item_map: Broadcast[ItemMap] | None) -> NDArray[np.bool_]:
+def _is_rated(block: UserRows, item_map: Shared[ItemMap] | None) -> NDArray[np.bool_]:
     is_rated = ~np.isnan(block.columns["rating"])
     return is_rated & (item_map.value.indices >= 0)[block.columns["item"]] if item_map else is_rated

@@ -1,14 +1,20 @@
-"""Turns blocks of events or pairs into the rows of the tables that ingest stores, in tasks."""
+"""Converts between blocks of events or pairs and the tables that ingest stores, in tasks."""
+
+from collections import Counter
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark import Broadcast
+from numpy.typing import NDArray
 
 from recsys_spark.dataset.behaviours import counter_column
-from recsys_spark.dataset.grouping import Packed
-from recsys_spark.dataset.user_rows import Columns, UserRows
+from recsys_spark.dataset.grouping import Packed, UserBlocks, read_by_user
+from recsys_spark.dataset.histories import EVERY_EVENT
+from recsys_spark.dataset.splits import between
+from recsys_spark.dataset.statuses import BLOCKED_ITEM, BLOCKED_USER
+from recsys_spark.dataset.user_rows import Chunk, Columns, UserRows, narrowed
 from recsys_spark.engine import arrow
-from recsys_spark.ingest.packing import BLOCKED_USER
+from recsys_spark.engine.base import Shared, Table
 from recsys_spark.kernels.arrays import Longs
 
 # The binary columns of `events/`, by the column that each packs. docs/output.md describes them.
@@ -21,12 +27,6 @@ PACKED_EVENTS = {
     "basket": ("baskets", "<i8"),
     **{name: (name, "<f8") for name in map(counter_column, range(np.iinfo(np.uint16).bits))},
 }
-
-
-def between(first_day: int, last_day: int, events: UserRows) -> UserRows:
-    if (days := events.columns.get("day")) is None:
-        return events
-    return events.where((days >= first_day) & (days <= last_day))
 
 
 def packed_events(events: UserRows) -> list[pa.RecordBatch]:
@@ -49,6 +49,42 @@ def unpacked_events(users: pa.RecordBatch) -> UserRows:
     return UserRows(users["user"], indptr, columns)
 
 
+def group_events(events: Table, ids: pa.Array, is_blocked: NDArray[np.bool_] | None) -> UserBlocks:
+    """Reads the table `events` back into blocks. `is_blocked` goes by the positions in `ids`."""
+    return read_by_user(events, partial(_pack_events, events.engine.share((ids, is_blocked))))
+
+
+def _pack_events(
+    items: Shared[tuple[pa.Array, NDArray[np.bool_] | None]], users: pa.Table
+) -> Packed:
+    rows = unpacked_events(arrow.one_batch(users.sort_by("user")))
+    columns, (ids, is_blocked) = rows.columns, items.value
+    if is_blocked is not None:
+        columns["blocked"] = is_blocked[columns["item"]] * np.int8(BLOCKED_ITEM)
+    used = arrow.text_at(ids, columns["item"])
+    columns |= {name: narrowed(each) for name, each in columns.items() if each.dtype == np.float64}
+    columns["item"] = used.indices.to_numpy()
+    return Packed(Chunk(rows, used.dictionary), Counter())
+
+
+def pack_pairs(pairs: pa.Table) -> Packed:
+    """Takes the columns user and item, and numbers. A null rating becomes NaN."""
+    columns = {name: pairs[name].to_numpy() for name in pairs.column_names[2:]}
+    return Packed(Chunk.of(pairs["user"], pairs["item"], columns), Counter())
+
+
+def seen_pairs(pairs: Table, seen_by: int) -> Table:
+    """Keeps the pairs that have a behaviour of that mask. Columns: user, item."""
+    if seen_by == EVERY_EVENT:
+        return pairs.select("user", "item")
+    return pairs.map(partial(_with_behaviour, seen_by), "user string, item string")
+
+
+def _with_behaviour(mask: int, pairs: pa.RecordBatch) -> list[pa.RecordBatch]:
+    masks = pairs["behaviours"].to_numpy() if mask else np.zeros(len(pairs), int)
+    return [pairs.select(["user", "item"]).filter(masks & mask > 0)]
+
+
 def distinct_events(first_day: int, users: pa.RecordBatch) -> Longs:
     """Counts each user's stored events from that day on. Those with equal columns count once."""
     rows = between(first_day, np.iinfo(np.int32).max, unpacked_events(users))
@@ -63,7 +99,7 @@ def last_days(events: UserRows) -> list[pa.RecordBatch]:
     return [pa.record_batch({"user": events.users, "last_day": days})]
 
 
-def rating_rows(item_ids: Broadcast[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
+def rating_rows(item_ids: Shared[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
     """Columns: user, item, rating, and time, day and behaviours if the pairs have them."""
     rated = pairs.where(~np.isnan(pairs.columns["rating"]))
     columns = _ids(item_ids.value, rated) | {"rating": rated.columns["rating"]}
@@ -73,7 +109,7 @@ def rating_rows(item_ids: Broadcast[pa.Array], pairs: UserRows) -> list[pa.Recor
     return [pa.record_batch(columns | _behaviours(rated))] if rated.size else []
 
 
-def unrated_rows(item_ids: Broadcast[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
+def unrated_rows(item_ids: Shared[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
     """Columns: user, item, and behaviours if the pairs have them."""
     unrated = pairs.where(np.isnan(pairs.columns["rating"]))
     columns = _ids(item_ids.value, unrated) | _behaviours(unrated)

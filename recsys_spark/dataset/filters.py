@@ -1,19 +1,23 @@
-"""Applies the filters to a block of (user, item) pairs. This runs in tasks.
+"""Applies the filters to (user, item) pairs, a block at a time.
 
 Each filter acts once, in order, on what the earlier ones left. A removed pair loses its rating but
 stays, since it counts as seen. Only a blocked user's pairs go altogether.
 """
 
 from collections import Counter
+from functools import partial
+from operator import add, itemgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys_spark.dataset.grouping import UserBlocks
 from recsys_spark.dataset.pairs import RatingRule, to_pairs
+from recsys_spark.dataset.statuses import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.dataset.user_rows import Columns, UserRows
+from recsys_spark.engine.base import Cache
 from recsys_spark.engine.mapped import ArrayFolder
-from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.kernels.arrays import Longs
 
 DAILY_CAP = "max_events_per_user_per_day"
@@ -42,11 +46,34 @@ class BlockFilter(NamedTuple):
         return _filtered(to_pairs(events, self.rule), self.rare_items, self.fewest_items)
 
 
-def pairs_if_any(filtered: Filtered) -> list[UserRows]:
+def filtered_pairs(
+    events: UserBlocks,
+    rule: RatingRule,
+    neutral: float = 0.0,
+    fewest_users: int = 1,
+    fewest_items: int = 1,
+) -> tuple[UserBlocks, Counter[str]]:
+    """Rates and filters all events. Returns cached pairs, which the caller closes, and counts."""
+    rare_items, items = None, len(events.item_ids.value)
+    if fewest_users > 1:
+        users = events.blocks.map(partial(_users_per_item, rule, items))
+        rare_items = users.reduce(add, np.zeros(items, np.int64)) < fewest_users
+    block_filter, cache = (
+        BlockFilter(rule, rare_items, fewest_items, neutral),
+        Cache(events.blocks.engine),
+    )
+    with cache.closing_on_error():
+        results = cache.keep(events.blocks.map(partial(block_filter.apply, cache.arrays)))
+        counts = sum(results.map(itemgetter(1)).collect(), Counter[str]())
+    columns = events.columns & {"time", "day"} | ({"behaviours"} if rule.behaviours else set())
+    return UserBlocks(results.flat_map(_pairs_if_any), events.item_ids, columns, cache), counts
+
+
+def _pairs_if_any(filtered: Filtered) -> list[UserRows]:
     return [filtered[0]] if filtered[0].size else []
 
 
-def users_per_item(rule: RatingRule, items: int, events: UserRows) -> Longs:
+def _users_per_item(rule: RatingRule, items: int, events: UserRows) -> Longs:
     """Counts each item's ratings that reach the filter `min_users_per_item`."""
     pairs, _ = _filtered(to_pairs(events, rule), None, 1)
     return np.bincount(pairs.columns["item"][~np.isnan(pairs.columns["rating"])], minlength=items)

@@ -13,22 +13,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark import RDD, Broadcast
-from pyspark.sql import DataFrame
 
 from recsys_spark.dataset.user_rows import Chunk, UserRows, merged
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Budget, Cache, Engine, Partitions, Records, Shared, Table
 from recsys_spark.engine.mapped import ArrayFolder
-from recsys_spark.engine.spark.cache import Cache, tree_reduce
-from recsys_spark.engine.spark.partitions import Records, from_blocks, send
-from recsys_spark.engine.spark.resources import Budget
 from recsys_spark.errors import SOURCE_CHANGED, InputError
 
 _ROWS_PER_CHUNK = 2_000_000
@@ -70,9 +65,19 @@ _NOTHING = Survey(Counter(), pa.array([], pa.string()), [], frozenset())
 class Scan:
     """A table's cached chunks. They are held until `close`."""
 
-    packed: RDD[Packed]
+    packed: Partitions[Packed]
     survey: Survey
     cache: Cache
+
+    @property
+    def rows(self) -> int:
+        return round(sum(weight for _, weight in self.survey.samples))
+
+    def on(self, engine: Engine) -> "Scan":
+        """Moves the chunks to the in-process engine, if `engine` is that."""
+        if isinstance(self.packed.engine, type(engine)):
+            return self
+        return replace(self, packed=engine.partitions(self.packed.collect()))
 
     def close(self) -> None:
         self.cache.close()
@@ -82,29 +87,29 @@ class Scan:
 class UserBlocks:
     """Cached blocks, at most one in a partition, with ascending ranges of users."""
 
-    blocks: RDD[UserRows]
-    item_ids: Broadcast[pa.Array]  # in order; the column `item` holds positions in it
+    blocks: Partitions[UserRows]
+    item_ids: Shared[pa.Array]  # in order; the column `item` holds positions in it
     columns: frozenset[str]
     cache: Cache
 
     def select(self, some: Callable[[UserRows], UserRows]) -> "UserBlocks":
         """The rows that `some` keeps of each block. They share this cache."""
-        return replace(self, blocks=self.blocks.map(some).filter(attrgetter("size")))
+        return replace(self, blocks=self.blocks.flat_map(partial(_selected, some)))
 
     def close(self) -> None:
         self.cache.close()
 
 
-def scan(table: DataFrame, pack: Callable[[pa.Table], Packed]) -> Scan:
+def scan(table: Table, pack: Callable[[pa.Table], Packed]) -> Scan:
     """Reads `table`, and calls `pack` in the tasks with up to a few million rows at a time.
 
     The driver collects every distinct item id, and 128 user ids for each chunk.
     """
-    cache = Cache(table.sparkSession.sparkContext)
+    cache = Cache(table.engine)
     with cache.closing_on_error():
         work = partial(_pack_partition, pack, cache.arrays)
-        packed = cache.keep(arrow.batches_of(table).mapPartitions(work))
-        survey = tree_reduce(packed.map(_survey), Survey.plus, _NOTHING)
+        packed = cache.keep(table.partitions().map_partitions(work))
+        survey = packed.map(_survey).reduce(Survey.plus, _NOTHING)
         if survey.item_ids is None:
             raise InputError(
                 "The distinct item ids take over 512 MiB, which is the limit. Check the item "
@@ -117,29 +122,35 @@ def group_by_user(
     scanned: Scan, select: Callable[[UserRows], UserRows] | None = None
 ) -> UserBlocks:
     """Shuffles the chunks' rows, or those that `select` returns, to their users' blocks."""
-    context, survey = scanned.packed.context, scanned.survey
-    cache = Cache(context)
-    # Blocks made from these ones outlive this cache and still need the ids, so Spark frees them.
-    item_ids = context.broadcast(survey.item_ids.sort())
-    first_ids = _first_users(survey.samples, Budget.of(context))
-    pieces = send(
-        scanned.packed.flatMap(partial(_pieces, select, item_ids, first_ids)), len(first_ids) + 1
-    )
-    blocks = cache.keep(from_blocks([pieces], partial(_block, cache.arrays)))
+    engine, survey = scanned.packed.engine, scanned.survey
+    cache = Cache(engine)
+    # Blocks made from these ones outlive this cache and still need the ids, so it doesn't own them.
+    item_ids = engine.share(survey.item_ids.sort())
+    first_ids = _first_users(survey.samples, engine.budget)
+    pieces = scanned.packed.flat_map(partial(_pieces, select, item_ids, first_ids))
+    merged_pieces = pieces.shuffle(len(first_ids) + 1).map_blocks(partial(_block, cache.arrays))
+    blocks = cache.keep(merged_pieces)
     return UserBlocks(blocks, item_ids, survey.columns, cache)
 
 
-def read_by_user(table: DataFrame, pack: Callable[[pa.Table], Packed]) -> UserBlocks:
+def read_by_user(table: Table, pack: Callable[[pa.Table], Packed]) -> UserBlocks:
     """Scans and groups a table, for a caller that has no use for the chunks or their tally."""
     with closing(scan(table, pack)) as scanned:
         grouped = group_by_user(scanned)
         with grouped.cache.closing_on_error():
-            grouped.blocks.count()  # while the chunks are still there
+            grouped.blocks.compute()  # while the chunks are still there
     return grouped
 
 
+def _selected(some: Callable[[UserRows], UserRows], block: UserRows) -> list[UserRows]:
+    return [kept] if (kept := some(block)).size else []
+
+
 def _pack_partition(
-    pack: Callable[[pa.Table], Packed], arrays: ArrayFolder, batches: Iterable[pa.RecordBatch]
+    pack: Callable[[pa.Table], Packed],
+    arrays: ArrayFolder,
+    _: int,
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[Packed]:
     for packed in map(pack, arrow.in_tables(batches, _ROWS_PER_CHUNK)):
         if chunk := packed.chunk:
@@ -181,7 +192,7 @@ def _first_users(samples: list[tuple[bytes, float]], budget: Budget) -> list[byt
 
 def _pieces(
     select: Callable[[UserRows], UserRows] | None,
-    item_ids: Broadcast[pa.Array],
+    item_ids: Shared[pa.Array],
     first_ids: list[bytes],
     packed: Packed,
 ) -> Iterator[tuple[int, UserRows]]:

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Table
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.lists import indptr_of
 
@@ -70,16 +69,16 @@ def mask_of(names: Iterable[str], behaviours: Sequence[str]) -> int:
     return sum({1 << behaviours.index(name.strip().lower()) for name in names})
 
 
-def rated_users(histories: DataFrame) -> DataFrame:
+def rated_users(histories: Table) -> Table:
     """Keeps the users who have a rating, and so an index."""
-    return histories.where(F.col("index").isNotNull())
+    return histories.where("index")
 
 
-def as_rows(histories: DataFrame) -> DataFrame:
+def as_rows(histories: Table) -> Table:
     """Returns a row for each rating. Columns: user and item (indices), rating, and day if kept."""
     timed = "days" in histories.columns
     rated = rated_users(histories).select("index", "items", "ratings", *["days"] * timed)
-    return arrow.map_batches(rated, _rows, "user int, item int, rating float" + ", day int" * timed)
+    return rated.map(_rows, "user int, item int, rating float" + ", day int" * timed)
 
 
 def _rows(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
@@ -90,6 +89,9 @@ def _rows(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
 
 def day_number(day: date) -> int:
     return (day - date(1970, 1, 1)).days
+
+
+FIRST_DAY = day_number(date.min)
 
 
 def day_of(number: int) -> date:

@@ -49,7 +49,7 @@ class Extremes(NamedTuple):
 
 
 def sums_of(rated: UserRows, limits: Doubles, neutral: float, last_day: int) -> Doubles:
-    """Returns the rows popularity, strength, recent and capped, which `stage.Encoded` defines."""
+    """Returns the rows popularity, strength, recent and capped, which `stage.Dataset` defines."""
     items, given = rated.columns["item"], rated.columns["rating"].astype(np.float64) - neutral
     limit = limits[items]
     preferences = faded = np.clip(given, -limit, limit)

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark import RDD
 
 from recsys_spark.dataset.user_rows import UserRows
-from recsys_spark.engine.spark.cache import tree_reduce
+from recsys_spark.engine.base import Partitions
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.kernels.bounds import Bounds, Histogram, sizes_of, unit_hashes
 
@@ -26,10 +25,10 @@ class _UserTotals(NamedTuple):
     largest: Doubles
 
 
-def fit_bounds(blocks: RDD[UserRows], neutral: float, stars: bool) -> Bounds:
+def fit_bounds(blocks: Partitions[UserRows], neutral: float, stars: bool) -> Bounds:
     """The driver collects a value for each histogram bin, a few thousand at most."""
     none = [Histogram(np.empty(0), np.empty(0))] * len(_UserTotals._fields)
-    ratings, strength, largest = tree_reduce(blocks.map(partial(_histograms, neutral)), _plus, none)
+    ratings, strength, largest = blocks.map(partial(_histograms, neutral)).reduce(_plus, none)
     return Bounds.of(ratings, strength, largest, stars)
 
 

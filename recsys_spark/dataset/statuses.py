@@ -14,3 +14,5 @@ UNDECODABLE = "undecodable text"
 UNKNOWN_KIND = "unknown event kind"
 BROKEN = "wrong number of fields, or broken JSON"
 BAD_TIME = "unreadable time"
+
+BLOCKED_ITEM, BLOCKED_USER = 1, 2  # the values of `blocked`; a blocked user's rows have the second

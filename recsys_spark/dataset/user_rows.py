@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recsys_spark.kernels.arrays import Ints, Longs, stable_order
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs, stable_order
 
 Columns = dict[str, NDArray[Any]]
 
@@ -113,3 +113,9 @@ def _numbered(ids: pa.ChunkedArray) -> tuple[pa.Array, Ints]:
 
 def _indptr(owners: Ints) -> Longs:
     return np.append(0, np.cumsum(np.bincount(owners)))
+
+
+def narrowed(values: Doubles) -> Doubles | Floats:
+    """Returns the values as float32 if that loses nothing, which halves what most logs shuffle."""
+    narrow = values.astype(np.float32)
+    return narrow if np.array_equal(narrow, values, equal_nan=True) else values

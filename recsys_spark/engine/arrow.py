@@ -1,111 +1,94 @@
-"""Moves whole columns between Spark and NumPy, as Arrow batches rather than rows."""
+"""Converts whole columns between Arrow and NumPy, and has the operations that Arrow lacks."""
 
-import pickle
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD, SparkContext
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
+import pyarrow.compute as pc
 
-from recsys_spark.engine.spark import internals
 from recsys_spark.errors import InputError
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 
-Work = Callable[[Any], Iterable[Any]]
-
-_ROWS_FOR_THE_JVM = 100_000  # in one batch, once its dictionaries have been expanded
 _BYTES_PER_TABLE = 2**28  # for rows with long ids
+_TYPES = {
+    "tinyint": pa.int8(),
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us", "UTC"),
+}
+_JOINS = {"left": "left outer", "full": "full outer", "semi": "left semi", "anti": "left anti"}
 
 
-@dataclass(frozen=True)
-class Batches:
-    """A table as Arrow batches, with Python steps over them that all run in one task.
-
-    Text columns may be dictionary arrays.
-    """
-
-    source: DataFrame | RDD[Any]  # an RDD holds record batches
-    steps: tuple[Work, ...]  # each from a partition's record batches to others
-    schema: StructType | str
-
-    @classmethod
-    def of(cls, frame: DataFrame) -> "Batches":
-        return cls(frame, (), frame.schema)
-
-    @property
-    def context(self) -> SparkContext:
-        source = self.source
-        return source.context if isinstance(source, RDD) else source.sparkSession.sparkContext
-
-    def map_partitions(self, work: Work, schema: StructType | str) -> "Batches":
-        return Batches(self.source, (*self.steps, work), schema)
-
-    def map(self, work: Work, schema: StructType | str) -> "Batches":
-        """Each record batch gives any number of batches of the result."""
-        return self.map_partitions(lambda batches: chain.from_iterable(map(work, batches)), schema)
-
-    def rdd(self) -> RDD[pa.RecordBatch]:
-        source = self.source if isinstance(self.source, RDD) else batches_of(self.source)
-        return source.mapPartitions(partial(_through, self.steps))
-
-    def frame(self, spark: SparkSession | None = None) -> DataFrame:
-        """`spark` is the session for batches that come from an RDD. By default, the active one."""
-        if isinstance(self.source, RDD):
-            return frame_of(self.rdd(), spark or SparkSession.active(), self.schema)
-        if not self.steps:
-            return self.source
-        steps = (*self.steps, _without_dictionaries)
-        return self.source.mapInArrow(partial(_through, steps), self.schema)
+def parse_schema(schema: pa.Schema | str) -> pa.Schema:
+    """Reads text such as "user string, scores array<float>", with SQL's names of the types."""
+    if isinstance(schema, pa.Schema):
+        return schema
+    return pa.schema([(name, _type(kind)) for name, kind in map(str.split, schema.split(","))])
 
 
-# Saves a named table, and returns the saved one. A pa.Table is one that the driver holds.
-Store = Callable[[str, DataFrame | Batches | pa.Table], DataFrame]
+def _type(name: str) -> pa.DataType:
+    if name.startswith("array<"):
+        return pa.list_(_type(name.removeprefix("array<").removesuffix(">")))
+    return _TYPES[name] if name in _TYPES else pa.type_for_alias(name)
 
 
-def _through(steps: tuple[Work, ...], batches: Iterable[Any]) -> Iterator[Any]:
-    for step in steps:
-        batches = step(batches)
-    yield from batches
+def cast_all(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> list[pa.RecordBatch]:
+    return [batch if batch.schema == schema else batch.cast(schema) for batch in batches]
 
 
-def _without_dictionaries(batches: Iterable[Any]) -> Iterator[Any]:
-    """Spark takes only plain arrays."""
-    for batch in batches:
-        plain = pa.schema([field.with_type(_plain(field.type)) for field in batch.schema])
-        for start in range(0, len(batch), _ROWS_FOR_THE_JVM):
-            part = batch.slice(start, _ROWS_FOR_THE_JVM)
-            yield part if plain == batch.schema else part.cast(plain)
+def select(rows: Any, names: Sequence[str], renamed: dict[str, str]) -> Any:
+    """As `Table.select`, for an Arrow table or batch."""
+    return rows.select([*names, *renamed.values()]).rename_columns([*names, *renamed])
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_list(kind) and pa.types.is_dictionary(kind.value_type):
-        return pa.list_(kind.value_type.value_type)
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+def with_columns(rows: pa.RecordBatch, **columns: Any) -> pa.RecordBatch:
+    """Adds these columns, or replaces those of the same names."""
+    return pa.record_batch(dict(zip(rows.schema.names, rows.columns, strict=True)) | columns)
 
 
-def map_batches(frame: DataFrame, work: Work, schema: StructType | str) -> DataFrame:
-    return Batches(frame, (), schema).map(work, schema).frame()
+def within(column: str, low: Any, high: Any) -> pc.Expression:
+    """The condition of `Table.where`."""
+    test = pc.field(column).is_valid()
+    test = test if low is None else test & (pc.field(column) >= low)
+    return test if high is None else test & (pc.field(column) <= high)
 
 
-def pickled(value: Any, column: str) -> Any:
-    """Pickles any value into a batch of one binary cell, so that Spark can move it."""
-    return pa.record_batch({column: pa.array([pickle.dumps(value, 5)], pa.binary())})
+def join(left: pa.Table, right: pa.Table, keys: list[str], how: str) -> pa.Table:
+    """As `Table.join`, in the order of `left`. Arrow's own join cannot carry list columns."""
+    types = right.select(keys).schema
+    own = left.select(keys).cast(types).append_column("_left", pa.array(np.arange(len(left))))
+    theirs = right.select(keys).append_column("_right", pa.array(np.arange(len(right))))
+    pairs = own.join(theirs, keys, join_type=_JOINS.get(how, how), use_threads=False)
+    pairs = pairs.sort_by("_left")
+    rows = left.take(pairs["_left"])
+    if how in ("semi", "anti"):
+        return rows
+    columns = {name: (pairs if name in keys else rows)[name] for name in left.column_names}
+    added = right.drop_columns(keys)
+    return pa.table(
+        columns | {name: added[name].take(pairs["_right"]) for name in added.column_names}
+    )
 
 
-def unpickled(batch: Any) -> Iterator[Any]:
-    """The reverse of `pickled`, for each cell of the batch."""
-    return (pickle.loads(cell.as_buffer()) for cell in batch.column(0))
+def explode(rows: pa.RecordBatch, name: str) -> pa.RecordBatch:
+    """Returns a row for each entry of a list column. A struct's fields become columns."""
+    entries, owners = rows[name].flatten(), pc.list_parent_indices(rows[name])
+    is_struct = pa.types.is_struct(entries.type)
+    names = [field.name for field in entries.type] if is_struct else [name]
+    columns = dict(zip(names, entries.flatten() if is_struct else [entries], strict=True))
+    return with_columns(rows.drop_columns(name).take(owners), **columns)
 
 
-def batches_of(frame: DataFrame) -> RDD[pa.RecordBatch]:
-    """The frame as an RDD of record batches."""
-    return internals.batch_rdd(frame)
+def field_lists(lists: pa.Array, name: str) -> pa.Array:
+    """Turns lists of structs into lists of their field `name`."""
+    return lists_of(offsets_of(lists), pc.struct_field(lists.flatten(), name))
+
+
+def to_numpy(column: pa.Array) -> Any:
+    """Also converts text, flags and nulls, which takes a copy."""
+    return column.to_numpy(zero_copy_only=False)
 
 
 def in_tables(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.Table]:
@@ -121,20 +104,9 @@ def in_tables(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.
         yield pa.Table.from_batches(waiting)
 
 
-def frame_of(batches: RDD[Any], spark: SparkSession, schema: StructType | str) -> DataFrame:
-    """The reverse of `batches_of`."""
-    wrapped = batches.map(lambda batch: (pickle.dumps(batch, 5),))
-    return map_batches(spark.createDataFrame(wrapped, "batch binary"), unpickled, schema)
-
-
-def collect(frame: DataFrame) -> Any:
-    """One record batch on the driver, or None for no rows. The caller bounds its size."""
-    batches = [batch for batch in internals.collect_batches(frame) if batch.num_rows]
-    if not batches:
-        return None
-    table = pa.Table.from_batches(batches)
-    try:  # Table.combine_chunks would quietly leave a long column in several pieces
-        columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+def one_batch(table: pa.Table) -> pa.RecordBatch:
+    try:  # the table's own combine_chunks would quietly leave a long column in pieces
+        columns = [column.combine_chunks() for column in table.columns]
     except (pa.ArrowInvalid, pa.ArrowCapacityError):
         raise InputError(
             f"{table.num_rows:,} rows of {', '.join(table.column_names)} are needed on the driver, "

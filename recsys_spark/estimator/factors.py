@@ -4,15 +4,13 @@ import math
 from functools import cached_property, partial
 
 import pyarrow as pa
-from pyspark import Broadcast
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, FloatType, StructField, StructType
 
-from recsys_spark.engine import arrow
-from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.base import Budget, Shared
 from recsys_spark.engine.spark import internals
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.engine.spark.engine import SparkTable, from_frame
 from recsys_spark.estimator import tasks
 from recsys_spark.estimator.tasks import Vectors
 
@@ -21,14 +19,20 @@ _PARTS_PER_CORE = 2
 
 
 class Factors:
-    def __init__(self, table: Batches, width: int, whole: Broadcast[Vectors] | None = None) -> None:
+    def __init__(
+        self,
+        table: SparkTable,
+        width: int,
+        whole: Shared[Vectors] | None = None,
+        schema: StructType | None = None,
+    ) -> None:
         """`table` has the columns id and features. `whole` has its rows, if they were broadcast."""
         self.table, self.width, self._whole = table, width, whole
-        self.frame = table.frame()
+        self.frame = table.frame(schema)
 
     @classmethod
     def of_frame(cls, frame: DataFrame, width: int) -> "Factors":
-        return cls(Batches.of(frame), width)
+        return cls(from_frame(frame), width)
 
     @classmethod
     def of_rows(cls, spark: SparkSession, rows: pa.RecordBatch, width: int) -> "Factors":
@@ -42,25 +46,24 @@ class Factors:
         numbers = spark.createDataFrame(
             context.parallelize([*zip(range(parts))], parts), "part int"
         )
-        return cls(
-            Batches.of(numbers).map(partial(tasks.part_of, whole, parts), schema), width, whole
-        )
+        table = from_frame(numbers).map(partial(tasks.part_of, whole, parts), rows.schema)
+        return cls(table, width, whole, schema)
 
     @property
     def id_type(self) -> DataType:
         return self.frame.schema["id"].dataType
 
     @cached_property
-    def shards(self) -> list[Broadcast[Vectors]]:
+    def shards(self) -> list[Shared[Vectors]]:
         """All rows, in as few broadcasts as fit. The driver collects one at a time."""
         if self._whole:
             return [self._whole]
-        context = self.frame.sparkSession.sparkContext
-        count = shards_for(self.frame.count(), self.width, Budget.of(context))
+        engine = self.table.engine
+        count = shards_for(self.frame.count(), self.width, engine.budget)
         number = F.pmod(F.xxhash64("id"), F.lit(count))
-        parts = (arrow.collect(self.frame.where(number == each)) for each in range(count))
-        return [context.broadcast(Vectors(rows, self.width)) for rows in parts if rows]
+        parts = (from_frame(self.frame.where(number == each)).collect() for each in range(count))
+        return [engine.share(Vectors(rows, self.width)) for rows in parts if rows]
 
 
 def shards_for(rows: int, width: int, budget: Budget) -> int:
-    return math.ceil(rows * (4 * width + _ID_BYTES) / budget.broadcast_bytes)
+    return math.ceil(rows * (4 * width + _ID_BYTES) / budget.shared_bytes)

@@ -1,17 +1,20 @@
 """The `recommendFor...` methods: the best of one side for each row of the other."""
 
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, FloatType, StructField, StructType
 
-from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.base import Table
+from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.engine import SparkTable, from_frame
 from recsys_spark.errors import ConfigError
 from recsys_spark.estimator import ids, tasks
 from recsys_spark.estimator.factors import Factors
-from recsys_spark.tables.columns import quoted
+from recsys_spark.recommend.merging import merge_shards
 
 
 class Side(NamedTuple):
@@ -27,17 +30,25 @@ def recommend(
 ) -> DataFrame:
     if isinstance(k, bool) or not hasattr(k, "__index__") or k < 1:
         raise ConfigError(f"Ask for a whole number of at least 1 in each list, not {k!r}.")
-    table = queries.factors.table
+    table: Table = queries.factors.table
     if subset is not None:
-        table = Batches.of(table.frame().join(queries.ids_in(subset), "id", "left_semi"))
+        table = table.join(from_frame(queries.ids_in(subset)), "id", "semi")
     if exclude is not None:
-        table = Batches.of(table.frame().join(_excluded(exclude, queries, targets), "id", "left"))
-    names, schema = (queries.column, targets.column), _schema(queries, targets)
+        table = table.join(from_frame(_excluded(exclude, queries, targets)), "id", "left")
+    id_fields = queries.factors.table.schema.field("id"), targets.factors.table.schema.field("id")
+    lists = pa.schema(
+        [id_fields[0], ("items", pa.list_(id_fields[1].type)), ("scores", pa.list_(pa.float32()))]
+    )
     parts = [
-        table.map(partial(tasks.best_for, shard, int(k), names), schema).frame()
-        for shard in targets.factors.shards
+        table.map(partial(tasks.best_for, shard, int(k)), lists) for shard in targets.factors.shards
     ]
-    return parts[0] if len(parts) == 1 else _merged(parts, int(k), queries.column)
+    schema, layout = (
+        _schema(queries, targets),
+        partial(tasks.as_mllib, queries.column, targets.column),
+    )
+    merged = merge_shards(parts, int(k)).map(layout, internals.arrow_schema(schema))
+    assert isinstance(merged, SparkTable)
+    return merged.frame(schema)
 
 
 def _excluded(pairs: DataFrame, queries: Side, targets: Side) -> DataFrame:
@@ -54,11 +65,3 @@ def _schema(queries: Side, targets: Side) -> StructType:
     entry = StructType().add(targets.column, targets.factors.id_type).add("rating", FloatType())
     own = StructField(queries.column, queries.factors.id_type, nullable=False)
     return StructType([own, StructField("recommendations", ArrayType(entry))])
-
-
-def _merged(parts: list[DataFrame], k: int, key: str) -> DataFrame:
-    """Keeps the best of each query's lists from all shards."""
-    entries = F.flatten(F.collect_list("recommendations"))
-    in_order = F.array_sort(entries, lambda a, b: F.signum(b["rating"] - a["rating"]).cast("int"))
-    by_query = reduce(DataFrame.union, parts).groupBy(quoted(key))
-    return by_query.agg(F.slice(in_order, 1, k).alias("recommendations"))

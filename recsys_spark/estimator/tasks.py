@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark import Broadcast
 
 from recsys_spark.dataset.grouping import Packed
 from recsys_spark.dataset.user_rows import Chunk
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared
 from recsys_spark.engine.spark.local_daemon import spare_modules_from_collection
 from recsys_spark.engine.spark.local_machine import keep_freed_memory
-from recsys_spark.engine.spark.resources import task_threads
+from recsys_spark.engine.threads import task_threads
 from recsys_spark.kernels.lists import Seen, where
 
 WIDE = "wide"  # with a column's name, the tally's key for integers beyond 32 bits
@@ -71,7 +71,7 @@ class Vectors:
         return where(Seen(arrow.offsets_of(lists), positions), positions >= 0)
 
 
-def part_of(whole: Broadcast[Vectors], parts: int, numbers: pa.RecordBatch) -> Iterator[Any]:
+def part_of(whole: Shared[Vectors], parts: int, numbers: pa.RecordBatch) -> Iterator[Any]:
     """Yields the rows of each part whose number is in the batch."""
     rows = whole.value.rows
     for number in numbers[0].to_pylist():
@@ -79,10 +79,8 @@ def part_of(whole: Broadcast[Vectors], parts: int, numbers: pa.RecordBatch) -> I
         yield from (part.slice(at, _ROWS_PER_BATCH) for at in range(0, len(part), _ROWS_PER_BATCH))
 
 
-def best_for(
-    targets: Broadcast[Vectors], k: int, names: tuple[str, str], queries: pa.RecordBatch
-) -> Iterator[pa.RecordBatch]:
-    """Yields each query's id and its `k` best targets, under `names`, as MLlib lays them out.
+def best_for(targets: Shared[Vectors], k: int, queries: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Yields each query's id and its `k` best targets, as the lists items and scores.
 
     `queries` has the columns id and features, and may have `excluded`, a list of the targets' ids.
     """
@@ -99,8 +97,14 @@ def best_for(
         vectors[is_zero] = 1
         lists = top_k(vectors, shard.searchable, seen, k, task_threads())
         scores = np.where(np.repeat(is_zero, np.diff(lists.indptr)), np.float32(0), lists.scores)
-        columns = shard.rows["id"].take(lists.items), scores
-        entries = pa.StructArray.from_arrays(columns, [names[1], "rating"])
-        yield pa.record_batch(
-            [batch["id"], arrow.lists_of(lists.indptr, entries)], [names[0], "recommendations"]
-        )
+        columns = {"items": shard.rows["id"].take(lists.items), "scores": scores}
+        as_lists = {name: arrow.lists_of(lists.indptr, each) for name, each in columns.items()}
+        yield pa.record_batch({"id": batch["id"], **as_lists})
+
+
+def as_mllib(query: str, target: str, lists: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Lays the lists out as MLlib does, with those names for the two kinds of id."""
+    columns = lists["items"].flatten(), lists["scores"].flatten()
+    entries = pa.StructArray.from_arrays(columns, [target, "rating"])
+    found = arrow.lists_of(arrow.offsets_of(lists["items"]), entries)
+    return [pa.record_batch([lists["id"], found], [query, "recommendations"])]

@@ -10,17 +10,16 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StringType
 
 from recsys_spark.dataset import grouping
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.engine.arrow import Batches
-from recsys_spark.engine.spark.resources import Budget, shared_folder
+from recsys_spark.dataset.dataset import Dataset, IdMap
+from recsys_spark.dataset.encoding import encode
+from recsys_spark.engine.base import Table
+from recsys_spark.engine.spark.engine import SparkTable, from_frame, to_frame
 from recsys_spark.errors import InputError
 from recsys_spark.estimator import ids, tasks
-from recsys_spark.estimator.encoded import CachedEncoded
 from recsys_spark.estimator.factors import Factors, shards_for
 from recsys_spark.models.als.spec import Als
 from recsys_spark.models.base import Summary, WarmStart, Workspace
 from recsys_spark.models.factors import FactorModel
-from recsys_spark.progress import Progress
 from recsys_spark.tables.columns import quoted
 
 _LARGEST_FLOAT = 3.4e38
@@ -47,33 +46,23 @@ def fit(
     every = checkpoint_every if context.getCheckpointDir() else 0
     with _encoded(dataset, columns) as (data, id_types):
         warm = _warm_start(start, data) if start else None
-        space = Workspace(
-            None,
-            Budget.of(context),
-            Progress(),
-            shared_folder(context),
-            warm,
-            checkpoint_every=every,
-        )
-        with spec.trained(data, space) as model:
-            assert isinstance(model, FactorModel) and model.batches
-            users, items = (
-                _with_ids(data, *side, model.width)
-                for side in zip(("users", "items"), model.batches, id_types, strict=True)
-            )
+        with spec.trained(data, Workspace(warm_start=warm, checkpoint_every=every)) as model:
+            assert isinstance(model, FactorModel)
+            users = _with_ids(data.users, model.user_embeddings, id_types[0], model.width)
+            items = _with_ids(data.items, model.item_embeddings, id_types[1], model.width)
     return Fitted(users, items, model.summary)
 
 
 @contextmanager
-def _encoded(dataset: DataFrame, columns: Columns) -> Iterator[tuple[CachedEncoded, list[str]]]:
+def _encoded(dataset: DataFrame, columns: Columns) -> Iterator[tuple[Dataset, list[str]]]:
     """Also yields the SQL type of the users' and of the items' ids."""
     keys = (ids.id_or_null(dataset, name) for name in columns[:2])
     rows = dataset.select(*keys, _rating_or_null(dataset, columns.rating)).toDF(*Columns._fields)
-    with closing(grouping.scan(rows, tasks.pack)) as scanned:
+    with closing(grouping.scan(from_frame(rows), tasks.pack)) as scanned:
         _check(scanned.survey, columns)
         id_types = [_id_type(rows, name, scanned.survey) for name in ("user", "item")]
         with closing(grouping.group_by_user(scanned)) as pairs:
-            yield CachedEncoded.of(dataset.sparkSession, pairs), id_types
+            yield encode(pairs, 0.0), id_types
 
 
 def _rating_or_null(dataset: DataFrame, name: str) -> Column:
@@ -104,23 +93,26 @@ def _id_type(rows: DataFrame, name: str, survey: grouping.Survey) -> str:
     return "long" if survey.tally[tasks.WIDE, name] else "int"
 
 
-def _warm_start(start: Fitted, data: Encoded) -> WarmStart:
+def _warm_start(start: Fitted, data: Dataset) -> WarmStart:
     by_id = start.users.frame.withColumn("id", F.col("id").cast("string"))
-    vectors = by_id.join(data.users.table, "id", "inner").select("index", "features")
-    if vectors.isEmpty():
+    vectors = from_frame(by_id).join(data.users.table, "id").select("index", "features")
+    if not vectors.collect(1):
         raise InputError("The model to start from knows none of these users. Use `fit`.")
     return WarmStart("the given model", start.summary, vectors)
 
 
-def _with_ids(data: CachedEncoded, side: str, vectors: Batches, kind: str, width: int) -> Factors:
+def _with_ids(names: IdMap, vectors: Table, kind: str, width: int) -> Factors:
     """Returns factors that need none of training's caches. The driver holds those that fit."""
-    spark, names = data.histories.sparkSession, getattr(data, side)
-    if shards_for(names.size, width, Budget.of(spark.sparkContext)) == 1:
-        table = pa.Table.from_batches(vectors.rdd().collect()).sort_by("index")
-        real = data.ids_of(side).cast(_ID_TYPES[kind])
-        rows = pa.record_batch({"id": real, "features": table["features"].combine_chunks()})
+    assert isinstance(vectors, SparkTable)
+    spark = vectors.engine.spark
+    if shards_for(names.size, width, vectors.engine.budget) == 1:
+        features, real = (
+            vectors.collect().sort_by("index")["features"],
+            names.ids.cast(_ID_TYPES[kind]),
+        )
+        rows = pa.record_batch({"id": real, "features": features})
         return Factors.of_rows(spark, rows, width)
-    frame = names.table.join(vectors.frame(spark), "index", "inner")
+    frame = to_frame(names.table).join(vectors.frame(), "index", "inner")
     frame = frame.select(F.col("id").cast(kind), "features")
     is_reliable = spark.sparkContext.getCheckpointDir()
     return Factors.of_frame(frame.checkpoint() if is_reliable else frame.localCheckpoint(), width)

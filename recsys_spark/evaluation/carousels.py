@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 
-from pyspark.sql import DataFrame
-
 from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.base import Table
 from recsys_spark.evaluation.holdout import Holdout
 from recsys_spark.models.registry import MODELS
 from recsys_spark.progress import Progress
-from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.requests import Recommender
+from recsys_spark.recommend.storing import store_lists
+from recsys_spark.runs import models
 from recsys_spark.runs.results import Outcome
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import lists, models, ranker
-from recsys_spark.stages.ranker_examples import Memo
+from recsys_spark.two_stage.cut_offs import Memo
+from recsys_spark.two_stage.model import load_recommender
+from recsys_spark.two_stage.storing import train_rankers
 
 _OWN_HALF_LIVES = {"most_bought": None, "repeat": 90.0}  # in days
 
@@ -41,24 +43,28 @@ def outcomes_of(
     served = {name: each.without_exploring() for name, each in config.served_lists().items()}
     seconds: dict[str, float] = {}
     with progress.timing("train carousels", seconds, "train"):
-        models.train(run, None, config.model.spec, progress)
-        ranker.train_for_carousels(run, config, progress)
-        ranker.train(run, config, progress, live, memo)
+        models.train(run, holdout.data, None, config.model.spec, progress)
+        train_rankers(run, holdout.data, config, progress, live, memo)
     labels = {name: _label_of(config, settings) for name, settings in served.items()}
     places = {name: f"lists/{table_of(name, label)}" for name, label in labels.items()}
     with progress.timing("recommend carousels", seconds, "recommend"):
-        facts = lists.store(
-            run, config, holdout.side_tables, places, changed=served, with_fallbacks=False
+        recommender, tables = load_recommender(run, holdout.data, config), holdout.side_tables
+        facts = store_lists(
+            run, config, tables, recommender, places, changed=served, with_fallbacks=False
         )
     run.manifest.counts["lists"] = facts[MAIN].counts["lists"]
     outcomes = {}
     for name in (name for name in own_lists(config) if name in holdout.tests):
         outcomes[name] = {labels[name]: _as_served(run, config, name, served[name])}
-        earlier = {other: run.read(places[other]) for other in config.left_out_of(name)}
+        earlier = {
+            other: run.table(places[other], holdout.data.engine)
+            for other in config.left_out_of(name)
+        }
         for label in baselines_of(config, name):
             if label not in outcomes[name]:
-                how = served[name], holdout.side_tables.of_list(name), earlier, progress
-                outcomes[name][label] = _baseline(run, config, name, label, *how)
+                outcomes[name][label] = _baseline(
+                    run, config, holdout, name, label, earlier, progress
+                )
     models.remove_labelled(run)
     return outcomes
 
@@ -80,23 +86,29 @@ def _as_served(run: Run, config: Config, name: str, settings: Recommend) -> Outc
 def _baseline(
     run: Run,
     config: Config,
+    holdout: Holdout,
     name: str,
     label: str,
-    settings: Recommend,
-    tables: SideTables,
-    earlier: dict[str, DataFrame],
+    earlier: dict[str, Table],
     progress: Progress,
 ) -> Outcome:
     """It obeys the list's rules too."""
+    settings, data = config.served_lists()[name].without_exploring(), holdout.data
+    tables = holdout.side_tables.of_list(name)
     if settings.only_seen:
         tables = replace(tables, due=None, own_half_life_days=_OWN_HALF_LIVES[label])
-        model, summary = models.load(run), {"name": "the user's own items, by their ratings"}
+        model, summary = (
+            models.load(run, data.engine),
+            {"name": "the user's own items, by their ratings"},
+        )
     else:
         summary = run.manifest.strategies.get(label) or models.train(
-            run, label, MODELS[label](), progress
+            run, data, label, MODELS[label](), progress
         )
-        tables, model = replace(tables, external=None), models.load(run, label)
+        tables, model = replace(tables, external=None), models.load(run, data.engine, label)
         settings = settings.model_copy(update={"external": None, "fill": True})
     places, tables = {name: f"lists/{table_of(name, label)}"}, replace(tables, carousels={})
-    lists.store(run, config, tables, places, earlier, None, model, {name: settings}, False)
+    store_lists(
+        run, config, tables, Recommender(data, model), places, earlier, {name: settings}, False
+    )
     return Outcome(settings=summary, seconds={}, metrics={})

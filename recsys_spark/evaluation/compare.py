@@ -4,20 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import date
+from functools import reduce
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
-from recsys_spark.evaluation import accuracy, carousels, measuring
+from recsys_spark.engine.base import Table
+from recsys_spark.evaluation import carousels
 from recsys_spark.evaluation.contenders import Contenders
 from recsys_spark.evaluation.holdout import hold_out_nights
+from recsys_spark.evaluation.metrics import beyond_accuracy, build_cases, case_metrics, paired_gain
 from recsys_spark.ingest.catalogue import titles_of
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report.page import write_report
+from recsys_spark.runs.datasets import engine_for
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.runs.results import Evaluation, NightResult, Outcome, SplitFacts
 from recsys_spark.runs.snapshots import at_snapshots
@@ -81,23 +85,23 @@ def _of_list(
     run: Run, config: Config, name: str, nights: _Nights, live_lists: DataFrame | None
 ) -> Evaluation:
     outcomes, ks = nights[max(nights)][1], sorted(set(config.evaluate.k))
-    tables, night = {label: carousels.table_of(name, label) for label in outcomes}, F.col("night")
-    cases = {
-        label: run.read(f"cases/{table}").withColumn("night", night.cast("int"))
-        for label, table in tables.items()
-    }
+    tables = {label: carousels.table_of(name, label) for label in outcomes}
+    cases = {label: _stored_cases(run, table, [*nights], ks[-1]) for label, table in tables.items()}
     for label, outcome in outcomes.items():
         lists, users = run.read(f"lists/{tables[label]}"), run.manifest.counts["lists"]
-        outcome.metrics |= accuracy.metrics_of(cases[label], ks)
-        outcome.metrics |= measuring.beyond_accuracy(run, lists, users, ks, live_lists)
+        outcome.metrics |= case_metrics(cases[label], ks)
+        outcome.metrics |= beyond_accuracy(run, lists, users, ks, live_lists)
     metric, is_own = f"ndcg@{ks[-1]}", name in carousels.own_lists(config)
     baselines = carousels.baselines_of(config, name) if is_own else config.baselines
     baseline = max(baselines, key=lambda label: outcomes[label].metrics[metric].value)
-    gains, by_night = accuracy.compare(cases, baseline, ks[-1])
+    compared = {
+        label: paired_gain(own, cases[baseline], ks[-1], max(nights) + 1)
+        for label, own in cases.items()
+    }
     results = [
         NightResult(
             first_test_day=facts.first_test_day,
-            values=by_night[number],
+            values={label: float(by_night[number]) for label, (_, by_night) in compared.items()},
             chosen={label: each.ranker.chosen for label, each in found.items() if each.ranker},
         )
         for number, (facts, found) in nights.items()
@@ -108,9 +112,21 @@ def _of_list(
         models=outcomes,
         compared_by=metric,
         baseline=baseline,
-        gains=gains,
+        gains={label: gain for label, (gain, _) in compared.items() if label != baseline},
         nights=results,
     )
+
+
+def _stored_cases(run: Run, table: str, nights: list[int], k: int) -> Table:
+    """Returns the cases of all nights, with a column `night`."""
+    engine = engine_for(run, entries=len(nights) * run.manifest.counts["lists"] * k)
+    parts = (
+        run.table(f"cases/{table}/night={night}", engine).with_constants(
+            night=pa.scalar(night, pa.int32())
+        )
+        for night in nights
+    )
+    return reduce(lambda a, b: a.union(b), parts)
 
 
 def _nights(
@@ -132,8 +148,8 @@ def _nights(
             for name, outcomes in by_list.items():
                 test = holdout.tests[name]
                 for table in (carousels.table_of(name, label) for label in outcomes):
-                    lists = measuring.with_personal(night.read(f"lists/{table}"))
-                    cases = accuracy.cases_of(lists, test.wanted(), max(config.evaluate.k))
-                    run.write(f"cases/{table}/night={number}", cases)
+                    lists = night.table(f"lists/{table}", holdout.data.engine)
+                    cases = build_cases(lists, test.wanted(), max(config.evaluate.k))
+                    run.save(f"cases/{table}/night={number}", cases)
                 yield number, name, test.facts, outcomes
     archive.delete()

@@ -3,20 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from recsys_spark.config.recommend import MAIN
-from recsys_spark.config.schema import Config, Recommend
+from recsys_spark.config.recommend import MAIN, Recommend
+from recsys_spark.config.schema import Config
+from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation.holdout import Holdout
-from recsys_spark.evaluation.measuring import rating_metrics
+from recsys_spark.evaluation.metrics import rating_metrics
 from recsys_spark.models.base import WarmStart
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
+from recsys_spark.recommend.external import store_external
+from recsys_spark.recommend.requests import Recommender
+from recsys_spark.recommend.storing import store_one_list
+from recsys_spark.runs import models
 from recsys_spark.runs.results import Outcome
 from recsys_spark.runs.stages import DECLARED
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import external_lists, lists, models, ranker, steps, stored_ranker
-from recsys_spark.stages.ranker_examples import Memo
+from recsys_spark.two_stage.cut_offs import Memo
+from recsys_spark.two_stage.model import RANKER, load_recommender
+from recsys_spark.two_stage.storing import train_rankers
 
 
 def lists_to_measure(config: Config) -> Recommend:
@@ -72,13 +78,22 @@ class Contenders:
     ) -> Outcome:
         """Trains the main model, or `spec` in its place, and then the ranker of `config`."""
         seconds: dict[str, float] = {}
+        without_carousels = config.model_copy(update={"lists": {}})
         with self.progress.timing(f"train {label}", seconds, "train"):
-            models.train(run, None, spec or config.model.spec, self.progress, start=start)
-            ranker.train(run, config, self.progress, self.earlier.get(label), self.memo)
+            models.train(
+                run, holdout.data, None, spec or config.model.spec, self.progress, start=start
+            )
+            train_rankers(
+                run,
+                holdout.data,
+                without_carousels,
+                self.progress,
+                self.earlier.get(label),
+                self.memo,
+            )
         with self.progress.timing(f"recommend {label}", seconds, "recommend"):
-            how = holdout.side_tables, {MAIN: f"lists/{label}"}
-            made = lists.store(run, to_measure(config), *how, with_fallbacks=False)
-            run.manifest.counts |= made[MAIN].counts
+            recommender = load_recommender(run, holdout.data, without_carousels)
+            run.manifest.counts |= self._store_lists(run, holdout, label, recommender)
         self._remember(run, label)
         summary, errors = run.manifest.model, rating_metrics(run, config, None, holdout)
         return Outcome(
@@ -86,7 +101,7 @@ class Contenders:
         )
 
     def _remember(self, run: Run, label: str) -> None:
-        """Copies what a ranker goes on from, since the next contender will overwrite it."""
+        """Saves the ranker's state for the next night, since the next model overwrites it."""
         if not self.archive:
             return
         self.earlier[label] = copy = Run(self.archive / label, run.manifest.model_copy(deep=True))
@@ -97,24 +112,32 @@ class Contenders:
         else:
             copy.manifest.date = None  # it has no models to hand on
             if run.manifest.ranked_by:  # a night with too few labels keeps this ranker
-                (run.folder / stored_ranker.FOLDER).copy_to(copy.folder / stored_ranker.FOLDER)
+                (run.folder / RANKER).copy_to(copy.folder / RANKER)
 
     def alone(self, run: Run, holdout: Holdout, label: str, spec: ModelSpec) -> Outcome:
         seconds: dict[str, float] = {}
         with self.progress.timing(f"train {label}", seconds, "train"):
-            summary = models.train(run, label, spec, self.progress)
+            summary = models.train(run, holdout.data, label, spec, self.progress)
         with self.progress.timing(f"recommend {label}", seconds, "recommend"):
-            trained = steps.encoded(run), models.load(run, label)
-            how = lists_to_measure(self.config), holdout.side_tables
-            counts = steps.store_lists(run, f"lists/{label}", *trained, *how)
+            model = models.load(run, holdout.data.engine, label)
+            counts = self._store_lists(run, holdout, label, Recommender(holdout.data, model))
         run.manifest.counts["lists"] = counts["lists"]
         errors = rating_metrics(run, self.config, label, holdout)
         return Outcome(settings=summary, seconds=seconds, metrics=errors)
 
+    def _store_lists(
+        self, run: Run, holdout: Holdout, label: str, recommender: Recommender
+    ) -> dict[str, int]:
+        settings = lists_to_measure(self.config)
+        return store_one_list(run, f"lists/{label}", recommender, settings, holdout.side_tables)
+
     def _external(self, run: Run, holdout: Holdout, label: str) -> Outcome:
         table, key = self.config.evaluate.lists[label], f"evaluate.lists.{label}"
-        how = to_measure(self.config), MAIN, table, key, holdout.side_tables, steps.encoded(run)
-        theirs = run.write(f"lists/{label}", external_lists.store(run, f"tests/@{label}", *how))
-        if theirs.join(holdout.pairs, "user", "left_semi").isEmpty():
+        config, tables = to_measure(self.config), holdout.side_tables
+        theirs = store_external(
+            run, f"tests/@{label}", config, MAIN, table, key, tables, holdout.data
+        )
+        theirs = run.write(f"lists/{label}", theirs)
+        if not holdout.pairs.join(from_frame(theirs), "user", "semi").collect(1):
             raise ConfigError(f"{key} has a list for no test user. Check that the ids match.")
         return Outcome(settings={}, seconds={}, metrics={})

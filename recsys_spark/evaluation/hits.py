@@ -1,4 +1,4 @@
-"""Computes the sums behind the ranking metrics, on executors, for a batch of users."""
+"""The tasks of an evaluation: they mark test pairs, and sum the terms of the metrics."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,9 +10,34 @@ from numpy.typing import NDArray
 
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles, Longs
-from recsys_spark.kernels.ratios import SUMS, sums_of
+from recsys_spark.kernels.ndcg import ndcg
+from recsys_spark.kernels.ratios import sums_of
 
-SCHEMA = ", ".join(["metric string", *(f"{name} double" for name in SUMS)])
+TEST_PAIRS = "user string, item string, rating float, day date, relevant bool"
+CASES = "user string, wanted array<string>, items array<string>, personal bool"
+
+
+def as_test_pairs(least: float, pairs: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """A pair is relevant if its rating is at least `least`."""
+    days = pairs["day"] if "day" in pairs.schema.names else pa.nulls(len(pairs), pa.date32())
+    relevant = pairs["rating"].to_numpy() >= np.float32(least)
+    return [
+        arrow.with_columns(pairs.select(["user", "item", "rating"]), day=days, relevant=relevant)
+    ]
+
+
+def with_known(pairs: pa.RecordBatch) -> list[pa.RecordBatch]:
+    return [arrow.with_columns(pairs, known=pairs["known"].is_valid())]
+
+
+def as_cases(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """A list is personal unless it is empty, or its published `sources` start with popular."""
+    personal = arrow.lengths_of(users["items"]) > 0
+    if "sources" in users.schema.names:
+        firsts = pc.list_slice(users["sources"], 0, 1).flatten()
+        personal[personal] = arrow.to_numpy(pc.not_equal(firsts, "popular"))
+    items = pc.list_slice(users["items"], 0, k)
+    return [arrow.with_columns(users.select(["user", "wanted"]), items=items, personal=personal)]
 
 
 def names(ks: list[int]) -> list[str]:
@@ -22,8 +47,8 @@ def names(ks: list[int]) -> list[str]:
     return [*at_k, "user_coverage", "personal_coverage"]
 
 
-def tally(ks: list[int], users: pa.RecordBatch) -> list[pa.RecordBatch]:
-    """Returns a row of sums for each metric, in SCHEMA.
+def tally(ks: list[int], users: pa.RecordBatch) -> Doubles:
+    """Returns a row of SUMS for each of the metrics' `names`.
 
     `users` has the column `cases`, a list of wanted, items (null without a list) and personal.
     """
@@ -42,14 +67,30 @@ def tally(ks: list[int], users: pa.RecordBatch) -> list[pa.RecordBatch]:
     }
     sums["user_coverage"] = by_user(listed > 0)
     sums["personal_coverage"] = by_user(cases["personal"].to_numpy(zero_copy_only=False))
-    return [pa.record_batch([list(sums), *zip(*sums.values(), strict=True)], ["metric", *SUMS])]
+    return np.array([*sums.values()])
 
 
-def ndcg(k: int, cases: pa.RecordBatch) -> list[pa.RecordBatch]:
-    """Returns the columns label, user, night and ndcg, for lists of at most `k` items."""
-    wanted, listed = (arrow.lengths_of(cases[name]) for name in ("wanted", "items"))
-    _, values = next(_terms(*_hits(cases["items"], cases["wanted"]), wanted, listed, k))
-    return [cases.select(["label", "user", "night"]).append_column("ndcg", pa.array(values))]
+def case_ndcg(k: int, cases: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Returns the columns user, night and ndcg, for lists of at most `k` items."""
+    values = ndcg(*_hits(cases["items"], cases["wanted"]), arrow.lengths_of(cases["wanted"]), k)
+    return [cases.select(["user", "night"]).append_column("ndcg", pa.array(values))]
+
+
+def gain_sums(nights: int, users: pa.RecordBatch) -> tuple[Doubles, Doubles]:
+    """Returns the SUMS of the gain over `baseline`, and each night's sum of `ndcg` and of cases."""
+    cases, rows = arrow.explode(users, "cases"), pc.list_parent_indices(users["cases"]).to_numpy()
+    own, night = cases["ndcg"].to_numpy(), cases["night"].to_numpy()
+    gains = sums_of(np.bincount(rows, own - cases["baseline"].to_numpy()), np.bincount(rows))
+    return np.array(gains), np.array([np.bincount(night, each, nights) for each in (own, None)])
+
+
+def error_sums(users: pa.RecordBatch) -> Doubles:
+    """Returns the SUMS of the squared and of the absolute errors."""
+    pairs, rows = arrow.explode(users, "pairs"), pc.list_parent_indices(users["pairs"]).to_numpy()
+    errors = pairs["prediction"].to_numpy().astype(float) - pairs["rating"].to_numpy()
+    return np.array(
+        [sums_of(np.bincount(rows, each), np.bincount(rows)) for each in (errors**2, abs(errors))]
+    )
 
 
 def _hits(lists: pa.Array, wanted: pa.Array) -> tuple[Longs, Longs]:
@@ -72,11 +113,11 @@ def _terms(
     def per_user(values: Doubles | None = None) -> NDArray[Any]:
         return np.bincount(owners, values, len(wanted))
 
-    hits, gains = per_user(), 1 / np.log2(np.arange(k) + 2)
+    hits = per_user()
     hits_so_far = np.arange(len(owners)) - np.searchsorted(owners, owners) + 1
     # A user without a list counts as K misses.
     shown = np.where(listed > 0, np.minimum(listed, k), k)
-    yield "ndcg", per_user(gains[ranks]) / np.cumsum(gains)[np.minimum(wanted, k) - 1]
+    yield "ndcg", ndcg(owners, ranks, wanted, k)
     yield "map", per_user(hits_so_far / (ranks + 1)) / wanted
     yield "hit_rate", hits > 0
     yield "precision", hits / k

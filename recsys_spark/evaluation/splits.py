@@ -3,21 +3,19 @@
 The training part is an `EventLog` too, so it can be split again for validation.
 """
 
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import reduce
-from operator import or_
 
 import numpy as np
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recsys_spark.config.evaluation import HeldOut
 from recsys_spark.config.inputs import Filters, Source
-from recsys_spark.config.schema import Config, Recommend
-from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.config.recommend import Recommend
+from recsys_spark.config.schema import Config
+from recsys_spark.dataset.histories import day_number
+from recsys_spark.dataset.splits import AtRandom
 from recsys_spark.dataset.statuses import USED
-from recsys_spark.engine.arrow import Store
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.event_log import EventLog, read_log
 from recsys_spark.ingest.ratings import held_out_behaviours
@@ -25,12 +23,11 @@ from recsys_spark.ingest.source import Window
 
 _TEST_SHARES = {"time": 0.2, "random": 0.3}
 _BLOCK_LISTS = ("blocked_users", "blocked_items")
-_DRAWS = 2**30
 _LAST_DAY = date(2999, 1, 1)
 
 
 @dataclass(frozen=True)
-class Split:
+class Parts:
     kind: str
     train: EventLog
     test: EventLog  # with the `ratings` section that applies to it
@@ -38,10 +35,12 @@ class Split:
 
     def logs_beside(self, log: EventLog) -> list[EventLog]:
         """The parts that have a cache of their own, which the caller must close."""
-        return [part for part in (self.train, self.test) if part.scanned is not log.scanned]
+        return [
+            part for part in (self.train, self.test) if part.scanned.cache is not log.scanned.cache
+        ]
 
 
-def split_for_testing(log: EventLog, config: Config, store: Store) -> Split:
+def split_for_testing(log: EventLog, config: Config) -> Parts:
     settings = config.evaluate
     if settings.test:
         return _by_file(log, config, settings.test)
@@ -49,25 +48,25 @@ def split_for_testing(log: EventLog, config: Config, store: Store) -> Split:
     share = settings.test_share or _TEST_SHARES[kind]
     if kind == "time":
         return _by_time(log, config, share, settings.test_days, "evaluate.test_days or test_share")
-    return _at_random(log, config, share, "test", store)
+    return _at_random(log, config, share, "test")
 
 
-def split_for_validation(outer: Split, config: Config, store: Store) -> Split:
+def split_for_validation(outer: Parts, config: Config) -> Parts:
     """Splits the training part of `outer` again, leaving its test events unused."""
     share = config.tune.validation_share
     if outer.kind == "time":
         return _by_time(outer.train, config, share, None, "tune.validation_share")
-    return _at_random(outer.train, config, share, "validation", store)
+    return _at_random(outer.train, config, share, "validation")
 
 
-def _by_time(log: EventLog, config: Config, share: float, days: int | None, key: str) -> Split:
+def _by_time(log: EventLog, config: Config, share: float, days: int | None, key: str) -> Parts:
     """Holds out the last days. Training gets what a run on the day before would have read."""
     end = log.window.end
     test_days = Window.ending(end, days) if days else Window(_first_test_day(log, share), end)
     return split_at(log, config, test_days, key)
 
 
-def split_at(log: EventLog, config: Config, test_days: Window, key: str) -> Split:
+def split_at(log: EventLog, config: Config, test_days: Window, key: str) -> Parts:
     """Tests on some days up to the log's last. `key` is the setting that chose them."""
     no_past = InputError(
         f"A split by time would test on {test_days}, and no event is earlier. "
@@ -81,7 +80,7 @@ def split_at(log: EventLog, config: Config, test_days: Window, key: str) -> Spli
         train.close()
         raise no_past
     later = log if log.window.start <= test_days.start else log.for_run_on(test_days.end, config)
-    return Split("time", train, later.within(test_days, test_days.start), test_days)
+    return Parts("time", train, later.within(test_days, test_days.start), test_days)
 
 
 def _first_test_day(log: EventLog, share: float) -> date:
@@ -91,39 +90,18 @@ def _first_test_day(log: EventLog, share: float) -> date:
     return days[max(0, min(enough, len(days) - 2))]
 
 
-def _at_random(log: EventLog, config: Config, share: float, name: str, store: Store) -> Split:
-    """Holds out pairs by a hash of their ids and the seed, so a pair's events stay together."""
-    salt = F.lit(f"{name} {config.evaluate.seed}")
-    drawn = F.pmod(F.xxhash64(salt, "user", "item"), F.lit(_DRAWS)) < share * _DRAWS
-    pairs = _used(log).select("user", "item")
-    held_out = pairs.where(drawn).distinct()
-    for side in ("user", "item"):  # a pair stays in training if its user or item has no other
-        held_out = held_out.join(pairs.where(~drawn).select(side).distinct(), side, "left_semi")
-    held_out = store(f"{name}_draw", held_out)
-    events = log.events.join(held_out, ["user", "item"], "left_anti")
-    if log.behaviours and (seen := config.recommend.seen_behaviours):
-        of_pairs = log.events.join(held_out, ["user", "item"], "left_semi")
-        events = events.unionByName(_other_behaviours(of_pairs, log.behaviours, seen))
-    test = _used(log).join(held_out, ["user", "item"], "left_semi")
-    train = log.with_events(events)
-    with train.scanned.cache.closing_on_error():
-        return Split("random", train, log.with_events(test))
+def _at_random(log: EventLog, config: Config, share: float, name: str) -> Parts:
+    """`name` keeps the draws of the test and of the validation apart."""
+    hidden, seen = None, config.recommend.seen_behaviours
+    if log.behaviours and seen:
+        hidden = log.behaviours, held_out_behaviours(log.behaviours, seen)
+    settings = AtRandom(f"{name} {config.evaluate.seed}", share, hidden=hidden)
+    with closing(log.by_user()) as events:
+        split = settings.for_events(events, day_number(log.window.start))
+    return Parts("random", log.selecting(split.before), log.selecting(split.after))
 
 
-def _other_behaviours(events: DataFrame, behaviours: Behaviours, seen: list[str]) -> DataFrame:
-    """What held-out pairs keep in training. It is `Behaviours.without`, in Spark."""
-    hidden, counters = held_out_behaviours(behaviours, seen), behaviours.counters()
-    kept = [number for number in range(len(behaviours.names)) if not hidden >> number & 1]
-    if behaviours.kinds:
-        kinds = [behaviours.names[number] for number in kept if number not in counters]
-        events = events.where(F.col("kind").isin(kinds))
-    else:
-        events = events.where(reduce(or_, (F.col(counters[b]) > 0 for b in kept), F.lit(False)))
-    zeros = {name: F.lit(0.0) for number, name in counters.items() if number not in kept}
-    return events.withColumns(zeros)
-
-
-def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
+def _by_file(log: EventLog, config: Config, table: HeldOut) -> Parts:
     """Tests on every row of a separate table. Its times are read only for a time-aware model."""
     shared = {"user", "item", "item_separator", "placeholder_ids", "timezone", "max_rejected_share"}
     ids = config.source.model_dump(
@@ -142,8 +120,4 @@ def _by_file(log: EventLog, config: Config, table: HeldOut) -> Split:
         if str(error).startswith("evaluate.test"):
             raise
         raise InputError(f"In evaluate.test: {error}") from None
-    return Split("file", log, test)
-
-
-def _used(log: EventLog) -> DataFrame:
-    return log.events.where(F.col("status") == USED)
+    return Parts("file", log, test)

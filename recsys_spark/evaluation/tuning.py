@@ -1,22 +1,22 @@
 """Tunes the configured model on a validation split, building its rating blocks only once."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import count
+from pathlib import Path
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+import yaml
+from pyspark.sql import SparkSession
 
+from recsys_spark.config.own_files import OwnFile
 from recsys_spark.config.schema import Config
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Table
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation import search
-from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
 from recsys_spark.evaluation.holdout import Holdout, hold_out
+from recsys_spark.evaluation.metrics import error_metrics, ranking_metrics
 from recsys_spark.evaluation.search import TrialSettings
 from recsys_spark.models import base
 from recsys_spark.models.spec import ModelSpec
@@ -24,9 +24,9 @@ from recsys_spark.progress import Progress, Silence
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.stage import recommend
+from recsys_spark.runs import models
 from recsys_spark.runs.results import Estimate, Trial, Tuning, is_error
-from recsys_spark.runs.store import RunStore
-from recsys_spark.stages import models, steps
+from recsys_spark.runs.store import Run, RunStore
 
 
 def tune(spark: SparkSession, config: Config, day: date | None, progress: Progress) -> Tuning:
@@ -38,13 +38,12 @@ def tune(spark: SparkSession, config: Config, day: date | None, progress: Progre
     run = RunStore(spark, config.output.path, "evaluations").begin(None)
     try:
         holdout = hold_out(run, config, day, progress, validation=True)
-        data = steps.encoded(run)
         with (
             progress.timing("tune", {}),
             models.workspace(run, Silence()) as workspace,
-            _largest(config).prepare(data, workspace) as fit,
-            _judge(data, holdout, config, workspace.budget) as judge,
+            _largest(config).prepare(holdout.data, workspace) as fit,
         ):
+            judge = _judge(run, holdout, config)
             trials = _Trials(config, fit, judge, progress).run()
     finally:
         run.folder.delete()
@@ -68,11 +67,10 @@ def _largest(config: Config) -> ModelSpec:
 class _Judge:
     """Scores a trained model on the validation split."""
 
-    data: Encoded  # with the histories of validation users only
-    pairs: DataFrame
-    wanted: DataFrame
+    data: Dataset  # with the histories of validation users only
+    pairs: Table
+    wanted: Table
     config: Config
-    budget: Budget
     side_tables: SideTables
 
     @property
@@ -85,30 +83,23 @@ class _Judge:
 
     def score(self, model: base.Model) -> Estimate:
         if is_error(self.metric):
-            with predict(self.data, model, self.pairs, self.budget) as predicted:
+            with predict(self.data, model, self.pairs) as predicted:
                 return error_metrics(predicted)[self.metric]
         settings = self.config.recommend.without_exploring(k=self.config.tune.k)
-        with recommend(self.data, model, settings, self.budget, self.side_tables) as made:
-            lists = made.frame().withColumn("personal", F.lit(True))
-            return ranking_metrics(lists, self.wanted, [settings.k])[self.metric]
+        with recommend(self.data, model, settings, self.side_tables) as made:
+            return ranking_metrics(made.select("user", "items"), self.wanted, [settings.k])[
+                self.metric
+            ]
 
 
-@contextmanager
-def _judge(data: Encoded, holdout: Holdout, config: Config, budget: Budget) -> Iterator[_Judge]:
-    wanted = holdout.wanted().persist()
-    histories = data.histories.join(wanted, "user", "left_semi").persist()
-    side_tables = holdout.side_tables
-    if side_tables.audience:
-        side_tables = replace(
-            side_tables, audience=side_tables.audience.join(wanted, "user", "left_semi")
-        )
-    try:
-        yield _Judge(
-            replace(data, histories=histories), holdout.pairs, wanted, config, budget, side_tables
-        )
-    finally:
-        histories.unpersist()
-        wanted.unpersist()
+def _judge(run: Run, holdout: Holdout, config: Config) -> _Judge:
+    """Stores the validation users' rows, which every trial reads."""
+    data, tables = holdout.data, holdout.side_tables
+    wanted = run.save("tests/wanted", holdout.wanted())
+    histories = run.save("tests/histories", data.histories.join(wanted, "user", "semi"))
+    if tables.audience:
+        tables = replace(tables, audience=tables.audience.join(wanted, "user", "semi"))
+    return _Judge(replace(data, histories=histories), holdout.pairs, wanted, config, tables)
 
 
 @dataclass
@@ -155,3 +146,18 @@ def _rounded(settings: TrialSettings) -> TrialSettings:
         key: float(f"{value:.3g}") if isinstance(value, float) else value
         for key, value in settings.items()
     }
+
+
+def overlay_file(path: Path) -> OwnFile:
+    return OwnFile(path, "tune", "# Written by recsys-spark tune.")
+
+
+def overlay_of(model: str | None, tuning: Tuning) -> str:
+    """`model` is None for a job with a ranker, which naming the model would turn off."""
+    header = (
+        " Give it after your own config.\n"
+        f"# Validation {tuning.metric}: {tuning.best.score.value:.4f}, "
+        f"against {tuning.trials[0].score.value:.4f} before.\n"
+    )
+    settings = {"model": ({"name": model} if model else {}) | tuning.best.settings}
+    return header + yaml.safe_dump(settings, sort_keys=False)

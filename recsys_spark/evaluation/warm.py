@@ -4,20 +4,22 @@ The live model has usually trained on them. So each run keeps the model that it 
 next evaluation starts from that, just as the next run starts from the served model.
 """
 
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.evaluation.holdout import Holdout
 from recsys_spark.models.base import Summary, WarmStart
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
+from recsys_spark.runs import models
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import SplitFacts
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import models
 
 FOLDER = "evaluation"
 KEPT = ("model", "users")  # the tables in that folder that the next run needs
 
 
 def start_for(
-    scratch: Run, split: SplitFacts, model: ModelSpec, run: Run, live: Run, progress: Progress
+    scratch: Run, holdout: Holdout, model: ModelSpec, run: Run, live: Run, progress: Progress
 ) -> WarmStart | None:
     """Returns the warm start for the evaluated model, or None if `run` itself starts cold.
 
@@ -25,14 +27,15 @@ def start_for(
     """
     if model.obstacle_to_warm_start(live.manifest.model):
         return None
-    served = models.warm_start(scratch, live)
+    data, split = holdout.data, holdout.facts
+    served = models.warm_start(data, live)
     if not served or _predates_the_test(live.manifest, split):
         return served
     if summary := _evaluated_model(live.manifest, run.manifest, split, model):
         evaluated = Run(live.folder / FOLDER, Manifest(run_id=live.id, model=summary))
-        if evaluated.has("model") and (start := models.warm_start(scratch, evaluated)):
+        if evaluated.has("model") and (start := models.warm_start(data, evaluated)):
             return start
-    return _stand_in(scratch, model, live, progress)
+    return _stand_in(scratch, data, model, live, progress)
 
 
 def _predates_the_test(live: Manifest, split: SplitFacts) -> bool:
@@ -59,11 +62,13 @@ def _evaluated_model(
     return outcome.settings
 
 
-def _stand_in(scratch: Run, model: ModelSpec, live: Run, progress: Progress) -> WarmStart | None:
+def _stand_in(
+    scratch: Run, data: Dataset, model: ModelSpec, live: Run, progress: Progress
+) -> WarmStart | None:
     """Trains a substitute for the live model: its settings, from cold, on the training part."""
     summary = live.manifest.model
     keys = "alpha", "regularization", *["iterations"] * ("warm_start" not in summary)
     cold = model.model_copy(update={key: summary[key] for key in keys})
-    models.train(scratch, "stand_in", cold, progress)
+    models.train(scratch, data, "stand_in", cold, progress)
     stand_in = Run(scratch.folder, Manifest(run_id=live.id, strategies=scratch.manifest.strategies))
-    return models.warm_start(scratch, stand_in, "stand_in")
+    return models.warm_start(data, stand_in, "stand_in")

@@ -1,6 +1,5 @@
 """Analyses an experiment: aggregates the click log by user, and compares the groups."""
 
-import pickle
 from dataclasses import asdict
 from datetime import date
 from functools import reduce
@@ -10,7 +9,7 @@ from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.experiment import Experiment
-from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.errors import InputError
 from recsys_spark.experiments import moments, verdict
 from recsys_spark.experiments.click_log import ClickLog, read_click_log
@@ -190,9 +189,8 @@ def _judged(users: DataFrame, follow: bool) -> DataFrame:
 
 def _moments(users: DataFrame) -> list[Moments]:
     """Returns the control's and the treatment's moments, collecting one pair per partition."""
-    cells = arrow.Batches.of(users.drop("user"))
-    summed = cells.map_partitions(moments.of_groups, "moments binary")
-    parts = [pickle.loads(row[0]) for row in summed.frame().collect()]
+    batches = from_frame(users.drop("user")).partitions()
+    parts = batches.map_partitions(lambda _, cells: [moments.of_groups(cells)]).collect()
     return [
         reduce(Moments.plus, (part[at] for part in parts), Moments.of_nobody()) for at in (0, 1)
     ]

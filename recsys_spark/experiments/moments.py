@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles
 
 if TYPE_CHECKING:
@@ -61,11 +60,11 @@ class Moments(NamedTuple):
         return self.impressions(cell) ** 2 / squares, squares**2 / self.fourths[at]
 
 
-def of_groups(batches: Iterable["pa.RecordBatch"]) -> list["pa.RecordBatch"]:
-    """Sums a partition's COLUMNS by `treated` into pickled [control, treatment] moments."""
+def of_groups(batches: Iterable["pa.RecordBatch"]) -> list[Moments]:
+    """Sums a partition's COLUMNS by `treated` into [control, treatment] moments."""
     totals = [Moments.of_nobody()] * 2
     for batch in batches:
         users = np.column_stack([batch[name].to_numpy() for name in COLUMNS])
         treated = batch["treated"].to_numpy(zero_copy_only=False)
         totals = [total.plus(Moments.of(users[treated == at])) for at, total in enumerate(totals)]
-    return [arrow.pickled(totals, "moments")]
+    return totals

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.experiment import Experiment, Strategy
 from recsys_spark.config.schema import Config
-from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.experiments import drafting
 from recsys_spark.experiments.assignment import in_treatment
@@ -17,13 +17,18 @@ from recsys_spark.experiments.drafting import FIELDS, TEAMS
 from recsys_spark.ingest.source import today_in
 from recsys_spark.models.base import Model
 from recsys_spark.models.popular import Popular
-from recsys_spark.recommend.published import count_lists, not_explored
+from recsys_spark.recommend.external import store_external
+from recsys_spark.recommend.requests import Recommender
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.stored_lists import count_lists, not_explored
+from recsys_spark.recommend.storing import record_lists, store_lists, store_served, stored_before
+from recsys_spark.runs import models
+from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.manifest import ListFacts
 from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.serving_day import serving_day
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import external_lists, lists, models, steps
+from recsys_spark.two_stage.model import load_recommender
 
 BOTH = "interleaved"
 
@@ -47,13 +52,14 @@ def is_own_model(experiment: Experiment, name: str) -> bool:
     return experiment.strategies().get(name) == Strategy()
 
 
-def store_served(run: Run, config: Config, side_tables: SideTables) -> None:
-    """As `lists.store_served`, with the experiment's strategies in the list that it tests."""
+def store_with_experiment(run: Run, config: Config, side_tables: SideTables) -> None:
+    """As `store_served`, with the experiment's strategies in the list that it tests."""
     names = list(config.served_lists())
     tested = names.index(config.experiment.list_name)
-    lists.store_served(run, config, side_tables, names[:tested])
-    lists.record(run, {names[tested]: store_tested(run, config, side_tables)})
-    lists.store_served(run, config, side_tables, names[tested + 1 :])
+    recommender = load_recommender(run, open_dataset(run), config)
+    store_served(run, config, side_tables, recommender, names[:tested])
+    record_lists(run, {names[tested]: store_tested(run, config, side_tables)})
+    store_served(run, config, side_tables, recommender, names[tested + 1 :])
 
 
 def store_tested(
@@ -92,7 +98,7 @@ def store_tested(
         )
         both = old.join(new, "user", "inner").where(getting == BOTH).select("*", group, coins)
         draft = partial(drafting.interleaved, settings.k)
-        parts.append(arrow.map_batches(both, draft, drafting.SCHEMA))
+        parts.append(from_frame(both).map(draft, drafting.SCHEMA).frame())
     whole = reduce(DataFrame.union, parts).toDF("user", *FIELDS, "group", "strategies", *drawn)
     stamps = F.lit(run.manifest.date).alias("date"), F.lit(run.id).alias("run_id")
     stored = run.write(
@@ -119,24 +125,29 @@ def _strategy_lists(
 
     A user who is missing from the external lists gets popular items.
     """
-    external, data = config.experiment.strategies()[name].lists, steps.encoded(run)
-    data = replace(data, histories=data.histories.where(needs_it))
-    side_tables = replace(
-        side_tables, audience=side_tables.audience and side_tables.audience.where(needs_it)
-    )
-    tested, model = config.experiment.list_name, None
-    if not is_own_model(config.experiment, name):
-        model = Popular().model_of(data) if external else _model_of(run, name)
+    external, data = config.experiment.strategies()[name].lists, open_dataset(run)
+    data = replace(data, histories=from_frame(to_frame(data.histories).where(needs_it)))
+    if side_tables.audience:
+        side_tables = replace(
+            side_tables, audience=from_frame(to_frame(side_tables.audience).where(needs_it))
+        )
+    tested = config.experiment.list_name
+    if is_own_model(config.experiment, name):
+        recommender = load_recommender(run, data, config)
+    else:
+        recommender = Recommender(
+            data, Popular().model_of(data) if external else _model_of(run, name)
+        )
     places = {tested: f"{models.LABELLED}/{name}/lists"}
-    earlier = lists.stored_before(run, config, places)
-    facts = lists.store(run, config, side_tables, places, earlier, data, model)[tested]
+    earlier = stored_before(run, config, places)
+    facts = store_lists(run, config, side_tables, recommender, places, earlier)[tested]
     if not facts.counts["lists"]:
         raise InputError(f"No user is in the group that gets `{name}`. Change treatment_share.")
     ours = run.read(places[tested]).drop("date", "run_id")
     if not external:
         return ours, facts
     key, place = f"experiment.{name}.lists", f"{models.LABELLED}/{name}/outside"
-    theirs = external_lists.store(run, place, config, tested, external, key, side_tables, data)
+    theirs = store_external(run, place, config, tested, external, key, side_tables, data)
     theirs = theirs.join(ours, "user", "left_semi")
     if theirs.isEmpty():
         raise InputError(f"{key} has a list for none of its users. Check that the ids match.")
@@ -148,4 +159,4 @@ def _strategy_lists(
 def _model_of(run: Run, name: str) -> Model:
     if name not in run.manifest.strategies:
         raise ConfigError(f"Run {run.id} was trained without experiment.{name}. Run train again.")
-    return models.load(run, name)
+    return models.load(run, run.spark_engine, name)

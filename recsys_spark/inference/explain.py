@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import History, rated_users
-from recsys_spark.engine import arrow
 from recsys_spark.errors import InputError
 from recsys_spark.inference.explain_ranker import reasons
 from recsys_spark.inference.listing import listings
-from recsys_spark.inference.solving import ItemSide
-from recsys_spark.inference.stored import item_side
 from recsys_spark.ingest.catalogue import titles_of
+from recsys_spark.models.als.fold_in import ItemSide
+from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of
+from recsys_spark.runs import models
+from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.stages import models, steps
 
 
 def explain(
@@ -29,10 +29,10 @@ def explain(
     store = RunStore(spark, config.output.path)
     run = store.open(run_id) if run_id else store.open_live()
     is_ranked = run.manifest.ranked_by
-    side = item_side(run) if kind_of(run.manifest.model).folds_in else None
-    data = steps.encoded(run)
+    data, model = open_dataset(run), models.load(run, run.spark_engine)
+    side = ItemSide.from_model(model, data) if kind_of(model.summary).folds_in else None
     ids = data.items.ids
-    target, history = ids.index(item).as_py(), _history(run, user)
+    target, history = ids.index(item).as_py(), _history(run, data, model, user)
     if target < 0:
         raise InputError(
             f"Run {run.id} has no rating of the item {item!r}, so no score to explain. It is "
@@ -54,7 +54,7 @@ def explain(
     found |= {"score": score, "contributions": rows}
     if is_ranked:
         seen, is_listed = config.recommend.exclude_seen, has_lists and found["lists"][MAIN]["rank"]
-        found["ranker"] = reasons(run, user, target, seen, limit, bool(is_listed))
+        found["ranker"] = reasons(run, history, target, seen, limit, bool(is_listed))
     return found
 
 
@@ -94,14 +94,14 @@ def _contributions(
     return score, rows
 
 
-def _history(run: Run, user: str) -> pa.RecordBatch:
+def _history(run: Run, data: Dataset, model: Model, user: str) -> pa.RecordBatch:
     """Returns the user's row of the histories, with their stored embedding."""
-    history = rated_users(run.read("histories")).where(F.col("user") == F.lit(user))
-    features = models.load(run).user_embeddings
-    row = arrow.collect(history.join(features, "index", "left"))
-    if row is None:
+    row = rated_users(data.histories).where("user", user, user).collect()
+    if not row:
         raise InputError(
             f"Run {run.id} has no rating by the user {user!r}, so no score to explain. "
             "`show` says where their list came from."
         )
-    return row
+    index = row["index"][0].as_py()
+    features = model.user_embeddings.where("index", index, index).collect()["features"]
+    return row.append_column("features", features if len(features) else pa.nulls(1, features.type))

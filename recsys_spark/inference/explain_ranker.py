@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from pyspark.sql import functions as F
+import pyarrow as pa
 
 from recsys_spark.config.recommend import MAIN
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.engine import arrow
-from recsys_spark.ingest.impressions.exposure import with_shown
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.shown import with_shown
+from recsys_spark.engine.base import Cache
+from recsys_spark.engine.in_process import InProcess
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.rules.availability import stock_of_user
@@ -16,33 +17,39 @@ from recsys_spark.recommend.sharding import eligible_items
 from recsys_spark.recommend.side_tables import stored_eligibility
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.user_batch import UserBatch
-from recsys_spark.recommend.users import as_code
+from recsys_spark.runs import models
+from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import steps, stored_ranker
-from recsys_spark.two_stage.broadcasting import broadcast
 from recsys_spark.two_stage.features import IDS, features_of
+from recsys_spark.two_stage.model import load_two_stage
 from recsys_spark.two_stage.retrieval import Candidates, retrieve
 
 
 def reasons(
-    run: Run, user: str, item: int, exclude_seen: bool | list[str], limit: int, is_listed: bool
+    run: Run,
+    history: pa.RecordBatch,
+    item: int,
+    exclude_seen: bool | list[str],
+    limit: int,
+    is_listed: bool,
 ) -> dict[str, Any]:
     """Returns the item's rank in each source, and the `limit` largest parts of its score.
 
     The score is None if the item was no candidate. Two further rows make the parts add up to it.
     """
-    stored, data = stored_ranker.load(run), steps.encoded(run)
-    assert stored
-    trained, ensemble = stored
-    history = data.histories.where(F.col("user") == F.lit(user))
-    history = history.join(ensemble.main.user_embeddings, "index", "left")
-    history = with_shown(history, data, data.shown).withColumn("source", as_code(ListSource.MODEL))
-    rules = run.manifest.list_rules
-    eligible = eligible_items(data.items, data.stats, rules, stored_eligibility(run))
-    with broadcast(ensemble, data, eligible["index"]) as sent:
-        context, table = sent.context.value, arrow.collect(sent.with_embeddings(history))
-        users = UserBatch.of(table, context.co_rated, data.seen_by(exclude_seen))
-        (candidates,) = retrieve(sent.sources, users._replace(only=_in_stock(run, user, data)))
+    data, user = open_dataset(run), history["user"][0].as_py()
+    model = load_two_stage(run, models.load(run, data.engine))
+    assert model
+    trained, engine, rules = model.ranker, InProcess(), run.manifest.list_rules
+    eligible = eligible_items(data.items, data.stats, rules, stored_eligibility(run, data.engine))
+    sent = model.ensemble.share(data, eligible["index"], Cache(engine))
+    row = engine.table(history).with_constants(source=pa.scalar(int(ListSource.MODEL), pa.int8()))
+    row = with_shown(
+        row, data.items.table, data.shown.where("user", user, user) if data.shown else None
+    )
+    context, table = sent.context.value, sent.with_embeddings(row).collect()
+    users = UserBatch.of(table, context.co_rated, data.seen_by(exclude_seen))
+    (candidates,) = retrieve(sent.sources, users._replace(only=_in_stock(run, user, data)))
     found = {"chosen": run.manifest.ranked_by, "ranks": _ranks(candidates, item)}
     if not found["ranks"]:
         facts = run.manifest.served_lists.get(MAIN)
@@ -73,7 +80,7 @@ def _ranks(candidates: Candidates, item: int) -> dict[str, int]:
     return {label: items.index(item) + 1 for label, items in lists.items() if item in items}
 
 
-def _in_stock(run: Run, user: str, data: Encoded) -> ItemFilter:
+def _in_stock(run: Run, user: str, data: Dataset) -> ItemFilter:
     """The main list's `availability` for that user, under which the sources were asked."""
     facts = run.manifest.served_lists.get(MAIN)
     if not (facts and (folder := facts.tables.get("availability"))):

@@ -1,4 +1,4 @@
-"""Makes fresh lists for the users in a table of new events, with the live item vectors fixed."""
+"""Makes fresh lists for the users in a table of new events, with the live run's models."""
 
 import math
 from contextlib import closing
@@ -11,26 +11,31 @@ from pyspark.sql import functions as F
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.config.schema import Config
-from recsys_spark.dataset.histories import rated_users
+from recsys_spark.dataset.encoding import encode_against
+from recsys_spark.dataset.histories import day_number
 from recsys_spark.dataset.pairs import untransformed
-from recsys_spark.dataset.regrouping import group_pairs
-from recsys_spark.dataset.stage import Encoded, encode_against
 from recsys_spark.dataset.statuses import UNRATED, USED
-from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Cache
+from recsys_spark.engine.spark.engine import to_frame
 from recsys_spark.errors import ConfigError, InputError
-from recsys_spark.inference.fold_in_tasks import solve_users
-from recsys_spark.inference.stored import item_side
+from recsys_spark.inference.stored_list import main_embedder
 from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.ratings import rule_for, unrated_events
 from recsys_spark.ingest.source import SourceReader, Window
-from recsys_spark.ingest.stage import unfiltered_ratings
+from recsys_spark.ingest.stage import group_pairs, unfiltered_ratings
 from recsys_spark.ingest.stars import without_negative_stars
-from recsys_spark.models.factors import EMBEDDINGS, FactorModel, load_vectors, save_vectors
+from recsys_spark.ingest.storing import record_log
+from recsys_spark.models.embedders import Embedder, by_shared, embed_users
+from recsys_spark.models.factors import FactorModel
+from recsys_spark.recommend.loading import load_side_tables
+from recsys_spark.recommend.requests import Recommender
+from recsys_spark.recommend.storing import store_one_list
+from recsys_spark.runs.datasets import open_dataset, stored_behaviours, stored_bounds
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
-from recsys_spark.stages import behaviours, models, steps
 from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.two_stage.model import load_recommender
 
 
 def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
@@ -46,19 +51,15 @@ def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
         )
     if not config.recommend.is_ranked:
         raise ConfigError("fold-in lists by the model, so drop recommend.only_seen and external.")
-    side, store = item_side(live), RunStore(spark, config.output.path, "fold-ins")
+    own_only = config.recommend.without_exploring(audience=None, friends=None, segments=None)
+    main_only = config.model_copy(update={"recommend": own_only, "lists": {}})
+    recommender = load_recommender(live, open_dataset(live), main_only)
+    embed, store = main_embedder(live, recommender), RunStore(spark, config.output.path, "fold-ins")
     run = store.begin(None)
     try:
         with explaining_read_failures():
             _store_ratings(run, live, config, events)
-        with closing(group_pairs(run.read("ratings"), run.read("unrated"))) as pairs:
-            data = encode_against(steps.encoded(live), steps.stored_bounds(live), pairs, run.write)
-        sent = spark.sparkContext.broadcast(side)
-        histories = rated_users(data.histories).select("index", "items", "ratings")
-        vectors = arrow.map_batches(histories, partial(solve_users, sent), EMBEDDINGS)
-        save_vectors(vectors, run.folder / "model/userFactors")
-        sent.destroy()
-        _store_lists(run, live, data, config)
+        _store_lists(run, live, recommender, embed, main_only)
     except BaseException:
         run.folder.delete()
         raise
@@ -76,10 +77,10 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     config = config.model_copy(update={"source": source})
     reader = SourceReader(run.folder.spark, source, config.ratings, "source")
     day = reader.newest_day(with_strays=True)
-    tracked = behaviours.of_run(live.manifest)  # with any weights that the live run learned
+    tracked = stored_behaviours(live.manifest)  # with any weights that the live run learned
     with closing(read_log(run.folder.spark, config, day, reader=reader)) as log:
         log.check(config)
-        steps.record_log(run, log)
+        record_log(run, log)
     events = log.events
     if config.ratings.zero == "unrated" and live.manifest.neutral_rating > 0:
         # A few events may not show that a negative value means "not rated". The live scale does.
@@ -104,7 +105,9 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     time = F.coalesce("time", "counted_until").alias("time")
     rule = rule_for(sums, Window(log.window.start, end), neutral, tracked)
     unread = replace(log, behaviours=tracked).with_events(_unread(events, old))
-    with closing(unread), unfiltered_ratings(unread, rule) as new:
+    with closing(unread), unfiltered_ratings(unread, rule) as rated:
+        untimed = run.folder.spark.createDataFrame([], "time timestamp")
+        new = to_frame(rated).unionByName(untimed, allowMissingColumns=True)
         if new.isEmpty():
             raise InputError(
                 f"Run {live.id} has read all of these events, so no list would change."
@@ -143,16 +146,31 @@ def _combined(ratings: Ratings, days_later: int, neutral: float) -> Column:
     return value.cast("float")
 
 
-def _store_lists(run: Run, live: Run, data: Encoded, config: Config) -> None:
-    """Stores the lists. A user without a vector gets popular items.
+def _store_lists(
+    run: Run, live: Run, recommender: Recommender, embed: Embedder, config: Config
+) -> None:
+    """Stores the users' embeddings and lists. A user without a rating gets popular items.
 
-    Friends and segments are not used, since they would need every user's vector.
+    Friends and segments are not used, since they would need every user's embedding.
     """
-    own_only = config.recommend.without_exploring(audience=None, friends=None, segments=None)
-    main_only = config.model_copy(update={"recommend": own_only, "lists": {}})
-    side_tables = steps.side_tables(run, main_only, live)
-    items = models.load(live).item_embeddings
-    model = FactorModel(load_vectors(run.folder / "model/userFactors"), items, live.manifest.model)
-    run.manifest.counts |= steps.store_lists(
-        run, "recommendations", data, model, own_only, side_tables
+    (known, model, rankers), ratings = recommender, run.read("ratings")
+    assert run.manifest.date
+    if "days" in known.histories.columns:  # events without times count as the newest
+        time = F.coalesce("time", F.lit(run.manifest.date).cast("timestamp"))
+        ratings = ratings.withColumns({"time": time, "day": F.to_date(time)})
+    with closing(group_pairs(ratings, run.read("unrated"))) as pairs:
+        data = encode_against(known, stored_bounds(live), pairs, run.save)
+    data = replace(data, last_day=day_number(run.manifest.date))
+    with Cache(data.engine) as cache:
+        schema = model.item_embeddings.schema
+        users = embed_users(partial(by_shared, cache.share(embed)), data, schema)
+        is_dense = isinstance(model, FactorModel)
+        name = "model/userFactors" if is_dense else "model/users"
+        key = "id" if is_dense else "index"
+        stored = run.save(name, users.select(**{key: "index"}, features="features"))
+    model = replace(model, user_embeddings=stored.select(index=key, features="features"))
+    folded = Recommender(
+        data, model, {name: each.folding_in(known) for name, each in rankers.items()}
     )
+    tables = load_side_tables(run, known, config, live)
+    run.manifest.counts |= store_one_list(run, "recommendations", folded, config.recommend, tables)

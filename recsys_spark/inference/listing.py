@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from recsys_spark.config.recommend import MAIN
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import EVERY_EVENT
-from recsys_spark.dataset.stage import Encoded
 from recsys_spark.recommend.rules.base import Question
 from recsys_spark.recommend.rules.registry import FILTERS, REORDERINGS
 from recsys_spark.runs.manifest import ListFacts
@@ -15,7 +15,7 @@ from recsys_spark.runs.store import Run
 Row = dict[str, Any]
 
 
-def listings(run: Run, data: Encoded, user: str, item: str, index: int) -> dict[str, Row]:
+def listings(run: Run, data: Dataset, user: str, item: str, index: int) -> dict[str, Row]:
     """Returns, for each list, the item's `rank` and `source`, or else the `reasons` against it."""
     rows: dict[str, Row] = {
         name: next(iter(run.rows_with(table_of(name), "user", [user])), {"items": []})
@@ -40,7 +40,7 @@ def listings(run: Run, data: Encoded, user: str, item: str, index: int) -> dict[
     return found
 
 
-def _of_history(run: Run, data: Encoded, facts: ListFacts, user: str, item: str) -> Iterator[str]:
+def _of_history(run: Run, data: Dataset, facts: ListFacts, user: str, item: str) -> Iterator[str]:
     pairs = (row for name in ("ratings", "unrated") for row in run.rows_with(name, "user", [user]))
     own = next((row for row in pairs if row["item"] == item), None)
 

@@ -6,9 +6,9 @@ from typing import Any
 from recsys_spark.config.schema import Config
 from recsys_spark.engine.spark.lazy import Session
 from recsys_spark.errors import InputError
+from recsys_spark.recommend.loading import stored_titles
 from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.store import Run, RunStore
-from recsys_spark.stages import steps
 
 Row = dict[str, Any]
 
@@ -35,7 +35,7 @@ def describe_user(
     carousels = {name: _entries(row)[:limit] for name in rows for row in rows[name]}
     if config.catalogue:
         shown = [*history, *recommended, *chain.from_iterable(carousels.values())]
-        titles = steps.titles(run, config, [row["item"] for row in shown])
+        titles = stored_titles(run, config, [row["item"] for row in shown])
         for row in shown:
             row["title"] = titles.get(row["item"])
     groups = (row.get("group") for row in (listed, *chain.from_iterable(rows.values())))

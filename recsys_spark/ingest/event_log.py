@@ -2,10 +2,11 @@
 
 import json
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -18,8 +19,11 @@ from recsys_spark.dataset import event_tables
 from recsys_spark.dataset.behaviours import Behaviours
 from recsys_spark.dataset.grouping import Scan, UserBlocks, group_by_user, scan
 from recsys_spark.dataset.histories import day_number
+from recsys_spark.dataset.splits import between
 from recsys_spark.dataset.statuses import EARLIER, OUTSIDE, UNRATED, USED
-from recsys_spark.engine.arrow import Batches
+from recsys_spark.dataset.user_rows import UserRows
+from recsys_spark.engine.base import Table, no_rows
+from recsys_spark.engine.spark.engine import SparkEngine, from_frame, to_frame
 from recsys_spark.ingest import packing, placeholders
 from recsys_spark.ingest.block_lists import read_block_lists
 from recsys_spark.ingest.events import for_packing, read_events
@@ -32,7 +36,7 @@ from recsys_spark.ingest.row_counts import (
 )
 from recsys_spark.ingest.source import SourceReader, Window, today_in
 from recsys_spark.ingest.stars import Scale, without_negative_stars
-from recsys_spark.tables.columns import folded, quoted
+from recsys_spark.tables.columns import folded
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +57,8 @@ class EventLog:
     blocked: dict[str, DataFrame]
     reader: SourceReader  # for another window of the same files
     placeholder_ids: dict[str, list[str]] = field(default_factory=dict)  # those that were detected
+    # The parts of random splits that it is limited to. `events` and the counts ignore them.
+    selections: tuple[Callable[[UserRows], UserRows], ...] = ()
 
     @cached_property
     def row_counts(self) -> RowCounts:
@@ -85,22 +91,32 @@ class EventLog:
     def by_user(self) -> UserBlocks:
         """Shuffles the events that count or mark an item as seen. `packing` lists the columns."""
         days = day_number(self.seen_from), self._last_day
-        return group_by_user(self.scanned, partial(event_tables.between, *days))
+        blocks = group_by_user(self.scanned, partial(between, *days))
+        return reduce(UserBlocks.select, self.selections, blocks)
 
-    def rejected(self) -> Batches | pa.Table:
+    def selecting(self, some: Callable[[UserRows], UserRows]) -> "EventLog":
+        return replace(self, selections=(*self.selections, some))
+
+    def in_process_if_small(self) -> "EventLog":
+        """The same log, with its rows on the driver if they are few."""
+        scanned, spark = self.scanned, SparkEngine(self.events.sparkSession)
+        engine = spark.for_size(scanned.rows, len(scanned.survey.item_ids))
+        return self if engine is spark else replace(self, scanned=scanned.on(engine))
+
+    def rejected(self) -> Table:
         """The original text of unblocked users' rejected rows, with the reason in a last column."""
         names = self.events.schema["written"].dataType.fieldNames()  # type: ignore[attr-defined]
         names.append("rejection_reason" if "reason" in map(folded, names) else "reason")
+        engine, schema = self.scanned.packed.engine, pa.schema([(n, pa.string()) for n in names])
         if not self.row_counts.rejected:
-            return pa.schema([(name, pa.string()) for name in names]).empty_table()
+            return no_rows(engine, schema)
         rows = partial(event_tables.rejected_rows, names, self._last_day)
-        schema = ", ".join(f"{quoted(name)} string" for name in names)
-        return Batches(self.scanned.packed.flatMap(rows), (), schema)
+        return engine.from_batches(self.scanned.packed.flat_map(rows), schema)
 
     def user_ids(self) -> DataFrame:
         """The column `user`, of all who have an event, blocked ones included. Ids may repeat."""
-        ids = self.scanned.packed.flatMap(event_tables.user_ids)
-        return Batches(ids, (), "user string").frame(self.events.sparkSession)
+        ids = self.scanned.packed.flat_map(event_tables.user_ids)
+        return to_frame(ids.engine.from_batches(ids, "user string"))
 
     def check(self, config: Config) -> None:
         check_one_id_each(self.scanned.survey.item_ids, config.source)
@@ -201,4 +217,5 @@ def _scan(
     blocked: dict[str, DataFrame],
     tracked: bool,
 ) -> Scan:
-    return scan(for_packing(events, ratings, reader.is_dated, blocked, tracked), packing.pack)
+    rows = for_packing(events, ratings, reader.is_dated, blocked, tracked)
+    return scan(from_frame(rows), packing.pack)

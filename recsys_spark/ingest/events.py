@@ -15,6 +15,8 @@ from recsys_spark.dataset.behaviours import counter_column
 from recsys_spark.dataset.statuses import (
     ANONYMOUS,
     BAD_TIME,
+    BLOCKED_ITEM,
+    BLOCKED_USER,
     BROKEN,
     EARLIER,
     IGNORED,
@@ -26,7 +28,6 @@ from recsys_spark.dataset.statuses import (
     USED,
 )
 from recsys_spark.ingest import placeholders
-from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.ingest.source import Window, configured_columns, event_time
 from recsys_spark.tables.columns import MALFORMED, Field, folded
 from recsys_spark.tables.encodings import is_undecodable
@@ -120,7 +121,7 @@ def for_packing(
     for side, ids in blocked.items():
         listed = ids.withColumn(f"{side}_mark", F.lit(marks[side]))
         is_short = ids.count() <= _MOST_IDS_TO_BROADCAST  # or the join would shuffle every row
-        events = events.join(F.broadcast(listed) if is_short else listed, side, "left")
+        events = events.join(listed.hint("broadcast") if is_short else listed, side, "left")
     if blocked:
         found = (F.col(f"{side}_mark") for side in marks if side in blocked)
         columns["blocked"] = F.coalesce(*found, F.lit(0)).cast("tinyint")

@@ -17,11 +17,9 @@ from numpy.typing import NDArray
 
 from recsys_spark.dataset.grouping import Packed
 from recsys_spark.dataset.statuses import SEEN, UNRATED, USED
-from recsys_spark.dataset.user_rows import Chunk, Columns
+from recsys_spark.dataset.user_rows import Chunk, Columns, narrowed
 from recsys_spark.ingest import placeholders
-from recsys_spark.kernels.arrays import Doubles, Floats, Ints
-
-BLOCKED_ITEM, BLOCKED_USER = 1, 2  # the values of `blocked`; a blocked user's rows have the second
+from recsys_spark.kernels.arrays import Ints
 
 SUSPECT_IDS = "suspect ids"  # a key of the tally: some ids look as if they were saved as numbers
 
@@ -88,12 +86,6 @@ def _columns(seen: pa.Table, is_unrated: NDArray[np.bool_]) -> Columns:
         name for name in ("time", "day", "kind", "blocked", "basket") if name in seen.column_names
     )
     return columns | {name: seen[name].fill_null(-1).to_numpy() for name in rest}
-
-
-def narrowed(values: Doubles) -> Doubles | Floats:
-    """Returns the values as float32 if that loses nothing, which halves what most logs shuffle."""
-    narrow = values.astype(np.float32)
-    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
 def _has_suspect(ids: pa.Array) -> bool:

@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.dataset.behaviours import Behaviours
-from recsys_spark.dataset.histories import EVERY_EVENT, day_number, mask_of
+from recsys_spark.dataset.histories import day_number, mask_of
 from recsys_spark.dataset.pairs import RatingRule, transformed
 from recsys_spark.dataset.statuses import UNRATED
 from recsys_spark.errors import InputError
@@ -74,10 +74,3 @@ def unrated_events(events: DataFrame, behaviours: Behaviours | None) -> DataFram
     masks = (F.when(F.col("kind") == name, 1 << number) for number, name in names)
     mask = F.coalesce(*masks, F.lit(0)).alias("behaviours")
     return events.where(F.col("status") == UNRATED).select("user", "item", mask)
-
-
-def seen_pairs(pairs: DataFrame, seen_by: int) -> DataFrame:
-    """Keeps the pairs that have a behaviour of that mask. Columns: user, item."""
-    if seen_by != EVERY_EVENT:
-        pairs = pairs.where(F.col("behaviours").bitwiseAND(seen_by) > 0 if seen_by else "false")
-    return pairs.select("user", "item")

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import History
-from recsys_spark.engine import arrow
-from recsys_spark.engine.spark.cache import tree_reduce
 from recsys_spark.kernels.arrays import Doubles
-
-if TYPE_CHECKING:
-    from recsys_spark.dataset.stage import Encoded
 
 HALF_LIVES = (1.0, 3.0, 7.0, 30.0)
 
@@ -31,12 +27,12 @@ class Activity(NamedTuple):
     newest: Doubles
 
     @classmethod
-    def of(cls, data: Encoded, half_lives: tuple[float, ...] = HALF_LIVES) -> Activity:
-        batches = arrow.batches_of(data.histories.select("items", "ratings", "days"))
+    def of(cls, data: Dataset, half_lives: tuple[float, ...] = HALF_LIVES) -> Activity:
+        batches = data.histories.select("items", "ratings", "days").partitions()
         count = partial(_count, data.items.size, data.neutral, data.last_day, half_lives)
         zero = np.zeros(1)
         none = cls(zero, zero, zero, zero, zero + np.inf)
-        return tree_reduce(batches.map(count), cls.plus, none)
+        return batches.map(count).reduce(cls.plus, none)
 
     def plus(self, other: Activity) -> Activity:
         return Activity(

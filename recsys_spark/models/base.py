@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
+import pyarrow as pa
+
+from recsys_spark.engine.base import Engine, Table
+from recsys_spark.engine.storage.location import Location
+from recsys_spark.kernels.arrays import Floats, Longs
+from recsys_spark.kernels.item_filter import ItemFilter
+from recsys_spark.kernels.lists import Lists, Seen
 from recsys_spark.progress import Progress
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-    from pyspark.sql import Column, DataFrame
-
-    from recsys_spark.engine.spark.resources import Budget
-    from recsys_spark.engine.storage.location import Location
-    from recsys_spark.kernels.arrays import Floats, Longs
-    from recsys_spark.kernels.item_filter import ItemFilter
-    from recsys_spark.kernels.lists import Lists, Seen
-    from recsys_spark.models.factors import FactorModel
 
 Summary = dict[str, Any]  # of a trained model, as JSON: `name`, `feedback`, settings and results
 
@@ -39,50 +35,61 @@ class Scorer(Protocol):
         """Returns the score of each entry of `wanted`, or NaN where this scorer has none."""
 
 
-class Model(Protocol):
-    """A trained model: an embedding for each user and item, and a way to score them."""
+@dataclass(frozen=True)
+class Model(ABC):
+    """A trained model: an embedding for each user and item, and a way to score them.
 
-    @property
-    def summary(self) -> Summary:
-        """The settings used and the results of training, as recorded in the manifest."""
+    Both tables have the columns index and features. `summary` has the settings that were used and
+    the results of training, as the manifest records them.
+    """
 
-    @property
-    def user_embeddings(self) -> DataFrame:
-        """Columns: index, features."""
+    user_embeddings: Table
+    item_embeddings: Table
+    summary: Summary
+    folder: Location | None = field(default=None, kw_only=True)  # where it was loaded from
 
-    @property
-    def item_embeddings(self) -> DataFrame:
-        """Columns: index, features."""
+    @classmethod
+    @abstractmethod
+    def load(cls, engine: Engine, folder: Location, summary: Summary) -> Model:
+        """Opens what `save` or `save_items` wrote. No embedding is read until it is used."""
 
-    def item_bytes(self, items: int) -> Longs:
-        """Returns the memory that each item's embedding takes, by item index."""
+    @abstractmethod
+    def save(self, folder: Location) -> None:
+        """Saves the model into a new folder."""
 
-    def collect_items(self, first: int, last: int) -> pa.RecordBatch | None:
-        """Collects the item embeddings with indices from `first` to `last`, if there are any."""
-
-    def pool_users(self, members: Column) -> Column:
-        """Combines an array of users' embeddings into one embedding for the group."""
-
-    @property
-    def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
-        """Builds a scorer on an executor, from a batch of the items' index and features."""
-
-    def save(self, folder: Location) -> None: ...
-
+    @abstractmethod
     def save_items(self, folder: Location) -> None:
         """Saves the model without its users. It opens with a summary that has ITEMS_ONLY."""
+
+    @abstractmethod
+    def item_bytes(self, items: int) -> Longs:
+        """Returns the memory that the embedding of each of so many items takes, by index."""
+
+    @property
+    @abstractmethod
+    def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
+        """A function that builds a scorer in a task, from the items' index and features."""
+
+    @property
+    @abstractmethod
+    def pool(self) -> Callable[[pa.Array], pa.Array]:
+        """A function that combines each list of users' embeddings into one for the group."""
+
+    def collect_items(self, first: int = 0, last: int | None = None) -> pa.RecordBatch:
+        """Collects the item embeddings with indices from `first` to `last`, inclusive."""
+        return self.item_embeddings.where("index", first, last).collect()
 
 
 @runtime_checkable
 class ScoresByDay(Protocol):
     """A model whose prediction for a user and an item also depends on the day."""
 
-    def scores_on_days(self, pairs: DataFrame) -> DataFrame:
+    def scores_on_days(self, pairs: Table) -> Table:
         """Adds `prediction` to rows of user index, item index and day. Drops unknown indices."""
 
 
 # Takes a spec of the class that was prepared. It returns a context manager, since a newly trained
-# model lives in Spark's memory until it is saved.
+# model lives in the engine's cache until it is saved.
 FitModel = Callable[[Any], AbstractContextManager[Model]]
 
 
@@ -92,22 +99,18 @@ class WarmStart:
 
     run_id: str
     summary: Summary
-    user_embeddings: DataFrame  # columns: index (in the new encoding), features
+    user_embeddings: Table  # columns: index (in the new encoding), features
 
 
 @dataclass(frozen=True)
 class Workspace:
     """The resources and earlier results that training may use."""
 
-    scratch: (
-        Location | None
-    )  # for checkpoints, or None for the session's own; the caller removes it
-    budget: Budget
+    scratch: Location | None = None  # for temporary files; the caller removes it
     progress: Progress = field(default_factory=Progress)
-    shared_folder: Path | None = None  # for memory-mapped arrays, if all tasks run locally
     warm_start: WarmStart | None = None
     earlier: Summary = field(default_factory=dict)  # the live model's summary, if comparable
     # The lineage of shuffled factors grows with each iteration. Checkpoints bound it, along with
     # the shuffle files on disk and the work lost with an executor. 0 means none.
     checkpoint_every: int = 5
-    main_factors: FactorModel | None = None  # of the run's main model, for a candidate source
+    main_factors: Model | None = None  # the run's main ALS, for a candidate source

@@ -5,29 +5,21 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyspark.sql import functions as F
 
 from recsys_spark.engine import arrow
-from recsys_spark.engine.arrow import Batches
-from recsys_spark.engine.spark.resources import task_threads
-from recsys_spark.engine.storage import local_tables, parquet
+from recsys_spark.engine.base import Engine, Table, no_rows
+from recsys_spark.engine.storage.location import Location
+from recsys_spark.engine.threads import task_threads
 from recsys_spark.errors import Damaged
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
-from recsys_spark.models.base import ITEMS_ONLY, Scorer, Summary
-
-if TYPE_CHECKING:
-    from pyspark.sql import Column, DataFrame, SparkSession
-
-    from recsys_spark.engine.storage.location import Location
-    from recsys_spark.kernels.item_filter import ItemFilter
-    from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.item_filter import ItemFilter
+from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.models.base import ITEMS_ONLY, Model, Scorer, Summary
 
 EMBEDDINGS = "index int, features array<float>"
 OF_A_RUN = "ALS_recsys_spark"  # the uid of a saved model whose ids are indices
@@ -37,19 +29,13 @@ _LARGEST_FACTOR = 1e9
 
 
 @dataclass(frozen=True)
-class FactorModel:
-    user_embeddings: DataFrame
-    item_embeddings: DataFrame
-    summary: Summary
-    # The same users and items as Arrow batches, if they are at hand, to be saved without the JVM.
-    batches: tuple[Batches, Batches] | None = field(default=None, kw_only=True)
-    folder: Location | None = field(default=None, kw_only=True)  # where it was loaded from
-
+class FactorModel(Model):
     @classmethod
-    def of_batches(
-        cls, spark: SparkSession, users: Batches, items: Batches, summary: Summary
-    ) -> FactorModel:
-        return cls(users.frame(spark), items.frame(spark), summary, batches=(users, items))
+    def load(cls, engine: Engine, folder: Location, summary: Summary) -> FactorModel:
+        items, users = load_vectors(engine, folder / "itemFactors"), no_rows(engine, EMBEDDINGS)
+        if not summary.get(ITEMS_ONLY):
+            users = load_vectors(engine, folder / "userFactors")
+        return cls(users, items, summary, folder=folder)
 
     @property
     def width(self) -> int:
@@ -57,48 +43,32 @@ class FactorModel:
 
     def user_matrix(self, users: int) -> Floats:
         """Collects the embeddings of so many users, by index. The caller checks that they fit."""
-        return self._matrix(self._collect(self.user_embeddings, "userFactors", 0, users - 1), users)
+        return self._matrix(self.user_embeddings.collect(), users)
 
     def item_matrix(self, items: int) -> Floats:
         """As `user_matrix`."""
-        return self._matrix(self.collect_items(0, items - 1), items)
+        return self._matrix(self.item_embeddings.collect(), items)
 
-    def _matrix(self, found: pa.RecordBatch | None, size: int) -> Floats:
-        indices = found["index"].to_numpy() if found else np.empty(0)
+    def _matrix(self, found: pa.RecordBatch, size: int) -> Floats:
+        indices = found["index"].to_numpy()
         order = np.argsort(indices)
-        if not (found and np.array_equal(indices[order], np.arange(size))):
+        if not np.array_equal(indices[order], np.arange(size)):
             raise Damaged("The model does not have one vector for each index. Run train again.")
         return arrow.matrix_of(found["features"], self.width)[order]
-
-    def collect_items(self, first: int, last: int) -> pa.RecordBatch | None:
-        return self._collect(self.item_embeddings, "itemFactors", first, last)
-
-    def _collect(self, side: DataFrame, name: str, first: int, last: int) -> pa.RecordBatch | None:
-        if not (self.folder and (path := parquet.read_by_driver(self.folder / name))):
-            return arrow.collect(side.where(F.col("index").between(first, last)))
-        table = local_tables.read(path, (pc.field("id") >= first) & (pc.field("id") <= last))
-        return pa.record_batch([each.combine_chunks() for each in table], ["index", "features"])
 
     def item_bytes(self, items: int) -> Longs:
         return np.full(items, 4 * self.width)
 
-    def pool_users(self, members: Column) -> Column:
-        """Averages the members' embeddings."""
-        total = F.reduce(
-            members,
-            F.array_repeat(F.lit(0.0), self.width),
-            lambda so_far, member: F.zip_with(so_far, member, lambda a, b: a + b),
-        )
-        return F.transform(total, lambda part: (part / F.size(members)).cast("float"))
+    @property
+    def pool(self) -> Callable[[pa.Array], pa.Array]:
+        return partial(_means, self.width)
 
     @property
     def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
         return partial(DotProductScorer, self.width)
 
     def save(self, folder: Location) -> None:
-        save_vectors(
-            self.batches[0] if self.batches else self.user_embeddings, folder / "userFactors"
-        )
+        save_vectors(self.user_embeddings, folder / "userFactors")
         self.save_items(folder)
         metadata = {
             "class": "org.apache.spark.ml.recommendation.ALSModel",
@@ -116,15 +86,7 @@ class FactorModel:
         (folder / "metadata" / "part-00000").write_text(json.dumps(metadata) + "\n")
 
     def save_items(self, folder: Location) -> None:
-        save_vectors(
-            self.batches[1] if self.batches else self.item_embeddings, folder / "itemFactors"
-        )
-
-    @classmethod
-    def load(cls, folder: Location, summary: Summary) -> FactorModel:
-        items = load_vectors(folder / "itemFactors")
-        users = items.limit(0) if summary.get(ITEMS_ONLY) else load_vectors(folder / "userFactors")
-        return cls(users, items, summary, folder=folder)
+        save_vectors(self.item_embeddings, folder / "itemFactors")
 
 
 def width_of(summary: Summary) -> int:
@@ -132,15 +94,17 @@ def width_of(summary: Summary) -> int:
     return summary["rank"] + 2 * summary.get("biases", False)
 
 
-def is_sound(summary: Summary) -> Column:
-    """Tests that `features` has the right length and only finite values of a plausible size.
+def count_sound(width: int, users: pa.RecordBatch) -> int:
+    """Counts the `features` that have the right length, and only finite values of a sane size."""
+    whole = users["features"].filter(arrow.lengths_of(users["features"]) == width)
+    values = arrow.to_numpy(whole.flatten()).reshape(-1, width)
+    return int((np.abs(values) < _LARGEST_FACTOR).all(axis=1).sum())
 
-    Spark sorts NaN above every number, so the upper bound rejects it too.
-    """
-    within = (F.array_min("features") > -_LARGEST_FACTOR) & (
-        F.array_max("features") < _LARGEST_FACTOR
-    )
-    return within & (F.size("features") == width_of(summary))
+
+def _means(width: int, groups: pa.Array) -> pa.Array:
+    members, indptr = arrow.matrix_of(groups.flatten(), width), arrow.offsets_of(groups)
+    means = np.add.reduceat(members, indptr[:-1], dtype=np.float64) / np.diff(indptr)[:, None]
+    return arrow.rows_as_lists(means.astype(np.float32))
 
 
 def directions_of(rank: int, width: int, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
@@ -155,27 +119,19 @@ def directions_of(rank: int, width: int, batch: pa.RecordBatch) -> list[pa.Recor
     return [pa.record_batch({"index": batch["index"], "features": units, "items": itself})]
 
 
-def table_of(spark: SparkSession, vectors: Floats | Doubles) -> Batches:
+def embedding_table(engine: Engine, vectors: Floats | Doubles) -> Table:
     """Returns the rows of a matrix that the driver holds as embeddings, with indices from 0."""
     features = arrow.rows_as_lists(vectors.astype(np.float32))
-    batch = pa.record_batch(
-        {"index": np.arange(len(vectors), dtype=np.int32), "features": features}
-    )
-    sent = spark.sparkContext.broadcast(batch)  # a task's own data may be only a few megabytes
-    return Batches(spark.sparkContext.parallelize([0], 1).map(lambda _: sent.value), (), EMBEDDINGS)
+    indices = np.arange(len(vectors), dtype=np.int32)
+    return engine.table(pa.record_batch({"index": indices, "features": features}))
 
 
-def save_vectors(side: DataFrame | Batches, folder: Location) -> None:
-    if isinstance(side, Batches):
-        side = side.map(lambda batch: [batch.rename_columns(["id", "features"])], _STORED)
-    else:
-        side = side.withColumnRenamed("index", "id")
-    parquet.write(side, folder)
+def save_vectors(side: Table, folder: Location) -> None:
+    side.select(id="index", features="features").save(folder)
 
 
-def load_vectors(folder: Location) -> DataFrame:
-    reader = folder.spark.read.schema(_STORED)
-    return reader.parquet(str(folder)).withColumnRenamed("id", "index")
+def load_vectors(engine: Engine, folder: Location) -> Table:
+    return engine.read(folder, _STORED).select(index="id", features="features")
 
 
 class DotProductScorer:

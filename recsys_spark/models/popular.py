@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
-
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Cache, no_rows
+from recsys_spark.models.base import Model, Workspace
+from recsys_spark.models.sparse import EMBEDDINGS, SparseModel
 from recsys_spark.models.spec import ModelSpec
-
-if TYPE_CHECKING:
-    from recsys_spark.dataset.stage import Encoded
-    from recsys_spark.engine.storage.location import Location
-    from recsys_spark.models.base import FitModel, Model, Summary, Workspace
 
 
 class Popular(ModelSpec):
@@ -19,17 +15,9 @@ class Popular(ModelSpec):
     name = "popular"
     is_personal = False
 
-    def prepare(self, data: Encoded, workspace: Workspace) -> AbstractContextManager[FitModel]:
-        return nullcontext(lambda _: nullcontext(self.model_of(data)))
+    def fit(self, data: Dataset, workspace: Workspace, cache: Cache) -> Model:
+        return self.model_of(data)
 
-    @classmethod
-    def load(cls, folder: Location, summary: Summary) -> Model:
-        from recsys_spark.models.sparse import SparseModel
-
-        return SparseModel.load(folder, summary)
-
-    def model_of(self, data: Encoded) -> Model:
-        from recsys_spark.models.sparse import SparseModel
-
-        nothing = data.item_stats.selectExpr("index", "X'' as features").limit(0)
+    def model_of(self, data: Dataset) -> Model:
+        nothing = no_rows(data.engine, EMBEDDINGS)
         return SparseModel(nothing, nothing, {"name": self.name, "feedback": self.feedback})

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.base import Table
 from recsys_spark.kernels.arrays import Doubles, Ints, Longs
 
 MAX_BLOCK_RATINGS = 20_000_000  # a block is one byte array in the JVM
@@ -38,7 +38,7 @@ class Ranges:
         return [(int(b), slice(cuts[b], cuts[b + 1])) for b in np.flatnonzero(np.diff(cuts))]
 
 
-def balanced_bounds(counts: Longs | Batches, size: int, blocks: int) -> Longs:
+def balanced_bounds(counts: Longs | Table, size: int, blocks: int) -> Longs:
     """Returns the bounds of at most `blocks` blocks of about equal work, over `size` indices.
 
     `counts` has each index's number of ratings: as an array, or as a table of index and ratings.
@@ -46,9 +46,9 @@ def balanced_bounds(counts: Longs | Batches, size: int, blocks: int) -> Longs:
     """
     step = -(-size // max(2048, _BUCKETS_PER_BLOCK * blocks))
     work = np.zeros(-(-size // step))
-    if isinstance(counts, Batches):
+    if isinstance(counts, Table):
         # The table is in the order of its indices, so each batch touches few buckets.
-        for buckets, sums in counts.rdd().map(partial(_by_bucket, step)).collect():
+        for buckets, sums in counts.partitions().map(partial(_by_bucket, step)).collect():
             work[buckets] += sums
     else:
         np.add.at(work, np.arange(size) // step, counts + _ROW_WORK)

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING
-
+from recsys_spark.models.als.spec import Als
+from recsys_spark.models.als_variants import AlsNeighbours, AlsTrending
+from recsys_spark.models.base import Summary
+from recsys_spark.models.covisitation import Covisitation
 from recsys_spark.models.external import External
+from recsys_spark.models.lstm.spec import Lstm
+from recsys_spark.models.mllib import MllibAls
+from recsys_spark.models.neighbours.spec import ItemCf, UserCf
+from recsys_spark.models.popular import Popular
+from recsys_spark.models.repeat import Repeat
 from recsys_spark.models.spec import ModelSpec
-
-if TYPE_CHECKING:
-    from recsys_spark.models.base import Summary
-
-_SPECS = [  # each as module:class, within this package
-    "als.spec:Als",
-    "mllib.spec:MllibAls",
-    "neighbours.spec:ItemCf",
-    "neighbours.spec:UserCf",
-    "popular:Popular",
-    "trending:Trending",
-    "repeat:Repeat",
-    "covisitation.spec:Covisitation",
-    "als_variants.spec:AlsNeighbours",
-    "als_variants.spec:AlsTrending",
-    "lstm.spec:Lstm",
-]
+from recsys_spark.models.trending import Trending
 
 MODELS: dict[str, type[ModelSpec]] = {
-    spec.name: spec for spec in (resolve_name(f"{__package__}.{each}") for each in _SPECS)
+    spec.name: spec
+    for spec in (
+        Als,
+        MllibAls,
+        ItemCf,
+        UserCf,
+        Popular,
+        Trending,
+        Repeat,
+        Covisitation,
+        AlsNeighbours,
+        AlsTrending,
+        Lstm,
+    )
 }
 
 

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from recsys_spark.models.spec import SearchSpace
-from recsys_spark.models.spec_bases import Fading, ImplicitOnly
-
-if TYPE_CHECKING:
-    from recsys_spark.dataset.stage import Encoded
-    from recsys_spark.engine.storage.location import Location
-    from recsys_spark.models.base import FitModel, Model, Summary, Workspace
-    from recsys_spark.models.embedders import Embedder
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Cache
+from recsys_spark.models.base import Model, Summary, Workspace
+from recsys_spark.models.embedders import Embedder, own_ratings
+from recsys_spark.models.sparse import SparseModel, identity
+from recsys_spark.models.spec import Fading, ImplicitOnly, SearchSpace
 
 _HALF_LIFE_DAYS = 90.0
 
@@ -30,29 +27,14 @@ class Repeat(Fading, ImplicitOnly):
     def uses_days(self) -> bool:
         return True
 
-    def prepare(self, data: Encoded, workspace: Workspace) -> AbstractContextManager[FitModel]:
-        return nullcontext(lambda spec: nullcontext(_fit(data, spec)))
+    def fit(self, data: Dataset, workspace: Workspace, cache: Cache) -> Model:
+        summary = self.summary(half_life_days=self.half_life_days or _HALF_LIFE_DAYS)
+        items = data.engine.partitions([data.items.size]).flat_map(identity)
+        return SparseModel.from_links(items, self.embedder(summary, data), data, summary)
 
     @classmethod
-    def load(cls, folder: Location, summary: Summary) -> Model:
-        from recsys_spark.models.sparse import SparseModel
-
-        return SparseModel.load(folder, summary)
-
-    @classmethod
-    def embedder(cls, summary: Summary, data: Encoded) -> Embedder:
-        from recsys_spark.models.embedders import own_ratings
-
+    def embedder(cls, summary: Summary, data: Dataset) -> Embedder:
         return partial(own_ratings, data.neutral, summary["half_life_days"])
 
     def search_space(self, centre: dict[str, Any], grid: bool) -> SearchSpace:
         return {"half_life_days": [7, 30, 90, 365]}
-
-
-def _fit(data: Encoded, spec: Repeat) -> Model:
-    from recsys_spark.models import sparse
-    from recsys_spark.models.user_tables import sparse_model
-
-    summary = spec.summary(half_life_days=spec.half_life_days or _HALF_LIFE_DAYS)
-    sizes = data.histories.sparkSession.sparkContext.parallelize([data.items.size], 1)
-    return sparse_model(sizes.flatMap(sparse.identity), spec.embedder(summary, data), data, summary)

@@ -16,62 +16,61 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
 
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine import arrow
-from recsys_spark.engine.arrow import Batches
-from recsys_spark.engine.spark.resources import task_threads
-from recsys_spark.engine.storage import parquet
+from recsys_spark.engine.base import Engine, Partitions, no_rows
+from recsys_spark.engine.storage.location import Location
+from recsys_spark.engine.threads import task_threads
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Lists, Seen, ranks_of
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
-from recsys_spark.models.base import ITEMS_ONLY, Scorer, Summary
-
-if TYPE_CHECKING:
-    from pyspark.sql import Column, DataFrame, SparkSession
-
-    from recsys_spark.engine.storage.location import Location
+from recsys_spark.models.base import ITEMS_ONLY, Model, Scorer, Summary
+from recsys_spark.models.embedders import Embedder, embed_users, pack_sparse, unpack_sparse
 
 EMBEDDINGS = "index int, features binary"
 
-_ENTRY = np.dtype([("index", "<i4"), ("value", "<f4")])
 _ENTRIES_PER_BATCH = 1_000_000
 
 
 @dataclass(frozen=True)
-class SparseModel:
-    user_embeddings: DataFrame
-    item_embeddings: DataFrame
-    summary: Summary
-    # The same users and items as Arrow batches, if they are at hand, to be saved without the JVM.
-    batches: tuple[Batches, Batches] | None = field(default=None, kw_only=True)
+class SparseModel(Model):
     formula: Formula | None = field(default=None, kw_only=True)  # in place of the model's own
 
     @classmethod
-    def of_batches(
-        cls, spark: SparkSession, users: Batches, items: Batches, summary: Summary
+    def load(cls, engine: Engine, folder: Location, summary: Summary) -> SparseModel:
+        items, users = engine.read(folder / "items", EMBEDDINGS), no_rows(engine, EMBEDDINGS)
+        if not summary.get(ITEMS_ONLY):
+            users = engine.read(folder / "users", EMBEDDINGS)
+        return cls(users, items, summary, folder=folder)
+
+    @classmethod
+    def from_links(
+        cls, items: Partitions[pa.RecordBatch], embed: Embedder, data: Dataset, summary: Summary
     ) -> SparseModel:
-        return cls(users.frame(spark), items.frame(spark), summary, batches=(users, items))
+        """Completes a model whose users' embeddings follow from their histories."""
+        users = embed_users(embed, data, EMBEDDINGS)
+        return cls(users, data.engine.from_batches(items, EMBEDDINGS), summary)
 
     def item_bytes(self, items: int) -> Longs:
         sizes = np.zeros(items, np.int64)
-        if found := arrow.collect(self.item_embeddings.select("index", F.length("features"))):
-            sizes[found[0].to_numpy()] = found[1].to_numpy()
-        return 2 * sizes  # held twice: as broadcast, and in the inverted index
+        sizes[self._sizes["index"].to_numpy()] = self._sizes["size"].to_numpy()
+        return 2 * sizes  # held twice: as shared, and in the inverted index
 
-    def collect_items(self, first: int, last: int) -> pa.RecordBatch | None:
-        return arrow.collect(self.item_embeddings.where(F.col("index").between(first, last)))
+    @cached_property
+    def _sizes(self) -> pa.RecordBatch:
+        return self.item_embeddings.map(_sizes, "index int, size int").collect()
 
-    def pool_users(self, members: Column) -> Column:
-        """Concatenates the members' entries. Those with the same index add up when scored."""
-        return F.reduce(members, F.lit(b""), lambda so_far, member: F.concat(so_far, member))
+    @property
+    def pool(self) -> Callable[[pa.Array], pa.Array]:
+        return _concatenated
 
     @property
     def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
@@ -84,18 +83,20 @@ class SparseModel:
         return partial(SparseScorer, Measure(formula))
 
     def save(self, folder: Location) -> None:
-        parquet.write(self.batches[0] if self.batches else self.user_embeddings, folder / "users")
+        self.user_embeddings.save(folder / "users")
         self.save_items(folder)
 
     def save_items(self, folder: Location) -> None:
-        parquet.write(self.batches[1] if self.batches else self.item_embeddings, folder / "items")
+        self.item_embeddings.save(folder / "items")
 
-    @classmethod
-    def load(cls, folder: Location, summary: Summary) -> SparseModel:
-        reader = folder.spark.read.schema(EMBEDDINGS)
-        items = reader.parquet(str(folder / "items"))
-        users = items.limit(0) if summary.get(ITEMS_ONLY) else reader.parquet(str(folder / "users"))
-        return cls(users, items, summary)
+
+def _sizes(items: pa.RecordBatch) -> list[pa.RecordBatch]:
+    return [pa.record_batch({"index": items["index"], "size": pc.binary_length(items["features"])})]
+
+
+def _concatenated(groups: pa.Array) -> pa.Array:
+    """Entries with the same index add up when they are scored."""
+    return pc.binary_join(groups, pa.scalar(b""))
 
 
 def embedding_batches(first: int, rows: Csr) -> Iterator[pa.RecordBatch]:
@@ -104,7 +105,7 @@ def embedding_batches(first: int, rows: Csr) -> Iterator[pa.RecordBatch]:
     for start, stop in zip(cuts, [*cuts[1:], rows.size], strict=True):
         indices = np.arange(first + start, first + stop, dtype=np.int32)
         yield pa.record_batch(
-            {"index": indices, "features": cells_of(rows.part(int(start), int(stop)))}
+            {"index": indices, "features": pack_sparse(rows.part(int(start), int(stop)))}
         )
 
 
@@ -117,7 +118,7 @@ def identity(size: int) -> Iterator[pa.RecordBatch]:
 def each_alone(items: pa.RecordBatch) -> list[pa.RecordBatch]:
     """Gives each `index` the embedding and the packed history of a user who has only that item."""
     indices, indptr = items["index"].to_numpy(), np.arange(len(items) + 1)
-    features = cells_of(Csr(indptr, indices, np.ones(len(items), np.float32)))
+    features = pack_sparse(Csr(indptr, indices, np.ones(len(items), np.float32)))
     return [
         pa.record_batch(
             {"index": indices, "features": features, "items": arrow.cells_of(indptr, indices)}
@@ -125,31 +126,19 @@ def each_alone(items: pa.RecordBatch) -> list[pa.RecordBatch]:
     ]
 
 
-def of_lists(users: pa.RecordBatch) -> list[pa.RecordBatch]:
-    """Turns the columns index and `items`, an array of indices, into embeddings of 1 / position."""
-    listed = Seen(arrow.offsets_of(users["items"]), users["items"].flatten().to_numpy())
-    features = cells_of(Csr(*listed, (1 / (ranks_of(listed) + 1)).astype(np.float32)))
+def by_position(users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Turns `entries`, lists of structs with an `item` index, into embeddings of 1 / position."""
+    items = arrow.field_lists(users["entries"], "item")
+    listed = Seen(arrow.offsets_of(items), items.flatten().to_numpy())
+    features = pack_sparse(Csr(*listed, (1 / (ranks_of(listed) + 1)).astype(np.float32)))
     return [pa.record_batch({"index": users["index"], "features": features})]
-
-
-def cells_of(rows: Csr) -> pa.Array:
-    """Packs CSR rows into a `features` column."""
-    entries = np.empty(len(rows.indices), _ENTRY)
-    entries["index"], entries["value"] = rows.indices, rows.ratings
-    return arrow.cells_of(rows.indptr, entries)
-
-
-def rows_of(features: pa.Array) -> Csr:
-    """Unpacks a `features` column into CSR rows. A null cell becomes an empty row."""
-    indptr, entries = arrow.values_of(features.fill_null(b""), _ENTRY)
-    return Csr(indptr, entries["index"].copy(), entries["value"].copy())
 
 
 class SparseScorer:
     """The `Scorer` of sparse embeddings, which keeps the items in an inverted index."""
 
     def __init__(self, measure: Measure, items: pa.RecordBatch) -> None:
-        rows = rows_of(items["features"])
+        rows = unpack_sparse(items["features"])
         self._measure = measure
         self._items = Candidates.of(items["index"].to_numpy(), rows, totals_of(rows))
 
@@ -164,7 +153,7 @@ class SparseScorer:
     ) -> tuple[Lists, Floats]:
         from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
 
-        rows = rows_of(embeddings)
+        rows = unpack_sparse(embeddings)
         heaps = heap.empty_heaps(rows.size, k)
         scores = sparse_top_k.offer_candidates(
             rows, totals_of(rows), self._items, self._measure, withheld, heaps, task_threads(), only

@@ -1,23 +1,24 @@
 """`ModelSpec`, the class by which a model declares its settings, capabilities and search space.
 
-The config's schema is built from these classes, before Spark is imported. So a spec imports its
-trainer inside `prepare`, and executors never import a spec.
+The config's schema is built from these classes. Executors may lack pydantic, so the functions that
+tasks run are never in a spec's module.
 """
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from contextlib import contextmanager
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-if TYPE_CHECKING:
-    from recsys_spark.dataset.stage import Encoded
-    from recsys_spark.engine.storage.location import Location
-    from recsys_spark.models.base import FitModel, Model, Summary, Workspace
-    from recsys_spark.models.embedders import Embedder
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Cache, Engine
+from recsys_spark.engine.storage.location import Location
+from recsys_spark.models.base import FitModel, Model, Summary, Workspace
+from recsys_spark.models.embedders import Embedder, latest_items
+from recsys_spark.models.sparse import SparseModel
 
 NotNegative = Annotated[float, Field(ge=0, le=1e9)]
 
@@ -42,6 +43,7 @@ class ModelSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     name: ClassVar[str]  # as `model.name` gives it
+    model_class: ClassVar[type[Model]] = SparseModel  # what `fit` returns
     has_factors: ClassVar[bool] = False  # it is a `FactorModel`, which new items need
     relates_items: ClassVar[bool] = False  # its embeddings say which items are alike
     folds_in: ClassVar[bool] = False  # its vectors solve the ALS equations: fold-in, warm starts
@@ -67,22 +69,44 @@ class ModelSpec(BaseModel):
         default=0, description="The seed of training's random numbers."
     )
 
-    @abstractmethod
-    def prepare(self, data: Encoded, workspace: Workspace) -> AbstractContextManager[FitModel]:
-        """Builds the state that several fits can share, and yields the function that fits.
+    def fit(self, data: Dataset, workspace: Workspace, cache: Cache) -> Model:
+        """Trains the model. Every spec defines this, or else `prepare`.
+
+        Args:
+            data: The ratings, on the engine that the model is to be trained on.
+            workspace: Earlier results that training may use, and where it reports its progress.
+            cache: Holds shared values and cached partitions until the model has been saved.
+        """
+        raise NotImplementedError
+
+    @contextmanager
+    def prepare(self, data: Dataset, workspace: Workspace) -> Iterator[FitModel]:
+        """Builds any state that several fits can share, and yields the function that fits.
 
         A fit's spec may differ from this one in the `tunable` keys, but has no larger `sizes`.
         """
 
-    @classmethod
-    @abstractmethod
-    def load(cls, folder: Location, summary: Summary) -> Model:
-        """Opens a model that was saved in `folder`."""
+        @contextmanager
+        def fit(spec: ModelSpec) -> Iterator[Model]:
+            with Cache(data.engine) as cache:
+                yield spec.fit(data, workspace, cache)
+
+        yield fit
 
     @classmethod
-    def embedder(cls, summary: Summary, data: Encoded) -> Embedder | None:
+    def load(cls, engine: Engine, folder: Location, summary: Summary) -> Model:
+        """Opens a model that was saved in `folder`."""
+        return cls.model_class.load(engine, folder, summary)
+
+    @classmethod
+    def embedder(cls, summary: Summary, data: Dataset) -> Embedder | None:
         """The function that gives a trained model's user embeddings from histories, if any does."""
         return None
+
+    @classmethod
+    def fold_in(cls, model: Model, data: Dataset) -> Embedder | None:
+        """As `embedder`, for histories that the model was not trained on. It may cost more."""
+        return cls.embedder(model.summary, data)
 
     def check_installed(self) -> None:
         """Raises a ConfigError if training needs a library that the driver lacks."""
@@ -91,7 +115,7 @@ class ModelSpec(BaseModel):
         return {"name": self.name, "feedback": self.feedback, **entries}
 
     @contextmanager
-    def trained(self, data: Encoded, workspace: Workspace) -> Iterator[Model]:
+    def trained(self, data: Dataset, workspace: Workspace) -> Iterator[Model]:
         """Trains the model, which is valid until the context ends."""
         with self.prepare(data, workspace) as fit, fit(self) as model:
             yield model
@@ -138,6 +162,73 @@ class ModelSpec(BaseModel):
         """
         return 0
 
-    def with_automatic_settings(self, data: Encoded, earlier: Summary) -> Self:
+    def with_automatic_settings(self, data: Dataset, earlier: Summary) -> Self:
         """Fills in the settings that training would choose for `data`, given the live summary."""
         return self
+
+
+class Fading(ModelSpec):
+    """A model in which a rating can lose weight with age."""
+
+    half_life_days: Annotated[float, Field(ge=0.1, le=36_500)] | None = Field(
+        default=None,
+        description="The age at which a rating counts half. It needs times. If unset, `trending` "
+        "chooses it from the data, it is 7 for `als_trending` and 90 for `repeat`, and the "
+        "neighbour models let nothing fade.",
+    )
+
+    @property
+    def needs_days(self) -> bool:
+        return self.half_life_days is not None or super().needs_days
+
+
+class ByGradients(ModelSpec):
+    """A model that can be trained by stochastic gradients."""
+
+    epochs: Annotated[int, Field(ge=1, le=10_000)] | None = Field(
+        default=None,
+        description="The most passes over the data. If unset, it is 30 for `solver: sgd`, and 60 "
+        "for `lstm`, which stops early.",
+    )
+    learning_rate: Annotated[float, Field(gt=0, le=1e6)] | None = Field(
+        default=None,
+        description="The size of the steps. If unset, it is 0.2 for `solver: sgd`, and 0.003 for "
+        "`lstm`.",
+    )
+
+
+class KeepsNeighbours(ModelSpec):
+    relates_items = True
+
+    neighbours: Annotated[int, Field(ge=1, le=10_000)] = Field(
+        default=100, description="How many of the most similar items or users each one keeps."
+    )
+
+
+class ImplicitOnly(ModelSpec):
+    """A model that predicts no ratings."""
+
+    @model_validator(mode="after")
+    def _is_implicit(self) -> Self:
+        if not self.implicit:
+            raise ValueError(f"{self.name} predicts no ratings, so it needs feedback: implicit")
+        return self
+
+
+class FromRecentEvents(ImplicitOnly):
+    """A model that needs times."""
+
+    @property
+    def needs_days(self) -> bool:
+        return True
+
+
+class FromLatestItems(KeepsNeighbours, FromRecentEvents):
+    """A sparse model that lists the neighbours of each user's latest items."""
+
+    @classmethod
+    def embedder(cls, summary: Summary, data: Dataset) -> Embedder:
+        return partial(latest_items, data.neutral)
+
+    def search_space(self, centre: dict[str, Any], grid: bool) -> SearchSpace:
+        return {"neighbours": [20, 100, 500] if grid else Range(10, 1000)}

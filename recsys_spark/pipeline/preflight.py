@@ -15,7 +15,11 @@ from pyspark.sql import SparkSession
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.engine.spark.containers import check_containers
-from recsys_spark.engine.spark.resources import in_one_process
+from recsys_spark.engine.spark.resources import (
+    has_local_executors,
+    on_executors,
+    worker_python,
+)
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Failure, first_line
 from recsys_spark.masking import masked
@@ -37,7 +41,6 @@ from recsys_spark.runs.store import RunStore
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ["numpy", "scipy", "numba", "pyarrow", "pandas"]
-_MOST_PROBES = 200
 _SHIP_THEM = (
     "Set PYSPARK_PYTHON to a Python that has them, or ship the one that `make dist` builds."
 )
@@ -76,8 +79,7 @@ def check_for(
     """
     if "train" in stages:
         loaded.config.check_installed()
-    context = spark.sparkContext
-    same_python = in_one_process(context) and context.pythonExec == sys.executable
+    same_python = has_local_executors(spark) and worker_python(spark) == sys.executable
     wanted = {"tables": bool({"ingest", "recommend"} & set(stages)), "exports": "export" in stages}
     for name, check in _checks(spark, loaded, take_over).items():
         if (wanted | {"executors": not same_python}).get(name):
@@ -126,7 +128,7 @@ def _check_exports(
 
 
 def _check_memory(spark: SparkSession, config: Config) -> None:
-    check_containers(spark.sparkContext, config.has_rankers)
+    check_containers(spark, config.has_rankers)
 
 
 def _check_executors(spark: SparkSession, config: Config) -> None:
@@ -150,7 +152,7 @@ def _check_executors(spark: SparkSession, config: Config) -> None:
                 f"{unseen[0]} is on the driver's own disk, which the executor on {host} doesn't "
                 "see. Use a file system that every host reaches, such as hdfs:// or s3a://."
             )
-    if config.export.redis and not in_one_process(spark.sparkContext):
+    if config.export.redis and not has_local_executors(spark):
         _check_redis_from_executors(spark, config.export.redis)
 
 
@@ -171,7 +173,7 @@ def _probe(spark: SparkSession, libraries: list[str], paths: dict[str, str]) -> 
         return socket.gethostname(), missing, unseen
 
     try:
-        return _on_executors(spark, look)
+        return on_executors(spark, look)
     except (Py4JJavaError, PySparkException) as error:
         causes = (line for line in str(error).splitlines() if _is_cause(line))
         reason = first_line(next(causes, error))
@@ -191,11 +193,5 @@ def _check_redis_from_executors(spark: SparkSession, config: Any) -> None:
     from recsys_spark.publish.exports.redis.server import problem_of
 
     server = server_of(config)
-    if problem := next(filter(None, _on_executors(spark, lambda _: problem_of(server))), None):
+    if problem := next(filter(None, on_executors(spark, lambda _: problem_of(server))), None):
         raise Failure(f"From an executor: {problem}")
-
-
-def _on_executors(spark: SparkSession, work: Callable[[int], Any]) -> list[Any]:
-    """Runs `work` in one task for each core, which reaches every executor that has started."""
-    tasks = min(spark.sparkContext.defaultParallelism, _MOST_PROBES)
-    return spark.sparkContext.parallelize(range(tasks), tasks).map(work).collect()

@@ -17,11 +17,13 @@ from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.dataset.grouping import UserBlocks
 from recsys_spark.errors import ConfigError, Failure, Held, describe, only_warning
 from recsys_spark.evaluation.nightly import evaluate_for_run
-from recsys_spark.experiments import serving
+from recsys_spark.experiments.serving import store_with_experiment
 from recsys_spark.ingest import id_tables
 from recsys_spark.ingest.block_lists import block_table
 from recsys_spark.ingest.event_log import read_log
+from recsys_spark.ingest.impressions import storing as impressions
 from recsys_spark.ingest.source import today_in
+from recsys_spark.ingest.storing import record_log, store_encoded, store_ratings
 from recsys_spark.masking import masked
 from recsys_spark.pipeline import capacity, preflight
 from recsys_spark.pipeline.schema_checks import check_outside_source
@@ -32,17 +34,27 @@ from recsys_spark.publish.monitoring import prometheus, tracking
 from recsys_spark.publish.retention import tidy
 from recsys_spark.publish.switch import check_whole, make_live
 from recsys_spark.recommend.beyond_accuracy import ListSample
+from recsys_spark.recommend.item_lists import store_item_lists
+from recsys_spark.recommend.loading import (
+    load_side_tables,
+    record_coverage,
+    record_id_tables,
+    store_titles,
+    warn_of_unmatched_ids,
+)
 from recsys_spark.recommend.sharding import rules_for
-from recsys_spark.recommend.side_tables import warn_of_unmatched_ids
+from recsys_spark.recommend.storing import store_served
 from recsys_spark.report.page import write_report
-from recsys_spark.runs import served_tables, settings
+from recsys_spark.runs import models, served_tables, settings
+from recsys_spark.runs.datasets import engine_for, open_dataset
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.locks import RunLocks
 from recsys_spark.runs.snapshots import at_snapshots
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
-from recsys_spark.stages import impressions, item_lists, lists, models, ranker, steps
 from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.two_stage.model import load_recommender
+from recsys_spark.two_stage.storing import train_rankers
 
 log = logging.getLogger(__name__)
 
@@ -189,17 +201,17 @@ class Runner:
             explaining_read_failures(),
             closing(read_log(self._spark, config, run.manifest.date)) as events,
         ):
-            steps.record_log(run, events)
+            record_log(run, events)
             run.manifest.log_ratings = config.ratings.takes_log
             events.check(config)
             if blocking := block_table(self._spark, config.filters, "user"):
                 run.manifest.id_tables = id_tables.measure(blocking, {"user": events.user_ids()})
             if config.impressions:
                 impressions.store_log(run, config.impressions, events, self._store.live())
-            self._pairs = steps.store_ratings(run, events, config, keep_events=True)
+            self._pairs = store_ratings(run, events, config, keep_events=True)
 
     def _encode(self) -> None:
-        steps.store_encoded(self._run, self._config, self._pairs)
+        store_encoded(self._run, self._config, self._pairs)
 
     def _train(self) -> None:
         run, live = self._run, self._store.live()
@@ -208,15 +220,17 @@ class Runner:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)
         models.train_main(run, self._config.model.spec, self._progress, live)
         capacity.check_main_model(run, self._config)
-        ranker.train_for_carousels(run, self._config, self._progress)
-        ranker.train(run, self._config, self._progress, live)
-        models.train_labelled(run, self._config.experiment.own_models(), self._progress, live)
+        train_rankers(
+            run, open_dataset(run, engine_for(run, live)), self._config, self._progress, live
+        )
+        strategies = self._config.experiment.own_models()
+        models.train_labelled(run, open_dataset(run), strategies, self._progress, live)
 
     def _recommend(self) -> None:
         run, manifest, config = self._run, self._manifest, self._config.recommend
-        trained = steps.encoded(run), models.load(run)
-        side_tables = steps.side_tables(run, self._config)
-        warn_of_unmatched_ids(side_tables, trained[0].users.table, trained[0].items.table)
+        data = open_dataset(run)
+        side_tables = load_side_tables(run, data, self._config)
+        warn_of_unmatched_ids(side_tables, data)
         if self._config.any_list_has("explore") and not manifest.impressions:
             log.warning("recommend.explore learns nothing until the config has `impressions`.")
         manifest.serving, manifest.served_lists, manifest.by_store = {}, {}, {}
@@ -224,16 +238,16 @@ class Runner:
         for name in served_tables.BESIDE_THE_MAIN_LIST:
             (run.folder / name).delete()
         if self._config.experiment.salt:
-            serving.store_served(run, self._config, side_tables)
+            store_with_experiment(run, self._config, side_tables)
         else:
-            lists.store_served(run, self._config, side_tables)
-        item_lists.store(run, *trained, self._config, side_tables)
+            store_served(run, self._config, side_tables, load_recommender(run, data, self._config))
+        store_item_lists(run, data, models.load(run, data.engine), self._config, side_tables)
         with only_warning("The items' titles could not be stored"):
-            steps.store_titles(run, self._config)
+            store_titles(run, self._config)
         with explaining_read_failures():
-            steps.record_id_tables(run, self._config, side_tables)
+            record_id_tables(run, self._config, side_tables)
         with only_warning("The catalogue's coverage could not be measured"):
-            steps.record_coverage(run, self._config, side_tables)
+            record_coverage(run, self._config, side_tables)
         manifest.list_rules = rules_for(config, manifest.model)
         self._has_new_lists = True
 

@@ -12,9 +12,11 @@ from threading import Thread
 from pyspark.sql import SparkSession
 
 from recsys_spark.config.schema import Config
-from recsys_spark.engine.spark.lazy import can_start_lazily
-from recsys_spark.engine.spark.resources import in_one_process, is_on
-from recsys_spark.engine.spark.session import spark_session
+from recsys_spark.engine.spark.resources import (
+    has_local_executors,
+    on_executors,
+)
+from recsys_spark.engine.spark.session import can_start_lazily, spark_session
 from recsys_spark.kernels.objective import Solver
 from recsys_spark.pipeline.kernel_loading import load_in_worker, load_kernels
 
@@ -31,7 +33,7 @@ def warmed_session(config: Config) -> Iterator[SparkSession]:
     with spark_session(config.session) as spark:
         if driver:
             driver.join()  # or it would contend with this thread's calls to the JVM
-            if in_one_process(spark.sparkContext) and is_on(spark.sparkContext, _SETTING):
+            if has_local_executors(spark) and spark.conf.get(_SETTING, "true") != "false":
                 _warm_up_workers(spark, solver)
         yield spark
 
@@ -42,7 +44,7 @@ def _warm_up_driver(solver: Solver) -> Thread:
     def warm_up() -> None:
         with suppress(Exception):  # the stage that needs what failed will report it
             load_kernels(solver)
-            importlib.import_module("recsys_spark.models.in_memory")
+            importlib.import_module("recsys_spark.models.als.in_memory")
 
     thread = Thread(target=warm_up, daemon=True)
     thread.start()
@@ -52,7 +54,6 @@ def _warm_up_driver(solver: Solver) -> Thread:
 def _warm_up_workers(spark: SparkSession, solver: Solver) -> None:
     def warm_up() -> None:
         with suppress(Exception):
-            tasks = spark.sparkContext.defaultParallelism
-            spark.sparkContext.parallelize([solver] * tasks, tasks).foreach(load_in_worker)
+            on_executors(spark, lambda _: load_in_worker(solver))
 
     Thread(target=warm_up, daemon=True).start()

@@ -9,11 +9,12 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.event_tables import distinct_events
 from recsys_spark.dataset.histories import day_number
-from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.ingest.source import Window
 from recsys_spark.kernels.arrays import Longs
 from recsys_spark.publish.gate import NEW_RATERS, NEW_RATINGS
 from recsys_spark.recommend.side_tables import stored_eligibility
+from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.store import Run
 
 _SAMPLED_USERS = 20_000
@@ -26,11 +27,11 @@ _BUSY_ITEMS = 10
 
 def eligible_items(run: Run) -> int:
     """The rated items that a list may hold."""
-    side_tables, fewest = stored_eligibility(run), run.manifest.list_rules.min_item_ratings
+    data, fewest = open_dataset(run), run.manifest.list_rules.min_item_ratings
+    side_tables = stored_eligibility(run, data.engine)
     if fewest == 1 and not side_tables.conditions:
-        return run.manifest.counts["items"]
-    enough = run.read("item_stats").where(F.col("ratings") >= fewest)
-    return side_tables.eligible(enough.join(run.read("items"), "index", "inner")).count()
+        return data.items.size
+    return int((side_tables.is_eligible(data.items) & (data.item_counts >= fewest)).sum())
 
 
 def real_growth(run: Run, live: Run, config: Config) -> float:
@@ -62,15 +63,16 @@ def _events_of_users(run: Run, share: float, config: Config) -> Longs:
     events = _sampled(run.read("events"), share)
     events = events.select(*(name for name in events.columns if name in _IDENTIFY_AN_EVENT))
     first_day = day_number(Window.ending(run.manifest.date, config.source.window_days).start)
-    found = arrow.batches_of(events).map(partial(distinct_events, first_day)).collect()
+    found = from_frame(events).partitions().map(partial(distinct_events, first_day)).collect()
     counts = np.concatenate([[0], *found])
     return counts[counts > 0] if counts.any() else counts
 
 
 def _ratings_of_items(run: Run) -> Longs:
     """This collects one number for each item."""
-    batches = arrow.batches_of(run.read("item_stats").select("ratings")).collect()
-    return np.concatenate([batch["ratings"].to_numpy() for batch in batches])
+    return (
+        run.table("item_stats", run.spark_engine).select("ratings").collect()["ratings"].to_numpy()
+    )
 
 
 def _sampled_share(run: Run) -> float:

@@ -6,7 +6,6 @@ Readers may be using a run's files, so they never change. A copy without those i
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cache as cached
 from functools import partial, reduce
@@ -18,16 +17,16 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import Gate
 from recsys_spark.config.schema import Config
-from recsys_spark.engine import arrow
-from recsys_spark.engine.spark.cache import Cache
+from recsys_spark.engine.base import BatchFunction, Cache
+from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.engine.storage.location import Location, is_draft
 from recsys_spark.errors import Held
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
-from recsys_spark.recommend.published import count_lists
+from recsys_spark.recommend.loading import listable_items
 from recsys_spark.recommend.removal import Repair, without_items
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.registry import REORDERINGS
-from recsys_spark.recommend.side_tables import listable_items
+from recsys_spark.recommend.stored_lists import count_lists
 from recsys_spark.runs import served_tables
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.served_tables import (
@@ -109,7 +108,7 @@ def _removal_for(run: Run, config: Config) -> _Removal:
     if run.has(DENIED):
         stored = run.read(DENIED)
         denied, new = denied.union(stored), new.join(stored, "id", "left_anti")
-    listed = arrow.collect(listable_items(run).join(new, "id", "left_semi").distinct())
+    listed = from_frame(listable_items(run).join(new, "id", "left_semi").distinct()).collect()
     return _Removal(blocked.get("user"), blocked.get("item"), denied.distinct(), listed, own)
 
 
@@ -119,7 +118,9 @@ def _denied_by_carousels(run: Run, config: Config) -> Iterator[tuple[str, pa.Arr
             denied = read_ids(run.folder.spark, settings.deny, f"lists.{name}.deny", "id")
             lists = map(run.read, filter(run.has, (f"{kind}/{name}" for kind in _OF_USERS)))
             ids = reduce(DataFrame.union, (each.select(F.explode("items")) for each in lists))
-            if found := arrow.collect(ids.toDF("id").join(denied, "id", "left_semi").distinct()):
+            if found := from_frame(
+                ids.toDF("id").join(denied, "id", "left_semi").distinct()
+            ).collect():
                 yield name, found["id"]
 
 
@@ -137,7 +138,7 @@ def _check_keeps_enough(run: Run, removal: _Removal, gate: Gate) -> None:
 
 
 def _copy_tables(run: Run, copy: Run, removal: _Removal) -> None:
-    with closing(Cache(run.folder.spark.sparkContext)) as cache:
+    with Cache(run.spark_engine) as cache:
         clean_lists = cached(partial(_cleaner, run, removal, cache))
 
         def copy_folder(folder: Location, name: str) -> None:
@@ -157,14 +158,15 @@ def _copy_tables(run: Run, copy: Run, removal: _Removal) -> None:
         copy.write(DENIED, removal.denied)
 
 
-def _cleaner(run: Run, removal: _Removal, cache: Cache, name: str) -> arrow.Work:
+def _cleaner(run: Run, removal: _Removal, cache: Cache, name: str) -> BatchFunction:
     """Returns what takes the removed items out of the lists of that name, within their rules."""
     none = pa.array([], pa.string())
     ids = [removal.listed["id"] if removal.listed else none, removal.by_carousel.get(name, none)]
     repairs: list[Repair | None] = []
     if (facts := run.manifest.served_lists.get(name)) and any(map(len, ids)):
-        repairs = [rule.repair(run, facts, cache) for rule in REORDERINGS]
-    return partial(without_items, cache.broadcast(pa.concat_arrays(ids)), [*filter(None, repairs)])
+        listable = from_frame(listable_items(run))
+        repairs = [rule.repair(run, facts, listable, cache) for rule in REORDERINGS]
+    return partial(without_items, cache.share(pa.concat_arrays(ids)), [*filter(None, repairs)])
 
 
 def _cleaned(
@@ -172,7 +174,7 @@ def _cleaned(
     name: str,
     run_id: str,
     removal: _Removal,
-    clean_lists: Callable[[str], arrow.Work],
+    clean_lists: Callable[[str], BatchFunction],
 ) -> DataFrame:
     """Without blocked users' rows, blocked items' own lists, and denied items in any list."""
     has_lists = name.partition("/")[0] in (RECOMMENDATIONS, *served_tables.BESIDE_THE_MAIN_LIST)
@@ -184,5 +186,5 @@ def _cleaned(
     if not has_lists:
         return table
     stamp = {"run_id": F.lit(run_id)} if "run_id" in table.columns else {}
-    lists = arrow.Batches.of(table.withColumns(stamp))
+    lists = from_frame(table.withColumns(stamp))
     return lists.map(clean_lists(list_name(name)), lists.schema).frame()

@@ -1,22 +1,18 @@
-"""The tasks of `bought_together`: baskets -> counts of pairs -> each item's best partners."""
+"""The tasks of `bought_together`: events -> baskets -> groups for `models.links`."""
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark import Broadcast
-from scipy import sparse
 
 from recsys_spark.dataset.item_stats import Extremes
 from recsys_spark.dataset.user_rows import Columns, UserRows
-from recsys_spark.engine.spark.partitions import Records
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels import bounds
-from recsys_spark.kernels.arrays import Doubles, Ints, Longs
-from recsys_spark.kernels.lists import Seen, indptr_of, owners_of, where
-from recsys_spark.kernels.objective import scrambled, unit_hashes
-from recsys_spark.models.ranges import Ranges
+from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
+from recsys_spark.kernels.lists import Lists, Seen, owners_of, where
+from recsys_spark.kernels.objective import Csr, scrambled, unit_hashes
+from recsys_spark.models.links import Groups
 from recsys_spark.recommend.decoding import Decoder
 from recsys_spark.recommend.purchases import PurchaseRule
 from recsys_spark.recommend.sources import ListSource, Sourced
@@ -25,10 +21,8 @@ MOST_PER_ITEM = 5000  # a more popular item's baskets are sampled
 LARGEST = 1000  # a basket of more items is left out
 NO_BASKET = -1  # in place of a basket's hash
 
-_HALF_LIFE_DAYS = 90
-_WHOLE = 2**16  # weights are integers in these units, so the order of a sum changes nothing
+_HALF_LIFE_DAYS, _MOST_HALVINGS = 90, 16  # so that no weight becomes 0
 _PRIOR_BASKETS = 10  # or an item with one basket would have the highest lift
-_PAIRS_AT_A_TIME = 10_000_000
 
 
 class Baskets(NamedTuple):
@@ -37,10 +31,11 @@ class Baskets(NamedTuple):
     ages: Ints  # in days
     sizes: Longs  # before any sampling, which must not give a basket more weight
 
-    def weights(self) -> Ints:
+    def weights(self) -> Doubles:
         """A small and recent basket says most about what goes together."""
-        weights = np.exp2(-self.ages / _HALF_LIFE_DAYS) / np.sqrt(self.sizes)
-        return np.ceil(weights * _WHOLE).astype(np.int32)
+        return np.exp2(-np.minimum(self.ages / _HALF_LIFE_DAYS, _MOST_HALVINGS)) / np.sqrt(
+            self.sizes
+        )
 
     def totals(self, size: int) -> Longs:
         """Returns two rows, by item: its baskets, and the sum of their sizes."""
@@ -70,12 +65,6 @@ class UsersBaskets(NamedTuple):
         return Extremes.of(self.repeats, size, 0.0, limits)
 
 
-class _Counts(NamedTuple):
-    """The summed weights of the baskets that each item of one block shares with each item."""
-
-    pairs: sparse.csr_array
-
-
 def baskets_of(rule: PurchaseRule, users: pa.RecordBatch) -> list[UsersBaskets]:
     """An event without a basket shares one with the user's other such events of that day."""
     rows, first_day, today = rule.events(users), rule.rating.first_day, rule.rating.last_day
@@ -101,7 +90,7 @@ def baskets_of(rule: PurchaseRule, users: pa.RecordBatch) -> list[UsersBaskets]:
     return [UsersBaskets.of(Baskets(found, hashes, ages, sizes), rows.users, owners[is_first])]
 
 
-def bounded(limits: Broadcast[Doubles], found: UsersBaskets) -> Baskets:
+def bounded(limits: Shared[Doubles], found: UsersBaskets) -> Baskets:
     """Keeps an item in only a sample of a user's baskets, if they have far more than others do.
 
     `limits` has each item's cap, as `Extremes.second`.
@@ -110,62 +99,36 @@ def bounded(limits: Broadcast[Doubles], found: UsersBaskets) -> Baskets:
     shares = bounds.share_of_repeats(repeats["rating"], limits.value[repeats["item"]])
     if (shares == 1).all():
         return baskets
-    # The complement makes this draw independent of the one in `pair_counts`.
+    # The complement makes this draw independent of the one in `as_groups`.
     draws = unit_hashes(~baskets.hashes[owners_of(baskets.items)] + baskets.items.items)
     return baskets._replace(items=where(baskets.items, draws < shares[found.rows]))
 
 
-def pair_counts(
-    ranges: Ranges, counts: Broadcast[Longs], baskets: Baskets
-) -> Iterator[tuple[int, _Counts]]:
-    """Yields the counts of these baskets, by the block of each pair's first item."""
-    (indptr, items), owners = baskets.items, owners_of(baskets.items)
-    rates = np.minimum(1, MOST_PER_ITEM / counts.value[items])
-    is_drawn = unit_hashes(baskets.hashes[owners] + items) < rates
-    shape = len(indptr) - 1, ranges.size
-    whole = sparse.csr_array((np.ones(len(items), np.int32), items, indptr), shape)
-    drawn = baskets.weights()[owners[is_drawn]], items[is_drawn], indptr_of(indptr, is_drawn)
-    sampled = sparse.csr_array(drawn, shape)
-    work = np.cumsum(np.diff(indptr) * np.diff(sampled.indptr)) // _PAIRS_AT_A_TIME
-    for start, stop in pairwise([*np.flatnonzero(np.diff(work, prepend=-1)), shape[0]]):
-        pairs = sampled[start:stop].T.tocsr() @ whole[start:stop]
-        for block, (first, last) in enumerate(pairwise(ranges.bounds)):
-            if pairs.indptr[first] < pairs.indptr[last]:
-                yield block, _Counts(pairs[first:last])
+def partner_weights(baskets: Longs, eligible: Ints, lift: float) -> Floats:
+    """Returns what each shared basket adds to an item's score, which is 0 unless it is eligible."""
+    weights = np.zeros(len(baskets), np.float32)
+    weights[eligible] = (baskets[eligible] + float(_PRIOR_BASKETS)) ** -lift
+    return weights
 
 
-class Partners(NamedTuple):
-    """What choosing each item's partners takes."""
+def as_groups(by_item: Shared[tuple[Longs, Floats]], baskets: Baskets) -> Groups:
+    """`by_item` has each item's number of baskets, and the result of `partner_weights`."""
+    (counts, partner_weights), owners, items = (
+        by_item.value,
+        owners_of(baskets.items),
+        baskets.items.items,
+    )
+    rates = np.minimum(1, MOST_PER_ITEM / counts[items])
+    drawn = np.flatnonzero(unit_hashes(baskets.hashes[owners] + items) < rates)
+    keys = items[drawn].astype(np.int64) << 32 | baskets.hashes[owners[drawn]] >> 24 & 0xFFFFFFFF
+    weights = (baskets.weights()[owners[drawn]] / rates[drawn]).astype(np.float32)
+    targets = where(baskets.items, partner_weights[items] > 0)
+    return Groups(keys, weights, owners[drawn], Csr(*targets, partner_weights[targets.items]))
 
-    items: pa.RecordBatch  # every rated item. Columns: index, id.
-    baskets: Longs  # of each item
-    weights: Doubles  # what each shared basket adds to an item's score; 0 if it is not eligible
 
-    @classmethod
-    def of(cls, ids: pa.Array, baskets: Longs, eligible: pa.Array, lift: float) -> "Partners":
-        weights, allowed = np.zeros(len(ids)), eligible.to_numpy()
-        weights[allowed] = (baskets[allowed] + float(_PRIOR_BASKETS)) ** -lift
-        items = pa.record_batch({"index": np.arange(len(ids), dtype=np.int32), "id": ids})
-        return cls(items, baskets, weights)
-
-
-def best_partners(
-    ranges: Ranges, partners: Broadcast[Partners], k: int, block: int, records: Records
-) -> list[pa.RecordBatch]:
-    """Returns a row of `decoding.SCHEMA` for each item of the block."""
-    from recsys_spark.kernels.merging import best_entries  # the driver need not import numba
-
-    (first, stop), (items, baskets, weights) = ranges.bounds[block : block + 2], partners.value
-    nothing = sparse.csr_array((stop - first, ranges.size), dtype=np.int32)
-    stacked = sparse.vstack([nothing, *(each.pairs for each in records[_Counts])], "coo")
-    cells = stacked.row % (stop - first), stacked.col
-    pairs = sparse.csr_array((stacked.data, cells), nothing.shape)  # which adds the parts up
-    found = Seen(pairs.indptr.astype(np.int64), pairs.indices.astype(np.int32))
-    sources = first + owners_of(found)
-    shared = pairs.data / _WHOLE * np.maximum(1, baskets[sources] / MOST_PER_ITEM)
-    kept = (found.items != sources) & (weights[found.items] > 0)
-    found, scores = where(found, kept), (shared * weights[found.items])[kept].astype(np.float32)
-    best = best_entries(found.indptr, scores, k)
-    lists = best._replace(items=found.items[best.items])
-    made = Sourced(lists, np.full(len(lists.items), ListSource.BOUGHT_TOGETHER, np.int8))
-    return [Decoder([items]).decode(items["id"].take(np.arange(first, stop)), made)]
+def as_lists(ids: Shared[pa.Array], block: tuple[int, Csr]) -> pa.RecordBatch:
+    """Returns a row of `decoding.SCHEMA` for each item of a block of `links.best_targets`."""
+    (first, rows), every = block, np.arange(len(ids.value), dtype=np.int32)
+    made = Sourced(Lists(*rows), np.full(len(rows.indices), ListSource.BOUGHT_TOGETHER, np.int8))
+    decoder = Decoder([pa.record_batch({"index": every, "id": ids.value})])
+    return decoder.decode(ids.value.take(every[first : first + rows.size]), made)

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.kernels.arrays import Ints
 from recsys_spark.kernels.ratios import ratio, sums_of
 from recsys_spark.runs.results import Estimate, Metrics
@@ -48,9 +49,7 @@ class ListSample:
         share = min(_SAMPLED_USERS, _SAMPLED_ENTRIES // k) / users
         draw = F.pmod(F.xxhash64("user"), F.lit(_DRAWS)).alias("draw")
         chosen = lists.select(draw, "user", F.slice("items", 1, k).alias("items"))
-        found = arrow.collect(chosen.where(F.col("draw") < share * _DRAWS))
-        if found is None:
-            return cls(pa.array([], pa.string()), pa.array([], pa.list_(pa.string())))
+        found = from_frame(chosen.where(F.col("draw") < share * _DRAWS)).collect()
         found = found.sort_by("draw")
         return cls(found["user"], found["items"])
 

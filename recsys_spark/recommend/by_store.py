@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark import Broadcast
 
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.lists import indptr_of
 from recsys_spark.recommend.removal import at_entries
 from recsys_spark.recommend.rules.stock import Bits, Stock
@@ -38,7 +38,7 @@ class StoresOfItems(NamedTuple):
 
 
 def first_of_each_store(
-    stores: Broadcast[StoresOfItems], k: int, lists: pa.RecordBatch
+    stores: Shared[StoresOfItems], k: int, lists: pa.RecordBatch
 ) -> list[pa.RecordBatch]:
     """Keeps the entries that are among the first `k` that some store has."""
     from recsys_spark.kernels.filtering import mark_firsts  # the driver need not load numba
@@ -52,7 +52,7 @@ def first_of_each_store(
     return [at_entries(lists, indptr_of(indptr, kept), np.flatnonzero(kept))]
 
 
-def with_stores(stock: Broadcast[Stock], items: pa.RecordBatch) -> list[pa.RecordBatch]:
+def with_stores(stock: Shared[Stock], items: pa.RecordBatch) -> list[pa.RecordBatch]:
     """Turns rows of index and id into rows of id and the bits of the stores that have the item."""
     bits = stock.value.by_item(items["index"].to_numpy())
     cells = arrow.cells_of(np.arange(len(bits) + 1) * bits.shape[1], bits.reshape(-1))

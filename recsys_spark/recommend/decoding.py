@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Table
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.sources import Sourced
 
@@ -38,3 +39,12 @@ class Decoder:
         columns |= {} if propensities is None else {"propensities": propensities}
         as_lists = {name: arrow.lists_of(lists.indptr, each) for name, each in columns.items()}
         return pa.record_batch({"user": users, **as_lists})
+
+
+def listed_ids(lists: Table) -> Table:
+    """Returns the column `id`, with the `items` of all lists. An id may repeat."""
+    return lists.select("items").map(_distinct_ids, "id string")
+
+
+def _distinct_ids(lists: pa.RecordBatch) -> list[pa.RecordBatch]:
+    return [pa.record_batch({"id": pc.unique(lists["items"].flatten())})]

@@ -3,8 +3,6 @@
 The driver collects the purchases of a sample of users, with about a million events between them.
 """
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,20 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame
 
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import day_number, day_of
 from recsys_spark.dataset.pairs import RatingRule, untransformed
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.engine import arrow
-from recsys_spark.engine.spark.cache import Cache
+from recsys_spark.engine.base import Cache, Engine, Table
 from recsys_spark.errors import ConfigError
 from recsys_spark.ingest.source import Window
-from recsys_spark.kernels import bounds, due
+from recsys_spark.kernels import due
 from recsys_spark.recommend import purchases
 from recsys_spark.recommend.purchases import EventItems, PurchaseRule
+from recsys_spark.runs.datasets import stored_bounds
 from recsys_spark.runs.store import Run
 
 _SAMPLED_EVENTS = 1_000_000
@@ -33,53 +30,42 @@ _HORIZON_DAYS = 7
 _ITEM_FILTERS = "blocked_items", "min_users_per_item"
 
 
-@contextmanager
 def purchase_rule(
-    run: Run, data: Encoded, config: Config, tracked: Behaviours | None, behaviours: int
-) -> Iterator[tuple[PurchaseRule, Cache]]:
-    """Also yields a cache, which is closed with the rule."""
+    run: Run, data: Dataset, config: Config, behaviours: int, cache: Cache
+) -> PurchaseRule:
     if not run.has("events"):
         raise ConfigError(
             f"Run {run.id} has no events/, which these lists need. Start a new `run`."
         )
-    ids = arrow.collect(run.read("event_items")).sort_by("index")["id"]
+    ids = run.table("event_items", data.engine).collect().sort_by("index")["id"]
     indices = pc.index_in(ids, data.items.ids).fill_null(-1).to_numpy()
-    rating = _rating_rule(run, config, data.last_day, tracked)
+    rating = _rating_rule(run, config, data.last_day, data.tracked)
     fewest_items = _as_ingested(run, config, "filters", "min_items_per_user") or 1
-    stored = (run.folder / bounds.FILE).text_if_any()
-    limits = bounds.Bounds.parse(stored) if stored else bounds.UNBOUNDED
-    with closing(Cache(run.folder.spark.sparkContext)) as cache:
-        items = cache.broadcast(EventItems(ids, indices, _removed_items(run, ids, indices)))
-        yield PurchaseRule(items, rating, fewest_items, data.neutral, limits, behaviours), cache
+    items = cache.share(EventItems(ids, indices, _removed_items(run, ids, indices)))
+    return PurchaseRule(items, rating, fewest_items, data.neutral, stored_bounds(run), behaviours)
 
 
-def events_for(run: Run, rule: PurchaseRule) -> DataFrame:
+def events_for(run: Run, rule: PurchaseRule, engine: Engine) -> Table:
     """The run's events. Their times are read only if the rule needs them."""
-    return run.read("events").drop(*["times"] * (not rule.needs_times))
+    return run.table("events", engine).drop(*["times"] * (not rule.needs_times))
 
 
-def store_due(
-    run: Run,
-    name: str,
-    data: Encoded,
-    config: Config,
-    tracked: Behaviours | None,
-    behaviours: int,
-) -> DataFrame:
+def store_due(run: Run, name: str, data: Dataset, config: Config, behaviours: int) -> Table:
     """Stores the table `name`, in `purchases.DUE`. `behaviours` is a mask, or 0 for any.
 
     The table is empty if no event counts as a purchase.
     """
-    with purchase_rule(run, data, config, tracked, behaviours) as (rule, cache):
-        events = arrow.Batches.of(events_for(run, rule).drop("baskets"))
+    with Cache(data.engine) as cache:
+        rule = purchase_rule(run, data, config, behaviours, cache)
+        events = events_for(run, rule, data.engine).drop("baskets")
         share = _SAMPLED_EVENTS / run.manifest.counts["events"]
-        sample = events.rdd().flatMap(partial(purchases.sampled, rule, share)).collect()
+        sample = events.partitions().flat_map(partial(purchases.sampled, rule, share)).collect()
         if bought := purchases.merged(sample):
             model = due.fit(bought, data.items.size, data.last_day, _HORIZON_DAYS)
         else:  # users outside the sample may still have purchases
             model = due.unfitted(data.items.size, _HORIZON_DAYS)
-        score = partial(purchases.due_scores, rule, cache.broadcast(model), data.last_day)
-        return run.write(name, events.map(score, purchases.DUE))
+        score = partial(purchases.due_scores, rule, cache.share(model), data.last_day)
+        return run.save(name, events.map(score, purchases.DUE))
 
 
 def _rating_rule(run: Run, config: Config, last_day: int, tracked: Behaviours | None) -> RatingRule:
@@ -117,5 +103,5 @@ def _removed_items(run: Run, ids: pa.Array, indices: np.ndarray) -> NDArray[np.b
     if not counts.get("users_sampled"):
         return indices < 0
     # Sampling also takes the index of some items, and those count towards a user's activity.
-    rated = arrow.collect(run.read("ratings").select("item").distinct())["item"]
+    rated = run.table("ratings", run.spark_engine).select("item").distinct().collect()["item"]
     return ~pc.is_in(ids, rated).to_numpy(zero_copy_only=False)

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_spark.kernels.lists import Lists, ranks_of, where
-from recsys_spark.models.embedders import own_ratings
-from recsys_spark.models.sparse import rows_of
+from recsys_spark.models.embedders import own_ratings, unpack_sparse
 from recsys_spark.recommend.decoding import Decoder
 from recsys_spark.recommend.sources import ListSource
 
@@ -20,12 +19,12 @@ class Given(NamedTuple):
 
 def due(column: str, users: pa.RecordBatch, _: Decoder) -> Lists:
     """`column` is `own` of `purchases.DUE`."""
-    return Lists(*rows_of(users[column]))
+    return Lists(*unpack_sparse(users[column]))
 
 
 def rated(neutral: float, half_life_days: float | None, users: pa.RecordBatch, _: Decoder) -> Lists:
     """Each user's liked items by their ratings, which may fade."""
-    lists = Lists(*rows_of(own_ratings(neutral, half_life_days, users)))
+    lists = Lists(*unpack_sparse(own_ratings(neutral, half_life_days, users)))
     return where(lists, lists.scores > 0)
 
 

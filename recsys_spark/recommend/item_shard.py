@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark import Accumulator, Broadcast, cloudpickle
 
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Counts, Shared
 from recsys_spark.kernels.arrays import positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM
 from recsys_spark.kernels.lists import Lookup, Seen, where
@@ -45,12 +47,12 @@ class ListOptions(NamedTuple):
     """The lists' length, what makes an item seen, whether to add popular ones, and any ranker."""
 
     k: int
-    seen_by: int  # from `Encoded.seen_by`
+    seen_by: int  # from `Dataset.seen_by`
     fill: bool
     rerank: Rerank | None = None
     given: Given | None = None  # in place of the model and the ranker
     columns: Columns = Columns()
-    effects: Accumulator[Counter[str]] | None = None  # gets what the rules change
+    effects: Counts | None = None  # gets what the rules change
     sample_every: int = 1  # one user in so many is also ranked without the rules, to compare
     for_unknown_users: bool = False
 
@@ -162,10 +164,12 @@ class ItemShard:
 
     def __getstate__(self) -> dict[str, Any]:
         """A step may be a nested function, which only cloudpickle can send."""
+        from pyspark import cloudpickle  # only Spark pickles a shard
+
         return vars(self) | {"steps": cloudpickle.dumps(self.steps)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, steps=cloudpickle.loads(state["steps"]))
+        vars(self).update(state, steps=pickle.loads(state["steps"]))
 
     @cached_property
     def _candidates(self) -> CandidateSources:
@@ -176,7 +180,7 @@ class ItemShard:
         return Decoder([self.items, *self.unrated_items])
 
 
-Plans = dict[str, tuple[Broadcast[ItemShard], ListOptions]]  # by the list's name, in order
+Plans = dict[str, tuple[Shared[ItemShard], ListOptions]]  # by the list's name, in order
 
 
 def column_of(name: str) -> str:
@@ -195,11 +199,26 @@ def lists_from(plans: Plans, users: pa.RecordBatch) -> Iterator[tuple[str, pa.Re
             yield name, made
 
 
-def is_of(name: str, made: tuple[str, pa.RecordBatch]) -> bool:
-    return made[0] == name
+def lists_named(name: str, made: tuple[str, pa.RecordBatch]) -> list[pa.RecordBatch]:
+    return [made[1]] if made[0] == name else []
 
 
-def predictions_from(
-    shard: Broadcast[ItemShard], users: pa.RecordBatch
+def one_list(
+    shard: Shared[ItemShard], options: ListOptions, users: pa.RecordBatch
 ) -> Iterator[pa.RecordBatch]:
+    return (lists for _, lists in lists_from({"": (shard, options)}, users))
+
+
+def predictions_from(shard: Shared[ItemShard], users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     return shard.value.predictions_for(users)
+
+
+def best_known(
+    kept: list[str], neutral: float, mean: float, pairs: pa.RecordBatch
+) -> list[pa.RecordBatch]:
+    """Completes `prediction` from the item's `popularity` and `ratings`, or else with `mean`."""
+    sums, counts, scores = (
+        pairs[name].cast(pa.float64()) for name in ("popularity", "ratings", "prediction")
+    )
+    predictions = pc.coalesce(scores, pc.add(pc.divide(sums, counts), neutral), mean)
+    return [arrow.with_columns(pairs.select(kept), prediction=predictions)]

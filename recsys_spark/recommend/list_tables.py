@@ -7,25 +7,25 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import IdList
 from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.config.schema import Config
-from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import day_of
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Table
+from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
 from recsys_spark.ingest.catalogue import read_content
 from recsys_spark.ingest.external_lists import read_lists
 from recsys_spark.ingest.id_tables import IdTable, Side
+from recsys_spark.recommend.decoding import listed_ids
 from recsys_spark.recommend.due import store_due
 from recsys_spark.recommend.rules.base import ListDays, Rule
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.registry import FILTERS, RULES
-from recsys_spark.recommend.side_tables import ALLOWED, SideTables, mask_of
+from recsys_spark.recommend.side_tables import ALLOWED, SideTables
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.id_lists import read_ids
 
@@ -40,7 +40,7 @@ class TableReader:
     """What a rule's `load` reads its tables with. One that several lists have is read only once."""
 
     run: Run
-    data: Encoded
+    data: Dataset
     config: Config
     days: ListDays
     blocked_users: DataFrame | None
@@ -78,19 +78,22 @@ class TableReader:
 
     def stored(
         self, name: str, what: str, value: object, read: Callable[[], DataFrame]
-    ) -> tuple[str, DataFrame]:
+    ) -> tuple[str, Table]:
         """As `once`, for a table that is stored in that folder."""
         return self.once(name, what, value, lambda folder: self.store(folder, read()))
 
-    def store(self, folder: str, table: DataFrame) -> DataFrame:
-        return self.run.write(folder, without_ids(table, ["user"], self.blocked_users))
+    def store(self, folder: str, table: DataFrame) -> Table:
+        return self.run.save(folder, from_frame(without_ids(table, ["user"], self.blocked_users)))
 
-    def watch(self, key: str, side: Side, ids: DataFrame, bans: bool) -> None:
+    def as_table(self, read: Callable[[ListDays], DataFrame]) -> Callable[[ListDays], Table]:
+        return lambda days: from_frame(read(days))
+
+    def watch(self, key: str, side: Side, ids: Table, bans: bool) -> None:
         """Has the gate judge a table whose faults would let forbidden items through."""
-        self.watched[key] = IdTable(side, ids.toDF("id"), bans)
+        self.watched[key] = IdTable(side, to_frame(ids).toDF("id"), bans)
 
     @cached_property
-    def content(self) -> DataFrame:
+    def content(self) -> Table:
         """The catalogue. Columns: id, categories, keywords."""
         assert self.config.catalogue
         return self.store(f"{self.folder}/content", read_content(self.spark, self.config.catalogue))
@@ -100,43 +103,35 @@ class TableReader:
         """The rated items by index, and then every other item that some list may hold."""
         if not self._unrated:
             return self.data.items.ids
-        found = arrow.collect(self._unrated.limit(_MOST_UNRATED + 1))
-        if found and len(found) > _MOST_UNRATED:
+        found = self._unrated.collect(_MOST_UNRATED + 1)
+        if len(found) > _MOST_UNRATED:
             raise ConfigError(
                 f"The lists could hold over {_MOST_UNRATED:,} items without a rating, which is too "
                 "many for availability and max_per_category. Narrow them with recommend.where."
             )
-        return pa.concat_arrays([self.data.items.ids, *([found["id"].sort()] if found else [])])
-
-    @property
-    def known_table(self) -> DataFrame:
-        """The `known_ids`, as the column `id`."""
-        rated = self.data.items.table.select("id")
-        return rated.union(self._unrated) if self._unrated else rated
+        return pa.concat_arrays([self.data.items.ids, found["id"].sort()])
 
     @cached_property
-    def _unrated(self) -> DataFrame | None:
+    def _unrated(self) -> Table | None:
         if self.is_for_training:  # the ranker's candidates all have ratings
             return None
         parts = []
         for name, tables in self._lists.items():
             if tables.external:
-                parts.append(tables.external.select(F.explode("items")))
+                parts.append(listed_ids(tables.external))
             if self.config.catalogue and self._settings[name].lists_new_items:
                 parts.append(tables.eligible(self.content.select("id")))
         if not parts:
             return None
-        ids = reduce(DataFrame.union, parts).toDF("id").distinct()
-        return ids.join(self.data.items.table, "id", "left_anti")
+        ids = reduce(lambda a, b: a.union(b), parts).distinct()
+        return ids.join(self.data.items.table, "id", "anti")
 
 
-def read_list_tables(
-    reader: TableReader, shared: SideTables, tracked: Behaviours | None
-) -> SideTables:
+def read_list_tables(reader: TableReader, shared: SideTables) -> SideTables:
     """Returns the main list's tables, with those of each carousel in `carousels`."""
     settings = reader.config.served_lists()
     lists = {
-        name: _with_candidates(replace(shared, name=name), each, reader, tracked)
+        name: _with_candidates(replace(shared, name=name), each, reader)
         for name, each in settings.items()
     }
     lists = reader.with_rules(lists, settings, RULES.values())
@@ -145,19 +140,19 @@ def read_list_tables(
     return replace(main, carousels=lists, watched=reader.watched)
 
 
-def read_filters(run: Run, data: Encoded, config: Config, folder: str) -> SideTables:
-    """Returns the main list's filters and the items' categories, for the ranker's training."""
-    blocked = read_block_lists(run.folder.spark, config) if config.recommend.availability else {}
+def read_filters(
+    run: Run, data: Dataset, config: Config, settings: Recommend, folder: str
+) -> SideTables:
+    """Returns one list's filters and the items' categories, for the ranker's training."""
+    blocked = read_block_lists(run.folder.spark, config) if settings.availability else {}
     days = ListDays.after(day_of(data.last_day))
     reader = TableReader(run, data, config, days, blocked.get("user"), folder, is_for_training=True)
-    tables = reader.with_rules({MAIN: SideTables()}, {MAIN: config.recommend}, FILTERS)[MAIN]
+    tables = reader.with_rules({MAIN: SideTables()}, {MAIN: settings}, FILTERS)[MAIN]
     has_categories = config.catalogue and config.catalogue.categories
     return replace(tables, content=reader.content if has_categories else None)
 
 
-def _with_candidates(
-    tables: SideTables, settings: Recommend, reader: TableReader, tracked: Behaviours | None
-) -> SideTables:
+def _with_candidates(tables: SideTables, settings: Recommend, reader: TableReader) -> SideTables:
     """Adds the candidates of a list that no model orders."""
     if settings.external:
         read = partial(_external, tables.name, settings, reader)
@@ -169,7 +164,7 @@ def _with_candidates(
             tables.name,
             "due",
             mask,
-            lambda at: store_due(reader.run, at, reader.data, reader.config, tracked, mask),
+            lambda at: store_due(reader.run, at, reader.data, reader.config, mask),
         )
         return replace(tables, due=due, folders={"due": folder})
     return tables
@@ -179,7 +174,7 @@ def _external(name: str, settings: Recommend, reader: TableReader) -> DataFrame:
     assert settings.external
     key = settings.config_key("external")
     lists = read_lists(reader.spark, settings.external, key, max(settings.k, LONGEST_EXTERNAL))
-    if name == MAIN and lists.join(reader.data.histories, "user", "left_semi").isEmpty():
+    if name == MAIN and lists.join(reader.run.read("histories"), "user", "left_semi").isEmpty():
         raise InputError(f"{key} has a list for no user. Check that its ids are the source's.")
     return lists.select("user", "items")
 
@@ -189,9 +184,9 @@ def _store_eligibility(reader: TableReader, main: SideTables) -> None:
     run, items = reader.run, reader.data.items
     denied = [each.ids for each in main.conditions if each.is_denial]
     if denied:
-        run.write(DENIED, reduce(DataFrame.union, denied).distinct())
+        run.save(DENIED, reduce(lambda a, b: a.union(b), denied).distinct())
     others = replace(main, conditions=tuple(c for c in main.conditions if not c.is_denial))
     if others.conditions or main.stores:
-        is_allowed = mask_of(others.eligible(items.table), items)
+        is_allowed = others.is_eligible(items)
         is_allowed &= main.stores.stock.anywhere(items.size) if main.stores else True
         run.write(ALLOWED, pa.table({"id": items.ids.filter(is_allowed)}))

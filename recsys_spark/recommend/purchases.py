@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark import Broadcast
 
 from recsys_spark.dataset import outliers
 from recsys_spark.dataset.event_tables import unpacked_events
 from recsys_spark.dataset.filters import BlockFilter
 from recsys_spark.dataset.pairs import RatingRule, largest, over_daily_cap, starts_pair
 from recsys_spark.dataset.user_rows import UserRows
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Ints, Longs, stable_order
 from recsys_spark.kernels.due import DueModel, Pairs, Purchases
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.models.sparse import cells_of
+from recsys_spark.models.embedders import pack_sparse
 
 DUE = "user string, own binary"  # packed as a sparse embedding: each item's index and score
 
@@ -37,7 +37,7 @@ class PurchaseRule(NamedTuple):
     A purchase has a value above the neutral one, and has one of any `behaviours`.
     """
 
-    items: Broadcast[EventItems]
+    items: Shared[EventItems]
     rating: RatingRule
     fewest_items: int  # of a user
     neutral_rating: float
@@ -136,14 +136,14 @@ def merged(parts: list[Purchases]) -> Purchases | None:
 
 
 def due_scores(
-    rule: PurchaseRule, model: Broadcast[DueModel], today: int, users: pa.RecordBatch
+    rule: PurchaseRule, model: Shared[DueModel], today: int, users: pa.RecordBatch
 ) -> list[pa.RecordBatch]:
     """Returns a row of DUE for each user who has a purchase. A sampled user keeps all of theirs."""
     if not (rows := rule.events(users)).size:
         return []
     pairs = Pairs.of(_by_day(rows), today)
     indptr: Longs = np.searchsorted(pairs.users, np.arange(len(rows.users) + 1))
-    own = cells_of(Csr(indptr, pairs.items, model.value.scores(pairs)))
+    own = pack_sparse(Csr(indptr, pairs.items, model.value.scores(pairs)))
     return [pa.record_batch({"user": rows.users, "own": own})]
 
 

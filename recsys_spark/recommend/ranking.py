@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
+from recsys_spark.engine.base import Table
 from recsys_spark.kernels.arrays import Ints, Longs, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Lists, Seen, joined, owners_of, ranks_of, taken
@@ -27,10 +27,10 @@ class Rerank(Protocol):
 
 
 class SecondStage(NamedTuple):
-    """A trained ranker, ready to be sent to the tasks."""
+    """A trained ranker, as the tasks get it."""
 
     labels: list[str]  # of its sources
-    with_embeddings: Callable[[DataFrame], DataFrame]  # adds the columns that its sources need
+    with_embeddings: Callable[[Table], Table]  # adds the columns that its sources need
     rerank: Rerank
 
 

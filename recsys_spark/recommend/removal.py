@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark import Broadcast
 
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Longs
 from recsys_spark.kernels.lists import indptr_of
 
@@ -15,7 +15,7 @@ Repair = Callable[[pa.RecordBatch], pa.RecordBatch]  # makes a rule hold again
 
 
 def without_items(
-    removed: Broadcast[pa.Array], repairs: list[Repair], lists: pa.RecordBatch
+    removed: Shared[pa.Array], repairs: list[Repair], lists: pa.RecordBatch
 ) -> list[pa.RecordBatch]:
     """Drops the entries of the `removed` ids, keeping the rest in order, and then repairs."""
     kept = ~pc.is_in(lists["items"].flatten(), removed.value).to_numpy(zero_copy_only=False)

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow as pa
 
 from recsys_spark.config.recommend import Recommend
-from recsys_spark.dataset.shown import SHOWN
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.ingest.impressions.exposure import with_shown
-from recsys_spark.ingest.ratings import seen_pairs
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.event_tables import seen_pairs
+from recsys_spark.dataset.shown import SHOWN, with_shown
+from recsys_spark.engine.base import Cache, Table
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import kind_of
 from recsys_spark.recommend import given
@@ -23,10 +22,29 @@ from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.users import users_to_serve
 
 
+class Reranker(Protocol):
+    """What a two-stage model adds to its main model."""
+
+    def second_stage(
+        self, data: Dataset, eligible: pa.Array, name: str, cache: Cache
+    ) -> SecondStage:
+        """Shares its sources' `eligible` item indices with the tasks, for the list `name`."""
+
+    def folding_in(self, data: Dataset) -> "Reranker":
+        """Returns the same for histories that are not among those of `data`."""
+
+
+class Recommender(NamedTuple):
+    """A dataset, a model of it, and the ranker of each list that has one, by the list's name."""
+
+    data: Dataset
+    model: Model
+    rankers: Mapping[str, Reranker] = {}
+
+
 class ListRequest(NamedTuple):
     settings: Recommend
     side_tables: SideTables
-    second: SecondStage | None = None
     leave_out: tuple[str, ...] = ()  # the names of earlier lists
 
 
@@ -34,22 +52,22 @@ class UserColumns:
     """Builds the table of the users who get lists. What several lists read is joined once."""
 
     def __init__(
-        self, data: Encoded, model: Model, side_tables: SideTables, stored: Mapping[str, DataFrame]
+        self, data: Dataset, model: Model, side_tables: SideTables, stored: Mapping[str, Table]
     ) -> None:
         self.data, self._is_personal = data, kind_of(model.summary).is_personal
         self._users = users_to_serve(data, model, side_tables)
         self._joined: dict[object, str] = {}
         self._reads_ratings = False
         for name, lists in stored.items():
-            shown = lists.select("user", "items").toDF("user", column_of(name))
+            shown = lists.select("user", **{column_of(name): "items"})
             self._users = self._users.join(shown, "user", "left")
 
-    def table(self) -> DataFrame:
+    def table(self) -> Table:
         return self._users if self._reads_ratings else self._users.drop("ratings", "days")
 
-    def options_for(self, request: ListRequest) -> ListOptions:
+    def options_for(self, request: ListRequest, second: SecondStage | None) -> ListOptions:
         """Also adds the columns that this list's ranker and rules read."""
-        settings, tables, second, leave_out = request
+        settings, tables, leave_out = request
         seen_by = 0 if settings.only_seen else self.data.seen_by(settings.exclude_seen)
         if second:
             self.add_shown()
@@ -68,23 +86,24 @@ class UserColumns:
             settings.k, seen_by, fill, second.rerank if second else None, own, columns
         )
 
-    def add(self, name: str, by_user: DataFrame) -> None:
+    def add(self, name: str, by_user: Table) -> None:
         """Joins the second column of `by_user` under that name, unless another list has."""
         if name not in self._users.columns:
-            self._users = self._users.join(by_user.toDF("user", name), "user", "left")
+            column = by_user.select("user", **{name: by_user.columns[1]})
+            self._users = self._users.join(column, "user", "left")
 
     def add_shown(self) -> None:
         if SHOWN not in self._users.columns:
-            self._users = with_shown(self._users, self.data, self.data.shown)
+            self._users = with_shown(self._users, self.data.items.table, self.data.shown)
 
     def keep_ratings(self) -> None:
         self._reads_ratings = True
 
-    def _seen_unrated(self, pairs: DataFrame, seen_by: int) -> DataFrame:
+    def _seen_unrated(self, pairs: Table, seen_by: int) -> Table:
         """An item whose few ratings were filtered out has been seen, and yet has no index."""
-        seen = seen_pairs(pairs, seen_by).toDF("user", "id")
-        seen = seen.join(self.data.items.table, "id", "left_anti")
-        return seen.groupBy("user").agg(F.collect_list("id"))
+        seen = seen_pairs(pairs, seen_by).select("user", id="item")
+        seen = seen.join(self.data.items.table, "id", "anti")
+        return seen.group_by("user", "ids")
 
     def _given(self, settings: Recommend, tables: SideTables) -> Given | None:
         if tables.external:
@@ -99,7 +118,7 @@ class UserColumns:
         by_ratings = partial(given.rated, self.data.neutral, tables.own_half_life_days)
         return Given(by_ratings, ListSource.AGAIN)
 
-    def _column(self, key: object, by_user: DataFrame) -> str:
+    def _column(self, key: object, by_user: Table) -> str:
         """As `add`, under a name that belongs to `key`, which it returns."""
         name = self._joined.setdefault(key, f"joined_{len(self._joined)}")
         self.add(name, by_user)

@@ -4,34 +4,28 @@ Ids are joined to the items before ranking: once for each item, rather than once
 entry.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark import Broadcast
-from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import MAIN, Recommend
-from recsys_spark.dataset.id_maps import IdMap
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.engine import arrow
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.dataset.dataset import Dataset, IdMap
+from recsys_spark.engine.base import Cache, Shared
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.registry import kind_of
+from recsys_spark.recommend.decoding import listed_ids
 from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.item_shard import ItemShard
 from recsys_spark.recommend.rules.min_item_ratings import fewest_ratings
 from recsys_spark.recommend.rules.new_items_embeddings import MOST_NEW_ITEMS
-from recsys_spark.recommend.side_tables import SideTables, mask_of
+from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.manifest import ListRules
 
-_TYPES_IF_ABSENT = {"features": pa.binary(), "categories": pa.list_(pa.string())}
 ID_BYTES = 100  # allowed for an item's id, index and popularity
 
 
@@ -39,7 +33,7 @@ class ShardParts(NamedTuple):
     """What a rule builds its step from."""
 
     shard: ItemShard
-    data: Encoded
+    data: Dataset
     model: Model
     settings: Recommend
     tables: SideTables
@@ -60,53 +54,44 @@ def eligible_items(
 ) -> pa.RecordBatch:
     """Returns the rated items that may be recommended. Columns: index (ascending), popularity, id.
 
-    `stats` is `Encoded.stats`.
+    `stats` is `Dataset.stats`.
     """
     is_eligible = stats["ratings"].to_numpy() >= rules.min_item_ratings
-    if side_tables.conditions:
-        is_eligible &= mask_of(side_tables.eligible(ids.table), ids)
+    is_eligible &= side_tables.is_eligible(ids)
     popularity = stats["recent" if rules.recent_popularity else "popularity"]
     items = pa.record_batch({"index": stats["index"], "popularity": popularity, "id": ids.ids})
     return items.filter(is_eligible)
 
 
-def with_column(items: pa.RecordBatch, other: pa.RecordBatch | None, name: str) -> pa.RecordBatch:
+def with_column(items: pa.RecordBatch, other: pa.RecordBatch, name: str) -> pa.RecordBatch:
     """Adds the column `name` of `other`, matched by index."""
-    if not other:
-        return items.append_column(name, pa.nulls(len(items), _TYPES_IF_ABSENT[name]))
     return items.append_column(name, other[name].take(pc.index_in(items["index"], other["index"])))
 
 
-@contextmanager
 def item_shards(
-    data: Encoded, model: Model, config: Recommend, budget: Budget, side_tables: SideTables
-) -> Iterator[list[Broadcast[ItemShard]]]:
-    """Yields the broadcast shards, and destroys them when the context ends.
-
-    A carousel without any eligible item gets one empty shard.
-    """
+    data: Dataset, model: Model, config: Recommend, side_tables: SideTables, cache: Cache
+) -> list[Shared[ItemShard]]:
+    """Returns the shared shards. A carousel without any eligible item gets one empty shard."""
     rules = rules_for(config, model.summary)
     items = eligible_items(data.items, data.stats, rules, side_tables)
     ranges = [(0, -1)]
     if items or side_tables.name == MAIN:
-        ranges = shard_ranges(data, model, rules.min_item_ratings, budget)
+        ranges = shard_ranges(data, model, rules.min_item_ratings)
     if not items and side_tables.name == MAIN:
         raise ConfigError(
             f"{' and '.join(side_tables.limiting_keys())} leave no rated item. Check that "
             "their ids are the source's, and any condition."
         )
-    with ExitStack() as cleanup:
-        sent = []
-        for first, last in ranges:
-            start, stop = np.searchsorted(items["index"].to_numpy(), [first, last + 1])
-            if (share := items.take(np.arange(start, stop))) or not items:
-                share = with_column(share, model.collect_items(first, last), "features")
-                shard = _shard(share, data, model, config, side_tables)
-                if shard.steps or not config.is_ranked:
-                    check_one_shard(len(ranges))
-                sent.append(data.histories.sparkSession.sparkContext.broadcast(shard))
-                cleanup.callback(sent[-1].destroy)
-        yield sent
+    sent = []
+    for first, last in ranges:
+        start, stop = np.searchsorted(items["index"].to_numpy(), [first, last + 1])
+        if (share := items.take(np.arange(start, stop))) or not items:
+            share = with_column(share, model.collect_items(first, last), "features")
+            shard = _shard(share, data, model, config, side_tables)
+            if shard.steps or not config.is_ranked:
+                check_one_shard(len(ranges))
+            sent.append(cache.share(shard))
+    return sent
 
 
 def check_one_shard(shards: int) -> None:
@@ -119,7 +104,7 @@ def check_one_shard(shards: int) -> None:
         )
 
 
-def shard_ranges(data: Encoded, model: Model, fewest: int, budget: Budget) -> list[tuple[int, int]]:
+def shard_ranges(data: Dataset, model: Model, fewest: int) -> list[tuple[int, int]]:
     """Returns the first and the last item index of each shard."""
     ratings = data.item_counts
     if ratings.max() < fewest:
@@ -131,20 +116,20 @@ def shard_ranges(data: Encoded, model: Model, fewest: int, budget: Budget) -> li
     ends = np.cumsum(model.item_bytes(data.items.size)[indices] + ID_BYTES)
     ranges, start = [], 0
     while start < len(indices):
-        room = budget.broadcast_bytes + (ends[start - 1] if start else 0)
+        room = data.engine.budget.shared_bytes + (ends[start - 1] if start else 0)
         stop = max(start + 1, int(np.searchsorted(ends, room, side="right")))
         ranges.append((int(indices[start]), int(indices[stop - 1])))
         start = stop
     return ranges
 
 
-def co_rated(data: Encoded, model: Model) -> NDArray[np.bool_]:
+def co_rated(data: Dataset, model: Model) -> NDArray[np.bool_]:
     """By item index: whether a rating of it tells the model something about the user."""
     return data.item_counts > kind_of(model.summary).is_collaborative
 
 
 def _shard(
-    items: pa.RecordBatch, data: Encoded, model: Model, config: Recommend, side_tables: SideTables
+    items: pa.RecordBatch, data: Dataset, model: Model, config: Recommend, side_tables: SideTables
 ) -> ItemShard:
     shard = ItemShard(items, model.make_scorer, co_rated(data, model))
     for rule in config.reorderings():
@@ -158,14 +143,14 @@ def _shard(
 
 
 def _external_items(
-    shard: ItemShard, data: Encoded, side_tables: SideTables
+    shard: ItemShard, data: Dataset, side_tables: SideTables
 ) -> pa.RecordBatch | None:
     """Numbers the eligible items of external lists that the shard has no index for."""
     if not side_tables.external:
         return None
-    ids = side_tables.external.select(F.explode("items").alias("id")).distinct()
-    unrated = side_tables.eligible(ids.join(data.items.table, "id", "left_anti"))
-    if not (found := arrow.collect(unrated.limit(MOST_NEW_ITEMS + 1))):
+    ids = listed_ids(side_tables.external).distinct()
+    unrated = side_tables.eligible(ids.join(data.items.table, "id", "anti"))
+    if not (found := unrated.collect(MOST_NEW_ITEMS + 1)):
         return None
     if len(found) > MOST_NEW_ITEMS:
         raise ConfigError(
@@ -179,7 +164,7 @@ def _external_items(
     return pa.record_batch({"index": np.arange(first, first + len(new), dtype=np.int32), "id": new})
 
 
-def _facts(shard: ItemShard, data: Encoded, side_tables: SideTables) -> ItemFacts:
+def _facts(shard: ItemShard, data: Dataset, side_tables: SideTables) -> ItemFacts:
     """An item's key is its position in `known_ids`, or one beyond them if it is not there."""
     ids, rated = side_tables.known_ids, data.items.size
     last = max((pc.max(each["index"]).as_py() for each in shard.unrated_items), default=0)

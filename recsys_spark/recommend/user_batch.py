@@ -4,13 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark import Broadcast
 
 from recsys_spark.dataset.histories import EVERY_EVENT, unpack
-from recsys_spark.engine import arrow
-from recsys_spark.kernels.arrays import Floats, Ints, Longs, positions_in
+from recsys_spark.kernels.arrays import Ints, Longs, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import (
     Lists,
@@ -35,7 +32,7 @@ class UserBatch(NamedTuple):
     def of(cls, table: pa.RecordBatch, co_rated: NDArray[np.bool_], seen_by: int) -> "UserBatch":
         """`co_rated` says of each item index whether more than one user rated it.
 
-        `seen_by` is the result of `Encoded.seen_by`.
+        `seen_by` is the result of `Dataset.seen_by`.
         """
         rated = Seen(*unpack(table, "items"))
         # With no co-rated item, a user's own vector is noise, so they get popular items.
@@ -89,12 +86,3 @@ def _seen(table: pa.RecordBatch, seen_by: int) -> Seen:
         if seen_by != EVERY_EVENT:
             parts[-1] = where(parts[-1], unpack(table, behaviours)[1] & seen_by > 0)
     return joined(*parts)
-
-
-def with_own_vectors(matrix: Broadcast[Floats], users: pa.RecordBatch) -> list[pa.RecordBatch]:
-    """Sets `features` to each user's row of `matrix`. A user without an index keeps any other."""
-    vectors = arrow.rows_as_lists(matrix.value).take(users["index"])
-    if "features" in users.schema.names:
-        vectors = pc.coalesce(vectors, users["features"].cast(vectors.type))
-        users = users.drop_columns("features")
-    return [users.append_column("features", vectors)]

@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import rated_users, unpack
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.engine import arrow
-from recsys_spark.engine.spark.cache import tree_reduce
+from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report import tallies
 from recsys_spark.report.charts import Bar, doubling_bars, rating_bars
@@ -43,17 +42,17 @@ class Facts:
         return sorted({item for item, _ in rows} | listed)
 
 
-def gather(data: Encoded, sample: ListSample) -> Facts:
+def gather(data: Dataset, sample: ListSample) -> Facts:
     counts = pa.RecordBatch.from_struct_array(pc.value_counts(sample.lists.flatten()))
     commonest = counts.sort_by([("counts", "descending"), ("values", "ascending")])[:ROWS]
     most = [(row["values"], row["counts"] / len(sample.lists)) for row in commonest.to_pylist()]
     return Facts(_distributions(data), len(sample.lists), most, _examples(data, sample))
 
 
-def _distributions(data: Encoded) -> dict[str, list[Bar]]:
-    counted = arrow.batches_of(data.histories.select("ratings")).map(tallies.tally)
+def _distributions(data: Dataset) -> dict[str, list[Bar]]:
+    counted = data.histories.select("ratings").partitions().map(tallies.tally)
     counts: dict[str, dict[float, int]] = {"rating": {}, "activity": {}}
-    for (name, value), size in tree_reduce(counted, add, Counter()).items():
+    for (name, value), size in counted.reduce(add, Counter()).items():
         counts[name][value] = size
     by_item = dict(zip(*tallies.doublings(data.item_counts), strict=True))
     return {
@@ -63,15 +62,15 @@ def _distributions(data: Encoded) -> dict[str, list[Bar]]:
     }
 
 
-def _examples(data: Encoded, sample: ListSample) -> list[Example]:
+def _examples(data: Dataset, sample: ListSample) -> list[Example]:
     """Returns the histories and lists of the first sampled users who have a rating."""
     tried = 4 * EXAMPLES
     lists = dict(
         zip(sample.users[:tried].to_pylist(), sample.lists[:tried].to_pylist(), strict=True)
     )
-    chosen = rated_users(data.histories).where(F.col("user").isin(list(lists)))
-    histories = arrow.collect(chosen.select("user", "items", "ratings"))
-    if histories is None:
+    chosen = to_frame(rated_users(data.histories)).where(F.col("user").isin(list(lists)))
+    histories = from_frame(chosen.select("user", "items", "ratings")).collect()
+    if not histories:
         return []
     (starts, items), (_, ratings) = unpack(histories, "items"), unpack(histories, "ratings")
     rows = {user: row for row, user in enumerate(histories["user"].to_pylist())}

@@ -2,13 +2,14 @@
 
 from recsys_spark.config.schema import Config
 from recsys_spark.recommend.beyond_accuracy import ListSample
+from recsys_spark.recommend.loading import stored_titles
 from recsys_spark.report import charts, summary
 from recsys_spark.report.facts import gather
 from recsys_spark.report.rendering import render
+from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.nights import night_of
 from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.store import Run
-from recsys_spark.stages import steps
 
 _FIRST_ITEMS = 5
 
@@ -16,12 +17,12 @@ _FIRST_ITEMS = 5
 def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
     """Writes report.html in the run's folder. Without `sample` it shows only the manifest."""
     manifest = run.manifest
-    facts = gather(steps.encoded(run), sample) if sample else None
+    facts = gather(open_dataset(run), sample) if sample else None
     carousels = _carousels(run, [example.user for example in facts.examples]) if facts else {}
     in_carousels = [
         item for lists in carousels.values() for items in lists.values() for item in items
     ]
-    titles = steps.titles(run, config, facts.items_shown() + in_carousels) if facts else {}
+    titles = stored_titles(run, config, facts.items_shown() + in_carousels) if facts else {}
     was_compared = manifest.earlier_nights and "recommend" in manifest.seconds
     page = render(
         "page.html",

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from py4j.protocol import Py4JJavaError
 from pyarrow import ArrowException
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
-from recsys_spark.engine.storage import local_tables, parquet
+from recsys_spark.engine.spark.engine import from_frame
+from recsys_spark.engine.spark.writing import read_by_driver
+from recsys_spark.engine.storage import parquet
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import Damaged
 from recsys_spark.runs import served_tables
@@ -40,14 +45,23 @@ def damage_of(folder: Location, manifest: Manifest) -> str | None:
 
 def count_rows(folder: Location) -> int:
     """By the files' footers alone, which is quick."""
-    if path := parquet.read_by_driver(folder):
-        return local_tables.count_rows(path)
+    if read_by_driver(folder):
+        return parquet.Scan(folder).count_rows()
     return folder.spark.read.parquet(str(folder)).count()
 
 
+def rows_with(folder: Location, column: str, values: list[str]) -> list[dict[str, Any]]:
+    with reading(f"{folder.name}/"):
+        if read_by_driver(folder):
+            wanted = pc.field(column).isin(pa.array(values, pa.string()))
+            return parquet.Scan(folder, condition=wanted).read().to_pylist()
+        rows = folder.spark.read.parquet(str(folder)).where(F.col(column).isin(values))
+        return from_frame(rows).collect().to_pylist()
+
+
 def _count_readable_rows(folder: Location) -> int:
-    if path := parquet.read_by_driver(folder):
-        return local_tables.count_readable_rows(path)
+    if read_by_driver(folder):
+        return parquet.Scan(folder).count_readable()
     reader = folder.spark.read.option("parquet.page.verify-checksum.enabled", "true")
     table = reader.parquet(str(folder))
     return table.agg(F.count("*"), F.max(F.hash(*table.columns))).collect()[0][0]

@@ -1,30 +1,31 @@
 """The output folder: a folder for each run, and CURRENT, which names the live one."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
 
-from recsys_spark.engine import arrow
-from recsys_spark.engine.arrow import Batches
-from recsys_spark.engine.spark import internals
+from recsys_spark.engine.base import Engine, Table
 from recsys_spark.engine.spark.lazy import Session
-from recsys_spark.engine.storage import local_tables, parquet
 from recsys_spark.engine.storage.location import GLOB, Location
 from recsys_spark.errors import ConfigError, Damaged, InputError, UserError
-from recsys_spark.runs import integrity
 from recsys_spark.runs.leases import Lease
 from recsys_spark.runs.manifest import Manifest, now
 from recsys_spark.runs.stages import TABLES
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from recsys_spark.engine.spark.engine import SparkEngine
 
 POINTER = "CURRENT"
 
@@ -68,7 +69,7 @@ class Run:
     folder: Location
     manifest: Manifest
     lease: Lease | None = None  # while this process works on it
-    _schemas: dict[str, StructType | str] = field(default_factory=dict)  # inferring one takes a job
+    _schemas: dict[str, pa.Schema] = field(default_factory=dict)  # inferring one takes a job
 
     @property
     def id(self) -> str:
@@ -102,34 +103,44 @@ class Run:
 
     def damage(self) -> str | None:
         """Why readers could not rely on its lists, if so. This scans them."""
+        from recsys_spark.runs import integrity  # it imports pyspark
+
         return integrity.damage_of(self.folder, self.manifest)
 
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()
 
-    def write(self, name: str, table: DataFrame | Batches | pa.Table) -> DataFrame:
+    def save(self, name: str, table: Table) -> Table:
         """Saves a table, and returns the saved one, which no longer depends on how it was made."""
-        parquet.replace(table, self.folder / name)
-        is_arrow = isinstance(table, pa.Table)
-        self._schemas[name] = internals.spark_schema(table.schema) if is_arrow else table.schema
+        table.save(self.folder / name)
+        self._schemas[name] = table.schema
+        return table if table.engine.holds_results else self.table(name, table.engine)
+
+    def table(self, name: str, engine: Engine) -> Table:
+        return engine.read(self.folder / name, self._schemas.get(name))
+
+    def write(self, name: str, rows: DataFrame | pa.Table) -> DataFrame:
+        """As `save`, for code that goes on in Spark SQL."""
+        self.save(name, self.spark_engine.table(rows))
         return self.read(name)
 
     def read(self, name: str) -> DataFrame:
-        reader, schema = self.folder.spark.read, self._schemas.get(name)
-        return (reader.schema(schema) if schema else reader).parquet(str(self.folder / name))
+        return self.spark_engine.read(self.folder / name, self._schemas.get(name)).frame()
+
+    @cached_property
+    def spark_engine(self) -> SparkEngine:
+        from recsys_spark.engine.spark.engine import SparkEngine  # LiveModel needs no pyspark
+
+        return SparkEngine(self.folder.spark)
 
     def rows_with(self, name: str, column: str, values: list[str]) -> list[dict[str, Any]]:
         """Looks up the rows of a table that have one of `values`. They must be few."""
-        found: pa.Table | pa.RecordBatch | None
+        from recsys_spark.runs import integrity  # it imports pyspark
+
         try:
-            with integrity.reading(f"{name}/"):
-                if path := parquet.read_by_driver(self.folder / name):
-                    found = local_tables.rows_with(path, column, values)
-                else:
-                    found = arrow.collect(self.read(name).where(F.col(column).isin(values)))
+            return integrity.rows_with(self.folder / name, column, values)
         except Damaged as damage:
             raise Damaged(f"Run {self.id} is damaged: {damage}. Start a new `run`.") from None
-        return found.to_pylist() if found else []
 
 
 class RunStore:
@@ -149,7 +160,7 @@ class RunStore:
             uri = str(Location(self.root.session, uri).resolved())
         return uri == str(self.root)
 
-    def studies(self) -> list["RunStore"]:
+    def studies(self) -> list[RunStore]:
         return [RunStore(self.root.session, str(self.root), kind) for kind in STUDIES]
 
     def lock(self, run_id: str) -> Lease:

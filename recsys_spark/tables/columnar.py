@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import LongType
 
 from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.interruptions import with_causes
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import ColumnSpec, folded, quoted
@@ -37,7 +38,7 @@ class Columnar:
         try:
             frame = self._load(files)
         except (Py4JJavaError, PySparkException) as error:
-            if "CANNOT_MERGE" not in internals.with_causes(error):
+            if "CANNOT_MERGE" not in with_causes(error):
                 raise
         else:
             has_longs = any(isinstance(field.dataType, LongType) for field in frame.schema)

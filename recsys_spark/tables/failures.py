@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
-from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.interruptions import with_causes
 from recsys_spark.errors import InputError
 
 # Patterns in Spark's errors that show a file or a user's SQL is at fault, with our advice.
@@ -54,7 +54,7 @@ def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
     try:
         yield
     except (Py4JJavaError, PySparkException) as error:
-        text = internals.with_causes(error)
+        text = with_causes(error)
         for pattern, advice in _READ_FAILURES.items():
             if re.search(pattern, text):
                 file = re.search(r"file:? (?:file:/*(?=/))?(\w*:?/\S+?)\.?\s", text)

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException
 
+from recsys_spark.engine.spark.resources import total_cores
 from recsys_spark.engine.storage.location import GLOB, Location, as_pattern
 
 _THREADS = 16
@@ -50,7 +51,7 @@ def list_files(location: Location) -> list[DataFile]:
         if "PATH_NOT_FOUND" in str(error):
             return []
         raise
-    rows = listing.coalesce(spark.sparkContext.defaultParallelism).collect()
+    rows = listing.coalesce(total_cores(spark)).collect()
     # A glob also matches folders such as _temporary, which Spark otherwise leaves out.
     base = base_of(location)
     asked = any(map(is_hidden, str(location).removeprefix(base).split("/")))

@@ -7,7 +7,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.interruptions import with_causes
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.failures import explaining_read_failures
@@ -86,7 +86,7 @@ def _overflows(spark: SparkSession, files: list[DataFile], limit: int) -> bool:
         try:
             lines.where("line is null").count()
         except (Py4JJavaError, PySparkException) as error:
-            if "exceeds the maximum number of characters" in internals.with_causes(error):
+            if "exceeds the maximum number of characters" in with_causes(error):
                 return True
             raise
     return False

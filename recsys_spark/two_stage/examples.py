@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark import Broadcast
 
 from recsys_spark.dataset.shown import SHOWN_LATER, Shown
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
 from recsys_spark.kernels.lists import Lookup, Seen, indptr_of, of_users, owners_of, ranks_of
+from recsys_spark.kernels.ndcg import ideal_gains, ndcg
 from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.user_batch import UserBatch
 from recsys_spark.two_stage.features import Context, features_of, rank_feature, source_of
@@ -96,25 +97,25 @@ class Examples(NamedTuple):
         return fewer.of_rows(self.found_by(sources))
 
     def ideal_gains(self) -> Doubles:
-        return np.cumsum(1 / np.log2(np.arange(K) + 2))[np.minimum(self.relevant, K) - 1]
+        return ideal_gains(self.relevant, K)
 
     def ndcg(self, scores: Floats) -> Doubles:
         """Returns each case's NDCG when its candidates are ordered by `scores`."""
         from recsys_spark.kernels.merging import best_entries
 
         best = best_entries(self.indptr, scores, K)
-        gains = self.labels[best.items] / np.log2(ranks_of(best) + 2)
-        return np.bincount(owners_of(best), gains, len(self.users)) / self.ideal_gains()
+        hits = self.labels[best.items]
+        return ndcg(owners_of(best)[hits], ranks_of(best)[hits], self.relevant, K)
 
 
 def labelled(
-    sources: dict[str, Broadcast[Source]],
-    context: Broadcast[Context],
-    facts: Broadcast[ItemFacts | None],
+    sources: dict[str, Shared[Source]],
+    context: Shared[Context],
+    facts: Shared[ItemFacts | None],
     seen_by: int,
     table: pa.RecordBatch,
 ) -> Iterator[Examples]:
-    """Yields the examples of a batch of users, which also has the columns of `labels.SCHEMA`.
+    """Yields the examples of a batch of users, which also has the columns of their labels.
 
     With `facts`, it has each user's `stores` too.
     """

@@ -9,12 +9,11 @@ from operator import add
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
 
-from recsys_spark.dataset.stage import Encoded
+from recsys_spark.dataset.dataset import Dataset, item_categories
+from recsys_spark.dataset.shown import ItemClicks
 from recsys_spark.engine import arrow
-from recsys_spark.engine.spark.cache import tree_reduce
-from recsys_spark.ingest.impressions.exposure import ItemClicks
+from recsys_spark.engine.base import Table
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.models.activity import HALF_LIVES, Activity
@@ -24,7 +23,7 @@ from recsys_spark.two_stage.features import CATEGORIES, IDS
 _PRIOR_SUCCESSES = 2
 
 
-def item_features(data: Encoded, content: DataFrame | None) -> pa.RecordBatch:
+def item_features(data: Dataset, content: Table | None) -> pa.RecordBatch:
     """Returns a row for each item index. `content` has the catalogue's `id` and `categories`.
 
     Counts are shares of all items' counts, so that they mean the same at every cut-off.
@@ -40,7 +39,7 @@ def item_features(data: Encoded, content: DataFrame | None) -> pa.RecordBatch:
         features |= _of_behaviours(data)
     if data.shown:
         features |= _of_clicks(ItemClicks.of(data.shown, data.items.ids))
-    names = _categories(data, content) if content else None
+    names = item_categories(data, content)[CATEGORIES] if content else None
     features |= dict(zip(IDS, _hashes(data.items.ids, names), strict=False))
     columns = {name: values.astype(np.float32) for name, values in features.items()}
     if names:
@@ -72,10 +71,10 @@ def _of_activity(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
     return features
 
 
-def _of_behaviours(data: Encoded) -> dict[str, Doubles]:
-    batches = arrow.batches_of(data.histories.select("items", "behaviours"))
+def _of_behaviours(data: Dataset) -> dict[str, Doubles]:
+    batches = data.histories.select("items", "behaviours").partitions()
     count = partial(behaviour_features.counts, data.items.size, len(data.behaviours), data.target)
-    users, converted = np.asarray(tree_reduce(batches.map(count), add, 0.0))
+    users, converted = batches.map(count).reduce(add, np.zeros(1))
     features = {}
     for number, name in enumerate(map(behaviour_features.in_feature, data.behaviours)):
         features[f"item's share of {name}"] = users[number] / max(users[number].sum(), 1)
@@ -96,9 +95,3 @@ def _smoothed(successes: Doubles, trials: Doubles | Longs) -> Doubles:
     """Returns each item's rate over that of all items, towards which one with few trials leans."""
     expected = trials * successes.sum() / max(trials.sum(), 1)
     return (successes + _PRIOR_SUCCESSES) / (expected + _PRIOR_SUCCESSES)
-
-
-def _categories(data: Encoded, content: DataFrame) -> pa.Array:
-    """Returns the names of each item's categories, or null if the catalogue lacks it."""
-    known = data.items.table.join(content.select("id", CATEGORIES), "id", "left")
-    return arrow.collect(known.select("index", CATEGORIES)).sort_by("index")[CATEGORIES]

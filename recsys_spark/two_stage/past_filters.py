@@ -12,30 +12,26 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame
 
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import day_of
-from recsys_spark.dataset.stage import Encoded
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Table
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.rules.base import ListDays
-from recsys_spark.recommend.side_tables import SideTables, mask_of
+from recsys_spark.recommend.side_tables import SideTables
 
 _ENOUGH_LABELS = 1000
 
 
 def filters_at(
-    tables: SideTables, past: Encoded, labels: DataFrame
+    tables: SideTables, past: Dataset, labels: Table
 ) -> tuple[SideTables, ItemFacts | None]:
-    """Returns the tables with the conditions that apply, and the stock by `past`'s item indices.
-
-    The driver collects the `labels`, which are those of a bounded sample of users.
-    """
+    """Returns the tables with the conditions that apply, and the stock by `past`'s item indices."""
     if not (tables.conditions or tables.stores):
         return tables, None
-    found = arrow.collect(labels.select("labels"))
-    liked = arrow.values_of(found["labels"], "<i4")[1] if found else np.empty(0, np.int32)
+    liked = arrow.values_of(labels.select("labels").collect()["labels"], "<i4")[1]
     liked = liked[liked >= 0]
 
     def leaves_enough(passes: NDArray[np.bool_]) -> bool:
@@ -43,7 +39,7 @@ def filters_at(
 
     days = ListDays.after(day_of(past.last_day))
     dated = (c._replace(ids=c.on_day(days)) if c.on_day else c for c in tables.conditions)
-    conditions = (c for c in dated if leaves_enough(mask_of(c.ids, past.items) == c.keeps))
+    conditions = (c for c in dated if leaves_enough(past.items.is_in(c.ids) == c.keeps))
     tables = replace(tables, conditions=tuple(conditions))
     if not tables.stores:
         return tables, None

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from pyspark import Broadcast
 
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.forest import Forest
 from recsys_spark.kernels.lists import Lists
@@ -83,8 +83,8 @@ def from_fields(fields: dict[str, Any]) -> Ranker:
 
 def ranked_lists(
     ranker: Ranker,
-    sources: dict[str, Broadcast[Source]],
-    context: Broadcast[Context],
+    sources: dict[str, Shared[Source]],
+    context: Shared[Context],
     codes: list[int],
     users: UserBatch,
     k: int | None,

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark import Broadcast
 
 from recsys_spark.dataset.histories import History
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Floats
 from recsys_spark.kernels.lists import Lists, Seen, joined
 from recsys_spark.models.base import Scorer
@@ -63,13 +63,13 @@ class Candidates(NamedTuple):
         return self._replace(items=joined(self.items, items), sources=sources)
 
 
-def retrieve(sources: dict[str, Broadcast[Source]], users: UserBatch) -> Iterator[Candidates]:
+def retrieve(sources: dict[str, Shared[Source]], users: UserBatch) -> Iterator[Candidates]:
     """Yields the candidates of a few hundred users at a time. One without ratings has none."""
     for start in range(0, len(users.table), _USERS_AT_A_TIME):
         yield _candidates(sources, users.part(start, _USERS_AT_A_TIME))
 
 
-def _candidates(sources: dict[str, Broadcast[Source]], users: UserBatch) -> Candidates:
+def _candidates(sources: dict[str, Shared[Source]], users: UserBatch) -> Candidates:
     from recsys_spark.kernels.merging import union  # the driver need not import numba
 
     history = History.of(users.table)

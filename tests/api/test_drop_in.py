@@ -11,7 +11,8 @@ from pyspark.ml import recommendation as stock
 from pyspark.sql import functions as F
 
 from recsys_spark import ml
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.engine.base import Budget
+from recsys_spark.engine.spark.engine import SparkEngine
 from recsys_spark.errors import ConfigError, InputError
 from tests.api import program
 from tests.helpers import as_on_a_cluster, synthetic_ratings, trec_metrics
@@ -123,7 +124,7 @@ def test_string_and_64_bit_ids_also_when_nothing_fits_a_broadcast(
         F.concat(F.lit("ü "), "user").alias("a.b"), F.expr("item - 5000000000 as item"), "rating"
     )
     if is_large:
-        monkeypatch.setattr(Budget, "of", lambda _: Budget(10**8, 1000, 2))
+        monkeypatch.setattr(SparkEngine, "budget", Budget(10**8, 1000, 2))
     with as_on_a_cluster(spark) if is_large else nullcontext():
         fitted = ml.ALS(rank=8, userCol="a.b", biases=True).fit(wide)
         fitted.save(str(tmp_path / "model"))

@@ -6,14 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.config.schema import ModelConfig, Recommend
+from recsys_spark.config.model import ModelConfig
+from recsys_spark.config.recommend import Recommend
 from recsys_spark.dataset.histories import as_rows
 from recsys_spark.live import LiveModel
 from recsys_spark.progress import Progress
+from recsys_spark.recommend.requests import Recommender
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.storing import store_one_list
 from recsys_spark.report.summary import input_lines
+from recsys_spark.runs import models
+from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.store import RunStore
-from recsys_spark.stages import models, steps
 from tests.helpers import invoke, lists_of, read_table
 
 MODEL = {"rank": 8, "alpha": 2, "regularization": 0.1, "iterations": 3}
@@ -74,8 +78,8 @@ def test_crawlers_and_a_huge_counter_take_no_place_in_the_lists(
     shares = {}
     for name in names:
         models.train_main(run, ModelConfig(name=name, **MODEL).spec, Progress())
-        trained = steps.encoded(run), models.load(run)
-        steps.store_lists(run, "recommendations", *trained, Recommend(k=10), SideTables())
+        trained = Recommender(open_dataset(run), models.load(run, run.spark_engine))
+        store_one_list(run, "recommendations", trained, Recommend(k=10), SideTables())
         entries = read_table(run, "recommendations").query("user != 'hammer'")["items"].explode()
         shares[name] = entries.isin([*OWN, "huge"]).mean()
     assert max(shares.values()) < 0.005, shares

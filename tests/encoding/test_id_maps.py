@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from recsys_spark.dataset import grouping
+from recsys_spark.engine.spark.engine import to_frame
 from tests.helpers import encoded_pairs, read_table, write
 
 # U+FF21 sorts before U+1F600 in UTF-8, and after it in Java's UTF-16.
@@ -18,10 +19,10 @@ def test_indices_follow_the_order_of_utf8_bytes(spark, monkeypatch, rows):
     data = encoded_pairs(ratings, spark.sql("select '250 unrated' user, 'only seen' item"))
 
     for id_map in (data.users, data.items):
-        assert id_map.table.dtypes == [("index", "int"), ("id", "string")]
-        assert {row["id"]: row["index"] for row in id_map.table.collect()} == expected
+        assert to_frame(id_map.table).dtypes == [("index", "int"), ("id", "string")]
+        assert {row["id"]: row["index"] for row in id_map.table.collect().to_pylist()} == expected
         assert id_map.size == len(IDS)
-    indices = {row["user"]: row["index"] for row in data.histories.collect()}
+    indices = {row["user"]: row["index"] for row in data.histories.collect().to_pylist()}
     assert indices == expected | {"250 unrated": None}
 
 

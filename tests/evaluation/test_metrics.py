@@ -5,11 +5,14 @@ import pytest
 from pyspark.sql import functions as F
 from scipy import stats
 
-from recsys_spark.evaluation.accuracy import error_metrics, ranking_metrics
+from recsys_spark.engine.spark.engine import from_frame
+from recsys_spark.evaluation.metrics import error_metrics, ranking_metrics
 from recsys_spark.kernels.ratios import ratio, sums_of
 from recsys_spark.recommend import beyond_accuracy
 from recsys_spark.recommend.beyond_accuracy import ListSample, item_coverage
 from tests.helpers import trec_metrics
+
+SOURCES = "array_repeat(if(size(items) > 5, 'als', 'popular'), size(items))"
 
 
 def random_lists(seed, users, shortest, longest):
@@ -24,9 +27,11 @@ def as_frame(spark, lists, column="items"):
 
 def test_ranking_metrics_agree_with_ir_measures_and_with_counting(spark):
     lists, wanted = random_lists(0, 90, 0, 12), random_lists(1, 100, 1, 9)
-    frame = as_frame(spark, lists).withColumn("personal", F.size("items") > 5)
+    frame = as_frame(spark, lists).withColumn("sources", F.expr(SOURCES))
 
-    found = ranking_metrics(frame, as_frame(spark, wanted, "wanted"), [1, 10])
+    found = ranking_metrics(
+        from_frame(frame), from_frame(as_frame(spark, wanted, "wanted")), [1, 10]
+    )
 
     for k in (1, 10):
         for name, per_user in trec_metrics(lists, wanted, k).items():
@@ -49,7 +54,9 @@ def test_errors_are_over_pairs(spark):
     random = np.random.default_rng(0)
     users, ratings, guesses = random.geometric(0.1, 300), *random.normal(size=(2, 300))
     rows = zip(users.tolist(), ratings.tolist(), guesses.tolist(), strict=True)
-    found = error_metrics(spark.createDataFrame(rows, "user int, rating double, prediction double"))
+    found = error_metrics(
+        from_frame(spark.createDataFrame(rows, "user int, rating double, prediction double"))
+    )
     assert found["rmse"].value == pytest.approx(np.sqrt(np.mean((ratings - guesses) ** 2)))
     assert found["mae"].value == pytest.approx(np.mean(abs(ratings - guesses)))
     assert found["rmse"].low < found["rmse"].value < found["rmse"].high

@@ -1,15 +1,12 @@
 """The source is read once, and each user's events are kept. The logs are synthetic."""
 
-from operator import add
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from recsys_spark.config.loading import load_config
 from recsys_spark.dataset import grouping
-from recsys_spark.engine.spark.cache import tree_reduce
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.engine.base import Budget
 from recsys_spark.errors import InputError
 from recsys_spark.evaluation.holdout import hold_out
 from recsys_spark.progress import Progress
@@ -95,8 +92,3 @@ def test_too_many_item_ids_are_refused(run_job, monkeypatch):
     source = {"sql": "select 1 user, id item from range(500)", "user": "user", "item": "item"}
     with pytest.raises(InputError, match="distinct item ids take over"):
         run_job({"source": source}, stages=["ingest"])
-
-
-def test_values_of_many_partitions_are_combined_in_rounds(spark):
-    values = spark.sparkContext.parallelize([[number] for number in range(7)], 11)
-    assert sorted(tree_reduce(values, add, [])) == list(range(7))

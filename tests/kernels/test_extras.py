@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
-from recsys_spark.inference.solving import ItemSide
 from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.biases import Biases, Timeline
 from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.half_step import half_step
 from recsys_spark.kernels.objective import Csr, Objective, gramian
+from recsys_spark.models.als.fold_in import ItemSide
 from tests.helpers import synthetic_ratings
 
 MEAN, RIDGE = 0.7, 5.0

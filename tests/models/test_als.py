@@ -6,7 +6,7 @@ import pytest
 from pyspark.ml.recommendation import ALS
 from scipy import sparse
 
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.engine.base import Budget
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective
 from recsys_spark.models.als import layout
@@ -39,7 +39,7 @@ def scores(*arguments, **settings):
 
 
 def with_broadcast_limit(workspace, size):
-    return replace(workspace, budget=replace(workspace.budget, broadcast_bytes=size))
+    return replace(workspace, budget=replace(workspace.budget, shared_bytes=size))
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +182,7 @@ def test_blocks_share_the_work_despite_an_item_that_everyone_saw(spark, workspac
 
 
 def test_block_counts_keep_received_vectors_within_the_budget():
-    budget = Budget(task_bytes=2**30, broadcast_bytes=2**28, parallel_tasks=100)
+    budget = Budget(task_bytes=2**30, shared_bytes=2**28, parallel_tasks=100)
     blocks = layout.block_count(5 * 10**9, (10**6, False), (10**8, True), 256, budget)
     assert blocks % 100 == 0
     assert 2**28 < 5e9 / blocks * 256 < 2**29

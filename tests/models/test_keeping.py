@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from recsys_spark.models import defaults
+from recsys_spark.models.als import hyperparameters
 from recsys_spark.models.als.spec import Als
 from recsys_spark.progress import Progress
+from recsys_spark.runs import models
 from recsys_spark.runs.store import RunStore
-from recsys_spark.stages import models
 from tests.helpers import log_file, synthetic_ratings
 
 STAGES = ["ingest", "encode", "train"]
@@ -39,7 +39,9 @@ def test_automatic_settings_stay_unless_the_data_clearly_say_otherwise(night, mo
     assert after(**near) == values(first | near)
     assert after(rank=1) == values(first)
 
-    monkeypatch.setattr(defaults, "_AUTO_TUNED_RATINGS", (0, 0))  # the data have outgrown probing
+    monkeypatch.setattr(
+        hyperparameters, "_AUTO_TUNED_RATINGS", (0, 0)
+    )  # the data have outgrown probing
     assert after(**near) == values(first | near)
     assert after(**near, feedback="explicit")[0] == 64
     assert after(chosen_for=first["chosen_for"] | {"ratings": 100})[0] == 64

@@ -1,17 +1,16 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 
-from recsys_spark.config.schema import ModelConfig, Recommend
-from recsys_spark.engine import arrow
+from recsys_spark.config.model import ModelConfig
+from recsys_spark.config.recommend import Recommend
+from recsys_spark.engine.spark.engine import from_frame, to_frame
+from recsys_spark.models.embedders import unpack_sparse
 from recsys_spark.models.neighbours import blocks
-from recsys_spark.models.sparse import rows_of
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.recommend.stage import recommend
-from tests.helpers import dense_similarities, encoded, synthetic_ratings
+from tests.helpers import dense_similarities, encoded, synthetic_ratings, with_shared_limit
 
 RATINGS = synthetic_ratings(40, 30, seed=0, density=0.3, signed=True)
 RATINGS.data += np.random.default_rng(0).random(RATINGS.nnz, np.float32) * (RATINGS.data != 0)
@@ -23,8 +22,8 @@ def data(spark):
 
 
 def as_dense(features, size):
-    batch = arrow.collect(features).sort_by("index")
-    starts, columns, values = rows_of(batch["features"])
+    batch = features.collect().sort_by("index")
+    starts, columns, values = unpack_sparse(batch["features"])
     return sparse.csr_array((values, columns, starts), (size, size)).toarray()
 
 
@@ -47,15 +46,15 @@ def test_scores_equal_brute_force(spark, data, workspace, name, feedback):
     config = ModelConfig(
         name=name, feedback=feedback, similarity="cosine", neighbours=5, shrink=3, blocks=3
     )
-    in_shares = replace(workspace.budget, broadcast_bytes=4000)
+    in_shares = with_shared_limit(data, 4000)
     pairs = [(f"u{user:06}", f"i{item:06}") for user, item in np.ndindex(40, 31)]
 
     with config.spec.trained(data, workspace) as model:
-        with recommend(data, model, Recommend(k=4, min_item_ratings=1), in_shares) as made:
-            lists = sorted(made.frame().collect())
+        with recommend(in_shares, model, Recommend(k=4, min_item_ratings=1)) as made:
+            lists = sorted(to_frame(made).collect())
         every_pair = spark.createDataFrame(pairs, "user string, item string")
-        with predict(data, model, every_pair, in_shares) as predicted:
-            table = pd.DataFrame(predicted.select("user", "item", "prediction").collect())
+        with predict(in_shares, model, from_frame(every_pair)) as predicted:
+            table = pd.DataFrame(to_frame(predicted).select("user", "item", "prediction").collect())
 
     for user, row in enumerate(lists):
         unseen = expected[user][~stored[user]]

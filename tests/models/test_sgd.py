@@ -4,9 +4,9 @@ import pytest
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Csr, Objective, initial_vectors
 from recsys_spark.matrix import fit
-from recsys_spark.models.als.records import InBlock, Solved
+from recsys_spark.models.als import sgd_rounds
+from recsys_spark.models.als.blocks import InBlock, Solved
 from recsys_spark.models.als.spec import Als
-from recsys_spark.models.sgd import rounds
 from tests.helpers import config_of, encoded, synthetic_ratings, vectors_of
 
 RATINGS = synthetic_ratings(50, 30, seed=0, density=0.4)
@@ -55,14 +55,14 @@ def test_it_is_seeded_and_takes_more_blocks_than_items(spark, workspace):
 def test_rounds_reach_the_objective_of_als_on_any_scale(scale, nonnegative):
     matrix, rows = scale * RATINGS, Csr.of(scale * RATINGS)
     objective = Objective(False, 0.2 * scale, nonnegative=nonnegative)
-    step = rounds.Step(objective, 3, 0.2, matrix.data.mean(), 0, (0,))
+    step = sgd_rounds.Step(objective, 3, 0.2, matrix.data.mean(), 0, (0,))
     first = objective.first_user_vectors(initial_vectors(np.arange(50) + 99, 3, 0))
     records = {InBlock: [InBlock(rows)], Solved: [Solved(first, None)]}
     counts = np.bincount(rows.indices)
-    state = *rounds.first_users(step, 0, records), rounds.first_stratum(step, (0, counts))
+    state = *sgd_rounds.first_users(step, 0, records), sgd_rounds.first_stratum(step, (0, counts))
     for epoch in range(300):
         records |= {type(each): [each] for each in state}
-        state = rounds.one_round(step._replace(seed=(epoch,)), 0, records)
+        state = sgd_rounds.one_round(step._replace(seed=(epoch,)), 0, records)
 
     def whole(users, items):
         error = np.square(users @ items.T - matrix.toarray())[matrix.toarray() != 0].sum()

@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 from pyspark.ml.recommendation import ALSModel
 
+from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.recommend.predictions import predict
-from recsys_spark.stages import models, steps
+from recsys_spark.runs import models
+from recsys_spark.runs.datasets import open_dataset
 from tests.helpers import read_table
 
 
@@ -33,7 +35,8 @@ def test_lists_follow_tastes_as_of_the_date(spark, run_job, tmp_path):
     saved = ALSModel.load(str(run.folder / "model"))
     score = saved.transform(spark.createDataFrame(pair, "user int, item int")).first().prediction
     assert abs(score - first["scores"]) < 1e-4
-    trained = steps.encoded(run), models.load(run)
-    with predict(*trained, run.read("ratings"), steps.budget(run)) as scored:
+    trained = open_dataset(run), models.load(run, run.spark_engine)
+    with predict(*trained, from_frame(run.read("ratings").drop("time"))) as predicted:
+        scored = to_frame(predicted)
         error = scored.selectExpr("sqrt(avg(pow(rating - prediction, 2)))").first()[0]
     assert error < 0.4 < stars.std()

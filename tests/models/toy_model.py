@@ -3,10 +3,12 @@
 An item's score is its number of ratings to the power `power`, times the user's number of ratings.
 """
 
-from contextlib import nullcontext
-
+import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
+from recsys_spark.engine import arrow
+from recsys_spark.models.factors import EMBEDDINGS, FactorModel, embedding_table
 from recsys_spark.models.spec import ModelSpec
 
 
@@ -14,35 +16,22 @@ class Toy(ModelSpec):
     """Counts of ratings."""
 
     name = "toy"
+    model_class = FactorModel
     has_factors = True
     tunable = ("power",)
 
     power: float = Field(default=1, ge=-2, le=2, description="The exponent of an item's count.")
 
-    def prepare(self, data, workspace):
-        from pyspark.sql import functions as F
+    def fit(self, data, workspace, cache):
+        def as_embeddings(users):
+            counts = users["ratings"].to_numpy().astype(np.float32)[:, None]
+            return [
+                pa.record_batch({"index": users["index"], "features": arrow.rows_as_lists(counts)})
+            ]
 
-        from recsys_spark.models.factors import FactorModel
-
-        def embeddings(counts, power):
-            vector = F.array(F.pow("ratings", power).cast("float"))
-            return counts.select("index", vector.alias("features"))
-
-        def fit(spec):
-            sides = (
-                embeddings(data.user_counts().frame(), 1),
-                embeddings(data.item_stats, spec.power),
-            )
-            summary = {"name": spec.name, "feedback": spec.feedback, "power": spec.power, "rank": 1}
-            return nullcontext(FactorModel(*sides, summary))
-
-        return nullcontext(fit)
-
-    @classmethod
-    def load(cls, folder, summary):
-        from recsys_spark.models.factors import FactorModel
-
-        return FactorModel.load(folder, summary)
+        users = data.user_counts().map(as_embeddings, EMBEDDINGS)
+        items = embedding_table(data.engine, data.item_counts[:, None] ** float(self.power))
+        return FactorModel(users, items, self.summary(power=self.power, rank=1))
 
     def search_space(self, centre, grid):
         return {"power": [-1, 1]}

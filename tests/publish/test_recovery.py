@@ -102,7 +102,7 @@ def test_a_full_disk_gets_a_line(published, monkeypatch):
     def write_to_a_full_disk(*_):
         published.spark._jvm.java.io.FileOutputStream("/dev/full").write(1)
 
-    monkeypatch.setattr("recsys_spark.engine.storage.parquet.write", write_to_a_full_disk)
+    monkeypatch.setattr("recsys_spark.engine.spark.engine.SparkTable.save", write_to_a_full_disk)
     status, _, errors = published.call("run")
     assert (status, "Traceback" in errors, "A disk is full" in errors) == (1, False, True)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from recsys_spark.two_stage.weights import Sample, fit_weights
+from recsys_spark.ingest.weight_fitting import Sample, fit_weights
 from tests.helpers import config_of, invoke, lists_of, read_table, trec_metrics, write
 from tests.ranker import shop
 

@@ -4,14 +4,14 @@ from datetime import date
 
 import pytest
 
-from recsys_spark.stages import cut_off_plan
+from recsys_spark.ingest import cut_offs
 from recsys_spark.two_stage import choice
 from tests.ranker import logs
 
 
 @pytest.mark.slow
 def test_it_keeps_the_live_ranker_or_else_serves_the_best_source(run_job, tmp_path, monkeypatch):
-    monkeypatch.setattr(cut_off_plan, "_MOST_CUT_OFFS", 1)
+    monkeypatch.setattr(cut_offs, "_MOST_CUT_OFFS", 1)
     job = logs.job_of(logs.with_trends_and_sequences(), tmp_path / "log.parquet")
     job["candidates"] = {"hot": {"name": "trending"}, "next": {"name": "covisitation"}}
     first = run_job(job, day=date(2026, 3, 27))

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recsys_spark.stages import cut_offs
 from recsys_spark.two_stage import fitting, online
 from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.features import rank_feature

@@ -9,13 +9,19 @@ import pytest
 import yaml
 
 from recsys_spark.config.loading import load_config
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.engine.base import Budget
+from recsys_spark.engine.spark.engine import SparkEngine
+from recsys_spark.ingest import cut_offs
+from recsys_spark.ingest.cut_offs import plan_cut_offs
+from recsys_spark.ingest.storing import open_events
+from recsys_spark.models.base import Workspace
 from recsys_spark.pipeline.runner import run_stages
-from recsys_spark.progress import Silence
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs.datasets import engine_for, open_dataset
 from recsys_spark.runs.store import RunStore
-from recsys_spark.stages import cut_off_plan, ranker_examples, steps
-from recsys_spark.two_stage.default_sources import sources_for
+from recsys_spark.two_stage.cut_offs import RankedList, gather_examples
+from recsys_spark.two_stage.examples import Examples
+from recsys_spark.two_stage.sources import sources_for
 from tests.helpers import TOY, as_on_a_cluster, config_of, invoke, lists_of, read_table, write
 from tests.ranker import logs
 
@@ -26,7 +32,7 @@ DENIED = [f"i{item}" for item in range(280, 290)]
 @pytest.fixture(scope="module")
 def one_cut_off():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cut_off_plan, "_MOST_CUT_OFFS", 1)
+        patch.setattr(cut_offs, "_MOST_CUT_OFFS", 1)
         yield
 
 
@@ -117,8 +123,12 @@ def test_events_after_a_cut_off_change_none_of_its_features(
         job["filters"] = {"min_users_per_item": 20}
         run, config = run_job(job, stages=["ingest", "encode"]), load_config([job_file(job)]).config
         run = RunStore(run.folder.spark, config.output.path).open(run.id)  # without its lock
-        sources = sources_for(config, steps.encoded(run).shape(), steps.budget(run))
-        return ranker_examples.gather(run, config, sources, SideTables(), Silence())[1]
+        data = open_dataset(run, engine_for(run))
+        lists = {"main": RankedList(config, sources_for(config, data), SideTables())}
+        with open_events(run, config, data.engine) as events:
+            planned, workspace = plan_cut_offs(run.manifest, config), Workspace(run.folder / "x")
+            found = gather_examples(lists, config.model.spec, events, planned, workspace, {})
+        return Examples.joined([*found["main"].values()])
 
     later = logs.without_signal().query("time >= '2026-03-25'")
     later = pd.concat([later, later.assign(user="a" + later["user"], item="a" + later["item"])])
@@ -151,7 +161,7 @@ def test_with_too_little_data_or_memory_auto_serves_als_and_says_why(
     few = run_job(TOY | {"model": {"rank": 2, "iterations": 1}}, stages=stages).manifest.ranker
     assert (few.chosen, few.reason) == ("als", "there are only 5 users, and it takes 300")
 
-    monkeypatch.setattr(steps, "budget", lambda _: Budget(2**30, 20_000, 2))
+    monkeypatch.setattr(SparkEngine, "budget", Budget(2**30, 20_000, 2))
     small = run_job(logs.job_of(LOG, tmp_path / "log.parquet"), stages=stages).manifest.ranker
     assert (small.chosen, small.reason) == ("als", "the items of als do not fit in one broadcast")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.stages import cut_off_plan
+from recsys_spark.ingest import cut_offs
 from recsys_spark.two_stage import choice
 from tests.helpers import invoke, read_table
 from tests.ranker import logs
@@ -19,7 +19,7 @@ TO_TRAIN = ["ingest", "encode", "train"]
 
 @pytest.fixture
 def job(tmp_path, monkeypatch):
-    monkeypatch.setattr(cut_off_plan, "_MOST_CUT_OFFS", 1)
+    monkeypatch.setattr(cut_offs, "_MOST_CUT_OFFS", 1)
     sections = {"ranker": {"name": "gbdt"}, "candidates": {"hot": {"name": "trending"}}}
     return logs.job_of(LOG, tmp_path / "log.parquet") | sections
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from recsys_spark import reader
+from recsys_spark.ingest import cut_offs
 from recsys_spark.live import LiveModel
-from recsys_spark.stages import cut_off_plan
 from tests.helpers import invoke
 from tests.recommend.random_shop import RandomShop
 from tests.recommend.test_business_rules import MODELS
@@ -162,7 +162,7 @@ def test_rules_hold_in_every_output(run_job, job_file, start_redis, capsys, tmp_
 
 @pytest.mark.parametrize("seed", SEEDS or [2])
 def test_rules_hold_with_a_ranker(run_job, start_redis, tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(cut_off_plan, "_MOST_CUT_OFFS", 1)
+    monkeypatch.setattr(cut_offs, "_MOST_CUT_OFFS", 1)
     shop, server = RandomShop(tmp_path, seed), start_redis()
     job = draw_job(shop, server, "ranker")
 

@@ -3,8 +3,8 @@ from datetime import date
 import numpy as np
 import pytest
 
-from recsys_spark.config.schema import Recommend
-from recsys_spark.engine.spark.resources import Budget
+from recsys_spark.config.recommend import Recommend
+from recsys_spark.engine.base import Budget
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel
 from recsys_spark.recommend.published import as_published
@@ -34,10 +34,10 @@ def data(spark):
     return encoded_pairs(*both)
 
 
-def lists(spark, data, feedback="implicit", broadcast_bytes=10**6, **settings):
+def lists(spark, data, feedback="implicit", shared_bytes=10**6, **settings):
     sides = (spark.createDataFrame(enumerate(side.tolist()), EMBEDDINGS) for side in (X, Y))
     model = FactorModel(*sides, {"name": "als", "feedback": feedback, "rank": 2})
-    with recommend(data, model, Recommend(**settings), Budget(10**9, broadcast_bytes, 2)) as made:
+    with recommend(data, model, Recommend(**settings), Budget(10**9, shared_bytes, 2)) as made:
         return sorted(as_published(made, "als", date(2026, 1, 1), "one")[0].frame().collect())
 
 
@@ -45,8 +45,8 @@ def lists(spark, data, feedback="implicit", broadcast_bytes=10**6, **settings):
     "settings",
     [
         {"k": 4},
-        {"k": 4, "broadcast_bytes": 500},
-        {"k": 4, "broadcast_bytes": 150},
+        {"k": 4, "shared_bytes": 500},
+        {"k": 4, "shared_bytes": 150},
         {"k": 50, "exclude_seen": False},
         {"k": 4, "min_item_ratings": 8},
     ],

@@ -11,7 +11,7 @@ class LongestId(ItemCondition):
     reason = "its id is too long"
 
     def ids(self, key, value, reader, days):
-        return reader.data.items.table.where(f"length(id) <= {value}").select("id")
+        return reader.run.read("items").where(f"length(id) <= {value}").select("id")
 
 
 class Reverse(Reordering):

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from chispa import assert_df_equality
 
-from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.spark.engine import SparkEngine
 from recsys_spark.engine.storage import parquet
 from recsys_spark.engine.storage.location import Location
 from tests.helpers import TOY, as_on_a_cluster, read_table, setting
@@ -47,12 +47,13 @@ def test_tasks_and_spark_read_and_write_the_same_tables(spark, run_job):
 def test_batches_become_parquet_files_and_nothing_else(
     spark, tmp_path, monkeypatch, by_spark, rows
 ):
-    monkeypatch.setattr(parquet, "_FILE_BYTES", 1)
+    monkeypatch.setattr(parquet, "FILE_BYTES", 1)
     cells = [bytes([255, 0, 10, row]) + b"PAR1" for row in range(rows)]
     batches = [pa.record_batch({"cell": [cell]}) for cell in cells]
-    rdd = spark.sparkContext.parallelize([[], batches], 2).flatMap(list)
     with as_on_a_cluster(spark) if by_spark else nullcontext():
-        parquet.write(Batches(rdd, (), "cell binary"), Location(spark, str(tmp_path / "table")))
+        engine = SparkEngine(spark)
+        table = engine.from_batches(engine.partitions([[], batches]).flat_map(list), "cell binary")
+        table.save(Location(spark, str(tmp_path / "table")))
 
     files = list((tmp_path / "table").glob("[!._]*"))
     assert [file.suffix for file in files] == [".parquet"] * max(1, rows)
@@ -76,9 +77,10 @@ def test_batches_become_parquet_files_and_nothing_else(
 )
 def test_no_file_is_renamed_behind_an_untested_committer(spark, tmp_path, monkeypatch, key, value):
     monkeypatch.setattr(Location, "is_on_object_store", "Protocol" in value)
-    rdd = spark.sparkContext.parallelize([pa.record_batch({"id": ["a", "b"]})], 1)
+    engine = SparkEngine(spark)
+    batches = engine.partitions([pa.record_batch({"id": ["a", "b"]})])
     with as_on_a_cluster(spark), setting(spark, key, value):
-        parquet.replace(Batches(rdd, (), "id string"), Location(spark, str(tmp_path / "table")))
+        engine.from_batches(batches, "id string").save(Location(spark, str(tmp_path / "table")))
 
     (file,) = (tmp_path / "table").glob("[!._]*")
     assert pq.read_metadata(file).created_by.startswith("parquet-mr")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from recsys_spark.engine.spark.lazy import can_start_lazily
+from recsys_spark.engine.spark.session import can_start_lazily
 from recsys_spark.engine.storage.file_system import Overwrite
 from recsys_spark.engine.storage.location import Location
 from tests.helpers import write

@@ -1,6 +1,7 @@
 """Whether YARN's or Kubernetes's containers leave room for the job's Python processes."""
 
 from pyspark import SparkContext
+from pyspark.sql import SparkSession
 
 from recsys_spark.engine.spark.resources import bytes_of
 from recsys_spark.errors import ConfigError
@@ -14,8 +15,9 @@ _FOR_RANKER_MIB = 2048  # its sample of labelled candidates
 _LEAST_PER_TASK_MIB = 512  # a worker with its libraries, and its share of the JVM's own overhead
 
 
-def check_containers(context: SparkContext, has_ranker: bool) -> None:
+def check_containers(spark: SparkSession, has_ranker: bool) -> None:
     """The arrays live outside the heap, and docs/performance.md says how large they get."""
+    context = spark.sparkContext
     settings = context.getConf()
     if not str(context.master).startswith(("yarn", "k8s")):
         return

@@ -3,7 +3,6 @@
 Those of `pyspark.ml` are in `ml_internals`.
 """
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -117,14 +116,3 @@ def as_shuffle_output(rdd: RDD[T]) -> RDD[T]:
 def fill_cache(rdd: RDD[T]) -> None:
     """Computes a persisted RDD, without sending it to Python again as `count` would."""
     rdd._jrdd.count()
-
-
-def with_causes(error: BaseException) -> str:
-    """The error's text and its Java causes, which pyspark 4 leaves out."""
-    texts = [str(error)]
-    with suppress(Exception):  # the JVM may have gone
-        cause = getattr(error, "_origin", None)
-        while cause is not None:
-            texts.append(cause.toString())
-            cause = cause.getCause()
-    return "\n".join(texts)

@@ -5,9 +5,8 @@ import re
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from recsys_spark.engine.spark import internals
 from recsys_spark.errors import Failure, Interrupted, describe
 
 _FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|QuotaExceededException")
@@ -15,7 +14,7 @@ _AFTERWARDS = "Readers still get whole lists, and `run --resume` continues a run
 
 
 def is_full_disk(error: BaseException) -> bool:
-    return bool(_FULL_DISK.search(internals.with_causes(error)))
+    return bool(_FULL_DISK.search(with_causes(error)))
 
 
 @contextmanager
@@ -54,3 +53,14 @@ def _noting_interrupts() -> Iterator[list[int]]:
         signal.signal(signal.SIGINT, before)
         if interrupts:
             logging.disable(logging.NOTSET)
+
+
+def with_causes(error: BaseException) -> str:
+    """The error's text and its Java causes, which pyspark 4 leaves out."""
+    texts = [str(error)]
+    with suppress(Exception):  # the JVM may have gone
+        cause = getattr(error, "_origin", None)
+        while cause is not None:
+            texts.append(cause.toString())
+            cause = cause.getCause()
+    return "\n".join(texts)

@@ -1,12 +1,12 @@
 """A Spark session that starts on first use, so that work on local files needs no JVM."""
 
-import os
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
-from pyspark.sql import SparkSession
-
-from recsys_spark.engine.spark import internals
-from recsys_spark.engine.spark.submitted import defaults_folder
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 
 class LazySession:
@@ -21,7 +21,12 @@ class LazySession:
         return self._spark
 
 
-Session = SparkSession | LazySession
+def _refuse() -> NoReturn:
+    raise RuntimeError("This needs a Spark session, and there is none.")
+
+
+NO_SESSION = LazySession(_refuse)
+Session: TypeAlias = "SparkSession | LazySession"
 
 
 def started(session: Session) -> SparkSession:
@@ -32,20 +37,6 @@ def defaults_to_local_files(session: Session) -> bool:
     """Whether a path without a scheme is a local one."""
     if isinstance(session, LazySession):
         return True
+    from recsys_spark.engine.spark import internals
+
     return internals.hadoop_settings(session).get("fs.defaultFS").startswith("file:")
-
-
-def can_start_lazily(settings: dict[str, str]) -> bool:
-    """Whether it is certain, without a JVM, that these settings give what `LazySession` stands for.
-
-    Hadoop's and Spark's own config files may name another default file system or master.
-    """
-    master = settings.get("spark.master", "local")
-    if SparkSession.getActiveSession() or not master.startswith("local"):
-        return False
-    if any(key.lower().startswith("spark.hadoop.fs.default") for key in settings):
-        return False
-    if any(map(os.environ.get, ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR", "YARN_CONF_DIR"))):
-        return False
-    folder = defaults_folder()
-    return not folder or all(file.suffix == ".template" for file in folder.glob("*"))

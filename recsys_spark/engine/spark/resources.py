@@ -1,46 +1,36 @@
 """Memory and thread budgets for tasks and broadcasts, from the session's settings."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from pyspark import SparkContext, TaskContext
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
 
+from recsys_spark.engine.base import Budget
 from recsys_spark.engine.spark import internals
 
-_ROWS_WORTH_A_TASK = 1_000_000
+_MOST_PROBES = 200
 _ASSUMED_EXECUTORS = "100"  # if dynamic allocation has no stated limit
 
 
-@dataclass(frozen=True)
-class Budget:
-    """Limits worked out from the session's memory settings. docs/performance.md states them."""
-
-    task_bytes: int  # a task's own arrays
-    broadcast_bytes: int  # one broadcast, which passes through the driver
-    parallel_tasks: int  # on the executors that are there now
-    most_tasks: int = 0  # on those that dynamic allocation may add
-
-    @classmethod
-    def of(cls, context: SparkContext) -> "Budget":
-        settings, size = context.getConf(), partial(bytes_of, context)
-        task_cpus = max(1, int(float(str(settings.get("spark.task.cpus", "1")))))
-        driver_heap = size("spark.driver.memory", "1g")
-        if in_one_process(context):
-            heap, cores = driver_heap, context.defaultParallelism
-        else:
-            heap = size("spark.executor.memory", "1g")
-            cores = int(str(settings.get("spark.executor.cores", "1")))
-        task = heap // max(1, cores // task_cpus) // 2
-        results = size("spark.driver.maxResultSize", "1g", "b") or driver_heap  # 0 is no limit
-        # A worker holds a broadcast side as sent and as rotated, and the other side too.
-        broadcast = min(driver_heap // 8, task // 3, results * 9 // 10)
-        most = _most_executors(context) * (cores // task_cpus)
-        return cls(task, broadcast, max(1, context.defaultParallelism // task_cpus), most)
-
-    def tasks_for(self, rows: int) -> int:
-        """How many tasks should share so many rows. Only enough work is worth new executors."""
-        return max(self.parallel_tasks, min(self.most_tasks, rows // _ROWS_WORTH_A_TASK))
+def session_budget(context: SparkContext) -> Budget:
+    """Works the limits out from the memory settings. The page on performance states them."""
+    settings, size = context.getConf(), partial(bytes_of, context)
+    task_cpus = max(1, int(float(str(settings.get("spark.task.cpus", "1")))))
+    driver_heap = size("spark.driver.memory", "1g")
+    if in_one_process(context):
+        heap, cores = driver_heap, context.defaultParallelism
+    else:
+        heap = size("spark.executor.memory", "1g")
+        cores = int(str(settings.get("spark.executor.cores", "1")))
+    task = heap // max(1, cores // task_cpus) // 2
+    results = size("spark.driver.maxResultSize", "1g", "b") or driver_heap  # 0 is no limit
+    # A worker holds a broadcast side as sent and as rotated, and the other side too.
+    broadcast = min(driver_heap // 8, task // 3, results * 9 // 10)
+    most = _most_executors(context) * (cores // task_cpus)
+    return Budget(task, broadcast, max(1, context.defaultParallelism // task_cpus), most)
 
 
 def bytes_of(context: SparkContext, key: str, default: str, bare_unit: str = "m") -> int:
@@ -66,6 +56,27 @@ def in_one_process(context: SparkContext) -> bool:
     return str(context.master).split("[")[0] == "local"
 
 
+def has_local_executors(spark: SparkSession) -> bool:
+    return in_one_process(spark.sparkContext)
+
+
+def worker_python(spark: SparkSession) -> str:
+    return spark.sparkContext.pythonExec
+
+
+def total_cores(spark: SparkSession) -> int:
+    return spark.sparkContext.defaultParallelism
+
+
+def on_executors(spark: SparkSession, work: Callable[[int], Any]) -> list[Any]:
+    """Runs `work` in one task for each core, which reaches every executor that has started.
+
+    The tasks need none of this package's code, unless `work` does.
+    """
+    tasks = min(total_cores(spark), _MOST_PROBES)
+    return spark.sparkContext.parallelize(range(tasks), tasks).map(work).collect()
+
+
 def is_on(context: SparkContext, setting: str) -> bool:
     return str(context.getConf().get(setting, "true")).lower() != "false"
 
@@ -82,9 +93,3 @@ def shared_folder(context: SparkContext) -> Path | None:
     ):
         return internals.temp_folder(context)
     return None
-
-
-def task_threads() -> int:
-    """One thread for each CPU that Spark gave the running task."""
-    task = TaskContext.get()
-    return max(1, int(task.cpus())) if task else 1

@@ -20,6 +20,7 @@ from recsys_spark.engine.spark.resources import in_one_process
 from recsys_spark.engine.spark.run_settings import borrowing
 from recsys_spark.engine.spark.shipping import prepare_executors, ship_package
 from recsys_spark.engine.spark.spec import SessionSpec
+from recsys_spark.engine.spark.submitted import defaults_folder
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
 
@@ -181,3 +182,19 @@ def _children_write_to(descriptor: int) -> Iterator[None]:
             os.dup2(original, stream)
             os.close(original)
         os.close(descriptor)
+
+
+def can_start_lazily(settings: dict[str, str]) -> bool:
+    """Whether it is certain, without a JVM, that these settings give what `LazySession` stands for.
+
+    Hadoop's and Spark's own config files may name another default file system or master.
+    """
+    master = settings.get("spark.master", "local")
+    if SparkSession.getActiveSession() or not master.startswith("local"):
+        return False
+    if any(key.lower().startswith("spark.hadoop.fs.default") for key in settings):
+        return False
+    if any(map(os.environ.get, ("PYSPARK_GATEWAY_PORT", "HADOOP_CONF_DIR", "YARN_CONF_DIR"))):
+        return False
+    folder = defaults_folder()
+    return not folder or all(file.suffix == ".template" for file in folder.glob("*"))

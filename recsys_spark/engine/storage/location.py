@@ -1,5 +1,7 @@
 """`Location`: a file or folder on any file system, with reads, atomic writes and deletes."""
 
+from __future__ import annotations
+
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -8,18 +10,23 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 from urllib.parse import unquote
 from uuid import uuid4
 
 from py4j.protocol import Py4JJavaError
-from pyspark.sql import SparkSession
+from pyarrow import fs
 
 from recsys_spark.engine.spark.interruptions import is_full_disk
-from recsys_spark.engine.spark.lazy import Session, defaults_to_local_files, started
-from recsys_spark.engine.storage.file_system import Entry, FileSystem, Overwrite
-from recsys_spark.engine.storage.hadoop import HadoopFileSystem
+from recsys_spark.engine.spark.lazy import NO_SESSION, Session, defaults_to_local_files, started
+from recsys_spark.engine.storage.file_system import Entry, FileSystem, Overwrite, ReadOnlyArrowFiles
 from recsys_spark.engine.storage.local import LocalFileSystem, path_of
 from recsys_spark.errors import ConfigError, describe
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from recsys_spark.engine.storage.hadoop import HadoopFileSystem
 
 _LONGEST_TEXT = 2**24  # of ours; asking for the size first would race with a rewrite
 _MOVING_THREADS = 32
@@ -51,6 +58,12 @@ def _local_uri(session: Session, path: str) -> str | None:
     return f"file:{posixpath.normpath(Path(path).absolute())}"
 
 
+def _hadoop_files(session: Session, path: str) -> HadoopFileSystem:
+    from recsys_spark.engine.storage.hadoop import HadoopFileSystem  # it imports pyspark
+
+    return HadoopFileSystem(started(session), path)
+
+
 class Location:
     """A file or folder. `str()` gives its full URI, which Spark's readers and writers take.
 
@@ -60,33 +73,45 @@ class Location:
     def __init__(self, session: Session, path: str) -> None:
         self.session = session
         self._check: Callable[[], None] = lambda: None
-        self._hadoop = cache(lambda: HadoopFileSystem(started(session), path))
+        self._hadoop = cache(partial(_hadoop_files, session, path))
         self._uri = _local_uri(session, path) or self.hadoop.uri
         self._system: FileSystem = LocalFileSystem() if self.local_path else self.hadoop
+
+    @classmethod
+    def without_spark(cls, path: str) -> Location:
+        """A local folder, or one to read from at a URI that pyarrow opens."""
+        if "://" not in path or path.startswith("file:"):
+            return cls(
+                NO_SESSION, str(Path(path).resolve()) if "://" not in path else unquote(path)
+            )
+        files, root = fs.FileSystem.from_uri(path)
+        place = cls(NO_SESSION, "/").at(root)
+        place._system = cast(FileSystem, ReadOnlyArrowFiles(files))
+        return place
 
     def __str__(self) -> str:
         return self._uri
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return self.at(posixpath.join(self._uri, name.rstrip("/")))
 
-    def at(self, uri: str) -> "Location":
+    def at(self, uri: str) -> Location:
         """Another place on the same file system, as `str()` gives it."""
         other = copy(self)
         other._uri = uri
         return other
 
-    def at_uri(self, uri: str) -> "Location":
+    def at_uri(self, uri: str) -> Location:
         """As `at`, for a percent-encoded URI."""
         return self.at(_LOCAL_SCHEME.sub("file:", unquote(uri), count=1))
 
-    def guarded(self, check: Callable[[], None]) -> "Location":
+    def guarded(self, check: Callable[[], None]) -> Location:
         """The same place. It calls `check`, which may raise, before any change in or below it."""
         other = copy(self)
         other._check = check
         return other
 
-    def resolved(self) -> "Location":
+    def resolved(self) -> Location:
         """The same place without symbolic links."""
         path = self.local_path
         return self.at(f"file:{path.resolve()}") if path else self
@@ -105,7 +130,7 @@ class Location:
         return posixpath.basename(self._uri)
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         above = self._uri.rpartition("/")[0]
         is_root = "/" not in above.replace("://", ":", 1)
         return self.at(f"{above}/" if is_root else above)
@@ -118,6 +143,13 @@ class Location:
     @property
     def local_path(self) -> Path | None:
         return path_of(self._uri) if self._uri.startswith("file:") else None
+
+    @property
+    def arrow_path(self) -> tuple[fs.FileSystem, str] | None:
+        """The file system and the path by which pyarrow can open it, if it can."""
+        if isinstance(self._system, ReadOnlyArrowFiles):
+            return self._system.files, self._uri
+        return (fs.LocalFileSystem(), str(self.local_path)) if self.local_path else None
 
     @property
     def is_on_object_store(self) -> bool:
@@ -136,7 +168,7 @@ class Location:
         """The name, size and modification time of each child, from one listing."""
         return self._system.entries(self._uri)
 
-    def children(self) -> list["Location"]:
+    def children(self) -> list[Location]:
         return [self / entry.name for entry in self.entries()]
 
     def file_size(self) -> int:
@@ -185,7 +217,7 @@ class Location:
         mark.delete()
 
     @contextmanager
-    def draft(self) -> Iterator["Location"]:
+    def draft(self) -> Iterator[Location]:
         """A hidden place beside this one. Whatever has not been moved from it is deleted."""
         draft = self.parent / f".{self.name}.{uuid4().hex}"
         remove = partial(self._system.delete, draft._uri)
@@ -198,7 +230,7 @@ class Location:
         remove()
 
     @contextmanager
-    def replacing(self) -> Iterator["Location"]:
+    def replacing(self) -> Iterator[Location]:
         """A draft of this folder, which takes its place once it is written.
 
         A write can take hours, and a driver that loses its lock meanwhile must change nothing.
@@ -207,13 +239,13 @@ class Location:
             yield draft
             draft.move_to(self)
 
-    def move_to(self, target: "Location") -> None:
+    def move_to(self, target: Location) -> None:
         """Replaces whatever is there."""
         target.delete()
         if not self._system.rename(self._uri, target._uri):
             raise ConfigError(f"Cannot write {target.shown}. Check the rights to its folder.")
 
-    def copy_to(self, target: "Location") -> None:
+    def copy_to(self, target: Location) -> None:
         """Copies this folder within its file system. It replaces whatever is there."""
         target.delete()
         self._system.copy(self._uri, target._uri)
@@ -245,7 +277,7 @@ class Location:
             reason = getattr(error, "strerror", None) or describe(error)
             raise ConfigError(f"Cannot write {self.shown}: {reason}.") from None
 
-    def _next(self) -> "Location":
+    def _next(self) -> Location:
         return self.parent / f".{self.name}.next"
 
     def _replace(self, content: bytes) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.engine import arrow
+from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.kernels.arrays import Doubles, Longs
 
 _MOST_CELLS = 1_000_000  # pairs of an item and a position that the driver collects
@@ -20,9 +20,9 @@ def examination_of(log: DataFrame) -> dict[int, float]:
     """Returns each position's examination. That of the average impression is 1."""
     cells = log.dropna(subset="position").groupBy("item", "position").sum("impressions", "clicks")
     cells = cells.toDF("item", "position", "impressions", "clicks").where("impressions > 0")
-    found = arrow.collect(
+    found = from_frame(
         cells.orderBy(F.desc("impressions"), "item", "position").limit(_MOST_CELLS)
-    )
+    ).collect()
     if not found:
         return {}
     positions, numbers = np.unique(found["position"].to_numpy(), return_inverse=True)

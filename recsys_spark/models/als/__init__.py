@@ -1,8 +1,10 @@
-"""Blocked ALS on Spark.
+"""Blocked ALS.
 
 `layout` partitions each side (users or items) into blocks, and `blocks` builds the in-blocks and
-out-blocks once. `exchange` moves vectors to the blocks that need them, `step` solves one side, and
-`trainer` alternates between the sides. `records` defines what blocks hold and send.
-`spec` has the settings, and `time_aware` adds drift over time.
-docs/algorithm.md works through an example.
+out-blocks once. `alternation` solves the sides in turn, while `exchange` moves vectors to the blocks
+that need them. `trainer` runs that on a dataset, `in_memory` on a SciPy matrix, and `sgd` is another
+solver on the same blocks.
+
+`spec`, `settings` and `factor_spec` declare the model, and `hyperparameters` and `auto_tuning` choose
+what the config leaves unset. `time_aware` adds drift over time, and `fold_in` solves for new users.
 """

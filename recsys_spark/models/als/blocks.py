@@ -8,25 +8,86 @@ distinct columns to the blocks that own them, and those requests form the out-bl
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD, StorageLevel
 from scipy import sparse
 
 from recsys_spark.dataset.histories import unpack
 from recsys_spark.engine import arrow
-from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.base import Cache, Partitions, Records, Table
 from recsys_spark.engine.mapped import ArrayFolder
-from recsys_spark.engine.spark import internals
-from recsys_spark.engine.spark.partitions import Records, from_blocks, per_block, send
+from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.arrays import Floats, Ints, stable_order
 from recsys_spark.kernels.objective import Csr, Loss, Objective, initial_vectors
 from recsys_spark.models.als.layout import BlockLayout
-from recsys_spark.models.als.records import InBlock, OutBlock, SendEquations, SendVectors, Solved
+
+
+class InBlock(NamedTuple):
+    """A block's ratings. A column is a position among the vectors that the block receives.
+
+    Vectors arrive in index order. A broadcast delivers all of them, and a shuffle only those that
+    the block requested.
+    """
+
+    rows: Csr
+    days: Floats | None = None  # of each rating, for a time-aware model
+
+
+class Solved(NamedTuple):
+    """A block's vectors after a half-step, and their loss."""
+
+    vectors: Floats
+    loss: Loss
+
+
+class Vectors(NamedTuple):
+    """Message: the vectors that one block needs from the block `source`."""
+
+    source: int
+    vectors: Floats
+
+
+class PartialEquations(NamedTuple):
+    """Message: what the block `source` adds to the equations of one long row."""
+
+    source: int
+    row: int
+    equations: long_rows.Equations
+
+
+class SendVectors(NamedTuple):
+    """Out-block entry: the block `destination` needs the vectors at these positions."""
+
+    destination: int
+    positions: Ints
+
+    def message(self, source: int, vectors: Floats, _: Objective) -> Vectors:
+        return Vectors(source, vectors.take(self.positions, axis=0))
+
+
+class SendEquations(NamedTuple):
+    """Out-block entry: a long row of the block `destination` has ratings at these positions."""
+
+    destination: int
+    row: int
+    positions: Ints
+    ratings: Floats
+    days: Floats | None = None
+
+    def message(self, source: int, vectors: Floats, objective: Objective) -> PartialEquations:
+        equations = long_rows.share_of(vectors, self.positions, self.ratings, objective, self.days)
+        return PartialEquations(source, self.row, equations)
+
+
+class OutBlock(NamedTuple):
+    """Lists what a block must send to the other side's blocks in each half-step."""
+
+    entries: list[SendVectors | SendEquations]
+
 
 # The norm of a new user's initial vector in a warm start. It is small so as to add no noise, but
 # not zero, or a group of new users with only new items would stay at zero.
@@ -43,32 +104,27 @@ class Side:
     """The cached blocks of the users, or of the items."""
 
     layout: BlockLayout
-    in_blocks: RDD[Any]
-    out_blocks: RDD[Any] | None  # a side that is broadcast needs none
+    in_blocks: Partitions[Any]
     arrays: ArrayFolder
+    out_blocks: Partitions[Any] | None = None  # a side that is shared whole needs none
 
     def build(self) -> None:
         """Fills the cache. Left to the first half-step, that takes a second worker in each task."""
         for blocks in filter(None, (self.in_blocks, self.out_blocks)):
-            internals.fill_cache(blocks)
-
-    def unpersist(self) -> None:
-        for blocks in filter(None, (self.in_blocks, self.out_blocks)):
-            blocks.unpersist()
-        self.arrays.remove()
+            blocks.compute()
 
 
 @dataclass(frozen=True)
 class Blocks:
     users: Side
     items: Side
-    _histories: RDD[Any]
+    _histories: Partitions[Any]
 
     def first_user_vectors(
         self, objective: Objective, rank: int, seed: int, warm: bool
-    ) -> RDD[Any]:
+    ) -> Partitions[Any]:
         """Returns each user block's initial vectors: random, or the earlier model's if `warm`."""
-        return per_block([self._histories], partial(_first_vectors, objective, rank, seed, warm))
+        return self._histories.map_blocks(partial(_first_vectors, objective, rank, seed, warm))
 
 
 class _Histories(NamedTuple):
@@ -91,40 +147,36 @@ class _Columns(NamedTuple):
 
 
 def build_blocks(
-    rows: Batches, origin: float, users: BlockLayout, items: BlockLayout, arrays: ArrayFolder
+    rows: Table, origin: float, users: BlockLayout, items: BlockLayout, cache: Cache
 ) -> Blocks:
-    """Builds both sides' blocks from `Encoded.training_rows`, less `origin` in each rating."""
-    user_pieces = send(rows.rdd().flatMap(partial(_cut_histories, users)), users.blocks)
+    """Builds both sides' blocks from `Dataset.training_rows`, less `origin` in each rating."""
+    user_pieces = rows.partitions().flat_map(partial(_cut_histories, users)).shuffle(users.blocks)
     user_matrix = partial(_user_matrix, origin, items)
-    columns = from_blocks([user_pieces], partial(_cut_columns, user_matrix, users, items))
-    item_pieces = send(columns, items.blocks)
+    columns = user_pieces.map_blocks(partial(_cut_columns, user_matrix, users, items))
+    item_pieces = columns.shuffle(items.blocks)
     item_matrix = partial(_item_matrix, users, items)
 
-    user_requests = from_blocks([user_pieces], partial(_requests, items))
-    item_requests = from_blocks([item_pieces], partial(_requests, users))
-    if len(items.long_rows):
-        item_requests += from_blocks([user_pieces], partial(_long_row_shares, user_matrix, items))
-    return Blocks(
-        _side(users, user_pieces, user_matrix, items, item_requests, arrays.new_child()),
-        _side(items, item_pieces, item_matrix, users, user_requests, arrays.new_child()),
-        user_pieces,
-    )
+    def side(own: BlockLayout, other: BlockLayout, pieces: Partitions[Any], matrix: Matrix) -> Side:
+        in_blocks = pieces.map_blocks(partial(_in_block, matrix, other, cache.arrays))
+        return Side(own, cache.keep(in_blocks, in_memory=True), cache.arrays)
 
+    def requests(pieces: Partitions[Any], sources: BlockLayout) -> Partitions[Any]:
+        return pieces.map_blocks(partial(_requests, sources)).shuffle(sources.blocks)
 
-def _side(
-    own: BlockLayout,
-    pieces: RDD[Any],
-    matrix: Matrix,
-    other: BlockLayout,
-    requests: RDD[Any],
-    arrays: ArrayFolder,
-) -> Side:
-    in_blocks = per_block([pieces], partial(_in_block, matrix, other, arrays))
-    in_blocks.persist(StorageLevel.MEMORY_AND_DISK)
-    if not own.shuffled:
-        return Side(own, in_blocks, None, arrays)
-    out_blocks = per_block([send(requests, own.blocks)], _out_block)
-    return Side(own, in_blocks, out_blocks.persist(StorageLevel.MEMORY_AND_DISK), arrays)
+    def with_out_blocks(own: Side, *entries: Partitions[Any]) -> Side:
+        out_blocks = entries[0].map_blocks(_out_block, *entries[1:])
+        return replace(own, out_blocks=cache.keep(out_blocks, in_memory=True))
+
+    user_side = side(users, items, user_pieces, user_matrix)
+    item_side = side(items, users, item_pieces, item_matrix)
+    if users.shuffled:
+        entries = [requests(item_pieces, users)]
+        if len(items.long_rows):
+            entries.append(user_pieces.map_blocks(partial(_long_row_shares, user_matrix, items)))
+        user_side = with_out_blocks(user_side, *entries)
+    if items.shuffled:
+        item_side = with_out_blocks(item_side, requests(user_pieces, items))
+    return Blocks(user_side, item_side, user_pieces)
 
 
 def _cut_histories(users: BlockLayout, batch: pa.RecordBatch) -> Iterator[tuple[int, _Histories]]:
@@ -215,7 +267,7 @@ def _requests(
 
 def _long_row_shares(
     matrix: Matrix, items: BlockLayout, block: int, records: Records
-) -> Iterator[tuple[int, SendEquations]]:
+) -> Iterator[SendEquations]:
     """Yields a user block's ratings of each long item row, as entries for its own out-block."""
     matrices = [each.tocsc() for each in matrix(block, records)]
     by_item = Csr.of(matrices[0])
@@ -223,7 +275,7 @@ def _long_row_shares(
         part = slice(by_item.indptr[item], by_item.indptr[item + 1])
         row = int(item - items.bounds[owner])
         values = (each.data[part] for each in matrices)
-        yield block, SendEquations(int(owner), row, by_item.indices[part], *values)
+        yield SendEquations(int(owner), row, by_item.indices[part], *values)
 
 
 def _out_block(_: int, records: Records) -> list[OutBlock]:

@@ -1,6 +1,6 @@
-"""Moves one side's vectors to the other side's blocks, by broadcast or by shuffle.
+"""Moves one side's vectors to the other side's blocks, shared whole or by shuffle.
 
-BroadcastFactors and ShuffledFactors each hold one half-step's result, and have the same methods:
+SharedFactors and ShuffledFactors each hold one half-step's result, and have the same methods:
 
     inbox    supplies the vectors to the next half-step, as its fixed factors
     own      supplies them to the half-step after that, as its starting point
@@ -13,39 +13,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD, Broadcast, StorageLevel
 
 from recsys_spark.engine import arrow
-from recsys_spark.engine.arrow import Batches
+from recsys_spark.engine.base import Partitions, Records, Shared, Table
 from recsys_spark.engine.mapped import ArrayFolder
-from recsys_spark.engine.spark.partitions import Records, from_blocks, per_block, send
-from recsys_spark.engine.spark.resources import task_threads
+from recsys_spark.engine.threads import task_threads
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Loss, Objective, gramian
-from recsys_spark.models.als.records import OutBlock, PartialEquations, Solved, Vectors
+from recsys_spark.models.als.blocks import OutBlock, PartialEquations, Side, Solved, Vectors
+from recsys_spark.models.als.layout import BlockLayout
 from recsys_spark.models.factors import EMBEDDINGS
-
-if TYPE_CHECKING:
-    from recsys_spark.models.als.blocks import Side
-    from recsys_spark.models.als.layout import BlockLayout
 
 _ROWS_PER_BATCH = 10_000
 
 
 class Supply(NamedTuple):
-    """The RDDs that a task needs, and a function that reads the vectors inside that task."""
+    """The partitions that a task needs, and a function that reads the vectors inside that task."""
 
-    rdds: list[RDD[Any]]
+    partitions: list[Partitions[Any]]
     read: Callable[[int, Records], Any]
 
 
 class _WholeSide:
-    """A side's broadcast vectors. A worker keeps them between tasks, so it rotates them once."""
+    """A side's shared vectors. A worker keeps them between tasks, so it rotates them once."""
 
     def __init__(self, parts: list[Floats]) -> None:
         self.parts = parts
@@ -64,18 +59,18 @@ class _WholeSide:
         return self._sources[objective]
 
 
-class BroadcastFactors:
-    """Factors that are collected to the driver and broadcast whole to every executor."""
+class SharedFactors:
+    """Factors that are collected to the driver and shared whole with every task."""
 
     has_lineage = False
 
-    def __init__(self, side: Side, solved: RDD[Any], arrays: ArrayFolder) -> None:
+    def __init__(self, side: Side, solved: Partitions[Any], arrays: ArrayFolder) -> None:
         self._arrays = arrays
-        blocks = [block for _, block in solved.collect()]
-        self._layout, self._context = side.layout, solved.context
+        blocks = solved.collect()
+        self._layout, self._engine = side.layout, solved.engine
         self.loss = Loss.total([block.loss for block in blocks])
         whole = _WholeSide([block.vectors for block in blocks])
-        self._whole = solved.context.broadcast(whole)
+        self._whole = solved.engine.share(whole)
 
     @property
     def gramian(self) -> Doubles:
@@ -89,9 +84,13 @@ class BroadcastFactors:
         whole = self._whole
         return Supply([], lambda block, records: whole.value.parts[block])
 
-    def table(self) -> Batches:
-        blocks = self._context.parallelize(range(self._layout.blocks), self._layout.blocks)
-        return Batches(blocks.flatMap(partial(_listed, self._whole, self._layout)), (), EMBEDDINGS)
+    def table(self) -> Table:
+        blocks = self._engine.partitions(range(self._layout.blocks))
+        batches = blocks.flat_map(partial(_listed, self._whole, self._layout))
+        return self._engine.from_batches(batches, EMBEDDINGS)
+
+    def matrix(self) -> Floats:
+        return np.concatenate(self._whole.value.parts)
 
     def retire(self) -> None:
         self._whole.unpersist()
@@ -107,23 +106,25 @@ class ShuffledFactors:
     Only Y'Y and the loss reach the driver.
     """
 
-    def __init__(self, side: Side, solved: RDD[Any], arrays: ArrayFolder, checkpoint: bool) -> None:
+    def __init__(
+        self, side: Side, solved: Partitions[Any], arrays: ArrayFolder, checkpoint: bool
+    ) -> None:
         self._arrays = arrays
         self._side = side
-        self._solved = solved.persist(StorageLevel.MEMORY_AND_DISK)
-        self._shuffles: list[RDD[Any]] = []
+        self._solved = solved.keep(in_memory=True)
+        self._shuffles: list[Partitions[Any]] = []
         self.has_lineage = not checkpoint
         if checkpoint:
             solved.checkpoint()
-        totals = solved.map(lambda pair: (gramian(pair[1].vectors), pair[1].loss))
-        self.gramian, self.loss = totals.treeReduce(
-            lambda a, b: (a[0] + b[0], Loss.total([a[1], b[1]]))
+        totals = solved.map(lambda block: (gramian(block.vectors), block.loss))
+        self.gramian, self.loss = totals.reduce(
+            lambda a, b: (a[0] + b[0], Loss.total([a[1], b[1]])), (np.zeros(1), Loss(0.0, 0.0))
         )
 
     def inbox(self, destination: BlockLayout, objective: Objective) -> Supply:
         assert self._side.out_blocks
-        messages = from_blocks([self._side.out_blocks, self._solved], partial(_messages, objective))
-        self._shuffles.append(send(messages, destination.blocks))
+        messages = self._side.out_blocks.map_blocks(partial(_messages, objective), self._solved)
+        self._shuffles.append(messages.shuffle(destination.blocks))
         return Supply(
             self._shuffles[-1:], partial(_received, self.gramian, self._side.layout.size, objective)
         )
@@ -131,30 +132,32 @@ class ShuffledFactors:
     def own(self) -> Supply:
         return Supply([self._solved], lambda block, records: records[Solved][0].vectors)
 
-    def table(self) -> Batches:
+    def table(self) -> Table:
         layout = self._side.layout
-        batches = self._solved.flatMap(lambda pair: _batches(layout, pair[0], pair[1].vectors))
-        return Batches(batches, (), EMBEDDINGS)
+        batches = self._solved.map_blocks(
+            lambda block, records: _batches(layout, block, records[Solved][0].vectors)
+        )
+        return batches.engine.from_batches(batches, EMBEDDINGS)
 
     def retire(self) -> None:
-        self._solved.unpersist()
+        self._solved.release()
 
     def destroy(self) -> None:
         for shuffle in self._shuffles:
-            shuffle.cleanShuffleDependencies()
+            shuffle.discard()
         self._arrays.remove()
 
 
-Factors = BroadcastFactors | ShuffledFactors
+Factors = SharedFactors | ShuffledFactors
 
 
-def compute(side: Side, solved: RDD[Any], checkpoint: bool = False) -> Factors:
+def compute(side: Side, solved: Partitions[Any], checkpoint: bool = False) -> Factors:
     """Runs the half-step that defines `solved`, and keeps the result for the side's exchange."""
     arrays = side.arrays.new_child()
-    solved = per_block([solved], partial(_put_in, arrays))
+    solved = solved.map_blocks(partial(_put_in, arrays))
     if side.layout.shuffled:
         return ShuffledFactors(side, solved, arrays, checkpoint)
-    return BroadcastFactors(side, solved, arrays)
+    return SharedFactors(side, solved, arrays)
 
 
 def _put_in(arrays: ArrayFolder, _: int, records: Records) -> list[Solved]:
@@ -177,9 +180,7 @@ def _received(
     return FixedFactors(parts, gramian, size, objective, task_threads())
 
 
-def _listed(
-    whole: Broadcast[_WholeSide], layout: BlockLayout, block: int
-) -> Iterator[pa.RecordBatch]:
+def _listed(whole: Shared[_WholeSide], layout: BlockLayout, block: int) -> Iterator[pa.RecordBatch]:
     return _batches(layout, block, whole.value.parts[block])
 
 

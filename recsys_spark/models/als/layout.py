@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Budget
 from recsys_spark.kernels.arrays import Ints, padded_width
 from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
-
-if TYPE_CHECKING:
-    from recsys_spark.dataset.stage import Encoded
-    from recsys_spark.engine.spark.resources import Budget
-    from recsys_spark.models.als.spec import Als
-    from recsys_spark.models.defaults import Shape
 
 SHORTEST_LONG_ROW = 50_000
 
@@ -33,18 +28,18 @@ class BlockLayout(Ranges):
 
 
 def plan(
-    data: Encoded, shape: Shape, rank: int, spec: Als, budget: Budget
+    data: Dataset, rank: int, exchange: str, blocks: int | None
 ) -> tuple[BlockLayout, BlockLayout]:
     """Returns the layouts of the users and of the items. `rank` includes any bias dimensions."""
+    shape, budget = data.shape(), data.engine.budget
     vector = 4 * padded_width(rank)
     users_shuffled, items_shuffled = (
-        spec.exchange == "shuffle"
-        or (spec.exchange == "auto" and size * vector > budget.broadcast_bytes)
+        exchange == "shuffle" or (exchange == "auto" and size * vector > budget.shared_bytes)
         for size in (shape.users, shape.items)
     )
     user_side, item_side = (shape.users, users_shuffled), (shape.items, items_shuffled)
-    user_blocks = spec.blocks or block_count(shape.ratings, user_side, item_side, vector, budget)
-    item_blocks = spec.blocks or block_count(shape.ratings, item_side, user_side, vector, budget)
+    user_blocks = blocks or block_count(shape.ratings, user_side, item_side, vector, budget)
+    item_blocks = blocks or block_count(shape.ratings, item_side, user_side, vector, budget)
     users = BlockLayout(
         balanced_bounds(data.user_counts(), shape.users, user_blocks), users_shuffled
     )

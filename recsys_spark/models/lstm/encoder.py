@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark import Broadcast
 from scipy.special import expit
 
 from recsys_spark.dataset.histories import History
@@ -53,19 +52,18 @@ def sequences_of(users: pa.RecordBatch, neutral: float, longest: int) -> Seen:
     return Seen(latest.indptr, latest.items)
 
 
-def keyed_sequences(neutral: float, longest: int, users: pa.RecordBatch) -> tuple[Longs, Seen]:
-    return users["key"].to_numpy(), sequences_of(users, neutral, longest)
+def sample(
+    seed: int, share: float, neutral: float, longest: int, users: pa.RecordBatch
+) -> tuple[Longs, Seen]:
+    """Returns the sequences of `share` of the users, each with a hash of the user's id."""
+    from recsys_spark.kernels.hashing import xxhash64  # numba is slow to import
+
+    keys = xxhash64(users["user"], seed)
+    is_drawn = keys % 2**32 < share * 2**32
+    return keys[is_drawn], sequences_of(users.filter(is_drawn), neutral, longest)
 
 
-def embeddings(
-    weights: Broadcast[Weights], neutral: float, longest: int, users: pa.RecordBatch
-) -> list[pa.RecordBatch]:
-    """Columns: index, features."""
-    found = []
-    for start in range(0, len(users), _USERS_AT_A_TIME):
-        part = users.slice(start, _USERS_AT_A_TIME)
-        vectors = weights.value.encode(sequences_of(part, neutral, longest))
-        found.append(
-            pa.record_batch({"index": part["index"], "features": arrow.rows_as_lists(vectors)})
-        )
-    return found
+def embeddings(weights: Weights, neutral: float, longest: int, users: pa.RecordBatch) -> pa.Array:
+    parts = (users.slice(at, _USERS_AT_A_TIME) for at in range(0, len(users), _USERS_AT_A_TIME))
+    vectors = [weights.encode(sequences_of(part, neutral, longest)) for part in parts]
+    return arrow.rows_as_lists(np.concatenate(vectors))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.kernels.arrays import Ints, Longs
 from recsys_spark.kernels.lists import Seen, of_users, owners_of, ranks_of, where
+from recsys_spark.kernels.ndcg import ndcg
 from recsys_spark.models.deep import device
 from recsys_spark.models.lstm.encoder import Weights
 from recsys_spark.models.lstm.network import Network
@@ -29,7 +30,7 @@ _JUDGED_AT = 200  # the length of the lists whose NDCG decides when to stop
 _PATIENCE = 5  # epochs
 
 
-class Fitted(NamedTuple):
+class BestEpoch(NamedTuple):
     weights: Weights  # of the best epoch
     losses: list[float]  # up to that epoch
     ndcg: float  # on the held-out events
@@ -44,11 +45,13 @@ class _HeldOut(NamedTuple):
 
         items = ItemVectors(np.arange(len(weights.items), dtype=np.int32), weights.items)
         lists = top_k(weights.encode(self.earlier), items, self.earlier, _JUDGED_AT)
-        ranks = ranks_of(lists)[lists.items == self.last[owners_of(lists)]]
-        return float((1 / np.log2(ranks + 2)).sum() / len(self.last))
+        hits, relevant = lists.items == self.last[owners_of(lists)], np.ones(len(self.last), int)
+        return float(
+            ndcg(owners_of(lists)[hits], ranks_of(lists)[hits], relevant, _JUDGED_AT).mean()
+        )
 
 
-def fit(sequences: Seen, items: int, spec: Lstm, progress: Progress) -> Fitted:
+def fit(sequences: Seen, items: int, spec: Lstm, progress: Progress) -> BestEpoch:
     """`sequences` are in a random order."""
     training, held_out = _split(sequences)
     epochs, losses, best = spec.epochs or _MOST_EPOCHS, list[float](), None
@@ -60,10 +63,10 @@ def fit(sequences: Seen, items: int, spec: Lstm, progress: Progress) -> Fitted:
             # An even guess among the negatives has a loss of about log(_NEGATIVES).
             if not losses[-1] < 10 * math.log(_NEGATIVES):
                 raise ConfigError("The LSTM's loss diverged. Lower model.learning_rate.")
-            ndcg = held_out.ndcg(weights := trainer.network.weights())
-            progress.advanced("train", epoch, epochs, f"loss {losses[-1]:.4g}, NDCG {ndcg:.4f}")
-            if not best or ndcg > best.ndcg:
-                best = Fitted(weights, [*losses], ndcg)
+            score = held_out.ndcg(weights := trainer.network.weights())
+            progress.advanced("train", epoch, epochs, f"loss {losses[-1]:.4g}, NDCG {score:.4f}")
+            if not best or score > best.ndcg:
+                best = BestEpoch(weights, [*losses], score)
             elif epoch >= len(best.losses) + _PATIENCE:
                 break
     assert best

@@ -8,27 +8,35 @@ as possible.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark import RDD, Broadcast
 
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import History, rated_users
-from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Partitions, Records, Shared
 from recsys_spark.engine.mapped import ArrayFolder
-from recsys_spark.engine.spark.partitions import Records, per_block, send
+from recsys_spark.engine.threads import task_threads
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
+from recsys_spark.kernels.lists import Seen, where
 from recsys_spark.kernels.objective import Csr, unit_hashes
-from recsys_spark.kernels.sparse_rows import Candidates, totals_of
+from recsys_spark.kernels.sparse_rows import (
+    GRAPH_COLUMN_POWER,
+    GRAPH_POWER,
+    Candidates,
+    Formula,
+    Measure,
+    totals_of,
+)
+from recsys_spark.models.embedders import pack_sparse
 from recsys_spark.models.ranges import Ranges
-
-if TYPE_CHECKING:
-    from recsys_spark.dataset.stage import Encoded
 
 LONGEST_ROW = 100_000
 
@@ -76,17 +84,17 @@ class _Entries(NamedTuple):
 
 
 def cut_into_blocks(
-    data: Encoded, cut: Cut, item_counts: Broadcast[Longs], arrays: ArrayFolder
-) -> RDD[Any]:
-    """Returns an RDD of (block number, Block), with one block in each partition."""
+    data: Dataset, cut: Cut, item_counts: Shared[Longs], arrays: ArrayFolder
+) -> Partitions[Block]:
+    """Returns one block in each partition."""
     columns = "index", "items", "ratings", *["days"] * bool(cut.half_life_days)
-    batches = arrow.batches_of(rated_users(data.histories).select(*columns))
-    pieces = send(batches.flatMap(partial(_address, cut, item_counts)), cut.ranges.blocks)
-    return per_block([pieces], partial(_block, cut.ranges, arrays))
+    batches = rated_users(data.histories).select(*columns).partitions()
+    pieces = batches.flat_map(partial(_address, cut, item_counts)).shuffle(cut.ranges.blocks)
+    return pieces.map_blocks(partial(_block, cut.ranges, arrays))
 
 
 def _address(
-    cut: Cut, item_counts: Broadcast[Longs], batch: pa.RecordBatch
+    cut: Cut, item_counts: Shared[Longs], batch: pa.RecordBatch
 ) -> Iterator[tuple[int, _Entries]]:
     """Samples a batch of histories, and yields its entries keyed by destination block."""
     indptr, items, ratings, days = History.of(batch)
@@ -119,3 +127,55 @@ def _block(ranges: Ranges, arrays: ArrayFolder, block: int, records: Records) ->
     rates[entries.rows - first] = entries.rates
     rest = totals_of(rows, rates), entries.linked, entries.column_sizes
     return [Block(first, rows, *map(arrays.put, rest))]
+
+
+def find_neighbours(
+    measure: Measure, count: int, _: int, pairs: Iterable[tuple[Block, Candidates]]
+) -> list[tuple[int, Csr]]:
+    """Returns a block's first index and its rows' `count` neighbours. All `pairs` share it.
+
+    The task keeps the top-K heaps of that block while it scans every block's inverted index in turn.
+    It never holds more than two blocks, and stores a pair only if it is among a row's best.
+    """
+    rest = iter(pairs)
+    block, first_index = next(rest)
+    size = block.rows.size
+    itself = Seen(np.arange(size + 1), block.first + np.arange(size, dtype=np.int32))
+    indexes = chain([first_index], (index for _block, index in rest))
+    return [(block.first, _best(block, itself, indexes, measure, count))]
+
+
+def _best(
+    block: Block, itself: Seen, indexes: Iterable[Candidates], measure: Measure, count: int
+) -> Csr:
+    from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
+
+    rows, heaps = block.rows, heap.empty_heaps(block.rows.size, count)
+    if is_graph := measure.formula == Formula.GRAPH:
+        rows = rows._replace(ratings=rows.ratings * block.column_sizes**-GRAPH_COLUMN_POWER)
+    for index in indexes:
+        sparse_top_k.offer_candidates(
+            rows, block.totals, index, measure, itself, heaps, task_threads()
+        )
+    indptr, indices, scores = heap.to_lists(heaps)
+    return Csr(indptr, indices, scores**GRAPH_POWER if is_graph else scores)
+
+
+class NearestUsers(NamedTuple):
+    """Finds the neighbours of new histories among the users that UserCF was trained on."""
+
+    users: Candidates
+    ids: pa.Array  # of those users
+    item_counts: Longs
+    measure: Measure
+    most: int
+    origin: float | None  # as in `Cut`
+
+    def embed(self, users: pa.RecordBatch) -> pa.Array:
+        history = History.of(users)
+        rows = Csr(history.indptr, history.items, history.ratings - np.float32(self.origin or 0))
+        sizes = self.item_counts[history.items].astype(np.float32)
+        own = pc.index_in(users["user"], self.ids).fill_null(-1).to_numpy()
+        itself = where(Seen(np.arange(len(users) + 1), own), own >= 0)
+        block = Block(0, rows, totals_of(rows), np.empty(0, bool), sizes)
+        return pack_sparse(_best(block, itself, [self.users], self.measure, self.most))

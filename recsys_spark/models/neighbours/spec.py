@@ -1,21 +1,40 @@
-"""The settings and the search space of `item_cf` and `user_cf`."""
+"""`item_cf` and `user_cf`, which find each item's or each user's nearest neighbours."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from operator import methodcaller
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
-from recsys_spark.models.spec import NotNegative, Range, SearchSpace
-from recsys_spark.models.spec_bases import Fading, KeepsNeighbours
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Cache, Partitions
+from recsys_spark.engine.mapped import ArrayFolder
+from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
+from recsys_spark.models.base import FitModel, Model, Summary, Workspace
+from recsys_spark.models.embedders import Embedder, own_ratings
+from recsys_spark.models.links import by_target
+from recsys_spark.models.neighbours import blocks
+from recsys_spark.models.neighbours.blocks import (
+    Block,
+    Cut,
+    NearestUsers,
+    cut_into_blocks,
+    find_neighbours,
+)
+from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
+from recsys_spark.models.sparse import EMBEDDINGS, SparseModel, embedding_batches
+from recsys_spark.models.spec import Fading, KeepsNeighbours, NotNegative, Range, SearchSpace
 
-if TYPE_CHECKING:
-    from recsys_spark.dataset.stage import Encoded
-    from recsys_spark.engine.storage.location import Location
-    from recsys_spark.models.base import FitModel, Model, Summary, Workspace
-    from recsys_spark.models.embedders import Embedder
+_BYTES_PER_RATING = 80  # at the peak, while a block is being built
+_BYTES_PER_NEIGHBOUR = 32  # in a heap, and in the output batches
 
 
 class NeighbourSpec(KeepsNeighbours, Fading):
@@ -38,16 +57,25 @@ class NeighbourSpec(KeepsNeighbours, Fading):
         "only about this many users. This bounds the cost of training.",
     )
 
-    def prepare(self, data: Encoded, workspace: Workspace) -> AbstractContextManager[FitModel]:
-        from recsys_spark.models.neighbours import trainer
+    @contextmanager
+    def prepare(self, data: Dataset, workspace: Workspace) -> Iterator[FitModel]:
+        """Builds and caches the blocks, and yields a function that fits a model on them."""
+        with Cache(data.engine) as cache:
+            counts, arrays = cache.share(data.item_counts), cache.arrays
+            ranges = _ranges(data, self.by_item, self.neighbours, self.blocks)
+            cut = Cut(self.by_item, ranges, self._origin(data), blocks.LONGEST_ROW, self.max_links)
+            compared = cache.keep(cut_into_blocks(data, cut, counts, arrays), in_memory=True)
+            indexes = compared.map(methodcaller("candidates", arrays))
+            # Otherwise the first tasks would each build every block.
+            cache.keep(indexes, in_memory=True).compute()
+            yield partial(_fit, data, compared.cross(indexes), ranges)
 
-        return trainer.prepare(data, self, workspace)
+    def _origin(self, data: Dataset) -> float | None:
+        return data.neutral if self.implicit else None
 
-    @classmethod
-    def load(cls, folder: Location, summary: Summary) -> Model:
-        from recsys_spark.models.sparse import SparseModel
-
-        return SparseModel.load(folder, summary)
+    def _measure(self, data: Dataset) -> Measure:
+        width = (data.users.size if self.by_item else data.items.size) if self.implicit else 0
+        return Measure(Formula[self.similarity_used.upper()], self.shrink, width)
 
     def search_space(self, centre: dict[str, Any], grid: bool) -> SearchSpace:
         kinds = (
@@ -80,9 +108,7 @@ class ItemCf(NeighbourSpec):
     by_item = True
 
     @classmethod
-    def embedder(cls, summary: Summary, data: Encoded) -> Embedder:
-        from recsys_spark.models.embedders import own_ratings
-
+    def embedder(cls, summary: Summary, data: Dataset) -> Embedder:
         origin = data.origin(summary["feedback"] == "implicit")
         return partial(own_ratings, origin, summary.get("half_life_days"))
 
@@ -92,3 +118,65 @@ class UserCf(NeighbourSpec):
 
     name = "user_cf"
     by_item = False
+
+    @classmethod
+    def fold_in(cls, model: Model, data: Dataset) -> Embedder:
+        """The driver holds every rating, as it does for the model's item embeddings."""
+        spec = cls(**{key: model.summary[key] for key in cls.model_fields if key in model.summary})
+        origin, size = spec._origin(data), data.users.size
+        cut = Cut(False, Ranges(np.array([0, size])), origin, blocks.LONGEST_ROW, spec.max_links)
+        with Cache(data.engine) as cache:
+            nowhere = ArrayFolder(None)
+            (block,) = cut_into_blocks(data, cut, cache.share(data.item_counts), nowhere).collect()
+        users = data.users.table.collect()  # a copy of a run lacks any withdrawn ones
+        ids = users["id"].take(
+            pc.index_in(pa.array(np.arange(size, dtype=np.int32)), users["index"])
+        )
+        index, count = block.candidates(nowhere), min(spec.neighbours, size)
+        return NearestUsers(index, ids, data.item_counts, spec._measure(data), count, origin).embed
+
+
+@contextmanager
+def _fit(
+    data: Dataset, pairs: Partitions[tuple[Block, Candidates]], ranges: Ranges, spec: NeighbourSpec
+) -> Iterator[SparseModel]:
+    count, similarity = min(spec.neighbours, ranges.size), spec.similarity_used
+    best = pairs.map_partitions(partial(find_neighbours, spec._measure(data), count))
+    if spec.by_item and similarity == "graph":
+        found = by_target(best, ranges)
+    else:
+        found = best.flat_map(lambda block: embedding_batches(*block))
+    keys = {"neighbours", "shrink", "max_links", "half_life_days"}
+    summary = spec.summary(
+        similarity=similarity, **spec.model_dump(include=keys, exclude_none=True)
+    )
+    with Cache(data.engine) as cache:
+        cache.keep(found, in_memory=True)
+        if embed := spec.embedder(summary, data):
+            yield SparseModel.from_links(found, embed, data, summary)
+        else:
+            sides = found, _ratings_by_item(data, spec, cache)
+            users, items = (data.engine.from_batches(side, EMBEDDINGS) for side in sides)
+            yield SparseModel(users, items, summary)
+
+
+def _ratings_by_item(
+    data: Dataset, spec: NeighbourSpec, cache: Cache
+) -> Partitions[pa.RecordBatch]:
+    """An item's embedding in UserCF is its ratings, without sampling."""
+    cut = Cut(True, _ranges(data, True, 0, spec.blocks), spec._origin(data))
+    cut = replace(cut, half_life_days=spec.half_life_days, last_day=data.last_day)
+    whole = cut_into_blocks(data, cut, cache.share(data.item_counts), cache.arrays)
+    return cache.keep(whole.flat_map(lambda block: embedding_batches(block.first, block.rows)))
+
+
+def _ranges(data: Dataset, by_item: bool, neighbours: int, blocks: int | None) -> Ranges:
+    """Returns the fewest blocks that fit the task budget, in whole waves of parallel tasks."""
+    rows = data.item_counts if by_item else data.user_counts()
+    size = data.items.size if by_item else data.users.size
+    budget = data.engine.budget
+    ratings = int(data.item_counts.sum())
+    needed = ratings * _BYTES_PER_RATING + size * min(neighbours, size) * _BYTES_PER_NEIGHBOUR
+    fewest = max(needed / budget.task_bytes, ratings / MAX_BLOCK_RATINGS)
+    wave = budget.tasks_for(ratings)
+    return Ranges(balanced_bounds(rows, size, blocks or wave * int(np.ceil(fewest / wave))))

@@ -15,9 +15,9 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import CsvExport, FileExport
 from recsys_spark.engine.spark.lazy import Session
+from recsys_spark.engine.spark.writing import read_by_driver
 from recsys_spark.engine.storage.committers import committed_files
 from recsys_spark.engine.storage.location import Location, as_pattern, is_draft, move_all
-from recsys_spark.engine.storage.parquet import read_by_driver
 from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.publish.exports.served import Leftover, Served, output_of
 from recsys_spark.runs.integrity import reading

@@ -7,7 +7,6 @@ bits, and `recommend.by_store` makes the lists that readers ask for by a store's
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Literal
@@ -16,8 +15,11 @@ from pydantic import Field
 
 from recsys_spark.config.fields import Section, Text
 from recsys_spark.config.inputs import InputTable
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Cache, no_rows
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.recommend.rules.base import Filter, Question
+from recsys_spark.recommend.rules.stock import Tally, tallies
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -84,6 +86,14 @@ class Availability(Filter):
         folders = tables.folders | {self.key: folder}
         return replace(tables, stores=stores, known_ids=reader.known_ids, folders=folders)
 
+    def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
+        if not (folder := tables.folders.get(self.key)):
+            return tables
+        stock = Stock.from_table(run.table(f"{folder}/stock", data.engine).collect())
+        ids = run.table(f"{folder}/items", data.engine).collect().sort_by("index")["id"]
+        homes = no_rows(data.engine, "user string, stores array<string>")
+        return replace(tables, stores=Stores(stock, homes), known_ids=ids)
+
     def reasons(self, asked: Question) -> Iterator[str]:
         if not (folder := asked.facts.tables.get(self.key)):
             return
@@ -119,13 +129,13 @@ def _read_stores(given: dict[str, StoreTables], reader: TableReader, folder: str
     homes = _read_homes(reader.spark, config.users, f"{key}.users")
     if reader.live and reader.live.has(f"{folder}/homes"):  # a user must not lose their store
         homes = homes.union(reader.live.read(f"{folder}/homes").join(homes, "user", "left_anti"))
-    homes = reader.store(f"{folder}/homes", homes)
-    reader.watch(f"{key}.users", "user", homes.select("user"), bans=False)
-    _check_matches(key, stock, homes, reader)
+    stored = reader.store(f"{folder}/homes", homes)
+    reader.watch(f"{key}.users", "user", stored.select("user"), bans=False)
+    _check_matches(key, stock, reader.run.read(f"{folder}/homes"), reader)
     reader.run.write(f"{folder}/stock", stock.as_table())
     indices = np.arange(len(ids), dtype=np.int32)
     reader.run.write(f"{folder}/items", pa.table({"index": indices, "id": ids}))
-    return Stores(stock, homes)
+    return Stores(stock, stored)
 
 
 def _check_matches(key: str, stock: Stock, homes: DataFrame, reader: TableReader) -> None:
@@ -140,7 +150,7 @@ def _check_matches(key: str, stock: Stock, homes: DataFrame, reader: TableReader
         if not stock.anywhere(reader.data.items.size).any():
             raise InputError(f"{key}.items has no rated item. Check that its ids are the source's.")
         homes = homes.where(F.exists("stores", lambda store: store.isin(stock.stores.to_pylist())))
-    if homes.join(reader.data.histories, "user", "left_semi").isEmpty():
+    if homes.join((reader.live or reader.run).read("histories"), "user", "left_semi").isEmpty():
         raise InputError(
             f"{key}.users gives no user a store that {key}.items has. Check that its ids are "
             "the source's, and that both tables write the stores alike."
@@ -149,17 +159,14 @@ def _check_matches(key: str, stock: Stock, homes: DataFrame, reader: TableReader
 
 def _read_stock(spark: SparkSession, config: StoreTables, key: str, ids: pa.Array) -> Stock:
     """Reads the stock table in one pass. Bit i stands for `ids[i]`."""
-    from recsys_spark.engine import arrow
-    from recsys_spark.engine.spark.cache import Cache, tree_reduce
-    from recsys_spark.engine.spark.resources import Budget
+    from recsys_spark.engine.spark.engine import from_frame
     from recsys_spark.ingest.groups import read_with_store
-    from recsys_spark.recommend.rules.stock import Stock, Tally, tallies
 
-    rows = read_with_store(spark, config.items, key, "item")
-    most = Budget.of(spark.sparkContext).broadcast_bytes
-    with closing(Cache(spark.sparkContext)) as cache:
-        parts = arrow.batches_of(rows).mapPartitions(partial(tallies, cache.broadcast(ids), most))
-        by_store = tree_reduce(parts, partial(Tally.plus, most_bytes=most), Tally({})).by_store
+    rows = from_frame(read_with_store(spark, config.items, key, "item"))
+    most = rows.engine.budget.shared_bytes
+    with Cache(rows.engine) as cache:
+        parts = rows.partitions().map_partitions(partial(tallies, cache.share(ids), most))
+        by_store = parts.reduce(partial(Tally.plus, most_bytes=most), Tally({})).by_store
     if by_store is None:
         raise ConfigError(
             f"{key}: a bit for each store and item takes over {most / 1e6:,.0f} MB, which is the "

@@ -8,17 +8,20 @@ from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
+import pyarrow as pa
 from pydantic import Field
 
 from recsys_spark.config.inputs import InputTable
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Table
+from recsys_spark.kernels.arrays import Doubles, Ints
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
 
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
-    from recsys_spark.engine.spark.cache import Cache
+    from recsys_spark.engine.base import Cache
     from recsys_spark.recommend.list_tables import TableReader
     from recsys_spark.recommend.requests import UserColumns
     from recsys_spark.recommend.sharding import ShardParts
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
     from recsys_spark.runs.manifest import ListFacts
     from recsys_spark.runs.store import Run
 
+BLOCKED = "blocked"  # in place of a rule's key, for the ids that no list of a job may hold
+CONTENT = "extras/content"  # the run's copy of the catalogue
 ListShare = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -38,6 +43,22 @@ class ListDays(NamedTuple):
     @classmethod
     def after(cls, last: date) -> ListDays:
         return cls(last, last + timedelta(1))
+
+
+class Condition(NamedTuple):
+    """The items that one filter keeps, or else those that it leaves out."""
+
+    rule: str
+    ids: Table  # id
+    keeps: bool
+    on_day: Callable[[ListDays], Table] | None = None  # gives the ids as of an earlier day
+
+    @property
+    def is_denial(self) -> bool:
+        return self.rule in ("deny", BLOCKED)
+
+    def passing(self, items: Table) -> Table:
+        return items.join(self.ids, "id", "semi" if self.keeps else "anti")
 
 
 class Question(NamedTuple):
@@ -54,6 +75,10 @@ class Question(NamedTuple):
     def is_in(self, folder: str) -> bool:
         """Whether that table of the run has the item's `id`."""
         return bool(self.run.has(folder) and self.run.rows_with(folder, "id", [self.item]))
+
+
+# Takes a visitor's liked item indices, and how many hours ago they last met each.
+VisitorColumns = Callable[[Ints, Doubles], dict[str, pa.Array]]
 
 
 class Rule:
@@ -79,6 +104,10 @@ class Rule:
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
         """Reads and stores what the rule needs for one list, and returns `tables` with it."""
+        return tables
+
+    def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
+        """Returns `tables` with what `load` stored in the run, for `LiveModel`, which has no Spark."""
         return tables
 
     def recorded(self, value: Any) -> Any:
@@ -110,15 +139,13 @@ class ItemCondition(Filter):
         return False
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
-        from recsys_spark.recommend.side_tables import Condition
-
         for key, value in settings.values_of(self.key).items():
             # A carousel's value has a name of its own, unless it is the list's only one.
             name = f"own_{self.key}" if self.key in tables.folders else self.key
             on_day = partial(self.ids, key, value, reader)
             folder, ids = reader.stored(tables.name, name, value, partial(on_day, reader.days))
             condition = Condition(
-                self.key, ids, self.keeps, on_day if self.is_dated(value) else None
+                self.key, ids, self.keeps, reader.as_table(on_day) if self.is_dated(value) else None
             )
             if not self.keeps:
                 reader.watch(key, "item", ids, bans=True)
@@ -128,6 +155,13 @@ class ItemCondition(Filter):
                 folders=tables.folders | {name: folder},
             )
         return tables
+
+    def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
+        folders = (tables.folders.get(name) for name in (self.key, f"own_{self.key}"))
+        found = (
+            Condition(self.key, run.table(at, data.engine), self.keeps) for at in folders if at
+        )
+        return replace(tables, conditions=(*tables.conditions, *found))
 
     def reasons(self, asked: Question) -> Iterator[str]:
         folders = (asked.facts.tables.get(name) for name in (self.key, f"own_{self.key}"))
@@ -153,10 +187,17 @@ class Reordering(Rule):
     def add_columns(self, settings: Recommend, tables: SideTables, users: UserColumns) -> None:
         """Joins what that step reads about each user to their rows."""
 
+    def visitor_columns(self, value: Any, parts: ShardParts) -> VisitorColumns | None:
+        """Returns what gives those columns in `LiveModel`. Without it, they are null there."""
+        return None
+
     def repair(
-        self, run: Run, facts: ListFacts, cache: Cache
+        self, run: Run, facts: ListFacts, listable: Table, cache: Cache
     ) -> Callable[[pa.RecordBatch], pa.RecordBatch] | None:
-        """Returns what makes the rule hold again in stored lists that have lost some items."""
+        """Returns what makes the rule hold again in stored lists that have lost some items.
+
+        `listable` has the `id` of every item that the lists may hold.
+        """
         return None
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from recsys_spark.config.inputs import IdList
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.recommend.rules.base import Question, Reordering
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from recsys_spark.recommend.list_tables import TableReader
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
+    from recsys_spark.runs.store import Run
 
 
 class Promoted(IdList):
@@ -38,12 +40,15 @@ class Boost(Reordering):
         of_rules, folders = tables.of_rules | {self.key: ids}, tables.folders | {self.key: folder}
         return replace(tables, of_rules=of_rules, folders=folders)
 
+    def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
+        ids = run.table(tables.folders[self.key], data.engine)
+        return replace(tables, of_rules=tables.of_rules | {self.key: ids})
+
     def add_to_shard(self, value: Promoted, parts: ShardParts) -> None:
         from recsys_spark.recommend.rules.boost_step import BoostStep
-        from recsys_spark.recommend.side_tables import mask_of
 
         shard, data, model, settings, tables = parts
-        is_promoted = mask_of(tables.of_rules[self.key], data.items)
+        is_promoted = data.items.is_in(tables.of_rules[self.key])
         promoted = shard.items.filter(is_promoted[shard.items["index"].to_numpy()])
         if promoted:
             from_model = settings.is_ranked or (settings.fill and not settings.only_seen)

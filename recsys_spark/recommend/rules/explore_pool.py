@@ -5,17 +5,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from recsys_spark.dataset.stage import Encoded
-from recsys_spark.engine import arrow
-from recsys_spark.ingest.impressions.exposure import ItemClicks, bounded_sums
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.shown import ItemClicks
+from recsys_spark.engine.base import Table
+from recsys_spark.engine.spark.engine import from_frame, to_frame
+from recsys_spark.ingest.impressions.exposure import bounded_sums
 from recsys_spark.kernels import thompson
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.recommend.rules import new_items_embeddings
 from recsys_spark.recommend.rules.explore_step import Categories, ExploreStep
+from recsys_spark.recommend.rules.new_items_embeddings import MOST_NEW_ITEMS
 from recsys_spark.recommend.side_tables import SideTables
 
 _POOL_SIZE, _MOST_CATEGORIES = 1000, 50
@@ -34,7 +36,7 @@ class Inventory(NamedTuple):
 
 
 def for_run(
-    data: Encoded,
+    data: Dataset,
     eligible: pa.Array,
     placed: pa.RecordBatch | None,
     share: float,
@@ -85,17 +87,15 @@ def build(
     return ExploreStep(pool, categories, *of_run, share, int(random.integers(2**62)))
 
 
-def _catalogue(data: Encoded, side_tables: SideTables, seed: int) -> tuple[pa.Array, pa.Array]:
+def _catalogue(data: Dataset, side_tables: SideTables, seed: int) -> tuple[pa.Array, pa.Array]:
     """Returns ids and categories. Of too many new items, it takes another sample each night."""
     ids, no_categories = data.items.ids, pa.nulls(data.items.size, pa.list_(pa.string()))
     if not side_tables.content:
         return ids, no_categories
     content = side_tables.content.select("id", "categories")
-    new = side_tables.eligible(content.join(data.items.table, "id", "left_anti"))
-    new = new.orderBy(F.xxhash64(F.lit(seed), "id"), "id").limit(
-        new_items_embeddings.MOST_NEW_ITEMS
-    )
-    found = arrow.collect(content.join(data.items.table, "id", "left_semi").union(new))
+    new = to_frame(side_tables.eligible(content.join(data.items.table, "id", "anti")))
+    new = new.orderBy(F.xxhash64(F.lit(seed), "id"), "id").limit(MOST_NEW_ITEMS)
+    found = content.join(data.items.table, "id", "semi").union(from_frame(new)).collect()
     if not found:
         return ids, no_categories
     ids = pa.concat_arrays([ids, found["id"].filter(pc.invert(pc.is_in(found["id"], ids))).sort()])
@@ -151,8 +151,13 @@ def _within(
     return shares
 
 
-def shown_by_category(shown: DataFrame, content: DataFrame) -> DataFrame:
+def shown_by_category(shown: Table, content: Table) -> Table:
     """Returns a row for each user, with their exposure and clicks in each category."""
-    categories = content.select("id", F.explode("categories")).toDF("item", "category")
-    sums = shown.join(categories, "item", "inner").groupBy("user", "category").agg(*bounded_sums())
-    return sums.groupBy("user").agg(F.collect_list(F.struct("category", "exposure", "clicks")))
+    categories = to_frame(content).select("id", F.explode("categories")).toDF("item", "category")
+    sums = (
+        to_frame(shown)
+        .join(categories, "item", "inner")
+        .groupBy("user", "category")
+        .agg(*bounded_sums())
+    )
+    return from_frame(sums).group_by("user", "sums")

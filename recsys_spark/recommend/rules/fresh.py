@@ -5,15 +5,25 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Self
 
+import pyarrow as pa
 from pydantic import Field, model_validator
 
 from recsys_spark.config.fields import Section
+from recsys_spark.dataset.dataset import Dataset, item_categories
+from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Table, no_rows
 from recsys_spark.errors import ConfigError
-from recsys_spark.recommend.rules.base import ListShare, Reordering, require
+from recsys_spark.kernels.arrays import Doubles, Ints
+from recsys_spark.recommend.rules.base import (
+    CONTENT,
+    ListShare,
+    Reordering,
+    VisitorColumns,
+    require,
+)
+from recsys_spark.recommend.rules.fresh_step import TOUCHED
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
     from recsys_spark.recommend.list_tables import TableReader
@@ -73,15 +83,18 @@ class FreshInterest(Reordering):
         )
         return replace(tables, content=content, of_rules=tables.of_rules | {self.key: touched})
 
+    def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
+        touched = no_rows(data.engine, "user string, touched array<string>")
+        content = run.table(CONTENT, data.engine)
+        return replace(tables, content=content, of_rules=tables.of_rules | {self.key: touched})
+
     def add_to_shard(self, value: Fresh, parts: ShardParts) -> None:
-        from recsys_spark.engine import arrow
         from recsys_spark.recommend.rules.fresh_step import FreshStep
         from recsys_spark.recommend.sharding import with_column
 
         shard, data, model, settings, tables = parts
         assert tables.content
-        content = data.items.table.join(tables.content, "id", "inner").select("index", "categories")
-        items = with_column(shard.items, arrow.collect(content), "categories")
+        items = with_column(shard.items, item_categories(data, tables.content), "categories")
         step = FreshStep(items, model.make_scorer, value.share, value.max_share, settings.fill)
         shard.add(step, is_personal=True)
 
@@ -90,13 +103,34 @@ class FreshInterest(Reordering):
 
         users.add(TOUCHED, tables.of_rules[self.key])
 
+    def visitor_columns(self, value: Fresh, parts: ShardParts) -> VisitorColumns:
+        assert parts.tables.content
+        categories = item_categories(parts.data, parts.tables.content)["categories"]
 
-def _touched(run: Run, content: DataFrame, hours: float) -> DataFrame:
+        def touched(items: Ints, hours: Doubles) -> dict[str, pa.Array]:
+            """As `_touched`, for one user."""
+            recent = pa.record_batch({"name": categories.take(items), "hours": hours})
+            rows = pa.table(arrow.explode(recent.filter(hours < value.hours), "name"))
+            names = rows.group_by("name").aggregate([("hours", "count"), ("hours", "min")])
+            order = [
+                ("hours_count", "descending"),
+                ("hours_min", "ascending"),
+                ("name", "ascending"),
+            ]
+            best = names.sort_by(order)["name"].to_pylist()[:_MOST_TOUCHED]
+            return {TOUCHED: pa.array([best], pa.list_(pa.string()))}
+
+        return touched
+
+
+def _touched(run: Run, content: Table, hours: float) -> Table:
     """Returns the categories in which each user recently liked the most items.
 
     Recent means within `hours` of the latest rating of any user. Columns: user, touched.
     """
     from pyspark.sql import functions as F
+
+    from recsys_spark.engine.spark.engine import from_frame, to_frame
 
     ratings = run.read("ratings")
     if "time" not in ratings.columns:
@@ -104,8 +138,10 @@ def _touched(run: Run, content: DataFrame, hours: float) -> DataFrame:
     seconds = F.col("time").cast("double")
     since = ratings.agg(F.max(seconds)).collect()[0][0] - 3600 * hours
     recent = ratings.where((seconds > since) & (F.col("rating") > run.manifest.neutral_rating))
-    categories = content.select(F.col("id").alias("item"), F.explode("categories").alias("name"))
+    categories = to_frame(content).select(
+        F.col("id").alias("item"), F.explode("categories").alias("name")
+    )
     counts = recent.join(categories, "item", "inner").groupBy("user", "name")
     ranked = counts.agg((-F.count("*")).alias("fewer"), (-F.max(seconds)).alias("older"))
     best = F.sort_array(F.collect_list(F.struct("fewer", "older", "name")))["name"]
-    return ranked.groupBy("user").agg(F.slice(best, 1, _MOST_TOUCHED).alias("touched"))
+    return from_frame(ranked.groupBy("user").agg(F.slice(best, 1, _MOST_TOUCHED).alias("touched")))

@@ -11,24 +11,25 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from recsys_spark.config.fields import ListLength, Section
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Table
+from recsys_spark.engine.in_process import InProcess
 from recsys_spark.errors import InputError
-from recsys_spark.recommend.rules.base import Question, Reordering, require
+from recsys_spark.recommend.rules.base import CONTENT, Question, Reordering, require
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from pyspark.sql import DataFrame
 
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
-    from recsys_spark.engine.spark.cache import Cache
+    from recsys_spark.engine.base import Cache
     from recsys_spark.kernels.lists import Seen
     from recsys_spark.recommend.list_tables import TableReader
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
     from recsys_spark.runs.manifest import ListFacts
     from recsys_spark.runs.store import Run
-
-_CONTENT = "extras/content"
 
 
 class CategoryLimit(Section):
@@ -51,8 +52,22 @@ class MaxPerCategory(Reordering):
         require(config.catalogue and config.catalogue.categories, key, "catalogue.categories")
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
-        _, found = reader.once(tables.name, self.key, None, lambda _: _known_categories(reader))
+        _, found = reader.once(
+            tables.name,
+            self.key,
+            None,
+            lambda _: _known_categories(reader.content, reader.known_ids),
+        )
         return replace(tables, content=reader.content, known_ids=reader.known_ids, categories=found)
+
+    def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
+        content, ids = run.table(CONTENT, data.engine), tables.known_ids
+        if ids is None:
+            unrated = content.select("id").join(data.items.table, "id", "anti").collect()
+            ids = pa.concat_arrays([data.items.ids, unrated["id"]])
+        return replace(
+            tables, content=content, known_ids=ids, categories=_known_categories(content, ids)
+        )
 
     def add_to_shard(self, value: CategoryLimit, parts: ShardParts) -> None:
         from recsys_spark.recommend.rules.max_per_category_step import CategoryCap
@@ -62,24 +77,23 @@ class MaxPerCategory(Reordering):
         parts.shard.more_candidates = cap.missing_from
 
     def repair(
-        self, run: Run, facts: ListFacts, cache: Cache
+        self, run: Run, facts: ListFacts, listable: Table, cache: Cache
     ) -> Callable[[pa.RecordBatch], pa.RecordBatch] | None:
         from recsys_spark.recommend.rules.max_per_category_step import CategoryCap
-        from recsys_spark.recommend.side_tables import listable_items
 
         if not facts.max_per_category:
             return None
-        found = _with_categories(run.read(_CONTENT), listable_items(run))
+        found = _with_categories(run.table(CONTENT, cache.engine), listable)
         if not found:
             return None
-        known = cache.broadcast((found["id"], _numbered(found["categories"])))
+        known = cache.share((found["id"], _numbered(found["categories"])))
         return partial(CategoryCap(*facts.max_per_category).restored, known)
 
     def reasons(self, asked: Question) -> Iterator[str]:
         if not asked.facts.max_per_category:
             return
         (most, places), item = asked.facts.max_per_category, asked.item
-        rows = asked.run.rows_with(_CONTENT, "id", [item, *asked.listed[:places]])
+        rows = asked.run.rows_with(CONTENT, "id", [item, *asked.listed[:places]])
         counts = Counter(name for row in rows if row["id"] != item for name in row["categories"])
         own = [name for row in rows if row["id"] == item for name in row["categories"]]
         for name in (name for name in own if counts[name] >= most):
@@ -87,24 +101,22 @@ class MaxPerCategory(Reordering):
             yield f"its category {name} has {most} of the first {places} places already{behind}"
 
 
-def _known_categories(reader: TableReader) -> Seen:
-    """Returns the categories of each of the reader's `known_ids`."""
+def _known_categories(content: Table, ids: pa.Array) -> Seen:
+    """Returns the categories of each of those items."""
     import pyarrow.compute as pc
 
-    if not (found := _with_categories(reader.content, reader.known_table)):
+    if not (found := _with_categories(content, InProcess().table(pa.table({"id": ids})))):
         raise InputError(
             "max_per_category: the catalogue gives no item a category. Check that its ids are the "
             "source's."
         )
-    return _numbered(found["categories"].take(pc.index_in(reader.known_ids, found["id"])))
+    return _numbered(found["categories"].take(pc.index_in(ids, found["id"])))
 
 
-def _with_categories(content: DataFrame, ids: DataFrame) -> pa.RecordBatch | None:
+def _with_categories(content: Table, ids: Table) -> pa.RecordBatch:
     """Collects those of the `ids` that have a category. Columns: id, categories."""
-    from recsys_spark.engine import arrow
-
-    content = content.where("size(categories) > 0").join(ids, "id", "left_semi")
-    return arrow.collect(content.select("id", "categories"))
+    found = content.select("id", "categories").join(ids, "id", "semi").collect()
+    return found.filter(arrow.lengths_of(found["categories"]) > 0)
 
 
 def _numbered(names: pa.Array) -> Seen:

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark import Broadcast
 
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Ints, Longs
 from recsys_spark.kernels.lists import Lists, Seen, indptr_of, of_users, owners_of, ranks_of, where
 from recsys_spark.recommend.draft import Draft, Ranking
@@ -45,7 +45,7 @@ class CategoryCap:
         return made.where(ranks_of(made.lists) >= lengths[owners_of(made.lists)])
 
     def restored(
-        self, known: Broadcast[tuple[pa.Array, Seen]], stored: pa.RecordBatch
+        self, known: Shared[tuple[pa.Array, Seen]], stored: pa.RecordBatch
     ) -> pa.RecordBatch:
         """Applies the cap to stored lists. `known` has item ids, and the categories of each."""
         (ids, categories), column = known.value, stored["items"]

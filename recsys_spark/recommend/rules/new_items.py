@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from recsys_spark.config.model import names_of_models
-from recsys_spark.recommend.rules.base import ListShare, Reordering, require
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.recommend.rules.base import CONTENT, ListShare, Reordering, require
 
 if TYPE_CHECKING:
     from recsys_spark.config.recommend import Recommend
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from recsys_spark.recommend.list_tables import TableReader
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
+    from recsys_spark.runs.store import Run
 
 
 class NewItems(Reordering):
@@ -25,7 +27,7 @@ class NewItems(Reordering):
         Field(
             default=None,
             description="The share of each list that goes to catalogue items without a rating in "
-            "the window. It needs `als` or `mllib_als`, and the catalogue's categories or "
+            "the window. It needs a model with factors, and the catalogue's categories or "
             "keywords. If unset, no such items are inserted.",
         ),
     )
@@ -40,6 +42,9 @@ class NewItems(Reordering):
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
         return replace(tables, content=reader.content)
+
+    def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
+        return replace(tables, content=run.table(CONTENT, data.engine))
 
     def add_to_shard(self, value: float, parts: ShardParts) -> None:
         from recsys_spark.models.registry import kind_of

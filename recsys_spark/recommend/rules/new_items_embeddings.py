@@ -1,19 +1,21 @@
 """Estimates embeddings for unrated items, by ridge regression from categories and keywords."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from recsys_spark.dataset.stage import Encoded
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Table
+from recsys_spark.engine.in_process import InProcess
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.models.base import Model
-from recsys_spark.models.factors import width_of
+from recsys_spark.models.factors import FactorModel
 from recsys_spark.recommend.side_tables import SideTables
 
 # The most unrated items, and rated training examples, that the driver collects.
@@ -21,39 +23,29 @@ MOST_NEW_ITEMS = 500_000
 _MOST_EXAMPLES = 200_000
 
 _RIDGE = 20
+_LABELLED = "id string, labels array<string>"
 
 
-def unrated_items(data: Encoded, side_tables: SideTables) -> DataFrame:
-    """Returns the eligible catalogue items that have no rating. Columns: id, labels.
-
-    Items without labels are left out, since there is nothing to estimate their embeddings from.
-    """
-    return _new(data, side_tables).where(F.size("labels") > 0)
-
-
-def _new(data: Encoded, side_tables: SideTables) -> DataFrame:
-    return side_tables.eligible(_labelled(side_tables).join(data.items.table, "id", "left_anti"))
-
-
-def place(data: Encoded, model: Model, side_tables: SideTables) -> pa.RecordBatch | None:
+def place(data: Dataset, model: Model, side_tables: SideTables) -> pa.RecordBatch | None:
     """Returns the unrated items with estimated embeddings, or None if there are none.
 
+    Items without labels are left out, since there is nothing to estimate their embeddings from.
     Columns, as `NewItemsStep` takes them: index, id, popularity, features.
     """
-    new = arrow.collect(unrated_items(data, side_tables).limit(MOST_NEW_ITEMS + 1))
-    if new is None:
+    assert side_tables.content and isinstance(model, FactorModel)
+    unrated = side_tables.eligible(side_tables.content.join(data.items.table, "id", "anti"))
+    new = unrated.map(partial(_labelled, False), _LABELLED).collect(MOST_NEW_ITEMS + 1)
+    if not new:
         return None
     if len(new) > MOST_NEW_ITEMS:
         raise ConfigError(
             f"The catalogue has over {MOST_NEW_ITEMS:,} items without a rating. Leave the old ones "
             "out with recommend.allow, or with catalogue.sql."
         )
-    rated = data.items.table.join(model.item_embeddings, "index").join(_labelled(side_tables), "id")
-    known = arrow.collect(rated.orderBy(F.xxhash64("id"), "id").limit(_MOST_EXAMPLES))
-    if known is None:
+    if not (known := _examples(data, side_tables.content)):
         raise ConfigError("No rated item is in the catalogue. Check that its ids are the source's.")
     new, vocabulary = new.sort_by("id"), pc.unique(known["labels"].flatten())
-    vectors = arrow.matrix_of(known["features"], width_of(model.summary))
+    vectors = model.item_matrix(data.items.size)[known["index"].to_numpy()]
     # Estimated biases would outweigh the factors and give everyone the same items, so every new
     # item gets the mean bias.
     mean, rank = vectors.mean(axis=0), model.summary["rank"]
@@ -69,12 +61,31 @@ def place(data: Encoded, model: Model, side_tables: SideTables) -> pa.RecordBatc
     return pa.record_batch(columns)
 
 
-def _labelled(side_tables: SideTables) -> DataFrame:
-    """Returns each item's categories and keywords in one array. Columns: id, labels."""
-    assert side_tables.content
+def _examples(data: Dataset, content: Table) -> pa.RecordBatch:
+    """Returns a sample of the rated items that the catalogue has. Columns: index, labels."""
+    from recsys_spark.kernels.hashing import xxhash64  # numba is slow to import
+
+    indices = np.flatnonzero(data.items.is_in(content))
+    indices = indices[
+        np.argsort(xxhash64(data.items.ids.take(indices)), kind="stable")[:_MOST_EXAMPLES]
+    ]
+    sample = InProcess().table(pa.table({"index": indices, "id": data.items.ids.take(indices)}))
+    return sample.join(content.map(partial(_labelled, True), _LABELLED), "id").collect()
+
+
+def _labelled(keep_all: bool, items: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Puts each item's categories and keywords into one list. It may drop those that have none."""
+    categories, keywords = items["categories"], items["keywords"]
     # The prefix keeps a category distinct from a keyword with the same text.
-    marked = F.transform("categories", lambda name: F.concat(F.lit("|"), name))
-    return side_tables.content.select("id", F.concat(marked, "keywords").alias("labels"))
+    names = pa.concat_arrays(
+        [pc.binary_join_element_wise("|", categories.flatten(), ""), keywords.flatten()]
+    )
+    owners = np.concatenate([pc.list_parent_indices(each) for each in (categories, keywords)])
+    counts = np.bincount(owners, minlength=len(items))
+    labels = arrow.lists_of(
+        np.append(0, np.cumsum(counts)), names.take(np.argsort(owners, kind="stable"))
+    )
+    return [pa.record_batch({"id": items["id"], "labels": labels}).filter((counts > 0) | keep_all)]
 
 
 def multi_hot(labels: pa.Array, vocabulary: pa.Array) -> sparse.csr_array:

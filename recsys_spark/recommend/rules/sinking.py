@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from recsys_spark.dataset.shown import MOST_OF_A_USER
+from recsys_spark.engine.base import Table
 from recsys_spark.recommend.rules.base import Question, Reordering
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
-    from recsys_spark.dataset.stage import Encoded
+    from recsys_spark.dataset.dataset import Dataset
     from recsys_spark.recommend.requests import UserColumns
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
@@ -61,14 +61,12 @@ class Sinking(Reordering):
                 yield f"it has sunk, after {row['exposure']:.0f} impressions without a click"
 
 
-def _unclicked_without_ratings(data: Encoded) -> DataFrame:
+def _unclicked_without_ratings(data: Dataset) -> Table:
     """Returns each user's most shown such items, which have no index, by their ids."""
-    from pyspark.sql import functions as F
-
-    from recsys_spark.dataset.shown import MOST_OF_A_USER
-
     assert data.shown
-    rated = data.items.table.select(F.col("id").alias("item"))
-    pairs = data.shown.where("clicks = 0").join(rated, "item", "left_anti")
-    entries = F.sort_array(F.collect_list(F.struct("exposure", "item")), asc=False)
-    return pairs.groupBy("user").agg(F.slice(entries, 1, MOST_OF_A_USER))
+    pairs = data.shown.where("clicks", 0, 0).join(
+        data.items.table.select(item="id"), "item", "anti"
+    )
+    return pairs.select("user", "exposure", "item").group_by(
+        "user", "items", MOST_OF_A_USER, descending=True
+    )

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyspark import Broadcast
 
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Ints
 from recsys_spark.kernels.lists import Seen, joined, where
 
@@ -92,7 +92,7 @@ class Tally(NamedTuple):
 
 
 def tallies(
-    ids: Broadcast[pa.Array], most_bytes: int, batches: Iterable[pa.RecordBatch]
+    ids: Shared[pa.Array], most_bytes: int, _: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[Tally]:
     """Turns rows of store and item into bits. The last bit stands for any other item, and is 0."""
     width = len(ids.value) // 8 + 1

@@ -9,7 +9,7 @@ import yaml
 
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import source
-from recsys_spark.stages import item_lists
+from recsys_spark.pipeline import runner
 from recsys_spark.tables.catalog import details
 from tests.helpers import ingested, invoke, lists_of, read_table
 
@@ -129,7 +129,7 @@ def test_later_stages_keep_the_snapshot_but_publishing_heeds_today_s_list(
         "audience": {"table": events.name, "column": "user"},
     }
     job = POPULAR | {"source": {"table": events.name} | COLUMNS, "recommend": recommend}
-    users, store_item_lists = {user for user, _ in events.rows}, item_lists.store
+    users, store_item_lists = {user for user, _ in events.rows}, runner.store_item_lists
     run_job(job, stages=["ingest", "encode", "train"], run_id="a")
     events.insert([("late", "i1")])
 
@@ -137,7 +137,7 @@ def test_later_stages_keep_the_snapshot_but_publishing_heeds_today_s_list(
         spark.sql(f"INSERT INTO {deny} VALUES ('i2')")
         store_item_lists(*arguments)
 
-    monkeypatch.setattr(item_lists, "store", deny_another)
+    monkeypatch.setattr(runner, "store_item_lists", deny_another)
     run = run_job(job, stages=["recommend", "export"], run_id="a")
 
     assert set(lists_of(run)) == users

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import date
 from functools import partial
 from typing import Any
@@ -12,7 +12,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import RedisExport
-from recsys_spark.engine.spark.cache import Cache
+from recsys_spark.engine.base import Cache
+from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
 from recsys_spark.publish.exports.redis import writer
@@ -71,7 +72,7 @@ class RedisLists:
             versions, self._replicas = Versions(client, self._config.prefix), count_replicas(client)
             self._version = self._written_before(run, versions) or ""
             if not self._version:
-                with closing(Cache(run.folder.spark.sparkContext)) as cache:
+                with Cache(run.spark_engine) as cache:
                     entries = Entries(run, self._config, cache)
                     self._version = self._write(run, entries, client, versions)
             wait_for_replicas(self.server, client, self._replicas)
@@ -140,7 +141,7 @@ class RedisLists:
         key = F.concat(F.lit(stem), "bucket").alias("key")
         rows = entries.select(key, "field", "value", "bytes").coalesce(self._config.connections)
         rate = self._config.max_lists_per_second
-        each = rate and rate / max(1, rows.rdd.getNumPartitions())
+        each = rate and rate / max(1, from_frame(rows).partitions().size)
         written = rows.mapInArrow(partial(writer.write_partition, watch, each), writer.SCHEMA)
         if problems := written.collect():
             raise Failure(problems[0].problem)

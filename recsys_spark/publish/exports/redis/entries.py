@@ -9,13 +9,13 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import RedisExport
 from recsys_spark.config.recommend import MAIN
-from recsys_spark.engine import arrow
-from recsys_spark.engine.spark.cache import Cache
+from recsys_spark.engine.base import Cache
+from recsys_spark.engine.spark.engine import to_frame
 from recsys_spark.errors import ConfigError
 from recsys_spark.reader import BUCKETS
 from recsys_spark.recommend.by_store import with_stores
-from recsys_spark.recommend.popular_list import popular_list
 from recsys_spark.recommend.rules.stock import Stock
+from recsys_spark.recommend.stored_lists import popular_list
 from recsys_spark.runs import served_tables
 from recsys_spark.runs.served_tables import BY_STORE, OF_ITEMS, by_store_table
 from recsys_spark.runs.store import Run
@@ -98,13 +98,12 @@ class Entries:
             self._add_stock(folder, name)
 
     def _add_stock(self, folder: str, name: str) -> None:
-        stock = Stock.from_table(arrow.collect(self._run.read(f"{folder}/stock")))
+        stock = Stock.from_table(self._run.table(f"{folder}/stock", self._cache.engine).collect())
         stores = enumerate(stock.stores.to_pylist())
         self.hashes["stores"] |= {f"{name}:{store}": str(number) for number, store in stores}
-        work = partial(with_stores, self._cache.broadcast(stock))
-        masks = arrow.map_batches(
-            self._run.read(f"{folder}/items"), work, "id string, stores binary"
-        )
+        work = partial(with_stores, self._cache.share(stock))
+        items = self._run.table(f"{folder}/items", self._cache.engine)
+        masks = to_frame(items.map(work, "id string, stores binary"))
         self.kinds[f"stock:{name}"] = masks.select("id", F.hex("stores")).toDF("field", "value")
         if self._config.active_days:
             homes = self._run.read(f"{folder}/homes").join(

@@ -1,0 +1,109 @@
+"""Encodes blocks of ratings as a `Dataset`: id maps, item statistics and histories."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from operator import add
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_spark.dataset import outliers
+from recsys_spark.dataset.block_encoder import BlockEncoder, BlockTotals, ItemMap, user_ids
+from recsys_spark.dataset.dataset import Bounded, Dataset, IdMap
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.item_stats import Extremes
+from recsys_spark.dataset.pairs import RatingRule
+from recsys_spark.engine.base import Shared, Store, Table
+from recsys_spark.kernels.bounds import UNBOUNDED, Bounds
+
+
+def encode(
+    pairs: UserBlocks,
+    neutral: float,
+    store: Store = lambda _, table: table,
+    rule: RatingRule | None = None,
+    with_days: bool = False,
+) -> Dataset:
+    """Numbers the users and items, and packs each user's history into one row.
+
+    Args:
+        pairs: Has the columns item, rating (NaN if the item was only seen) and perhaps day.
+        neutral: The rating that shows no preference.
+        store: Gets the tables users, items, item_stats and histories. By default they stay in the
+            cache of `pairs`, and the dataset is valid until that is closed.
+        rule: How the ratings were made. Without it, nothing is capped or sampled.
+        with_days: Whether the histories get the day of each rating.
+    """
+    engine, last_day = pairs.blocks.engine, rule.last_day if rule else 0
+    bounds = outliers.fit_bounds(pairs.blocks, neutral, rule.stars) if rule else UNBOUNDED
+    encoder = BlockEncoder(pairs.item_ids, neutral, bounds)
+    totals = _totals(pairs, encoder, None)
+    is_rated, limits = totals.items.ratings > 0, totals.items.second
+    indices = np.where(is_rated, np.cumsum(is_rated) - 1, -1).astype(np.int32)
+    item_map = pairs.cache.share(ItemMap(indices, limits))
+    sums = pairs.blocks.map(partial(encoder.item_sums, item_map, last_day)).reduce(add, np.zeros(1))
+    popularity, strength, recent, capped = sums[:, is_rated]
+    stats = {
+        "index": indices[is_rated],
+        "ratings": totals.items.ratings[is_rated],
+        "popularity": popularity.astype(np.float32),
+        "strength": strength.astype(np.float32),
+        "recent": recent.astype(np.float32),
+        "limit": limits[is_rated],
+        "capped": capped.astype(np.int64),
+    }
+    ids = pa.table({"index": indices[is_rated], "id": pairs.item_ids.value.filter(is_rated)})
+    items = IdMap(store("items", engine.table(ids)), len(ids))
+    users, histories = _store_users(pairs, encoder, item_map, totals, store, with_days)
+    bounded = Bounded(bounds, int(capped.sum()), totals.sampled, int(totals.items.ratings.sum()))
+    stored_stats = store("item_stats", engine.table(pa.table(stats)))
+    tracked = rule.behaviours if rule else None
+    return Dataset(users, items, histories, stored_stats, neutral, last_day, bounded, tracked)
+
+
+def encode_against(data: Dataset, bounds: Bounds, pairs: UserBlocks, store: Store) -> Dataset:
+    """Encodes other users for fold-in, with the item indices of `data` and the given bounds.
+
+    Items that `data` lacks are dropped.
+    """
+    indices = pc.index_in(pairs.item_ids.value, data.items.ids).fill_null(-1).to_numpy()
+    limits = np.full(len(indices), np.inf) if bounds == UNBOUNDED else data.item_limits[indices]
+    item_map = pairs.cache.share(ItemMap(indices, limits))
+    encoder = BlockEncoder(pairs.item_ids, data.neutral, bounds)
+    totals = _totals(pairs, encoder, item_map)
+    users, histories = _store_users(
+        pairs, encoder, item_map, totals, store, "days" in data.histories.columns
+    )
+    return replace(data, users=users, histories=histories)
+
+
+def _totals(
+    pairs: UserBlocks, encoder: BlockEncoder, item_map: Shared[ItemMap] | None
+) -> BlockTotals:
+    each = pairs.blocks.map_partitions(partial(encoder.totals, item_map))
+    return each.reduce(BlockTotals.plus, BlockTotals(Extremes.none(), {}, 0))
+
+
+def _store_users(
+    pairs: UserBlocks,
+    encoder: BlockEncoder,
+    item_map: Shared[ItemMap],
+    totals: BlockTotals,
+    store: Store,
+    with_days: bool,
+) -> tuple[IdMap, Table]:
+    """Blocks hold ascending ranges of ids, so each numbers its users from where the last ended."""
+    counts = (totals.users.get(block, 0) for block in range(pairs.blocks.size))
+    first_indices = list(accumulate(counts, initial=0))
+    names = ["items", "ratings", "also_seen", *["days"] * with_days]
+    names += ["behaviours", "also_seen_by"] * ("behaviours" in pairs.columns)
+    work = partial(encoder.histories, item_map, first_indices, names)
+    schema = ", ".join(["user string, index int", *(f"{name} binary" for name in names)])
+    histories = pairs.blocks.engine.from_batches(
+        pairs.cache.keep(pairs.blocks.map_partitions(work)), schema
+    )
+    stored = store("histories", histories)
+    users = store("users", histories.map(user_ids, "index int, id string"))
+    return IdMap(users, first_indices[-1]), stored

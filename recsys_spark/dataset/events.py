@@ -1,0 +1,106 @@
+"""`Events`: a run's events, from which its dataset can be built again as of any cut-off."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.encoding import encode
+from recsys_spark.dataset.filters import LIKED, filtered_pairs
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import FIRST_DAY
+from recsys_spark.dataset.pairs import RatingRule
+from recsys_spark.dataset.shown import SHOWN_LATER, with_shown
+from recsys_spark.dataset.splits import AtDay, CutOff, Split, user_draws
+from recsys_spark.dataset.user_rows import UserRows
+from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared, Table
+from recsys_spark.engine.in_process import InProcess
+from recsys_spark.kernels.arrays import Ints
+
+_MOST_LABELLED_USERS = 20_000  # at each cut-off; the driver collects their labels
+_LABELS = "user string, draw double, labels binary"
+
+# Sums the impressions from a first to a last day, with or without decay, as `Dataset.shown` has it.
+ShownBetween = Callable[[int, int, bool], Table]
+
+
+@dataclass(frozen=True)
+class Events:
+    """Grouped events, with the rule and the filters that turn them into ratings."""
+
+    blocks: UserBlocks
+    rule: RatingRule  # as of the last day
+    neutral: float  # the rating that shows no preference
+    fewest_users: int = 1  # of an item
+    fewest_items: int = 1  # of a user
+    shown_between: ShownBetween | None = None
+
+    def split(self, cut_off: CutOff) -> Split:
+        return cut_off.for_events(self.blocks, self.rule.first_day)
+
+    @contextmanager
+    def dataset_before(self, split: Split) -> Iterator[Dataset | None]:
+        """Yields the dataset that a run would have had then, or None if nothing had been liked."""
+        rule, blocks = self._rule_at(split), self.blocks.select(split.before)
+        pairs, counts = filtered_pairs(
+            blocks, rule, self.neutral, self.fewest_users, self.fewest_items
+        )
+        with closing(pairs):
+            if not counts[LIKED]:
+                yield None
+                return
+            data = encode(pairs, self.neutral, rule=rule, with_days="day" in pairs.columns)
+            if self.shown_between:
+                data = replace(data, shown=self.shown_between(FIRST_DAY, rule.last_day, True))
+            yield data
+
+    def labels_after(self, split: Split, past: Dataset) -> Table | None:
+        """Finds what a sample of users went on to like. Those events pass no filter.
+
+        Returns:
+            A table on the driver, or None if nothing was liked. Its columns are user, draw (a hash
+            of the id) and labels (packed indices of `past`, or -1 for an item that it lacks). With
+            impressions, it also has SHOWN_LATER.
+        """
+        rule = self._rule_at(split).for_labels()._replace(daily_cap=None)
+        pairs, _ = filtered_pairs(self.blocks.select(split.after), rule, self.neutral)
+        with closing(pairs):
+            liked = pairs.blocks.map(partial(_liked, self.neutral))
+            if not (users := liked.map(lambda block: len(block.users)).reduce(add, 0)):
+                return None
+            indices = pc.index_in(pairs.item_ids.value, past.items.ids).fill_null(-1).to_numpy()
+            rows = partial(_label_rows, pairs.cache.share(indices), _MOST_LABELLED_USERS / users)
+            labels = past.engine.from_batches(liked.flat_map(rows), _LABELS)
+            if self.shown_between and isinstance(split, AtDay):
+                shown = self.shown_between(
+                    split.last_day + 1, split.last_day + split.horizon, False
+                )
+                labels = with_shown(labels, past.items.table, shown, SHOWN_LATER)
+            return InProcess().table(labels.collect())
+
+    def close(self) -> None:
+        self.blocks.close()
+
+    def _rule_at(self, split: Split) -> RatingRule:
+        """The window moves back with the cut-off."""
+        back = self.rule.last_day - split.last_day if isinstance(split, AtDay) else 0
+        first_day = self.rule.first_day - back
+        return self.rule._replace(first_day=first_day, last_day=self.rule.last_day - back)
+
+
+def _liked(neutral: float, pairs: UserRows) -> UserRows:
+    return pairs.where(pairs.columns["rating"] > np.float32(neutral))
+
+
+def _label_rows(indices: Shared[Ints], share: float, pairs: UserRows) -> list[pa.RecordBatch]:
+    labels = arrow.cells_of(pairs.indptr, indices.value[pairs.columns["item"]])
+    draws = user_draws(pairs.users)
+    rows = pa.record_batch({"user": pairs.users, "draw": draws, "labels": labels})
+    return [rows.filter(draws < share)] if pairs.size else []

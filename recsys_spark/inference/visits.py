@@ -1,0 +1,257 @@
+"""Turns one visitor's events into the row that a night would have for them, without Spark."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recsys_spark.config.ratings import Ratings
+from recsys_spark.dataset.behaviours import counter_column
+from recsys_spark.dataset.block_encoder import BlockEncoder, ItemMap
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.histories import FIRST_DAY, unpack
+from recsys_spark.dataset.pairs import RatingRule, to_pairs, transformed, untransformed
+from recsys_spark.dataset.user_rows import Columns, UserRows
+from recsys_spark.engine import arrow
+from recsys_spark.errors import ConfigError
+from recsys_spark.kernels import bounds
+from recsys_spark.kernels.arrays import Doubles, Ints
+from recsys_spark.runs.datasets import stored_bounds
+from recsys_spark.runs.store import Run
+
+_DAY, _HOUR = 86_400_000_000, 3_600_000_000  # in microseconds
+_HISTORY = "items", "ratings", "also_seen", "days", "behaviours", "also_seen_by"
+_EPOCH_UNITS = {"s": 1e11, "ms": 1e14, "us": 1e17, "ns": np.inf}  # each holds numbers below that
+
+
+class Visit(NamedTuple):
+    history: pa.RecordBatch  # one row of a dataset's histories
+    unknown: list[str]  # the ids of the items that the run has no rating of
+    liked: Ints  # item indices
+    hours_ago: Doubles  # of each liked item's last event
+
+
+class VisitReader:
+    """Rates events as the run did: by its weights, window, decay and bounds on influence."""
+
+    def __init__(self, run: Run, data: Dataset) -> None:
+        self._run, self._data, self._bounds = run, data, stored_bounds(run)
+        self._indices = {item: at for at, item in enumerate(data.items.ids.to_pylist())}
+        is_bounded = self._bounds != bounds.UNBOUNDED
+        self._limits = data.item_limits if is_bounded else np.full(data.items.size, np.inf)
+        self._names = [name for name in _HISTORY if name in data.histories.columns]
+        self._takes_log = _takes_log(run)
+
+    def read(self, events: Any, seen_by: int) -> Visit:
+        """`seen_by` is the mask of the behaviours that a mapping's items are taken to have."""
+        if isinstance(events, Mapping):
+            return self._from_values(events, seen_by)
+        if not hasattr(events, "columns"):
+            raise ValueError("events are a dict of item ids and values, or a pandas DataFrame")
+        return self._from_table(events)
+
+    def _from_values(self, values: Mapping[str, float], seen_by: int) -> Visit:
+        if not all(isinstance(item, str) and np.isfinite(value) for item, value in values.items()):
+            raise ValueError("a history maps item ids, as text, to finite numbers")
+        size, last_day = len(values), self._data.last_day
+        columns: Columns = {
+            "item": np.arange(size, dtype=np.int32),
+            "rating": transformed(np.array([*values.values()], float), self._takes_log),
+            "day": np.full(size, last_day, np.int32),
+            "time": (last_day + 1) * _DAY + np.arange(size),  # the last entry is the latest
+            "behaviours": np.full(size, max(seen_by, 0), np.int32),
+        }
+        return self._encoded(
+            UserRows(pa.array([""]), np.array([0, size]), columns), pa.array([*values], pa.string())
+        )
+
+    def _from_table(self, events: Any) -> Visit:
+        source, ratings = self._source, self._ratings
+        rows = _EventColumns(events)
+        users = set(rows.text(source["user"])) if rows.has(source["user"]) else set()
+        if len(users) > 1:
+            raise ValueError(f"the events are of {len(users)} users; give those of one")
+        items = rows.text(source["item"])
+        columns, is_used = rows.values(ratings, self._data.neutral)
+        is_used &= items != ""
+        if not is_used.any():
+            return self._from_values({}, 0)
+        if rows.has(source.get("time")):
+            columns |= rows.times(source["time"], source.get("timezone", "UTC"))
+        else:
+            columns["day"] = np.full(len(items), self._data.last_day, np.int32)
+            columns["time"] = (self._data.last_day + 1) * _DAY + np.arange(len(items))
+        ids, columns["item"] = np.unique(items, return_inverse=True)
+        order = np.flatnonzero(is_used)[np.argsort(columns["item"][is_used], kind="stable")]
+        user = UserRows(pa.array([*users] or [""]), np.array([0, len(order)]), columns)
+        user = user.map_columns(lambda each: each[order])
+        pairs = to_pairs(user, self._rule(int(user.columns["day"].max())))
+        return self._encoded(pairs, pa.array(ids, pa.string()))
+
+    def _rule(self, newest_day: int) -> RatingRule:
+        last_day, days = max(self._data.last_day, newest_day), self._source.get("window_days")
+        cap = self._run.manifest.config.get("filters", {}).get("max_events_per_user_per_day")
+        return RatingRule(
+            stars=bool(self._ratings.column),
+            takes_log=self._takes_log,
+            half_life_days=self._ratings.half_life_days,
+            neutral=untransformed(self._data.neutral, self._takes_log),
+            first_day=last_day - int(days) + 1 if days else FIRST_DAY,
+            last_day=last_day,
+            daily_cap=cap and int(expanded(self._run, "filters", cap)),
+            behaviours=self._data.tracked,
+        )
+
+    def _encoded(self, pairs: UserRows, ids: pa.Array) -> Visit:
+        data, names, engine = self._data, ids.to_pylist(), self._data.engine
+        indices = np.array([self._indices.get(name, -1) for name in names], np.int32)
+        known, ratings = indices[pairs.columns["item"]], pairs.columns["rating"]
+        unknown = [names[at] for at in pairs.columns["item"][known < 0]]
+        if not pairs.size:
+            empty = {"user": pairs.users, "index": pa.nulls(1, pa.int32())}
+            row = pa.record_batch(empty | dict.fromkeys(self._names, pa.array([b""])))
+        else:
+            encoder = BlockEncoder(engine.share(ids), data.neutral, self._bounds)
+            limits = np.where(indices >= 0, self._limits[indices], np.inf)
+            (row,) = encoder.histories(
+                engine.share(ItemMap(indices, limits)), None, self._names, 0, [pairs]
+            )
+        liked = (known >= 0) & (ratings > data.neutral)
+        times = pairs.columns["time"][liked]
+        now = times.max(initial=(data.last_day + 1) * _DAY)
+        return Visit(_not_after(data.last_day, row), unknown, known[liked], (now - times) / _HOUR)
+
+    @cached_property
+    def _source(self) -> dict[str, Any]:
+        written = self._run.manifest.config["source"]
+        keys = written.keys() & {"user", "item", "time", "timezone", "window_days"}
+        return {key: expanded(self._run, f"source.{key}", written[key]) for key in keys}
+
+    @cached_property
+    def _ratings(self) -> Ratings:
+        written = self._run.manifest.config.get("ratings", {})
+        return Ratings.model_validate(expanded(self._run, "ratings", written))
+
+
+def _not_after(last_day: int, history: pa.RecordBatch) -> pa.RecordBatch:
+    """Moves the days back, if need be, so that the newest is the run's, and no age is negative."""
+    if "days" not in history.schema.names:
+        return history
+    indptr, days = unpack(history, "days")
+    ahead = np.int32(days.max(initial=last_day) - last_day)
+    return arrow.with_columns(history, days=arrow.cells_of(indptr, days - ahead))
+
+
+class _EventColumns:
+    """A pandas table's columns, whose names are matched as in the source, in any letter case."""
+
+    def __init__(self, events: Any) -> None:
+        self._columns = {str(name).strip().lower(): events[name] for name in events.columns}
+        self._size = len(events)
+
+    def has(self, name: str | None) -> bool:
+        return bool(name and name.strip().lower() in self._columns)
+
+    def text(self, name: str) -> NDArray[np.object_]:
+        """Whole numbers lose their .0, and an empty value becomes ""."""
+        return (
+            self._column(name)
+            .convert_dtypes()
+            .astype("string")
+            .fillna("")
+            .str.strip()
+            .to_numpy(object)
+        )
+
+    def values(self, ratings: Ratings, neutral: float) -> tuple[Columns, NDArray[np.bool_]]:
+        """Returns the columns that `to_pairs` rates, and which rows are not ignored."""
+        if ratings.column:
+            stars = self._numbers(ratings.column)
+            is_unrated = (ratings.zero == "unrated") & ((stars == 0) | (stars < 0) & (neutral > 0))
+            return {"value": np.where(is_unrated, np.nan, stars)}, ~np.isnan(stars)
+        counters = sorted(ratings.counters().items(), key=lambda each: each[0].strip().lower())
+        columns: Columns = {
+            "value": np.full(self._size, float(not (ratings.weights or ratings.events)))
+        }
+        for number, (name, weight) in enumerate(counters):
+            columns[counter_column(number)] = np.nan_to_num(self._numbers(name))
+            columns["value"] += weight * columns[counter_column(number)]
+        if not ratings.events:
+            return columns, np.ones(self._size, bool)
+        weights, kinds = (
+            ratings.events.numbers(),
+            [kind.lower() for kind in self.text(ratings.events.column)],
+        )
+        if unknown := set(kinds) - set(weights):
+            raise ValueError(f"ratings.events has no weight for the kind {min(unknown)!r}")
+        own, is_seen = (
+            np.array([weights[kind] for kind in kinds]),
+            np.isin(kinds, ratings.events.seen_kinds()),
+        )
+        columns["kind"] = np.searchsorted(sorted(weights), kinds).astype(np.int32)
+        columns["value"] = np.where(is_seen, np.nan, columns["value"] + own)
+        return columns, (own != 0) | is_seen
+
+    def times(self, name: str, zone: str) -> Columns:
+        """Takes datetimes, ISO text or numbers since 1970. Those without a zone are in `zone`."""
+        import pandas as pd
+
+        column = self._column(name)
+        try:
+            if pd.api.types.is_numeric_dtype(column):
+                unit = next(
+                    unit for unit, most in _EPOCH_UNITS.items() if column.abs().max() < most
+                )
+                times = pd.DatetimeIndex(pd.to_datetime(column, unit=unit, utc=True))
+            else:
+                times = pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601"))
+            if times.hasnans:
+                raise ValueError
+        except (ValueError, TypeError, StopIteration):
+            raise ValueError(
+                f"'{name}' has a value that is no time; convert it with pandas.to_datetime"
+            ) from None
+        if times.tz is None:
+            times = times.tz_localize(zone, np.ones(len(times), bool), "shift_forward")
+        times = times.tz_convert(zone).as_unit("us")
+        return {"time": times.asi8, "day": (times.tz_localize(None).asi8 // _DAY).astype(np.int32)}
+
+    def _numbers(self, name: str) -> Doubles:
+        try:
+            numbers = self._column(name).replace("", None).to_numpy(float, na_value=np.nan)
+        except (TypeError, ValueError):
+            numbers = np.array([np.inf])
+        if not self.has(name) or np.isinf(numbers).any():
+            raise ValueError(f"the events need a column '{name}' of finite numbers")
+        return numbers
+
+    def _column(self, name: str) -> Any:
+        if not self.has(name):
+            raise ValueError(f"the events need the source's column '{name}'")
+        return self._columns[name.strip().lower()]
+
+
+def expanded(run: Run, key: str, value: Any) -> Any:
+    """Fills in the environment's variables, which a manifest has only by name."""
+    if isinstance(value, dict):
+        return {name: expanded(run, f"{key}.{name}", each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [expanded(run, key, each) for each in value]
+    if isinstance(value, str) and "${" in (value := os.path.expandvars(value)):
+        raise ConfigError(
+            f"Run {run.id} has {key}: {value}. Set that variable as it was for the run."
+        )
+    return value
+
+
+def _takes_log(run: Run) -> bool:
+    """Whether the run log-transformed its ratings. In release 0.2 only its config says so."""
+    if run.manifest.log_ratings is not None:
+        return run.manifest.log_ratings
+    ratings = run.manifest.config["ratings"]
+    written = ratings.get("transform", "none" if "column" in ratings else "log")
+    return bool(expanded(run, "ratings.transform", written) == "log")

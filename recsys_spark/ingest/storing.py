@@ -1,0 +1,114 @@
+"""The ingest and encode stages on a run's folder, and the way back from there to its events."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+
+from recsys_spark.config.schema import Config
+from recsys_spark.dataset.dataset import IdMap
+from recsys_spark.dataset.encoding import encode
+from recsys_spark.dataset.event_tables import group_events
+from recsys_spark.dataset.events import Events
+from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.pairs import RatingRule, untransformed
+from recsys_spark.dataset.statuses import USED
+from recsys_spark.engine.base import Engine, Table
+from recsys_spark.engine.spark.engine import from_frame
+from recsys_spark.ingest.block_lists import read_block_lists
+from recsys_spark.ingest.event_log import EventLog
+from recsys_spark.ingest.impressions import storing as impressions
+from recsys_spark.ingest.ratings import rule_for
+from recsys_spark.ingest.source import Window
+from recsys_spark.ingest.stage import group_pairs, rate
+from recsys_spark.ingest.weights import learned_weights
+from recsys_spark.kernels import bounds
+from recsys_spark.runs.daily_counts import recent_days
+from recsys_spark.runs.datasets import behaviour_facts, stored_behaviours
+from recsys_spark.runs.store import Run
+from recsys_spark.tables.failures import explaining_read_failures
+
+
+def record_log(run: Run, log: EventLog) -> None:
+    """Puts the log's date and row counts in the manifest, and stores its rejected rows."""
+    manifest = run.manifest
+    manifest.date = log.window.end
+    manifest.counts, manifest.rejected = log.row_counts.counts(), log.row_counts.rejected
+    manifest.days = recent_days(log.row_counts.days, log.window.end)
+    run.save("rejected", log.rejected())
+
+
+def store_ratings(
+    run: Run,
+    log: EventLog,
+    config: Config,
+    keep_events: bool = False,
+) -> UserBlocks:
+    """Returns the stored pairs as cached blocks too, which the caller must close."""
+    run.manifest.behaviours = behaviour_facts(log.behaviours, log.behaviours)
+    learn = partial(learned_weights, run.manifest, config, log.row_counts.statuses[USED])
+    rated = rate(
+        log, config, run.save, keep_events, learn if config.ratings.learn_weights else None
+    )
+    run.manifest.behaviours = behaviour_facts(log.behaviours, rated.rule.behaviours)
+    run.manifest.counts |= rated.counts
+    run.manifest.neutral_rating = rated.neutral
+    return rated.pairs
+
+
+def store_encoded(
+    run: Run, config: Config, pairs: UserBlocks | None = None, keep_days: bool = False
+) -> None:
+    """Encodes and closes the blocks from `store_ratings`, or else regroups the stored tables."""
+    neutral, counts = run.manifest.neutral_rating, run.manifest.counts
+    with closing(pairs or group_pairs(run.read("ratings"), run.read("unrated"))) as grouped:
+        with_days = (keep_days or config.keeps_days) and "day" in grouped.columns
+        data = encode(grouped, neutral, run.save, stored_rule(run, config), with_days)
+    assert data.bounded
+    (run.folder / bounds.FILE).write_text(data.bounded.bounds.text())
+    counts |= {
+        "users": data.users.size,
+        "items": data.items.size,
+        "ratings_capped": data.bounded.capped_ratings,
+        "users_sampled": data.bounded.sampled_users,
+        "ratings_sampled_out": counts["ratings"] - data.bounded.kept_ratings,
+    }
+    impressions.check_ids(run)
+    impressions.store_shown(run)
+
+
+@contextmanager
+def open_events(run: Run, config: Config, engine: Engine) -> Iterator[Events]:
+    """Yields the run's stored events, grouped by user and cached."""
+    manifest, filters = run.manifest, config.filters
+    with explaining_read_failures():
+        items = IdMap(run.table("event_items", engine), 0)
+        items = replace(items, size=len(items.ids))
+        blocked = read_block_lists(run.folder.spark, config).get("item")
+        is_blocked = items.is_in(from_frame(blocked.toDF("id"))) if blocked else None
+        unused = "baskets", *["kinds"] * (not manifest.behaviours)  # less to shuffle
+        blocks = group_events(run.table("events", engine).drop(*unused), items.ids, is_blocked)
+
+    def shown_between(first: int, last: int, decayed: bool) -> Table:
+        return engine.table(from_frame(impressions.sums(run, day_of(first), day_of(last), decayed)))
+
+    with closing(blocks):
+        yield Events(
+            blocks,
+            stored_rule(run, config),
+            manifest.neutral_rating,
+            filters.min_users_per_item,
+            filters.min_items_per_user,
+            shown_between if manifest.impressions else None,
+        )
+
+
+def stored_rule(run: Run, config: Config) -> RatingRule:
+    """The rule by which ingest rates the run's events under this config."""
+    manifest = run.manifest
+    assert manifest.date
+    window = Window.ending(manifest.date, config.source.window_days)
+    stars = untransformed(manifest.neutral_rating, bool(manifest.log_ratings))
+    rule = rule_for(config.ratings, window, stars, stored_behaviours(manifest))
+    return rule._replace(daily_cap=config.filters.max_events_per_user_per_day)

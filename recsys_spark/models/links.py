@@ -1,0 +1,145 @@
+"""Finds each item's best partners, and lays those links out as a sparse model stores them.
+
+Two items co-occur when they are in one group: a window of a history for `covisitation`, or a basket
+for `bought_together`. Their score is a sparse product: sources x groups, times groups x targets.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from recsys_spark.engine.base import Partitions, Records, Shared
+from recsys_spark.engine.threads import task_threads
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
+from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.objective import Csr
+from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
+from recsys_spark.models.ranges import Ranges
+from recsys_spark.models.sparse import embedding_batches
+
+
+class Groups(NamedTuple):
+    """Groups of items. The first three arrays have an entry for each source item in a group."""
+
+    keys: Longs  # the item in the upper half, and in the lower what orders its groups
+    weights: Floats
+    rows: Longs  # of `targets`
+    targets: Csr  # each group's items, with their weights
+
+
+def best_targets(
+    groups: Partitions[Groups], ranges: Ranges, most: int
+) -> Partitions[tuple[int, Csr]]:
+    """Returns the first item of each block, and the `most` best other items for each of its items."""
+    pieces = groups.flat_map(partial(_by_source, ranges)).shuffle(ranges.blocks)
+    return pieces.map_blocks(partial(_best_in_block, ranges, most))
+
+
+def _by_source(ranges: Ranges, groups: Groups) -> Iterator[tuple[int, Groups]]:
+    sources, (indptr, items, values) = (groups.keys >> 32).astype(np.int32), groups.targets
+    order = stable_order(sources)
+    matrix = sparse.csr_array((values, items, indptr), (groups.targets.size, ranges.size))
+    for block, part in ranges.split(sources[order]):
+        own = order[part]
+        needed, rows = np.unique(groups.rows[own], return_inverse=True)
+        yield block, Groups(groups.keys[own], groups.weights[own], rows, Csr.of(matrix[needed]))
+
+
+def _best_in_block(
+    ranges: Ranges, most: int, block: int, records: Records
+) -> list[tuple[int, Csr]]:
+    from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
+
+    first, stop = map(int, ranges.bounds[block : block + 2])
+    keys, weights, rows, (indptr, members, values) = _joined(records.pop(Groups, []))
+    order = np.argsort(keys)  # float sums depend on their order
+    starts = np.searchsorted(keys[order] >> 32, np.arange(first, stop + 1))
+    sources = Csr(starts, rows[order].astype(np.int32), weights[order])
+    items, columns = (np.arange(size, dtype=np.int32) for size in (ranges.size, len(indptr) - 1))
+    totals = np.zeros((ranges.size, 4), np.float32)  # a plain sum needs none
+    index = Candidates(items, totals, columns, indptr, members, values)
+    heaps = heap.empty_heaps(sources.size, min(most, ranges.size))
+    sparse_top_k.offer_candidates(
+        sources,
+        totals[first:stop],
+        index,
+        Measure(Formula.SUM),
+        _itself(first, stop),
+        heaps,
+        task_threads(),
+    )
+    return [(first, Csr(*heap.to_lists(heaps)))]
+
+
+def _joined(pieces: list[Groups]) -> Groups:
+    def column(kind: type, parts: Iterable[Any]) -> Any:
+        return np.concatenate([np.empty(0, kind), *parts], dtype=kind)
+
+    firsts = np.cumsum([0, *(piece.targets.size for piece in pieces)])
+    lengths = column(np.int64, (np.diff(piece.targets.indptr) for piece in pieces))
+    targets = Csr(
+        np.append(0, np.cumsum(lengths)),
+        column(np.int32, (piece.targets.indices for piece in pieces)),
+        column(np.float32, (piece.targets.ratings for piece in pieces)),
+    )
+    return Groups(
+        column(np.int64, (piece.keys for piece in pieces)),
+        column(np.float32, (piece.weights for piece in pieces)),
+        column(
+            np.int64, (piece.rows + first for piece, first in zip(pieces, firsts, strict=False))
+        ),
+        targets,
+    )
+
+
+def nearest(units: Shared[Floats], ranges: Ranges, most: int, block: int) -> tuple[int, Csr]:
+    """Returns the block's first item, and each item's neighbours by the cosine of unit vectors."""
+    from recsys_spark.kernels.top_k import ItemVectors, top_k  # the driver need not import numba
+
+    first, stop = map(int, ranges.bounds[block : block + 2])
+    items = ItemVectors(np.arange(ranges.size, dtype=np.int32), units.value)
+    lists = top_k(units.value[first:stop], items, _itself(first, stop), most, task_threads())
+    return first, Csr(*lists)
+
+
+def _itself(first: int, stop: int) -> Seen:
+    return Seen(np.arange(stop - first + 1), np.arange(first, stop, dtype=np.int32))
+
+
+class _Links(NamedTuple):
+    targets: Ints
+    sources: Ints
+    values: Floats
+
+
+def by_target(by_source: Partitions[tuple[int, Csr]], ranges: Ranges) -> Partitions[pa.RecordBatch]:
+    """Turns blocks of each source's best targets into the targets' embeddings.
+
+    Keeping the best targets of each source, rather than the reverse, lets a popular item be reached
+    from every item that leads to it.
+    """
+    pieces = by_source.flat_map(partial(_cut, ranges)).shuffle(ranges.blocks)
+    return pieces.map_blocks(partial(_embeddings, ranges))
+
+
+def _cut(ranges: Ranges, block: tuple[int, Csr]) -> Iterator[tuple[int, _Links]]:
+    first, rows = block
+    order = stable_order(rows.indices)
+    targets, values = rows.indices[order], rows.ratings[order]
+    sources = (rows.owners()[order] + first).astype(np.int32)
+    for destination, part in ranges.split(targets):
+        yield destination, _Links(targets[part], sources[part], values[part])
+
+
+def _embeddings(ranges: Ranges, block: int, records: Records) -> Iterator[pa.RecordBatch]:
+    if not records[_Links]:
+        return iter(())
+    targets, sources, values = map(np.concatenate, zip(*records[_Links], strict=True))
+    order = np.argsort(targets.astype(np.int64) << 32 | sources)
+    first, stop = map(int, ranges.bounds[block : block + 2])
+    indptr = np.searchsorted(targets[order], np.arange(first, stop + 1))
+    return embedding_batches(first, Csr(indptr, sources[order], values[order]))

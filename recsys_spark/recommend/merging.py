@@ -1,0 +1,44 @@
+"""Merges the lists that several shards of the items gave for the same users."""
+
+from functools import partial, reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Table
+from recsys_spark.recommend.sources import ListSource
+
+
+def merge_shards(parts: list[Table], k: int) -> Table:
+    """Keeps the best `k` entries of each user, with any popular items last.
+
+    The tables have a key column, and then the lists items, scores and perhaps sources. Ids sort as
+    their indices do, so ties are broken as they are within a shard.
+    """
+    if len(parts) == 1:
+        return parts[0]
+    every = reduce(lambda a, b: a.union(b), parts)
+    return every.group_by(every.columns[0], "parts").map(partial(_merged, k), parts[0].schema)
+
+
+def _merged(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    parts = arrow.explode(users, "parts")
+    names, lengths = parts.schema.names[1:], arrow.lengths_of(parts["items"])
+    entries = {name: parts[name].flatten() for name in names}
+    owners = np.repeat(pc.list_parent_indices(users["parts"]).to_numpy(), lengths)
+    is_popular = np.asarray(entries.get("sources", np.zeros(len(owners)))) == ListSource.POPULAR
+    order = pc.sort_indices(
+        pa.table({"owner": owners, "popular": is_popular, **entries}),
+        [
+            ("owner", "ascending"),
+            ("popular", "ascending"),
+            ("scores", "descending"),
+            ("items", "ascending"),
+        ],
+    ).to_numpy()
+    kept = np.arange(len(owners)) - np.searchsorted(owners, owners) < k
+    indptr = np.searchsorted(owners[kept], np.arange(len(users) + 1))
+    lists = {name: arrow.lists_of(indptr, entries[name].take(order[kept])) for name in names}
+    return [arrow.with_columns(users.drop_columns("parts"), **lists)]

@@ -1,0 +1,166 @@
+"""The first stage: which models propose candidates, their training, and sharing them with tasks."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from recsys_spark.config.model import ModelConfig
+from recsys_spark.config.schema import Config
+from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.engine.base import Cache, Shared, Table
+from recsys_spark.engine.storage.location import Location
+from recsys_spark.errors import TooLarge
+from recsys_spark.models import embedders
+from recsys_spark.models.base import ITEMS_ONLY, Model, Workspace
+from recsys_spark.models.embedders import Embedder
+from recsys_spark.models.factors import width_of
+from recsys_spark.models.registry import kind_of
+from recsys_spark.models.spec import ModelSpec
+from recsys_spark.progress import Silence
+from recsys_spark.recommend.sharding import ID_BYTES, co_rated, shard_ranges, with_column
+from recsys_spark.two_stage.features import Context
+from recsys_spark.two_stage.retrieval import Source
+
+# UserCF broadcasts every rating, and compares each user with thousands of others.
+_MOST_RATINGS_FOR_USER_CF = 2_000_000
+# In ItemCF, every block of items scans every other, so the cost grows with the square of the data.
+_MOST_RATINGS_FOR_ITEM_CF = 500_000_000
+_BYTES_PER_NEIGHBOUR = 16  # as broadcast, and in the inverted index
+_FEWEST_NEIGHBOURS, _NEIGHBOURS = 10, 100
+
+
+def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
+    """Returns the sources by label, from the simplest to the costliest."""
+    if config.candidates:
+        return {label: model.spec for label, model in config.candidates.items()}
+    shape, budget = data.shape(), data.engine.budget
+    dated, main = config.source.dated, config.model.spec
+    room = (budget.shared_bytes // shape.items - ID_BYTES) // _BYTES_PER_NEIGHBOUR
+    links = {"neighbours": max(_FEWEST_NEIGHBOURS, min(_NEIGHBOURS, room))}
+    tried: list[tuple[str, bool, Mapping[str, int | None]]] = [
+        ("trending", dated, {}),
+        ("repeat", config.predicts_repeats, {}),
+        ("als_trending", dated and main.folds_in, {}),
+        ("covisitation", dated, links),
+        ("als_neighbours", dated and main.folds_in, links),
+        (
+            "item_cf",
+            shape.ratings <= _MOST_RATINGS_FOR_ITEM_CF,
+            links | {"half_life_days": 30 if dated else None},
+        ),
+        (
+            "user_cf",
+            shape.ratings <= _MOST_RATINGS_FOR_USER_CF,
+            {"half_life_days": 7 if dated else None},
+        ),
+    ]
+    return {
+        name: ModelConfig(name=name, **settings).spec
+        for name, applies, settings in tried
+        if applies and name != main.name
+    }
+
+
+def fit_model(
+    spec: ModelSpec, data: Dataset, workspace: Workspace, folder: Location, is_source: bool = True
+) -> Model:
+    """Trains a model that stays valid. It is saved in `folder`, unless the engine holds it.
+
+    A source is saved without its users if their embeddings follow from their histories.
+    """
+    with spec.trained(data, workspace) as model:
+        items_only = is_source and spec.embedder(model.summary, data) is not None
+        model = replace(model, summary=model.summary | {ITEMS_ONLY: items_only})
+        if data.engine.holds_results:
+            return model
+        save_source(model, folder)
+    return spec.load(data.engine, folder, model.summary)
+
+
+def fit_sources(
+    specs: Mapping[str, ModelSpec],
+    data: Dataset,
+    main: Model,
+    workspace: Workspace,
+    folder: Location,
+) -> dict[str, Model]:
+    """Trains each source as `fit_model` does, in the folder of its label."""
+    factors = main if kind_of(main.summary).folds_in else None
+    quiet = Workspace(workspace.scratch, Silence(), main_factors=factors)
+    models = {label: fit_model(spec, data, quiet, folder / label) for label, spec in specs.items()}
+    check_fits(models, data)
+    return models
+
+
+def save_source(model: Model, folder: Location) -> None:
+    if str(model.folder) != str(folder):
+        with folder.replacing() as draft:
+            (model.save_items if model.summary.get(ITEMS_ONLY) else model.save)(draft)
+
+
+def check_fits(models: Mapping[str, Model], data: Dataset) -> None:
+    """A user's candidates are ranked together, so no model's items can be cut into shards."""
+    for label, model in models.items():
+        if len(shard_ranges(data, model, 1)) > 1:
+            raise TooLarge(label)
+
+
+class Sent(NamedTuple):
+    """An ensemble, as the tasks get it."""
+
+    sources: dict[str, Shared[Source]]
+    context: Shared[Context]
+    joined: list[Table]  # the embeddings that don't follow from a history, each with `index`
+
+    def with_embeddings(self, users: Table) -> Table:
+        for embeddings in self.joined:
+            users = users.join(embeddings, "index", "left")
+        return users
+
+
+class Ensemble(NamedTuple):
+    """Trained models, and the features of the items that they were trained on."""
+
+    main: Model
+    sources: dict[str, Model]  # by label. The main model's is its name, if it is among them.
+    item_features: pa.RecordBatch
+    fold_ins: Mapping[str, Embedder] = {}  # by label, for users whom the models don't know
+
+    def folding_in(self, data: Dataset) -> "Ensemble":
+        """The same for new histories. A source that cannot embed one then proposes nothing."""
+        found = {
+            label: kind_of(model.summary).fold_in(model, data)
+            or partial(embedders.nothing, model.item_embeddings.schema.field("features").type)
+            for label, model in self.sources.items()
+            if model is not self.main
+        }
+        return self._replace(fold_ins=found)
+
+    def share(self, data: Dataset, eligible: pa.Array, cache: Cache, list_name: str = "") -> Sent:
+        """`eligible` has the indices of the items that may be candidates, in ascending order.
+
+        `list_name` keeps the joined columns of several lists apart.
+        """
+        sources: dict[str, Shared[Source]] = {}
+        joined: list[Table] = []
+        for label, model in self.sources.items():
+            kind, width = kind_of(model.summary), 0
+            embed = self.fold_ins.get(label) or kind.embedder(model.summary, data)
+            if model is self.main:
+                embed = partial(embedders.column, "features")
+                width = width_of(model.summary) if kind.has_factors else 0
+            elif not embed:
+                embed = partial(embedders.column, name := f"features_{list_name}_{len(joined)}")
+                joined.append(model.user_embeddings.select("index", **{name: "features"}))
+            items = with_column(
+                pa.record_batch({"index": eligible}), model.collect_items(), "features"
+            )
+            sources[label] = cache.share(Source(items, model.make_scorer, embed, width))
+        behaviours = data.behaviours if data.target else ()
+        context = Context(
+            self.item_features, co_rated(data, self.main), data.neutral, data.last_day, behaviours
+        )
+        return Sent(sources, cache.share(context), joined)
