@@ -1,8 +1,10 @@
 """The optional tables that a list is made with."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +13,14 @@ from numpy.typing import NDArray
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.dataset.dataset import IdMap
 from recsys_spark.engine.base import Engine, Table
-from recsys_spark.ingest.id_tables import IdTable
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.rules.base import BLOCKED, Condition
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.stock import Stock
 from recsys_spark.runs.store import Run
+
+if TYPE_CHECKING:
+    from recsys_spark.ingest.id_tables import IdTable
 
 ALLOWED = "extras/allowed"  # the rated items that pass the main list's filters, but for `deny`
 
@@ -53,10 +57,10 @@ class SideTables:
     folders: dict[str, str] = field(default_factory=dict)  # where the run stores them, by rule
 
     # Only the main list's tables have these.
-    carousels: dict[str, "SideTables"] = field(default_factory=dict)
+    carousels: dict[str, SideTables] = field(default_factory=dict)
     watched: dict[str, IdTable] = field(default_factory=dict)  # for the gate, by config key
 
-    def of_list(self, name: str) -> "SideTables":
+    def of_list(self, name: str) -> SideTables:
         """A carousel's tables, with the audience that these have."""
         own = self.carousels.get(name)
         return replace(own, audience=self.audience) if own else self
@@ -75,7 +79,7 @@ class SideTables:
         passes = (items.is_in(each.ids) == each.keeps for each in self.conditions)
         return np.logical_and.reduce([np.ones(items.size, bool), *passes])
 
-    def with_users_of_stores(self) -> "SideTables":
+    def with_users_of_stores(self) -> SideTables:
         """Adds everyone who has a store to the audience, since the fallback would ignore it."""
         stores = {id(each.stores): each.stores for each in (self, *self.carousels.values())}
         parts = [each.homes.select("user") for each in stores.values() if each]

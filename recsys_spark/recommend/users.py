@@ -1,6 +1,9 @@
 """Gathers the users who get a list, each with their own embedding or else their group's."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +16,10 @@ from recsys_spark.engine.base import Cache, Shared, Table
 from recsys_spark.kernels.arrays import Floats
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import FactorModel
-from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
+
+if TYPE_CHECKING:
+    from recsys_spark.recommend.side_tables import SideTables
 
 # The most users pooled into a group's embedding. Larger groups are sampled by a hash of the id.
 _MOST_FRIENDS, _MOST_MEMBERS = 200, 2000

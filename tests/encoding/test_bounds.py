@@ -9,6 +9,7 @@ import pytest
 from recsys_spark.config.model import ModelConfig
 from recsys_spark.config.recommend import Recommend
 from recsys_spark.dataset.histories import as_rows
+from recsys_spark.engine.spark.engine import to_frame
 from recsys_spark.live import LiveModel
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.requests import Recommender
@@ -53,7 +54,9 @@ def source_of(folder, *parts):
 
 def trained_on(run):
     """user, item and rating, as the models read them."""
-    rows = pd.DataFrame(as_rows(run.read("histories")).collect(), columns=["user", "item", "n"])
+    rows = pd.DataFrame(
+        to_frame(as_rows(open_dataset(run).histories)).collect(), columns=["user", "item", "n"]
+    )
     for side in ("user", "item"):
         rows[side] = rows[side].map(read_table(run, f"{side}s").set_index("index")["id"])
     return rows.set_index(["user", "item"])["n"]

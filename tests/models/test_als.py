@@ -7,12 +7,23 @@ from pyspark.ml.recommendation import ALS
 from scipy import sparse
 
 from recsys_spark.engine.base import Budget
+from recsys_spark.engine.spark.engine import SparkEngine, from_frame
+from recsys_spark.engine.spark.resources import shared_folder
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective
 from recsys_spark.models.als import layout
 from recsys_spark.models.als.spec import Als
 from recsys_spark.models.base import WarmStart
-from tests.helpers import ROOT, dense_half_step, encoded, synthetic_ratings, vectors_of
+from tests.helpers import (
+    ROOT,
+    as_on_a_cluster,
+    dense_half_step,
+    encoded,
+    on_engine,
+    synthetic_ratings,
+    vectors_of,
+    with_shared_limit,
+)
 
 RATINGS = synthetic_ratings(300, 200, seed=0, signed=True)
 VECTOR_BYTES = 64
@@ -28,7 +39,9 @@ def factors(data, workspace, start=None, **settings):
     config = Als(**PLAIN | settings)
     if start:
         config = config.model_copy(update={"warm_iterations": config.iterations})
-        workspace = replace(workspace, warm_start=WarmStart("", config.model_dump(), start))
+        workspace = replace(
+            workspace, warm_start=WarmStart("", config.model_dump(), from_frame(start))
+        )
     with config.trained(data, workspace) as model:
         return vectors_of(model.user_embeddings), vectors_of(model.item_embeddings), model.summary
 
@@ -36,10 +49,6 @@ def factors(data, workspace, start=None, **settings):
 def scores(*arguments, **settings):
     users, items, _ = factors(*arguments, **settings)
     return users @ items.T
-
-
-def with_broadcast_limit(workspace, size):
-    return replace(workspace, budget=replace(workspace.budget, shared_bytes=size))
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +85,7 @@ def test_long_rows_and_plain_lambda_equal_dense_solves(spark, workspace, monkeyp
     ratings[0] = 1
     ratings = sparse.csr_array(ratings)
     data, config = encoded(spark, ratings), Als(exchange="shuffle", blocks=4)
-    _, planned = layout.plan(data, data.shape(), 8, config, workspace.budget)
+    _, planned = layout.plan(data, 8, config.exchange, config.blocks)
     assert planned.long_rows.tolist() == [0, 1, 30]
     first = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float32)
     start = spark.createDataFrame(enumerate(first.tolist()), "index int, features array<float>")
@@ -110,19 +119,22 @@ def test_blocks_and_row_order_change_no_digit_and_the_exchange_little(
 
 @pytest.mark.parametrize("exchange", ["broadcast", "shuffle"])
 @pytest.mark.slow
-def test_mapped_files_change_nothing_and_are_removed(data, workspace, tmp_path, exchange):
-    mapped = replace(workspace, shared_folder=tmp_path / "shared")
-    settings = {"exchange": exchange, "iterations": 2}
-    assert np.array_equal(scores(data, mapped, **settings), scores(data, workspace, **settings))
-    assert list((tmp_path / "shared").iterdir()) == []
+def test_mapped_files_change_nothing_and_are_removed(spark, data, workspace, exchange):
+    settings, folder = {"exchange": exchange, "iterations": 2}, shared_folder(spark.sparkContext)
+    before = set(folder.rglob("*.npy"))
+    mapped = scores(data, workspace, **settings)
+    assert set(folder.rglob("*.npy")) == before
+    with as_on_a_cluster(spark):
+        unmapped = on_engine(data, SparkEngine(spark))
+        assert np.array_equal(scores(unmapped, workspace, **settings), mapped)
 
 
 @pytest.mark.parametrize("shuffled", ["users", "items"])
 @pytest.mark.slow
 def test_one_shuffled_side_survives_a_checkpoint(spark, workspace, shuffled):
     data = encoded(spark, RATINGS if shuffled == "users" else RATINGS.T)
-    limited = with_broadcast_limit(workspace, 250 * VECTOR_BYTES)
-    users, items, summary = factors(data, limited, iterations=7)
+    limited = with_shared_limit(data, 250 * VECTOR_BYTES)
+    users, items, summary = factors(limited, workspace, iterations=7)
     assert [side for side in ("users", "items") if summary[side]["exchange"] == "shuffle"] == [
         shuffled
     ]
@@ -175,7 +187,7 @@ def test_blocks_share_the_work_despite_an_item_that_everyone_saw(spark, workspac
     matrix = synthetic_ratings(400, 100, seed=1, density=0.05).tolil()
     matrix[:, [0]] = 1
     data = encoded(spark, matrix)
-    _, items = layout.plan(data, data.shape(), 8, Als(blocks=4), workspace.budget)
+    _, items = layout.plan(data, 8, "auto", 4)
     work = np.add.reduceat((matrix.toarray() != 0).sum(axis=0) + 16, items.bounds[:-1])
     assert len(work) == 4
     assert work.max() < 1.15 * work.mean()

@@ -20,8 +20,13 @@ def command(tmp_path):
     """Runs the command from a copy of the package that has the toy model."""
     models = shutil.copytree(ROOT / "recsys_spark", tmp_path / "recsys_spark") / "models"
     shutil.copy(ROOT / "tests/models/toy_model.py", models / "toy.py")
-    registry, last = (models / "registry.py").read_text(), '    "popular:Popular",\n'
-    write(models / "registry.py", registry.replace(last, f'{last}    "toy:Toy",\n'))
+    registry, last = (models / "registry.py").read_text(), "        Popular,\n"
+    write(
+        models / "registry.py",
+        registry.replace(last, f"{last}        Toy,\n").replace(
+            "\nMODELS", "\nfrom recsys_spark.models.toy import Toy\nMODELS"
+        ),
+    )
     job = job_for({"name": "toy", "power": -0.5}, tmp_path) | {"output": {"path": "out"}}
     write(tmp_path / "job.yaml", yaml.safe_dump(job))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recsys_spark.dataset.events import Events
 from recsys_spark.two_stage import fitting, online
 from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.features import rank_feature
@@ -68,7 +69,7 @@ def test_ftrl_applies_each_day_once_through_retries_rollbacks_and_withdrawals(
 
     first = night(22)
     with monkeypatch.context() as patch:
-        patch.setattr(cut_offs, "as_of", lambda *_: pytest.fail("a cut-off was trained"))
+        patch.setattr(Events, "dataset_before", lambda *_: pytest.fail("a cut-off was trained"))
         attempt = night(23, stages=["ingest", "encode", "train"])
         second = night(23)
         assert state_of(second) == state_of(attempt) != state_of(first)

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from recsys_spark.config.recommend import Recommend
-from recsys_spark.engine.base import Budget
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.factors import EMBEDDINGS, FactorModel
+from recsys_spark.models.factors import FactorModel, embedding_table
 from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.stage import recommend
-from tests.helpers import brute_force_lists, encoded_pairs
+from tests.helpers import brute_force_lists, encoded_pairs, with_shared_limit
 
 USERS, ITEMS = 20, 12
 LONER, BLANK, GLUTTON, FILTERED = 0, 1, 2, USERS
@@ -35,9 +34,9 @@ def data(spark):
 
 
 def lists(spark, data, feedback="implicit", shared_bytes=10**6, **settings):
-    sides = (spark.createDataFrame(enumerate(side.tolist()), EMBEDDINGS) for side in (X, Y))
+    sides = (embedding_table(data.engine, side) for side in (X, Y))
     model = FactorModel(*sides, {"name": "als", "feedback": feedback, "rank": 2})
-    with recommend(data, model, Recommend(**settings), Budget(10**9, shared_bytes, 2)) as made:
+    with recommend(with_shared_limit(data, shared_bytes), model, Recommend(**settings)) as made:
         return sorted(as_published(made, "als", date(2026, 1, 1), "one")[0].frame().collect())
 
 

@@ -1,6 +1,9 @@
 """Estimates embeddings for unrated items, by ridge regression from categories and keywords."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +19,9 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import FactorModel
-from recsys_spark.recommend.side_tables import SideTables
+
+if TYPE_CHECKING:
+    from recsys_spark.recommend.side_tables import SideTables
 
 # The most unrated items, and rated training examples, that the driver collects.
 MOST_NEW_ITEMS = 500_000
