@@ -13,7 +13,7 @@ from recsys_spark.config.experiment import Experiment
 from recsys_spark.engine import arrow
 from recsys_spark.errors import InputError
 from recsys_spark.experiments import moments, verdict
-from recsys_spark.experiments.click_log import ClickLog, read_click_log
+from recsys_spark.experiments.assignment import GroupedLog, read_groups
 from recsys_spark.experiments.moments import CELLS, PERIODS, Moments
 from recsys_spark.experiments.statistics import compare_all, sizes_p_value
 from recsys_spark.tables.failures import explaining_read_failures
@@ -27,12 +27,12 @@ _MOST_DAYS = 3650
 def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
     """Returns the experiment's result, as `--json` prints it."""
     with explaining_read_failures():
-        log = read_click_log(spark, config)
+        log = read_groups(spark, config)
         rows = log.rows.withColumn("period", _period(config))
         labelled = _by_user(rows).persist()
         try:
             follow = _labels_follow_the_strategy(labelled) if config.swap else False
-            users = _judged(labelled, bool(follow))
+            users = _assign_groups(labelled, bool(follow))
             counts = F.count("*"), F.count_if("launched"), F.count_if("off_plan")
             row_counts = users.groupBy("fault", "treated").agg(*counts).collect()
             users = users.where(F.col("fault").isNull())
@@ -50,7 +50,7 @@ def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
     return {"verdict": verdict.sentence(result, config), "warnings": warnings} | result
 
 
-def _result(log: ClickLog, groups: dict[str, Moments], config: Experiment) -> dict[str, Any]:
+def _result(log: GroupedLog, groups: dict[str, Moments], config: Experiment) -> dict[str, Any]:
     comparisons = {name: asdict(each) for name, each in compare_all(*groups.values()).items()}
     wanted = ["new_vs_old_items"] * config.interleave + _MAIN
     testable = (name for name in wanted if comparisons.get(name, {}).get("p_value") is not None)
@@ -153,7 +153,7 @@ def _labels_follow_the_strategy(users: DataFrame) -> bool | None:
     return share > 0.5
 
 
-def _judged(users: DataFrame, follow: bool) -> DataFrame:
+def _assign_groups(users: DataFrame, follow: bool) -> DataFrame:
     """Gives each user one group, and flags inconsistent users.
 
     Columns: user, treated (before the swap), fault (why the user is left out), launched (seen after
@@ -191,11 +191,9 @@ def _judged(users: DataFrame, follow: bool) -> DataFrame:
 def _moments(users: DataFrame) -> list[Moments]:
     """Returns the control's and the treatment's moments, collecting one pair per partition."""
     cells = arrow.Batches.of(users.drop("user"))
-    summed = cells.map_partitions(moments.of_groups, "moments binary")
+    summed = cells.map_partitions(moments.sum_by_group, "moments binary")
     parts = [pickle.loads(row[0]) for row in summed.frame().collect()]
-    return [
-        reduce(Moments.plus, (part[at] for part in parts), Moments.of_nobody()) for at in (0, 1)
-    ]
+    return [reduce(Moments.plus, (part[at] for part in parts), Moments.empty()) for at in (0, 1)]
 
 
 def _daily(rows: DataFrame, users: DataFrame) -> list[dict[str, Any]]:

@@ -1,15 +1,13 @@
 """Sums a group's per-user clicks and impressions on executors, as input for every comparison."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 PERIODS = ("before", "first", "swapped")
 CELLS = (*PERIODS, "new", "old")  # "new" and "old" split a user's treated period by strategy
@@ -25,13 +23,13 @@ class Moments(NamedTuple):
     fourths: Doubles  # for each cell, the sum of the fourth powers of users' impressions
 
     @classmethod
-    def of(cls, users: Doubles) -> "Moments":
+    def from_users(cls, users: Doubles) -> "Moments":
         shown = users[:, 1::2]
         return cls(users.sum(0), users.T @ users, (shown > 0).sum(0), (shown**4).sum(0))
 
     @classmethod
-    def of_nobody(cls) -> "Moments":
-        return cls.of(np.zeros((0, len(COLUMNS))))
+    def empty(cls) -> "Moments":
+        return cls.from_users(np.zeros((0, len(COLUMNS))))
 
     def plus(self, other: "Moments") -> "Moments":
         return Moments(*map(np.add, self, other))
@@ -49,7 +47,7 @@ class Moments(NamedTuple):
         return self.clicks(cell) / self.impressions(cell)
 
     def residual(self, cell: str) -> Doubles:
-        """Returns the gradient of the cell's rate. Times a user's vector, it is their influence."""
+        """Returns the rate's gradient, which maps a user's vector to their influence on it."""
         slope, at = np.zeros(len(COLUMNS)), 2 * CELLS.index(cell)
         slope[at : at + 2] = 1, -self.rate(cell)
         return slope / self.impressions(cell)
@@ -61,11 +59,13 @@ class Moments(NamedTuple):
         return self.impressions(cell) ** 2 / squares, squares**2 / self.fourths[at]
 
 
-def of_groups(batches: Iterable["pa.RecordBatch"]) -> list["pa.RecordBatch"]:
+def sum_by_group(batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
     """Sums a partition's COLUMNS by `treated` into pickled [control, treatment] moments."""
-    totals = [Moments.of_nobody()] * 2
+    totals = [Moments.empty()] * 2
     for batch in batches:
         users = np.column_stack([batch[name].to_numpy() for name in COLUMNS])
         treated = batch["treated"].to_numpy(zero_copy_only=False)
-        totals = [total.plus(Moments.of(users[treated == at])) for at, total in enumerate(totals)]
+        totals = [
+            total.plus(Moments.from_users(users[treated == at])) for at, total in enumerate(totals)
+        ]
     return [arrow.pickled(totals, "moments")]

@@ -33,14 +33,17 @@ TERMS = {
     "treatment_vs_control": [Term("treatment", "first", 1), Term("control", "first", 0, 1)],
     "difference_in_differences": [
         Term("treatment", "first", 1),
-        *(Term("treatment", "before", 0, 1), Term("control", "first", 0, 1)),
+        Term("treatment", "before", 0, 1),
+        Term("control", "first", 0, 1),
         Term("control", "before", 0, -1),
     ],
     "new_vs_old_items": [Term("everyone", "new", 1), Term("everyone", "old", 0, 1)],
     "after_swap": [Term("control", "swapped", 1), Term("treatment", "swapped", 0, 1)],
     "both_periods": [
-        *(Term("treatment", "first", 0.5), Term("control", "swapped", 0.5)),
-        *(Term("control", "first", 0, 0.5), Term("treatment", "swapped", 0, 0.5)),
+        Term("treatment", "first", 0.5),
+        Term("control", "swapped", 0.5),
+        Term("control", "first", 0, 0.5),
+        Term("treatment", "swapped", 0, 0.5),
     ],
 }
 

@@ -14,7 +14,7 @@ def group(random, lifts, spread):
     shown = random.poisson(activity[:, None] * [1, 1.3, 0.8, 0.5, 0.5])
     odds = rate[:, None] * [1, 1.1, 0.9, 1, 1] * (1 + np.array(lifts))
     users = np.stack([random.binomial(shown, np.minimum(odds, 1)), shown], axis=2)
-    return Moments.of(users.reshape(USERS, -1).astype(float))
+    return Moments.from_users(users.reshape(USERS, -1).astype(float))
 
 
 def simulate(lift, spread):
@@ -54,7 +54,7 @@ def test_with_equal_activity_it_is_welch_s_test_and_within_users_the_paired_one(
     for users in (control, treatment):
         users[:, ::2] = random.binomial(20, random.random((len(users), 1)) / 2, (len(users), 5))
 
-    found = compare_all(Moments.of(control), Moments.of(treatment))
+    found = compare_all(Moments.from_users(control), Moments.from_users(treatment))
 
     both = np.vstack([control, treatment])
     changes = (users[:, 2] - users[:, 0] for users in (control, treatment))

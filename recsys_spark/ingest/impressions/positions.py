@@ -17,7 +17,7 @@ _PRIOR_CLICKS = 1.0
 
 
 def examination_of(log: DataFrame) -> dict[int, float]:
-    """Returns each position's examination. That of the average impression is 1."""
+    """Returns each position's examination, scaled so that the average impression has 1."""
     cells = log.dropna(subset="position").groupBy("item", "position").sum("impressions", "clicks")
     cells = cells.toDF("item", "position", "impressions", "clicks").where("impressions > 0")
     found = arrow.collect(
@@ -33,7 +33,7 @@ def examination_of(log: DataFrame) -> dict[int, float]:
 
 
 def fit_examination(items: Longs, positions: Longs, shown: Doubles, clicks: Doubles) -> Doubles:
-    """Takes a row for each item and position, both numbered from 0. Each side is fitted in turn."""
+    """Fits examination and appeal in turn, from a row for each item and position index."""
     expected = shown * clicks.sum() / shown.sum()
 
     def rates(groups: Longs, others: Doubles) -> Doubles:
