@@ -129,7 +129,7 @@ def coverage(spark, folder: Path, seeds: list[int]) -> None:
         pd.concat(parts).to_parquet(folder / f"{name}.parquet", index=False)
     tables = (spark.read.parquet(str(folder / f"{name}.parquet")) for name in ("logs", "policies"))
     truth, found = pd.concat(truths), []
-    for label, value in estimators.values_of(*tables).items():
+    for label, value in estimators.estimate_policies(*tables).items():
         for name in estimators.ESTIMATORS:
             given, each = getattr(estimators.supported(value), name), getattr(value, name)
             found.append((bool(given), name, each.low <= truth[label] <= each.high))

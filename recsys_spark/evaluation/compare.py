@@ -20,7 +20,7 @@ from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report.page import write_report
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.runs.results import Evaluation, NightResult, Outcome, SplitFacts
-from recsys_spark.runs.snapshots import at_snapshots
+from recsys_spark.runs.settings import at_snapshots
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
 

@@ -37,8 +37,8 @@ _SUPPORT_TOLERANCE, _LEAST_SUPPORT = 0.05, 0.5
 
 
 class PolicyValue(BaseModel):
-    impressions: float = 0  # the randomised ones that the policy has a choice for
-    effective_impressions: float = 0  # so many with equal weights would be as precise
+    impressions: float = 0  # randomised impressions in contexts that the policy covers
+    effective_impressions: float = 0  # the effective sample size, given the weights
     effective_clicks: float = 0
     logged: Estimate | None = None  # the click-through that those impressions had
     support: Estimate | None = None  # the mean weight, which is 1 if the log covers the policy
@@ -48,8 +48,8 @@ class PolicyValue(BaseModel):
     note: str | None = None  # why an estimate is left out
 
 
-def values_of(log: DataFrame, policies: DataFrame) -> dict[str, PolicyValue]:
-    """Returns every estimate of each policy that meets a row, whether the log supports it or not.
+def estimate_policies(log: DataFrame, policies: DataFrame) -> dict[str, PolicyValue]:
+    """Returns all estimates of each policy that covers any row, even unsupported ones.
 
     `log` is in `impressions.log.SCHEMA`. `policies` has the columns policy, item, probability and
     any of CONTEXT, and a row for each item that a policy may pick in a context.
@@ -114,9 +114,9 @@ def _value(row: Any) -> PolicyValue:
 
 
 def _estimate(sums: list[float], least_margin: float) -> Estimate | None:
-    """The interval is symmetric in the logarithm, since a few large weights skew these sums.
+    """Returns a ratio with an interval on the log scale, since a few large weights skew the sums.
 
-    `least_margin` is that of the numerator.
+    `least_margin` is a lower bound on the numerator's margin of error.
     """
     if not (denominator := sums[SUMS.index("y")]):
         return None

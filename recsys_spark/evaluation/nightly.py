@@ -13,9 +13,9 @@ from recsys_spark.ingest.source import today_in
 from recsys_spark.models.popular import Popular
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
+from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import Evaluation
-from recsys_spark.runs.serving_day import serving_day
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import models, steps
 

@@ -28,9 +28,9 @@ _SUM_TOLERANCE = 1e-3
 def evaluate_policies(
     spark: SparkSession, config: Config, day: date | None
 ) -> dict[str, PolicyValue]:
-    """Returns each policy's estimates, on the impressions' window up to `day` or their newest."""
+    """Returns each policy's estimates, from the window that ends on `day` or the log's last day."""
     with explaining_read_failures():
-        log, found = _randomised(spark, config, day).persist(), {}
+        log, found = _randomised_rows(spark, config, day).persist(), {}
         try:
             if log.isEmpty():
                 raise InputError(
@@ -38,7 +38,7 @@ def evaluate_policies(
                     "of another policy. Turn on recommend.explore, and log the propensities."
                 )
             for label, table in _policies(spark, config, log):
-                values = estimators.values_of(log, table.withColumn("policy", F.lit(label)))
+                values = estimators.estimate_policies(log, table.withColumn("policy", F.lit(label)))
                 found[label] = estimators.supported(
                     values.get(label, PolicyValue()), label == UNIFORM
                 )
@@ -50,7 +50,7 @@ def evaluate_policies(
     return found
 
 
-def _randomised(spark: SparkSession, config: Config, day: date | None) -> DataFrame:
+def _randomised_rows(spark: SparkSession, config: Config, day: date | None) -> DataFrame:
     if not ((settings := config.impressions) and settings.propensity):
         raise ConfigError("--off-policy needs impressions.propensity, the log's column of them.")
     use_time_zone(spark, config.source.timezone)
@@ -71,7 +71,7 @@ def _policies(
     ) and not has_positions:
         raise ConfigError("A list, or a policy with `position`, needs impressions.position.")
     # The log lacks the items that could have been drawn and were not, so their number is unknown.
-    yield UNIFORM, _evenly(log.select("day", "item").distinct())
+    yield UNIFORM, _uniform(log.select("day", "item").distinct())
     for label, policy in settings.policies.items():
         yield label, _read_policy(spark, policy, f"evaluate.policies.{label}")
     for label, table in settings.lists.items():
@@ -81,12 +81,12 @@ def _policies(
         yield label, entries.select("user", position, "item", F.lit(1.0).alias("probability"))
 
 
-def _context_of(table: DataFrame) -> list[str]:
+def _context_columns(table: DataFrame) -> list[str]:
     return [name for name in CONTEXT if name in table.columns]
 
 
-def _evenly(choices: DataFrame) -> DataFrame:
-    context = Window.partitionBy(F.lit(0), *_context_of(choices))
+def _uniform(choices: DataFrame) -> DataFrame:
+    context = Window.partitionBy(F.lit(0), *_context_columns(choices))
     return choices.withColumn("probability", 1 / F.count("*").over(context))
 
 
@@ -108,8 +108,8 @@ def _read_policy(spark: SparkSession, policy: Policy, key: str) -> DataFrame:
     if bad := rows.count() - rows.dropna().count():
         raise InputError(f"{key}: {bad:,} row(s) have an empty or unreadable value. Mend them.")
     if not policy.probability:
-        return _evenly(rows.distinct())
-    context, probability = _context_of(rows), F.col("probability")
+        return _uniform(rows.distinct())
+    context, probability = _context_columns(rows), F.col("probability")
     totals = rows.groupBy(*context).agg(F.sum(probability), F.min(probability))
     totals = totals.toDF(*context, "total", "least")
     if odd := totals.where(f"abs(total - 1) > {_SUM_TOLERANCE} or least < 0").first():

@@ -19,9 +19,9 @@ from recsys_spark.models.base import Model
 from recsys_spark.models.popular import Popular
 from recsys_spark.recommend.published import count_lists, not_explored
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.manifest import ListFacts
 from recsys_spark.runs.served_tables import table_of
-from recsys_spark.runs.serving_day import serving_day
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import external_lists, lists, models, steps
 

@@ -38,7 +38,7 @@ from recsys_spark.report.page import write_report
 from recsys_spark.runs import served_tables, settings
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.locks import RunLocks
-from recsys_spark.runs.snapshots import at_snapshots
+from recsys_spark.runs.settings import at_snapshots
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
 from recsys_spark.stages import impressions, item_lists, lists, models, ranker, steps

@@ -6,9 +6,8 @@ from statistics import median_low
 from zoneinfo import ZoneInfo
 
 from recsys_spark.config.schema import Config
-from recsys_spark.runs.daily_counts import WEEKS_KEPT, DailyCounts
+from recsys_spark.runs.days import LONGEST_DELAY, WEEKS_KEPT, DailyCounts
 from recsys_spark.runs.manifest import Manifest, Night
-from recsys_spark.runs.serving_day import LONGEST_DELAY
 
 # Each of these is a share of a day's usual events.
 _THIN = 0.25

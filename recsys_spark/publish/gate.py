@@ -57,7 +57,7 @@ def gate_failures(
     found += islice(days.thin_days(run, live, config), 1)
     if not live:
         return found
-    tonight, recent = nights.night_of(run), nights.recent_nights(live)
+    tonight, recent = nights.summarise_night(run), nights.recent_nights(live)
     in_window = days.events_in_window(run, live, config)
     found += [*_of_collapse(tonight, recent, in_window, gate), *_of_lists(tonight, recent, gate)]
     found += islice(_of_ids(tonight, recent, in_window, config), 1)
@@ -170,7 +170,7 @@ def _of_stores(run: Manifest, live: Manifest | None) -> Iterator[str]:
     """Stores that have closed are missing each night, so only a rise counts."""
     if not run.served_lists:
         return
-    now, then = (nights.night_of(each).figures if each else {} for each in (run, live))
+    now, then = (nights.summarise_night(each).figures if each else {} for each in (run, live))
     then = {nights.UNSTOCKED: 0.0} | then
     for figure, (rise, message) in _OF_STORES.items():
         if figure in then and now.get(figure, 0) > then[figure] + rise:

@@ -4,12 +4,12 @@ from statistics import median_low
 
 from recsys_spark.config.publishing import Gate
 from recsys_spark.runs.manifest import Manifest
-from recsys_spark.runs.nights import LENGTH, night_of
+from recsys_spark.runs.nights import LENGTH, summarise_night
 
 
 def carousel_notices(run: Manifest, gate: Gate) -> list[str]:
     """Returns a sentence for each carousel that is empty, or much shorter than on recent nights."""
-    notices, tonight = [], night_of(run).figures
+    notices, tonight = [], summarise_night(run).figures
     for name in run.carousels:
         length = tonight[LENGTH + name]
         earlier = (night.figures.get(LENGTH + name) for night in run.earlier_nights)

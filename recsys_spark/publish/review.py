@@ -19,7 +19,7 @@ from recsys_spark.publish.ownership import is_own
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.manifest import Manifest
-from recsys_spark.runs.nights import night_of, recent_nights
+from recsys_spark.runs.nights import recent_nights, summarise_night
 from recsys_spark.runs.store import Run, RunStore
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,9 @@ def baseline(store: RunStore, loaded: LoadedConfig) -> Run | None:
     live = store.last_published()
     if live and not live.manifest.job:  # release 0.2 stored no gate history, so use its kept runs
         earlier = (run.manifest for run in store.published()[::-1] if run.id != live.id)
-        live.manifest.earlier_nights = [night_of(run) for run in earlier if is_own(run, loaded)]
+        live.manifest.earlier_nights = [
+            summarise_night(run) for run in earlier if is_own(run, loaded)
+        ]
         with suppress(Damaged), reading(live.id):
             live.manifest.figures["eligible_items"] = figures.eligible_items(live)
     return live
@@ -85,7 +87,7 @@ def measure(run: Run, sample: ListSample, live: Run | None, config: Config) -> N
 
 
 def _has_jumped(run: Manifest, live: Manifest, config: Config) -> bool:
-    now, then = night_of(run).figures, night_of(live).figures
+    now, then = summarise_night(run).figures, summarise_night(live).figures
     sizes = (name for name in gate.SIZES if name in then)
     return any(now[name] > config.gate.max_input_growth * then[name] for name in sizes)
 

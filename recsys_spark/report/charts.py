@@ -37,7 +37,7 @@ def doubling_bars(counts: dict[float, int]) -> list[Bar]:
 
 
 def curves(series: dict[str, list[float]]) -> dict[str, list[tuple[float, float]]]:
-    """As `curve`, on one scale that runs from 0 to the highest value."""
+    """Scales several series to points in the unit square, on one axis from 0 to their maximum."""
     top = max(map(max, series.values())) or 1
     return {
         label: list(zip(np.linspace(0, 1, len(values)), 1 - np.array(values) / top, strict=True))

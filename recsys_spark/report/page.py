@@ -5,7 +5,7 @@ from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report import charts, summary
 from recsys_spark.report.facts import gather
 from recsys_spark.report.rendering import render
-from recsys_spark.runs.nights import night_of
+from recsys_spark.runs.nights import summarise_night
 from recsys_spark.runs.served_tables import table_of
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import steps
@@ -28,7 +28,7 @@ def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
         manifest=manifest,
         facts=facts,
         carousels=carousels,
-        nights=[*manifest.earlier_nights, night_of(manifest)] if was_compared else [],
+        nights=[*manifest.earlier_nights, summarise_night(manifest)] if was_compared else [],
         titles=titles,
         show_user_ids=config.report.show_user_ids,
         top=manifest.list_rules.top,
@@ -39,7 +39,7 @@ def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
 
 
 def _carousels(run: Run, users: list[str]) -> dict[str, dict[str, list[str]]]:
-    """The first items of each carousel, by user."""
+    """Returns the first items of each carousel, by user."""
     return {
         name: {
             row["user"]: row["items"][:_FIRST_ITEMS]

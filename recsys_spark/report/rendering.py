@@ -7,14 +7,14 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 def render(name: str, **values: object) -> str:
     environment = Environment(
-        loader=FunctionLoader(_text_of),
+        loader=FunctionLoader(_read_resource),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template(name).render(style=_text_of("page.css"), **values)
+    return environment.get_template(name).render(style=_read_resource("page.css"), **values)
 
 
-def _text_of(name: str) -> str:
+def _read_resource(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")

@@ -1,13 +1,16 @@
 """Summarises a manifest as text, for the terminal and the report. No line holds an id or a path."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.models.registry import kind_of
-from recsys_spark.report.list_summary import rule_lines
-from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.manifest import ListFacts, Manifest
 from recsys_spark.runs.results import ImpressionFacts, Outcome, RankerSummary
 
 Lines = list[tuple[str, str]]
+
+_REMOVED = "items_removed_by_"
 
 
 def input_lines(manifest: Manifest) -> Lines:
@@ -26,7 +29,7 @@ def input_lines(manifest: Manifest) -> Lines:
         kept = ("ratings", "users", "items") if "encode" in manifest.seconds else ("ratings",)
         lines.append(("Kept", ", ".join(f"{counts[name]:,} {name}" for name in kept)))
     if "encode" in manifest.seconds:
-        lines += _bound_lines(counts)
+        lines += _outlier_lines(counts)
     if targets := [name for name, each in manifest.behaviours.items() if each.is_target]:
         lines.append(("Target", ", ".join(targets)))
     if learned := [
@@ -55,7 +58,7 @@ def _describe_impressions(facts: ImpressionFacts) -> str:
     return ", ".join(parts)
 
 
-def _bound_lines(counts: dict[str, int]) -> Lines:
+def _outlier_lines(counts: dict[str, int]) -> Lines:
     lines = []
     if capped := counts.get("ratings_capped"):
         lines.append(("Capped", f"{capped:,} ratings that stood out from other users'"))
@@ -107,13 +110,9 @@ def describe_outcome(outcome: Outcome) -> str:
 
 
 def source_shares(manifest: Manifest) -> dict[str, float]:
-    """The share of all list entries that each of the ranker's sources found."""
-    counts = manifest.counts
-    found = (
-        {label: counts.get(f"entries_from_{label}") for label in manifest.ranker.used}
-        if manifest.ranker
-        else {}
-    )
+    """Returns the share of all list entries that each of the ranker's sources found."""
+    counts, labels = manifest.counts, manifest.ranker.used if manifest.ranker else []
+    found = {label: counts.get(f"entries_from_{label}") for label in labels}
     return {label: size / counts["entries"] for label, size in found.items() if size}
 
 
@@ -130,12 +129,11 @@ def list_lines(manifest: Manifest) -> Lines:
     lines = [("Lists", f"{counts['lists']:,}{popular}")]
     if "entries_from_explore" in counts:
         lines.append(("Explored", f"{counts['entries_from_explore']:,} entries"))
-    lines += rule_lines(manifest)
+    lines += _rule_lines(manifest)
     lines += [("Notice", notice) for notice in manifest.notices]
     if manifest.serving:
-        lines.append(
-            ("Experiment", ", ".join(f"{a} gets {b}" for a, b in manifest.serving.items()))
-        )
+        groups = (f"{group} gets {strategy}" for group, strategy in manifest.serving.items())
+        lines.append(("Experiment", ", ".join(groups)))
     for metric, estimate in manifest.lists.items():
         name, k = metric.split("@")
         meaning = {
@@ -144,3 +142,58 @@ def list_lines(manifest: Manifest) -> Lines:
         }
         lines.append((name.capitalize(), f"{estimate.value:.1%} {meaning[name]}"))
     return lines
+
+
+def _rule_lines(manifest: Manifest) -> Lines:
+    """Describes the catalogue, each carousel, and what the main list's rules did."""
+    lines = list(_catalogue_lines(manifest.counts))
+    for name, facts in manifest.served_lists.items():
+        parts = [*_item_rule_effects(facts, manifest.counts["items"]), *_user_rule_effects(facts)]
+        if name != MAIN:
+            length = facts.counts["entries"] / max(1, facts.counts["lists"])
+            lines.append(("Carousel", "; ".join([f"{name}: {length:.1f} items a list", *parts])))
+        elif parts:
+            lines.append(("Rules", "; ".join(parts)))
+    return lines
+
+
+def _catalogue_lines(counts: dict[str, int]) -> Iterator[tuple[str, str]]:
+    if (known := counts.get("items_in_catalogue")) is not None:
+        items = counts["items"]
+        text = f"has {known:,} of {items:,} rated items ({known / items:.1%})"
+        if (labelled := counts.get("items_with_category")) is not None:
+            text += f", and a category for {labelled:,} ({labelled / items:.1%})"
+        yield "Catalogue", text
+
+
+def _item_rule_effects(facts: ListFacts, items: int) -> Iterator[str]:
+    removed = [
+        f"{name.removeprefix(_REMOVED)} leaves out {count:,}"
+        for name, count in facts.effects.items()
+        if name.startswith(_REMOVED)
+    ]
+    if removed:
+        eligible = facts.effects["items_eligible"]
+        yield f"{eligible:,} of {items:,} rated items are eligible ({', '.join(removed)})"
+
+
+def _user_rule_effects(facts: ListFacts) -> Iterator[str]:
+    effects = facts.effects
+    sampled = max(1, effects.get("entries_sampled", 0))
+    if "sampled_unavailable" in effects:
+        yield (
+            f"availability in {effects['stores']:,} stores replaced "
+            f"{effects['sampled_unavailable'] / sampled:.1%} of the entries"
+        )
+    if users := effects.get("users_without_store"):
+        yield f"{users:,} users have no store"
+    if users := effects.get("users_of_unknown_stores"):
+        yield f"{users:,} users get nothing, since the stock table lacks their store"
+    if "sampled_shown_earlier" in effects:
+        yield f"leave_out replaced {effects['sampled_shown_earlier'] / sampled:.1%} of the entries"
+    if (changed := effects.get("lists_changed_by_max_per_category")) is not None:
+        yield f"max_per_category changed {changed:,} lists"
+    if "items_promoted" in effects:
+        entries = facts.counts.get("entries_from_promoted")
+        slots = "" if entries is None else f" {entries:,} entries"
+        yield f"boost gave{slots or ' slots'} to {effects['items_promoted']:,} eligible items"

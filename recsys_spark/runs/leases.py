@@ -1,6 +1,6 @@
 """Locks that work on any file system, and that a killed process does not keep.
 
-A contender writes a file of its own and then lists the folder. It holds the lock if no other live
+A process writes a file of its own and then lists the folder. It holds the lock if no other live
 file is there; otherwise it backs off. That needs no rename and no exclusive create, which object
 stores lack. The holder rewrites its file as a heartbeat, and loses the lock if that stops.
 """
@@ -41,13 +41,13 @@ class Lease:
     def held(self, wait: bool = True) -> Iterator["Lease"]:
         self._acquire(TIMEOUT_SECONDS if wait else 0)
         ended = Event()
-        heart = Thread(target=self._beat, args=(ended,), daemon=True)
-        heart.start()
+        heartbeat = Thread(target=self._beat, args=(ended,), daemon=True)
+        heartbeat.start()
         try:
             yield self
         finally:
             ended.set()
-            heart.join()
+            heartbeat.join()
             with suppress(Exception):  # if the JVM has gone, the file goes stale instead
                 self._file.delete()
 
@@ -59,8 +59,8 @@ class Lease:
             )
 
     def is_taken(self) -> bool:
-        rivals = self._rivals(self._beats())
-        return any(not _is_dead(name, time.time() - beat) for name, beat in rivals.items())
+        others = self._other_holders(self._heartbeats())
+        return any(not _is_dead(name, time.time() - beat) for name, beat in others.items())
 
     def _acquire(self, timeout: float) -> None:
         deadline, pause = time.monotonic() + timeout, 0.2
@@ -69,26 +69,26 @@ class Lease:
                 raise Busy(f"Another process holds the lock {self._name}. Stop it, or try later.")
             if pause == 0.2:
                 log.info("Waiting for another process, which holds the lock %s", self._name)
-            time.sleep(pause * random.random())  # or two that back off together would meet again
+            time.sleep(pause * random.random())  # jitter, so that two waiters do not collide again
             pause = min(2 * pause, HEARTBEAT_SECONDS)
 
     def _try(self) -> bool:
         self._file.touch()
-        beats = self._beats()
-        for name, beat in self._rivals(beats).items():
+        beats = self._heartbeats()
+        for name, beat in self._other_holders(beats).items():
             if not _is_dead(name, beats[self._own] - beat):  # both by the file system's clock
                 self._file.delete()
                 return False
             (self._folder / name).delete()
         return True
 
-    def _beats(self) -> dict[str, float]:
-        """When each contender's file was last written."""
+    def _heartbeats(self) -> dict[str, float]:
+        """Returns the time at which each lock file was last written."""
         return {entry.name: entry.modified for entry in self._folder.entries()}
 
-    def _rivals(self, beats: dict[str, float]) -> dict[str, float]:
-        rivals = (name for name in beats if name.split("@")[0] == self._name and name != self._own)
-        return {name: beats[name] for name in rivals if name.count("@") == 3}
+    def _other_holders(self, beats: dict[str, float]) -> dict[str, float]:
+        others = (name for name in beats if name.split("@")[0] == self._name and name != self._own)
+        return {name: beats[name] for name in others if name.count("@") == 3}
 
     def _beat(self, ended: Event) -> None:
         while not ended.wait(HEARTBEAT_SECONDS):

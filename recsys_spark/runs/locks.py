@@ -8,7 +8,7 @@ from recsys_spark.runs.store import Run, RunStore
 
 
 class RunLocks:
-    """The run's own lock throughout, and the store's publishing lock once that is asked for."""
+    """Holds the run's lock throughout, and the store's publishing lock on request."""
 
     def __init__(self, store: RunStore, run_id: str) -> None:
         self._store, self._run_id = store, run_id
@@ -24,7 +24,7 @@ class RunLocks:
         self._held.close()
 
     def open(self) -> Run:
-        """A rollback changes a published run's manifest, so that is read under its lock too."""
+        """Opens the run. A rollback may change a published one, so that needs both locks."""
         run = self._store.open(self._run_id)
         if run.manifest.frozen:
             self.publishing()

@@ -40,7 +40,7 @@ def now() -> datetime.datetime:
 
 
 class ListRules(BaseModel):
-    """What the lists were made with. `config` may have these as ${NAME}."""
+    """The settings that the lists were made with, which `config` may hold only as ${NAME}."""
 
     k: int = 100
     min_item_ratings: int = 1
@@ -61,13 +61,13 @@ class ListFacts(BaseModel):
     exclude_seen: bool | list[str]
     only_seen: bool
     leave_out: list[str]
-    max_per_category: tuple[int, int] | None  # so many, within so many places
+    max_per_category: tuple[int, int] | None  # the count, and the places that it applies within
     tables: dict[str, str]  # the folder of each rule's table
     applied: dict[str, Any] = {}  # the rules that were set, with what each has recorded
 
 
 class ByStore(BaseModel):
-    """A table from which readers get one kind of list under a store."""
+    """The size of a table from which readers get lists for a given store."""
 
     rows: int
     k: int
@@ -78,8 +78,8 @@ class IdTableFacts(BaseModel):
 
     bans: bool  # whether its ids are those that must not be served
     ids: int
-    matched: int  # those that have an event, or are in the catalogue
-    misspelt: int  # those that are there only in another spelling
+    matched: int  # the ids that have an event, or are in the catalogue
+    misspelt: int  # the ids that match only in another spelling
     checksum: int
 
     @property
@@ -88,7 +88,7 @@ class IdTableFacts(BaseModel):
 
 
 class Job(BaseModel):
-    """With the config's fingerprints, what tells one job's runs from another's."""
+    """Identifies the job that made a run, together with the config's fingerprints."""
 
     config_file: str | None  # the first one, which the others overlay
     exports: dict[str, str]  # a hash of each export's prefix, table or folder
@@ -110,7 +110,7 @@ class TableSnapshot(BaseModel):
     format: LakeFormat
     version: str
     schema_id: int | None = None  # Iceberg's. Without one, the snapshot's own schema is read.
-    stage: str  # the first that read it
+    stage: str  # the first stage that read it
 
 
 class Manifest(BaseModel):
@@ -124,9 +124,8 @@ class Manifest(BaseModel):
     started: datetime.datetime = Field(default_factory=now)
     published: datetime.datetime | None = None  # when it last began to go live
     date: datetime.date | None = None
-    today: datetime.date | None = (
-        None  # the start's date in the source's time zone; none if --date was given
-    )
+    # The day on which the run started, in the source's time zone. None if --date was given.
+    today: datetime.date | None = None
     delay_days: int | None = None  # how far behind today the source was when it last gained a day
     config: dict[str, Any] = {}
     fingerprints: dict[str, str] = {}  # of the config's sections, for --resume
@@ -144,8 +143,8 @@ class Manifest(BaseModel):
     served_lists: dict[str, ListFacts] = {}  # by name, the main list first
     by_store: dict[str, ByStore] = {}  # by the name of the users' or the items' lists
     id_tables: dict[str, IdTableFacts] = {}  # by config key
-    notices: list[str] = []  # what is odd about the run, but does not hold it back
-    carousel_rankers: dict[str, RankerSummary] = {}  # of those that treat seen items otherwise
+    notices: list[str] = []  # warnings that do not hold the run back
+    carousel_rankers: dict[str, RankerSummary] = {}  # of carousels with other rules for seen items
     strategies: dict[str, dict[str, Any]] = {}  # the models that an experiment trains beside it
     serving: dict[str, str] = {}  # in an experiment, what each group gets
     previous_run: str | None = None  # the one that was live when the lists were made
@@ -163,7 +162,7 @@ class Manifest(BaseModel):
 
     @property
     def ranked_by(self) -> str | None:
-        """What orders the lists, unless that is the main model alone."""
+        """The name of the ranker, or None if the main model alone orders the lists."""
         chosen = self.ranker.chosen if self.ranker else None
         return None if chosen == self.model.get("name") else chosen
 

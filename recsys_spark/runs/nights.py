@@ -8,31 +8,35 @@ _NIGHTS_KEPT = 7
 
 FILLED, PERSONAL, DISTINCT = "places_filled", "personal_lists", "distinct_lists"
 KEPT = "kept_entries"  # the share of a user's first items that the live run also gave them
-LENGTH = "length_of_"  # before a carousel's name: the mean length of its lists
+LENGTH = "length_of_"  # the prefix of each carousel's mean list length
 UNSTOCKED = "users_of_unknown_stores"  # the share whose store the stock table lacks
-STORELESS = "users_without_store"  # likewise a share
+STORELESS = "users_without_store"  # the share of users who have no store
 UNAVAILABLE = "unavailable_entries"  # the share of a list's best items that the user's store lacks
 
 
 def recent_nights(live: Manifest | None) -> list[Night]:
-    """Oldest first, and the live run last."""
-    return [*live.earlier_nights, night_of(live)][-_NIGHTS_KEPT:] if live else []
+    """Returns the recent published runs, oldest first and ending with the live one."""
+    return [*live.earlier_nights, summarise_night(live)][-_NIGHTS_KEPT:] if live else []
 
 
-def night_of(run: Manifest) -> Night:
+def summarise_night(run: Manifest) -> Night:
     sizes = {name: run.counts[name] for name in ("events", "items", "lists")}
     figures: dict[str, float] = sizes | _qualities(run) | run.figures
     for name, facts in run.carousels.items():
         figures[f"{LENGTH}{name}"] = facts.counts["entries"] / max(1, facts.counts["lists"])
-    figures |= _of_stores(run)
+    figures |= _store_figures(run)
     if change := run.lists.get(f"change@{run.list_rules.top}"):
         figures[KEPT] = 1 - change.value
-    as_they_are = run.model_dump(include={"date", "forced", "serving"})
-    return Night(**as_they_are, figures=figures, seconds=round(sum(run.seconds.values()), 2))
+    copied = run.model_dump(include={"date", "forced", "serving"})
+    return Night(**copied, figures=figures, seconds=round(sum(run.seconds.values()), 2))
 
 
-def _of_stores(run: Manifest) -> dict[str, float]:
-    """A carousel's stock may run out, but users who lose their store would get forbidden items."""
+def _store_figures(run: Manifest) -> dict[str, float]:
+    """Returns the shares of users and entries that the availability rule affected.
+
+    Stock is checked only for the main list, since a carousel's may run out. Users without a store
+    count in any list, since they could be given items that are forbidden to them.
+    """
     shares, users = {}, max(1, run.counts.get("users", 0))
     by_list = {name: facts.effects for name, facts in run.served_lists.items()}
     if storeless := [each[STORELESS] for each in by_list.values() if STORELESS in each]:
@@ -49,7 +53,7 @@ def _qualities(run: Manifest) -> dict[str, float]:
     counts, found = run.counts, {}
     wanted = min(run.list_rules.k, counts["items"]) * counts["lists"]
     found[FILLED] = counts["entries"] / wanted
-    if not kind_of(run.model).is_personal:  # its lists are alike by choice
+    if not kind_of(run.model).is_personal:  # all users get the same list by design
         return found
     found[PERSONAL] = 1 - counts["popular_lists"] / counts["lists"]
     if overlap := run.lists.get(f"dispersion@{run.list_rules.top}"):

@@ -23,7 +23,7 @@ Metrics = dict[str, Estimate]  # by name, as "ndcg@20" or "rmse"
 
 
 class BehaviourFacts(BaseModel):
-    """One kind of event, or one counter column, of a run that tells them apart."""
+    """One event type or counter column, in a run that tracks them separately."""
 
     kind: int | None  # its number in the `kinds` of `events/`; none for a counter
     weight: float  # as configured
@@ -39,30 +39,30 @@ class ImpressionFacts(BaseModel):
 
 
 class Learning(BaseModel):
-    """How far a ranker that learns from night to night has come."""
+    """The progress of a ranker that is updated each night instead of being retrained."""
 
     through: datetime.date  # the last day that it has learned from
     updates: int  # since it was fitted
-    settings: str  # a hash of those that its state depends on
+    settings: str  # a hash of the settings that its state depends on
 
 
 class RankerSummary(BaseModel):
-    """What the second stage chose, and its figures on the users whom it was not fitted to."""
+    """The second stage's choice of ranker, and its metrics on held-out users."""
 
     name: str  # as configured
     chosen: str  # a ranker's name, or the label of one source, which may be the main model
     reason: str
     used: list[str]  # the labels of the sources that are served
-    users: int = 0  # who had labels
+    users: int = 0  # the number of users with labels
     cut_offs: list[datetime.date] = []  # the last day of each one's features
     ndcg: dict[str, float] = {}  # of each option, at 20
-    gain: Estimate | None = None  # of the chosen one over the main model, unless it is that
+    gain: Estimate | None = None  # the chosen option's NDCG over the main model's, if they differ
     recalls: dict[str, float] = {}  # the share of the labels among each source's candidates
     importances: dict[str, float] = {}  # of the features, highest first
     models: dict[str, dict[str, Any]] = {}  # the summaries of those in `candidates/`
     learning: Learning | None = None
     fitted_on: datetime.date | None = None  # the date of the run that last fitted or updated it
-    settings: str | None = None  # a hash of those that decide its features
+    settings: str | None = None  # a hash of the settings that decide its features
 
 
 class SplitFacts(BaseModel):
@@ -70,11 +70,11 @@ class SplitFacts(BaseModel):
     first_test_day: datetime.date | None = None
     last_test_day: datetime.date | None = None
     training_ratings: int
-    test_users: int  # those with a relevant item
-    new_users: int  # of them, the ones without an event in training
+    test_users: int  # the users with a relevant item
+    new_users: int  # the test users without an event in training
     relevant_pairs: int
-    unknown_pairs: int | None = None  # of those, the ones whose item has no rating in training
-    nights: int = 1  # the counts of the tests are then sums, and the training is the last night's
+    unknown_pairs: int | None = None  # the relevant pairs whose item has no training rating
+    nights: int = 1  # with several, test counts are sums and training_ratings is the last night's
 
     @classmethod
     def pooled(cls, nights: list["SplitFacts"]) -> "SplitFacts":
@@ -112,7 +112,7 @@ class Outcome(BaseModel):
 class NightResult(BaseModel):
     first_test_day: datetime.date | None
     values: dict[str, float]  # of `Evaluation.compared_by`, by label
-    chosen: dict[str, str]  # by each ranker
+    chosen: dict[str, str]  # the option that each ranker chose
 
 
 class Evaluation(BaseModel):
@@ -126,11 +126,11 @@ class Evaluation(BaseModel):
     carousels: dict[str, "Evaluation"] = {}  # each as it is served, beside its baselines
 
     def by_label(self) -> dict[str, list[float]]:
-        """Each contender's value on each night."""
+        """Returns each model's value on each night."""
         return {label: [night.values[label] for night in self.nights] for label in self.models}
 
     def rows(self) -> list[tuple[str, list[str], int | None]]:
-        """For a table with a column for each model: a heading, cells, and which is best."""
+        """Returns the rows of a table of models: a heading, the cells, and the best column."""
         outcomes = list(self.models.values())
         rows = []
         for name in dict.fromkeys(name for outcome in outcomes for name in outcome.metrics):

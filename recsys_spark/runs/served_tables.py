@@ -12,22 +12,22 @@ BESIDE_THE_MAIN_LIST = CAROUSELS, FALLBACKS, BY_STORE, *OF_ITEMS  # the other fo
 
 
 def table_of(name: str) -> str:
-    """The table of the main list, or of a carousel."""
+    """Returns the name of the table that holds the main list or a carousel."""
     return RECOMMENDATIONS if name == MAIN else f"{CAROUSELS}/{name}"
 
 
 def by_store_table(name: str) -> str:
-    """`name` is that of the main list or a carousel, or one of OF_ITEMS."""
+    """Returns the per-store table of the main list, a carousel, or one of OF_ITEMS."""
     return f"{BY_STORE}/{name}"
 
 
 def list_name(table: str) -> str:
-    """Whose lists a table holds: `again` for lists/again, fallbacks/again and by_store/again."""
+    """Returns the list that a table belongs to: `again` for lists/again or by_store/again."""
     return MAIN if table == RECOMMENDATIONS else table.rpartition("/")[2]
 
 
 def short_name(table: str) -> str:
-    """What the names of its exports have, besides the main list's: `again` for lists/again."""
+    """Returns the name that a table's exports carry, such as `again` for lists/again."""
     return table.rpartition("/")[2] + f"_{BY_STORE}" * table.startswith(f"{BY_STORE}/")
 
 
@@ -46,7 +46,7 @@ def of_run(run: Manifest) -> list[str]:
 
 
 def written_rows(run: Manifest, table: str) -> int | None:
-    """The rows of a table of lists, or of another table with a row for each item."""
+    """Returns how many rows the run wrote to a table of lists or of items."""
     if table == RECOMMENDATIONS or table.startswith(f"{CAROUSELS}/"):
         return run.counts.get("lists")
     if table.startswith(f"{BY_STORE}/"):

@@ -1,10 +1,14 @@
-"""Records in the manifest the config that each stage ran with, and finds later changes to it."""
+"""Records the config and the table snapshots that each stage ran with, and finds changes."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from recsys_spark.config.loading import LoadedConfig
-from recsys_spark.runs.manifest import Manifest
+from recsys_spark.runs.manifest import Manifest, TableSnapshot
 from recsys_spark.runs.stages import DECLARED
+from recsys_spark.runs.store import Run
+from recsys_spark.tables.snapshots import Snapshot, pinning
 
 log = logging.getLogger(__name__)
 
@@ -46,3 +50,24 @@ def warn_of_unused_changes(manifest: Manifest, loaded: LoadedConfig) -> None:
             "Run ingest again to change them.",
             " and ".join(changed),
         )
+
+
+@contextmanager
+def at_snapshots(run: Run, stage: str) -> Iterator[None]:
+    """Reads tables as the run's finished stages did, and records those that are new to it.
+
+    A stage that is run again takes new snapshots of its own tables, which may have been fixed.
+    """
+    manifest = run.manifest
+    kept = {
+        name: each for name, each in manifest.snapshots.items() if each.stage in manifest.seconds
+    }
+    pinned = {
+        name: Snapshot(each.format, each.version, each.schema_id) for name, each in kept.items()
+    }
+    try:
+        with pinning(run.folder.spark, pinned):
+            yield
+    finally:
+        read = {name: TableSnapshot(**each._asdict(), stage=stage) for name, each in pinned.items()}
+        manifest.snapshots = read | kept

@@ -10,7 +10,7 @@ _FINISHED = ("evaluated", "folded_in")
 
 
 def remove_old_studies(store: RunStore, keep: int) -> None:
-    """Evaluations or fold-ins, which never go live and need no lock."""
+    """Keeps the newest evaluations or fold-ins. They never go live, so no lock is needed."""
     runs = store.runs()
     finished = [run for run in runs if run.manifest.status in _FINISHED]
     for run in runs:

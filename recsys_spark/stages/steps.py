@@ -30,8 +30,7 @@ from recsys_spark.recommend.published import as_published
 from recsys_spark.recommend.rules.base import ListDays
 from recsys_spark.recommend.side_tables import SideTables, read_shared_tables
 from recsys_spark.recommend.stage import recommend
-from recsys_spark.runs.daily_counts import recent_days
-from recsys_spark.runs.serving_day import serving_day
+from recsys_spark.runs.days import recent_days, serving_day
 from recsys_spark.runs.store import Run
 from recsys_spark.stages import behaviours, impressions
 from recsys_spark.stages.weights import learned_weights

@@ -40,7 +40,9 @@ def test_intervals_cover_the_truth_about_95_percent_of_the_time(spark, tmp_path)
         (str(day), day, str(at), p) for day in range(400) for at, p in enumerate(TARGET.tolist())
     ]
     policies = spark.createDataFrame(choices, ["policy", "day", "item", "probability"])
-    values = estimators.values_of(spark.read.parquet(str(tmp_path / "log.parquet")), policies)
+    values = estimators.estimate_policies(
+        spark.read.parquet(str(tmp_path / "log.parquet")), policies
+    )
     for name in ESTIMATORS:
         found = [getattr(value, name) for value in values.values()]
         assert (

@@ -5,7 +5,7 @@ import pytest
 
 from recsys_spark.publish.days import delay_of, with_history
 from recsys_spark.publish.gate import REAL_GROWTH, gate_failures
-from recsys_spark.runs.daily_counts import recent_days
+from recsys_spark.runs.days import recent_days
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.nights import recent_nights
 from recsys_spark.runs.results import Estimate, Evaluation, Outcome, RankerSummary, SplitFacts

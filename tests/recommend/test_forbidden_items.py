@@ -7,8 +7,8 @@ import pytest
 
 from recsys_spark import reader
 from recsys_spark.errors import ConfigError
+from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.manifest import Manifest
-from recsys_spark.runs.serving_day import serving_day
 from tests.helpers import config_of, invoke, read_table
 from tests.recommend.grocer import Grocer, lists_in
 

@@ -74,7 +74,7 @@ def test_the_estimators_agree_with_obps(spark, obp, campaign, logged_by, policy_
     }
     rows = log[list(names)].rename(columns=names).assign(user=log.index, impressions=1.0)
     frames = spark.createDataFrame(rows), spark.createDataFrame(policy.assign(policy="p"))
-    ours = estimators.values_of(*frames)["p"]
+    ours = estimators.estimate_policies(*frames)["p"]
 
     # The reward model is an input of obp's estimator, so it gets the one that the docs describe.
     folds = frames[0].select("user", F.pmod(F.xxhash64("user"), F.lit(2))).orderBy("user")
