@@ -7,9 +7,9 @@ import pandas as pd
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.publish.exports.destinations import destinations
-from recsys_spark.publish.health import faults_in_serving
 from recsys_spark.publish.ownership import job_of
 from recsys_spark.publish.retention import tidy
+from recsys_spark.publish.status import faults_in_serving
 from recsys_spark.publish.switch import make_live, roll_back, withdraw
 from recsys_spark.runs import served_tables
 from recsys_spark.runs.manifest import ListFacts, ListRules

@@ -12,9 +12,9 @@ from recsys_spark.ingest.event_log import newest_day
 from recsys_spark.ingest.source import today_in
 from recsys_spark.pipeline.runner import NO_CONSENT, Consent, Runner, begin, run_stages
 from recsys_spark.progress import Progress
-from recsys_spark.publish.health import NOT_IN_CONFIG, faults_in_serving
 from recsys_spark.publish.monitoring import prometheus
 from recsys_spark.publish.ownership import check_run_is_own, is_own
+from recsys_spark.publish.status import NOT_IN_CONFIG, faults_in_serving
 from recsys_spark.runs.locks import RunLocks
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.stages import STAGES

@@ -27,7 +27,8 @@ from recsys_spark.pipeline import capacity, preflight
 from recsys_spark.pipeline.schema_checks import check_outside_source
 from recsys_spark.progress import Progress
 from recsys_spark.publish import ownership, review
-from recsys_spark.publish.exports.destinations import Destination, destinations
+from recsys_spark.publish.exports.base import Destination
+from recsys_spark.publish.exports.destinations import destinations
 from recsys_spark.publish.monitoring import prometheus, tracking
 from recsys_spark.publish.retention import tidy
 from recsys_spark.publish.switch import check_whole, make_live

@@ -11,25 +11,25 @@ from recsys_spark.runs.manifest import Manifest, Night
 
 # Each of these is a share of a day's usual events.
 _THIN = 0.25
-_STEADY, _THIN_IF_STEADY = 0.8, 0.6  # a steady source has had no day below the first
-_LOWEST_NEW_LEVEL = 0.1  # a fall to less may be a source that has stopped, but for late rows
+_STEADY, _THIN_IF_STEADY = 0.8, 0.6  # a source is steady if no day was below _STEADY
+_LOWEST_NEW_LEVEL = 0.1  # less may be only the late rows of a source that has stopped
 
 _WEEKS_COMPARED = 4
 _FEWEST_USUAL = 10  # with fewer events, chance alone empties a day
 _MOST_THIN_DAYS = 0.25  # a source that is thin more often has no usual day
-_FEWEST_DAYS = 5  # that show how steady a source is
+_FEWEST_DAYS = 5  # needed to judge how steady a source is
 
 
 def with_history(run: Manifest, live: Manifest | None) -> DailyCounts:
-    """The run's daily counts, extended by the live run's, which a short window needs."""
+    """Returns the run's daily counts, extended by the live run's in case the window is short."""
     if not (run.days and run.date and live):
         return run.days
     known, oldest = live.days | run.days, run.date - timedelta(weeks=WEEKS_KEPT)
     return {day: known[day] for day in sorted(known) if oldest < day <= run.date}
 
 
-def delay_of(run: Manifest, live: Manifest | None) -> int | None:
-    """How many days behind today the source was when it last gained a day."""
+def source_delay(run: Manifest, live: Manifest | None) -> int | None:
+    """Returns how many days behind today the source was when it last gained a day."""
     if not (run.today and run.date):
         return None
     stalled = live and live.date == run.date and live.delay_days is not None
@@ -37,7 +37,7 @@ def delay_of(run: Manifest, live: Manifest | None) -> int | None:
 
 
 def _days_due(run: Manifest, live: Manifest | None, timezone: str) -> list[date]:
-    """The last complete day, and before it any others that should have come after the data ends."""
+    """Returns the last complete day, and any earlier ones that are missing at the data's end."""
     assert run.date
     last = run.date
     if run.today and live and live.delay_days is not None and live.delay_days <= LONGEST_DELAY:
@@ -48,9 +48,9 @@ def _days_due(run: Manifest, live: Manifest | None, timezone: str) -> list[date]
 
 
 def events_in_window(run: Manifest, live: Manifest, config: Config) -> Callable[[Night], int]:
-    """Returns what counts the events in a night's window, and at least 1.
+    """Returns a function that counts the events in a night's window, as at least 1.
 
-    A day counts with the most events that either run has seen, so lost days explain no fall.
+    Each day takes the higher of the two runs' counts, so that lost data cannot excuse a fall.
     """
     counts = {day: max(run.days.get(day, 0), live.days.get(day, 0)) for day in run.days | live.days}
     window = config.source.window_days or float("inf")
@@ -65,7 +65,7 @@ def events_in_window(run: Manifest, live: Manifest, config: Config) -> Callable[
 
 
 def thin_days(run: Manifest, live: Manifest | None, config: Config) -> Iterator[str]:
-    """Says why each day that is due falls short, if it does."""
+    """Yields a reason for each expected day that has too few events."""
     days = run.days
     for day in _days_due(run, live, config.source.timezone) if days else ():
         judged = (other for other in days if other < day and _usual(days, other) >= _FEWEST_USUAL)
@@ -84,7 +84,7 @@ def thin_days(run: Manifest, live: Manifest | None, config: Config) -> Iterator[
 
 
 def _limit(shares: list[float], run: Manifest, live: Manifest | None) -> float:
-    """The share of its usual events below which a day is thin, given those of the earlier days."""
+    """Returns the share of the usual events that a day needs, given earlier days' shares."""
     if len(shares) < _FEWEST_DAYS:
         return _THIN
     if min(shares) >= _STEADY:
@@ -94,9 +94,9 @@ def _limit(shares: list[float], run: Manifest, live: Manifest | None) -> float:
 
 
 def _level(shares: dict[date, float], limit: float, live: Manifest | None) -> float:
-    """The share of its usual events that the source has lastingly fallen to, or else 1.
+    """Returns the share of its usual events that the source has settled at after a fall, or 1.
 
-    A fall is lasting once its day has gone live, or once it has lasted for two days.
+    A fall counts as lasting once its day has gone live, or once it has lasted for two days.
     """
     last_two = [share for share in shares.values() if share][-2:]
     levels = [max(last_two)] if len(last_two) == 2 and min(last_two) >= _LOWEST_NEW_LEVEL else []
@@ -111,6 +111,6 @@ def _quietest(days: DailyCounts, day: date) -> int:
 
 
 def _usual(days: DailyCounts, day: date) -> int:
-    """That weekday's median events, or 0 if it has not been seen, since it may be a closed day."""
+    """Returns that weekday's median events, or 0 for an unseen weekday, which may be closed."""
     earlier = (day - timedelta(weeks=back) for back in range(1, WEEKS_KEPT + 1))
     return median_low([days[each] for each in earlier if each in days][:_WEEKS_COMPARED] or [0])

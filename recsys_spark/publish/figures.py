@@ -25,7 +25,7 @@ _BUSY_ITEMS = 10
 
 
 def eligible_items(run: Run) -> int:
-    """The rated items that a list may hold."""
+    """Counts the rated items that a list may hold."""
     side_tables, fewest = stored_eligibility(run), run.manifest.list_rules.min_item_ratings
     if fewest == 1 and not side_tables.conditions:
         return run.manifest.counts["items"]
@@ -34,30 +34,30 @@ def eligible_items(run: Run) -> int:
 
 
 def real_growth(run: Run, live: Run, config: Config) -> float:
-    """The ratio of two runs' input, without duplicated rows and what bots may have added."""
+    """Returns the ratio of two runs' input, discounting duplicated rows and bots."""
     share = min(_sampled_share(run), _sampled_share(live))
-    of_users = [_events_of_users(each, share, config) for each in (run, live)]
-    of_items = [_ratings_of_items(each) for each in (run, live)]
-    return growth_of(of_users, of_items)
+    per_user = [_events_per_user(each, share, config) for each in (run, live)]
+    per_item = [_ratings_per_item(each) for each in (run, live)]
+    return capped_growth(per_user, per_item)
 
 
-def growth_of(of_users: list[Longs], of_items: list[Longs]) -> float:
-    """Each list has tonight's counts and the live run's.
+def capped_growth(per_user: list[Longs], per_item: list[Longs]) -> float:
+    """Returns the growth in events. Each argument has tonight's counts and the live run's.
 
-    Bots are a few accounts with many events, or many accounts on a few items. So the busiest
-    users count only as much as the next one, and so do the busiest items.
+    Bots are a few accounts with many events, or many accounts on a few items. So the counts of the
+    busiest users and items are capped, and the smaller of the two ratios is returned.
     """
-    user_cap = max(np.quantile(each, 1 - _BUSY_SHARE_OF_USERS) for each in of_users)
-    item_cap = max(np.sort(each)[-_BUSY_ITEMS - 1 :][0] for each in of_items)
+    user_cap = max(np.quantile(each, 1 - _BUSY_SHARE_OF_USERS) for each in per_user)
+    item_cap = max(np.sort(each)[-_BUSY_ITEMS - 1 :][0] for each in per_item)
     sums = (
         [np.minimum(each, cap).sum() for each in counts]
-        for counts, cap in ((of_users, user_cap), (of_items, item_cap))
+        for counts, cap in ((per_user, user_cap), (per_item, item_cap))
     )
     return float(min(now / max(1, then) for now, then in sums))
 
 
-def _events_of_users(run: Run, share: float, config: Config) -> Longs:
-    """For each sampled user, the events in the window. An item counts once a day."""
+def _events_per_user(run: Run, share: float, config: Config) -> Longs:
+    """Counts each sampled user's events in the window. An item counts once a day."""
     assert run.manifest.date
     events = _sampled(run.read("events"), share)
     events = events.select(*(name for name in events.columns if name in _IDENTIFY_AN_EVENT))
@@ -67,8 +67,8 @@ def _events_of_users(run: Run, share: float, config: Config) -> Longs:
     return counts[counts > 0] if counts.any() else counts
 
 
-def _ratings_of_items(run: Run) -> Longs:
-    """This collects one number for each item."""
+def _ratings_per_item(run: Run) -> Longs:
+    """Collects each item's number of ratings."""
     batches = arrow.batches_of(run.read("item_stats").select("ratings")).collect()
     return np.concatenate([batch["ratings"].to_numpy() for batch in batches])
 
@@ -82,7 +82,7 @@ def _sampled(table: DataFrame, share: float) -> DataFrame:
 
 
 def familiar_ids(run: Run, live: Run) -> dict[str, float]:
-    """Of the ratings since the live run, the shares whose user, item or either it knew."""
+    """Returns the shares of the new ratings whose user, item or either the live run knew."""
     share = _sampled_share(run)
     ratings = _sampled(run.read("ratings"), share)
     users = _sampled(live.read("users").selectExpr("id as user", "true as known_user"), share)
@@ -91,8 +91,8 @@ def familiar_ids(run: Run, live: Run) -> dict[str, float]:
     later = F.col("day") > F.lit(live.manifest.date) if "day" in ratings.columns else F.lit(False)
     conditions = later | new_user | new_item, new_user, new_item, new_user & new_item
     joined = ratings.join(users, "user", "left").join(items, "item", "left")
-    of_users = F.count_distinct(F.when(conditions[0], F.col("user")))
-    new, *unknown, raters = joined.agg(*map(F.count_if, conditions), of_users).collect()[0]
+    user_count = F.count_distinct(F.when(conditions[0], F.col("user")))
+    new, *unknown, raters = joined.agg(*map(F.count_if, conditions), user_count).collect()[0]
     # Without days, only the growth shows how many new ratings have familiar ids.
     new = max(new, share * (run.manifest.counts["ratings"] - live.manifest.counts["ratings"]))
     if new < _FEWEST_NEW_RATINGS:

@@ -17,8 +17,8 @@ SIZES = {
     "lists": "users with a list",
     "eligible_items": "eligible items",
 }
-REAL_GROWTH = "real_growth"  # a figure, which is measured only if one of the sizes has jumped
-NEW_RATINGS, NEW_RATERS = "new_ratings", "new_raters"  # figures, of the days since the live run
+REAL_GROWTH = "real_growth"  # this figure is measured only if one of the sizes has jumped
+NEW_RATINGS, NEW_RATERS = "new_ratings", "new_raters"  # counted since the live run
 
 _QUALITIES = {
     nights.FILLED: "the share of places filled",
@@ -35,7 +35,7 @@ _LONG_WINDOW = 14  # in a shorter one, most users or most items may well be new 
 _FEWEST_USERS_MISSED = 10
 _FEWEST_IDS_LOST = 10  # a short deny list may well halve overnight
 _MOST_MISSPELT = 0.01  # of the ids that could match, beyond the live run's share
-_OF_STORES = {  # how far each share may rise in a night
+_STORE_LIMITS = {  # how far each share may rise in a night
     nights.UNSTOCKED: (0.05, "the stock table lacks the store of {:.0%} of the users"),
     nights.STORELESS: (0.15, "{:.0%} of the users have no store, where it was {:.0%}"),
     nights.UNAVAILABLE: (
@@ -48,23 +48,30 @@ _OF_STORES = {  # how far each share may rise in a night
 def gate_failures(
     run: Manifest, live: Manifest | None, config: Config, retuned: bool = False
 ) -> list[str]:
-    """`retuned` says that settings have changed, so that growth and other lists are expected."""
+    """Returns a sentence for each check that the run fails.
+
+    `retuned` says that settings have changed, which skips the checks of growth and overlap. The
+    overlap check is also skipped when the kind of ranker changes, or the input has jumped.
+    """
     gate = config.gate
     if not gate.enabled:
         return []
-    found = [*_of_metrics(run, gate), *_of_empty_lists(run, gate)]
-    found += [*_of_stores(run, live), *_of_id_tables(run, live, gate)]
+    found = [*_check_metrics(run, gate), *_check_empty_lists(run, gate)]
+    found += [*_check_stores(run, live), *_check_id_tables(run, live, gate)]
     found += islice(days.thin_days(run, live, config), 1)
     if not live:
         return found
     tonight, recent = nights.summarise_night(run), nights.recent_nights(live)
     in_window = days.events_in_window(run, live, config)
-    found += [*_of_collapse(tonight, recent, in_window, gate), *_of_lists(tonight, recent, gate)]
-    found += islice(_of_ids(tonight, recent, in_window, config), 1)
+    found += [
+        *_check_collapse(tonight, recent, in_window, gate),
+        *_check_lists(tonight, recent, gate),
+    ]
+    found += islice(_check_ids(tonight, recent, in_window, config), 1)
     if not retuned:
-        found += _of_growth(tonight, recent, gate)
+        found += _check_growth(tonight, recent, gate)
     if not (retuned or live.ranked_by != run.ranked_by or REAL_GROWTH in run.figures):
-        found += _of_change(tonight, recent, gate)
+        found += _check_overlap(tonight, recent, gate)
     return found
 
 
@@ -86,10 +93,10 @@ def _values(recent: list[Night], name: str) -> list[float]:
     return [night.figures[name] for night in recent if name in night.figures]
 
 
-def _of_collapse(
+def _check_collapse(
     tonight: Night, recent: list[Night], in_window: Callable[[Night], int], gate: Gate
 ) -> Iterator[str]:
-    """A size may fall as far as quiet days, or the end of a peak, have shrunk the window."""
+    """Checks for a fall in size, beyond what fewer events in the window explain."""
     for name, label in SIZES.items():
         share = gate.min_users_share if name == "lists" else gate.min_input_share
         now, earlier = tonight.figures.get(name), [each for each in recent if name in each.figures]
@@ -100,8 +107,8 @@ def _of_collapse(
             yield f"the input has collapsed to {now:,.0f} {label}, from {usual:,.0f}"
 
 
-def _of_growth(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
-    """A size may rise as far as the real events have, which leave out duplicated rows and bots."""
+def _check_growth(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
+    """Checks for a rise in size, beyond the growth without duplicated rows and bots."""
     growth, live = tonight.figures.get(REAL_GROWTH, 1), recent[-1].figures
     real = {name: live[name] * growth for name in SIZES if name in live}
     # Each added event may be a new customer's only one.
@@ -114,7 +121,7 @@ def _of_growth(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]
             yield jump + ", as when rows are duplicated or come from bots" * (name == "events")
 
 
-def _of_lists(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
+def _check_lists(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
     alike = [night for night in recent if night.serving == tonight.serving]  # in an experiment
     for name, label in _QUALITIES.items():
         now = tonight.figures.get(name)
@@ -122,7 +129,7 @@ def _of_lists(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
             yield f"the lists are degenerate: {label} is {now:.3g}, and was {usual:.3g}"
 
 
-def _of_change(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
+def _check_overlap(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]:
     if tonight.serving != recent[-1].serving:
         return
     kept, earlier = tonight.figures.get(nights.KEPT), _values(recent, nights.KEPT)
@@ -131,10 +138,13 @@ def _of_change(tonight: Night, recent: list[Night], gate: Gate) -> Iterator[str]
         yield f"{1 - kept:.0%} of the entries are new, where {1 - usual:.0%} is usual"
 
 
-def _of_ids(
+def _check_ids(
     tonight: Night, recent: list[Night], in_window: Callable[[Night], int], config: Config
 ) -> Iterator[str]:
-    """A live run with few events knows few ids, and a few users' ratings may be odd by chance."""
+    """Checks that enough of the new ratings have ids that the live run knows.
+
+    The limit is lower if the live run had few events, and a few users alone cannot fail it.
+    """
     source, live, figures = config.source, recent[-1], tonight.figures
     has_long_window = source.dated and (source.window_days or _LONG_WINDOW) >= _LONG_WINDOW
     usual_events = median_low(map(in_window, recent))
@@ -156,28 +166,28 @@ def _of_ids(
 
 
 def _compounded(shares: list[float], tonight: Night, recent: list[Night]) -> list[float]:
-    """What stays the same from one night to the next compounds over any nights that were missed."""
+    """Compounds nightly retention rates over the days since the live run."""
     first, last = recent[-1].date, tonight.date
     return [share ** (max(1, (last - first).days) if first and last else 1) for share in shares]
 
 
-def _of_empty_lists(run: Manifest, gate: Gate) -> Iterator[str]:
+def _check_empty_lists(run: Manifest, gate: Gate) -> Iterator[str]:
     if 1 - (empty := run.figures.get("empty_lists", 0)) < gate.min_lists_share:
         yield f"{empty:.0%} of the lists are empty"
 
 
-def _of_stores(run: Manifest, live: Manifest | None) -> Iterator[str]:
-    """Stores that have closed are missing each night, so only a rise counts."""
+def _check_stores(run: Manifest, live: Manifest | None) -> Iterator[str]:
+    """Checks for a rise in users without stock. Closed stores are missing every night."""
     if not run.served_lists:
         return
     now, then = (nights.summarise_night(each).figures if each else {} for each in (run, live))
     then = {nights.UNSTOCKED: 0.0} | then
-    for figure, (rise, message) in _OF_STORES.items():
+    for figure, (rise, message) in _STORE_LIMITS.items():
         if figure in then and now.get(figure, 0) > then[figure] + rise:
             yield message.format(now[figure], then[figure])
 
 
-def _of_id_tables(run: Manifest, live: Manifest | None, gate: Gate) -> Iterator[str]:
+def _check_id_tables(run: Manifest, live: Manifest | None, gate: Gate) -> Iterator[str]:
     for key, now in run.id_tables.items():
         then = live.id_tables.get(key) if live else None
         if now.misspelt_share > (then.misspelt_share if then else 0) + _MOST_MISSPELT:
@@ -187,19 +197,21 @@ def _of_id_tables(run: Manifest, live: Manifest | None, gate: Gate) -> Iterator[
             )
         # Ids leave the window in time, so an unchanged table may well match fewer of them.
         elif then and now.bans and now.checksum != then.checksum:
-            yield from _of_bans(key, now, then, gate.min_input_share)
+            yield from _check_deny_list(key, now, then, gate.min_input_share)
 
 
-def _of_bans(key: str, now: IdTableFacts, then: IdTableFacts, share: float) -> Iterator[str]:
-    """A list that has become shorter is expected to match fewer ids in proportion."""
+def _check_deny_list(
+    key: str, now: IdTableFacts, then: IdTableFacts, share: float
+) -> Iterator[str]:
+    """Checks for lost ids and lost matches. A shorter list may match fewer in proportion."""
     if now.ids < share * then.ids and (not now.ids or then.ids - now.ids >= _FEWEST_IDS_LOST):
         yield f"{key} has {now.ids:,} ids, where it had {then.ids:,}"
     elif now.matched < share * then.matched * min(1, now.ids / max(1, then.ids)):
         yield f"{key} matches {now.matched:,} ids, where it matched {then.matched:,}"
 
 
-def _of_metrics(run: Manifest, gate: Gate) -> Iterator[str]:
-    """Each limit applies to every list that is served and that the metric can be measured on."""
+def _check_metrics(run: Manifest, gate: Gate) -> Iterator[str]:
+    """Checks each metric's limit, for every served list that it was measured on."""
     outcomes = run.evaluation.models if run.evaluation else {}
     served = (run.evaluation and run.evaluation.served) or [run.model["name"]]
     for limits, sign, side in ((gate.min_metrics, 1, "below"), (gate.max_metrics, -1, "above")):

@@ -8,8 +8,7 @@ from typing import Any
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError
-from recsys_spark.publish.exports.destinations import Destination
-from recsys_spark.publish.exports.served import Served
+from recsys_spark.publish.exports.base import Destination, Served
 from recsys_spark.runs.manifest import Job, Manifest
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
@@ -33,7 +32,7 @@ def may_roll_back_to(run: Manifest, loaded: LoadedConfig) -> bool:
 
 
 def check_run_is_own(run: Run | None, loaded: LoadedConfig) -> None:
-    """Given the live run, this checks whose the output folder is."""
+    """Refuses another job's run. Given the live run, this checks who owns the output folder."""
     if run and (differences := _other_job(run.manifest, loaded)):
         raise ConfigError(
             f"Run {run.id} in {run.folder.parent.parent.shown} belongs to another job: it differs "
@@ -56,7 +55,7 @@ def check_exports_are_own(store: RunStore, targets: dict[str, Destination]) -> N
 
 
 def _other_job(run: Manifest, loaded: LoadedConfig) -> list[str]:
-    """How the run's job differs, or nothing if it is this job.
+    """Returns how the run's job differs from this one, or nothing if it is the same job.
 
     A job has no name. It is known by its config file, its exports and its settings, and any one
     of those may change from one run to the next.

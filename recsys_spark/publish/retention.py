@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from recsys_spark.publish.exports.destinations import Destination
+from recsys_spark.publish.exports.base import Destination
 from recsys_spark.publish.exports.parquet_table import runs_in_tables
 from recsys_spark.publish.switch import interrupted_switch
 from recsys_spark.runs.leases import Busy
@@ -19,7 +19,7 @@ def tidy(store: RunStore, keep: int, switched: Iterable[Destination]) -> None:
 
 
 def _remove_old(store: RunStore, keep: int) -> None:
-    """Once `keep` runs have been published since a user was blocked, no older rows are left."""
+    """Keeps `keep` runs of each kind. A blocked user's rows are gone after that many nights."""
     runs, published = store.runs(), store.published()[:keep]
     # Published runs are counted apart, so that a bad week cannot push out the last good ones.
     others = [run for run in runs if run.manifest.status not in ("published", "removing")][:keep]

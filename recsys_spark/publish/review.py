@@ -3,23 +3,24 @@
 import logging
 from contextlib import suppress
 from datetime import date
+from statistics import median_low
 
 from pyspark.sql import functions as F
 
 from recsys_spark.config.loading import LoadedConfig
+from recsys_spark.config.publishing import Gate
 from recsys_spark.config.schema import Config
 from recsys_spark.engine import arrow
 from recsys_spark.errors import Damaged
 from recsys_spark.ingest.source import today_in
 from recsys_spark.publish import figures, gate
-from recsys_spark.publish.days import delay_of, with_history
-from recsys_spark.publish.exports.destinations import Destination
-from recsys_spark.publish.notices import carousel_notices
+from recsys_spark.publish.days import source_delay, with_history
+from recsys_spark.publish.exports.base import Destination
 from recsys_spark.publish.ownership import is_own
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.manifest import Manifest
-from recsys_spark.runs.nights import recent_nights, summarise_night
+from recsys_spark.runs.nights import LENGTH, recent_nights, summarise_night
 from recsys_spark.runs.store import Run, RunStore
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def sample_of(run: Run, sized_as: Manifest) -> ListSample:
 
 
 def baseline(store: RunStore, loaded: LoadedConfig) -> Run | None:
-    """The run that a new one is compared with."""
+    """Returns the run that a new one is compared with."""
     live = store.last_published()
     if live and not live.manifest.job:  # release 0.2 stored no gate history, so use its kept runs
         earlier = (run.manifest for run in store.published()[::-1] if run.id != live.id)
@@ -61,13 +62,14 @@ def baseline(store: RunStore, loaded: LoadedConfig) -> Run | None:
 
 
 def measure(run: Run, sample: ListSample, live: Run | None, config: Config) -> None:
-    """Puts into the manifest all that the gate goes by."""
+    """Records in the manifest every figure that the gate checks."""
     manifest, before = run.manifest, live.manifest if live else None
-    manifest.previous_run, manifest.earlier_nights = (
-        live.id if live else None,
-        recent_nights(before),
+    manifest.previous_run = live.id if live else None
+    manifest.earlier_nights = recent_nights(before)
+    manifest.days, manifest.delay_days = (
+        with_history(manifest, before),
+        source_delay(manifest, before),
     )
-    manifest.days, manifest.delay_days = with_history(manifest, before), delay_of(manifest, before)
     empty = arrow.lengths_of(sample.lists) == 0
     manifest.figures["empty_lists"] = float(empty.mean())
     manifest.figures["eligible_items"] = figures.eligible_items(run)
@@ -83,7 +85,7 @@ def measure(run: Run, sample: ListSample, live: Run | None, config: Config) -> N
         except Damaged as damage:
             log.warning("%s, so the gate goes by its manifest alone", damage)
     manifest.lists = sample.metrics(previous, [manifest.list_rules.top])
-    manifest.notices = carousel_notices(manifest, config.gate)
+    manifest.notices = _carousel_notices(manifest, config.gate)
 
 
 def _has_jumped(run: Manifest, live: Manifest, config: Config) -> bool:
@@ -103,7 +105,7 @@ def reasons_to_hold(
     served = {"the live run": before.date if before else None}
     for name, target in targets.items():
         served[f"the {name} export"] = lists.date if (lists := target.served(store)) else None
-    if reason := _of_date(run.date, served, today_in(loaded.config.source)):
+    if reason := _date_fault(run.date, served, today_in(loaded.config.source)):
         return [reason]
     if run.status == "rolled_back":
         return ["it was rolled back"]
@@ -111,11 +113,12 @@ def reasons_to_hold(
         return []
     if not live and loaded.config.gate.enabled and (fault := store.pointer_fault()):
         return [f"there is nothing to compare it with, since {fault}"]
-    return gate.gate_failures(run, before, loaded.config, _is_retuned(before, loaded))
+    retuned = before is not None and _is_retuned(before, loaded)
+    return gate.gate_failures(run, before, loaded.config, retuned)
 
 
-def _of_date(day: date | None, served: dict[str, date | None], today: date) -> str | None:
-    """Holds a run older than what is served. A future date is a mistake, and blocks none."""
+def _date_fault(day: date | None, served: dict[str, date | None], today: date) -> str | None:
+    """Holds back a run that is older than what is served. Served future dates are ignored."""
     if day and day > today:
         return f"it is for {day}, which is in the future"
     for what, other in served.items():
@@ -124,12 +127,23 @@ def _of_date(day: date | None, served: dict[str, date | None], today: date) -> s
     return None
 
 
-def _is_retuned(live: Manifest | None, loaded: LoadedConfig) -> bool:
+def _is_retuned(live: Manifest, loaded: LoadedConfig) -> bool:
     """Whether settings that shape the lists changed. They are compared with ${NAME} unexpanded."""
-    return bool(
-        live
-        and any(
-            (live.config.get(key) or None) != (loaded.stored.get(key) or None)
-            for key in _SHAPE_THE_LISTS
-        )
-    )
+    then, now = live.config, loaded.stored
+    return any((then.get(key) or None) != (now.get(key) or None) for key in _SHAPE_THE_LISTS)
+
+
+def _carousel_notices(run: Manifest, limits: Gate) -> list[str]:
+    """Warns of carousels that are empty or have shrunk. They do not hold the main list back."""
+    notices, tonight = [], summarise_night(run).figures
+    for name in run.carousels:
+        length = tonight[LENGTH + name]
+        earlier = (night.figures.get(LENGTH + name) for night in run.earlier_nights)
+        usual = median_low([each for each in earlier if each is not None] or [0])
+        if not length:
+            notices.append(f"The carousel {name} is empty, since nothing qualifies for it.")
+        elif length < limits.min_lists_share * usual:
+            notices.append(
+                f"The carousel {name} has shrunk to {length:.1f} items a list, from {usual:.1f}."
+            )
+    return notices

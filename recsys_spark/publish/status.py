@@ -1,19 +1,27 @@
-"""The live run and the recent ones, as `status` shows them."""
+"""What `status` shows: the recent runs, and whether readers really get the live one."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from recsys_spark.config.publishing import Export
-from recsys_spark.errors import Unhealthy
-from recsys_spark.publish.health import faults_in_serving
+from recsys_spark.errors import Damaged, Failure, Unhealthy, describe
+from recsys_spark.masking import masked
+from recsys_spark.publish.exports.base import Destination, Leftover
+from recsys_spark.publish.exports.destinations import configured, find_leftovers
+from recsys_spark.runs import served_tables
+from recsys_spark.runs.integrity import count_rows, reading
 from recsys_spark.runs.manifest import now
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore
+
+NOT_IN_CONFIG = "This config lacks it. Give `status` the same config files as the nightly run."
 
 _RECENT = 20
 
 
 def describe_status(store: RunStore, exports: Export) -> dict[str, Any]:
-    """As `describe_runs`, with what readers really get of the live run."""
+    """Returns `describe_runs`, with the faults in serving the live run."""
     found = describe_runs(store)
     live = store.find(found["live"] and found["live"]["run_id"])
     found["serving"] = faults_in_serving(live, store, exports) if live else {}
@@ -54,7 +62,7 @@ def _describe_live(run: Run) -> dict[str, Any]:
         "run_id": run.id,
         "date": str(run.manifest.date),
         "published": run.published.isoformat(timespec="seconds"),
-        # From its start, when it read the source: a rollback makes no list fresher.
+        # The age counts from the run's start, since a rollback makes no list fresher.
         "age_hours": round((now() - run.started).total_seconds() / 3600, 2),
         "exports": run.manifest.exports,
         "notices": run.manifest.notices,
@@ -80,3 +88,68 @@ def _describe(run: Run, store: RunStore, live: Run | None) -> dict[str, Any]:
         "exit_status": manifest.exit_status,
         "reason": reason,
     }
+
+
+def faults_in_serving(live: Run, store: RunStore, config: Export) -> dict[str, str | None]:
+    """Returns what is wrong with each table of lists and each export, or None where nothing is."""
+    tables = served_tables.of_run(live.manifest)
+    checks = {table: partial(_table_fault, live, table) for table in tables}
+    for name, make in configured(store.root.session, config, tables).items():
+        checks[name] = partial(_export_fault, make, live, store)
+    faults = {}
+    for name, check in checks.items():
+        try:
+            faults[name] = check()
+        except Exception as error:  # the other checks, and the runs, are still to be shown
+            faults[name] = _unchecked(error)
+    faults |= dict.fromkeys(sorted(set(live.manifest.exports) - set(checks)), NOT_IN_CONFIG)
+    for kind, leftovers in find_leftovers(store, config, live).items():
+        try:
+            faults |= _leftover_faults(leftovers, live, store)
+        except Exception as error:
+            faults[kind] = faults[kind] or _unchecked(error)
+    return faults
+
+
+def _unchecked(error: Exception) -> str:
+    reason = masked(error) if isinstance(error, Failure) else describe(error)
+    return f"It could not be checked. {reason}"
+
+
+def _table_fault(live: Run, table: str) -> str | None:
+    try:
+        with reading("It"):
+            found = count_rows(live.folder / table)
+    except Damaged:
+        found = None
+    if found == served_tables.written_rows(live.manifest, table):
+        return None
+    return "Its files are damaged or lost. Use `rollback`, or a new `run`."
+
+
+def _export_fault(make: Callable[[], Destination], live: Run, store: RunStore) -> str | None:
+    target, advice = make(), f"Use `publish CONFIG --run-id {live.id}`."
+    if not (served := target.served(store)):
+        return f"It serves no lists. {advice}"
+    if not served.is_ours:
+        return f"It serves the lists of {masked(served.output or 'another output folder')}."
+    if served.run_id not in (live.id, None):
+        if _is_switching(live, store):
+            return None
+        return f"It serves run {served.run_id}. Finish that run with `run --resume`, or `rollback`."
+    return None if target.is_whole(live) else f"It has lost some of the lists. {advice}"
+
+
+def _leftover_faults(leftovers: Iterator[Leftover], live: Run, store: RunStore) -> dict[str, str]:
+    advice = f"and the live run has no such lists. Use `publish CONFIG --run-id {live.id}`."
+    served = {
+        each.name: f"run {each.run_id}" if each.run_id else "another run" for each in leftovers
+    }
+    if served and _is_switching(live, store):
+        return {}
+    return {name: f"It still serves {run}, {advice}" for name, run in served.items()}
+
+
+def _is_switching(live: Run, store: RunStore) -> bool:
+    """Whether a switch is under way, during which exports are ahead of CURRENT."""
+    return store.publishing_lock().is_taken() or store.live_id() != live.id

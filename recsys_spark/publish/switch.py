@@ -1,20 +1,16 @@
 """Makes a run live, or takes it back. The caller holds the store's publishing lock."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.masking import masked
-from recsys_spark.publish.exports.destinations import (
-    Destination,
-    destinations,
-    kind_of,
-    leftover_finders,
-)
-from recsys_spark.publish.exports.served import Leftover
+from recsys_spark.publish.exports.base import Destination
+from recsys_spark.publish.exports.destinations import destinations, export_kind, find_leftovers
 from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own, may_roll_back_to
 from recsys_spark.publish.withdrawal import without_blocked
 from recsys_spark.report.page import write_report
@@ -30,10 +26,10 @@ log = logging.getLogger(__name__)
 def make_live(
     run: Run, store: RunStore, config: Config, targets: dict[str, Destination], lock: Lease
 ) -> Run:
-    """Write every export, switch each, retire those of other tables, and switch CURRENT last.
+    """Writes every export, switches each, retires the leftover ones, and switches CURRENT last.
 
-    It is safe to repeat. Returns the run that is live now, which is a copy if `run` serves ids
-    that are blocked.
+    It is safe to repeat. Returns the run that is live now, which is a copy if `run` serves ids that
+    are blocked.
     """
     live = store.live()
     if live and live.id != run.id and live.manifest.status == "publishing":
@@ -49,8 +45,8 @@ def roll_back(store: RunStore, loaded: LoadedConfig, lock: Lease) -> tuple[str, 
     config, (bad, good) = loaded.config, _rollback_pair(store, loaded)
     bad_id = bad.id if bad else str(store.live_id())
     targets = _own_targets(good, store, config)
-    if lacking := _lacking(bad, targets):
-        log.warning("Run %s has a %s export, which this config lacks.", bad_id, lacking)
+    if missing := _missing_exports(bad, targets):
+        log.warning("Run %s has a %s export, which this config lacks.", bad_id, missing)
     good.hold(lock)
     served = _prepare(good, store, config, targets, lock)
     # Roll back the run's withdrawal copies too, unless it is itself a copy of the good run.
@@ -71,9 +67,9 @@ def withdraw(store: RunStore, loaded: LoadedConfig, ids: Withdrawn, lock: Lease)
     if live.manifest.status == "rolled_back":
         raise ConfigError(f"A rollback of run {live.id} is unfinished. Repeat `rollback` first.")
     targets = _own_targets(live, store, loaded.config)
-    if lacking := _lacking(live, targets):
+    if missing := _missing_exports(live, targets):
         raise ConfigError(
-            f"This config has no {lacking} export, which would go on serving these ids. "
+            f"This config has no {missing} export, which would go on serving these ids. "
             "Give `withdraw` the same config files as the nightly run."
         )
     if ids != Withdrawn():
@@ -94,9 +90,9 @@ def check_whole(run: Run) -> None:
 
 
 def check_writable(store: RunStore, targets: dict[str, Destination], every: bool = False) -> None:
-    """Finds a refusal before any export has switched.
+    """Tests the right to write to the exports, before any of them has switched.
 
-    A lake table is tried only with `every`, since that takes a commit. It switches first anyway.
+    A lake table is tested only with `every`, since that takes a commit. It switches first anyway.
     """
     for target in targets.values():
         if every or not target.writes_at_switch:
@@ -104,7 +100,7 @@ def check_writable(store: RunStore, targets: dict[str, Destination], every: bool
 
 
 def interrupted_switch(runs: list[Run], live: Run | None) -> Run | None:
-    """A run that some exports may be serving, though it never became the live one."""
+    """Returns a run that some exports may be serving, although it never became live."""
     begun = (run for run in runs if run.manifest.status == "publishing")
     return next((run for run in begun if not live or run.published > live.published), None)
 
@@ -115,10 +111,10 @@ def _own_targets(run: Run, store: RunStore, config: Config) -> dict[str, Destina
     return targets
 
 
-def _lacking(run: Run | None, targets: dict[str, Destination]) -> str:
-    """The kinds of export that the run has, and the targets' config does not."""
-    kinds = set(map(kind_of, run.manifest.exports if run else ()))
-    return " or ".join(sorted(kinds - set(map(kind_of, targets))))
+def _missing_exports(run: Run | None, targets: dict[str, Destination]) -> str:
+    """Names the kinds of export that the run has and `targets` lacks."""
+    kinds = set(map(export_kind, run.manifest.exports if run else ()))
+    return " or ".join(sorted(kinds - set(map(export_kind, targets))))
 
 
 def _mark(runs: list[Run], status: Status) -> None:
@@ -144,7 +140,7 @@ def _switch(
     targets: dict[str, Destination],
     lock: Lease,
 ) -> None:
-    """`run` is `original`, or a copy that replaces it."""
+    """Switches to `run`, which is `original` or a copy of it without blocked ids."""
     if run.manifest.status != "published":
         run.manifest.status, run.manifest.published = "publishing", now()
     run.save_manifest()
@@ -156,23 +152,18 @@ def _switch(
     store.make_live(run)
     run.manifest.published = now()
     _mark([run], "published")
-    _mark(
-        [each for each in store.versions_of(run.manifest.origin) if each.id != run.id], "replaced"
-    )
+    versions = store.versions_of(run.manifest.origin)
+    _mark([each for each in versions if each.id != run.id], "replaced")
     if run is not original:
         _mark([original], "replaced")  # the caller's own object, which it may save again
         write_report(run, config, None)
 
 
-def _finders(run: Run, store: RunStore, config: Config) -> list[Callable[[], Iterator[Leftover]]]:
-    return [*leftover_finders(store, config.export, served_tables.of_run(run.manifest)).values()]
-
-
 def _retire_leftovers(run: Run, store: RunStore, config: Config, lock: Lease) -> None:
     """Stops every export of a table that the run lacks."""
-    for find in _finders(run, store, config):
+    for leftovers in find_leftovers(store, config.export, run).values():
         with _warning_if_refused():
-            for leftover in list(find()):
+            for leftover in list(leftovers):
                 lock.check()
                 with _warning_if_refused():
                     leftover.retire()
@@ -181,7 +172,7 @@ def _retire_leftovers(run: Run, store: RunStore, config: Config, lock: Lease) ->
 
 @contextmanager
 def _warning_if_refused() -> Iterator[None]:
-    """A missing right must not stop every night, or a rollback. `status` reports what is left."""
+    """Logs a missing right, which must not block a night or a rollback. `status` reports it."""
     try:
         yield
     except ConfigError as refusal:
@@ -189,7 +180,8 @@ def _warning_if_refused() -> Iterator[None]:
 
 
 def _check_none_left(run: Run, store: RunStore, config: Config) -> None:
-    if names := [each.name for find in _finders(run, store, config) for each in find()]:
+    leftovers = find_leftovers(store, config.export, run).values()
+    if names := [each.name for each in chain(*leftovers)]:
         raise ConfigError(
             f"Run {run.id} is live, but the {' and '.join(names)} export could not be retired, "
             "and may still serve these ids. Mend what the warning names, and repeat `withdraw`."
@@ -197,11 +189,11 @@ def _check_none_left(run: Run, store: RunStore, config: Config) -> None:
 
 
 def _rollback_pair(store: RunStore, loaded: LoadedConfig) -> tuple[Run | None, Run]:
-    """The run to take back, which is None if its manifest is lost, and the one to return to."""
+    """Returns the run to take back (None if its manifest is lost) and the one to return to."""
     bad = store.live() if is_run_id(store.live_id() or "") else store.last_published()
     earlier = store.published()
     if not (bad or earlier):
-        store.open_live()  # which says why there is none
+        store.open_live()  # raises an error that says why there is none
     if bad:
         earlier = [run for run in earlier if run.manifest.origin != bad.manifest.origin]
         half_live = interrupted_switch(store.runs(), bad)

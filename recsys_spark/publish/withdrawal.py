@@ -1,4 +1,4 @@
-"""Keeps whatever is blocked or denied today from going live with lists that were made earlier.
+"""Removes ids that are blocked or denied today from lists that were made earlier.
 
 Readers may be using a run's files, so they never change. A copy without those ids goes live.
 """
@@ -45,20 +45,23 @@ from recsys_spark.tables.id_lists import read_ids
 
 log = logging.getLogger(__name__)
 
-_OF_USERS = CAROUSELS, FALLBACKS, BY_STORE  # the folders that have a table for a carousel
+_CAROUSEL_FOLDERS = CAROUSELS, FALLBACKS, BY_STORE  # each has a table for a carousel
 
 
 @dataclass(frozen=True)
 class _Removal:
-    users: DataFrame | None  # user
-    blocked_items: DataFrame | None  # item: these also lose their own lists of items
-    denied: DataFrame | None  # id: all that may be in no list, the run's own denied items too
-    listed: Any  # as an Arrow batch, those of them that the run's lists may hold
-    by_carousel: dict[str, pa.Array]  # the ids in each that its own `deny` has today
+    users: DataFrame | None  # with the column user
+    blocked_items: DataFrame | None  # with the column item; these also lose their own item lists
+    denied: DataFrame | None  # with the column id: every item that no list may hold, old or new
+    listed: Any  # an Arrow batch of the newly denied ids that the run's lists may hold
+    by_carousel: dict[str, pa.Array]  # each carousel's listed ids that its own `deny` now has
 
     def changes(self, run: Run) -> bool:
-        of_items = (name for name in served_tables.of_run(run.manifest) if name in OF_ITEMS)
-        keys = [(self.users, RECOMMENDATIONS), *((self.blocked_items, name) for name in of_items)]
+        item_tables = (name for name in served_tables.of_run(run.manifest) if name in OF_ITEMS)
+        keys = [
+            (self.users, RECOMMENDATIONS),
+            *((self.blocked_items, name) for name in item_tables),
+        ]
         return bool(self.listed or self.by_carousel) or any(
             ids and not run.read(name).join(ids, ids.columns, "left_semi").isEmpty()
             for ids, name in keys
@@ -66,20 +69,16 @@ class _Removal:
 
 
 def without_blocked(run: Run, store: RunStore, config: Config, lock: Lease) -> Run:
-    """The run itself if it serves nothing that is blocked or denied, and otherwise a new copy."""
+    """Returns the run if it serves nothing that is blocked or denied, or else a cleaned copy."""
     with explaining_read_failures():
         removal = _removal_for(run, config)
         if not removal.changes(run):
             return run
         _check_keeps_enough(run, removal, config.gate)
         name = f"{run.manifest.origin[:100]}-without-{secrets.token_hex(3)}"
-        fields = {
-            "run_id": name,
-            "copy_of": run.manifest.origin,
-            "exports": {},
-            "status": "unfinished",
-        }
-        manifest = run.manifest.model_copy(update=fields, deep=True)
+        manifest = run.manifest.model_copy(deep=True)
+        manifest.run_id, manifest.copy_of = name, run.manifest.origin
+        manifest.exports, manifest.status = {}, "unfinished"
         copy = store.add(manifest.model_copy(update={"seconds": {}}))
         copy.hold(lock)
         _copy_tables(run, copy, removal)
@@ -117,14 +116,14 @@ def _denied_by_carousels(run: Run, config: Config) -> Iterator[tuple[str, pa.Arr
     for name, settings in config.lists.items():
         if settings.deny and name in run.manifest.carousels:
             denied = read_ids(run.folder.spark, settings.deny, f"lists.{name}.deny", "id")
-            lists = map(run.read, filter(run.has, (f"{kind}/{name}" for kind in _OF_USERS)))
+            lists = map(run.read, filter(run.has, (f"{kind}/{name}" for kind in _CAROUSEL_FOLDERS)))
             ids = reduce(DataFrame.union, (each.select(F.explode("items")) for each in lists))
             if found := arrow.collect(ids.toDF("id").join(denied, "id", "left_semi").distinct()):
                 yield name, found["id"]
 
 
 def _check_keeps_enough(run: Run, removal: _Removal, gate: Gate) -> None:
-    """A deny list can be broken too. Entries that a rule then drops do not count as lost."""
+    """Guards against a broken deny list. Entries that a rule then drops do not count as lost."""
     if not gate.enabled:
         return
     lists = without_ids(run.read(RECOMMENDATIONS), ["user"], removal.users)
@@ -158,7 +157,7 @@ def _copy_tables(run: Run, copy: Run, removal: _Removal) -> None:
 
 
 def _cleaner(run: Run, removal: _Removal, cache: Cache, name: str) -> arrow.Work:
-    """Returns what takes the removed items out of the lists of that name, within their rules."""
+    """Returns a function that removes the items from the named lists, and reapplies the rules."""
     none = pa.array([], pa.string())
     ids = [removal.listed["id"] if removal.listed else none, removal.by_carousel.get(name, none)]
     repairs: list[Repair | None] = []
@@ -174,7 +173,7 @@ def _cleaned(
     removal: _Removal,
     clean_lists: Callable[[str], arrow.Work],
 ) -> DataFrame:
-    """Without blocked users' rows, blocked items' own lists, and denied items in any list."""
+    """Drops blocked users' rows, blocked items' own lists, and denied items in any list."""
     has_lists = name.partition("/")[0] in (RECOMMENDATIONS, *served_tables.BESIDE_THE_MAIN_LIST)
     if has_lists and list_name(name) in OF_ITEMS:
         table = without_ids(table, ["item"], removal.blocked_items)

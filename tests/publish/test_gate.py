@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime, time, timedelta
 import numpy as np
 import pytest
 
-from recsys_spark.publish.days import delay_of, with_history
+from recsys_spark.publish.days import source_delay, with_history
 from recsys_spark.publish.gate import REAL_GROWTH, gate_failures
 from recsys_spark.runs.days import recent_days
 from recsys_spark.runs.manifest import Manifest
@@ -41,7 +41,7 @@ def judge(run, live, window=14, retuned=False, **gate):
     if live and (real := real_events(run, window)) > 1.8 * real_events(live, window):
         run.figures[REAL_GROWTH] = real / max(1, real_events(live, window))
     run.earlier_nights = recent_nights(live)
-    run.days, run.delay_days = with_history(run, live), delay_of(run, live)
+    run.days, run.delay_days = with_history(run, live), source_delay(run, live)
     config = config_of({"path": "log.csv", "time": "t", "window_days": window}, gate=gate)
     return "; ".join(gate_failures(run, live, config, retuned))
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.publish.days import delay_of, with_history
-from recsys_spark.publish.figures import growth_of
+from recsys_spark.publish.days import source_delay, with_history
+from recsys_spark.publish.figures import capped_growth
 from recsys_spark.publish.gate import NEW_RATERS, NEW_RATINGS, REAL_GROWTH, gate_failures
 from recsys_spark.runs.days import recent_days
 from recsys_spark.runs.manifest import Manifest
@@ -42,7 +42,7 @@ def manifest_of(events, day, live, known):
         figures={"eligible_items": items},
         earlier_nights=recent_nights(live),
     )
-    run.days, run.delay_days = with_history(run, live), delay_of(run, live)
+    run.days, run.delay_days = with_history(run, live), source_delay(run, live)
     if live and len(new := pairs[pairs["day"] > pd.Timestamp(live.date)]) >= 20:
         user, item = (new[side].isin(known[side]) for side in ("user", "item"))
         shares = {"users": user, "items": item, "either": user | item}
@@ -58,7 +58,7 @@ def manifest_of(events, day, live, known):
 def real_growth(*nights):
     of_users = [each.drop_duplicates(["user", "item", "day"])["user"] for each in nights]
     of_items = [each.drop_duplicates(["user", "item"])["item"] for each in nights]
-    return growth_of(
+    return capped_growth(
         *([ids.value_counts().to_numpy() for ids in side] for side in (of_users, of_items))
     )
 
@@ -101,5 +101,5 @@ def test_a_first_trial_passes_although_the_export_ends_in_mid_day(datasets, read
     log = pd.DataFrame({"user": user, "item": item, "day": times.dt.normalize()})
     run = manifest_of(log, times.max().date(), None, None)
     run.today, run.started = date(2026, 3, 15), datetime(2026, 3, 15, tzinfo=UTC)
-    run.delay_days = delay_of(run, None)
+    run.delay_days = source_delay(run, None)
     assert gate_failures(run, None, config_of({"path": "log.csv", "time": "t"})) == []

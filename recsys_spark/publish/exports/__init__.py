@@ -1,1 +1,1 @@
-"""The exports: files, a table and Redis. `destinations` has their interface and their list."""
+"""The exports: files, tables and Redis. `base` has their interface, and `destinations` a list."""

@@ -1,4 +1,4 @@
-"""What the two kinds of table export share: a name in a catalog, and a property that marks it."""
+"""A table in a catalog, and the base class of the exports that write to one."""
 
 import logging
 import re
@@ -11,6 +11,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.errors import ConfigError, describe
+from recsys_spark.publish.exports.base import Destination
+from recsys_spark.runs.store import Run, RunStore
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +20,7 @@ OWNER = "recsys_spark.export"
 
 
 def literal(text: str) -> str:
-    """The text as a SQL string."""
+    """Quotes the text as a SQL string."""
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
@@ -27,7 +29,7 @@ def quoted(name: str) -> str:
 
 
 def endings(stem: str, names: Iterable[str]) -> list[str]:
-    """What follows `stem` and a _ in those names that begin so."""
+    """Returns the suffix of each name that has the form `stem`_suffix."""
     found = (re.fullmatch(rf"{re.escape(stem)}_(\w+)", name) for name in names)
     return sorted(each[1] for each in found if each)
 
@@ -40,7 +42,7 @@ class CatalogTable:
         return self.spark.catalog.tableExists(self.sql_name)
 
     def read(self) -> DataFrame:
-        """Its current rows, whatever the session has cached."""
+        """Reads the current rows, bypassing the session's cache."""
         self.spark.sql(f"REFRESH TABLE {self.sql_name}")
         return self.spark.table(self.sql_name)
 
@@ -52,7 +54,7 @@ class CatalogTable:
         self.spark.sql(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
 
     def siblings(self) -> dict[str, "CatalogTable"]:
-        """The tables whose names are this one's with an ending, by what follows the _."""
+        """Returns the tables that are named like this one plus _suffix, by suffix."""
         database, _, own = self.name.rpartition(".")
         with self.refusals("list the tables beside"):
             where = f"IN {quoted(database)}" if database else ""
@@ -68,7 +70,7 @@ class CatalogTable:
         return False
 
     def add_missing_columns(self, lists: DataFrame) -> None:
-        """An experiment adds some. For a run without them they are null."""
+        """Adds columns such as an experiment's. They are null for a run that lacks them."""
         present = self.spark.table(self.sql_name).columns
         if missing := [f"`{name}` {kind}" for name, kind in lists.dtypes if name not in present]:
             self.spark.sql(f"ALTER TABLE {self.sql_name} ADD COLUMNS ({', '.join(missing)})")
@@ -88,12 +90,12 @@ class CatalogTable:
                 )
 
     def check_alterable(self) -> None:
-        """Sets a property to the value that it has."""
+        """Tests the right to alter the table, by setting a property to its present value."""
         with self.refusals("alter"):
             self.set_properties({OWNER: self.properties()[OWNER]})
 
     def check_creatable(self, using: str, drop_options: str = "") -> None:
-        """Creates and drops an empty table beside it, since readers must never see this one so."""
+        """Tests the right to create tables on another name, so readers never see an empty one."""
         trial = quoted(f"{self.name}_check_{secrets.token_hex(4)}")
         with self.refusals("create"):
             self.spark.sql(f"CREATE TABLE {trial} (trial INT) USING {using}")
@@ -111,3 +113,20 @@ class CatalogTable:
                 f"export.table: cannot {action} {self.name}. Check its name, and this user's "
                 f"rights to it and its database. {describe(error)}"
             ) from None
+
+
+class TableDestination(Destination):
+    """Serves the run's `table` of lists as `target`."""
+
+    def __init__(self, target: CatalogTable, table: str) -> None:
+        self._target, self._table = target, table
+
+    def check(self) -> None:
+        self._target.check_database()
+        self._target.check_ours()
+
+    def prepare(self, run: Run) -> str:
+        return self._target.name
+
+    def prune(self, store: RunStore) -> None:
+        """A Parquet table has no files of its own, and a lake table expires its own snapshots."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
@@ -19,7 +19,7 @@ from recsys_spark.engine.storage.committers import committed_files
 from recsys_spark.engine.storage.location import Location, as_pattern, is_draft, move_all
 from recsys_spark.engine.storage.parquet import read_by_driver
 from recsys_spark.errors import ConfigError, Damaged
-from recsys_spark.publish.exports.served import Leftover, Served, output_of
+from recsys_spark.publish.exports.base import Destination, Leftover, Served, split_run_folder
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.served_tables import RECOMMENDATIONS, list_name, short_name
 from recsys_spark.runs.store import POINTER, Run, RunStore
@@ -39,8 +39,8 @@ _DENIED = re.compile("AccessControlException|AccessDeniedException")
 _LISTED = {"similar": "similar_item", "bought_together": "other_item"}  # beside a column `item`
 
 
-class _Files(ABC):
-    """Without a path the files go into the run's folder, where the output's CURRENT serves."""
+class _Files(Destination):
+    """Exports one table of lists. Without a path, the files go into the run's own folder."""
 
     format: str
     writes_at_switch = False
@@ -126,14 +126,14 @@ class _Files(ABC):
     def leftovers(
         cls, config: FileExport, store: RunStore, kept: Collection[str]
     ) -> Iterator[Leftover]:
-        """Looks below the config's path. `kept` has the short names of the run's tables."""
+        """Yields this store's exports below the path whose short names are not in `kept`."""
         for other in cls(store.root.session, config, RECOMMENDATIONS)._others():
             is_left = short_name(other._table) not in kept and other._live()
             if is_left and (served := other.served(store)) and served.is_ours:
                 yield Leftover(other._name, served.run_id, other._retire)
 
     def _others(self) -> Iterator["_Files"]:
-        """The exports of other tables that have versions below the main list's folder."""
+        """Yields the exports of other tables that have versions below the main list's folder."""
         if self._root and self._table == RECOMMENDATIONS:
             for table in _possible_tables(self._root):
                 other = type(self)(self._session, self._config, table)
@@ -141,13 +141,13 @@ class _Files(ABC):
                     yield other
 
     def _has_written(self) -> bool:
-        """A mark names its export, which tells it from one whose own path is this folder."""
+        """Whether an owner file names this export, and not one with this folder as its path."""
         with _unless_denied():
-            return any(mark.startswith(f"{self._name} of ") for mark in self._marks().values())
+            return any(mark.startswith(f"{self._name} of ") for mark in self._owners().values())
         return False
 
     def _retire(self) -> None:
-        """The versions stay for readers who are at work, and for the return of their runs."""
+        """Deletes the pointer. The versions stay, for active readers and for a rollback."""
         assert self._root
         for file in self._root.children():
             if is_draft(file.name) and file.name.startswith(f".{POINTER}."):
@@ -171,17 +171,17 @@ class _Files(ABC):
         return ((self._root and (self._root / POINTER).text_if_any()) or "").strip()
 
     def _versions(self) -> dict[str, str]:
-        """The run of each folder that an export wrote, and the output folder that it came from."""
-        marks = self._marks().items()
-        return {run_id: output_of(mark.partition(" of ")[2])[0] for run_id, mark in marks}
+        """Returns the output folder that each version came from, by run id."""
+        marks = self._owners().items()
+        return {run_id: split_run_folder(mark.partition(" of ")[2])[0] for run_id, mark in marks}
 
-    def _marks(self) -> dict[str, str]:
+    def _owners(self) -> dict[str, str]:
         folders = self._root.children() if self._root else []
         marks = {each.name: (each / _OWNER).text_if_any() for each in folders if each.is_folder()}
         return {run_id: mark for run_id, mark in marks.items() if mark}
 
     def _is_intact(self, run: Run, folder: Location) -> bool:
-        """Reads every file."""
+        """Whether the version is complete and undamaged. This reads every file."""
         if not (folder / _COMPLETE).exists():
             return False
         recorded = (folder / _CHECKSUMS).text_if_any()
@@ -192,7 +192,7 @@ class _Files(ABC):
         return False
 
     def _write_version(self, run: Run, folder: Location) -> None:
-        """Through a draft, as `Location.replacing` does, since the folder must keep its mark."""
+        """Writes a draft and moves its files in, since the folder must keep its owner file."""
         with (folder / "parts").draft() as draft:
             self._write(run.read(self._table), str(draft))
             (folder / _COMPLETE).delete()
@@ -208,7 +208,7 @@ class _Files(ABC):
 
 @contextmanager
 def _unless_denied() -> Iterator[None]:
-    """An export's folder may hold others that this user cannot open, such as lost+found."""
+    """Ignores a denied access, since an export's folder may hold others such as lost+found."""
     try:
         yield
     except (PermissionError, Py4JJavaError) as error:
@@ -223,7 +223,7 @@ def _possible_tables(root: Location) -> Iterator[str]:
 
 
 def _subfolders(folder: Location) -> list[str]:
-    """Those whose names could be a part of a table's."""
+    """Returns the subfolders whose names could be part of a table's name."""
     with _unless_denied():
         named = (each for each in folder.children() if _PART_OF_TABLE.fullmatch(each.name))
         return sorted(each.name for each in named if each.is_folder())

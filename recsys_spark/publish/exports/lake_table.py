@@ -12,8 +12,13 @@ from recsys_spark.config.fields import LakeFormat
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.masking import masked
-from recsys_spark.publish.exports.catalog_table import OWNER, CatalogTable, endings
-from recsys_spark.publish.exports.served import Leftover, Served
+from recsys_spark.publish.exports.base import Leftover, Served, store_holding
+from recsys_spark.publish.exports.catalog_table import (
+    OWNER,
+    CatalogTable,
+    TableDestination,
+    endings,
+)
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.served_tables import short_name, written_rows
 from recsys_spark.runs.store import Run, RunStore
@@ -55,7 +60,7 @@ class DeltaFolder(CatalogTable):
 def lake_leftover(
     target: CatalogTable, ending: str, kind: LakeFormat, store: RunStore
 ) -> Leftover | None:
-    """None unless it has this store's rows, of the table that its name's ending stands for."""
+    """Returns the table as a leftover, if it holds the lists named `ending` of this store."""
     marks = target.properties()
     table = marks.get(_TABLE, ending)
     if marks.get(_STORE) != store.id or short_name(table) != ending:
@@ -65,16 +70,12 @@ def lake_leftover(
     return Leftover(f"{ending}_table", served.run_id, export.retire) if served else None
 
 
-class LakeTable:
+class LakeTable(TableDestination):
     writes_at_switch = True
 
     def __init__(self, target: CatalogTable, table: str, kind: LakeFormat) -> None:
-        """`table` is the run's table that `target` serves."""
-        self._target, self._table, self._kind = target, table, kind
-
-    def check(self) -> None:
-        self._target.check_database()
-        self._target.check_ours()
+        super().__init__(target, table)
+        self._kind = kind
 
     def check_writable(self, store: RunStore) -> None:
         if self._target.exists():
@@ -90,7 +91,7 @@ class LakeTable:
         try:
             with reading(self._target.name):
                 row = self._target.read().select("run_id", "date").first()
-        except Damaged:  # its files are lost, which the next commit mends
+        except Damaged:  # its files are lost, which the next commit fixes
             return Served(None, None, *whose)
         return Served(row["run_id"], row["date"], *whose) if row else None
 
@@ -100,12 +101,9 @@ class LakeTable:
             return dict(map(tuple, counts)) == {run.id: written_rows(run.manifest, self._table)}
         return False
 
-    def prepare(self, run: Run) -> str:
-        return self._target.name
-
     def switch(self, run: Run) -> None:
         target, lists = self._target, run.read(self._table)
-        store = RunStore(run.folder.session, str(run.folder.parent.parent))
+        store = store_holding(run)
         marks = {OWNER: masked(store.root), _STORE: store.id, _TABLE: self._table}
         with target.refusals("write"):
             if not target.exists():
@@ -125,7 +123,7 @@ class LakeTable:
                 target.set_properties(marks)
 
     def retire(self) -> None:
-        """Empties it in one commit, so that it keeps its history and its readers' rights."""
+        """Empties the table in one commit, so that it keeps its history and its readers' rights."""
         with self._target.refusals("empty"):
             writer = self._no_rows().writeTo(self._target.sql_name)
             writer.options(**self._refusing_conflicts()).overwrite(F.lit(True))
@@ -134,15 +132,9 @@ class LakeTable:
         return self._target.spark.createDataFrame([], self._target.read().schema)
 
     def _refusing_conflicts(self) -> dict[str, str]:
-        """Options that fail the commit if another comes first, as after a driver has stalled.
-
-        Delta needs none.
-        """
+        """Returns options that fail the commit if another came first. Delta needs none."""
         if self._kind == "delta":
             return {}
         version = IcebergTable.named(self._target.spark, self._target.sql_name).head(MAIN)
         since = {"validate-from-snapshot-id": version} if version else {}
         return {"isolation-level": "serializable", **since}
-
-    def prune(self, store: RunStore) -> None:
-        """Old snapshots are left to the table's own maintenance."""

@@ -7,10 +7,10 @@ from recsys_spark.engine.spark import connectors
 from recsys_spark.engine.spark.lazy import Session, started
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError
+from recsys_spark.publish.exports.base import Destination, Leftover
 from recsys_spark.publish.exports.catalog_table import CatalogTable
 from recsys_spark.publish.exports.lake_table import DeltaFolder, LakeTable, lake_leftover
 from recsys_spark.publish.exports.parquet_table import ParquetTable, parquet_leftover
-from recsys_spark.publish.exports.served import Leftover
 from recsys_spark.runs.served_tables import RECOMMENDATIONS, short_name
 from recsys_spark.runs.store import RunStore
 from recsys_spark.tables.catalog import lake_format
@@ -18,8 +18,8 @@ from recsys_spark.tables.catalog import lake_format
 _KEY = "export.table"
 
 
-def table_export(session: Session, config: TableExport, table: str) -> ParquetTable | LakeTable:
-    """The export of one of the run's tables of lists."""
+def table_export(session: Session, config: TableExport, table: str) -> Destination:
+    """Returns the export of one of the run's tables of lists."""
     spark = started(session)
     ending = "" if table == RECOMMENDATIONS else f"_{short_name(table)}"
     if config.path:
@@ -28,7 +28,7 @@ def table_export(session: Session, config: TableExport, table: str) -> ParquetTa
         return LakeTable(DeltaFolder(folder), table, "delta")
     target = CatalogTable(spark, f"{config.name}{ending}")
     with target.refusals("look up"):
-        found = lake_format(spark, target.sql_name, _KEY) or _format_of_place(target)
+        found = lake_format(spark, target.sql_name, _KEY) or _implied_format(target)
     kind = config.format or found or "parquet"
     if found and found != kind:
         raise ConfigError(
@@ -44,7 +44,7 @@ def table_export(session: Session, config: TableExport, table: str) -> ParquetTa
 def table_leftovers(
     config: TableExport, store: RunStore, kept: Collection[str]
 ) -> Iterator[Leftover]:
-    """Looks beside the main list's table. `kept` has the short names of the run's tables."""
+    """Yields this store's tables beside the main one whose short names are not in `kept`."""
     spark = store.root.spark
     folder = Location(spark, config.path) if config.path else None
     main = DeltaFolder(folder) if folder else CatalogTable(spark, str(config.name))
@@ -55,15 +55,15 @@ def table_leftovers(
 
 
 def _leftover(target: CatalogTable, ending: str, store: RunStore) -> Leftover | None:
-    """It goes by the table's own format, since the config's may have changed."""
+    """Uses the table's own format, since the config's may have changed."""
     with target.refusals("look up"):
         if kind := lake_format(target.spark, target.sql_name, _KEY):
             return lake_leftover(target, ending, kind, store)
         return parquet_leftover(target, ending, store)
 
 
-def _format_of_place(target: CatalogTable) -> TableFormat | None:
-    """The format, if a table that is no lake table exists, or the catalog allows only one."""
+def _implied_format(target: CatalogTable) -> TableFormat | None:
+    """Returns the format that the catalog requires, or parquet if a plain table exists."""
     spark, (first, *rest) = target.spark, target.name.split(".")
     named = spark.conf.get(f"spark.sql.catalog.{first}", None) if rest else None
     catalog = named or spark.conf.get(f"spark.sql.catalog.{spark.catalog.currentCatalog()}", None)

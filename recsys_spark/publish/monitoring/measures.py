@@ -1,4 +1,4 @@
-"""The figures of a run that are worth a chart, in groups."""
+"""The figures of a run that monitoring reports, in groups."""
 
 from recsys_spark.runs.manifest import Manifest
 
@@ -11,12 +11,12 @@ def counts(run: Manifest) -> dict[str, int]:
 
 
 def list_figures(run: Manifest) -> dict[str, float]:
-    """What the gate measured, which needs no held-out events."""
+    """Returns what the gate measured, which needs no held-out events."""
     return run.figures | {name: estimate.value for name, estimate in run.lists.items()}
 
 
 def metrics(run: Manifest) -> dict[tuple[str, str], float]:
-    """The results of the run's evaluation, by model and metric."""
+    """Returns the results of the run's evaluation, by model and metric."""
     outcomes = run.evaluation.models if run.evaluation else {}
     return {
         (model, name): estimate.value
@@ -26,5 +26,5 @@ def metrics(run: Manifest) -> dict[tuple[str, str], float]:
 
 
 def validation_ndcg(run: Manifest) -> dict[str, float]:
-    """Of each option of the ranker, on the users whom it was not fitted to."""
+    """Returns the NDCG of each option of the ranker, on held-out users."""
     return run.ranker.ndcg if run.ranker else {}

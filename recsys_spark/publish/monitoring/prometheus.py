@@ -21,13 +21,13 @@ class Gauge(NamedTuple):
 
 
 def write_for_run(run: Run, store: RunStore) -> None:
-    (run.folder / METRICS).write_text(_text(list(_of_run(run.manifest)), store))
+    (run.folder / METRICS).write_text(_text(list(_run_gauges(run.manifest)), store))
 
 
 def write_for_job(last: Run, store: RunStore, config: Monitoring) -> None:
     """Writes the files to scrape, which describe the job's last run and its live one."""
     live = store.live()
-    gauges = [*_of_run(last.manifest), *(_of_live(live.manifest) if live else ())]
+    gauges = [*_run_gauges(last.manifest), *(_live_gauges(live.manifest) if live else ())]
     (store.root / METRICS).write_text(text := _text(gauges, store))
     if config.prometheus_file:
         Location(store.root.session, config.prometheus_file).write_text(text)
@@ -40,7 +40,7 @@ def refresh(store: RunStore, config: Monitoring) -> None:
         write_for_job(next(ended, None) or store.open_live(), store, config)
 
 
-def _of_run(run: Manifest) -> Iterator[Gauge]:
+def _run_gauges(run: Manifest) -> Iterator[Gauge]:
     facts = {"run_id": run.run_id, "date": str(run.date or ""), "status": run.status}
     yield Gauge("run_info", "The run's id, date and status.", [(facts, 1)])
     if run.exit_status is not None:
@@ -56,7 +56,7 @@ def _of_run(run: Manifest) -> Iterator[Gauge]:
     yield Gauge("run_metric", "The results of its evaluation.", samples)
 
 
-def _of_live(run: Manifest) -> Iterator[Gauge]:
+def _live_gauges(run: Manifest) -> Iterator[Gauge]:
     facts = {"run_id": run.run_id, "date": str(run.date)}
     yield Gauge("live_info", "The live run's id and date.", [(facts, 1)])
     started = run.started.timestamp()
@@ -72,7 +72,7 @@ def _by(label: str, name: str, text: str, values: dict[str, float] | dict[str, i
 
 
 def _text(gauges: list[Gauge], store: RunStore) -> str:
-    """Every sample has the label `output`, which tells one job's from another's."""
+    """Formats the gauges. Every sample gets the label `output`, which identifies the job."""
     lines, job = [], {"output": masked(store.root.shown)}
     for name, text, samples in (gauge for gauge in gauges if gauge.samples):
         name = f"recsys_spark_{name}"

@@ -38,7 +38,7 @@ def check_server(config: Mlflow) -> None:
 
 
 def log_run(run: Run, store: RunStore, config: Mlflow) -> None:
-    """Each try at a run is an MLflow run of its own, since those cannot change a parameter."""
+    """Logs each attempt as a new MLflow run, since MLflow cannot change a logged parameter."""
     from mlflow.entities import Metric, Param
 
     client, manifest, name = _client(config), run.manifest, _experiment_name(config)
@@ -55,7 +55,7 @@ def log_run(run: Run, store: RunStore, config: Mlflow) -> None:
 
 
 def _experiment_name(config: Mlflow) -> str:
-    """On Databricks it must be an absolute path in the workspace."""
+    """Returns the name, which on Databricks must be an absolute path in the workspace."""
     is_databricks = config.tracking_uri.partition(":")[0] == "databricks"
     return posixpath.join("/Shared", config.experiment) if is_databricks else config.experiment
 
@@ -82,7 +82,7 @@ def _metrics(run: Manifest) -> Iterator[tuple[str, float]]:
 
 
 def _parameters(run: Manifest) -> Iterator[tuple[str, str]]:
-    """The model's settings as they were used, automatic ones included."""
+    """Yields the model's settings as they were used, including automatic ones."""
     for name, value in run.model.items():
         if isinstance(value, str | int | float):
             yield f"model.{name}", str(value)
@@ -91,5 +91,5 @@ def _parameters(run: Manifest) -> Iterator[tuple[str, str]]:
 
 
 def _key(name: str) -> str:
-    """MLflow takes few punctuation marks in a name."""
+    """Replaces the punctuation that MLflow does not allow in a name."""
     return re.sub(r"[^\w.-]", "_", name.replace("@", "_at_"))

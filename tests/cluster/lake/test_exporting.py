@@ -10,8 +10,8 @@ from recsys_spark.config.publishing import Export
 from recsys_spark.engine.storage.local import path_of
 from recsys_spark.errors import ConfigError
 from recsys_spark.publish.exports.destinations import destinations
-from recsys_spark.publish.health import faults_in_serving
 from recsys_spark.publish.ownership import check_exports_are_own
+from recsys_spark.publish.status import faults_in_serving
 from recsys_spark.publish.switch import check_writable
 from recsys_spark.tables.catalog import details
 from tests.made_up_runs import Shop, lists

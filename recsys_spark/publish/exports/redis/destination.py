@@ -3,10 +3,10 @@
 import hashlib
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import date
 from functools import partial
-from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -15,12 +15,12 @@ from recsys_spark.config.publishing import RedisExport
 from recsys_spark.engine.spark.cache import Cache
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
+from recsys_spark.publish.exports.base import Served, store_holding
 from recsys_spark.publish.exports.redis import writer
 from recsys_spark.publish.exports.redis.entries import Entries
-from recsys_spark.publish.exports.redis.server import Sentinels, Server, facts_of, node_of
+from recsys_spark.publish.exports.redis.server import Sentinels, Server, node_infos, node_name
 from recsys_spark.publish.exports.redis.versions import Record, Versions
 from recsys_spark.publish.exports.redis.watch import Watch, count_replicas, wait_for_replicas
-from recsys_spark.publish.exports.served import Served
 from recsys_spark.runs.store import Run, RunStore
 
 _HASH_BYTES = 250  # an upper bound on what a hash takes besides its fields
@@ -39,22 +39,21 @@ class RedisLists:
         self._version, self._replicas = "", 0  # as `prepare` leaves them for `switch`
 
     def check(self) -> None:
-        with self.server.connected() as client:
-            if any(info.get("role") == "slave" for info in facts_of(client).values()):
+        with self._connected() as versions:
+            if any(info.get("role") == "slave" for info in node_infos(versions.client).values()):
                 raise ConfigError(f"{self.server} is a replica. Name its primary.")
-            Versions(client, self._config.prefix).check_ours()
+            versions.check_ours()
 
     def check_writable(self, store: RunStore) -> None:
-        with self.server.connected() as client:
-            versions = Versions(client, self._config.prefix)
+        with self._connected() as versions:
             versions.check_writable()
-            # With versions there, a rollback needs no room, and an export may free some.
+            # If versions exist, a rollback needs no memory, and an export may free some.
             if not versions.records():
-                Watch.of(self.server, client).check(client, dict.fromkeys(facts_of(client), 1))
+                client = versions.client
+                Watch.start(self.server, client).check(client, dict.fromkeys(node_infos(client), 1))
 
     def served(self, store: RunStore) -> Served | None:
-        with self.server.connected() as client:
-            versions = Versions(client, self._config.prefix)
+        with self._connected() as versions:
             version = versions.served()[0] or ""
             if not (live := versions.records().get(version)):
                 return None
@@ -62,53 +61,59 @@ class RedisLists:
         return Served(run_id, day, live.output, live.store == store.id)
 
     def is_whole(self, run: Run) -> bool:
-        with self.server.connected() as client:
-            versions = Versions(client, self._config.prefix)
+        with self._connected() as versions:
             return versions.is_whole(versions.served()[0] or "")
 
     def prepare(self, run: Run) -> str:
-        with self.server.connected() as client:
-            versions, self._replicas = Versions(client, self._config.prefix), count_replicas(client)
+        with self._connected() as versions:
+            self._replicas = count_replicas(versions.client)
             self._version = self._written_before(run, versions) or ""
             if not self._version:
                 with closing(Cache(run.folder.spark.sparkContext)) as cache:
                     entries = Entries(run, self._config, cache)
-                    self._version = self._write(run, entries, client, versions)
-            wait_for_replicas(self.server, client, self._replicas)
+                    self._version = self._write(run, entries, versions)
+            wait_for_replicas(self.server, versions.client, self._replicas)
             return f"{self.server}, {versions.key(self._version, '*')}"
 
     def switch(self, run: Run) -> None:
         """Returns only once the replicas have the pointer too, so that a failover keeps it."""
-        with self.server.connected() as client:
-            versions = Versions(client, self._config.prefix)
+        with self._connected() as versions:
             self._verify(versions, self._version)  # again: other exports may have taken long
             versions.switch(self._version)
-            wait_for_replicas(self.server, client, self._replicas)
+            wait_for_replicas(self.server, versions.client, self._replicas)
             if versions.served()[0] != self._version:
                 raise Failure(f"{self.server} failed over during the switch. Use `run --resume`.")
 
     def prune(self, store: RunStore) -> None:
+        with self._connected() as versions:
+            wait_for_replicas(self.server, versions.client)  # one may still serve an old version
+            versions.clear_unused(store.id)
+
+    @contextmanager
+    def _connected(self) -> Iterator[Versions]:
         with self.server.connected() as client:
-            wait_for_replicas(self.server, client)  # or one could still point at what goes
-            Versions(client, self._config.prefix).clear_unused(store.id)
+            yield Versions(client, self._config.prefix)
 
     def _content(self, run: Run) -> str:
         settings = self._config.model_dump(include={"k", "scores", "sources", "active_days"})
-        return _hash(f"{run.folder} {run.manifest.started} {settings}")
+        text = f"{run.folder} {run.manifest.started} {settings}"
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def _written_before(self, run: Run, versions: Versions) -> str | None:
-        """A whole version of these lists. An unpublished run's lists may have changed since."""
+        """Finds a complete version of a published run. Other runs' lists may have changed."""
         records = versions.records() if run.manifest.frozen else {}
         same = (name for name, record in records.items() if record.content == self._content(run))
         return next(filter(versions.is_whole, same), None)
 
-    def _write(self, run: Run, entries: Entries, client: Any, versions: Versions) -> str:
-        store = RunStore(run.folder.session, str(run.folder.parent.parent))
-        rows = entries.rows()
+    def _write(self, run: Run, entries: Entries, versions: Versions) -> str:
+        store, client, rows = store_holding(run), versions.client, entries.rows()
         sizes = rows.groupBy("bucket").agg(F.count("*"), F.sum("bytes")).collect()
         versions.clear_unused(store.id)
-        watch = Watch.of(self.server, client)
-        watch.check(client, self._by_node(client, versions, run.id, sizes))
+        watch = Watch.start(self.server, client)
+        needed = Counter[str]()
+        for bucket, _, size in sizes:
+            needed[node_name(client, versions.key(run.id, bucket))] += size + _HASH_BYTES
+        watch.check(client, needed)
         lists = sum(count for _, count, _ in sizes) + sum(map(len, entries.hashes.values()))
         day, output = str(run.manifest.date), masked(store.root)
         record = Record(
@@ -124,17 +129,10 @@ class RedisLists:
                     client.hset(versions.key(version, name), mapping=fields)
             self._verify(versions, version)
         except Exception:
-            with suppress(Exception):  # if the server is away, the next export clears it
+            with suppress(Exception):  # if the server is down, the next export clears it
                 versions.clear(version, record)
             raise
         return version
-
-    @staticmethod
-    def _by_node(client: Any, versions: Versions, version: str, sizes: list[Any]) -> dict[str, int]:
-        needed = Counter[str]()
-        for bucket, _, size in sizes:
-            needed[node_of(client, versions.key(version, bucket))] += size + _HASH_BYTES
-        return needed
 
     def _send(self, entries: DataFrame, stem: str, watch: Watch) -> None:
         key = F.concat(F.lit(stem), "bucket").alias("key")
@@ -151,7 +149,3 @@ class RedisLists:
                 f"{self.server} has lost some of the new lists. "
                 "Find out what deletes keys there, and try again."
             )
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(str(value).encode()).hexdigest()[:16]

@@ -27,7 +27,7 @@ _KINDS = {"recommendations": "users", "similar": "items"}
 
 
 class Entries:
-    """`kinds` has each kind of bucketed hash, as `reader` names it. Columns: field, value."""
+    """A run's Redis data. `kinds` has a (field, value) table for each kind of bucketed hash."""
 
     def __init__(self, run: Run, config: RedisExport, cache: Cache) -> None:
         self._run, self._config, self._cache = run, config, cache
@@ -67,11 +67,11 @@ class Entries:
         return row.select(self._value(row, self._config.k)).collect()[0][0]
 
     def _value(self, lists: DataFrame, k: int | None) -> Column:
-        config, of_experiment = self._config, "group" in lists.columns
+        config, has_groups = self._config, "group" in lists.columns
         names = ["items", *["scores"] * config.scores, *["sources"] * config.sources]
         names += [name for name in ("strategies", "propensities") if name in lists.columns]
         parts = [F.slice(name, 1, k).alias(name) if k else F.col(name) for name in names]
-        return F.to_json(F.struct(*parts, *[F.col("group")] * of_experiment))
+        return F.to_json(F.struct(*parts, *[F.col("group")] * has_groups))
 
     def _active_users(self) -> DataFrame:
         run, days = self._run, self._config.active_days
@@ -85,7 +85,7 @@ class Entries:
         )
 
     def _add_stores(self) -> None:
-        """A stock table has the name of the first list that uses it."""
+        """Adds the availability rules. A stock table is named after its first list."""
         manifest, stocks = self._run.manifest, dict[str, str]()
         for name, table in manifest.by_store.items():
             facts = manifest.served_lists[MAIN if name in OF_ITEMS else name]

@@ -21,7 +21,7 @@ _SENTINEL_SECONDS = 5
 
 @dataclass(frozen=True)
 class Sentinels:
-    """As the config's `sentinel` section."""
+    """A copy of the config's `sentinel` section, which executors load without pydantic."""
 
     primary: str
     others: list[str]
@@ -41,7 +41,7 @@ class Server:
 
     @contextmanager
     def connected(self) -> Iterator[Any]:
-        """A client. What goes wrong with it becomes a short error."""
+        """Yields a client, and turns its errors into short messages."""
         try:
             with closing(self._connect()) as client:
                 yield client
@@ -65,7 +65,7 @@ class Server:
         options: dict[str, Any] = {**_OPTIONS, "password": self.password, "retry": retry}
         try:
             if self.sentinels:
-                return _primary_of(self.sentinels, options | parse_url(self.url))
+                return _sentinel_client(self.sentinels, options | parse_url(self.url))
             client: Any = redis.Redis.from_url(self.url, **options)
             info = client.info()
         except (TypeError, ValueError):
@@ -73,7 +73,7 @@ class Server:
         if "sentinel_masters" in info:
             with closing(client):
                 options |= parse_url(self.url)
-                return _primary_of(self._with_only_primary(client, options), options)
+                return _sentinel_client(self._with_only_primary(client, options), options)
         if not info.get("cluster_enabled"):
             return client
         client.close()
@@ -88,8 +88,8 @@ class Server:
         return Sentinels(names[0], [], options.get("username"), options["password"])
 
 
-def _primary_of(sentinels: Sentinels, options: dict[str, Any]) -> Any:
-    """A client that asks the sentinels for the primary each time that it connects."""
+def _sentinel_client(sentinels: Sentinels, options: dict[str, Any]) -> Any:
+    """Returns a client that asks the sentinels for the primary each time that it connects."""
     options = dict(options)
     first = options.pop("host"), options.pop("port", 26379)
     others = (urlsplit(f"//{address}") for address in sentinels.others)
@@ -110,12 +110,12 @@ def problem_of(server: Server) -> str | None:
         return str(failure)
 
 
-def node_of(client: Any, key: str) -> str:
+def node_name(client: Any, key: str) -> str:
     return client.get_node_from_key(key).name if isinstance(client, redis.RedisCluster) else ""
 
 
-def facts_of(client: Any) -> dict[str, dict[str, Any]]:
-    """INFO of each node that takes writes, by the names that `node_of` gives."""
+def node_infos(client: Any) -> dict[str, dict[str, Any]]:
+    """Returns the INFO of each primary node, under the names that `node_name` gives."""
     if not isinstance(client, redis.RedisCluster):
         return {"": client.info()}
     return {node.name: client.get_redis_connection(node).info() for node in client.get_primaries()}

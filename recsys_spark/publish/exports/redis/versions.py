@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from recsys_spark.errors import ConfigError
-from recsys_spark.publish.exports.redis.server import facts_of
+from recsys_spark.publish.exports.redis.server import node_infos
 from recsys_spark.reader import BUCKETS
 
 _ABANDONED_SECONDS = 24 * 3600
@@ -15,7 +15,7 @@ _UNBUCKETED = "carousels", "by_store", "stores"  # the hashes of `Entries.hashes
 
 
 class Record(NamedTuple):
-    """Registered before a version's first key is written, so that no key is ever orphaned."""
+    """Describes a version. It is stored before the version's keys, so that none is orphaned."""
 
     store: str  # a hash of the output folder
     content: str  # a hash of the run's folder and the export's settings
@@ -28,7 +28,7 @@ class Record(NamedTuple):
 
 class Versions:
     def __init__(self, client: Any, prefix: str) -> None:
-        self._client, self._prefix = client, prefix
+        self.client, self._prefix = client, prefix
         self._current, self._previous, self._records = (
             f"{prefix}:{name}" for name in ("current", "previous", "versions")
         )
@@ -38,7 +38,7 @@ class Versions:
 
     def check_ours(self) -> None:
         expected = {self._current: "string", self._previous: "string", self._records: "hash"}
-        kinds = {key: self._client.type(key) for key in expected}
+        kinds = {key: self.client.type(key) for key in expected}
         if any(kinds[key] not in ("none", kind) for key, kind in expected.items()) or (
             kinds[self._records] == "none" and set(kinds.values()) != {"none"}
         ):
@@ -49,10 +49,10 @@ class Versions:
 
     def check_writable(self) -> None:
         """Tests the right to write by deleting a field that never exists."""
-        self._client.hdel(self._records, "")
+        self.client.hdel(self._records, "")
 
     def records(self) -> dict[str, Record]:
-        stored = self._client.hgetall(self._records)
+        stored = self.client.hgetall(self._records)
         fields = {version: json.loads(text) for version, text in stored.items()}
         return {
             version: Record(**{key: each[key] for key in Record._fields if key in each})
@@ -60,13 +60,13 @@ class Versions:
         }
 
     def served(self) -> tuple[str | None, str | None]:
-        """The live version and the previous one."""
-        return self._client.get(self._current), self._client.get(self._previous)
+        """Returns the live version and the previous one."""
+        return self.client.get(self._current), self.client.get(self._previous)
 
     def register(self, run_id: str, record: Record) -> str:
-        """Returns its name: the run's id, with a number if another version has that name."""
+        """Stores the record and returns the version's name: the run's id, numbered if taken."""
         version, number = run_id, 1
-        while not self._client.hsetnx(self._records, version, json.dumps(record._asdict())):
+        while not self.client.hsetnx(self._records, version, json.dumps(record._asdict())):
             number += 1
             version = f"{run_id}~{number}"
         return version
@@ -74,7 +74,7 @@ class Versions:
     def is_whole(self, version: str) -> bool:
         if not (record := self.records().get(version)):
             return False
-        pipeline = self._client.pipeline(transaction=False)
+        pipeline = self.client.pipeline(transaction=False)
         for key in self._hashes(version, record):
             pipeline.hlen(key)
         pipeline.exists(self.key(version, "popular"))
@@ -84,8 +84,8 @@ class Versions:
         live, _ = self.served()
         if live != version:
             if live:
-                self._client.set(self._previous, live)
-            self._client.set(self._current, version)
+                self.client.set(self._previous, live)
+            self.client.set(self._current, version)
 
     def clear_unused(self, store: str) -> None:
         """Removes unserved versions. Another store's stay a day, since it may be writing one."""
@@ -96,15 +96,15 @@ class Versions:
                 self.clear(version, record)
 
     def clear(self, version: str, record: Record) -> None:
-        """The keys are known, so nothing is scanned, and UNLINK frees them in the background."""
-        pipeline = self._client.pipeline(transaction=False)
+        """Removes a version without a scan, and waits until UNLINK has freed its memory."""
+        pipeline = self.client.pipeline(transaction=False)
         for key in (self.key(version, "popular"), *self._hashes(version, record)):
             pipeline.unlink(key)
         pipeline.execute()
-        self._client.hdel(self._records, version)
+        self.client.hdel(self._records, version)
         deadline = time.monotonic() + _FREEING_SECONDS
         while time.monotonic() < deadline and any(
-            info.get("lazyfree_pending_objects") for info in facts_of(self._client).values()
+            info.get("lazyfree_pending_objects") for info in node_infos(self.client).values()
         ):
             time.sleep(0.1)
 

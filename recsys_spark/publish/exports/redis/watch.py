@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from recsys_spark.errors import ConfigError, Failure
-from recsys_spark.publish.exports.redis.server import Server, facts_of
+from recsys_spark.publish.exports.redis.server import Server, node_infos
 
 _USABLE = 0.9  # of a node's memory; the rest is for clients' buffers and other writers
 _VERSIONS = 3  # the live one, the previous one, and the one that is being written
@@ -14,25 +14,25 @@ REPLICA_SECONDS = 300  # how long replicas may take to catch up
 
 @dataclass(frozen=True)
 class Watch:
-    """Each node's run id and evictions when an export began, to notice lost keys by."""
+    """Each node's run id and evictions at the start of an export, which reveal lost keys."""
 
     server: Server
     starts: dict[str, str]
     evictions: int
 
     @classmethod
-    def of(cls, server: Server, client: Any) -> "Watch":
-        return cls(server, *_marks(facts_of(client)))
+    def start(cls, server: Server, client: Any) -> "Watch":
+        return cls(server, *_starts_and_evictions(node_infos(client)))
 
-    def check(self, client: Any, coming: dict[str, int]) -> None:
-        """Refuses to go on if keys may have been lost, or a node lacks room for its bytes."""
-        facts = facts_of(client)
-        starts, evictions = _marks(facts)
+    def check(self, client: Any, needed: dict[str, int]) -> None:
+        """Raises if keys may have been lost, or if a node has no room for its `needed` bytes."""
+        facts = node_infos(client)
+        starts, evictions = _starts_and_evictions(facts)
         if starts != self.starts:
             raise Failure(f"{self.server} restarted or failed over during the export. Try again.")
         if evictions > self.evictions:
             raise Failure(f"{self.server} is evicting keys. Give it more memory.")
-        for node, size in coming.items():
+        for node, size in needed.items():
             if size > (room := self._room(facts[node])):
                 raise Failure(
                     f"{self.server} has no room{f' on {node}' if node else ''}: {size / 1e6:,.1f} "
@@ -52,13 +52,13 @@ class Watch:
         return _USABLE * limit / _VERSIONS if used is None else _USABLE * limit - used
 
 
-def _marks(facts: dict[str, dict[str, Any]]) -> tuple[dict[str, str], int]:
+def _starts_and_evictions(facts: dict[str, dict[str, Any]]) -> tuple[dict[str, str], int]:
     starts = {node: str(info.get("run_id")) for node, info in facts.items()}
     return starts, sum(info.get("evicted_keys", 0) for info in facts.values())
 
 
 def count_replicas(client: Any) -> int:
-    return sum(len(_replicas(info)) for info in facts_of(client).values())
+    return sum(len(_replicas(info)) for info in node_infos(client).values())
 
 
 def wait_for_replicas(server: Server, client: Any, fewest: int = 0) -> None:
@@ -67,13 +67,13 @@ def wait_for_replicas(server: Server, client: Any, fewest: int = 0) -> None:
     WAIT would cover only this connection's writes, and the lists came through the executors'. A
     replica that those writes overwhelmed is disconnected for a while, which `fewest` notices.
     """
-    written = {node: info.get("master_repl_offset", 0) for node, info in facts_of(client).items()}
+    written = {node: info.get("master_repl_offset", 0) for node, info in node_infos(client).items()}
     deadline = time.monotonic() + REPLICA_SECONDS
 
     def have_caught_up() -> bool:
         found = [
             _has_all(replica, written.get(node, 0))
-            for node, info in facts_of(client).items()
+            for node, info in node_infos(client).items()
             for replica in _replicas(info)
         ]
         return len(found) >= fewest and all(found)

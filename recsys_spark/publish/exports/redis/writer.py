@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_spark.errors import Failure
-from recsys_spark.publish.exports.redis.server import node_of
+from recsys_spark.publish.exports.redis.server import node_name
 from recsys_spark.publish.exports.redis.watch import Watch
 
 SCHEMA = "problem string"
@@ -21,7 +21,7 @@ _BYTES_PER_NODE = 250_000  # in one pipeline
 def write_partition(
     watch: Watch, per_second: float | None, batches: Iterable[Any]
 ) -> Iterator[Any]:
-    """Rows have key, field, value and bytes.
+    """Writes rows with the columns key, field, value and bytes.
 
     A problem is returned rather than raised, since Spark would try the task again and hide it.
     """
@@ -46,10 +46,10 @@ def _pipelines(batches: Iterable[Any], size: int, per_second: float | None) -> I
 
 def _send(client: Any, watch: Watch, rows: Any) -> None:
     keys, fields, values, sizes = (column.to_pylist() for column in rows.columns)
-    pipeline, coming, start = client.pipeline(transaction=False), Counter[str](), 0
+    pipeline, needed, start = client.pipeline(transaction=False), Counter[str](), 0
     for key, same in groupby(keys):
         part = slice(start, start := start + len(list(same)))
         pipeline.hset(key, mapping=dict(zip(fields[part], values[part], strict=True)))
-        coming[node_of(client, key)] += sum(sizes[part])
-    watch.check(client, coming)  # someone else may be filling the server too
+        needed[node_name(client, key)] += sum(sizes[part])
+    watch.check(client, needed)  # someone else may be filling the server too
     pipeline.execute()
