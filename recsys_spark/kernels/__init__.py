@@ -2,7 +2,7 @@
 
 ALS: `objective` defines the loss, and `half_step` solves one side against the other side's
 `fixed_factors`, after a `rotation`. It calls one of three solvers, `conjugate_gradient`, `cholesky`
-or `nonnegative`, which share the helpers in `rows`. `biases` and `weighted` add bias terms, and
+or `nonnegative`, which share the helpers in `rows`. `biases` adds bias terms, and
 `long_rows` solves rows that are too long for one task.
 
 Top-K: `top_k` ranks dense embeddings, and `sparse_top_k` ranks the rows that `sparse_rows`

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_spark.kernels.arrays import Doubles, Floats
+from recsys_spark.kernels.arrays import Bools, Doubles, Floats
 
 FILE = "item_stats/_bounds.json"  # in a run's folder; Parquet readers skip such a name
 
@@ -73,7 +73,7 @@ class Bounds(NamedTuple):
 
     def of_history(
         self, items: list[str], ratings: Floats, limits: Doubles, neutral: float
-    ) -> tuple[NDArray[np.bool_], Floats]:
+    ) -> tuple[Bools, Floats]:
         """Bounds one user's ratings as training would. Returns a keep mask and capped ratings."""
         sizes = sizes_of(ratings, neutral)
         share = self.share_kept(len(sizes), sizes.sum() - sizes.max(initial=0))
@@ -102,9 +102,9 @@ def capped(ratings: Floats, limits: Doubles | float, neutral: float) -> Floats:
 
 
 def share_of_repeats(repeats: NDArray[np.number], limits: NDArray[np.floating]) -> Doubles:
-    """Returns the share that counts of each user's repeated purchases of one item.
+    """Returns the weight of each user's repeated purchases of one item.
 
-    Up to twice the item's limit count in full. With e times as many, the share is 1 / e².
+    Up to twice the item's limit they count in full. With e times as many, the weight is 1 / e².
     """
     return np.minimum(1, STRAY_FACTOR * limits.astype(np.float64) / repeats) ** 2
 

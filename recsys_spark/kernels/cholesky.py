@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark.kernels.arrays import Floats, Ints, Longs
-from recsys_spark.kernels.compiling import helper, kernel
+from recsys_spark.kernels.arrays import Floats
+from recsys_spark.kernels.compiling import Out, helper, kernel
 from recsys_spark.kernels.rows import (
-    SOLVER_TYPES,
+    Chunk,
+    FixedSide,
+    Scratch,
     add4,
     add_scaled,
     clear,
@@ -73,23 +75,14 @@ def eliminate(work: Floats, x: Floats, at: int, width: int) -> float:
     return gain
 
 
-@kernel(*SOLVER_TYPES)
+@kernel
 def solve(
-    indptr: Longs,
-    columns: Ints,
-    ratings: Floats,
-    given: Floats,
-    kind: int,
-    ridges: Floats,
-    sources: Floats,
-    base: Floats,
-    mean_square: Floats,
-    alpha: float,
-    x: Floats,
-    row: Any,
-    work: Floats,
+    chunk: Chunk, kind: int, alpha: float, fixed: FixedSide, x: Out[Floats], space: Scratch
 ) -> float:
     """Set each row's vector in `x` to the exact solution. Returns the rows' loss."""
+    indptr, columns, ratings, given, ridges = chunk
+    sources, base, _ = fixed
+    row, work = space
     width = len(base)
     loss = 0.0
     for index in range(len(ridges)):

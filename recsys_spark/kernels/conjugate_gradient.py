@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from recsys_spark.kernels.arrays import Floats, Ints, Longs
-from recsys_spark.kernels.compiling import helper, kernel
+from recsys_spark.kernels.arrays import Floats
+from recsys_spark.kernels.compiling import Out, helper, kernel
 from recsys_spark.kernels.rows import (
-    SOLVER_TYPES,
     WEIGHTED,
+    Chunk,
+    FixedSide,
+    Scratch,
     add4,
     add_scaled,
     clear,
@@ -91,23 +93,14 @@ def descend(
     return loss
 
 
-@kernel(*SOLVER_TYPES)
+@kernel
 def solve(
-    indptr: Longs,
-    columns: Ints,
-    ratings: Floats,
-    given: Floats,
-    kind: int,
-    ridges: Floats,
-    sources: Floats,
-    base: Floats,
-    mean_square: Floats,
-    alpha: float,
-    x: Floats,
-    row: Any,
-    work: Floats,
+    chunk: Chunk, kind: int, alpha: float, fixed: FixedSide, x: Out[Floats], space: Scratch
 ) -> float:
     """Improve each row's vector in `x` by a few steps. Returns the rows' loss."""
+    indptr, columns, ratings, given, ridges = chunk
+    sources, base, mean_square = fixed
+    row, work = space
     width = len(base)
     loss = 0.0
     for index in range(len(ridges)):

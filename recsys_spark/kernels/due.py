@@ -7,16 +7,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
-from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
+from recsys_spark.kernels.arrays import Bools, Doubles, Floats, Ints, Longs
 from recsys_spark.kernels.bounds import FEW_REPEATS, share_of_repeats
 from recsys_spark.kernels.objective import unit_hashes
 
 _SHORT_HALF_LIFE, _LONG_HALF_LIFE = 14, 90
-_KNOTS = -2, -1, 0, 1, 2  # of the log of the time since the last purchase over the usual gap
-_PRIOR_PAIRS = 5  # an item's own figures count half with so many pairs
+_KNOTS = -2, -1, 0, 1, 2  # of log(days since the last purchase / repurchase interval)
+_PRIOR_PAIRS = 5  # an item with this many pairs is shrunk halfway to the average
 _CUT_OFFS, _MOST_ROWS = 4, 100_000  # for each cut-off
 _RIDGE, _NEWTON_STEPS = 1.0, 12
 
@@ -28,22 +27,22 @@ class Purchases(NamedTuple):
     items: Ints
     days: Ints
 
-    def where(self, kept: NDArray[np.bool_]) -> "Purchases":
+    def where(self, kept: Bools) -> "Purchases":
         return Purchases(*(each[kept] for each in self))
 
 
 class Pairs(NamedTuple):
-    """What is known of each user and item on one day. A visit is a day with any purchase."""
+    """Each user's and item's purchase history up to one day. A visit is a day with a purchase."""
 
     users: Ints
     items: Ints
     counts: Floats
     ages: Floats  # days since the last purchase
     spans: Floats  # days from the first purchase to the last
-    recent: Floats  # the counts, faded by the short half-life
-    faded: Floats  # and by the long one
-    visits: Floats  # the user's
-    visits_since_first: Floats  # that one included
+    recent: Floats  # the counts, decayed by the short half-life
+    decayed: Floats  # the counts, decayed by the long half-life
+    visits: Floats  # all of the user's visits
+    visits_since_first: Floats  # including the visit of the first purchase
     visits_since_last: Floats
 
     @classmethod
@@ -72,20 +71,20 @@ class Pairs(NamedTuple):
         numbers, figures = np.zeros(0, np.int32), np.zeros(0, np.float32)
         return cls(numbers, numbers, *[figures] * (len(cls._fields) - 2))
 
-    def where(self, kept: NDArray[np.bool_]) -> "Pairs":
+    def where(self, kept: Bools) -> "Pairs":
         return Pairs._make(each[kept] for each in self)
 
 
 class ItemHabits(NamedTuple):
-    """By item index. An item with few pairs leans towards the average one."""
+    """Repurchase statistics by item index, shrunk toward the average item's."""
 
     gaps: Floats  # days between one user's purchases
     repeats: Floats  # the log of its repeat purchases for each pair
-    trends: Floats  # the log of its recent purchases over its faded ones
+    trends: Floats  # the log of its recent purchases over its decayed ones
     sales: Floats  # the log of its share of the recent purchases
 
     @classmethod
-    def of(cls, pairs: Pairs, size: int) -> "ItemHabits":
+    def from_pairs(cls, pairs: Pairs, size: int) -> "ItemHabits":
         shares = _shares_counted(pairs, size)
 
         def per_item(values: Floats) -> Doubles:
@@ -99,14 +98,14 @@ class ItemHabits(NamedTuple):
         figures = (
             smoothed(per_item(pairs.spans), repeats),
             np.log(smoothed(repeats, per_item(np.ones_like(pairs.counts)))),
-            np.log(smoothed(recent, per_item(pairs.faded))),
+            np.log(smoothed(recent, per_item(pairs.decayed))),
             np.log((recent + 1) / (recent + 1).mean()),
         )
         return cls(*(each.astype(np.float32) for each in figures))
 
 
 def _shares_counted(pairs: Pairs, size: int) -> Doubles:
-    """How much each pair adds to its item's habits, which is less for a far more frequent buyer.
+    """Returns each pair's weight in its item's statistics, which is lower for extreme buyers.
 
     A user may have twice the purchases of the item's next buyer, or twice those of the median
     user's most bought item. With e times that, they count 1 / e².
@@ -136,8 +135,8 @@ class DueModel(NamedTuple):
 
 
 def fit(bought: Purchases, items: int, today: int, horizon: int) -> DueModel:
-    """Learns from the last cut-offs which of their items the users who came back took again."""
-    habits = ItemHabits.of(Pairs.of(bought, today), items)
+    """Learns, at the last few cut-offs, which items the returning users bought again."""
+    habits = ItemHabits.from_pairs(Pairs.of(bought, today), items)
     examples = [_no_examples(habits, horizon)]
     for cut_off in range(today - horizon, today - horizon * (_CUT_OFFS + 1), -horizon):
         if (bought.days <= cut_off).any():
@@ -146,36 +145,34 @@ def fit(bought: Purchases, items: int, today: int, horizon: int) -> DueModel:
 
 
 def unfitted(items: int, horizon: int) -> DueModel:
-    """The model for when there is no purchase to learn from. It goes by the faded counts."""
-    habits = ItemHabits.of(Pairs.none(), items)
+    """Returns the model for data without purchases, which ranks by the decayed counts."""
+    habits = ItemHabits.from_pairs(Pairs.none(), items)
     return DueModel(_logistic(*_no_examples(habits, horizon)), habits, horizon)
 
 
-def _no_examples(habits: ItemHabits, horizon: int) -> tuple[Floats, NDArray[np.bool_]]:
+def _no_examples(habits: ItemHabits, horizon: int) -> tuple[Floats, Bools]:
     return np.array([*_features(Pairs.none(), habits, horizon)]).T, np.zeros(0, bool)
 
 
-def _examples(
-    bought: Purchases, items: int, cut_off: int, horizon: int
-) -> tuple[Floats, NDArray[np.bool_]]:
+def _examples(bought: Purchases, items: int, cut_off: int, horizon: int) -> tuple[Floats, Bools]:
     pairs = Pairs.of(bought.where(bought.days <= cut_off), cut_off)
     later = bought.where((bought.days > cut_off) & (bought.days <= cut_off + horizon))
     came_back = np.isin(pairs.users, later.users)
     is_drawn = unit_hashes(_keys(pairs)) * came_back.sum() < _MOST_ROWS
     sample = pairs.where(came_back & is_drawn)
-    features = _features(sample, ItemHabits.of(pairs, items), horizon)
+    features = _features(sample, ItemHabits.from_pairs(pairs, items), horizon)
     return np.array([*features]).T, np.isin(_keys(sample), _keys(later))
 
 
 def _features(pairs: Pairs, habits: ItemHabits, horizon: int) -> Iterator[Floats]:
-    """The first is the one to go by if there is nothing to learn from."""
-    yield np.log(pairs.faded + 1e-3)
+    """Yields the features. The first is used alone if there is nothing to learn from."""
+    yield np.log(pairs.decayed + 1e-3)
     yield np.log(pairs.recent + 1e-2)
     yield np.ones_like(pairs.counts)
     yield from map(np.log, (pairs.counts, pairs.visits, pairs.visits_since_first))
     yield from map(np.log1p, (pairs.ages, pairs.visits_since_last))
     yield from (each[pairs.items] for each in habits[1:])
-    # The user's own gap counts for more, the more purchases there are to measure it by.
+    # The repurchase interval, shrunk toward the item's.
     gaps = (pairs.spans + habits.gaps[pairs.items]) / pairs.counts
     lateness = np.log((pairs.ages + np.float32(horizon / 2)) / gaps).clip(_KNOTS[0], _KNOTS[-1])
     own_share = 1 - 1 / pairs.counts
@@ -184,8 +181,8 @@ def _features(pairs: Pairs, habits: ItemHabits, horizon: int) -> Iterator[Floats
         yield from (nearness, nearness * own_share)
 
 
-def _logistic(features: Floats, labels: NDArray[np.bool_]) -> Doubles:
-    """Newton's method, with a ridge towards the first feature alone."""
+def _logistic(features: Floats, labels: Bools) -> Doubles:
+    """Fits by Newton's method, regularised toward using the first feature alone."""
     prior = np.eye(features.shape[1])[0]
     if labels.all() or not labels.any():
         return prior

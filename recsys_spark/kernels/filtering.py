@@ -1,21 +1,17 @@
 """The compiled tests of an `ItemFilter`, and the choice of entries by category and by store."""
 
-from typing import Any
-
 import numpy as np
-from numba.core import types
-from numba.core.types.containers import Tuple
 
-from recsys_spark.kernels.arrays import Ints, Longs
-from recsys_spark.kernels.compiling import helper, kernel, reads, writes
+from recsys_spark.kernels.arrays import Bools, Bytes, Ints, Longs
+from recsys_spark.kernels.compiling import Matrix, Out, helper, kernel
 
-_RAGGED = reads(types.int64), reads(types.int32)
-FILTER = Tuple((reads(types.int32), reads(types.uint8, 2), *_RAGGED * 3))
+# What `ItemFilter.as_arguments` returns: keys, stock, and three pairs of an indptr and its entries.
+Filter = tuple[Ints, Matrix[Bytes], Longs, Ints, Longs, Ints, Longs, Ints]
 
 
 @helper
-def passes(only: Any, user: int, item: int) -> bool:
-    """`only` is `ItemFilter.as_arguments()`."""
+def passes(only: Filter, user: int, item: int) -> bool:
+    """Whether the item is in one of the user's stores, and in none of their full categories."""
     keys, stock, store_starts, stores, category_starts, categories, closed_starts, closed = only
     if not len(keys):
         return True
@@ -29,14 +25,14 @@ def passes(only: Any, user: int, item: int) -> bool:
     return is_allowed
 
 
-@kernel(FILTER, *_RAGGED, writes(types.boolean))
-def test_entries(only: Any, indptr: Longs, items: Ints, found: Any) -> None:
+@kernel
+def test_entries(only: Filter, indptr: Longs, items: Ints, found: Out[Bools]) -> None:
     for user in range(len(indptr) - 1):
         for at in range(indptr[user], indptr[user + 1]):
             found[at] = passes(only, user, items[at])
 
 
-@kernel(*_RAGGED * 2, types.int64, types.int64, writes(types.int32), writes(types.boolean))
+@kernel
 def mark_heads(
     indptr: Longs,
     keys: Ints,
@@ -44,12 +40,12 @@ def mark_heads(
     categories: Ints,
     most: int,
     places: int,
-    counts: Ints,
-    in_head: Any,
+    counts: Out[Ints],
+    in_head: Out[Bools],
 ) -> None:
-    """Mark each list's first `places` entries that take no category beyond `most` of them.
+    """Marks each list's first `places` entries, skipping those of a category that has `most`.
 
-    `counts` has a zero for each category, and is left so.
+    `counts` is scratch space with a zero for each category, and is zeroed again afterwards.
     """
     for user in range(len(indptr) - 1):
         taken, stop = 0, indptr[user]
@@ -69,21 +65,20 @@ def mark_heads(
                 counts[categories[own]] = 0
 
 
-@kernel(
-    *_RAGGED,
-    reads(types.uint8, 2),
-    types.int64,
-    writes(types.int32),
-    writes(types.uint8),
-    writes(types.boolean),
-)
+@kernel
 def mark_firsts(
-    indptr: Longs, items: Ints, stores: Any, k: int, counts: Ints, wanting: Any, kept: Any
+    indptr: Longs,
+    items: Ints,
+    stores: Matrix[Bytes],
+    k: int,
+    counts: Out[Ints],
+    wanting: Out[Bytes],
+    kept: Out[Bools],
 ) -> None:
-    """Mark each list's entries that are among the first `k` of any store.
+    """Marks each list's entries that are among the first `k` of any store.
 
-    `stores` has a row for each item, with a bit for each store that has it. `wanting` is room for
-    one such row, and `counts` for a number for each of its bits.
+    `stores` has a row for each item, with a bit for each store that has it. `wanting` is scratch
+    space for one such row, and `counts` for a number for each of its bits.
     """
     width = stores.shape[1]
     for user in range(len(indptr) - 1):

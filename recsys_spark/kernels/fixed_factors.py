@@ -75,7 +75,7 @@ class FixedFactors:
 
     @cached_property
     def rotated(self) -> Floats:
-        """The rotated vectors, flattened. Those of `weighted`'s pseudo-ratings come last."""
+        """The rotated vectors, flattened. Those of the biases' pseudo-ratings come last."""
         parts, biases = list(self.parts), self._objective.biases
         if biases:
             units = np.eye(len(self.gramian))[biases.own]

@@ -8,6 +8,8 @@ from recsys_spark.kernels.arrays import Doubles, Floats, Ints
 
 LEAF = -1
 
+Nodes = tuple[Ints, Ints, Floats, Ints, Ints, Floats]  # a forest without its base, for kernels
+
 
 class Forest(NamedTuple):
     """Tree t has the nodes from `indptr[t]` up to `indptr[t + 1]`, each before its children.

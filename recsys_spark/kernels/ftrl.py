@@ -7,11 +7,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba.core import types
 
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints
-from recsys_spark.kernels.compiling import helper, kernel, reads, writes
-from recsys_spark.kernels.forest import LEAF, Forest
+from recsys_spark.kernels.compiling import Matrix, Out, helper, kernel
+from recsys_spark.kernels.forest import LEAF, Forest, Nodes
 
 
 class Rates(NamedTuple):
@@ -36,13 +35,14 @@ def train(
     A row's offset is added to its log-odds, and its size multiplies its loss.
     """
     columns = (np.ascontiguousarray(each, np.float32) for each in (offsets, labels, sizes))
-    _steps(z, n, *rates, np.ascontiguousarray(rows, np.int32), *columns, np.empty(rows.shape[1]))
+    examples = np.ascontiguousarray(rows, np.int32), *columns
+    _steps(z, n, tuple(map(float, rates)), examples, np.empty(rows.shape[1]))
 
 
 def leaves_of(forest: Forest, table: Floats) -> Ints:
     """Returns the node that each row of the table reaches in each tree."""
     leaves = np.empty((len(table), len(forest.indptr) - 1), np.int32)
-    _walk(*forest[1:6], np.ascontiguousarray(table, np.float32), leaves)
+    _walk(forest[1:], np.ascontiguousarray(table, np.float32), leaves)
     return leaves
 
 
@@ -51,23 +51,16 @@ def _weight(z: float, n: float, alpha: float, beta: float, l1: float, l2: float)
     return -math.copysign(max(abs(z) - l1, 0.0), z) / ((beta + math.sqrt(n)) / alpha + l2)
 
 
-@kernel(
-    *(writes(types.float64), writes(types.float64), *[types.float64] * 4),
-    *(reads(types.int32, 2), *[reads(types.float32)] * 3, writes(types.float64)),
-)
+@kernel
 def _steps(
-    z: Doubles,
-    n: Doubles,
-    alpha: float,
-    beta: float,
-    l1: float,
-    l2: float,
-    rows: Ints,
-    offsets: Floats,
-    labels: Floats,
-    sizes: Floats,
-    weights: Doubles,
+    z: Out[Doubles],
+    n: Out[Doubles],
+    rates: tuple[float, float, float, float],
+    examples: tuple[Matrix[Ints], Floats, Floats, Floats],
+    weights: Out[Doubles],
 ) -> None:
+    alpha, beta, l1, l2 = rates
+    rows, offsets, labels, sizes = examples
     for row in range(len(rows)):
         score = float(offsets[row])
         for at in range(len(weights)):
@@ -80,19 +73,9 @@ def _steps(
             z[feature] += gradient - (math.sqrt(n[feature]) - before) / alpha * weights[at]
 
 
-@kernel(
-    *(reads(types.int32), reads(types.int32), reads(types.float32)),
-    *(reads(types.int32), reads(types.int32), reads(types.float32, 2), writes(types.int32, 2)),
-)
-def _walk(
-    indptr: Ints,
-    features: Ints,
-    thresholds: Floats,
-    left: Ints,
-    right: Ints,
-    table: Floats,
-    leaves: Ints,
-) -> None:
+@kernel
+def _walk(nodes: Nodes, table: Matrix[Floats], leaves: Out[Matrix[Ints]]) -> None:
+    indptr, features, thresholds, left, right, _ = nodes
     for row in range(len(table)):
         for tree in range(len(indptr) - 1):
             node = indptr[tree]

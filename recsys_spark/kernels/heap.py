@@ -7,12 +7,13 @@ single comparison orders by score and gives ties to the lower index.
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba.core import types
-from numba.extending import intrinsic
 
 from recsys_spark.kernels.arrays import Longs
 from recsys_spark.kernels.compiling import helper
 from recsys_spark.kernels.lists import Lists
+from recsys_spark.kernels.simd import operation
 
 EMPTY = np.iinfo(np.int64).min
 _LOW_31_BITS = 0x7FFFFFFF
@@ -61,15 +62,11 @@ def _sortable(bits: Any) -> Any:
     return bits ^ ((bits >> 31) & _LOW_31_BITS)
 
 
-@intrinsic
-def _bits(_: Any, value: Any) -> Any:
-    return types.int32(types.float32), _reinterpret
+@operation(types.int32(types.float32))
+def _bits(builder: Any, value: Any) -> Any:
+    return builder.bitcast(value, ir.IntType(32))
 
 
-@intrinsic
-def _from_bits(_: Any, value: Any) -> Any:
-    return types.float32(types.int32), _reinterpret
-
-
-def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+@operation(types.float32(types.int32))
+def _from_bits(builder: Any, value: Any) -> Any:
+    return builder.bitcast(value, ir.FloatType())

@@ -1,28 +1,27 @@
-"""Which items a user may get, by their stores' stock and by the categories that are full for them.
+"""Limits each user's items to their stores' stock, and to categories that are not yet full.
 
-The top-K kernels ask this of an item just before it would enter a heap, so one pass over the
-catalogue serves the users of every store.
+The top-K kernels test an item just before it would enter a heap, so one pass over the catalogue
+serves the users of every store.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from recsys_spark.kernels.arrays import Ints, Longs
+from recsys_spark.kernels.arrays import Bools, Bytes, Ints, Longs
 from recsys_spark.kernels.lists import Lists, Seen, of_users
 
 NO_STOCK = np.zeros((0, 0), np.uint8)
 
 
 class ItemFilter(NamedTuple):
-    """`stock` and `categories` go by an item's key, which `keys` has for each item index."""
+    """`keys` maps each item index to a key, by which `stock` and `categories` are indexed."""
 
     keys: Ints
-    stock: NDArray[np.uint8]  # a row of bits for each store, lowest bit first; or NO_STOCK
+    stock: Bytes  # a row of bits for each store, lowest bit first; or NO_STOCK
     stores: Seen  # each user's rows of `stock`. An item must be in one of them.
-    categories: Seen  # those of each key
-    closed: Seen  # each user's categories of which they may get no item
+    categories: Seen  # each key's categories
+    closed: Seen  # each user's full categories
 
     @classmethod
     def none(cls) -> "ItemFilter":
@@ -36,15 +35,15 @@ class ItemFilter(NamedTuple):
         return self._replace(stores=stores, closed=closed)
 
     def of_items(self, indices: Ints) -> "ItemFilter":
-        """For a scorer that numbers those items from 0."""
+        """Returns the filter for a scorer that numbers those items from 0."""
         return self._replace(keys=self.keys[indices]) if len(self.keys) else self
 
     def as_arguments(self, start: int = 0) -> tuple[Any, ...]:
-        """What `filtering.passes` takes, with users counted from `start`."""
+        """Returns the arrays that `filtering.passes` takes, with users counted from `start`."""
         stores, closed = ((each.indptr[start:], each.items) for each in (self.stores, self.closed))
         return self.keys, self.stock, *stores, *self.categories, *closed
 
-    def allows(self, lists: Seen | Lists) -> NDArray[np.bool_]:
+    def allows(self, lists: Seen | Lists) -> Bools:
         """Whether each entry passes."""
         from recsys_spark.kernels.filtering import test_entries  # the driver need not load numba
 

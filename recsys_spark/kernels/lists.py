@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_spark.kernels.arrays import Floats, Ints, Longs
+from recsys_spark.kernels.arrays import Bools, Floats, Ints, Longs
 
 
 class Seen(NamedTuple):
-    """Item indices to leave out: user u's are `items[indptr[u]:indptr[u + 1]]`, in any order."""
+    """A ragged array of indices: row u is `items[indptr[u]:indptr[u + 1]]`, in any order."""
 
     indptr: Longs
     items: Ints
@@ -29,10 +29,10 @@ class Lists(NamedTuple):
     scores: Floats
 
 
-Ragged = TypeVar("Ragged", Seen, Lists)
+_Rows = TypeVar("_Rows", Seen, Lists)
 
 
-def joined(first: Ragged, second: Seen | Lists) -> Ragged:
+def joined(first: _Rows, second: Seen | Lists) -> _Rows:
     """Returns each user's entries in `first`, followed by their entries in `second`."""
     if not len(second.items):
         return first
@@ -41,13 +41,13 @@ def joined(first: Ragged, second: Seen | Lists) -> Ragged:
     return type(first)(first.indptr + second.indptr, *(np.insert(a, places, b) for a, b in pairs))
 
 
-def where(lists: Ragged, kept: NDArray[np.bool_]) -> Ragged:
+def where(lists: _Rows, kept: Bools) -> _Rows:
     """Keeps some entries, and every user."""
     columns: Any = (each[kept] for each in lists[1:])
     return type(lists)(indptr_of(lists.indptr, kept), *columns)
 
 
-def indptr_of(indptr: Longs, kept: NDArray[np.bool_]) -> Longs:
+def indptr_of(indptr: Longs, kept: Bools) -> Longs:
     """Returns the indptr of only the `kept` entries."""
     return np.concatenate([[0], np.cumsum(kept)])[indptr]
 
@@ -70,17 +70,12 @@ def ranks_of(lists: Seen | Lists) -> Longs:
     return np.arange(len(lists.items)) - np.repeat(lists.indptr[:-1], np.diff(lists.indptr))
 
 
-def of_users(seen: Seen | Lists, users: Longs) -> Seen:
+def of_users(lists: Seen | Lists, users: Longs) -> Seen:
     """Selects the lists of `users`, in that order and without scores."""
-    return lists_of_users(Seen(seen.indptr, seen.items), users)
-
-
-def lists_of_users(lists: Ragged, users: Longs) -> Ragged:
     lengths = np.diff(lists.indptr)[users]
     indptr = np.concatenate([[0], np.cumsum(lengths)])
     entries = np.arange(indptr[-1]) + np.repeat(lists.indptr[users] - indptr[:-1], lengths)
-    columns: Any = (each[entries] for each in lists[1:])
-    return type(lists)(indptr, *columns)
+    return Seen(indptr, lists.items[entries])
 
 
 @dataclass
@@ -90,11 +85,11 @@ class Lookup:
     entries: Seen
     wanted: Seen | Lists
 
-    def values(self, of_entries: NDArray[Any], otherwise: float) -> Floats:
+    def values(self, entry_values: NDArray[Any], otherwise: float) -> Floats:
         """Returns the value of each wanted item, given one for each entry."""
-        return np.append(otherwise, of_entries).astype(np.float32)[self._matches]
+        return np.append(otherwise, entry_values).astype(np.float32)[self._matches]
 
-    def is_there(self) -> NDArray[np.bool_]:
+    def is_there(self) -> Bools:
         return self._matches > 0
 
     @cached_property

@@ -67,11 +67,8 @@ def with_ridge(equations: Equations, gramian: Doubles, objective: Objective) -> 
     ridge = objective.regularization * (equations.counted if objective.scale_by_count else 1)
     ridges, priors = np.full(len(equations.target), ridge), np.zeros_like(equations.target)
     if biases := objective.biases:
-        ridges[biases.fixed], ridges[biases.own], priors[biases.own] = (
-            0,
-            biases.ridge,
-            biases.priors,
-        )
+        ridges[biases.fixed], ridges[biases.own] = 0, biases.ridge
+        priors[biases.own] = biases.priors
     matrix = equations.matrix + np.diag(ridges) + (gramian if objective.implicit else 0)
     loss = equations.loss_at_zero + float(ridges @ priors**2)
     return Equations(matrix, equations.target + ridges * priors, loss, equations.counted)

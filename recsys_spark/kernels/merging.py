@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numba.core import types
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
-from recsys_spark.kernels.compiling import kernel, reads, writes
+from recsys_spark.kernels.compiling import Matrix, Out, kernel
 from recsys_spark.kernels.heap import empty_heaps, push, to_lists
 from recsys_spark.kernels.lists import Lists, Seen
 
@@ -34,18 +33,15 @@ def best_entries(indptr: Longs, scores: Floats, k: int) -> Lists:
     return to_lists(heaps)
 
 
-@kernel(
-    *(reads(types.int64, 2), reads(types.int32), reads(types.float32), writes(types.int32)),
-    *(writes(types.int64), writes(types.int32), writes(types.float32, 2)),
-)
+@kernel
 def _unite(
-    indptrs: Longs,
+    indptrs: Matrix[Longs],
     listed: Ints,
     weights: Floats,
-    places: Ints,
-    indptr: Longs,
-    items: Ints,
-    found: Floats,
+    places: Out[Ints],
+    indptr: Out[Longs],
+    items: Out[Ints],
+    found: Out[Matrix[Floats]],
 ) -> None:
     """`places` has each item's latest position in `items`, which may be an earlier user's."""
     size = 0
@@ -61,8 +57,8 @@ def _unite(
         indptr[user + 1] = size
 
 
-@kernel(reads(types.int64), reads(types.float32), writes(types.int64, 2))
-def _push_all(indptr: Longs, scores: Floats, heaps: Longs) -> None:
+@kernel
+def _push_all(indptr: Longs, scores: Floats, heaps: Out[Matrix[Longs]]) -> None:
     for user in range(len(heaps)):
         for at in range(indptr[user], indptr[user + 1]):
             push(heaps[user], scores[at], at)

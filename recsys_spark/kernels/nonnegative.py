@@ -3,14 +3,12 @@
 The bounds would not survive a rotation, so here `base` is the whole matrix Y'Y, not a diagonal.
 """
 
-from typing import Any
-
 import numpy as np
 
-from recsys_spark.kernels.arrays import Floats, Ints, Longs
+from recsys_spark.kernels.arrays import Floats
 from recsys_spark.kernels.cholesky import sum_equations
-from recsys_spark.kernels.compiling import helper, kernel
-from recsys_spark.kernels.rows import SOLVER_TYPES, add_scaled, clear, load_row
+from recsys_spark.kernels.compiling import Out, helper, kernel
+from recsys_spark.kernels.rows import Chunk, FixedSide, Scratch, add_scaled, clear, load_row
 from recsys_spark.kernels.simd import dot
 
 MOST_SWEEPS = 2000
@@ -42,23 +40,14 @@ def descend(work: Floats, bounds: Floats, x: Floats, at: int) -> float:
     return -np.float64(dot(work, b, x, at, width)) - dot(work, residual, x, at, width)
 
 
-@kernel(*SOLVER_TYPES)
+@kernel
 def solve(
-    indptr: Longs,
-    columns: Ints,
-    ratings: Floats,
-    given: Floats,
-    kind: int,
-    ridges: Floats,
-    sources: Floats,
-    base: Floats,
-    bounds: Floats,
-    alpha: float,
-    x: Floats,
-    row: Any,
-    work: Floats,
+    chunk: Chunk, kind: int, alpha: float, fixed: FixedSide, x: Out[Floats], space: Scratch
 ) -> float:
     """Move each row's vector in `x` to the solution. Returns the rows' loss."""
+    indptr, columns, ratings, given, ridges = chunk
+    sources, base, bounds = fixed
+    row, work = space
     width, loss = len(bounds), 0.0
     for index in range(len(ridges)):
         start, stop = indptr[index], indptr[index + 1]

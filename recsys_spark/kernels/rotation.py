@@ -5,13 +5,12 @@ the number of blocks, and the ranker's trees turn such last digits into other li
 """
 
 import numpy as np
-from numba import types
 
 from recsys_spark.kernels.arrays import Floats, aligned_copy, aligned_zeros
-from recsys_spark.kernels.compiling import kernel, reads, writes
+from recsys_spark.kernels.compiling import Out, kernel
 from recsys_spark.kernels.simd import LANES, fma, load, splat, store
 
-_ROWS = 64  # that pass over one strip of the matrix while it is in the cache
+_ROWS = 64  # this many rows use one strip of the matrix while it is in the cache
 
 
 class Rotation:
@@ -32,22 +31,22 @@ class Rotation:
             out[:] = padded[:, : self._columns]
 
 
-@kernel(reads(types.float32), reads(types.float32), types.int64, writes(types.float32))
-def _multiply(vectors: Floats, strips: Floats, depth: int, out: Floats) -> None:
+@kernel
+def _multiply(vectors: Floats, strips: Floats, depth: int, out: Out[Floats]) -> None:
     """Takes four rows at a time. At the end of the batch it repeats the last row."""
     rows, width = len(vectors) // depth, len(strips) // depth
     for first in range(0, rows, _ROWS):
         for column in range(0, width, LANES):
             for a in range(first, min(first + _ROWS, rows), 4):
                 b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
-                of_a = of_b = of_c = of_d = splat(0.0)
+                sum_a = sum_b = sum_c = sum_d = splat(0.0)
                 for at in range(depth):
                     part = load(strips, column * depth + at * LANES)
-                    of_a = fma(splat(vectors[np.uint64(a * depth + at)]), part, of_a)
-                    of_b = fma(splat(vectors[np.uint64(b * depth + at)]), part, of_b)
-                    of_c = fma(splat(vectors[np.uint64(c * depth + at)]), part, of_c)
-                    of_d = fma(splat(vectors[np.uint64(d * depth + at)]), part, of_d)
-                store(out, a * width + column, of_a)
-                store(out, b * width + column, of_b)
-                store(out, c * width + column, of_c)
-                store(out, d * width + column, of_d)
+                    sum_a = fma(splat(vectors[np.uint64(a * depth + at)]), part, sum_a)
+                    sum_b = fma(splat(vectors[np.uint64(b * depth + at)]), part, sum_b)
+                    sum_c = fma(splat(vectors[np.uint64(c * depth + at)]), part, sum_c)
+                    sum_d = fma(splat(vectors[np.uint64(d * depth + at)]), part, sum_d)
+                store(out, a * width + column, sum_a)
+                store(out, b * width + column, sum_b)
+                store(out, c * width + column, sum_c)
+                store(out, d * width + column, sum_d)

@@ -12,14 +12,12 @@ Ratings are taken four at a time, so that each load and store of a sum serves fo
 `load_row` pads a row to a multiple of four with ratings of zero weight.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numba.core import types
-from numba.core.types.containers import Tuple
 
-from recsys_spark.kernels.arrays import Floats, Longs, aligned_zeros
-from recsys_spark.kernels.compiling import helper, reads, writes
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_zeros
+from recsys_spark.kernels.compiling import Out, helper
 from recsys_spark.kernels.simd import LANES, fma, load, multiply, prefetch, splat, store, total
 
 # How a rating gives w and t. A WEIGHTED rating is t itself, and its w is passed separately.
@@ -27,40 +25,21 @@ IMPLICIT, EXPLICIT, WEIGHTED = range(3)
 
 AHEAD = 8  # how many ratings ahead source vectors are prefetched
 
-_FLOATS = types.float32
-SOLVER_TYPES = (
-    reads(types.int64),  # indptr
-    reads(types.int32),  # columns
-    reads(_FLOATS),  # ratings
-    reads(_FLOATS),  # given: each rating's weight, if the kind is WEIGHTED
-    types.int64,  # kind
-    reads(_FLOATS),  # ridges
-    reads(_FLOATS),  # sources
-    reads(_FLOATS),  # base
-    reads(_FLOATS),  # mean_square: the mean of y y' over the source side, which is diagonal too
-    types.float64,  # alpha
-    writes(_FLOATS),  # x
-    Tuple([writes(types.int64), writes(_FLOATS), writes(_FLOATS)]),  # row: a RowBuffer
-    writes(_FLOATS),  # work
-)
+# The arguments that all solvers take. A chunk of rows is its indptr, columns, ratings, given
+# weights (which only WEIGHTED ratings use) and ridges.
+Chunk = tuple[Longs, Ints, Floats, Floats, Floats]
+# The fixed side is the `rotated`, `base` and `guide` of a `FixedFactors`.
+FixedSide = tuple[Floats, Floats, Floats]
+# A row's buffer has each rating's offset in the flat source vectors, its weight and its target.
+RowBuffer = tuple[Out[Longs], Out[Floats], Out[Floats]]
+Scratch = tuple[RowBuffer, Out[Floats]]
 
 
-class RowBuffer(NamedTuple):
-    """Working space for one row's ratings."""
-
-    offsets: Longs  # where each source vector starts in the flat array
-    weights: Floats
-    targets: Floats
-
-    @classmethod
-    def with_room_for(cls, ratings: int) -> "RowBuffer":
-        size = ratings + 4 + AHEAD
-        return cls(np.zeros(size, np.int64), np.zeros(size, np.float32), np.zeros(size, np.float32))
-
-
-def scratch(width: int) -> Floats:
-    """Allocates working space for any solver: a square matrix and three vectors."""
-    return aligned_zeros(width + 3, width).reshape(-1)
+def scratch(ratings: int, width: int) -> Scratch:
+    """Allocates a buffer for a row of that many ratings, and a square matrix with three vectors."""
+    size = ratings + 4 + AHEAD
+    row = np.zeros(size, np.int64), np.zeros(size, np.float32), np.zeros(size, np.float32)
+    return row, aligned_zeros(width + 3, width).reshape(-1)
 
 
 @helper

@@ -7,33 +7,27 @@ n ratings, so that an epoch's terms add up to the whole objective.
 import math
 
 import numpy as np
-from numba.core import types
 
 from recsys_spark.kernels.arrays import Floats, Ints
-from recsys_spark.kernels.compiling import kernel, reads, writes
-
-_SIDE = writes(types.float32, 2), writes(types.float32, 2), reads(types.float32, 2)
+from recsys_spark.kernels.compiling import Matrix, Out, kernel
 
 
-@kernel(
-    *(reads(types.int32), reads(types.int32), reads(types.float32), *_SIDE, *_SIDE),
-    *(types.int64, *[types.float32] * 4),
-)
+@kernel
 def descend(
     users: Ints,
     items: Ints,
     ratings: Floats,
-    x: Floats,
-    x_squares: Floats,
-    x_ridges: Floats,
-    y: Floats,
-    y_squares: Floats,
-    y_ridges: Floats,
+    x: Out[Matrix[Floats]],
+    x_squares: Out[Matrix[Floats]],
+    x_ridges: Matrix[Floats],
+    y: Out[Matrix[Floats]],
+    y_squares: Out[Matrix[Floats]],
+    y_ridges: Matrix[Floats],
     rank: int,
-    global_bias: float,
-    lowest: float,
-    rate: float,
-    scale: float,
+    global_bias: np.float32,
+    lowest: np.float32,
+    rate: np.float32,
+    scale: np.float32,
 ) -> None:
     """Take a step for each rating, in order. No factor goes below `lowest`.
 
@@ -67,8 +61,10 @@ def descend(
             y[i, rank + 1] -= rate * scale / math.sqrt(y_squares[i, 1]) * y_slope
 
 
-@kernel(*(reads(types.int32),) * 2, reads(types.float32), *(reads(types.float32, 2),) * 2)
-def squared_error(users: Ints, items: Ints, ratings: Floats, x: Floats, y: Floats) -> float:
+@kernel
+def squared_error(
+    users: Ints, items: Ints, ratings: Floats, x: Matrix[Floats], y: Matrix[Floats]
+) -> float:
     total = 0.0
     for at in range(len(ratings)):
         error = -float(ratings[at])

@@ -7,6 +7,8 @@ processor has: one AVX-512 register, two of AVX2, or four of SSE or NEON.
 Offsets count floats from the start of a C-contiguous float32 array, and are not checked.
 """
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from llvmlite import ir
@@ -73,83 +75,69 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
-@intrinsic
-def splat(_: Any, value: Any) -> Any:
+def operation(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes an intrinsic with a fixed signature, from a function that emits its instructions.
+
+    That function takes LLVM's builder first. Compiled code calls it with the other arguments only.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        @wraps(emit)
+        def typed(*_: Any) -> Any:
+            return signature, lambda _context, builder, _signature, args: emit(builder, *args)
+
+        return intrinsic(typed)
+
+    return decorate
+
+
+@operation(_lanes(types.float32))
+def splat(builder: Any, value: Any) -> Any:
     """Broadcast one number to every SIMD lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), args[0], _INT(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
-
-    return _lanes(types.float32), emit
+    first = builder.insert_element(_VECTOR(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
 
 
-@intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+@operation(_lanes(_lanes, _lanes, _lanes))
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, args)
-
-    return _lanes(_lanes, _lanes, _lanes), emit
+    return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, [a, b, c])
 
 
-@intrinsic
-def multiply(_: Any, a: Any, b: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fmul(*args)
-
-    return _lanes(_lanes, _lanes), emit
+@operation(_lanes(_lanes, _lanes))
+def multiply(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fmul(a, b)
 
 
-@intrinsic
-def divide(_: Any, a: Any, b: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fdiv(*args)
-
-    return _lanes(_lanes, _lanes), emit
+@operation(_lanes(_lanes, _lanes))
+def divide(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fdiv(a, b)
 
 
-@intrinsic
-def total(_: Any, value: Any) -> Any:
+@operation(types.float32(_lanes))
+def total(builder: Any, value: Any) -> Any:
     """Sum the vector's elements."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name, start = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(-0.0)
-        return _call(builder, name, ir.FloatType(), [start, args[0]], fastmath=("reassoc",))
-
-    return types.float32(_lanes), emit
+    name, start = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(-0.0)
+    return _call(builder, name, ir.FloatType(), [start, value], fastmath=("reassoc",))
 
 
-@intrinsic
-def at_least(_: Any, a: Any, b: Any) -> Any:
+@operation(types.int64(_lanes, _lanes))
+def at_least(builder: Any, a: Any, b: Any) -> Any:
     """Return a bit mask of the elements in which a >= b."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(">=", *args), ir.IntType(LANES))
-        return builder.zext(bits, ir.IntType(64))
-
-    return types.int64(_lanes, _lanes), emit
+    bits = builder.bitcast(builder.fcmp_ordered(">=", a, b), ir.IntType(LANES))
+    return builder.zext(bits, ir.IntType(64))
 
 
-@intrinsic
-def where_at_most(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+@operation(_lanes(_lanes, _lanes, _lanes, _lanes))
+def where_at_most(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """Take `then` in the elements in which a <= b, and `otherwise` in the rest."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<=", args[0], args[1]), args[2], args[3])
-
-    return _lanes(_lanes, _lanes, _lanes, _lanes), emit
+    return builder.select(builder.fcmp_ordered("<=", a, b), then, otherwise)
 
 
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest set bit of a number that is not zero."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(1))
-
-    return types.int64(types.int64), emit
+@operation(types.int64(types.int64))
+def lowest_bit(builder: Any, bits: Any) -> Any:
+    """Return the position of the lowest set bit of a number that is not zero."""
+    return builder.cttz(bits, ir.IntType(1)(1))
 
 
 @helper

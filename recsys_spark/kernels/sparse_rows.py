@@ -50,8 +50,9 @@ class Candidates(NamedTuple):
         order = stable_order(rows.indices)
         columns = rows.indices[order]
         firsts = np.flatnonzero(np.diff(columns, prepend=-1))
-        entries = np.append(firsts, len(order)), rows.owners()[order], rows.ratings[order]
-        return cls(indices.astype(np.int32), totals, columns[firsts], *entries)
+        indptr = np.append(firsts, len(order))
+        members, values = rows.owners()[order], rows.ratings[order]
+        return cls(indices.astype(np.int32), totals, columns[firsts], indptr, members, values)
 
 
 def totals_of(rows: Csr, rates: Floats | None = None) -> Floats:

@@ -11,21 +11,15 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.core import types
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, in_chunks, positions_in
-from recsys_spark.kernels.compiling import helper, kernel, reads, writes
-from recsys_spark.kernels.filtering import FILTER, passes
+from recsys_spark.kernels.compiling import Matrix, Out, helper, kernel
+from recsys_spark.kernels.filtering import Filter, passes
 from recsys_spark.kernels.heap import EMPTY, least_score, push
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.kernels.sparse_rows import (
-    GRAPH_ROW_POWER,
-    Candidates,
-    Formula,
-    Measure,
-)
+from recsys_spark.kernels.sparse_rows import GRAPH_ROW_POWER, Candidates, Formula, Measure
 
 _CHUNK = 4096
 _NO_VARIANCE = 1e-5  # a variance this small relative to the sum of squares is float32 rounding
@@ -51,55 +45,41 @@ def offer_candidates(
     size = len(candidates.indices)
     narrow = measure.formula <= Formula.JACCARD or measure.width
     theirs = candidates.indices, candidates.totals, *candidates[3:]
-    how = int(measure.formula), float(measure.shrink), float(measure.width)
+    scoring = int(measure.formula), float(measure.shrink), float(measure.width)
 
     def offer_chunk(start: int, stop: int) -> None:
         own = rows.indptr[start : stop + 1], columns, rows.ratings, totals[start:stop]
         space = np.zeros((size, 2 if narrow else 6), np.float32), np.empty(size + 1, np.int32)
         left_out = withheld.indptr[start : stop + 1], positions, scores
-        _offer(*own, *theirs, *how, *space, *left_out, only.as_arguments(start), heaps[start:stop])
+        _offer(own, theirs, scoring, space, left_out, only.as_arguments(start), heaps[start:stop])
 
     in_chunks(offer_chunk, rows.size, _CHUNK, threads)
     return scores
 
 
-_ROWS = reads(types.int64), reads(types.int32), reads(types.float32)
-_TOTALS = reads(types.float32, 2)
-
-
-@kernel(
-    *(*_ROWS, _TOTALS, reads(types.int32), _TOTALS, *_ROWS),
-    *(types.int64, types.float64, types.float64, writes(types.float32, 2), writes(types.int32)),
-    *(reads(types.int64), reads(types.int32), writes(types.float32)),
-    *(FILTER, writes(types.int64, 2)),
-)
+@kernel
 def _offer(
-    indptr: Longs,
-    columns: Ints,
-    values: Floats,
-    totals: Floats,
-    indices: Ints,
-    their_totals: Floats,
-    their_starts: Longs,
-    members: Ints,
-    their_values: Floats,
-    formula: int,
-    shrink: float,
-    width: float,
-    sums: Floats,
-    met: Ints,
-    withheld_starts: Longs,
-    withheld: Ints,
-    withheld_scores: Floats,
-    only: Any,
-    heaps: Longs,
+    rows: tuple[Longs, Ints, Floats, Matrix[Floats]],
+    candidates: tuple[Ints, Matrix[Floats], Longs, Ints, Floats],
+    measure: tuple[int, float, float],
+    space: tuple[Out[Matrix[Floats]], Out[Ints]],
+    left_out: tuple[Longs, Ints, Out[Floats]],
+    only: Filter,
+    heaps: Out[Matrix[Longs]],
 ) -> None:
+    indptr, columns, values, totals = rows
+    indices, their_totals, their_starts, members, their_values = candidates
+    formula, shrink, width = measure
+    sums, found = space
+    withheld_starts, withheld, withheld_scores = left_out
     for row in range(len(heaps)):
         count = 0
         for at in range(indptr[row], indptr[row + 1]):
             if columns[at] >= 0:
                 part = slice(their_starts[columns[at]], their_starts[columns[at] + 1])
-                count = _add_column(values[at], members[part], their_values[part], sums, met, count)
+                count = _add_column(
+                    values[at], members[part], their_values[part], sums, found, count
+                )
         own, heap, floor = totals[row], heaps[row], np.float32(-np.inf)
         for at in range(withheld_starts[row], withheld_starts[row + 1]):
             b = withheld[at]
@@ -107,7 +87,7 @@ def _offer(
                 withheld_scores[at] = _score(sums[b], own, their_totals[b], formula, shrink, width)
                 sums[b, 0] = 0
         for at in range(count):
-            b = np.uint32(met[at])
+            b = np.uint32(found[at])
             if len(heap) and sums[b, 0]:
                 score = np.float32(_score(sums[b], own, their_totals[b], formula, shrink, width))
                 # A NaN fails the first test. That spares most candidates the filter too.
@@ -119,12 +99,14 @@ def _offer(
 
 
 @helper
-def _add_column(a: Any, members: Ints, values: Floats, sums: Floats, met: Ints, count: int) -> int:
-    """Add one column to its members' sums, and append new members to `met`. Returns its length."""
+def _add_column(
+    a: Any, members: Ints, values: Floats, sums: Floats, found: Ints, count: int
+) -> int:
+    """Add one column to its members' sums, and new members to `found`. Returns its length."""
     wide = sums.shape[1] > 2
     for at in range(len(members)):
         member, b = np.uint32(members[at]), values[at]
-        met[np.uint64(count)] = member
+        found[np.uint64(count)] = member
         count += sums[member, 0] == 0  # no branch, since this is as often true as false
         sums[member, 0] += np.float32(1)
         sums[member, 1] += a * b
@@ -145,12 +127,15 @@ def _score(
         return sums[1] / sums[3]
     if formula == Formula.AVERAGE_OF_B:
         return sums[1] / sums[2]
-    score = sums[1] if formula == Formula.SUM else _alike(sums, own, theirs, formula, shrink, width)
+    if formula == Formula.SUM:
+        score = sums[1]
+    else:
+        score = _similarity(sums, own, theirs, formula, shrink, width)
     return score if score > 0 else math.nan
 
 
 @helper
-def _alike(
+def _similarity(
     sums: Floats, own: Floats, theirs: Floats, formula: int, shrink: float, width: float
 ) -> float:
     """Return the similarity of two rows, from their shared sums and each one's totals."""

@@ -19,9 +19,8 @@ def win_shares(shapes: Doubles, rates: Doubles, normals: Doubles) -> Doubles:
     means, spreads = roots * (1 - variances), roots * np.sqrt(variances)
     winners = (means[:, None] + spreads[:, None] * normals).argmax(axis=2)
     cells = winners + shapes.shape[1] * np.arange(len(shapes))[:, None]
-    return np.bincount(cells.reshape(-1), minlength=shapes.size).reshape(shapes.shape) / len(
-        normals
-    )
+    wins = np.bincount(cells.reshape(-1), minlength=shapes.size)
+    return wins.reshape(shapes.shape) / len(normals)
 
 
 def draw(weights: Doubles, uniforms: Doubles) -> tuple[Longs, Doubles]:

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba.core import types
 from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, aligned_copy, aligned_zeros, in_chunks
-from recsys_spark.kernels.compiling import kernel, reads, writes
-from recsys_spark.kernels.filtering import FILTER, passes
+from recsys_spark.kernels.compiling import Matrix, Out, kernel
+from recsys_spark.kernels.filtering import Filter, passes
 from recsys_spark.kernels.heap import EMPTY, empty_heaps, least_score, push, to_lists
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Lists, Seen
@@ -54,13 +53,8 @@ def top_k(
 
     def rank_tile(start: int, stop: int) -> None:
         tile_seen = Seen(seen.indptr[start : stop + 1], seen.items)
-        _fill_heaps(
-            aligned_copy(users[start:stop]),
-            items,
-            tile_seen,
-            only.as_arguments(start),
-            heaps[start:stop],
-        )
+        tile = aligned_copy(users[start:stop])
+        _fill_heaps(tile, items, tile_seen, only.as_arguments(start), heaps[start:stop])
 
     in_chunks(rank_tile, len(users), USER_TILE, threads)
     return to_lists(heaps)
@@ -70,17 +64,14 @@ def scores_of(users: Floats, items: ItemVectors, wanted: Seen) -> Floats:
     """Returns the score of each entry of `wanted`, or NaN if its item is not among `items`."""
     scores, users = np.full(len(wanted.items), np.nan, np.float32), aligned_copy(users)
     positions = items.positions.take(wanted.items, mode="clip")
-    vectors = users.reshape(-1), items.vectors.reshape(-1), users.shape[1]
-    _score_pairs(wanted.indptr, positions, *vectors, scores)
+    vectors, width = items.vectors.reshape(-1), users.shape[1]
+    _score_pairs(wanted.indptr, positions, users.reshape(-1), vectors, width, scores)
     return scores
 
 
-@kernel(
-    *(reads(types.int64), reads(types.int32), reads(types.float32), reads(types.float32)),
-    *(types.int64, writes(types.float32)),
-)
+@kernel
 def _score_pairs(
-    indptr: Longs, positions: Ints, users: Floats, items: Floats, width: int, scores: Floats
+    indptr: Longs, positions: Ints, users: Floats, items: Floats, width: int, scores: Out[Floats]
 ) -> None:
     for user in range(len(indptr) - 1):
         for at in range(indptr[user], indptr[user + 1]):
@@ -93,7 +84,8 @@ def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, only: Any, heaps:
     norms = np.linalg.norm(users, axis=1)
     rounding = np.float32(width * 2.0**-22)  # bounds a float32 product's error relative to |x| |y|
     floors = np.full(count, -np.inf, np.float32)  # the score to beat, once a heap is full
-    refused = _refusal_bits(items, seen)
+    seen_bits = _seen_bits(items, seen)
+    model = users.reshape(-1), items.vectors.reshape(-1), width, items.indices, seen_bits
     scores = aligned_zeros(count, ITEM_TILE)
     active = np.flatnonzero(users.any(axis=1))
     for first in range(0, len(items.indices), ITEM_TILE):
@@ -103,12 +95,11 @@ def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, only: Any, heaps:
             break
         tile = items.vectors[first : first + ITEM_TILE]
         np.matmul(users[active], tile.T, out=scores[: len(active), : len(tile)])
-        nominees = scores.reshape(-1), active, reach * rounding, first, len(tile)
-        model = users.reshape(-1), items.vectors.reshape(-1), width, items.indices, refused
-        _offer(*nominees, *model, only, heaps, floors)
+        scored = scores.reshape(-1), active, reach * rounding, first, len(tile)
+        _offer(scored, model, only, heaps, floors)
 
 
-def _refusal_bits(items: ItemVectors, seen: Seen) -> NDArray[np.uint16]:
+def _seen_bits(items: ItemVectors, seen: Seen) -> NDArray[np.uint16]:
     """Returns bit masks of the seen items, indexed by [item position // 16, user]."""
     users = np.repeat(np.arange(len(seen.indptr) - 1), np.diff(seen.indptr))
     positions = items.positions.take(seen.items[seen.indptr[0] : seen.indptr[-1]], mode="clip")
@@ -117,27 +108,17 @@ def _refusal_bits(items: ItemVectors, seen: Seen) -> NDArray[np.uint16]:
     return bits
 
 
-@kernel(
-    *(reads(types.float32), reads(types.int64), reads(types.float32), types.int64, types.int64),
-    *(reads(types.float32), reads(types.float32), types.int64, reads(types.int32)),
-    *(reads(types.uint16, 2), FILTER, writes(types.int64, 2), writes(types.float32)),
-)
+@kernel
 def _offer(
-    scores: Floats,
-    active: Longs,
-    slack: Floats,
-    first: int,
-    size: int,
-    users: Floats,
-    vectors: Floats,
-    width: int,
-    indices: Ints,
-    refused: Any,
-    only: Any,
-    heaps: Longs,
-    floors: Floats,
+    tile: tuple[Floats, Longs, Floats, int, int],
+    model: tuple[Floats, Floats, int, Ints, Matrix[NDArray[np.uint16]]],
+    only: Filter,
+    heaps: Out[Matrix[Longs]],
+    floors: Out[Floats],
 ) -> None:
     """Offer the scores of the `active` users for `size` items, from `first` on, to their heaps."""
+    scores, active, slack, first, size = tile
+    users, vectors, width, indices, seen_bits = model
     for row in range(len(active)):
         user = active[row]
         heap = heaps[user]
@@ -146,7 +127,7 @@ def _offer(
             passed = at_least(load(scores, row * ITEM_TILE + lane), bar)
             if not passed:
                 continue
-            passed &= ~np.int64(refused[(first + lane) // LANES, user])
+            passed &= ~np.int64(seen_bits[(first + lane) // LANES, user])
             passed &= (1 << min(LANES, size - lane)) - 1
             while passed:
                 position = first + lane + lowest_bit(passed)

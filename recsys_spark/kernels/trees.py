@@ -7,11 +7,10 @@ whole: from the leaves up, each node picks one of its two children's values for 
 from collections.abc import Sequence
 
 import numpy as np
-from numba.core import types
 
-from recsys_spark.kernels.arrays import Floats, Ints, aligned_zeros
-from recsys_spark.kernels.compiling import kernel, reads, writes
-from recsys_spark.kernels.forest import LEAF, Forest
+from recsys_spark.kernels.arrays import Floats, aligned_zeros
+from recsys_spark.kernels.compiling import Out, kernel
+from recsys_spark.kernels.forest import LEAF, Forest, Nodes
 from recsys_spark.kernels.simd import LANES, fma, load, splat, store, where_at_most
 
 _BLOCK = 128  # rows; few enough that their features and one tree's nodes stay in the L1 cache
@@ -28,28 +27,16 @@ def scores_of(forest: Forest, columns: Sequence[Floats], rows: int) -> Floats:
         for into, column in zip(table, columns, strict=True):
             into[: stop - start] = column[start:stop]
         part = scores[start : start + _ROWS_AT_A_TIME]
-        _add_trees(*forest[1:], table.reshape(-1), table.shape[1], work, part)
+        _add_trees(forest[1:], table.reshape(-1), table.shape[1], work, part)
     return scores[:rows]
 
 
-@kernel(
-    *(reads(types.int32), reads(types.int32), reads(types.float32)),
-    *(reads(types.int32), reads(types.int32), reads(types.float32)),
-    *(reads(types.float32), types.int64, writes(types.float32), writes(types.float32)),
-)
+@kernel
 def _add_trees(
-    indptr: Ints,
-    features: Ints,
-    thresholds: Floats,
-    left: Ints,
-    right: Ints,
-    values: Floats,
-    table: Floats,
-    stride: int,
-    work: Floats,
-    scores: Floats,
+    nodes: Nodes, table: Floats, stride: int, work: Out[Floats], scores: Out[Floats]
 ) -> None:
     """`work` holds each node's value for a block of rows. A leaf's is one vector for all."""
+    indptr, features, thresholds, left, right, values = nodes
     for block in range(0, len(scores), _BLOCK):
         for tree in range(len(indptr) - 1):
             root = indptr[tree]

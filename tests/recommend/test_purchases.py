@@ -107,7 +107,7 @@ def habits_with(*more):
     """Thirty users buy each of two items twice."""
     rows = [(user, item, day) for user in range(30) for item in (0, 1) for day in (80, 95)]
     bought = due.Purchases(*np.array([*rows, *more], np.int32).T)
-    return due.ItemHabits.of(due.Pairs.of(bought, 100), 2)
+    return due.ItemHabits.from_pairs(due.Pairs.of(bought, 100), 2)
 
 
 def test_one_frequent_buyer_hardly_moves_the_habits_of_an_item():

@@ -26,7 +26,7 @@ class Destination(Protocol):
     writes_at_switch: bool  # it has no staging area, so its switch is slow and may fail
 
     def check(self) -> None:
-        """Refuses a destination that cannot work or is not ours. It is quick, and writes nothing."""
+        """Refuses a destination that cannot work or is not ours. It writes nothing."""
 
     def check_writable(self, store: RunStore) -> None:
         """Tries a write that changes no list. The caller holds the store's publishing lock."""
