@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from recsys_spark.publish.exports.base import Destination
-from recsys_spark.publish.exports.parquet_table import runs_in_tables
+from recsys_spark.publish.exports.tables import runs_in_tables
 from recsys_spark.publish.switch import interrupted_switch
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.store import Run, RunStore

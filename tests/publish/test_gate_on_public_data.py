@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from recsys_spark.publish.days import source_delay, with_history
-from recsys_spark.publish.figures import capped_growth
 from recsys_spark.publish.gate import NEW_RATERS, NEW_RATINGS, REAL_GROWTH, gate_failures
+from recsys_spark.publish.review import capped_growth
 from recsys_spark.runs.days import recent_days
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.nights import recent_nights

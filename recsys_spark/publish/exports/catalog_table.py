@@ -1,4 +1,4 @@
-"""A table in a catalog, and the base class of the exports that write to one."""
+"""The target of a table export: a name in a catalog or a Delta folder, marked by a property."""
 
 import logging
 import re
@@ -10,9 +10,9 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, describe
-from recsys_spark.publish.exports.base import Destination
-from recsys_spark.runs.store import Run, RunStore
+from recsys_spark.tables.catalog import quoted_path
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
-def quoted(name: str) -> str:
+def _quoted(name: str) -> str:
     return ".".join(f"`{part}`" for part in name.split("."))
 
 
-def endings(stem: str, names: Iterable[str]) -> list[str]:
+def _endings(stem: str, names: Iterable[str]) -> list[str]:
     """Returns the suffix of each name that has the form `stem`_suffix."""
     found = (re.fullmatch(rf"{re.escape(stem)}_(\w+)", name) for name in names)
     return sorted(each[1] for each in found if each)
@@ -36,7 +36,7 @@ def endings(stem: str, names: Iterable[str]) -> list[str]:
 
 class CatalogTable:
     def __init__(self, spark: SparkSession, name: str, sql_name: str | None = None) -> None:
-        self.spark, self.name, self.sql_name = spark, name, sql_name or quoted(name)
+        self.spark, self.name, self.sql_name = spark, name, sql_name or _quoted(name)
 
     def exists(self) -> bool:
         return self.spark.catalog.tableExists(self.sql_name)
@@ -57,10 +57,10 @@ class CatalogTable:
         """Returns the tables that are named like this one plus _suffix, by suffix."""
         database, _, own = self.name.rpartition(".")
         with self.refusals("list the tables beside"):
-            where = f"IN {quoted(database)}" if database else ""
+            where = f"IN {_quoted(database)}" if database else ""
             rows = self.spark.sql(f"SHOW TABLES {where}").collect()
         names = (row["tableName"].lower() for row in rows if not row["isTemporary"])
-        found = endings(own.lower(), names)
+        found = _endings(own.lower(), names)
         return {each: CatalogTable(self.spark, f"{self.name}_{each}") for each in found}
 
     def is_marked(self) -> bool:
@@ -76,7 +76,7 @@ class CatalogTable:
             self.spark.sql(f"ALTER TABLE {self.sql_name} ADD COLUMNS ({', '.join(missing)})")
 
     def check_database(self) -> None:
-        database = quoted(self.name).rpartition(".")[0]
+        database = _quoted(self.name).rpartition(".")[0]
         with self.refusals("look up"):
             if database and not self.spark.catalog.databaseExists(database):
                 raise ConfigError(f"export.table: there is no database {database}. Create it.")
@@ -96,7 +96,7 @@ class CatalogTable:
 
     def check_creatable(self, using: str, drop_options: str = "") -> None:
         """Tests the right to create tables on another name, so readers never see an empty one."""
-        trial = quoted(f"{self.name}_check_{secrets.token_hex(4)}")
+        trial = _quoted(f"{self.name}_check_{secrets.token_hex(4)}")
         with self.refusals("create"):
             self.spark.sql(f"CREATE TABLE {trial} (trial INT) USING {using}")
         try:
@@ -115,18 +115,29 @@ class CatalogTable:
             ) from None
 
 
-class TableDestination(Destination):
-    """Serves the run's `table` of lists as `target`."""
+class DeltaFolder(CatalogTable):
+    """A Delta table that is known by its path alone."""
 
-    def __init__(self, target: CatalogTable, table: str) -> None:
-        self._target, self._table = target, table
+    def __init__(self, folder: Location) -> None:
+        super().__init__(folder.spark, folder.shown, quoted_path("delta", str(folder)))
+        self._folder = folder
 
-    def check(self) -> None:
-        self._target.check_database()
-        self._target.check_ours()
+    def exists(self) -> bool:
+        log = (self._folder / "_delta_log").entries()
+        return any(entry.name.endswith(".json") for entry in log)
 
-    def prepare(self, run: Run) -> str:
-        return self._target.name
+    def siblings(self) -> dict[str, CatalogTable]:
+        parent, own = self._folder.parent, self._folder.name
+        found = _endings(own, (entry.name for entry in parent.entries()))
+        return {each: DeltaFolder(parent / f"{own}_{each}") for each in found}
 
-    def prune(self, store: RunStore) -> None:
-        """A Parquet table has no files of its own, and a lake table expires its own snapshots."""
+    def check_database(self) -> None:
+        """The folder takes the database's place. It must hold no files but a table's."""
+        names = {entry.name for entry in self._folder.entries() if entry.name[0] != "."}
+        if self._folder.file_size() or (names and "_delta_log" not in names):
+            raise ConfigError(
+                f"export.table.path: {self.name} holds other files. Use a new folder."
+            )
+
+    def check_creatable(self, using: str, drop_options: str = "") -> None:
+        self._folder.check_writable()
