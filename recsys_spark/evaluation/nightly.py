@@ -19,9 +19,9 @@ from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
 from recsys_spark.runs import models
 from recsys_spark.runs.datasets import open_dataset
+from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import Evaluation, Outcome
-from recsys_spark.runs.serving_day import serving_day
 from recsys_spark.runs.store import Run
 
 

@@ -24,9 +24,9 @@ from recsys_spark.recommend.stored_lists import count_lists, not_explored
 from recsys_spark.recommend.storing import record_lists, store_lists, store_served, stored_before
 from recsys_spark.runs import models
 from recsys_spark.runs.datasets import open_dataset
+from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.manifest import ListFacts
 from recsys_spark.runs.served_tables import table_of
-from recsys_spark.runs.serving_day import serving_day
 from recsys_spark.runs.store import Run
 from recsys_spark.two_stage.model import load_recommender
 

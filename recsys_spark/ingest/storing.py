@@ -24,8 +24,8 @@ from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import group_pairs, rate
 from recsys_spark.ingest.weights import learned_weights
 from recsys_spark.kernels import bounds
-from recsys_spark.runs.daily_counts import recent_days
 from recsys_spark.runs.datasets import behaviour_facts, stored_behaviours
+from recsys_spark.runs.days import recent_days
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import int32, int64, uint8, uint64
+from numba import uint64
+from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Ints, Longs
-from recsys_spark.kernels.compiling import helper, kernel, reads, writes
+from recsys_spark.kernels.compiling import Out, helper, kernel
 
 SPARK_SEED = 42
 _P1, _P2, _P3, _P4, _P5 = np.array(
@@ -78,7 +79,9 @@ def _word(text: Any, at: int, size: int) -> Any:
     return value
 
 
-@kernel(reads(uint8), reads(int64), reads(int32), writes(uint64))
-def _hash_rows(data: Any, starts: Longs, rows: Ints, hashes: Any) -> None:
+@kernel
+def _hash_rows(
+    data: NDArray[np.uint8], starts: Longs, rows: Ints, hashes: Out[NDArray[np.uint64]]
+) -> None:
     for at in range(len(rows)):
         hashes[at] = _hash(data[starts[rows[at]] : starts[rows[at] + 1]], hashes[at])

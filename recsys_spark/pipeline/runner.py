@@ -29,7 +29,8 @@ from recsys_spark.pipeline import capacity, preflight
 from recsys_spark.pipeline.schema_checks import check_outside_source
 from recsys_spark.progress import Progress
 from recsys_spark.publish import ownership, review
-from recsys_spark.publish.exports.destinations import Destination, destinations
+from recsys_spark.publish.exports.base import Destination
+from recsys_spark.publish.exports.destinations import destinations
 from recsys_spark.publish.monitoring import prometheus, tracking
 from recsys_spark.publish.retention import tidy
 from recsys_spark.publish.switch import check_whole, make_live
@@ -49,7 +50,7 @@ from recsys_spark.runs import models, served_tables, settings
 from recsys_spark.runs.datasets import engine_for, open_dataset
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.locks import RunLocks
-from recsys_spark.runs.snapshots import at_snapshots
+from recsys_spark.runs.settings import at_snapshots
 from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
 from recsys_spark.tables.failures import explaining_read_failures

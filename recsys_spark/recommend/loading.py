@@ -21,8 +21,8 @@ from recsys_spark.recommend.list_tables import TableReader, read_list_tables
 from recsys_spark.recommend.rules.base import BLOCKED, Condition, ListDays
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.served_tables import table_of
-from recsys_spark.runs.serving_day import serving_day
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.tables.id_lists import read_ids

@@ -1,4 +1,4 @@
-"""What the two kinds of table export share: a name in a catalog, and a property that marks it."""
+"""The target of a table export: a name in a catalog or a Delta folder, marked by a property."""
 
 import logging
 import re
@@ -10,7 +10,9 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, describe
+from recsys_spark.tables.catalog import quoted_path
 
 log = logging.getLogger(__name__)
 
@@ -18,29 +20,29 @@ OWNER = "recsys_spark.export"
 
 
 def literal(text: str) -> str:
-    """The text as a SQL string."""
+    """Quotes the text as a SQL string."""
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
-def quoted(name: str) -> str:
+def _quoted(name: str) -> str:
     return ".".join(f"`{part}`" for part in name.split("."))
 
 
-def endings(stem: str, names: Iterable[str]) -> list[str]:
-    """What follows `stem` and a _ in those names that begin so."""
+def _endings(stem: str, names: Iterable[str]) -> list[str]:
+    """Returns the suffix of each name that has the form `stem`_suffix."""
     found = (re.fullmatch(rf"{re.escape(stem)}_(\w+)", name) for name in names)
     return sorted(each[1] for each in found if each)
 
 
 class CatalogTable:
     def __init__(self, spark: SparkSession, name: str, sql_name: str | None = None) -> None:
-        self.spark, self.name, self.sql_name = spark, name, sql_name or quoted(name)
+        self.spark, self.name, self.sql_name = spark, name, sql_name or _quoted(name)
 
     def exists(self) -> bool:
         return self.spark.catalog.tableExists(self.sql_name)
 
     def read(self) -> DataFrame:
-        """Its current rows, whatever the session has cached."""
+        """Reads the current rows, bypassing the session's cache."""
         self.spark.sql(f"REFRESH TABLE {self.sql_name}")
         return self.spark.table(self.sql_name)
 
@@ -52,13 +54,13 @@ class CatalogTable:
         self.spark.sql(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
 
     def siblings(self) -> dict[str, "CatalogTable"]:
-        """The tables whose names are this one's with an ending, by what follows the _."""
+        """Returns the tables that are named like this one plus _suffix, by suffix."""
         database, _, own = self.name.rpartition(".")
         with self.refusals("list the tables beside"):
-            where = f"IN {quoted(database)}" if database else ""
+            where = f"IN {_quoted(database)}" if database else ""
             rows = self.spark.sql(f"SHOW TABLES {where}").collect()
         names = (row["tableName"].lower() for row in rows if not row["isTemporary"])
-        found = endings(own.lower(), names)
+        found = _endings(own.lower(), names)
         return {each: CatalogTable(self.spark, f"{self.name}_{each}") for each in found}
 
     def is_marked(self) -> bool:
@@ -68,13 +70,13 @@ class CatalogTable:
         return False
 
     def add_missing_columns(self, lists: DataFrame) -> None:
-        """An experiment adds some. For a run without them they are null."""
+        """Adds columns such as an experiment's. They are null for a run that lacks them."""
         present = self.spark.table(self.sql_name).columns
         if missing := [f"`{name}` {kind}" for name, kind in lists.dtypes if name not in present]:
             self.spark.sql(f"ALTER TABLE {self.sql_name} ADD COLUMNS ({', '.join(missing)})")
 
     def check_database(self) -> None:
-        database = quoted(self.name).rpartition(".")[0]
+        database = _quoted(self.name).rpartition(".")[0]
         with self.refusals("look up"):
             if database and not self.spark.catalog.databaseExists(database):
                 raise ConfigError(f"export.table: there is no database {database}. Create it.")
@@ -88,13 +90,13 @@ class CatalogTable:
                 )
 
     def check_alterable(self) -> None:
-        """Sets a property to the value that it has."""
+        """Tests the right to alter the table, by setting a property to its present value."""
         with self.refusals("alter"):
             self.set_properties({OWNER: self.properties()[OWNER]})
 
     def check_creatable(self, using: str, drop_options: str = "") -> None:
-        """Creates and drops an empty table beside it, since readers must never see this one so."""
-        trial = quoted(f"{self.name}_check_{secrets.token_hex(4)}")
+        """Tests the right to create tables on another name, so readers never see an empty one."""
+        trial = _quoted(f"{self.name}_check_{secrets.token_hex(4)}")
         with self.refusals("create"):
             self.spark.sql(f"CREATE TABLE {trial} (trial INT) USING {using}")
         try:
@@ -111,3 +113,31 @@ class CatalogTable:
                 f"export.table: cannot {action} {self.name}. Check its name, and this user's "
                 f"rights to it and its database. {describe(error)}"
             ) from None
+
+
+class DeltaFolder(CatalogTable):
+    """A Delta table that is known by its path alone."""
+
+    def __init__(self, folder: Location) -> None:
+        super().__init__(folder.spark, folder.shown, quoted_path("delta", str(folder)))
+        self._folder = folder
+
+    def exists(self) -> bool:
+        log = (self._folder / "_delta_log").entries()
+        return any(entry.name.endswith(".json") for entry in log)
+
+    def siblings(self) -> dict[str, CatalogTable]:
+        parent, own = self._folder.parent, self._folder.name
+        found = _endings(own, (entry.name for entry in parent.entries()))
+        return {each: DeltaFolder(parent / f"{own}_{each}") for each in found}
+
+    def check_database(self) -> None:
+        """The folder takes the database's place. It must hold no files but a table's."""
+        names = {entry.name for entry in self._folder.entries() if entry.name[0] != "."}
+        if self._folder.file_size() or (names and "_delta_log" not in names):
+            raise ConfigError(
+                f"export.table.path: {self.name} holds other files. Use a new folder."
+            )
+
+    def check_creatable(self, using: str, drop_options: str = "") -> None:
+        self._folder.check_writable()
