@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from recsys_spark.config.monitoring import Mlflow
+from recsys_spark.config.publishing import Mlflow
 from recsys_spark.publish.monitoring import tracking
 from tests.helpers import daily_log, invoke
 from tests.processes import free_port

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from recsys_spark.config.days import as_date
+from recsys_spark.config.loading import as_date
 from recsys_spark.errors import ConfigError
 from recsys_spark.runs.store import RunStore
 from tests.helpers import config_of, daily_log, invoke

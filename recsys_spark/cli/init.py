@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +10,7 @@ import typer
 
 from recsys_spark.cli import terminal
 from recsys_spark.cli.options import AsJson, Overrides, print_json, spark_for
-from recsys_spark.cli.starter.draft import Draft
-from recsys_spark.cli.starter.places import free_places
-from recsys_spark.cli.starter.questions import OpenQuestions, setting
+from recsys_spark.cli.starter.draft import Draft, OpenQuestions, setting
 from recsys_spark.config.documents import Document, read_document
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.config.loading import check_document
@@ -36,8 +35,8 @@ def init(
     if out.exists() or not out.parent.is_dir():
         raise ConfigError(f"--out: {out} must be a new file, in a folder that exists.")
     place = "table" if _TABLE_NAME.fullmatch(path) and not Path(path).exists() else "path"
-    places = free_places(out)
-    settings = f"source.{place}={path}", f"output.path={places.output}", *(overrides or ())
+    output, redis_prefix = _free_places(out)
+    settings = f"source.{place}={path}", f"output.path={output}", *(overrides or ())
     given = read_document([], settings)
     draft = Draft({"source": given.tree["source"], "ratings": {}} | given.tree)
     so_far = _checked(_with_stand_ins(draft), given)
@@ -57,7 +56,7 @@ def init(
             raise
         except InputError as error:
             raise InputError(f"{error}{_how_to_mend(str(error), draft)}") from None
-    out.write_text(without_passwords(draft.text(places.redis_prefix)), encoding="utf-8")
+    out.write_text(without_passwords(draft.text(redis_prefix)), encoding="utf-8")
     _report(draft, out, as_json)
 
 
@@ -134,3 +133,33 @@ def _try_out(spark: Any, config: Config, draft: Draft) -> None:
 def _of_last_days(config: Config, days: int) -> Config:
     source = config.source.model_copy(update={"window_days": days})
     return config.model_copy(update={"source": source}) if config.source.partition else config
+
+
+def _free_places(config: Path) -> tuple[str, str]:
+    """Picks an output folder and a Redis prefix that no other job uses.
+
+    They are `out` and `recs` for ./job.yaml. Any other config, or a clash, adds a suffix.
+    """
+    name = config.stem if config.parent.samefile(".") else f"{config.parent.name}-{config.stem}"
+    name = re.sub(r"[^\w.]+", "-", name)[:80].strip("-")
+    outputs, prefixes = _of_other_configs(config)
+    for number in count(0 if name == "job" else 1):
+        ending = ("", f"-{name}", f"-{name}-{number}")[min(number, 2)]
+        folder = Path(f"out{ending}").resolve()
+        is_used = folder.exists() or any(other.is_relative_to(folder) for other in outputs)
+        if not is_used and f"recs{ending}" not in prefixes:
+            break
+    return f"out{ending}", f"recs{ending}"
+
+
+def _of_other_configs(config: Path) -> tuple[set[Path], set[str]]:
+    """Returns the folders and prefixes in nearby YAML files, whose jobs may not have run yet."""
+    outputs, prefixes = set(), set()
+    for file in {*Path().glob("*.y*ml"), *config.parent.glob("*.y*ml")}:
+        with suppress(ConfigError):
+            other = Draft(read_document([file], []).tree)
+            if path := other.get("output", "path"):
+                outputs.add(Path(str(path)).resolve())
+            if other.get("export", "redis"):
+                prefixes.add(str(other.get("export", "redis", "prefix") or "recs"))
+    return outputs, prefixes

@@ -16,8 +16,7 @@ from recsys_spark.cli.options import (
     spark_for,
     spark_if_needed,
 )
-from recsys_spark.config.days import as_date
-from recsys_spark.config.loading import load_config, load_for_analysis
+from recsys_spark.config.loading import as_date, load_config, load_for_analysis
 from recsys_spark.config.schema import Config
 from recsys_spark.evaluation.overlay import overlay_file, overlay_of
 from recsys_spark.evaluation.search import check_search

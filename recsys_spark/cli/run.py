@@ -7,8 +7,7 @@ import typer
 
 from recsys_spark.cli import terminal
 from recsys_spark.cli.options import AsJson, Configs, Day, Overrides, spark_for
-from recsys_spark.config.days import as_date
-from recsys_spark.config.loading import load_config
+from recsys_spark.config.loading import as_date, load_config
 from recsys_spark.errors import Held
 from recsys_spark.runs.stages import STAGES
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS
-from recsys_spark.config.model import names_of_models
-from recsys_spark.config.ranker import RESERVED_LABELS
+from recsys_spark.config.model import RESERVED_LABELS, names_of_models
 from recsys_spark.config.recommend import Recommend
 from recsys_spark.errors import suggest
 from recsys_spark.models.registry import MODELS

@@ -22,8 +22,7 @@ from recsys_spark.config.fields import (
     Weight,
 )
 from recsys_spark.config.inputs import ExternalLists, InputTable
-from recsys_spark.config.model import ModelConfig, ModelOverrides, keys_of
-from recsys_spark.config.ranker import RANKERS
+from recsys_spark.config.model import RANKERS, ModelConfig, ModelOverrides, keys_of
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.errors import suggest
 from recsys_spark.models.registry import MODELS

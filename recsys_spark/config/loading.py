@@ -6,8 +6,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args, get_origin
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ValidationError
 
@@ -153,3 +155,19 @@ def _section_at(key: Key) -> type[BaseModel] | None:
         types = (kind for kind in (annotation, *get_args(annotation)) if isinstance(kind, type))
         section = next((kind for kind in types if issubclass(kind, BaseModel)), None)
     return section
+
+
+def as_date(text: date | str | None, config: Config) -> date | None:
+    if text is None:
+        return None
+    if text == "yesterday":
+        return datetime.now(ZoneInfo(config.source.timezone)).date() - timedelta(1)
+    try:
+        day = datetime.strptime(
+            f"{text:%Y-%m-%d}" if isinstance(text, date) else text, "%Y-%m-%d"
+        ).date()
+    except ValueError:
+        raise ConfigError("--date must be a day such as 2026-03-15, or yesterday.") from None
+    if day.year < 1970:
+        raise ConfigError("--date must be 1970-01-01 or later.")
+    return day

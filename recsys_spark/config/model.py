@@ -1,14 +1,37 @@
-"""The `model` section. Its keys are those that the models in `models.registry` declare."""
+"""The `model` and `ranker` sections.
+
+The keys of `model` are those that the models in `models.registry` declare.
+"""
 
 from copy import copy
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, create_model, model_validator
 from pydantic.fields import FieldInfo
 
-from recsys_spark.config.fields import Section
+from recsys_spark.config.fields import Count, Days, HalfLife, Label, OneOrMore, Section, Text
+from recsys_spark.config.inputs import ExternalLists
 from recsys_spark.models.registry import MODELS
 from recsys_spark.models.spec import ModelSpec
+
+RANKERS = ("auto", "blend", "gbdt", "gbdt_ftrl", "wide_deep")
+MOST_CANDIDATE_SOURCES = 20
+
+# A list entry's source is named by its label, and these names mean something else there.
+RESERVED_LABELS = {
+    "popular",
+    "friends",
+    "segment",
+    "fresh",
+    "new",
+    "similar",
+    "outside",
+    "explore",
+    "promoted",
+    "again",
+    "bought_together",
+    *RANKERS,
+}
 
 
 def names_of_models(capability: str) -> str:
@@ -78,3 +101,48 @@ class ModelConfig(ModelOverrides):
         except ValidationError as error:
             raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
         return self
+
+
+class ExternalSource(ExternalLists):
+    """Another system's lists, as candidates. It also takes the keys of external lists."""
+
+    day: Text | None = Field(
+        default=None,
+        description="The column of the last day that each list knew of. The ranker then learns "
+        "from the lists as they stood on earlier days. If unset, it takes today's for those too, "
+        "which suits only lists that are not made from the log.",
+    )
+
+
+class Ranker(Section):
+    """The second stage, which orders the candidates of `model` and of other sources."""
+
+    name: Literal["auto", "none", "blend", "gbdt", "gbdt_ftrl", "wide_deep"] = Field(
+        default="auto",
+        description="`blend` weighs the sources' ranks, and `gbdt` uses boosted trees. `gbdt_ftrl` "
+        "keeps its trees, and updates their leaves each night. `wide_deep` is a network, and needs "
+        "the extra `deep`. `auto` serves whichever of `blend`, "
+        "`gbdt` and the single models does best on recent days. `none` serves `model` alone, and "
+        "is the default if the config gives `model.name` or explicit feedback.",
+    )
+    horizon_days: Days | None = Field(
+        default=None,
+        description="Labels come from so many days after each cut-off. If unset, it is 7, or "
+        "fewer if those days hold over a fifth of the events.",
+    )
+    refit_nights: Count = Field(
+        default=14, description="`gbdt_ftrl` fits new trees after so many nights of updates."
+    )
+    half_life_days: HalfLife = Field(
+        default=3, description="The age at which a night's results count half for `blend`."
+    )
+    earlier_days: Annotated[list[Days], OneOrMore, Field(max_length=4)] = Field(
+        default=[],
+        description="For each number, `blend` keeps the main model of an earlier night as a "
+        "source, until it is so many days old, as in `[7, 28]`.",
+    )
+    external: dict[Label, ExternalSource] = Field(
+        default={},
+        max_length=MOST_CANDIDATE_SOURCES,
+        description="Lists that other systems made, as further sources of candidates, by label.",
+    )

@@ -1,4 +1,4 @@
-"""The `output`, `gate` and `export` sections: where lists go, and what holds them back."""
+"""The `output`, `gate`, `export` and `monitoring` sections, which govern publishing."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -240,3 +240,30 @@ class Export(Section):
             "export.table.path": self.table,
         }
         return {key: export.path for key, export in places.items() if export and export.path}
+
+
+class Mlflow(Section):
+    """An MLflow tracking server, which needs the extra `recsys-spark[mlflow]`."""
+
+    tracking_uri: Annotated[Text, Field(repr=False)] = Field(
+        description="The server, as `https://mlflow.example.org`, or `databricks`. MLflow takes "
+        "credentials from its own environment variables."
+    )
+    experiment: Text = Field(
+        default="recsys-spark",
+        description="The experiment to log to. It is created if need be. On Databricks, a name "
+        "that does not start with `/` is put in `/Shared`.",
+    )
+
+
+class Monitoring(Section):
+    """Where each run's figures go besides `metrics.prom` in the output folder."""
+
+    prometheus_file: (
+        Annotated[str, matching(r".+\.prom", "name a file that ends in .prom")] | None
+    ) = Field(
+        default=None,
+        description="A further copy of that file, on any file system, such as one in the node "
+        "exporter's textfile folder. Its name must end in `.prom`.",
+    )
+    mlflow: Mlflow | None = Field(default=None, description="Logs each run to MLflow.")

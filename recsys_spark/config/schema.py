@@ -13,10 +13,8 @@ from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.fields import Label, Section
 from recsys_spark.config.impressions import Impressions
 from recsys_spark.config.inputs import Catalogue, Filters, InputTable, Source
-from recsys_spark.config.model import ModelConfig
-from recsys_spark.config.monitoring import Monitoring
-from recsys_spark.config.publishing import Export, Gate, Output
-from recsys_spark.config.ranker import MOST_CANDIDATE_SOURCES, Ranker
+from recsys_spark.config.model import MOST_CANDIDATE_SOURCES, ModelConfig, Ranker
+from recsys_spark.config.publishing import Export, Gate, Monitoring, Output
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.config.recommend import MAIN, MOST_CAROUSELS, Carousel, ListName, Recommend
 from recsys_spark.engine.spark.spec import SessionSpec

@@ -12,7 +12,7 @@ from recsys_spark.experiments.assignment import in_treatment
 from recsys_spark.experiments.drafting import TEAMS, UNOPPOSED
 from recsys_spark.ingest.events import kind_of
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded
-from recsys_spark.tables.encodings import is_undecodable, not_decodable
+from recsys_spark.tables.failures import is_undecodable, not_decodable
 from recsys_spark.tables.opening import open_table
 
 _KEY = "experiment.log"

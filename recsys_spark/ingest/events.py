@@ -29,7 +29,7 @@ from recsys_spark.ingest import placeholders
 from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.ingest.source import Window, configured_columns, event_time
 from recsys_spark.tables.columns import MALFORMED, Field, folded
-from recsys_spark.tables.encodings import is_undecodable
+from recsys_spark.tables.failures import is_undecodable
 
 LONG_ID = f"an id is longer than {MAX_ID_BYTES:,} bytes"
 

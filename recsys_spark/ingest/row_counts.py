@@ -17,8 +17,8 @@ from recsys_spark.ingest.events import kinds_of
 from recsys_spark.ingest.packing import RowGroup
 from recsys_spark.ingest.source import Window
 from recsys_spark.tables.columns import Field, folded
-from recsys_spark.tables.encodings import not_decodable
-from recsys_spark.tables.several_ids import separator_in
+from recsys_spark.tables.failures import not_decodable
+from recsys_spark.tables.nesting import separator_in
 
 _EXAMPLES = 3
 _IDS_COMPARED, _BYTES_COMPARED = 1000, 300

@@ -1,14 +1,12 @@
 """Reads the tables that users supply. The entry point is `opening.open_table`.
 
 For a path, `files` lists the data files (`listing`, `table_formats`) and reads them by format:
-`columnar`, `json_files` or `delimited` (with `headers`, `quoting` and `encodings`). `nesting`
-flattens nested fields, and `merging` unions files whose types differ. `notation` then detects how
-`numbers` and `times` are written, and `columns` parses the values.
+`columnar`, `json_files` or `delimited` (with `headers`). `nesting` flattens nested fields and
+lists. `notation` then detects how `numbers` and `times` are written, and `columns` parses them.
 
 Delta and Iceberg tables, by path or in a `catalog`, are read by `snapshots` (with `iceberg`).
-`pinned_queries` applies that to the tables of a query (`sql_names`), and behind its `views`.
+`pinned_queries` applies that to the tables of a query (`sql_names`), and to those behind its views.
 
 `copies`, `renames`, `mangled_ids`, `long_lines` and `overlap` check for bad input, and `failures`
-explains Spark's read errors. `compression` looks into compressed files, and `id_lists` reads tables
-of ids.
+explains read errors. `id_lists` reads tables of ids.
 """

@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 
 from recsys_spark.config.fields import MAX_WEIGHT
 from recsys_spark.errors import ConfigError, InputError, first_line, suggest
-from recsys_spark.tables import durations, numbers, times
+from recsys_spark.tables import numbers, times
 
 MALFORMED = "_malformed_row"
 MIXED = "mixed"  # the separator of a table whose files have different ones
@@ -131,7 +131,7 @@ class Field:
             value = F.when(F.substring(self.raw, -1, 1) <= "9", value)  # Java would read 5d as 5
             value = F.coalesce(value, F.when(flag == "true", 1.0).when(flag == "false", 0.0))
         if self._notation.get("durations"):
-            value = F.coalesce(value, durations.in_seconds(self.raw))
+            value = F.coalesce(value, numbers.in_seconds(self.raw))
         return F.when(F.abs(value) <= MAX_WEIGHT, value)  # also rejects NaN and infinity
 
     def count(self) -> Column:

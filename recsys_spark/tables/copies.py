@@ -12,8 +12,7 @@ from pyspark.sql import functions as F
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import ColumnSpec, folded
-from recsys_spark.tables.compression import head_of
-from recsys_spark.tables.listing import DataFile, in_threads, paths_of
+from recsys_spark.tables.listing import DataFile, head_of, in_threads, paths_of
 
 _BACKUP = re.compile(r"(?i)(\.(bak|backup|old|orig)\d*|~)$")
 _COPY = re.compile(r"(?i)^copy of |([ _.-]+(copy|bak|backup|old|orig)( ?\d+)?| ?\(\d+\))+(?=\.|$)")

@@ -12,7 +12,6 @@ from pyspark.sql.types import StringType, StructField, StructType
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import InputError
-from recsys_spark.tables import quoting
 from recsys_spark.tables.columns import (
     MALFORMED,
     MIXED,
@@ -21,15 +20,15 @@ from recsys_spark.tables.columns import (
     folded,
     quoted,
 )
-from recsys_spark.tables.compression import head_of
-from recsys_spark.tables.encodings import charset_of, not_decodable
-from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.failures import charset_of, explaining_read_failures, not_decodable
 from recsys_spark.tables.headers import MARK, CsvLayout, Fields, Head, read_head
-from recsys_spark.tables.listing import in_threads
+from recsys_spark.tables.listing import head_of, in_threads, is_compressed, shown
 
 _HEAD_BYTES = 2**16
 _CASES: tuple[Callable[[str], str], ...] = (str, str.lower, str.upper, str.title)
 _MOST_LAYOUTS = 50
+
+_SEARCHED_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class Delimited:
         whole_files = self._needs_whole_files(files, layout.separator)
         frame = (
             self.reader()
-            .options(**quoting.reader_options(self.table))
+            .options(**_quote_options(self.table))
             .csv(
                 [as_pattern(str(file)) for file in files],
                 schema=StructType(fields),
@@ -115,17 +114,17 @@ class Delimited:
             and layout.separator not in ",;"
             and not (self.table.quotes or self.wanted.only_names)
         ):
-            quoting.check_nothing_swallowed(frame, cells, layout.separator, self.key)
+            _check_nothing_swallowed(frame, cells, layout.separator, self.key)
         return frame.where(~_is_among(cells, {row for _, head in members for row in head.top}))
 
     def _needs_whole_files(self, files: list[Location], separator: str) -> bool:
         """Whether files can't be split between tasks, which would cut them at any line break."""
         if "a\n".encode(self.table.encoding) != b"a\n":  # UTF-16 and similar encodings
             return True
-        if self.wanted.only_names or self.table.quotes == "none" or quoting.plainly_unquoted(files):
+        if self.wanted.only_names or self.table.quotes == "none" or _plainly_unquoted(files):
             return False
         lines = self.reader().text([as_pattern(str(file)) for file in files])
-        return quoting.has_quoted_line_breaks(lines, separator, self.table, self.key)
+        return _has_quoted_line_breaks(lines, separator, self.table, self.key)
 
 
 def _is_surely_header(row: Fields, wanted: set[str]) -> bool:
@@ -152,3 +151,80 @@ def _is_among(cells: list[Column], rows: set[Fields]) -> Column:
     may_be = F.coalesce(cells[0].isin(["", *sorted(firsts)]), F.lit(True))
     whole = F.lower(F.replace(F.concat_ws(MARK, *cells), F.lit("\ufeff")))
     return F.when(may_be, whole.isin(["", *sorted(texts)])).otherwise(False)
+
+
+def _quote_options(table: InputTable) -> dict[str, str]:
+    """Returns Spark's quote options. Its default escape, a backslash, misreads doubled quotes."""
+    if table.quotes == "none":
+        return {"quote": "\0", "escape": "\0"}
+    return {"escape": "\\" if table.quotes == "backslash" else '"'}
+
+
+def _plainly_unquoted(files: list[Location]) -> bool:
+    """Whether the files are small, local and free of quotes.
+
+    They are searched without Spark, which saves a small job a second or two.
+    """
+    if not all(file.local_path and not is_compressed(file) for file in files):
+        return False
+    paths = [file.local_path for file in files if file.local_path]
+    small = sum(path.stat().st_size for path in paths) <= _SEARCHED_BYTES
+    return small and not any(b'"' in path.read_bytes() for path in paths)
+
+
+def _has_quoted_line_breaks(lines: DataFrame, separator: str, table: InputTable, key: str) -> bool:
+    """Whether a quoted field spans lines. Refuses unclosed quotes and unexpected escapes."""
+    line = F.replace(F.col("value"), F.lit(separator), F.lit(MARK))
+    if table.quotes == "backslash":
+        line = F.regexp_replace(line, r"\\.", "")
+    in_quotes = r' *+"(?:[^"]++|"")*+'
+    fields = rf'^(?:(?:{in_quotes}"|(?! *"))[^{MARK}]*+{MARK})*'
+    odd_quotes = (F.length(line) - F.length(F.replace(line, F.lit('"')))) % 2
+    facts = (
+        F.max(line.rlike(rf"{fields}+{in_quotes}$")).alias("open"),
+        (F.sum(odd_quotes) % 2 == 1).alias("odd"),
+        F.max(line.rlike(rf'{fields} *"[^"]*\\"[^"{MARK}]')).alias("escaped"),
+    )
+    files = lines.where(F.col("value").contains('"')).groupBy(F.input_file_name().alias("file"))
+    faults = F.col("escaped") & F.lit(not table.quotes), F.col("open") & F.col("odd"), F.col("open")
+    worst = files.agg(*facts).select("file", *faults).toDF("file", "escaped", "unclosed", "open")
+    found = worst.orderBy(*map(F.desc, worst.columns[1:])).first()
+    if found and found.escaped:
+        raise InputError(f'{shown(found.file)} writes a quote as \\". Set {key}.quotes: backslash.')
+    if found and found.unclosed:
+        raise InputError(
+            f"{shown(found.file)} opens a quote that it never closes, which would swallow the "
+            f"rows after it. Close it, or if quotes are plain text there, set {key}.quotes: none."
+        )
+    return bool(found and found.open)
+
+
+def _check_nothing_swallowed(
+    frame: DataFrame, cells: list[Column], separator: str, key: str
+) -> None:
+    """Refuses a field that seems to hold whole rows, enclosed by two stray quotes.
+
+    Such a field has exactly one row's number of separators for each line break.
+    """
+
+    def count(cell: Column, text: str) -> Column:
+        return (F.length(cell) - F.length(F.replace(cell, F.lit(text)))) / len(text)
+
+    swallowing = (
+        F.when(
+            cell.contains("\n") & (count(cell, separator) == count(cell, "\n") * (len(cells) - 1)),
+            number,
+        )
+        for number, cell in enumerate(cells, 1)
+    )
+    if (
+        found := frame.select(
+            F.input_file_name().alias("file"), F.coalesce(*swallowing).alias("at")
+        )
+        .dropna()
+        .first()
+    ):
+        raise InputError(
+            f"{shown(found[0])}: a quote in column {found[1]} seems to swallow whole rows. If "
+            f"quotes are plain text there, set {key}.quotes: none; otherwise set it to doubled."
+        )

@@ -1,4 +1,7 @@
-"""Turns Spark's failures on users' files into short errors."""
+"""Explains why a user's table cannot be read: Spark's failures, and text in another encoding.
+
+Text is UTF-8 unless `encoding` is set. The encoding is never guessed.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +9,11 @@ from contextlib import contextmanager
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
+from pyspark.sql import Column, SparkSession
 
+from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.spark import internals
-from recsys_spark.errors import InputError
+from recsys_spark.errors import ConfigError, InputError
 
 # Patterns in Spark's errors that show a file or a user's SQL is at fault, with our advice.
 _READ_FAILURES = {
@@ -60,3 +65,23 @@ def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
                 file = re.search(r"file:? (?:file:/*(?=/))?(\w*:?/\S+?)\.?\s", text)
                 raise InputError(f"Cannot read {file[1] if file else suspect}: {advice}.") from None
         raise
+
+
+def charset_of(spark: SparkSession, table: InputTable, key: str) -> str:
+    """Translates the configured encoding from Python's name to Java's."""
+    name = table.encoding.replace("_", "-").replace("-le", "le").replace("-be", "be")
+    if not internals.jvm(spark).java.nio.charset.Charset.isSupported(name):
+        raise ConfigError(f"{key}.encoding: Java cannot read {name}. Save the file as UTF-8.")
+    return name
+
+
+def is_undecodable(text: Column) -> Column:
+    """Whether the text has U+FFFD, which Spark puts for undecodable bytes. That would merge ids."""
+    return text.contains("\ufffd")
+
+
+def not_decodable(what: str, table: InputTable, key: str) -> InputError:
+    return InputError(
+        f"{what} is not {table.encoding.upper()}. Save it as UTF-8, or set {key}.encoding to what "
+        f"it is, such as gbk, windows-1252 or utf-16. For binary ids, use hex() in {key}.sql."
+    )

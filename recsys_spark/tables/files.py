@@ -1,26 +1,26 @@
 """Lists the files at a table's path, and reads them with the reader for their format."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from pathlib import PurePosixPath
 
-from pyspark.sql import DataFrame, DataFrameReader
+from pyspark.sql import Column, DataFrame, DataFrameReader
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from recsys_spark.config.fields import FileFormat
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError, NoData
 from recsys_spark.tables.columnar import Columnar
-from recsys_spark.tables.columns import MALFORMED, ColumnSpec, folded, quoted
+from recsys_spark.tables.columns import INEXACT, MALFORMED, ColumnSpec, Field, folded, quoted
 from recsys_spark.tables.copies import check_no_backups, check_no_copies
 from recsys_spark.tables.delimited import Delimited
 from recsys_spark.tables.json_files import JsonReader
 from recsys_spark.tables.listing import DataFile, base_of, list_files, paths_of
 from recsys_spark.tables.long_lines import check_line_lengths
-from recsys_spark.tables.merging import merged
 from recsys_spark.tables.nesting import flattened
 from recsys_spark.tables.renames import check_none_renamed
 from recsys_spark.tables.table_formats import committed
@@ -32,6 +32,9 @@ _FORMATS: dict[str, FileFormat] = {
     ".orc": "orc",
 }
 _SAMPLES = 20
+
+_TIMES = T.TimestampType | T.TimestampNTZType | T.DateType
+_UNION_WIDENS = (T.NumericType, T.StructType, T.ArrayType, T.MapType)
 
 
 @dataclass(frozen=True)
@@ -112,9 +115,9 @@ class Files:
                 f"{self.key}.{setting} is for CSV files, and these are {kind}. Remove it."
             )
         if kind != "json":
-            return merged(Columnar(self.location, self._reader, kind, wanted).read(files), wanted)
+            return _union(Columnar(self.location, self._reader, kind, wanted).read(files), wanted)
         frames = JsonReader(self.location, self._reader, table, self.key).read(files)
-        frame = merged([flattened(frame, wanted) for frame in frames], wanted)
+        frame = _union([flattened(frame, wanted) for frame in frames], wanted)
         if frame.columns == [MALFORMED]:
             raise InputError(
                 f"{files[0].shown} is not JSON Lines in {table.encoding.upper()}. "
@@ -180,3 +183,35 @@ def _has_rows(read: Callable[[Sequence[DataFile]], DataFrame], file: DataFile) -
         return not read([file]).isEmpty()
     except InputError:  # it was readable with the others, so it can only be a file with no header
         return False
+
+
+def _union(frames: list[DataFrame], wanted: ColumnSpec) -> DataFrame:
+    if len(frames) == 1:
+        return frames[0]
+    types = defaultdict(set)
+    for frame in frames:
+        for field in frame.schema:
+            types[folded(field.name)].add(field.dataType)
+    differing = {name: kinds for name, kinds in types.items() if len(kinds) > 1}
+    ids = set(map(folded, wanted.ids))
+
+    def column(frame: DataFrame, name: str) -> Column:
+        kinds, raw = differing.get(folded(name)), F.col(quoted(name))
+        if kinds and folded(name) in ids:
+            return _id_as_text(Field(frame, name)).alias(name, metadata={INEXACT: True})
+        if not kinds or any(all(isinstance(k, base) for k in kinds) for base in _UNION_WIDENS):
+            return raw
+        are_times = all(isinstance(kind, _TIMES) for kind in kinds)
+        return raw.cast("timestamp" if are_times else "string").alias(name)
+
+    alike = [frame.select(*(column(frame, name) for name in frame.columns)) for frame in frames]
+    return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), alike)
+
+
+def _id_as_text(field: Field) -> Column:
+    """Casts ids to text, since a union would widen them to floats and merge long ones.
+
+    A float that is not a valid id gets the prefix INEXACT.
+    """
+    marked = F.when(~field.is_empty(), F.concat(F.lit(INEXACT), field.text()))
+    return F.coalesce(field.id(), marked)

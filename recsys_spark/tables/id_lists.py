@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.inputs import IdList, InputTable
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field
-from recsys_spark.tables.encodings import is_undecodable, not_decodable
+from recsys_spark.tables.failures import is_undecodable, not_decodable
 from recsys_spark.tables.listing import shown
 from recsys_spark.tables.opening import open_table
 

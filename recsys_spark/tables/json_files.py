@@ -12,10 +12,15 @@ from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import MALFORMED, quoted
-from recsys_spark.tables.compression import head_of, is_longer_than
-from recsys_spark.tables.encodings import charset_of
-from recsys_spark.tables.failures import explaining_read_failures
-from recsys_spark.tables.listing import DataFile, in_threads, paths_of, shown
+from recsys_spark.tables.failures import charset_of, explaining_read_failures
+from recsys_spark.tables.listing import (
+    DataFile,
+    head_of,
+    in_threads,
+    is_longer_than,
+    paths_of,
+    shown,
+)
 from recsys_spark.tables.long_lines import check_line_lengths, may_exceed
 
 MAX_ARRAY_BYTES = 2**26  # a task holds all of an array's rows

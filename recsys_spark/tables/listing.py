@@ -1,4 +1,7 @@
-"""Lists the data files at a path, once, so that all of a run's reads see the same files."""
+"""Lists the data files at a path, and reads their first bytes.
+
+A path is listed once, so that all of a run's reads see the same files.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -86,3 +89,21 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     """Maps `work` over `items` in threads, for small file system requests that mostly wait."""
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(work, items))
+
+
+def is_compressed(file: Location) -> bool:
+    return file.hadoop.is_compressed(str(file))
+
+
+def head_of(file: Location, size: int) -> bytes:
+    """Returns the first `size` bytes of the file's content."""
+    if is_compressed(file):
+        return file.hadoop.decompressed_head(str(file), size)
+    return file.read_at(0, size)
+
+
+def is_longer_than(file: Location, size: int) -> bool:
+    """Whether the file's content has more than `size` bytes."""
+    if is_compressed(file):
+        return file.hadoop.decompresses_to_more_than(str(file), size)
+    return file.file_size() > size

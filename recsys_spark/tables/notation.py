@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.errors import InputError
-from recsys_spark.tables import durations, numbers, times
+from recsys_spark.tables import numbers, times
 from recsys_spark.tables.columns import MALFORMED, MIXED, ColumnSpec, Field, folded, quoted
 from recsys_spark.tables.listing import shown
 from recsys_spark.tables.mangled_ids import check_not_mangled, may_be_mangled
@@ -72,7 +72,7 @@ def with_notation(frame: DataFrame, table: InputTable, key: str, wanted: ColumnS
 
 
 def _form_of_number(text: Column) -> Column:
-    return F.when(durations.is_duration(text), _DURATION).otherwise(numbers.form_of(text))
+    return F.when(numbers.is_duration(text), _DURATION).otherwise(numbers.form_of(text))
 
 
 def _agreed(

@@ -1,4 +1,12 @@
-"""Parses numbers written as text: 1234.5, or a spreadsheet's 1,234.5 and 1.234,5."""
+"""Parses numbers and durations that are written as text.
+
+A number may be 1234.5, or a spreadsheet's 1,234.5 or 1.234,5. A duration may be 1:11:01, 1h 11m 1s
+or PT1H11M1S, and becomes a number of seconds.
+"""
+
+import re
+from functools import reduce
+from operator import add
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
@@ -7,6 +15,15 @@ from recsys_spark.errors import InputError
 
 _SPACES = " '\u00a0\u202f"
 _NOISE = 100  # a decimal mark that the other outnumbers by this factor is ignored
+
+# Each form has a group for each of _SECONDS, and means the same in Java and in Python.
+_DURATIONS = (
+    r"^ *(?:(\d{1,9}) days?,? )?(?:(\d{1,9}):)?(\d{1,9}):([0-5]\d(?:\.\d+)?) *$",
+    r"(?i)^(?! *[\d.]+ ?(?-i:M) *$)"  # 5M is five million
+    r" *(?:P(?:(\d{1,9})D)?T)?(?=\d)(?:(\d{1,9}(?:\.\d+)?) ?h(?:ours?|rs?)?,? ?)?"
+    r"(?:(\d{1,9}(?:\.\d+)?) ?m(?:in(?:ute)?s?)?,? ?)?(?:(\d+(?:\.\d+)?) ?s(?:ec(?:ond)?s?)?)? *$",
+)
+_SECONDS = 86_400, 3600, 60, 1
 
 
 def _grammar(decimal: str) -> str:
@@ -52,3 +69,31 @@ def decimal_mark(forms: dict[str, tuple[int, str]], semicolons: bool, key: str) 
         f"{key}: nothing settles whether {doubtful[1]!r} has decimals or thousands. "
         f"Set {key}.decimal to ',' or '.', whichever marks decimals."
     )
+
+
+def is_duration(text: Column) -> Column:
+    """Substring tests precede the expressions, so that plain numbers are passed over quickly."""
+    clock, with_units = map(text.rlike, _DURATIONS)
+    return (text.contains(":") & clock) | ((F.substring(text, -1, 1) > "9") & with_units)
+
+
+def in_seconds(text: Column) -> Column:
+    """Null for any other text."""
+    return F.coalesce(*(F.when(text.rlike(form), _sum_of_parts(text, form)) for form in _DURATIONS))
+
+
+def seconds_of(text: str) -> float | None:
+    """As `in_seconds`, for one value of a sample."""
+    for form in _DURATIONS:
+        if found := re.match(form, text, re.ASCII):
+            parts = zip(found.groups("0"), _SECONDS, strict=True)
+            return sum(float(part) * seconds for part, seconds in parts)
+    return None
+
+
+def _sum_of_parts(text: Column, form: str) -> Column:
+    parts = (
+        F.concat(F.lit("0"), F.regexp_extract(text, form, group)).cast("double") * seconds
+        for group, seconds in enumerate(_SECONDS, 1)
+    )
+    return reduce(add, parts)

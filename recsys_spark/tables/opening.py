@@ -1,7 +1,11 @@
 """Opens every table that a user supplies: event logs, lists of ids and catalogues."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
+from pyspark import StorageLevel
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -15,14 +19,16 @@ from recsys_spark.tables import pinned_queries, snapshots
 from recsys_spark.tables.columnar import has_nanoseconds_outside_utc
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, find_columns
 from recsys_spark.tables.files import Files
-from recsys_spark.tables.given import given_as
 from recsys_spark.tables.listing import list_files
-from recsys_spark.tables.nesting import flattened, names_in
+from recsys_spark.tables.nesting import flattened, names_in, with_text_split
 from recsys_spark.tables.notation import with_notation
-from recsys_spark.tables.several_ids import with_text_split
 from recsys_spark.tables.table_formats import committed, lake_table_at
 
 _FILES_IN_SQL = re.compile(r"(?i)\b(parquet|orc|json|csv)\.`([^`]+)`")
+
+GIVEN_TABLE = "(the caller's DataFrame)"  # the value of `table` that refers to it
+
+_given: ContextVar[DataFrame | None] = ContextVar("given", default=None)
 
 
 def files_of(spark: SparkSession, table: InputTable, key: str) -> Files | None:
@@ -63,7 +69,7 @@ def open_table(
 
 
 def _query(spark: SparkSession, table: InputTable, key: str, wanted: ColumnSpec) -> DataFrame:
-    if frame := given_as(table.table):
+    if table.table == GIVEN_TABLE and (frame := _given.get()):
         return frame
     if table.path:
         location = Location(spark, table.path)
@@ -107,3 +113,19 @@ def _check_files_in_sql(location: Location, kind: str, key: str, wanted: ColumnS
             f"{key}.sql would take the nanosecond times in {location.shown} as UTC. "
             f"Use {key}.path, or write the times in microseconds."
         )
+
+
+@contextmanager
+def giving(frame: DataFrame | None) -> Iterator[None]:
+    """Makes the caller's DataFrame readable as GIVEN_TABLE within the block.
+
+    Its rows are cached first, because a run changes settings that they depend on, such as the time
+    zone. A temporary view would not do, since dropping one also drops the caller's own cache.
+    """
+    with ExitStack() as cleanup:
+        if frame is not None:
+            if not (frame.storageLevel.useMemory or frame.storageLevel.useDisk):
+                cleanup.callback(frame.persist(StorageLevel.DISK_ONLY).unpersist)
+            frame.count()
+        cleanup.callback(_given.reset, _given.set(frame))
+        yield

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recsys_spark.config.ranker import RANKERS
+from recsys_spark.config.model import RANKERS
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.runs.results import Estimate, RankerSummary
 from recsys_spark.two_stage.examples import Examples, Flags, K

@@ -10,7 +10,7 @@ import pytest
 
 from recsys_spark.errors import InputError
 from recsys_spark.ingest import placeholders
-from recsys_spark.tables.several_ids import separator_in
+from recsys_spark.tables.nesting import separator_in
 from tests.helpers import ingested, write
 
 AS_THEY_ARE = {"transform": "none"}

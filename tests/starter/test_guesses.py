@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.cli.starter.draft import Draft
+from recsys_spark.cli.starter.draft import Draft, OpenQuestions
 from recsys_spark.cli.starter.guess import guess_config
 from recsys_spark.cli.starter.profiles import TableSample
-from recsys_spark.cli.starter.questions import OpenQuestions
 from recsys_spark.config.documents import read_document
 from recsys_spark.config.loading import check_document
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from recsys_spark.cli.starter import words
-from recsys_spark.cli.starter.draft import Draft
+from recsys_spark.cli.starter.draft import Answer, Draft, ignoring, setting
 from recsys_spark.cli.starter.profiles import Profile
-from recsys_spark.cli.starter.questions import Answer, ignoring, setting
 from recsys_spark.cli.starter.signals import is_attribute
 from recsys_spark.cli.starter.words import is_named
 

@@ -1,16 +1,19 @@
 """Gives each column of a sample a role, lists it as unused, or asks about it."""
 
+import re
 from collections.abc import Sequence
 
-from recsys_spark.cli.starter import days, header, ids
-from recsys_spark.cli.starter.draft import Draft
-from recsys_spark.cli.starter.profiles import Profile, TableSample, named
-from recsys_spark.cli.starter.questions import OpenQuestions
+from recsys_spark.cli.starter import days, ids
+from recsys_spark.cli.starter.draft import Answer, Draft, OpenQuestions, Question, setting
+from recsys_spark.cli.starter.profiles import ENOUGH_ROWS, Profile, TableSample, named
 from recsys_spark.cli.starter.ratings import guess_ratings
 from recsys_spark.cli.starter.signals import Signal, is_attribute, signal_of
+from recsys_spark.cli.starter.words import weight_of_kind
 from recsys_spark.errors import ConfigError, suggest
 
 _ROLES = ("user", "item")
+
+_NUMBER_OR_ADDRESS = r"[+-]?\d[\d.,:/ TZ+-]*|\S+@\S+"
 
 
 def guess_config(draft: Draft, sample: TableSample, ignored: Sequence[str] = ()) -> None:
@@ -58,10 +61,8 @@ def _check_header(draft: Draft, columns: Sequence[Profile]) -> None:
         return
     given = [draft.get("source", role) for role in _ROLES]
     has_id_name = any(ids.guess_id(role, columns) for role in _ROLES)
-    if len(columns) == 1 or (
-        not named(columns, given) and header.lacks_header(columns, has_id_name)
-    ):
-        raise OpenQuestions([header.ask_for_names(columns)])
+    if len(columns) == 1 or (not named(columns, given) and _lacks_header(columns, has_id_name)):
+        raise OpenQuestions([_ask_for_names(columns)])
 
 
 def _check_names(draft: Draft, columns: Sequence[Profile], ignored: Sequence[str]) -> None:
@@ -103,3 +104,56 @@ def _described(column: Profile, signal: Signal | None, is_time: bool) -> str:
     if signal in (Signal.COUNTER, Signal.DURATION):
         return f"{signal.value}, {column.sizes()}"
     return "cannot count beside the stars"
+
+
+def _lacks_header(columns: Sequence[Profile], has_id_name: bool) -> bool:
+    """Whether the column names look like a row of data.
+
+    One such name is enough, unless another reads as an id's name, such as "book". Then most names
+    must look like data.
+    """
+    forms = {re.sub(r"\d+$", "#", column.name) for column in columns}
+    numbers = [re.sub(r"^\D*", "", column.name) for column in columns]
+    counted = ([str(at + first) for at in range(len(columns))] for first in (0, 1))
+    if len(forms) == 1 and numbers in counted and (forms != {"#"} or numbers[0] == "0"):
+        return False  # c1, c2, c3, or 0, 1, 2 as pandas writes them
+    return sum(map(_is_own_value, columns)) > has_id_name * len(columns) / 2
+
+
+def _is_own_value(column: Profile) -> bool:
+    """Whether the column's name looks like one of its values."""
+    name = re.sub(r"_c\d+$", "", column.name)  # the reader adds this suffix to a repeated name
+    if re.fullmatch(_NUMBER_OR_ADDRESS, name) or name.lower() in column.levels:
+        return True
+    if not re.search(r"\d", name) or column.values.empty:
+        return False
+    same_form = column.values.str.replace(r"\d+", "0", regex=True) == re.sub(r"\d+", "0", name)
+    same_length = (column.values.str.len() == len(name)) & (len(name) >= 10)
+    return (same_form | same_length).mean() > 0.5
+
+
+def _ask_for_names(columns: Sequence[Profile]) -> Question:
+    """Asks for the names of the columns. The first row holds ids, so it is never shown."""
+    if len(columns) == 1:
+        return Question(
+            "Each row was read as one field. What separates the fields?",
+            [Answer(setting("source.delimiter", "CHARACTER"))],
+        )
+    names: list[str] = []
+    for at, column in enumerate(columns, 1):
+        likely = (name for name in _likely_names(column) if name not in names)
+        names.append(next(likely, f"c{at}"))
+    return Question(
+        f"The file has no header. What are its {len(columns)} columns, in order?",
+        [Answer(setting("source.columns", f"[{', '.join(names)}]"), "a guess: check each name")],
+    )
+
+
+def _likely_names(column: Profile) -> list[str]:
+    """Suggests names for a column. Whether numbers are stars or counts is asked separately."""
+    if column.is_time:
+        return ["time"]
+    if column.has_few_values and any(weight_of_kind(kind) for kind in column.levels):
+        return ["event"]
+    too_few = column.rows >= ENOUGH_ROWS and column.is_scale
+    return [] if too_few or column.is_constant else ["user", "item"]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from recsys_spark.cli.starter import words
+from recsys_spark.cli.starter.draft import Answer, Question, setting
 from recsys_spark.cli.starter.profiles import ENOUGH_ROWS, Profile
-from recsys_spark.cli.starter.questions import Answer, Question, setting
 from recsys_spark.cli.starter.signals import is_attribute, says_feedback
 from recsys_spark.cli.starter.words import is_named
 from recsys_spark.ingest import placeholders

@@ -11,8 +11,8 @@ import pandas as pd
 from recsys_spark.cli.starter.words import words_of
 from recsys_spark.ingest import placeholders
 from recsys_spark.tables.columns import folded
-from recsys_spark.tables.durations import seconds_of
-from recsys_spark.tables.several_ids import separator_in
+from recsys_spark.tables.nesting import separator_in
+from recsys_spark.tables.numbers import seconds_of
 
 MOST_KINDS = 50
 ENOUGH_ROWS = 200  # below this, the number of different values says little

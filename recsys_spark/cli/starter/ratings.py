@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from recsys_spark.cli.starter import words
-from recsys_spark.cli.starter.draft import Draft
+from recsys_spark.cli.starter.draft import Answer, Draft, ignoring, setting
 from recsys_spark.cli.starter.profiles import MOST_KINDS, Profile, named
-from recsys_spark.cli.starter.questions import Answer, ignoring, setting
 from recsys_spark.cli.starter.signals import Signal
-from recsys_spark.cli.starter.stars import ask_about_scale, star_answers
 from recsys_spark.cli.starter.words import weight_of, weight_of_kind
 from recsys_spark.tables.columns import folded, quoted
 
@@ -19,13 +17,16 @@ _WEIGHTS = (
 )
 _ONLY_SEEN = "seen but not liked, as a user's own posts are"
 
+_MOST_DISLIKES = 0.7  # the same limit as in `ingest.ratings`
+_ZEROS = {"unrated": "means not rated", "lowest": "is the worst rating"}
+
 
 def guess_ratings(draft: Draft, signals: Signals, columns: Sequence[Profile]) -> None:
     """Fills in `ratings`, or adds questions. `signals` covers the columns with no role yet."""
     is_given = draft.get("ratings", "column") or _has_weights(draft)
     are_stars = not is_given and _guess_stars(draft, signals)
     if stars := named(columns, [draft.get("ratings", "column")]):
-        ask_about_scale(draft, stars[0])
+        _ask_about_scale(draft, stars[0])
     elif not are_stars:
         _guess_weights(draft, signals, columns)
     if not (draft.questions or draft.get("ratings", "column") or _has_weights(draft)):
@@ -72,7 +73,7 @@ def _guess_stars(draft: Draft, signals: Signals) -> bool:
         why = f"stars, {stars[0].sizes()}; for a count, use weights: {{column: 1}}"
         draft.guess(("ratings", "column"), stars[0].name, why)
         return True
-    answers = [answer for column in stars for answer in star_answers(draft, column)]
+    answers = [answer for column in stars for answer in _star_answers(draft, column)]
     answers.append(Answer(ignoring(*(column.name for column in stars)), "use no stars"))
     rivals = ", ".join(column.name for column in [*stars, *others])
     draft.ask(
@@ -201,7 +202,7 @@ def _ask_what_it_is(draft: Draft, column: Profile, may_be_stars: bool) -> None:
     if column.is_number:
         if may_be_stars and column.lies_within(-100, 100):
             alone = "; then no other column counts" * _has_weights(draft)
-            answers += [Answer(option, why + alone) for option, why in star_answers(draft, column)]
+            answers += [Answer(option, why + alone) for option, why in _star_answers(draft, column)]
         answers.append(Answer(setting(weight, 1), "it counts for the item"))
         if column.is_flag or weight_of(column.words) == 0:
             answers.append(Answer(setting(weight, -2), "it counts against the item"))
@@ -225,3 +226,56 @@ def _contents(draft: Draft, column: Profile) -> str:
         return f"{count}: {column.sizes()}" if is_safe else count
     actions = sorted(kind for kind in column.levels if weight_of_kind(kind) is not None)
     return f"{count}, among them {', '.join(actions[:5])}" if actions else count
+
+
+def _star_answers(draft: Draft, column: Profile) -> list[Answer]:
+    """Returns the answers that use the column as stars, each needing no follow-up question."""
+    chosen = setting("ratings.column", column.name)
+    if column.is_flag:
+        return [Answer(chosen, "1 is a liking, and 0 a dislike")]
+    if neutral := _doubtful_neutral(draft, column):
+        chosen += " " + setting("ratings.neutral", f"{neutral:g}")
+    if (lowest := _doubtful_value(draft, column)) is None:
+        return [Answer(chosen, "stars, where low ones are dislikes")]
+    return [
+        Answer(f"{chosen} {setting('ratings.zero', zero)}", f"stars, where {lowest:g} {meaning}")
+        for zero, meaning in _ZEROS.items()
+    ]
+
+
+def _ask_about_scale(draft: Draft, column: Profile) -> None:
+    if not column.is_number:
+        return
+    if (lowest := _doubtful_value(draft, column)) is not None:
+        share = (column.numbers == lowest).mean()
+        draft.ask(
+            f"{column.name} is {lowest:g} on {share:.1%} of rows. What does that mean?",
+            [Answer(setting("ratings.zero", zero), f"it {says}") for zero, says in _ZEROS.items()],
+        )
+    if neutral := _doubtful_neutral(draft, column):
+        answers = [Answer(setting("ratings.neutral", f"{neutral:g}"), "stars; less is a dislike")]
+        if ("ratings", "column") in draft.notes:
+            answers.append(Answer(setting(f"ratings.weights.{column.name}", 1), "a count"))
+        text = f"As stars, most of {column.name} ({column.sizes()}) would be dislikes. What is it?"
+        draft.ask(text, answers)
+
+
+def _doubtful_neutral(draft: Draft, column: Profile) -> float | None:
+    """Returns the scale's middle if so much lies below it that the column may be a count."""
+    if draft.get("ratings", "neutral") or draft.get("model", "feedback") == "explicit":
+        return None
+    positive = column.numbers[column.numbers > 0]
+    is_signed = column.numbers[column.numbers < 0].nunique() > 1
+    middle = column.numbers.quantile(0.99, interpolation="nearest") / 2
+    return middle if not is_signed and (positive < middle).mean() > _MOST_DISLIKES else None
+
+
+def _doubtful_value(draft: Draft, column: Profile) -> float | None:
+    """Returns the value that may mean "not rated": 0 or a lone negative below several levels."""
+    levels = {*column.numbers, *column.bounds}
+    negatives = {level for level in levels if level < 0}
+    if draft.get("ratings", "zero") or sum(level > 0 for level in levels) < 2:
+        return None
+    if len(negatives) == 1 and max(levels) >= 4:
+        return min(negatives)
+    return 0.0 if 0 in levels and not negatives else None

@@ -15,11 +15,10 @@ from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import kind_of
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded, quoted
-from recsys_spark.tables.encodings import not_decodable
+from recsys_spark.tables.failures import not_decodable
 from recsys_spark.tables.files import format_of
-from recsys_spark.tables.nesting import names_in
+from recsys_spark.tables.nesting import names_in, plain_arrays, with_arrays_expanded
 from recsys_spark.tables.opening import files_of, open_table
-from recsys_spark.tables.several_ids import plain_arrays, with_arrays_expanded
 
 _MOST_ROWS = 20_000
 _MOST_CELLS = 500_000

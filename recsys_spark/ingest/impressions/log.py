@@ -12,7 +12,7 @@ from recsys_spark.config.impressions import Impressions
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.source import Window
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field
-from recsys_spark.tables.encodings import is_undecodable, not_decodable
+from recsys_spark.tables.failures import is_undecodable, not_decodable
 from recsys_spark.tables.opening import open_table
 
 KEY = "impressions.log"

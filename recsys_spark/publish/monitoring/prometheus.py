@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from recsys_spark.config.monitoring import Monitoring
+from recsys_spark.config.publishing import Monitoring
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import only_warning
 from recsys_spark.masking import masked

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from recsys_spark.config.monitoring import Mlflow
+from recsys_spark.config.publishing import Mlflow
 from recsys_spark.errors import ConfigError, Failure, describe
 from recsys_spark.masking import masked
 from recsys_spark.publish.monitoring import measures
