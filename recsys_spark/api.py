@@ -33,7 +33,7 @@ from recsys_spark.tables.opening import GIVEN_TABLE, giving
 Configs = Layer | Sequence[Layer]
 Day = datetime.date | str | None
 
-_OF_GIVEN_EVENTS = {"source": {"table": GIVEN_TABLE, "path": None, "sql": None, "format": None}}
+_GIVEN_SOURCE = {"source": {"table": GIVEN_TABLE, "path": None, "sql": None, "format": None}}
 
 
 class Result:
@@ -53,6 +53,7 @@ class Result:
 
     @property
     def run_id(self) -> str:
+        """The id by which `open_run` and the commands find the run."""
         return self._run.id
 
     @property
@@ -67,12 +68,12 @@ class Result:
 
     @property
     def recommendations(self) -> DataFrame:
-        """The main list, with a row for each `user`. Of an evaluation, the first contender's."""
+        """The main list, with a row for each `user`. In an evaluation it is the first model's."""
         return self._table(next(iter(self._tables.values())))
 
     @property
     def lists(self) -> dict[str, DataFrame]:
-        """The main list as "main", and each carousel. An evaluation's go by `metrics`."""
+        """The main list as "main", and each carousel. An evaluation uses the names in `metrics`."""
         return {name: self._table(table) for name, table in self._tables.items()}
 
     @property
@@ -87,7 +88,7 @@ class Result:
 
     @property
     def metrics(self) -> pd.DataFrame:
-        """A row for each metric, and a column for each contender that was evaluated.
+        """A row for each metric, and a column for each model that was evaluated.
 
         A run also has the column "served", with the dispersion and the change of its main list.
         """
@@ -119,6 +120,9 @@ class Result:
             user: The user's id. A run's ids are text, and an integer stands for its digits.
             name: A key of `lists`. By default it is the first.
 
+        Returns:
+            The items' ids, as text.
+
         Raises:
             InputError: The run has no such list, or none for that user.
         """
@@ -132,7 +136,7 @@ class Result:
         return f"<Result of {self.run_id} for {self.date}: {self._manifest.status}>"
 
     def _repr_html_(self) -> str:
-        """In a frame, so that the page's styles stay out of the notebook's."""
+        """Shows the report in a frame, so that its styles do not affect the notebook."""
         size = 'style="width: 100%; height: 800px; border: 0"'
         return f'<iframe sandbox {size} srcdoc="{html.escape(self.report)}"></iframe>'
 
@@ -178,6 +182,9 @@ def run(
         resume: Whether to continue that date's run, if there is one.
         take_over: Whether to publish even if the output or an export is another job's.
 
+    Returns:
+        The published run.
+
     Raises:
         ConfigError, InputError: The config or the data is at fault, and nothing is published.
         Held: The gate holds the run. `open_run` opens it by the error's `run_id`.
@@ -188,10 +195,11 @@ def run(
         result.recommendations.show()
     """
     with _job(config, spark, events) as (spark, loaded):
-        how = run_id, as_date(date, loaded.config), Progress(), Consent(take_over=take_over)
-        done = (
-            retry.resume(spark, loaded, *how) if resume else run_stages(spark, loaded, STAGES, *how)
-        )
+        day, consent = as_date(date, loaded.config), Consent(take_over=take_over)
+        if resume:
+            done = retry.resume(spark, loaded, run_id, day, Progress(), consent)
+        else:
+            done = run_stages(spark, loaded, STAGES, run_id, day, Progress(), consent)
     if done.manifest.exit_status == Held.exit_status:
         raise Held(str(done.manifest.error), done.id)
     return Result(done)
@@ -206,7 +214,14 @@ def evaluate(
 ) -> Result:
     """Compares models on held-out events, as `recsys-spark evaluate` does. Publishes nothing.
 
-    The arguments are those of `run`.
+    Args:
+        config: A YAML file's path, a dict of its sections, or a list of those to overlay.
+        spark: The session. By default it is that of `events`, the active one, or a new one.
+        events: Rows to use in place of the source's table. `source` still names their columns.
+        date: The last day whose events count. By default it is the newest in the data.
+
+    Returns:
+        The evaluation, whose `metrics` has a column for each model.
 
     Example::
 
@@ -223,8 +238,11 @@ def open_run(
 
     Args:
         output: The config's `output.path`.
-        run_id: By default, the live run.
+        run_id: The run or evaluation to open. By default it is the live run.
         spark: The session. By default it is the active one, or a new one.
+
+    Returns:
+        The run or the evaluation, whose tables are read when they are used.
 
     Example::
 
@@ -249,7 +267,7 @@ def _job(
             raise ConfigError("events must be a Spark DataFrame. Use spark.createDataFrame.")
         spark = spark or events.sparkSession
         check_not_connect(spark, {})
-        layers.append(_OF_GIVEN_EVENTS)
+        layers.append(_GIVEN_SOURCE)
     loaded = load_config(layers)
     with giving(events), library_session(spark, loaded.config.session) as spark:
         yield spark, loaded

@@ -82,7 +82,7 @@ def describe(error: BaseException) -> str:
 
 @contextmanager
 def only_warning(message: str) -> Iterator[None]:
-    """For work whose failure must neither hide a stage's error nor fail a published run."""
+    """Logs a failure as a warning, so that it neither hides an error nor fails a published run."""
     try:
         yield
     except Exception as error:
@@ -90,7 +90,7 @@ def only_warning(message: str) -> Iterator[None]:
 
 
 class TooLarge(ConfigError):
-    """A model's items do not fit in one broadcast, and must."""
+    """A model's items must be broadcast whole, and are too large for that."""
 
     def __init__(self, model: str) -> None:
         self.reason = f"the items of {model} do not fit in one broadcast"

@@ -18,15 +18,20 @@ def recommendations(
 ) -> dict[str, Any]:
     """Returns a user's published list, or the popular list for an unknown user.
 
-    `client` is redis-py's Redis or RedisCluster, `user` is text or an integer, and `prefix` is the
-    config's export.redis.prefix. `carousel` is a name from the config's `lists`.
+    Args:
+        client: redis-py's Redis or RedisCluster.
+        user: The user's id, as text or an integer.
+        prefix: The config's export.redis.prefix.
+        carousel: "main", or a name from the config's `lists`.
+        store: If the list has `availability`, this limits it to what the store has, and an unknown
+            user gets the store's own popular list. A store that the stock table lacks has nothing.
 
-    If the list has `availability`, a `store` limits it to what that store has, and an unknown user
-    gets that store's own popular list. A store that the stock table lacks has nothing.
+    Returns:
+        A dict with `items`, best first, `scores` and `sources` if those were exported,
+        `propensities` if the job explores, and the published `version`.
 
-    The result has `items`, best first, `scores` and `sources` if those were exported,
-    `propensities` if the job explores, and the published `version`. Raises LookupError if no such
-    lists are published under the prefix.
+    Raises:
+        LookupError: No such lists are published under the prefix.
     """
     return _Version(client, prefix).user_list(user, carousel, store_name(store))
 
@@ -34,9 +39,13 @@ def recommendations(
 def carousels(
     client: Any, user: Id, prefix: str = "recs", store: Id | None = None
 ) -> dict[str, dict[str, Any]]:
-    """Returns all of a user's lists by name, with the main one under "main".
+    """Returns all of a user's lists from one version, unlike separate calls of `recommendations`.
 
-    They are always of one version, which separate calls of `recommendations` need not be.
+    Args:
+        client, user, prefix, store: As for `recommendations`.
+
+    Returns:
+        Each list by name, as `recommendations` returns it. The main list is named "main".
     """
     live = _Version(client, prefix)
     names = sorted(map(_text, client.hkeys(live.key("carousels"))))
@@ -46,10 +55,15 @@ def carousels(
 def similar_items(
     client: Any, item: Id, prefix: str = "recs", store: Id | None = None
 ) -> dict[str, Any]:
-    """Returns the items most similar to `item`, best first, of those that any `store` has.
+    """Returns the items that are most similar to `item`, best first.
 
-    The arguments and the result are as for `recommendations`, except that `items` is empty for an
-    unknown item, or if nothing is published.
+    Args:
+        item: The item's id, as text or an integer.
+        client, prefix, store: As for `recommendations`.
+
+    Returns:
+        A dict like that of `recommendations`. Its `items` is empty for an unknown item, or if
+        nothing is published.
     """
     return _Version(client, prefix).item_list(item, "similar", store_name(store))
 
@@ -57,7 +71,16 @@ def similar_items(
 def bought_together(
     client: Any, item: Id, prefix: str = "recs", store: Id | None = None
 ) -> dict[str, Any]:
-    """As `similar_items`, for the items that share baskets with `item`."""
+    """Returns the items that share baskets with `item`, best first.
+
+    Args:
+        item: The item's id, as text or an integer.
+        client, prefix, store: As for `recommendations`.
+
+    Returns:
+        A dict like that of `recommendations`. Its `items` is empty for an unknown item, or if
+        nothing is published.
+    """
     return _Version(client, prefix).item_list(item, "bought_together", store_name(store))
 
 
@@ -104,7 +127,7 @@ class _Version:
         return found
 
     def _stock_rule(self, name: str) -> dict[str, Any] | None:
-        """If the lists go by store: their `stock`, their length `k`, and any cap's `within`."""
+        """Returns the `stock`, the length `k` and any cap's `within`, if lists depend on stores."""
         return json.loads(self._client.hget(self.key("by_store"), name) or "null")
 
     def _in_stock(self, found: dict[str, Any], rule: dict[str, Any], store: str) -> dict[str, Any]:
@@ -141,7 +164,7 @@ class _Version:
 
 
 def _has_bit(mask: str | bytes | None, number: int) -> bool:
-    """`mask` has two hexadecimal digits for each byte, whose lowest bit comes first."""
+    """Tests one bit of a mask, which has two hex digits for each byte, lowest bit first."""
     byte, bit = divmod(number, 8)
     return bool(mask and int(mask[2 * byte : 2 * byte + 2], 16) >> bit & 1)
 

@@ -10,7 +10,7 @@ import typer
 
 from recsys_spark.cli import terminal
 from recsys_spark.cli.options import AsJson, Overrides, print_json, spark_for
-from recsys_spark.cli.starter.draft import Draft, OpenQuestions, setting
+from recsys_spark.cli.starter.draft import ConfigDraft, OpenQuestions, setting
 from recsys_spark.config.documents import Document, read_document
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.config.loading import check_document
@@ -18,7 +18,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.masking import masked, without_passwords
 
-_DAYS_FOR_HABITS = 56  # of a partitioned source
+_DAYS_FOR_HABITS = 56  # this many days of a partitioned source are read to measure repeats
 _TABLE_NAME = re.compile(r"(?i)(?!.*\.(csv|tsv|txt|dat|jsonl?|parquet|orc|gz)$)\w+(\.\w+){0,2}")
 
 
@@ -38,8 +38,8 @@ def init(
     output, redis_prefix = _free_places(out)
     settings = f"source.{place}={path}", f"output.path={output}", *(overrides or ())
     given = read_document([], settings)
-    draft = Draft({"source": given.tree["source"], "ratings": {}} | given.tree)
-    so_far = _checked(_with_stand_ins(draft), given)
+    draft = ConfigDraft({"source": given.tree["source"], "ratings": {}} | given.tree)
+    so_far = _checked(_with_dummies(draft), given)
     with spark_for(so_far) as spark:
         from recsys_spark.cli.starter.guess import guess_config
         from recsys_spark.cli.starter.sampling import take_sample
@@ -55,12 +55,12 @@ def init(
         except OpenQuestions:
             raise
         except InputError as error:
-            raise InputError(f"{error}{_how_to_mend(str(error), draft)}") from None
+            raise InputError(f"{error}{_how_to_fix(str(error), draft)}") from None
     out.write_text(without_passwords(draft.text(redis_prefix)), encoding="utf-8")
     _report(draft, out, as_json)
 
 
-def _report(draft: Draft, out: Path, as_json: bool) -> None:
+def _report(draft: ConfigDraft, out: Path, as_json: bool) -> None:
     guessed = [masked(line) for line in draft.guesses()]
     if as_json:
         columns = {"counters": draft.counters, "unused": draft.unused, "remarks": draft.remarks}
@@ -75,8 +75,8 @@ def _report(draft: Draft, out: Path, as_json: bool) -> None:
     print(terminal.printable("\n".join(lines)))
 
 
-def _how_to_mend(error: str, draft: Draft) -> str:
-    """The error names a key, and there is no config yet to put it in."""
+def _how_to_fix(error: str, draft: ConfigDraft) -> str:
+    """Explains how to give `init` the setting that an error names, as there is no config yet."""
     if "ratings.weights" in error and (weights := draft.get("ratings", "weights")):
         return f"\nGive init all the weights, starting from {setting('ratings.weights', weights)}."
     if re.search(r"\b(source|ratings)\.", error) and "--set" not in error:
@@ -84,23 +84,23 @@ def _how_to_mend(error: str, draft: Draft) -> str:
     return ""
 
 
-def _with_stand_ins(draft: Draft) -> Draft:
-    """What was given, with made-up values for whatever it needs and `init` may yet guess."""
+def _with_dummies(draft: ConfigDraft) -> ConfigDraft:
+    """Fills the required settings that are still to be guessed with dummies, for validation."""
     source = {"user": "the user", "item": "the item", "time": "the time"} | draft.tree["source"]
     ratings = draft.tree["ratings"]
     if draft.get("ratings", "neutral") or draft.get("ratings", "zero"):
         ratings = {"column": "the stars"} | ratings
     if isinstance(events := draft.get("ratings", "events"), dict):
         ratings = ratings | {"events": {"column": "the kind", "weights": {"a kind": 1}} | events}
-    return Draft(draft.tree | {"source": source, "ratings": ratings})
+    return ConfigDraft(draft.tree | {"source": source, "ratings": ratings})
 
 
-def _checked(draft: Draft, given: Document) -> Config:
+def _checked(draft: ConfigDraft, given: Document) -> Config:
     return check_document(Document(draft.tree, given.places)).config
 
 
-def _try_out(spark: Any, config: Config, draft: Draft) -> None:
-    """Read the newest partitions, or all of a source that has none, and propose lists for it."""
+def _try_out(spark: Any, config: Config, draft: ConfigDraft) -> None:
+    """Reads the newest partitions, or all of a source that has none, and proposes lists for it."""
     from recsys_spark.cli.starter import habits
     from recsys_spark.ingest.event_log import read_log
     from recsys_spark.ingest.events import read_events
@@ -109,30 +109,22 @@ def _try_out(spark: Any, config: Config, draft: Draft) -> None:
     from recsys_spark.pipeline.schema_checks import check_outside_source
 
     check_outside_source(spark, config)
-    with closing(read_log(spark, _of_last_days(config, 1), None)) as log:
+    source, ratings = config.source, config.ratings
+    newest = source.model_copy(update={"window_days": 1}) if source.partition else source
+    with closing(read_log(spark, config.model_copy(update={"source": newest}), None)) as log:
         log.check(config)
     for side, ids in log.placeholder_ids.items():
         why = f"they stand for no {side}, so their rows are skipped; [] keeps them"
         draft.guess(("source", "placeholder_ids", side), ids, why)
-    neutral_stars(log.events, config.ratings, config.model.implicit)
-    if config.source.dated and not config.ratings.column:
-        window = Window.ending(
-            log.window.end, _DAYS_FOR_HABITS if config.source.partition else None
-        )
-        with suppress(InputError):  # earlier partitions are for the run to judge
-            rows, source = log.reader.rows(window), config.source.without_ids(log.placeholder_ids)
-            events = read_events(rows, source, config.ratings, window, window)
-            size = log.row_counts.counts()["rows_read"] * (
-                _DAYS_FOR_HABITS if config.source.partition else 1
-            )
-            habits.propose_lists(
-                draft, habits.Habits.of(events, size, config.ratings), config.ratings
-            )
-
-
-def _of_last_days(config: Config, days: int) -> Config:
-    source = config.source.model_copy(update={"window_days": days})
-    return config.model_copy(update={"source": source}) if config.source.partition else config
+    neutral_stars(log.events, ratings, config.model.implicit)
+    if source.dated and not ratings.column:
+        days = _DAYS_FOR_HABITS if source.partition else None
+        window = Window.ending(log.window.end, days)
+        with suppress(InputError):  # errors in earlier partitions are left for the run to report
+            rows, source = log.reader.rows(window), source.without_ids(log.placeholder_ids)
+            events = read_events(rows, source, ratings, window, window)
+            size = log.row_counts.counts()["rows_read"] * (days or 1)
+            habits.propose_lists(draft, habits.Habits.measure(events, size, ratings), ratings)
 
 
 def _free_places(config: Path) -> tuple[str, str]:
@@ -142,7 +134,7 @@ def _free_places(config: Path) -> tuple[str, str]:
     """
     name = config.stem if config.parent.samefile(".") else f"{config.parent.name}-{config.stem}"
     name = re.sub(r"[^\w.]+", "-", name)[:80].strip("-")
-    outputs, prefixes = _of_other_configs(config)
+    outputs, prefixes = _used_by_other_configs(config)
     for number in count(0 if name == "job" else 1):
         ending = ("", f"-{name}", f"-{name}-{number}")[min(number, 2)]
         folder = Path(f"out{ending}").resolve()
@@ -152,12 +144,12 @@ def _free_places(config: Path) -> tuple[str, str]:
     return f"out{ending}", f"recs{ending}"
 
 
-def _of_other_configs(config: Path) -> tuple[set[Path], set[str]]:
+def _used_by_other_configs(config: Path) -> tuple[set[Path], set[str]]:
     """Returns the folders and prefixes in nearby YAML files, whose jobs may not have run yet."""
     outputs, prefixes = set(), set()
     for file in {*Path().glob("*.y*ml"), *config.parent.glob("*.y*ml")}:
         with suppress(ConfigError):
-            other = Draft(read_document([file], []).tree)
+            other = ConfigDraft(read_document([file], []).tree)
             if path := other.get("output", "path"):
                 outputs.add(Path(str(path)).resolve())
             if other.get("export", "redis"):

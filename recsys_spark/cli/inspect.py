@@ -84,9 +84,8 @@ def tune(
         print_json(found.model_dump(mode="json") | {"overlay": str(out)})
     else:
         terminal.print_tuning(found, str(out))
-    overlay.write(
-        overlay_of(config.model.name if config.ranker.name == "none" else None, found)
-    )  # last, so that a failure here loses no result
+    # The file is written last, so that a failure to write it loses no result.
+    overlay.write(overlay_of(config.model.name if config.ranker.name == "none" else None, found))
 
 
 def show(
@@ -103,10 +102,7 @@ def show(
 
     with spark_if_needed(config) as session:
         found = describe_user(session, config, user, run_id, limit)
-    if as_json:
-        print_json(found)
-    else:
-        terminal.print_user(found)
+    (print_json if as_json else terminal.print_user)(found)
 
 
 def explain(
@@ -139,10 +135,8 @@ def fold_in(
         from recsys_spark.inference import fold_in as folding
 
         run = folding.fold_in(spark, loaded, events)
-        first = (
-            run.read("recommendations").select("user", "items", "scores", "sources").orderBy("user")
-        )
-        lists = [row.asDict() for row in first.take(_LISTS_SHOWN)]
+        rows = run.read("recommendations").select("user", "items", "scores", "sources")
+        lists = [row.asDict() for row in rows.orderBy("user").take(_LISTS_SHOWN)]
         found: dict[str, Any] = {"folder": run.folder.shown, "model": run.manifest.previous_run}
     found |= {"users": run.manifest.counts["lists"], "lists": lists}
     (print_json if as_json else terminal.print_fold_in)(found)

@@ -44,7 +44,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show the live run, whether each export serves it, and how each recent run ended."""
-    if max_age is not None and not max_age >= 0:  # which NaN is not
+    if max_age is not None and not max_age >= 0:  # this also refuses NaN
         raise ConfigError("--max-age must be a number of hours, such as 30.")
     config = load_config(configs, overrides or ()).config
     with spark_if_needed(config) as session:
@@ -66,9 +66,9 @@ def rollback(configs: Configs, overrides: Overrides = None, as_json: AsJson = Fa
         from recsys_spark.runs.store import RunStore
 
         store = RunStore(session, loaded.config.output.path)
-        meant = store.live_id()
+        expected = store.live_id()
         with store.publishing_lock().held() as lock:
-            if (live := store.live_id()) != meant:
+            if (live := store.live_id()) != expected:
                 raise Failure(f"Run {live} went live meanwhile. Repeat this to take that one back.")
             bad_id, good = roll_back(store, loaded, lock)
             prometheus.refresh(store, loaded.config.monitoring)

@@ -44,7 +44,7 @@ def spark_for(config: Config, warm_up: bool = False) -> AbstractContextManager["
 
 @contextmanager
 def spark_if_needed(config: Config) -> Iterator["Session"]:
-    """For commands that can often do without Spark. Where possible it starts on first use."""
+    """Yields a session that starts on first use if possible, for commands that seldom need one."""
     from recsys_spark.engine.spark.interruptions import one_line_failures
     from recsys_spark.engine.spark.lazy import LazySession, can_start_lazily
 

@@ -33,14 +33,14 @@ def run(
     last_day = as_date(day, loaded.config)
     with spark_for(loaded.config, warm_up=True) as spark:
         from recsys_spark.pipeline import resume as retry
-        from recsys_spark.pipeline import runner
+        from recsys_spark.pipeline.runner import Consent, run_stages
 
+        consent = Consent(take_over=take_over)
         with terminal.progress_display() as progress:
-            how = run_id, last_day, progress, runner.Consent(take_over=take_over)
             if resume:
-                done = retry.resume(spark, loaded, *how)
+                done = retry.resume(spark, loaded, run_id, last_day, progress, consent)
             else:
-                done = runner.run_stages(spark, loaded, STAGES, *how)
+                done = run_stages(spark, loaded, STAGES, run_id, last_day, progress, consent)
         _finish(done, as_json)
 
 

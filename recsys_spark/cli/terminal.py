@@ -7,13 +7,14 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich import progress as bars
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from recsys_spark.masking import masked
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     from recsys_spark.runs.store import Run
 
 log = logging.getLogger("recsys_spark")
+
+_figure_table = partial(Table, box=box.SIMPLE_HEAD, pad_edge=False)
+_right = partial(Column, justify="right")
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -71,7 +75,7 @@ class _Bars(Progress):
 
 @contextmanager
 def progress_display() -> Iterator[Progress]:
-    """Bars on a terminal, and log lines anywhere else."""
+    """Shows progress as bars on a terminal, and as log lines anywhere else."""
     if not sys.stderr.isatty():
         yield Progress()
         return
@@ -165,9 +169,7 @@ def print_evaluation(evaluation: Evaluation, report: str) -> None:
 
 
 def _print_figures(evaluation: Evaluation, heading: str) -> None:
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
-    for label in evaluation.models:
-        table.add_column(label, justify="right")
+    table = _figure_table("", *map(_right, evaluation.models))
     for name, cells, best in evaluation.rows():
         table.add_row(name, *(Text(cell, "bold" * (at == best)) for at, cell in enumerate(cells)))
     used = (f"{k}: {summary.describe_outcome(v)}" for k, v in evaluation.models.items())
@@ -183,18 +185,17 @@ def _print_figures(evaluation: Evaluation, heading: str) -> None:
 
 def print_policies(values: dict[str, PolicyValue]) -> None:
     def cell(found: Estimate | None) -> str:
-        has_interval = found and found.low is not None
-        interval = f" ({found.low:.2%} to {found.high:.2%})" if found and has_interval else ""
-        return f"{found.value:.2%}{interval}" if found else ""
+        if found is None:
+            return ""
+        interval = "" if found.low is None else f" ({found.low:.2%} to {found.high:.2%})"
+        return f"{found.value:.2%}{interval}"
 
-    rows = (
-        [label, f"{each.impressions:,.0f}", f"{each.effective_impressions:,.0f}"]
-        + [
-            cell(found)
-            for found in (each.logged, each.ips, each.self_normalised, each.doubly_robust)
-        ]
-        for label, each in values.items()
-    )
+    def row(label: str, each: PolicyValue) -> list[str]:
+        counts = f"{each.impressions:,.0f}", f"{each.effective_impressions:,.0f}"
+        estimates = each.logged, each.ips, each.self_normalised, each.doubly_robust
+        return [label, *counts, *map(cell, estimates)]
+
+    rows = (row(label, each) for label, each in values.items())
     columns = "Policy", "Impressions", "Effective", "As logged", "IPS", "Self-normalised"
     notes = (f"For {label}, {each.note}." for label, each in values.items() if each.note)
     heading = "Click-through in the randomised slots, with 95% confidence intervals."
@@ -202,9 +203,7 @@ def print_policies(values: dict[str, PolicyValue]) -> None:
 
 
 def print_tuning(tuning: Tuning, overlay: str) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for name in (*tuning.best.settings, tuning.metric, "seconds"):
-        table.add_column(name, justify="right")
+    table = _figure_table(*map(_right, (*tuning.best.settings, tuning.metric, "seconds")))
     ranked = sorted(
         tuning.trials, key=lambda trial: abs(trial.score.value - tuning.best.score.value)
     )
@@ -219,17 +218,15 @@ def print_tuning(tuning: Tuning, overlay: str) -> None:
 def print_table(
     heading: str, columns: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str]
 ) -> None:
-    """The first column names each row, and the others are figures."""
-    table = Table(columns[0], box=box.SIMPLE_HEAD, pad_edge=False)
-    for name in columns[1:]:
-        table.add_column(name, justify="right")
+    """Prints a table whose first column names each row, and whose others hold figures."""
+    table = _figure_table(columns[0], *map(_right, columns[1:]))
     for row in rows:
         table.add_row(*row)
     _print_result(printable(heading), table, map(printable, notes))
 
 
 def _print_result(heading: str, table: Table, notes: Iterable[str]) -> None:
-    """A narrow terminal wraps the table's lines, rather than cutting its figures short."""
+    """Prints at full width, so that a narrow terminal wraps lines instead of cutting figures."""
     console = Console(width=1000, markup=False, highlight=False, emoji=False)
     for part in (heading, table, *notes):
         console.print(part)
@@ -250,8 +247,7 @@ def print_user(user: dict[str, Any]) -> None:
     console = Console(width=None if sys.stdout.isatty() else 160)
     console.print(table)
     for name, entries in user.get("lists", {}).items():
-        table = Table(f"Carousel {name}", "Score", "Source", box=box.SIMPLE_HEAD)
-        table.columns[1].justify = "right"
+        table = Table(f"Carousel {name}", _right("Score"), "Source", box=box.SIMPLE_HEAD)
         for entry in entries:
             table.add_row(_label(entry), f"{entry['score']:.3f}", _source(entry))
         if not entries:
@@ -291,8 +287,7 @@ def _print_reasons(found: dict[str, Any], ranker: dict[str, Any]) -> None:
 
 
 def _print_contributions(found: dict[str, Any]) -> None:
-    table = Table("From", "Rating", "Contribution", box=box.SIMPLE_HEAD)
-    table.columns[1].justify = table.columns[2].justify = "right"
+    table = Table("From", _right("Rating"), _right("Contribution"), box=box.SIMPLE_HEAD)
     for row in found["contributions"]:
         rated = (_label(row), f"{row['rating']:.2f}") if row["item"] else (row["title"], "")
         table.add_row(*rated, f"{row['contribution']:+.4f}")

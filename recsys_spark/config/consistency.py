@@ -25,7 +25,7 @@ def check_consistency(config: Config) -> None:
 
 
 def _models_have_what_they_need(config: Config) -> None:
-    for model in (*config.models_of_a_run(), *config.contenders().values()):
+    for model in (*config.trained_models(), *config.contenders().values()):
         spec = model.spec
         if spec.needs_days and not config.source.dated:
             key = "model.time" if model.time else "half_life_days" if model.half_life_days else ""

@@ -37,7 +37,7 @@ class Document:
     tree: dict[str, Any] = field(default_factory=dict)
     places: dict[Key, str] = field(default_factory=dict)
 
-    def place_of(self, key: Key) -> str | None:
+    def locate(self, key: Key) -> str | None:
         """The file and line at which the key was written, or else its nearest parent."""
         while key and key not in self.places:
             key = key[:-1]

@@ -3,26 +3,22 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    ValidationError,
-    field_serializer,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, ValidationError, field_serializer, field_validator, model_validator
 
 from recsys_spark.config.fields import (
     Days,
     Label,
     ListLength,
     OneOrMore,
+    ProperShare,
     Section,
     Seed,
     Text,
     Weight,
+    first_problem,
 )
 from recsys_spark.config.inputs import ExternalLists, InputTable
-from recsys_spark.config.model import RANKERS, ModelConfig, ModelOverrides, keys_of
+from recsys_spark.config.model import RANKERS, ModelConfig, ModelOverrides, model_keys
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.errors import suggest
 from recsys_spark.models.registry import MODELS
@@ -39,7 +35,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _COMPARED_BY_DEFAULT = ("als", "mllib_defaults", "item_cf", "user_cf")
 
-SplitShare = Annotated[float, Field(gt=0, lt=1)]
 _TUNABLE = tuple(dict.fromkeys(key for kind in MODELS.values() for key in kind.tunable))
 Tunable: Any = Literal[_TUNABLE]
 
@@ -81,7 +76,7 @@ class Evaluate(Section):
         "`time` when rows have times, and `random` otherwise.",
     )
     test: HeldOut | None = Field(default=None, description="The test events of a split by file.")
-    test_share: SplitShare | None = Field(
+    test_share: ProperShare | None = Field(
         default=None,
         description="The share to hold out. If unset, it is 0.2 in a split by time, and 0.3 in a "
         "random one.",
@@ -151,7 +146,7 @@ class Evaluate(Section):
         for label, settings in given.items():
             own, settings = settings, PRESETS.get(label, {}) | settings
             name = settings.get("name") or configured.name
-            if ignored := sorted(set(own) - keys_of(name)):
+            if ignored := sorted(set(own) - model_keys(name)):
                 raise ValueError(f"evaluate.models.{label}: {name} has no {ignored[0]}. Set `name`")
             same = name == configured.name and label != "mllib_defaults"
             inherited = configured.model_dump(include=None if same else {"feedback", "seed"})
@@ -160,8 +155,7 @@ class Evaluate(Section):
             try:
                 resolved[label] = ModelConfig.model_validate(inherited | settings)
             except ValidationError as error:
-                reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-                raise ValueError(f"evaluate.models.{label}: {reason}") from None
+                raise ValueError(f"evaluate.models.{label}: {first_problem(error)}") from None
         return resolved
 
     @field_serializer("models")
@@ -267,7 +261,7 @@ class Tune(Section):
     k: ListLength = Field(
         default=20, description="The list length at which a ranking metric is measured."
     )
-    validation_share: SplitShare = Field(
+    validation_share: ProperShare = Field(
         default=0.2,
         description="The share of the training part that is held out to score the trials.",
     )

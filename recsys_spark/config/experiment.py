@@ -1,11 +1,11 @@
 """The `experiment` section, which configures both the serving and the analysis of an A/B test."""
 
 import datetime
-from typing import Annotated, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
-from recsys_spark.config.fields import Section, Text
+from recsys_spark.config.fields import ProperShare, Section, Text
 from recsys_spark.config.impressions import ClickColumns
 from recsys_spark.config.inputs import ExternalLists, InputTable, TimeZone
 from recsys_spark.config.model import ModelConfig
@@ -39,7 +39,7 @@ class Experiment(ClickColumns):
         description="The name of the treatment group. If unset, it is served as `treatment`, and "
         "the analysis takes the log's other group. Set it if the log has more than two groups.",
     )
-    treatment_share: Annotated[float, Field(gt=0, lt=1)] = Field(
+    treatment_share: ProperShare = Field(
         default=0.5,
         description="The share of users in the treatment group. After a swap, all the others are "
         "treated.",

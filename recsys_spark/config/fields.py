@@ -3,11 +3,11 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 MAX_K = 10_000
 MAX_ID_BYTES = 4096
-MOST_BEHAVIOURS = 16  # that a run tells apart
+MOST_BEHAVIOURS = 16  # a run can tell this many kinds and counters apart
 MAX_WEIGHT = 1e15  # also the largest number read from data; sums then stay far inside float32
 
 Text = Annotated[str, Field(min_length=1)]
@@ -18,15 +18,18 @@ Days = Annotated[int, Field(ge=1, le=36_500)]
 HalfLife = Annotated[float, Field(ge=0.1, le=36_500)]  # in days
 Weight = Annotated[float, Field(ge=-MAX_WEIGHT, le=MAX_WEIGHT)]
 Weights = Annotated[dict[str, Weight], Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+ProperShare = Annotated[float, Field(gt=0, lt=1)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$")]  # it names a folder
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Names = Annotated[list[Text], OneOrMore]
 FileFormat = Literal["csv", "json", "parquet", "orc"]
 LakeFormat = Literal["delta", "iceberg"]
 LAKE_FORMATS: tuple[LakeFormat, ...] = "delta", "iceberg"
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
-    """As a field's `pattern`, with an error that gives advice in place of the expression."""
+    """Works like a field's `pattern`, but its error gives advice in place of the expression."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -34,6 +37,11 @@ def matching(pattern: str, advice: str) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def first_problem(error: ValidationError) -> str:
+    """Returns the message of the first problem, to raise again from an outer validator."""
+    return error.errors()[0]["msg"].removeprefix("Value error, ")
 
 
 class Section(BaseModel):

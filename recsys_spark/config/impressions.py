@@ -1,10 +1,8 @@
 """The `impressions` section, and the columns that it shares with an experiment's log."""
 
-from typing import Annotated
-
 from pydantic import Field
 
-from recsys_spark.config.fields import Days, HalfLife, Section, Text
+from recsys_spark.config.fields import Days, HalfLife, Section, Share, Text
 from recsys_spark.config.inputs import InputTable
 
 
@@ -22,7 +20,7 @@ class ClickColumns(Section):
         default=None,
         description="The Spark datetime pattern of `time`. If unset, it is detected from the data.",
     )
-    max_rejected_share: Annotated[float, Field(ge=0, le=1)] = Field(
+    max_rejected_share: Share = Field(
         default=0.01,
         description="The largest share of the log's rows that may be left out as unreadable.",
     )

@@ -5,20 +5,16 @@ import re
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from recsys_spark.config.fields import (
     Count,
     Days,
     FileFormat,
     LakeFormat,
-    OneOrMore,
+    Names,
     Section,
+    Share,
     Text,
 )
 
@@ -112,12 +108,12 @@ class Partition(Section):
 class PlaceholderIds(Section):
     """The ids that stand for no user or no item. Their rows are skipped, as anonymous."""
 
-    user: Annotated[list[Text], OneOrMore] | None = Field(
+    user: Names | None = Field(
         default=None,
         description="Those of users, as in `[0, guest]`, besides spellings such as `NULL` and "
         "`(not set)`. With `[]`, every id is real. If unset, they are detected from the data.",
     )
-    item: Annotated[list[Text], OneOrMore] | None = Field(
+    item: Names | None = Field(
         default=None, description="The same for items. If unset, they are detected from the data."
     )
 
@@ -170,7 +166,7 @@ class Source(InputTable):
         default=None,
         description="A SQL condition that rows must meet. If unset, every row is read.",
     )
-    max_rejected_share: Annotated[float, Field(ge=0, le=1)] = Field(
+    max_rejected_share: Share = Field(
         default=0.01,
         description="The run stops, and shows examples, when more than this share of the window's "
         "rows are malformed.",
@@ -191,12 +187,12 @@ class Source(InputTable):
         return self.placeholder_ids or PlaceholderIds()
 
     def without_ids(self, found: dict[str, list[str]]) -> Self:
-        """The same source with those `placeholder_ids` of `user`, `item` or both."""
+        """Returns a copy whose `placeholder_ids` are those in `found` for `user` or `item`."""
         listed = self.listed_ids.model_copy(update=found)
         return self.model_copy(update={"placeholder_ids": listed})
 
     def separators(self) -> dict[str, str]:
-        """The columns whose text lists several ids, with what separates those."""
+        """Maps each column whose cells list several ids to its separator."""
         separator = self.item_separator
         return {self.item: separator} if separator and separator != "none" else {}
 

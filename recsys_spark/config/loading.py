@@ -83,7 +83,7 @@ def _expand(value: Any, key: Key, document: Document) -> Any:
     for name in _VARIABLE.findall(value):
         if name not in os.environ:
             raise ConfigError(
-                f"{document.place_of(key)}: {'.'.join(key)} uses ${{{name}}}, "
+                f"{document.locate(key)}: {'.'.join(key)} uses ${{{name}}}, "
                 "which is not set in the environment."
             )
         masking.hide(os.environ[name], f"${{{name}}}")
@@ -126,21 +126,21 @@ def _describe(problem: Any, document: Document) -> str:
     name = ".".join(key)
     section = _section_at(key)
     if problem["type"] == "extra_forbidden":
-        known = _keys_of(_section_at(key[:-1]))
+        known = _section_keys(_section_at(key[:-1]))
         text = f"unknown key {name}." + (suggest(key[-1], known) or f" Use: {', '.join(known)}.")
     elif problem["type"] == "missing":
         text = f"{name} is missing. Add it to the config."
     elif problem["type"] == "model_type" and section:
-        text = f"{name} must be a section, with keys among: {', '.join(_keys_of(section))}."
+        text = f"{name} must be a section, with keys among: {', '.join(_section_keys(section))}."
     else:
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
         reason = reason.split(", unable to parse")[0].replace("valid dictionary", "mapping")
         text = f"{name}: {reason}." if name else f"{reason}."
-    place = document.place_of(key)
+    place = document.locate(key)
     return f"{place}: {text}" if place else text
 
 
-def _keys_of(section: type[BaseModel] | None) -> dict[str, Any]:
+def _section_keys(section: type[BaseModel] | None) -> dict[str, Any]:
     fields = section.model_fields if section else {}
     return {field.alias or name: field.annotation for name, field in fields.items()}
 
@@ -149,7 +149,7 @@ def _section_at(key: Key) -> type[BaseModel] | None:
     section: type[BaseModel] | None = Config
     names = iter(key)
     for name in names:
-        annotation = _keys_of(section).get(name)
+        annotation = _section_keys(section).get(name)
         if get_origin(annotation) is dict and next(names, None) is None:  # skips a user's own name
             return None
         types = (kind for kind in (annotation, *get_args(annotation)) if isinstance(kind, type))

@@ -9,7 +9,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, create_model, model_validator
 from pydantic.fields import FieldInfo
 
-from recsys_spark.config.fields import Count, Days, HalfLife, Label, OneOrMore, Section, Text
+from recsys_spark.config.fields import (
+    Count,
+    Days,
+    HalfLife,
+    Label,
+    OneOrMore,
+    Section,
+    Text,
+    first_problem,
+)
 from recsys_spark.config.inputs import ExternalLists
 from recsys_spark.models.registry import MODELS
 from recsys_spark.models.spec import ModelSpec
@@ -39,7 +48,7 @@ def names_of_models(capability: str) -> str:
     return " or ".join(name for name, kind in MODELS.items() if getattr(kind, capability))
 
 
-def keys_of(name: str) -> set[str]:
+def model_keys(name: str) -> set[str]:
     """The keys of the `model` section that the named model takes."""
     return {"name", *MODELS[name].model_fields, *MODELS[name].lacks}
 
@@ -99,7 +108,7 @@ class ModelConfig(ModelOverrides):
         try:
             _ = self.spec
         except ValidationError as error:
-            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+            raise ValueError(first_problem(error)) from None
         return self
 
 

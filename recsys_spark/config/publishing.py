@@ -6,9 +6,17 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from recsys_spark.config.fields import Count, Days, LakeFormat, ListLength, Section, Text, matching
+from recsys_spark.config.fields import (
+    Count,
+    Days,
+    LakeFormat,
+    ListLength,
+    Section,
+    Share,
+    Text,
+    matching,
+)
 
-GateShare = Annotated[float, Field(ge=0, le=1)]
 TableFormat = Literal["parquet", LakeFormat]
 
 _AT_K = "ndcg map hit_rate precision recall f1 pooled_precision pooled_recall pooled_f1"
@@ -37,12 +45,12 @@ class Gate(Section):
         description="Whether to check these limits. Even without them, a run is held if it was "
         "rolled back, or is for an older date than the live one.",
     )
-    min_input_share: GateShare = Field(
+    min_input_share: Share = Field(
         default=0.5,
         description="A run is held if it has less than this share of the usual events, items or "
         "eligible items.",
     )
-    min_users_share: GateShare = Field(
+    min_users_share: Share = Field(
         default=0.5,
         description="A run is held if it has less than this share of the usual number of lists.",
     )
@@ -51,23 +59,23 @@ class Gate(Section):
         description="A run is held if its events, items, eligible items or lists are more than "
         "this many times the most of any recent night, beyond what real new events explain.",
     )
-    min_day_share: GateShare | None = Field(
+    min_day_share: Share | None = Field(
         default=None,
         description="A run is held if the last complete day has less than this share of its usual "
         "events. If unset, it is 0.25, or 0.6 for a steady source.",
     )
-    min_lists_share: GateShare = Field(
+    min_lists_share: Share = Field(
         default=0.5,
         description="A run is held if less than this share of its lists have an item. It is also "
         "held if the share of places filled, the share of personal lists, or 1 minus dispersion "
         "is less than this share of its usual value.",
     )
-    min_familiar_share: GateShare = Field(
+    min_familiar_share: Share = Field(
         default=0.25,
         description="A new rating is familiar if the live run knew its user or its item. A run is "
         "held if the share of familiar ratings is less than this share of its usual value.",
     )
-    min_kept_share: GateShare = Field(
+    min_kept_share: Share = Field(
         default=0.25,
         description="A run is held if the share of users' first 20 items that were in their live "
         "lists is less than this share of its usual value.",

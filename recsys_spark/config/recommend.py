@@ -14,8 +14,9 @@ from pydantic import (
 from recsys_spark.config.fields import (
     Days,
     ListLength,
-    OneOrMore,
+    Names,
     Section,
+    Share,
     Text,
     matching,
 )
@@ -25,7 +26,7 @@ from recsys_spark.recommend.rules.registry import REORDERINGS, RULES
 
 MAIN = "main"  # the name of the list that `recommend` describes
 MOST_CAROUSELS = 10
-# A carousel's name goes into those of folders, tables and keys, beside these.
+# A carousel's name becomes part of folder, table and key names, where these names are taken.
 ListName = Annotated[
     str,
     matching(
@@ -133,7 +134,7 @@ class ListSettings(_ListFields):
         return [rule.counted_source for rule in self.reorderings() if rule.counted_source]
 
     def without_exploring(self, **changes: Any) -> Self:
-        """For lists whose explored items nobody is shown, with any other `changes`."""
+        """Returns a copy with `changes` and without exploration, for lists that nobody is shown."""
         return self.model_copy(update={"explore": None, **changes})
 
     @field_validator("exclude_seen", mode="wrap")
@@ -181,7 +182,7 @@ class Recommend(ListSettings):
         description="How many items to list for each rated item, of those that share its baskets. "
         "It needs `source.basket` or times. If unset, no such lists are made.",
     )
-    bought_together_lift: Annotated[float, Field(ge=0, le=1)] = Field(
+    bought_together_lift: Share = Field(
         default=0,
         description="At 0 those lists go by the shared baskets alone, and at 1 by lift, which "
         "favours rarer items.",
@@ -192,7 +193,7 @@ class Recommend(ListSettings):
     _inherited: dict[str, Any] = PrivateAttr({})  # the main list's values that apply beside those
 
     def config_key(self, setting: str) -> str:
-        """Where the config gives this list's setting."""
+        """Returns the config key that gives this list's setting."""
         return self._own_keys.get(setting, f"recommend.{setting}")
 
     def values_of(self, setting: str) -> dict[str, Any]:
@@ -209,18 +210,18 @@ class Carousel(ListSettings):
     replace them. `false` turns an inherited rule off, except for `deny`.
     """
 
-    leave_out: Annotated[list[Text], OneOrMore] = Field(
+    leave_out: Names = Field(
         default=[],
         description="The earlier lists whose items this one leaves out, as in `[main, again]`.",
     )
-    drop: Annotated[list[Text], OneOrMore] = Field(
+    drop: Names = Field(
         default=[],
         description="The conditions of `recommend` that do not apply to this carousel, as in "
         "`[where, allow]`. Any value of its own then applies alone.",
     )
 
     def over(self, main: Recommend, name: str) -> Recommend:
-        """Returns this list's whole settings. With only_seen, it inherits no source of others."""
+        """Merges these settings over the main list's. With only_seen, no rule adds unseen items."""
         own = {key: getattr(self, key) for key in self.model_fields_set - {"leave_out", "drop"}}
         own = {k: v for k, v in own.items() if v or k not in RULES or RULES[k].may_be_dropped}
         changes = dict.fromkeys(self.drop) | own

@@ -22,7 +22,7 @@ from recsys_spark.models.deep import require_torch
 from recsys_spark.recommend.rules.base import Rule
 from recsys_spark.recommend.rules.registry import RULES
 
-_OF_USERS = "audience", "friends", "segments"
+_USER_TABLES = "audience", "friends", "segments"
 
 
 class Report(Section):
@@ -91,18 +91,18 @@ class Config(Section):
         return tuple(self.lists[name].leave_out) if name in self.lists else ()
 
     def ranker_of(self, name: str) -> str:
-        """The first list that treats seen items as that one does, and whose ranker it shares."""
+        """Returns the list whose ranker this one uses: the first with the same `exclude_seen`."""
         ranked = {name: each for name, each in self.served_lists().items() if each.is_ranked}
         return next(
             first for first in ranked if ranked[first].exclude_seen == ranked[name].exclude_seen
         )
 
     def side_inputs(self) -> dict[str, InputTable]:
-        """The configured tables that shape the lists, but the catalogue, by their config keys."""
+        """Returns the tables that shape the lists by config key, except for the catalogue."""
         tables: dict[str, InputTable | None] = {
             "filters.blocked_users": self.filters.blocked_users,
             "filters.blocked_items": self.filters.blocked_items,
-            **{f"recommend.{key}": getattr(self.recommend, key) for key in _OF_USERS},
+            **{f"recommend.{key}": getattr(self.recommend, key) for key in _USER_TABLES},
             **{f"ranker.external.{key}": each for key, each in self.ranker.external.items()},
             **{f"experiment.{k}.lists": v.lists for k, v in self.experiment.strategies().items()},
         }
@@ -154,7 +154,7 @@ class Config(Section):
 
     @property
     def ranker_learns_nightly(self) -> bool:
-        """Whether each run goes on from the live run's ranker."""
+        """Whether each run updates the live run's ranker instead of retraining it."""
         return self.ranker.name in ("blend", "gbdt_ftrl") and self.source.dated
 
     @property
@@ -166,19 +166,19 @@ class Config(Section):
     def check_installed(self, evaluating: bool = False) -> None:
         """Raises a ConfigError if a model or a ranker needs a library that the driver lacks."""
         compared = self.contenders().values() if evaluating else ()
-        for model in (*self.models_of_a_run(), *compared):
+        for model in (*self.trained_models(), *compared):
             model.spec.check_installed()
         if "wide_deep" in (self.ranker.name, *self.evaluate.rankers("none") * evaluating):
             require_torch("wide_deep")
 
-    def models_of_a_run(self) -> list[ModelConfig]:
+    def trained_models(self) -> list[ModelConfig]:
         others = self.experiment.old.model, self.experiment.new.model
         sources = self.candidates.values() if self.has_rankers else ()
         return [self.model, *sources, *filter(None, others)]
 
     @property
     def predicts_by_day(self) -> bool:
-        every = *self.models_of_a_run(), *self.contenders().values()
+        every = *self.trained_models(), *self.contenders().values()
         return any(getattr(model.spec, "time", False) for model in every)
 
     @property
@@ -186,7 +186,7 @@ class Config(Section):
         """Whether a run's histories hold the day of each rating, if the source has days."""
         if self.ranker.name != "none" or self.any_list_has("explore"):
             return True
-        return any(m.spec.uses_days for m in self.models_of_a_run())
+        return any(m.spec.uses_days for m in self.trained_models())
 
     @property
     def evaluates_every_run(self) -> bool:
@@ -240,7 +240,7 @@ class Config(Section):
 
     @field_serializer("lists")
     def _lists_as_given(self, lists: dict[str, Carousel]) -> dict[str, dict[str, Any]]:
-        """A key that repeats its default still replaces that of `recommend`."""
+        """Keeps every key that was set, since even a default value overrides `recommend`."""
         return {
             name: each.model_dump(mode="json", exclude_unset=True) for name, each in lists.items()
         }

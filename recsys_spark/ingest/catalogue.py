@@ -14,16 +14,9 @@ from pyspark.sql.types import ArrayType
 
 from recsys_spark.config.inputs import Catalogue
 from recsys_spark.errors import InputError
-from recsys_spark.tables.columns import (
-    MALFORMED,
-    ColumnSpec,
-    Field,
-    find_columns,
-    folded,
-    quoted,
-)
-from recsys_spark.tables.failures import explaining_read_failures, is_undecodable
-from recsys_spark.tables.id_lists import require_readable
+from recsys_spark.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.id_lists import is_unreadable, require_readable
 from recsys_spark.tables.opening import open_table
 
 _CELLS_SAMPLED = 2000
@@ -39,13 +32,13 @@ _ENTITY = r"&#?\w+;"  # HTML's, such as &amp;
 _ENDS_AS_PROSE = r",[^,]*(&|\b(and|und|et|y|e|en)\s)[^,]*$"  # such as Home, Garden & DIY
 
 _NULLS = "null", "none", "nan"
-_STRAY = 10  # a separator is stray if another is in so many times as many cells
+_STRAY = 10  # a separator counts only if it is in this many times as many cells as the others
 _ENOUGH_CELLS = 3
 
 
 def column_spec(catalogue: Catalogue, has_other_use: bool = True) -> ColumnSpec:
     named = catalogue.model_dump(include={"item", "title", "categories", "keywords"})
-    # Without content columns, and unless a condition reads it, its only use is titles.
+    # A catalogue that gives no content and that no condition reads must at least have titles.
     if not (catalogue.categories or catalogue.keywords or has_other_use):
         named["title"] = catalogue.title or "title"
     columns = {f"catalogue.{key}": name for key, name in named.items() if name}
@@ -86,7 +79,7 @@ def read_content(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
 
 
 def _categories(table: DataFrame, catalogue: Catalogue) -> Column:
-    """Also checks that every row can be read."""
+    """Returns each row's array of categories. It also checks that every row can be read."""
     if (array := _as_array(table, catalogue.categories)) is not None:
         require_readable(table, catalogue, "catalogue", Field(table, catalogue.item))
         return array
@@ -95,15 +88,14 @@ def _categories(table: DataFrame, catalogue: Catalogue) -> Column:
     _require_names(cells, field.name)
     if "separator" in catalogue.model_fields_set:
         return _split_at(field.text(), catalogue.separator)
-    separators = _separators_of(cells, field.name)
+    separators = _detect_separators(cells, field.name)
     return _split_at_any(field.text(), separators)
 
 
 def _checked_sample(table: DataFrame, catalogue: Catalogue, field: Field) -> list[str]:
     """Returns the commonest distinct cells. The same pass looks for rows that cannot be read."""
     item = Field(table, catalogue.item)
-    has_bad_id = ~item.is_empty() & (item.id().isNull() | is_undecodable(item.id()))
-    is_bad = (F.col(MALFORMED).isNotNull() | has_bad_id).alias("is_bad")
+    is_bad = is_unreadable(item).alias("is_bad")
     cell = F.substring(field.text(), 1, _CHARACTERS_SAMPLED).alias("cell")
     is_cut = F.length("cell") == _CHARACTERS_SAMPLED
     counts = table.groupBy(is_bad, cell).count().where(F.col("is_bad") | ~is_cut)
@@ -136,7 +128,7 @@ def _labels(labels: Column) -> Column:
     )
 
 
-def _separators_of(cells: Sequence[str], column: str) -> str:
+def _detect_separators(cells: Sequence[str], column: str) -> str:
     """Returns the characters that separate categories in these distinct cells."""
     plain = [re.sub(_ENTITY, "&", cell.lower()) for cell in cells if not _is_list(cell)]
     unquoted = [re.sub(_QUOTED, "", cell) for cell in plain]
@@ -166,7 +158,8 @@ def _split_at(text: Column, separator: str) -> Column:
 
 def _split_at_any(text: Column, separators: str) -> Column:
     """Splits at each of these characters, except inside quotes."""
-    return F.when(_in_brackets(text), _elements(text)).otherwise(_parts(text, separators))
+    parts = F.transform(_tokens(text, separators), _unquoted)
+    return F.when(_in_brackets(text), _elements(text)).otherwise(parts)
 
 
 def _is_list(cell: str) -> bool:
@@ -178,7 +171,7 @@ def _in_brackets(text: Column) -> Column:
 
 
 def _commas_separate(cells: list[str], column: str) -> bool:
-    """The parts of a list turn up in other cells too, and those of a name seldom do."""
+    """Whether commas separate categories. A list's parts recur in other cells, unlike a name's."""
     parts = {cell: {part.strip(" '\"") for part in cell.split(",")} - {""} for cell in cells}
     uses = Counter(part for each in parts.values() for part in each)
     with_commas = [cell for cell in parts if "," in cell]
@@ -199,7 +192,7 @@ def _commas_separate(cells: list[str], column: str) -> bool:
 
 
 def _elements(text: Column) -> Column:
-    """The elements of a list in brackets, at any depth, or the `name` of each of its records."""
+    """Returns a bracketed list's elements at any depth, or the `name` of each of its records."""
     names = F.regexp_extract_all(text, F.lit(f"{_NAME_KEY}({_QUOTED})"))
     inside = F.regexp_replace(text, r"(?s)^\s*(?:c|set)?\((.*)\)\s*$", "$1")
     elements = F.filter(
@@ -208,19 +201,15 @@ def _elements(text: Column) -> Column:
     return F.transform(F.when(text.rlike(_RECORDS), names).otherwise(elements), _unquoted)
 
 
-def _parts(text: Column, separators: str) -> Column:
-    return F.transform(_tokens(text, separators), _unquoted)
-
-
 def _tokens(text: Column, marks: str) -> Column:
-    """The quoted strings and the text between the marks. NumPy puts only spaces between strings."""
+    """Splits at the marks, and between quoted strings, which NumPy separates only by spaces."""
     quoted = rf"""(?:{_QUOTED})(?=\s*(?:[{marks}'"]|$))"""
     bare = rf"(?!\s)(?:{_ENTITY}|[^{marks}])++"
     return F.regexp_extract_all(text, F.lit(f"({quoted}|{bare})"))
 
 
 def _unquoted(token: Column) -> Column:
-    """Spark's JSON parser takes either kind of quote, and undoes the escapes."""
+    """Removes a token's quotes and escapes. Spark's JSON parser takes either kind of quote."""
     string = F.regexp_replace(token, "^u", "")
     parsed = F.get_json_object(F.concat(F.lit("["), string, F.lit("]")), "$[0]")
     inside = F.regexp_replace(string, r"(?s)^.(.*).$", "$1")

@@ -35,7 +35,7 @@ class ConditionText:
     gaps: tuple[str, ...]  # the space before each token
 
     @classmethod
-    def of(cls, sql: str) -> Self:
+    def tokenize(cls, sql: str) -> Self:
         found, at = [], 0
         while match := _TOKEN.match(sql, at):
             found.append(match)
@@ -52,11 +52,11 @@ class ConditionText:
         return type(self)(tuple(new.get(*each) for each in enumerate(self.tokens)), self.gaps)
 
     def word(self, at: int) -> str:
-        """The token in lower case, or nothing beyond either end."""
+        """Returns the token in lower case, or "" beyond either end."""
         return self.tokens[at].strip().lower() if 0 <= at < len(self.tokens) else ""
 
     def literal(self, at: int) -> str | None:
-        """What is between the quotes, if the token is a string."""
+        """Returns the text between the quotes, or None if the token is not a string."""
         word = self.word(at)
         return word[1:-1] if word.startswith(("'", '"')) else None
 
@@ -77,7 +77,7 @@ class ConditionText:
                 return
 
     def orderings(self) -> list[list[int]]:
-        """The position of each `<`, `<=`, `>` and `>=`, and of each `between` with its `and`."""
+        """Finds each `<`, `<=`, `>` and `>=`, and each `between` with its `and`."""
         found = [[at] for at in self.positions("<", "<=", ">", ">=")]
         for start in self.positions("between"):
             ands = [at for at in self.following(start) if self.word(at) == "and"]
@@ -85,7 +85,7 @@ class ConditionText:
         return found
 
     def operands(self, ordering: list[int]) -> list[int]:
-        """The positions on each side of an ordering's operators."""
+        """Returns the positions on each side of an ordering's operators."""
         first, *others = ordering
         before = first - 1 - (self.word(first - 1) == "not")
         return [before, first + 1, *(at + 1 for at in others)]

@@ -36,11 +36,11 @@ def with_plain_numbers(table: DataFrame, text: ConditionText) -> ConditionText:
         return _with_valid(table, text, _unquoted_numbers(text))
 
 
-def needs_of(table: DataFrame, text: ConditionText) -> dict[Mention, Need]:
+def needed_types(table: DataFrame, text: ConditionText) -> dict[Mention, Need]:
     """Returns the mentions of text columns that must be numbers or dates."""
     with _trials(table, text):
         mentions = _mentions_of_text(table, text)
-        typed = _with_valid(table, text, [*_typed_dates(text), *_telling_casts(text)])
+        typed = _with_valid(table, text, [*_typed_dates(text), *_strict_casts(text)])
         needs = {each: need for each in mentions if (need := _need(table, typed, each))}
         needs |= _joint_needs(table, typed, [each for each in mentions if each not in needs])
         if others := [each for each in mentions if each not in needs]:
@@ -54,7 +54,7 @@ def needs_of(table: DataFrame, text: ConditionText) -> dict[Mention, Need]:
 def _joint_needs(
     table: DataFrame, text: ConditionText, mentions: list[Mention]
 ) -> dict[Mention, Need]:
-    """In `greatest(a, b) > 5`, neither column can change its type without the other."""
+    """Handles columns that can only change their type together, as in `greatest(a, b) > 5`."""
     tied = [
         each for each in mentions if not _is_valid(table, text.edited(_as_null(each, "double")))
     ]
@@ -73,7 +73,7 @@ def _need(table: DataFrame, text: ConditionText, *mentions: Mention) -> Need | N
 
 
 def _mentions_of_text(table: DataFrame, text: ConditionText) -> list[Mention]:
-    """Leaves out keywords, and the names of a lambda or a subquery, that look like a column."""
+    """Finds the mentions of text columns, ignoring keywords and local names spelt like one."""
     columns = [field.name for field in table.schema if isinstance(field.dataType, StringType)]
     blanks = {each: _as_null(each, "string") for each in text.mentions(columns)}
     blanks = {each: edit for each, edit in blanks.items() if _is_valid(table, text.edited(edit))}
@@ -104,7 +104,7 @@ def _typed_dates(text: ConditionText) -> Iterator[Edit]:
             yield {at: "cast(null as date)"}
 
 
-def _telling_casts(text: ConditionText) -> Iterator[Edit]:
+def _strict_casts(text: ConditionText) -> Iterator[Edit]:
     """Makes casts to a time refuse a number, and casts that parse their own text take anything."""
     for at in text.positions("("):
         name, inside = text.word(at - 1), list(text.following(at))
@@ -160,7 +160,7 @@ def _trials(table: DataFrame, text: ConditionText) -> Iterator[None]:
 
 
 def _error_loggers() -> list[logging.Logger]:
-    """pyspark 4 logs each error of analysis, even one that is caught."""
+    """Returns the logger to which pyspark 4 writes each analysis error, even a caught one."""
     with suppress(ImportError):
         from pyspark.logger import PySparkLogger
 

@@ -17,7 +17,7 @@ from recsys_spark.config.inputs import Catalogue
 from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.catalogue import column_spec
 from recsys_spark.ingest.condition_text import ConditionText, Mention
-from recsys_spark.ingest.condition_types import ISO_DAY, Need, needs_of, with_plain_numbers
+from recsys_spark.ingest.condition_types import ISO_DAY, Need, needed_types, with_plain_numbers
 from recsys_spark.tables.columns import Field, quoted
 from recsys_spark.tables.id_lists import require_readable
 from recsys_spark.tables.opening import open_table
@@ -34,8 +34,8 @@ def read_matching(
     wanted = column_spec(catalogue)
     table = open_table(spark, catalogue, "catalogue", replace(wanted, only_names=True))
     parse(table, condition, key)
-    text = with_plain_numbers(table, ConditionText.of(condition))
-    needs = _settled(table, needs_of(table, text))
+    text = with_plain_numbers(table, ConditionText.tokenize(condition))
+    needs = _resolved(table, needed_types(table, text))
     numbers = sorted({each.column for each, need in needs.items() if need is Need.NUMBER})
     table = open_table(spark, catalogue, "catalogue", replace(wanted, numbers=numbers))
     item = Field(table, catalogue.item)
@@ -60,7 +60,7 @@ def parse(table: DataFrame, condition: str, key: str) -> Column:
         table.where(expression)
     except AnalysisException as error:
         raise ConfigError(f"{key}: {first_line(error)}") from None
-    _refuse_numbers_with_commas(ConditionText.of(condition), key)
+    _refuse_numbers_with_commas(ConditionText.tokenize(condition), key)
     return expression
 
 
@@ -73,8 +73,8 @@ def _refuse_numbers_with_commas(text: ConditionText, key: str) -> None:
             )
 
 
-def _settled(table: DataFrame, needs: dict[Mention, Need]) -> dict[Mention, Need]:
-    """A column that may be either holds dates if any cell is one, and otherwise numbers."""
+def _resolved(table: DataFrame, needs: dict[Mention, Need]) -> dict[Mention, Need]:
+    """Resolves NUMBER_OR_DATE: a column holds dates if any cell is one, and otherwise numbers."""
     unsure = {each.column for each, need in needs.items() if need is Need.NUMBER_OR_DATE}
     by_cells = {
         name: Need.NUMBER if table.where(_is_date(Field(table, name))).isEmpty() else Need.DATE
@@ -110,7 +110,7 @@ def _as_numbers(table: DataFrame, name: str, key: str) -> Column:
 
 
 def _as_dates(table: DataFrame, name: str, key: str) -> Column:
-    """ISO dates stay text, which Spark both orders and casts correctly."""
+    """Checks a column of ISO dates. They stay text, which Spark orders and casts correctly."""
     field = Field(table, name)
     advice = (
         f"no date like 2026-03-15. Save the column that way, or use to_date({name}, 'a pattern')"

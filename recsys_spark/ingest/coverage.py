@@ -13,7 +13,7 @@ _LOW_SHARE = 0.8
 
 
 def measure(catalogue: DataFrame, rated: DataFrame) -> dict[str, int]:
-    """Both tables have a row for each `id`. Categories are counted if the catalogue has them."""
+    """Counts the rated items that are in the catalogue, and that have a category, by `id`."""
     counts = {IN_CATALOGUE: F.count("*")}
     if "categories" in catalogue.columns:
         counts[WITH_CATEGORY] = F.count(F.when(F.size("categories") > 0, 1))

@@ -11,20 +11,8 @@ from pyspark.sql import functions as F
 from recsys_spark.config.fields import MAX_ID_BYTES
 from recsys_spark.config.inputs import Source
 from recsys_spark.config.ratings import Ratings
+from recsys_spark.dataset import statuses
 from recsys_spark.dataset.behaviours import counter_column
-from recsys_spark.dataset.statuses import (
-    ANONYMOUS,
-    BAD_TIME,
-    BROKEN,
-    EARLIER,
-    IGNORED,
-    OUTSIDE,
-    SKIPPED,
-    UNDECODABLE,
-    UNKNOWN_KIND,
-    UNRATED,
-    USED,
-)
 from recsys_spark.ingest import placeholders
 from recsys_spark.ingest.packing import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.ingest.source import Window, configured_columns, event_time
@@ -68,7 +56,7 @@ def read_events(
         *(field.number().alias(f"number{at}") for at, field in enumerate(numbers)),
         *(field.is_empty().alias(f"empty{at}") for at, field in enumerate(numbers)),
         (F.lit(None).cast("string") if kind is None else kind).alias("kind"),
-        *([_hash_of(Field(rows, source.basket)).alias("basket")] if source.basket else []),
+        *([_basket_hash(Field(rows, source.basket)).alias("basket")] if source.basket else []),
         (_is_no_id(user, listed.user) | _is_no_id(item, listed.item)).alias("anonymous"),
         F.col(MALFORMED),
         # Invalid bytes make a whole JSON line malformed. `rlike` decodes the line and so finds
@@ -84,10 +72,11 @@ def read_events(
     judged = valued.withColumn("status", _status(cells, source, ratings, window, seen_window))
     # Formatting every row's time and numbers as text would take a third of the scan.
     texts = (Field(parsed, f"raw{at}").text().alias(each.name) for at, each in enumerate(written))
-    if_rejected = F.when(~F.col("status").isin(USED, *SKIPPED), F.struct(*texts)).alias("written")
+    is_rejected = ~F.col("status").isin(statuses.USED, *statuses.SKIPPED)
+    if_rejected = F.when(is_rejected, F.struct(*texts)).alias("written")
     counters = (
         F.coalesce(cell.number, F.lit(0.0)).alias(name)
-        for cell, name in zip(cells, counters_of(ratings), strict=False)
+        for cell, name in zip(cells, counter_columns(ratings), strict=False)
     )
     columns = "user", "item", "time", "day", "value", "kind", "status"
     return judged.select(*columns, *["basket"] * bool(source.basket), *counters, if_rejected)
@@ -96,7 +85,7 @@ def read_events(
 def for_packing(
     events: DataFrame, ratings: Ratings, dated: bool, blocked: dict[str, DataFrame], tracked: bool
 ) -> DataFrame:
-    """Selects what tasks need of each row, with nulls where that is nothing, since those are cheap.
+    """Selects what packing tasks need, with nulls where possible, as they are cheap.
 
     `status` is null for a used row, and `written` is an array that only a rejected row has. The
     other columns are user, item and those that `packing` lists. The counters are among them only if
@@ -105,7 +94,7 @@ def for_packing(
     status, text = F.col("status"), F.array("written.*")
     columns = {
         **{name: F.col(name) for name in ("user", "item", "value")},
-        "status": F.when(status != USED, status),
+        "status": F.when(status != statuses.USED, status),
         "written": F.when(F.col("written").isNotNull(), text),
     }
     if dated:
@@ -115,7 +104,7 @@ def for_packing(
     if "basket" in events.columns:
         columns["basket"] = F.col("basket")
     if tracked:
-        columns |= {name: F.col(name) for name in counters_of(ratings)}
+        columns |= {name: F.col(name) for name in counter_columns(ratings)}
     marks = {"user": BLOCKED_USER, "item": BLOCKED_ITEM}
     for side, ids in blocked.items():
         listed = ids.withColumn(f"{side}_mark", F.lit(marks[side]))
@@ -128,12 +117,12 @@ def for_packing(
 
 
 def kinds_of(ratings: Ratings) -> list[str]:
-    """The event kinds that have a weight, in the order by which they are numbered."""
+    """Returns the event kinds that have a weight, in the order by which they are numbered."""
     return sorted(map(folded, ratings.events.weights)) if ratings.events else []
 
 
-def counters_of(ratings: Ratings) -> list[str]:
-    """The events' column for each counter that has a weight. They are numbered by name."""
+def counter_columns(ratings: Ratings) -> list[str]:
+    """Returns the events' column for each weighted counter. They are numbered by name."""
     names = list(map(folded, ratings.counters()))
     return [counter_column(sorted(names).index(name)) for name in names]
 
@@ -152,8 +141,8 @@ def _is_no_id(field: Field, listed: Sequence[str] | None) -> Column:
     return field.is_empty()
 
 
-def _hash_of(field: Field) -> Column:
-    """Null for an empty value, or one such as NULL."""
+def _basket_hash(field: Field) -> Column:
+    """Hashes a basket id. An empty value, or a placeholder such as NULL, becomes null."""
     return F.when(~_is_no_id(field, None), F.xxhash64(F.coalesce(field.id(), field.text())))
 
 
@@ -161,23 +150,22 @@ def _status(
     cells: list[_Cell], source: Source, ratings: Ratings, window: Window, seen_window: Window
 ) -> Column:
     day, user, item = F.col("day"), F.col("user"), F.col("item")
+    undecodable = is_undecodable(user) | is_undecodable(item) | is_undecodable(F.col("kind"))
     return (
-        F.when(~seen_window.holds(day), OUTSIDE)
-        .when(F.col("broken_by_bytes"), UNDECODABLE)
-        .when(F.col(MALFORMED).isNotNull(), BROKEN)
-        .when(F.col("anonymous"), ANONYMOUS)
-        .when(_ignored(cells, ratings), IGNORED)
+        F.when(~seen_window.holds(day), statuses.OUTSIDE)
+        .when(F.col("broken_by_bytes"), statuses.UNDECODABLE)
+        .when(F.col(MALFORMED).isNotNull(), statuses.BROKEN)
+        .when(F.col("anonymous"), statuses.ANONYMOUS)
+        .when(_ignored(cells, ratings), statuses.IGNORED)
         .when(user.isNull() | item.isNull(), "an id is a float that is not an exact whole number")
-        .when(
-            is_undecodable(user) | is_undecodable(item) | is_undecodable(F.col("kind")), UNDECODABLE
-        )
+        .when(undecodable, statuses.UNDECODABLE)
         .when(F.greatest(*map(F.octet_length, (user, item))) > MAX_ID_BYTES, LONG_ID)
-        .when(F.lit(source.dated) & day.isNull(), BAD_TIME)
-        .when(~window.holds(day), EARLIER)
-        .when(_is_only_seen(ratings), UNRATED)
+        .when(F.lit(source.dated) & day.isNull(), statuses.BAD_TIME)
+        .when(~window.holds(day), statuses.EARLIER)
+        .when(_is_only_seen(ratings), statuses.UNRATED)
         .when(F.col("value").isNull(), _value_fault(cells))
-        .when(F.lit(ratings.zero == "unrated") & (F.col("value") == 0), UNRATED)
-        .otherwise(USED)
+        .when(F.lit(ratings.zero == "unrated") & (F.col("value") == 0), statuses.UNRATED)
+        .otherwise(statuses.USED)
     )
 
 
@@ -215,4 +203,4 @@ def _value_fault(cells: list[_Cell]) -> Column:
     faults = (
         F.when(~cell.empty & cell.number.isNull(), f"{cell.name} is not a number") for cell in cells
     )
-    return F.coalesce(*faults, F.lit(UNKNOWN_KIND))
+    return F.coalesce(*faults, F.lit(statuses.UNKNOWN_KIND))

@@ -33,22 +33,13 @@ def read_lists(
 
     Columns: user, items, scores, sources.
     """
-    once = (
-        eligible(read_entries(spark, lists, key))
-        .groupBy("user", "id")
-        .agg(F.min("order").alias("order"))
-    )
+    entries = eligible(read_entries(spark, lists, key))
+    once = entries.groupBy("user", "id").agg(F.min("order").alias("order"))
     best = F.slice(F.sort_array(F.collect_list(F.struct("order", "id")))["id"], 1, k)
-    return (
-        once.groupBy("user")
-        .agg(best.alias("items"))
-        .select(
-            "user",
-            "items",
-            F.transform("items", lambda _, at: (1 / (at + 1)).cast("float")).alias("scores"),
-            F.array_repeat(F.lit("outside"), F.size("items")).alias("sources"),
-        )
-    )
+    scores = F.transform("items", lambda _, at: (1 / (at + 1)).cast("float"))
+    sources = F.array_repeat(F.lit("outside"), F.size("items"))
+    by_user = once.groupBy("user").agg(best.alias("items"))
+    return by_user.withColumns({"scores": scores, "sources": sources})
 
 
 def read_entries(spark: SparkSession, lists: ExternalLists, key: str) -> DataFrame:

@@ -28,7 +28,7 @@ def read_segments(spark: SparkSession, segments: Segments) -> DataFrame:
 
 
 def read_with_store(spark: SparkSession, table: InputTable, key: str, side: str) -> DataFrame:
-    """Columns: `side`, store. Two tables name the stores, so case and outer spaces don't count."""
+    """Returns the columns `side` and store. Stores are trimmed and in lower case, so they join."""
     pairs = _read_pairs(spark, table, key).select("first", F.lower(F.trim("second")))
     return pairs.toDF(side, "store").where("store != ''")
 

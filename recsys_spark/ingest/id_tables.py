@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 Side = Literal["user", "item"]
 
-_CHECKSUMS = 2**16  # so few that a checksum identifies no id
+_CHECKSUMS = 2**16  # there are so few values that a checksum cannot reveal an id
 
 
 class IdTable(NamedTuple):
@@ -22,7 +22,7 @@ class IdTable(NamedTuple):
 
 
 def measure(tables: dict[str, IdTable], known: dict[Side, DataFrame]) -> dict[str, IdTableFacts]:
-    """`known` has each side's ids in the source, in one column. They may repeat."""
+    """Compares each table with `known`: one column of the source's ids, which may repeat."""
     found = {key: _facts(table, known[table.side].toDF("id")) for key, table in tables.items()}
     for key, facts in found.items():
         if facts.ids and not facts.matched:
@@ -31,9 +31,9 @@ def measure(tables: dict[str, IdTable], known: dict[Side, DataFrame]) -> dict[st
 
 
 def _facts(table: IdTable, known: DataFrame) -> IdTableFacts:
-    """Ids that differ only in their spelling form a group, and each group counts once."""
-    listed = table.ids.withColumns({"group": _plainly(F.col("id")), "listed": F.lit(True)})
-    known = known.withColumns({"group": _plainly(F.col("id")), "listed": F.lit(False)})
+    """Counts the matches. Ids that differ only in spelling form a group, which counts once."""
+    listed = table.ids.withColumns({"group": _normalised(F.col("id")), "listed": F.lit(True)})
+    known = known.withColumns({"group": _normalised(F.col("id")), "listed": F.lit(False)})
     both = listed.unionByName(known.join(listed, "group", "left_semi"))
     is_listed, is_known = F.max("listed").alias("listed"), (~F.min("listed")).alias("known")
     groups = (
@@ -55,6 +55,6 @@ def _facts(table: IdTable, known: DataFrame) -> IdTableFacts:
     return IdTableFacts(bans=table.bans, **totals.collect()[0].asDict())
 
 
-def _plainly(ids: Column) -> Column:
-    """Without what exports add or lose: outer spaces, letter case, leading zeros and a last .0."""
+def _normalised(ids: Column) -> Column:
+    """Removes what exports often change: outer spaces, letter case, leading zeros, a final .0."""
     return F.regexp_replace(F.lower(F.trim(ids)), r"^0+(?=[^.])|\.0+$", "")

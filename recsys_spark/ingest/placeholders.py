@@ -44,13 +44,13 @@ _COUNTED = *WORDS, *_NUMBERS, "NA", "na"
 _BUSY_PLACE = 3  # an id is compared with the third busiest, so that a robot or two cannot hide it
 _FEWEST_ROWS, _FEWEST_OTHERS = 10, 5
 _TIMES_FOR_WORDS, _TIMES_FOR_NUMBERS = 2, 3
-_MOST_COMPARED = 1000  # of the item ids
+_MOST_COMPARED = 1000  # this many item ids are examined to see whether they are codes
 
 _BUSY, _OTHERS = "rows of a busy id", "other ids"
 
 
 class IdCount(NamedTuple):
-    """A key of the scan's tally. There are a few hundred at most."""
+    """A key of the counter that the scan fills. There are a few hundred such keys at most."""
 
     side: str
     what: str  # an id whose rows are counted, or _BUSY or _OTHERS
@@ -88,7 +88,7 @@ def _stands_out(value: str, rows: Counter[str]) -> bool:
 
 
 def _are_codes(ids: pa.Array) -> bool:
-    """Whether nearly all ids have a digit, as names and titles don't."""
+    """Whether nearly all ids have a digit, unlike names and titles."""
     some = ids[:_MOST_COMPARED]
     some = some.filter(pc.invert(pc.is_in(some, pa.array(WORDS, ids.type))))
     has_digit = pc.match_substring_regex(some.view(pa.binary()), "[0-9]")

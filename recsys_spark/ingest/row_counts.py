@@ -38,7 +38,7 @@ class RowCounts:
     def of(
         cls, tally: Counter[RowGroup | str], ratings: Ratings, window: Window, seen_from: date
     ) -> "RowCounts":
-        """Sums the tally of a scan. It may have been made for more days than these."""
+        """Sums the counts of a scan, which may have covered more days than the window."""
         kinds = kinds_of(ratings)
         found = cls(Counter(), set(), Counter())
         for (status, kind, day), rows in _groups(tally):
@@ -60,10 +60,10 @@ class RowCounts:
         return {status: rows for status, rows in self.statuses.most_common() if status not in fine}
 
     def counts(self) -> dict[str, int]:
+        outside = self.statuses[statuses.OUTSIDE] + self.statuses[statuses.EARLIER]
         return {
             "rows_read": self.statuses.total(),
-            "rows_outside_window": self.statuses[statuses.OUTSIDE]
-            + self.statuses[statuses.EARLIER],
+            "rows_outside_window": outside,
             "rows_anonymous": self.statuses[statuses.ANONYMOUS],
             "rows_ignored": self.statuses[statuses.IGNORED],
             "rows_rejected": sum(self.rejected.values()),
@@ -151,9 +151,7 @@ def _describe_rejected(
     """Returns a line for each reason. It may quote a bad time or number, but never an id or row."""
     columns = {f"{folded(name)} is not a number": name for name in ratings.numbers()}
     columns |= {statuses.BAD_TIME: source.time} if source.time else {}
-    written = events.select("status", "written.*").toDF(
-        "_status", *events.select("written.*").columns
-    )
+    written = events.select(F.col("status").alias("_status"), "written.*")
     lines = []
     for reason, rows in list(row_counts.rejected.items())[:_EXAMPLES]:
         example = ""

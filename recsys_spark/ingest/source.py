@@ -15,11 +15,11 @@ from recsys_spark.config.inputs import PLACEHOLDER, Source
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.engine.spark.run_settings import use_time_zone
 from recsys_spark.errors import ConfigError, InputError, first_line
-from recsys_spark.ingest.stray_days import DAYS_COMPARED, is_plainly_filled, newest_filled
-from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded
+from recsys_spark.ingest.stray_days import DAYS_COMPARED, is_clearly_filled, newest_filled
+from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded, text_fields
 from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.tables.mangled_ids import check_not_mangled
-from recsys_spark.tables.opening import files_of, open_table
+from recsys_spark.tables.opening import open_table, table_files
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ class SourceReader:
             only_names=only_names,
             checks_ids=False,
         )
-        self._files = files_of(spark, source, key)
+        self._files = table_files(spark, source, key)
         # Cached, since opening text files can take a scan.
         self._opened: dict[str | None, DataFrame] = {}
 
@@ -132,7 +132,7 @@ class SourceReader:
             frame = self._in_partitions(window, self._open(window))
         else:
             frame = self._open(window)
-        return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
+        return self._filter(frame, window)
 
     def rows_without_scan(self) -> DataFrame:
         """Like `rows`, but avoids a scan, for callers that need only the columns.
@@ -146,8 +146,7 @@ class SourceReader:
             except InputError:  # the newest day may lack a counter that another day has
                 return self.rows(Window.ending(day, self._source.window_days))
         window = Window.ending(today_in(self._source), self._source.window_days)
-        frame = self._open(window)
-        return self._filter(frame, window.fill(self._source.where)) if self._source.where else frame
+        return self._filter(self._open(window), window)
 
     def newest_day(self, with_strays: bool = False) -> date:
         """Returns the newest day of data that is not in the future, or today if rows are undated.
@@ -165,7 +164,7 @@ class SourceReader:
         else:
             day, column = F.to_date(event_time(frame, source)), str(source.time)
             if source.where and not PLACEHOLDER.search(source.where):
-                frame = self._filter(frame, source.where)
+                frame = self._filter(frame, so_far)
         if rows := _newest_counts(frame, F.when(so_far.holds(day), day)):
             if with_strays or self._wanted.only_names:
                 return max(rows)
@@ -182,9 +181,9 @@ class SourceReader:
         )
 
     def newest_day_among(self, rows: Mapping[date, int]) -> date:
-        """As `newest_day`, given the rows on each day up to today."""
+        """Does what `newest_day` does, given the row count of each day up to today."""
         if not rows:
-            return self.newest_day()  # which says what is wrong
+            return self.newest_day()  # raises an error that says what is wrong
         newest = newest_filled(rows)
         if strays := sum(count for later, count in rows.items() if later > newest):
             log.warning("The date is %s. Later days hold only %d row(s).", newest, strays)
@@ -192,8 +191,7 @@ class SourceReader:
 
     def check_ids(self, rows: DataFrame) -> None:
         """Refuses files with ids that were damaged by being saved as numbers. This takes a scan."""
-        ids = [field for name in self._wanted.ids if (field := Field(rows, name)).is_text]
-        if ids and self._files:
+        if (ids := text_fields(rows, self._wanted.ids)) and self._files:
             check_not_mangled(rows, ids)
 
     def _rows_in_partitions(self, listing: DataFrame, days: set[date]) -> dict[date, int]:
@@ -204,7 +202,7 @@ class SourceReader:
         sizes = Counter[date]()
         for folder, its_day in folders.items():
             sizes[its_day] += folder_sizes[folder]
-        if is_plainly_filled(sizes):
+        if is_clearly_filled(sizes):
             return {}
         ids = ColumnSpec({"source.user": self._source.user, "source.item": self._source.item})
         files = self._files.narrowed(folders)
@@ -248,9 +246,13 @@ class SourceReader:
         assert partition
         return F.to_date(Field(frame, partition.column).time(partition.format))
 
-    def _filter(self, frame: DataFrame, condition: str) -> DataFrame:
-        """Applies `where`. Malformed rows pass, so that they are counted as rejected."""
+    def _filter(self, frame: DataFrame, window: Window) -> DataFrame:
+        """Applies any `where`. Malformed rows pass, so that they are counted as rejected."""
+        if not self._source.where:
+            return frame
         try:
-            return frame.where(F.expr(condition) | F.col(MALFORMED).isNotNull())
+            return frame.where(
+                F.expr(window.fill(self._source.where)) | F.col(MALFORMED).isNotNull()
+            )
         except AnalysisException as error:
             raise ConfigError(f"source.where: {first_line(error)}") from None

@@ -11,7 +11,7 @@ DAYS_COMPARED = _MOST_STRAY_DAYS + _USUAL_DAYS
 _STRAY_SHARE = 0.02
 _LONG_GAP_DAYS, _STRAY_SHARE_AFTER_GAP = 7, 0.25
 _FEW_ROWS, _DOZENS = 2, 24
-_PLAINLY_FILLED_BYTES, _PLAINLY_FILLED_SHARE = 2**16, 0.1
+_CLEARLY_FILLED_BYTES, _CLEARLY_FILLED_SHARE = 2**16, 0.1
 
 
 def newest_filled(rows: Mapping[date, int]) -> date:
@@ -27,10 +27,10 @@ def newest_filled(rows: Mapping[date, int]) -> date:
     return days[0]
 
 
-def is_plainly_filled(sizes: Mapping[date, int]) -> bool:
+def is_clearly_filled(sizes: Mapping[date, int]) -> bool:
     """Whether the newest day has so many bytes that its rows need no counting."""
     newest = sizes[max(sizes)]
-    least = max(_PLAINLY_FILLED_BYTES, _PLAINLY_FILLED_SHARE * median_low(sizes.values()))
+    least = max(_CLEARLY_FILLED_BYTES, _CLEARLY_FILLED_SHARE * median_low(sizes.values()))
     return len(sizes) == 1 or newest >= least
 
 

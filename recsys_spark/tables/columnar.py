@@ -17,7 +17,7 @@ from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import ColumnSpec, folded, quoted
 from recsys_spark.tables.failures import explaining_read_failures
-from recsys_spark.tables.listing import DataFile, in_threads, paths_of
+from recsys_spark.tables.listing import DataFile, in_threads, spark_paths
 from recsys_spark.tables.nesting import flattened
 
 _MOST_SCHEMAS = 50
@@ -50,7 +50,7 @@ class Columnar:
         ]
 
     def _load(self, files: Sequence[DataFile]) -> DataFrame:
-        frame = self.reader().load(paths_of(files), self.kind, mergeSchema=True)
+        frame = self.reader().load(spark_paths(files), self.kind, mergeSchema=True)
         return flattened(frame, self.wanted)
 
     def _by_schema(self, files: Sequence[DataFile]) -> dict[str, list[DataFile]]:
@@ -87,7 +87,7 @@ def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[s
         parquet = jvm.org.apache.parquet.hadoop
         input_file, parquet_reader = parquet.util.HadoopInputFile, parquet.ParquetFileReader
 
-    def schema_of(file: DataFile) -> str:
+    def read_schema(file: DataFile) -> str:
         path = location.hadoop.path(file.uri)
         with explaining_read_failures(file.shown):
             if kind == "orc":
@@ -96,7 +96,7 @@ def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[s
             with closing(parquet_reader.open(input_file.fromPath(path, settings))) as reader:
                 return reader.getFileMetaData().getSchema().getColumns().toString()
 
-    return in_threads(schema_of, files)
+    return in_threads(read_schema, files)
 
 
 def _nanosecond_columns(schema: str) -> dict[str, bool]:

@@ -3,7 +3,7 @@
 A value that cannot be read becomes null, whatever Spark's ANSI mode.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pyspark.errors import PySparkException
@@ -19,6 +19,8 @@ MALFORMED = "_malformed_row"
 MIXED = "mixed"  # the separator of a table whose files have different ones
 INEXACT = "inexact float "  # prefixes an invalid float id when float and text files are merged
 
+TIME_TYPES = T.TimestampType | T.TimestampNTZType | T.DateType
+
 _NAMES_SHOWN = 30
 _EXACT_WHOLE_NUMBERS: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
 
@@ -27,16 +29,16 @@ _EXACT_WHOLE_NUMBERS: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleTyp
 class ColumnSpec:
     """The columns that the config needs from a table, and how to read them."""
 
-    columns: Mapping[str, str]  # each config key that names a column, and that column
+    columns: Mapping[str, str]  # maps config keys to the columns that they name
     numbers: Sequence[str] = ()
     weighted: Sequence[str] = ()  # counters, also those of weight 0; a file may lack one
     times: Sequence[str] = ()  # time columns with no configured format
     ids: Sequence[str] = ()
     expanded: Sequence[str] = ()  # id columns in which an array gives a row for each id
-    separators: Mapping[str, str] = field(default_factory=dict)  # of text that lists several ids
+    separators: Mapping[str, str] = field(default_factory=dict)  # for cells with several ids
     is_log: bool = False  # an event log, in which duplicated files would count twice
     timed: bool = False  # rows have their own time column
-    checks_ids: bool = True  # False if the reader looks for mangled ids in a pass of its own
+    checks_ids: bool = True  # False if the caller checks for mangled ids itself
     only_names: bool = False  # only the schema is needed, so checks that scan rows are skipped
 
 
@@ -139,7 +141,7 @@ class Field:
         return F.when(self.is_empty(), 0.0).when(self.number() >= 0, self.number())
 
     def time(self, pattern: str | None) -> Column:
-        if isinstance(self._type, T.TimestampType | T.TimestampNTZType | T.DateType):
+        if isinstance(self._type, TIME_TYPES):
             return self.raw.cast("timestamp")
         if pattern:
             return self._time_by(pattern)
@@ -159,3 +161,8 @@ class Field:
 
     def _cast(self, target: str) -> Column:
         return F.expr(f"try_cast({quoted(self.name)} as {target})")
+
+
+def text_fields(frame: DataFrame, names: Iterable[str]) -> list[Field]:
+    """Returns those of the named columns that hold text."""
+    return [field for name in names if (field := Field(frame, name)).is_text]

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import ColumnSpec, folded
-from recsys_spark.tables.listing import DataFile, head_of, in_threads, paths_of
+from recsys_spark.tables.listing import DataFile, in_threads, read_start, spark_paths
 
 _BACKUP = re.compile(r"(?i)(\.(bak|backup|old|orig)\d*|~)$")
 _COPY = re.compile(r"(?i)^copy of |([ _.-]+(copy|bak|backup|old|orig)( ?\d+)?| ?\(\d+\))+(?=\.|$)")
@@ -36,7 +36,7 @@ def check_no_backups(files: Sequence[DataFile], key: str) -> None:
     originals |= {_uncompressed(file): file for file in plain}
     for file in sorted(set(files) - set(plain)):
         if original := originals.get(_BACKUP.sub("", _uncompressed(file))):
-            raise _repeats(original, file, key)
+            raise _copy_error(original, file, key)
 
 
 def check_no_copies(
@@ -52,9 +52,9 @@ def check_no_copies(
     """
     for first, second in _named_alike(location, files):
         if has_rows(first) and has_rows(second):
-            raise _repeats(first, second, key)
-    meaning = partial(_meaning_of_folder, wanted)
-    sized = _groups(files, lambda file: (file.size, meaning(file.folder)))
+            raise _copy_error(first, second, key)
+    significant = partial(_significant_folders, wanted)
+    sized = _groups(files, lambda file: (file.size, significant(file.folder)))
     sized = [group for group in sized if len(_one_of_each_write(group)) > 1]
     digests = _digests(location, [file for group in sized for file in group])
     empty = set()
@@ -63,11 +63,11 @@ def check_no_copies(
             first, *others = _one_of_each_write(equal)
             if others and digests[first] not in empty:
                 if has_rows(first):
-                    raise _repeats(first, others[0], key)
+                    raise _copy_error(first, others[0], key)
                 empty.add(digests[first])
 
 
-def _repeats(first: DataFile, second: DataFile, key: str) -> InputError:
+def _copy_error(first: DataFile, second: DataFile, key: str) -> InputError:
     return InputError(
         f"{first.shown} and {second.shown} are copies of one file, so its events would count "
         f"twice. Remove one, or narrow {key}.path with a glob."
@@ -91,7 +91,7 @@ def _one_of_each_write(files: list[DataFile]) -> list[DataFile]:
     return list({(file.folder, _PART_NUMBER.sub("", file.name)): file for file in files}.values())
 
 
-def _meaning_of_folder(wanted: ColumnSpec, folder: str) -> tuple[str, ...]:
+def _significant_folders(wanted: ColumnSpec, folder: str) -> tuple[str, ...]:
     """Returns the parts of a folder's path that make equal files hold different events.
 
     Those are column=value folders and day folders. Day folders don't count if rows have their own
@@ -115,7 +115,7 @@ def _named_alike(
         return file.folder, _COPY.sub("", file.name.removesuffix(file.compression))
 
     for group in _groups(files, original):
-        heads = {file: head_of(location.at(file.uri), _PIECE_BYTES) for file in group}
+        heads = {file: read_start(location.at(file.uri), _PIECE_BYTES) for file in group}
         for first, second in combinations(group, 2):
             if heads[first].startswith(heads[second]) or heads[second].startswith(heads[first]):
                 yield first, second
@@ -123,16 +123,16 @@ def _named_alike(
 
 def _digests(location: Location, files: list[DataFile]) -> dict[DataFile, str]:
     large = [file for file in files if file.size > _HASHED_BYTES]
-    digests = dict(zip(large, in_threads(partial(_of_pieces, location), large), strict=True))
+    digests = dict(zip(large, in_threads(partial(_sampled_digest, location), large), strict=True))
     if small := {file.uri: file for file in files if file not in digests}:
         reader = location.spark.read.option("recursiveFileLookup", True)
-        contents = reader.load(paths_of(small.values()), "binaryFile")
+        contents = reader.load(spark_paths(small.values()), "binaryFile")
         hashed = contents.select("path", F.sha2("content", 256)).collect()
         digests |= {small[uri]: digest for uri, digest in hashed}
     return digests
 
 
-def _of_pieces(location: Location, file: DataFile) -> str:
+def _sampled_digest(location: Location, file: DataFile) -> str:
     """Hashes evenly spaced pieces of a large file."""
     starts = ((file.size - _PIECE_BYTES) * at // (_PIECES - 1) for at in range(_PIECES))
     pieces = (location.at(file.uri).read_at(start, _PIECE_BYTES) for start in starts)

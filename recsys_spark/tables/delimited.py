@@ -12,17 +12,15 @@ from pyspark.sql.types import StringType, StructField, StructType
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import InputError
-from recsys_spark.tables.columns import (
-    MALFORMED,
-    MIXED,
-    ColumnSpec,
-    find_columns,
-    folded,
-    quoted,
+from recsys_spark.tables.columns import MALFORMED, MIXED, ColumnSpec, find_columns, folded, quoted
+from recsys_spark.tables.failures import (
+    are_garbled,
+    explaining_read_failures,
+    java_charset,
+    not_decodable,
 )
-from recsys_spark.tables.failures import charset_of, explaining_read_failures, not_decodable
 from recsys_spark.tables.headers import MARK, CsvLayout, Fields, Head, read_head
-from recsys_spark.tables.listing import head_of, in_threads, is_compressed, shown
+from recsys_spark.tables.listing import in_threads, is_compressed, read_start, shown
 
 _HEAD_BYTES = 2**16
 _CASES: tuple[Callable[[str], str], ...] = (str, str.lower, str.upper, str.title)
@@ -55,7 +53,7 @@ class Delimited:
 
     def _head(self, file: Location) -> Head:
         with explaining_read_failures(file.shown):
-            start = head_of(file, _HEAD_BYTES)
+            start = read_start(file, _HEAD_BYTES)
         text = start.decode(self.table.encoding, "replace").lstrip("\ufeff")
         names = {folded(name) for name in self.wanted.columns.values()}
         head = read_head(text, names, self.table, file.shown)
@@ -63,7 +61,7 @@ class Delimited:
             if head.layout.names:
                 find_columns(head.layout.names, self.wanted.columns, f" in {file.shown}")
         except InputError:
-            if {"\ufffd", "\0"} & set("".join(head.layout.names)):
+            if are_garbled(head.layout.names):
                 raise not_decodable(file.shown, self.table, self.key) from None
             if self.table.columns or _is_surely_header(head.layout.names, names):
                 raise
@@ -95,7 +93,7 @@ class Delimited:
                 [as_pattern(str(file)) for file in files],
                 schema=StructType(fields),
                 sep=layout.separator.replace("\\", "\\\\"),
-                encoding=charset_of(files[0].spark, self.table, self.key),
+                encoding=java_charset(files[0].spark, self.table, self.key),
                 header=has_header,  # drops the first line, and with it a byte-order mark
                 ignoreLeadingWhiteSpace=layout.spaced,
                 nullValue="\\N",
@@ -217,13 +215,7 @@ def _check_nothing_swallowed(
         )
         for number, cell in enumerate(cells, 1)
     )
-    if (
-        found := frame.select(
-            F.input_file_name().alias("file"), F.coalesce(*swallowing).alias("at")
-        )
-        .dropna()
-        .first()
-    ):
+    if found := frame.select(F.input_file_name(), F.coalesce(*swallowing)).dropna().first():
         raise InputError(
             f"{shown(found[0])}: a quote in column {found[1]} seems to swallow whole rows. If "
             f"quotes are plain text there, set {key}.quotes: none; otherwise set it to doubled."

@@ -4,7 +4,7 @@ Text is UTF-8 unless `encoding` is set. The encoding is never guessed.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from py4j.protocol import Py4JJavaError
@@ -67,7 +67,7 @@ def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
         raise
 
 
-def charset_of(spark: SparkSession, table: InputTable, key: str) -> str:
+def java_charset(spark: SparkSession, table: InputTable, key: str) -> str:
     """Translates the configured encoding from Python's name to Java's."""
     name = table.encoding.replace("_", "-").replace("-le", "le").replace("-be", "be")
     if not internals.jvm(spark).java.nio.charset.Charset.isSupported(name):
@@ -76,8 +76,13 @@ def charset_of(spark: SparkSession, table: InputTable, key: str) -> str:
 
 
 def is_undecodable(text: Column) -> Column:
-    """Whether the text has U+FFFD, which Spark puts for undecodable bytes. That would merge ids."""
+    """Whether the text has U+FFFD, Spark's mark for invalid bytes, which would merge ids."""
     return text.contains("\ufffd")
+
+
+def are_garbled(names: Iterable[str]) -> bool:
+    """Whether a header's names show that it was decoded with the wrong encoding."""
+    return any("\ufffd" in name or "\0" in name for name in names)
 
 
 def not_decodable(what: str, table: InputTable, key: str) -> InputError:

@@ -15,11 +15,19 @@ from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError, NoData
 from recsys_spark.tables.columnar import Columnar
-from recsys_spark.tables.columns import INEXACT, MALFORMED, ColumnSpec, Field, folded, quoted
+from recsys_spark.tables.columns import (
+    INEXACT,
+    MALFORMED,
+    TIME_TYPES,
+    ColumnSpec,
+    Field,
+    folded,
+    quoted,
+)
 from recsys_spark.tables.copies import check_no_backups, check_no_copies
 from recsys_spark.tables.delimited import Delimited
 from recsys_spark.tables.json_files import JsonReader
-from recsys_spark.tables.listing import DataFile, base_of, list_files, paths_of
+from recsys_spark.tables.listing import DataFile, base_folder, list_files, spark_paths
 from recsys_spark.tables.long_lines import check_line_lengths
 from recsys_spark.tables.nesting import flattened
 from recsys_spark.tables.renames import check_none_renamed
@@ -33,7 +41,6 @@ _FORMATS: dict[str, FileFormat] = {
 }
 _SAMPLES = 20
 
-_TIMES = T.TimestampType | T.TimestampNTZType | T.DateType
 _UNION_WIDENS = (T.NumericType, T.StructType, T.ArrayType, T.MapType)
 
 
@@ -68,7 +75,7 @@ class Files:
         if not self._partitioned:
             return None
         one_each = {file.folder: file for file in self.listed}
-        listing = self._reader().load(paths_of(one_each.values()), "binaryFile")
+        listing = self._reader().load(spark_paths(one_each.values()), "binaryFile")
         if self.chosen is None and listing.count() < len(one_each):
             raise InputError(
                 f"{self.key}.path: some files in {self.location.shown} are not directly in a "
@@ -76,6 +83,10 @@ class Files:
             )
         folder = F.regexp_replace("path", "/[^/]*$", "").alias("_folder")
         return listing.select(folder, *map(quoted, listing.columns[4:]))
+
+    @property
+    def partition_columns(self) -> list[str]:
+        return self.partitions.columns[1:] if self.partitions else []
 
     def narrowed(self, folders: Collection[str]) -> "Files":
         """Keeps only the files in `folders`, so that no other is opened even for its schema."""
@@ -91,10 +102,10 @@ class Files:
         if wanted.is_log:
             check_no_backups(self.listed, self.key)
         kind = table.format or self._format()
-        of_folders = set(map(folded, self.partitions.columns[1:] if self.partitions else ()))
+        in_folders = set(map(folded, self.partition_columns))
         read: Callable[[Sequence[DataFile]], DataFrame]
         if kind == "csv":
-            read = partial(self._read_delimited, table, wanted, of_folders)
+            read = partial(self._read_delimited, table, wanted, in_folders)
             frame = read(self._samples if wanted.only_names else self.listed)
         else:
             read = partial(self._read_typed, kind, table, wanted)
@@ -126,13 +137,13 @@ class Files:
         return frame
 
     def _read_delimited(
-        self, table: InputTable, wanted: ColumnSpec, of_folders: set[str], files: Sequence[DataFile]
+        self, table: InputTable, wanted: ColumnSpec, in_folders: set[str], files: Sequence[DataFile]
     ) -> DataFrame:
         # The lines of a compressed file can only be measured by reading all of it.
         measured = [file for file in files if not (wanted.only_names and file.compression)]
         check_line_lengths(self.location, measured)
         in_files = {
-            key: name for key, name in wanted.columns.items() if folded(name) not in of_folders
+            key: name for key, name in wanted.columns.items() if folded(name) not in in_folders
         }
         delimited = Delimited(self._reader, table, self.key, replace(wanted, columns=in_files))
         return delimited.read([self.location.at(file.uri) for file in files])
@@ -143,7 +154,7 @@ class Files:
 
     @cached_property
     def _base(self) -> str:
-        return base_of(self.location)
+        return base_folder(self.location)
 
     @cached_property
     def _partitioned(self) -> bool:
@@ -157,7 +168,7 @@ class Files:
         return reader.option("recursiveFileLookup", True)
 
     def _format(self) -> FileFormat:
-        kinds = {format_of(file.name) for file in self._samples}
+        kinds = {detect_format(file.name) for file in self._samples}
         kind = kinds.pop()
         if kinds or kind is None:
             names = ", ".join(file.name for file in self._samples[:3])
@@ -169,7 +180,7 @@ class Files:
         return kind
 
 
-def format_of(name: str) -> FileFormat | None:
+def detect_format(name: str) -> FileFormat | None:
     suffixes = reversed(PurePosixPath(name.lower()).suffixes)
     return next((_FORMATS[suffix] for suffix in suffixes if suffix in _FORMATS), None)
 
@@ -186,6 +197,7 @@ def _has_rows(read: Callable[[Sequence[DataFile]], DataFrame], file: DataFile) -
 
 
 def _union(frames: list[DataFrame], wanted: ColumnSpec) -> DataFrame:
+    """Unions groups of files whose columns may have different types."""
     if len(frames) == 1:
         return frames[0]
     types = defaultdict(set)
@@ -201,7 +213,7 @@ def _union(frames: list[DataFrame], wanted: ColumnSpec) -> DataFrame:
             return _id_as_text(Field(frame, name)).alias(name, metadata={INEXACT: True})
         if not kinds or any(all(isinstance(k, base) for k in kinds) for base in _UNION_WIDENS):
             return raw
-        are_times = all(isinstance(kind, _TIMES) for kind in kinds)
+        are_times = all(isinstance(kind, TIME_TYPES) for kind in kinds)
         return raw.cast("timestamp" if are_times else "string").alias(name)
 
     alike = [frame.select(*(column(frame, name) for name in frame.columns)) for frame in frames]

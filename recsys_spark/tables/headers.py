@@ -16,7 +16,7 @@ SEPARATORS = (",", ";", "\t", "|", "::", "\x01")  # the last is Hive's
 MARK = "\x1f"  # stands in for the separator where that must be one character
 
 _ROWS = 100
-_ALIKE = 0.8
+_ALIKE = 0.8  # the share of rows that must have the same length for a space to be the separator
 
 Fields = tuple[str, ...]
 
@@ -43,7 +43,7 @@ def read_head(text: str, wanted: set[str], table: InputTable, file: str) -> Head
 
     lengths = {separator: Counter(map(len, rows)) for separator, rows in readings.items()}
 
-    def merit(separator: str, at: int) -> tuple[int, bool, int, int]:
+    def score(separator: str, at: int) -> tuple[int, bool, int, int]:
         row = readings[separator][at]
         found = len(wanted & {folded(cell.strip(' "')) for cell in row})
         usual = len(row) == lengths[separator].most_common(1)[0][0] > 1
@@ -53,7 +53,7 @@ def read_head(text: str, wanted: set[str], table: InputTable, file: str) -> Head
     places = [(separator, at) for separator, rows in readings.items() for at in range(len(rows))]
     if not places:
         return Head(CsvLayout(",", (), False), [])
-    separator, at = max(places, key=lambda place: merit(*place))
+    separator, at = max(places, key=lambda place: score(*place))
     header = readings[separator][at]
     spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
     *titles, header = islice(_rows(text, separator, spaced), at + 1)
@@ -84,7 +84,7 @@ def _readings(text: str, delimiter: str | None) -> dict[str, list[Fields]]:
 
 
 def _usual_length(rows: list[Fields]) -> tuple[int, int]:
-    """The commonest number of fields, and how many rows have it."""
+    """Returns the commonest number of fields, and how many rows have it."""
     return max(Counter(map(len, rows)).items(), key=lambda each: each[::-1], default=(0, 0))
 
 

@@ -1,7 +1,7 @@
-"""An Iceberg table's snapshots and schemas.
+"""Reads an Iceberg table's snapshots and schemas through its Java API.
 
-Time travel brings the schema that a snapshot was written with, and a change of schema makes no
-snapshot. So the columns are matched to a later schema by their field ids, which SQL cannot show.
+Time travel returns the schema that a snapshot was written with, but a schema change makes no new
+snapshot. So columns are matched to a later schema by their field ids, which SQL does not expose.
 """
 
 import json
@@ -35,7 +35,7 @@ class IcebergTable:
 
     @property
     def name(self) -> str:
-        """With its catalog and namespace, and without any branch or tag."""
+        """The name with its catalog and namespace, but without any branch or tag."""
         return self._table.name()
 
     @property
@@ -48,7 +48,7 @@ class IcebergTable:
         return self._table.schema().schemaId()
 
     def refresh(self) -> None:
-        """Iceberg's catalog caches what it has loaded."""
+        """Reloads the table's metadata, which Iceberg's catalog caches."""
         self._table.refresh()
 
     def default_branch(self) -> str:
@@ -63,7 +63,7 @@ class IcebergTable:
         return str(reference.snapshotId()) if reference else None
 
     def in_schema(self, frame: DataFrame, snapshot: str, schema_id: int | None) -> DataFrame:
-        """Gives the snapshot's rows the columns of that schema. Without a change, it is `frame`."""
+        """Converts a snapshot's rows to the given schema. Returns `frame` if nothing changed."""
         written_id = self._table.snapshot(int(snapshot)).schemaId()
         if written_id is None or {schema_id, self.schema_id} <= {None, written_id}:
             return frame
@@ -78,9 +78,10 @@ class IcebergTable:
 
 
 def _without_pushdown_if_changed(field: Any, current: Any) -> Column:
-    """Iceberg looks up a filter's columns in the current schema, even for an earlier snapshot.
+    """Wraps a changed column in `coalesce`, so that Spark pushes no filter on it down to Iceberg.
 
-    There the name may be missing, or be another column's. It is given no filter on a `coalesce`.
+    Iceberg looks up a filter's columns in the current schema, even for an earlier snapshot. There
+    the name may be missing, or belong to another column.
     """
     column, identity = F.col(quoted(field["name"])), itemgetter("id", "name", "type")
     is_unchanged = identity(field) in map(identity, current["fields"])
@@ -88,7 +89,7 @@ def _without_pushdown_if_changed(field: Any, current: Any) -> Column:
 
 
 def _fields(parent: Column | None, old: Any, new: Any, types: StructType) -> list[Column]:
-    """`old` and `new` are a struct's types in Iceberg's JSON. The row itself has no parent."""
+    """Converts a struct's fields between two types in Iceberg's JSON. A row has no `parent`."""
     written, columns = {field["id"]: field for field in old["fields"]}, []
     for field, target in zip(new["fields"], types, strict=True):
         if was := written.get(field["id"]):
@@ -101,16 +102,16 @@ def _fields(parent: Column | None, old: Any, new: Any, types: StructType) -> lis
 
 
 def _evolved(value: Column, old: Any, new: Any, target: Any) -> Column:
-    """A value of the type `old`, as one of the type `new`, which Spark calls `target`."""
+    """Converts a value from the type `old` to the type `new`, which Spark calls `target`."""
     if old == new:
         return value
     match new:
         case {"type": "struct"}:
             return F.when(value.isNotNull(), F.struct(*_fields(value, old, new, target)))
         case {"type": "list"}:
-            types = old["element"], new["element"], target.elementType
-            return F.transform(value, lambda each: _evolved(each, *types))
+            old, new, target = old["element"], new["element"], target.elementType
+            return F.transform(value, lambda each: _evolved(each, old, new, target))
         case {"type": "map"}:
-            types = old["value"], new["value"], target.valueType
-            return F.transform_values(value, lambda _, each: _evolved(each, *types))
+            old, new, target = old["value"], new["value"], target.valueType
+            return F.transform_values(value, lambda _, each: _evolved(each, old, new, target))
     return value.cast(target)

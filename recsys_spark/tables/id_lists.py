@@ -3,7 +3,7 @@
 Skipping a row would silently change what the list means.
 """
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import IdList, InputTable
@@ -27,14 +27,19 @@ def column_spec(ids: IdList, key: str) -> ColumnSpec:
     return ColumnSpec({f"{key}.column": ids.column}, ids=[ids.column])
 
 
-def require_readable(frame: DataFrame, table: InputTable, key: str, *ids: Field) -> None:
-    """Raises InputError if any row is malformed, or has an unreadable value in `ids`."""
+def is_unreadable(*ids: Field) -> Column:
+    """Whether a row is malformed, or has an unreadable value in `ids`."""
     bad = F.col(MALFORMED).isNotNull()
     for field in ids:
         bad |= ~field.is_empty() & (field.id().isNull() | is_undecodable(field.id()))
+    return bad
+
+
+def require_readable(frame: DataFrame, table: InputTable, key: str, *ids: Field) -> None:
+    """Raises InputError if any row is malformed, or has an unreadable value in `ids`."""
     file = F.input_file_name() if table.path else F.lit("")
     undecodable = is_undecodable(F.concat_ws("", *(field.text() for field in ids)))
-    rows = frame.where(bad).select(file.alias("file"), undecodable.alias("undecodable"))
+    rows = frame.where(is_unreadable(*ids)).select(file, undecodable).toDF("file", "undecodable")
     if not (first := rows.first()):
         return
     if first.undecodable:

@@ -12,14 +12,14 @@ from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import MALFORMED, quoted
-from recsys_spark.tables.failures import charset_of, explaining_read_failures
+from recsys_spark.tables.failures import explaining_read_failures, java_charset
 from recsys_spark.tables.listing import (
     DataFile,
-    head_of,
     in_threads,
     is_longer_than,
-    paths_of,
+    read_start,
     shown,
+    spark_paths,
 )
 from recsys_spark.tables.long_lines import check_line_lengths, may_exceed
 
@@ -28,7 +28,7 @@ MAX_ARRAY_BYTES = 2**26  # a task holds all of an array's rows
 _HEAD_BYTES = 2**16
 _FILES_OPENED = 100  # the largest files are checked for arrays; if one is an array, all are
 
-Shape = Literal["lines", "array on a line", "array on many lines"]
+JsonLayout = Literal["lines", "array on a line", "array on many lines"]
 
 
 @dataclass(frozen=True)
@@ -39,23 +39,23 @@ class JsonReader:
     key: str  # the config section, for messages
 
     def read(self, files: Sequence[DataFile]) -> list[DataFrame]:
-        """Returns a frame for each `Shape` that occurs among the files."""
+        """Returns a frame for each `JsonLayout` that occurs among the files."""
         shapes = self._shapes(files)
         return [
             self._read_alike([file for file in files if shapes.get(file, "lines") == shape], shape)
             for shape in sorted(set(shapes.values()))
         ]
 
-    def _shapes(self, files: Sequence[DataFile]) -> dict[DataFile, Shape]:
+    def _shapes(self, files: Sequence[DataFile]) -> dict[DataFile, JsonLayout]:
         by_size = sorted(files, key=lambda file: -file.size)
         shapes = in_threads(self._shape, by_size[:_FILES_OPENED])
         if set(shapes) != {"lines"}:
             shapes += in_threads(self._shape, by_size[_FILES_OPENED:])
         return dict(zip(by_size, shapes, strict=False))
 
-    def _shape(self, file: DataFile) -> Shape:
+    def _shape(self, file: DataFile) -> JsonLayout:
         with explaining_read_failures(file.shown):
-            head = head_of(self.location.at(file.uri), _HEAD_BYTES)
+            head = read_start(self.location.at(file.uri), _HEAD_BYTES)
         text = head.decode(self.table.encoding, "replace").lstrip("\ufeff \t\r\n")
         first, _, rest = text.partition("\n")
         if not first.startswith("["):
@@ -68,7 +68,7 @@ class JsonReader:
             return "array on many lines"
         return "lines"  # JSON Lines with an array on each line
 
-    def _read_alike(self, files: list[DataFile], shape: Shape) -> DataFrame:
+    def _read_alike(self, files: list[DataFile], shape: JsonLayout) -> DataFrame:
         if shape == "lines":
             check_line_lengths(self.location, files)
         else:
@@ -76,15 +76,15 @@ class JsonReader:
         reader = self.reader().option("multiLine", shape == "array on many lines")
         # Spark reads UTF-8 by default, even with a byte-order mark.
         if self.table.encoding != "utf-8":
-            charset = charset_of(self.location.spark, self.table, self.key)
+            charset = java_charset(self.location.spark, self.table, self.key)
             reader = reader.options(encoding=charset, lineSep="\n")
         frame = reader.json(
-            paths_of(files), primitivesAsString=True, columnNameOfCorruptRecord=MALFORMED
+            spark_paths(files), primitivesAsString=True, columnNameOfCorruptRecord=MALFORMED
         )
         if shape != "lines" and MALFORMED in frame.columns:
             _check_arrays_whole(frame, files)
         if shape == "array on many lines":
-            _check_one_array_each(self.reader().text(paths_of(files)))
+            _check_one_array_each(self.reader().text(spark_paths(files)))
         return frame
 
     def _check_size(self, file: DataFile) -> None:

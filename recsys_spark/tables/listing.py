@@ -55,7 +55,7 @@ def list_files(location: Location) -> list[DataFile]:
         raise
     rows = listing.coalesce(spark.sparkContext.defaultParallelism).collect()
     # A glob also matches folders such as _temporary, which Spark otherwise leaves out.
-    base = base_of(location)
+    base = base_folder(location)
     asked = any(map(is_hidden, str(location).removeprefix(base).split("/")))
     return sorted(
         DataFile(uri, size)
@@ -69,13 +69,13 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def base_of(location: Location) -> str:
+def base_folder(location: Location) -> str:
     """Returns the folder above the path's first glob, or the whole path if it has none."""
     before, *globs = GLOB.split(str(location))
     return before.rpartition("/")[0] if globs else before
 
 
-def paths_of(files: Iterable[DataFile]) -> list[str]:
+def spark_paths(files: Iterable[DataFile]) -> list[str]:
     """Returns the files' paths for Spark's readers, with glob characters escaped."""
     return [as_pattern(file.uri) for file in files]
 
@@ -95,7 +95,7 @@ def is_compressed(file: Location) -> bool:
     return file.hadoop.is_compressed(str(file))
 
 
-def head_of(file: Location, size: int) -> bytes:
+def read_start(file: Location, size: int) -> bytes:
     """Returns the first `size` bytes of the file's content."""
     if is_compressed(file):
         return file.hadoop.decompressed_head(str(file), size)

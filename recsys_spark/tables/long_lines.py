@@ -11,7 +11,7 @@ from recsys_spark.engine.spark import internals
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.failures import explaining_read_failures
-from recsys_spark.tables.listing import DataFile, in_threads, paths_of
+from recsys_spark.tables.listing import DataFile, in_threads, spark_paths
 
 MAX_LINE_BYTES = 2**24
 
@@ -24,8 +24,8 @@ def check_line_lengths(location: Location, files: Sequence[DataFile]) -> None:
     plain = [file for file in files if not file.compression and file.size > MAX_LINE_BYTES]
     verdicts = in_threads(partial(_plain_has_long_line, location), plain)
     found = next((file for file, long in zip(plain, verdicts, strict=True) if long), None)
-    packed = [file for file in files if file.compression and may_exceed(file, MAX_LINE_BYTES)]
-    if found := found or _packed_with_long_line(location.spark, packed):
+    compressed = [file for file in files if file.compression and may_exceed(file, MAX_LINE_BYTES)]
+    if found := found or _compressed_with_long_line(location.spark, compressed):
         raise InputError(
             f"{found.shown} has a line of over {MAX_LINE_BYTES >> 20} MB, which is the limit. "
             "Remove that line, or write one row on each line."
@@ -57,7 +57,7 @@ def _plain_has_long_line(location: Location, file: DataFile) -> bool:
     return False
 
 
-def _packed_with_long_line(spark: SparkSession, files: list[DataFile]) -> DataFile | None:
+def _compressed_with_long_line(spark: SparkSession, files: list[DataFile]) -> DataFile | None:
     """Returns a compressed file that has a long line, if there is one.
 
     The parser allocates a buffer of the limit's size for each file, so a small limit is tried
@@ -81,7 +81,7 @@ def _overflows(spark: SparkSession, files: list[DataFile], limit: int) -> bool:
     """
     marks = {"sep": "\u2400", "quote": "\u2401", "escape": "\u2401", "encoding": "iso-8859-1"}
     reader = spark.read.options(**marks, recursiveFileLookup=True, mode="FAILFAST")
-    lines = reader.csv(paths_of(files), "line string", multiLine=True, maxCharsPerColumn=limit)
+    lines = reader.csv(spark_paths(files), "line string", multiLine=True, maxCharsPerColumn=limit)
     with explaining_read_failures(files[0].shown if len(files) == 1 else "the input"):
         try:
             lines.where("line is null").count()

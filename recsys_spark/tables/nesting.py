@@ -21,8 +21,8 @@ Steps = tuple[str, ...]  # the names from a column down to one of its fields
 
 _SEPARATORS = ",;| "
 _AROUND = " \t\n\"'[]{}"  # what JSON, Python and Postgres write around the ids of a list
-_FEWEST_LISTS = 0.2  # of the different cells
-_FEWEST_RECURRING = 0.2  # of the lists' first ids
+_FEWEST_LISTS = 0.2  # the share of distinct cells that must be lists
+_FEWEST_RECURRING = 0.2  # the share of lists whose first id must come later in some list
 
 
 class _Node(NamedTuple):
@@ -92,7 +92,7 @@ def _arrays_to_expand(nodes: list[_Node], wanted: ColumnSpec) -> tuple[Steps, ..
         outermost = {node.arrays[:1] for node in nodes if node.arrays}
         return outermost.pop() if len(outermost) == 1 else ()
     names = set(map(folded, wanted.columns.values()))
-    chosen = [node for node in nodes if folded(node.name) in names or _keys_of(node, names)]
+    chosen = [node for node in nodes if folded(node.name) in names or _map_keys(node, names)]
     if not chosen:
         return ()
     deepest = max(chosen, key=lambda node: len(node.arrays))
@@ -121,11 +121,11 @@ def _map_entries(nodes: list[_Node], names: Iterable[str]) -> list[str]:
     return [
         f"try_element_at({node.sql}, string(X'{key.encode().hex()}')) AS {quoted(name)}"
         for node in nodes
-        for name, key in _keys_of(node, absent).items()
+        for name, key in _map_keys(node, absent).items()
     ]
 
 
-def _keys_of(node: _Node, names: Iterable[str]) -> dict[str, str]:
+def _map_keys(node: _Node, names: Iterable[str]) -> dict[str, str]:
     """Maps each of `names` that refers to an entry of this map to the entry's key."""
     if not (isinstance(node.type, MapType) and isinstance(node.type.keyType, StringType)):
         return {}
@@ -134,7 +134,7 @@ def _keys_of(node: _Node, names: Iterable[str]) -> dict[str, str]:
 
 
 def plain_arrays(schema: StructType) -> list[str]:
-    """The columns that are arrays of plain values."""
+    """Returns the columns that are arrays of plain values."""
     return [
         field.name
         for field in schema
@@ -165,7 +165,7 @@ def with_arrays_expanded(frame: DataFrame, wanted: ColumnSpec) -> DataFrame:
 
 
 def with_text_split(frame: DataFrame, separators: Mapping[str, str]) -> DataFrame:
-    """Splits the text of each of those columns at its separator."""
+    """Gives a row for each id in the text columns that `separators` names."""
     for name, separator in separators.items():
         if (field := Field(frame, name)).is_text:
             parts = F.array_remove(F.split(field.raw, re.escape(separator)), "")
@@ -185,8 +185,8 @@ def separator_in(cells: Iterable[str]) -> str | None:
 def _are_lists(cells: set[str], separator: str) -> bool:
     """Tells lists from titles, and from ids of several parts such as `shirt|red`.
 
-    The ids of lists also stand alone, or those that begin lists also come later in others, or else
-    the lists are long and of codes.
+    Cells are lists if their parts also occur alone, if their first parts also occur later in other
+    cells, or if they are long sequences of codes.
     """
     parts = ([part.strip(_AROUND) for part in cell.split(separator)] for cell in cells)
     split = [[*filter(None, each)] for each in parts]

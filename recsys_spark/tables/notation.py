@@ -14,12 +14,20 @@ from pyspark.sql import functions as F
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.errors import InputError
 from recsys_spark.tables import numbers, times
-from recsys_spark.tables.columns import MALFORMED, MIXED, ColumnSpec, Field, folded, quoted
+from recsys_spark.tables.columns import (
+    MALFORMED,
+    MIXED,
+    ColumnSpec,
+    Field,
+    folded,
+    quoted,
+    text_fields,
+)
 from recsys_spark.tables.listing import shown
 from recsys_spark.tables.mangled_ids import check_not_mangled, may_be_mangled
 
 Forms = dict[str, tuple[int, str]]  # for each written form: its count and an example
-Cell = tuple[str, Field, Column]  # the name to count under, the field, and its value's form
+Probe = tuple[str, Field, Column]  # the name to count under, the field, and its value's form
 
 _NUMBERS = ""  # all number columns are counted together, under a name that no column has
 _IDS = "\n"  # likewise for the id columns
@@ -29,26 +37,24 @@ _SAMPLE_ROWS = 10_000
 
 def with_notation(frame: DataFrame, table: InputTable, key: str, wanted: ColumnSpec) -> DataFrame:
     """Returns the frame with the detected notation in its number and time columns' metadata."""
-    counted, timed = (
-        [field for name in names if (field := Field(frame, name)).is_text]
-        for names in (wanted.numbers, wanted.times)
-    )
-    cells = [(field.name, field, times.form_of(field.raw, field.time(None))) for field in timed]
+    counted, timed = text_fields(frame, wanted.numbers), text_fields(frame, wanted.times)
+    probes = [(field.name, field, times.classify(field.raw, field.time(None))) for field in timed]
     if not table.decimal:
-        cells += [(_NUMBERS, field, _form_of_number(field.raw)) for field in counted]
-    checked = wanted.ids if table.path and wanted.checks_ids else ()
-    ids = [field for name in checked if (field := Field(frame, name)).is_text]
+        probes += [(_NUMBERS, field, _classify_number(field.raw)) for field in counted]
+    ids = text_fields(frame, wanted.ids) if table.path and wanted.checks_ids else []
     suspect = may_be_mangled(ids) if ids else F.lit(False)
     # CSV is scanned anyway, so the id check shares that pass.
-    surveyed = bool(ids and cells and ids[0].separator)
+    surveyed = bool(ids and probes and ids[0].separator)
     if surveyed:
-        cells.append((_IDS, ids[0], F.when(suspect, "suspect")))
-    found = _survey(frame, cells, by_file=bool(table.path))
+        probes.append((_IDS, ids[0], F.when(suspect, "suspect")))
+    found = _survey(frame, probes, by_file=bool(table.path))
     if found[_IDS] if surveyed else (ids and not frame.where(suspect).isEmpty()):
         check_not_mangled(frame, ids)
-    # With `decimal`, no pass looks at the numbers, so any counter may hold durations.
+    # If `decimal` is configured, the numbers are not scanned, so any counter may hold durations.
     found_durations = [forms.pop(_DURATION, None) for forms in found[_NUMBERS].values()]
-    clocked = set(map(folded, wanted.weighted)) if table.decimal or any(found_durations) else ()
+    with_durations = (
+        set(map(folded, wanted.weighted)) if table.decimal or any(found_durations) else ()
+    )
     separators = {field.separator for field in (*counted, *timed)}
     mark = partial(numbers.decimal_mark, semicolons=bool(separators & {";", MIXED}), key=key)
     decimal = table.decimal or _agreed(found[_NUMBERS], mark, MIXED in separators)
@@ -56,11 +62,11 @@ def with_notation(frame: DataFrame, table: InputTable, key: str, wanted: ColumnS
     for field in counted:
         if decimal:
             notations[field.name]["decimal"] = decimal
-        if folded(field.name) in clocked:
+        if folded(field.name) in with_durations:
             notations[field.name]["durations"] = True
     for field in timed:
-        order_of = partial(times.order_of, column=field.name, section=key.split(".")[0])
-        if order := _agreed(found[field.name], order_of, MIXED in separators):
+        detect_order = partial(times.detect_order, column=field.name, section=key.split(".")[0])
+        if order := _agreed(found[field.name], detect_order, MIXED in separators):
             notations[field.name] = {"order": order}
     columns = (
         F.col(quoted(name)).alias(name, metadata=notations[name])
@@ -71,8 +77,8 @@ def with_notation(frame: DataFrame, table: InputTable, key: str, wanted: ColumnS
     return frame.select(*columns) if notations else frame
 
 
-def _form_of_number(text: Column) -> Column:
-    return F.when(numbers.is_duration(text), _DURATION).otherwise(numbers.form_of(text))
+def _classify_number(text: Column) -> Column:
+    return F.when(numbers.is_duration(text), _DURATION).otherwise(numbers.classify(text))
 
 
 def _agreed(
@@ -102,25 +108,25 @@ def _agreed(
     return answer
 
 
-def _survey(frame: DataFrame, cells: list[Cell], by_file: bool) -> dict[str, dict[str, Forms]]:
+def _survey(frame: DataFrame, probes: list[Probe], by_file: bool) -> dict[str, dict[str, Forms]]:
     """Counts the forms by name and file, collecting a few rows for each file.
 
     CSV is always scanned. Other tables are scanned only if a sample has an unusual form.
     """
     found: dict[str, dict[str, Forms]] = defaultdict(lambda: defaultdict(dict))
     rows = frame.where(F.col(MALFORMED).isNull())
-    is_csv = any(field.separator for _, field, _ in cells)
-    if cells and (is_csv or not _unusual(rows.limit(_SAMPLE_ROWS), cells).isEmpty()):
+    is_csv = any(field.separator for _, field, _ in probes)
+    if probes and (is_csv or not _unusual(rows.limit(_SAMPLE_ROWS), probes).isEmpty()):
         file = F.input_file_name() if by_file else F.lit("")
-        groups = _unusual(rows, cells).withColumn("file", file).groupBy("name", "file", "form")
+        groups = _unusual(rows, probes).withColumn("file", file).groupBy("name", "file", "form")
         for name, place, form, count, example in groups.agg(F.count("*"), F.min("value")).collect():
             found[name][place][form] = count, example[:40]
     return found
 
 
-def _unusual(rows: DataFrame, cells: list[Cell]) -> DataFrame:
+def _unusual(rows: DataFrame, probes: list[Probe]) -> DataFrame:
     values = (
         F.struct(F.lit(name).alias("name"), form.alias("form"), field.raw.alias("value"))
-        for name, field, form in cells
+        for name, field, form in probes
     )
     return rows.select(F.inline(F.array(*values))).dropna(subset="form")

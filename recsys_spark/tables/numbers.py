@@ -38,7 +38,7 @@ def in_notation(text: Column, decimal: str) -> Column:
     return F.when(text.rlike(_grammar(decimal)), F.translate(text, marks, to).cast("double"))
 
 
-def form_of(text: Column) -> Column:
+def classify(text: Column) -> Column:
     """Classifies a value by its possible decimal marks. Null for plain digits and non-numbers."""
     point, comma = text.rlike(_grammar(".")), text.rlike(_grammar(","))
     return F.when(
@@ -72,18 +72,18 @@ def decimal_mark(forms: dict[str, tuple[int, str]], semicolons: bool, key: str) 
 
 
 def is_duration(text: Column) -> Column:
-    """Substring tests precede the expressions, so that plain numbers are passed over quickly."""
+    """Whether the text is a duration. Cheap substring tests skip plain numbers first."""
     clock, with_units = map(text.rlike, _DURATIONS)
     return (text.contains(":") & clock) | ((F.substring(text, -1, 1) > "9") & with_units)
 
 
 def in_seconds(text: Column) -> Column:
-    """Null for any other text."""
+    """Parses a duration into seconds. Any other text becomes null."""
     return F.coalesce(*(F.when(text.rlike(form), _sum_of_parts(text, form)) for form in _DURATIONS))
 
 
-def seconds_of(text: str) -> float | None:
-    """As `in_seconds`, for one value of a sample."""
+def parse_seconds(text: str) -> float | None:
+    """Does in Python what `in_seconds` does in Spark, for one value of a sample."""
     for form in _DURATIONS:
         if found := re.match(form, text, re.ASCII):
             parts = zip(found.groups("0"), _SECONDS, strict=True)

@@ -31,7 +31,7 @@ GIVEN_TABLE = "(the caller's DataFrame)"  # the value of `table` that refers to 
 _given: ContextVar[DataFrame | None] = ContextVar("given", default=None)
 
 
-def files_of(spark: SparkSession, table: InputTable, key: str) -> Files | None:
+def table_files(spark: SparkSession, table: InputTable, key: str) -> Files | None:
     """Returns the files at the table's path, or None if a catalog or a table's log lists them."""
     prepare_readers(spark)
     if not table.path:
@@ -52,13 +52,12 @@ def open_table(
     Nested fields become flat columns with dotted names. The added column MALFORMED is null unless
     the row could not be parsed.
     """
-    files = files or files_of(spark, table, key)
+    files = files or table_files(spark, table, key)
     try:
-        frame = (
-            files.read(table, wanted)
-            if files
-            else flattened(_query(spark, table, key, wanted), wanted)
-        )
+        if files:
+            frame = files.read(table, wanted)
+        else:
+            frame = flattened(_query(spark, table, key, wanted), wanted)
         find_columns(names_in(frame.schema), wanted.columns)
     except AnalysisException as error:
         raise InputError(f"Cannot read {key}: {first_line(error)}") from None
@@ -96,19 +95,15 @@ def _lake_format(location: Location, table: InputTable, key: str) -> LakeFormat 
 
 
 def _check_files_in_sql(location: Location, kind: str, key: str, wanted: ColumnSpec) -> None:
-    """Refuses files named in a query that only `Files`, which it bypasses, reads correctly."""
+    """Refuses files that a query would misread, because it bypasses the checks of `Files`."""
     files = list_files(location)
     if len(committed(location, files, key)) < len(files):
         raise InputError(
             f"{key}.sql would read files of {location.shown} that their streaming sink has not "
             f"committed. Name the sink's own folder, or use {key}.path."
         )
-    if (
-        files
-        and kind == "parquet"
-        and wanted.timed
-        and has_nanoseconds_outside_utc(location, files)
-    ):
+    may_have_nanoseconds = files and kind == "parquet" and wanted.timed
+    if may_have_nanoseconds and has_nanoseconds_outside_utc(location, files):
         raise InputError(
             f"{key}.sql would take the nanosecond times in {location.shown} as UTC. "
             f"Use {key}.path, or write the times in microseconds."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from recsys_spark.engine.spark import internals
 from recsys_spark.engine.storage.location import GLOB, Location
-from recsys_spark.tables.listing import base_of, is_hidden
+from recsys_spark.tables.listing import base_folder, is_hidden
 
 
 def reads_from(source: Location, folder: Location, children: Sequence[str] = ()) -> bool:
@@ -13,7 +13,7 @@ def reads_from(source: Location, folder: Location, children: Sequence[str] = ())
     `children` are the names written in the folder, if they are known.
     """
     hadoop = internals.jvm(source.spark).org.apache.hadoop.fs
-    base = base_of(source)
+    base = base_folder(source)
     pattern = _resolved(source.at(base)) + str(source).removeprefix(base)
     written = [f"{_resolved(folder)}/{name}" for name in children] or [_resolved(folder)]
     return any(

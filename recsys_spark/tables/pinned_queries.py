@@ -35,7 +35,7 @@ class TemporaryViews(ExitStack):
         self._spark = spark
 
     def add(self, rows: str | DataFrame) -> str:
-        """Returns the name of a new view. One of SQL keeps the settings that apply now."""
+        """Creates a view and returns its name. A view made from SQL keeps the current settings."""
         name = f"recsys_spark_{uuid4().hex}"
         if isinstance(rows, str):
             self._spark.sql(f"CREATE TEMPORARY VIEW {name} AS {rows}")
@@ -48,12 +48,12 @@ class TemporaryViews(ExitStack):
 class View(NamedTuple):
     rows: DataFrame
     text: str
-    namespace: str | None  # in which its text's names are looked up
-    settings: dict[str, str]  # those of its creator's that a run is likely to have changed
+    namespace: str | None  # where the names in its text are looked up
+    settings: dict[str, str]  # the creator's values of the settings that a run tends to change
 
     @classmethod
     def named(cls, spark: SparkSession, name: str) -> "View | None":
-        """None for a table, and for a view whose text Spark does not show."""
+        """Returns None for a table, and for a view whose text Spark does not show."""
         try:
             found = details(spark, name)
         except AnalysisException:
@@ -66,7 +66,7 @@ class View(NamedTuple):
 
     @contextmanager
     def as_created(self) -> Iterator[None]:
-        """In the block, SQL means what it meant to the view's creator."""
+        """Applies the namespace and the settings that the view was created with."""
         spark = self.rows.sparkSession
         with _with_settings(spark, self.settings), ExitStack() as undo:
             if self.namespace:
@@ -76,9 +76,10 @@ class View(NamedTuple):
             yield
 
     def columns_in(self, copy: DataFrame) -> list[str] | None:
-        """The columns of `copy`, made from the text, that Spark finds to be exactly the view.
+        """Returns the columns of `copy` that equal the view, or None if there are none.
 
-        They are fewer than all if the text has a `*`, and its table has gained a column since.
+        `copy` is made from the view's text. It has extra columns if the text has a `*`, and its
+        table has gained a column since the view was created.
         """
         choices = copy.columns[: len(self.rows.columns)], self.rows.columns
         # Spark 4 casts a view's columns in ANSI mode, and Spark 3 in its creator's mode.
@@ -89,7 +90,7 @@ class View(NamedTuple):
         return None
 
     def taken_from(self, copy: DataFrame, columns: list[str], ansi: str = "true") -> DataFrame:
-        """Those columns, with the view's own names and types."""
+        """Selects `columns` from `copy`, with the view's own names and types."""
         pairs = zip(map(quoted, columns), self.rows.schema, strict=True)
         with _with_settings(copy.sparkSession, {_ANSI: ansi}):
             return copy.select([F.col(at).cast(to.dataType).alias(to.name) for at, to in pairs])
@@ -143,7 +144,7 @@ class _Pinner:
         return replaced(sql, texts)
 
     def name(self, name: str) -> str | DataFrame:
-        """What to read in its place, which is the name itself if there is nothing to pin."""
+        """Returns what to read in place of `name`, or `name` itself if there is nothing to pin."""
         if kind := lake_format(self._spark, name, self._key):
             return snapshots.read_name(self._spark, name, kind)
         view = View.named(self._spark, name)
@@ -153,7 +154,7 @@ class _Pinner:
         return name
 
     def _columns_to_rebuild(self, name: str, view: View) -> list[str] | None:
-        """None if no lake table is behind the view, or its text cannot stand in for it."""
+        """Returns None if no lake table is behind the view, or if its text cannot replace it."""
         try:
             if not self._reaches_a_lake(view):
                 return None
@@ -166,7 +167,10 @@ class _Pinner:
         log.warning(
             "%s: the tables behind the view %s cannot be pinned, so a commit during the run may "
             "change its rows (%s). To pin them, put the view's query in %s.sql.",
-            *(self._key, name, reason, self._key),
+            self._key,
+            name,
+            reason,
+            self._key,
         )
         return None
 

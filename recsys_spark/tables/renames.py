@@ -14,8 +14,6 @@ from recsys_spark.tables.nesting import names_in
 
 _FILES_OPENED = 20  # for each column, only this many of the largest suspect files are opened
 
-ColumnsOf = Callable[[Location], list[str]]
-
 
 class _File(NamedTuple):
     uri: str
@@ -26,7 +24,7 @@ def check_none_renamed(
     frame: DataFrame,
     wanted: ColumnSpec,
     sample: Location,
-    columns_of: ColumnsOf,
+    read_columns: Callable[[Location], list[str]],
     case_matters: bool,
 ) -> None:
     """Refuses files that lack a required column, or seem to have a counter under another name.
@@ -35,19 +33,19 @@ def check_none_renamed(
     """
     find_columns(names_in(frame.schema), wanted.columns)  # its error lists nested names too
     names = find_columns(frame.columns, wanted.columns)
-    if wanted.only_names or not names or {*frame.columns} == {*columns_of(sample)}:
+    if wanted.only_names or not names or {*frame.columns} == {*read_columns(sample)}:
         return
     weighted = set(map(folded, wanted.weighted))
     counters = [name for name in names if folded(name) in weighted]
     spare = _spare_columns(frame, counters, {*map(folded, names), *weighted})
     files = _survey(frame, names, spare)
     for key, name in zip(wanted.columns, names, strict=True):
-        for uri, stand_in in _in_doubt(files, name, spare if name in counters else None):
+        for uri, other in _suspect_files(files, name, spare if name in counters else None):
             file = sample.at_uri(uri)
-            columns = columns_of(file)
-            if stand_in and folded(name) not in map(folded, columns):
+            columns = read_columns(file)
+            if other and folded(name) not in map(folded, columns):
                 raise InputError(
-                    f"{file.shown} lacks '{name}' and has '{stand_in[:60]}': was it renamed? Give "
+                    f"{file.shown} lacks '{name}' and has '{other[:60]}': was it renamed? Give "
                     "both in ratings.weights while files have both. A weight of 0 ignores a column."
                 )
             if find_columns(columns, {key: name}, f" in {file.shown}") != [name] and case_matters:
@@ -76,7 +74,7 @@ def _survey(frame: DataFrame, names: list[str], spare: list[str]) -> list[_File]
     ]
 
 
-def _in_doubt(files: list[_File], name: str, spare: list[str] | None) -> list[tuple[str, str]]:
+def _suspect_files(files: list[_File], name: str, spare: list[str] | None) -> list[tuple[str, str]]:
     """Returns the files with no value in column `name`, each with its possible replacement.
 
     A file may predate a counter, so it is suspect only if it has one of the `spare` columns that a

@@ -21,8 +21,9 @@ from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError, first_line
 from recsys_spark.masking import masked
 from recsys_spark.tables.catalog import full_name, quoted_path
+from recsys_spark.tables.columns import quoted
 from recsys_spark.tables.iceberg import MAIN, IcebergTable
-from recsys_spark.tables.sql_names import parts_of
+from recsys_spark.tables.sql_names import split_name
 
 _SELECTOR = re.compile(r"branch_(?P<branch>.+)|(tag|snapshot_id|at_timestamp)_.+")
 
@@ -61,7 +62,7 @@ def read_path(location: Location, kind: LakeFormat, key: str) -> DataFrame:
     connectors.require(spark, kind, f"{key}.path")
 
     def read(snapshot: Snapshot) -> DataFrame:
-        with _travelling(spark, location.shown, snapshot):
+        with _time_travel(spark, location.shown, snapshot):
             return spark.read.format(kind).option("versionAsOf", snapshot.version).load(uri)
 
     if kind == "delta":
@@ -77,7 +78,7 @@ def read_path(location: Location, kind: LakeFormat, key: str) -> DataFrame:
 
 
 def read_name(spark: SparkSession, name: str, kind: LakeFormat) -> str | DataFrame:
-    """What a query must read in place of the table: SQL that names it, or else its rows."""
+    """Returns what a query must read in place of the table: SQL that names it, or a DataFrame."""
     if kind == "iceberg":
         return _read_iceberg(spark, name)
     label = _label(spark, name, full_name(spark, name))
@@ -86,10 +87,10 @@ def read_name(spark: SparkSession, name: str, kind: LakeFormat) -> str | DataFra
 
 def _read_iceberg(spark: SparkSession, written: str) -> str | DataFrame:
     table = IcebergTable.named(spark, written)
-    name, branch, (*before, last) = written, None, parts_of(written)
+    name, branch, (*before, last) = written, None, split_name(written)
     table.refresh()
     if not table.name.endswith(f".{last}") and (selector := _SELECTOR.fullmatch(last)):
-        name, branch = ".".join(f"`{part.replace('`', '``')}`" for part in before), selector[1]
+        name, branch = ".".join(map(quoted, before)), selector[1]
         if not branch or not table.head(branch):  # a fixed version, or one that Spark will refuse
             return written
     if table.holds_metadata:
@@ -111,7 +112,7 @@ def _with_branch(table: str, branch: str) -> str:
 
 
 def _label(spark: SparkSession, written: str, full: str) -> str:
-    """The table's name in the manifest. Release 0.3 recorded the name as it was written."""
+    """Returns the table's name in the manifest. Release 0.3 recorded it as it was written."""
     return written if masked(written) in _pinned.get(spark, {}) else full
 
 
@@ -126,7 +127,7 @@ def _pin_delta(spark: SparkSession, label: str, name: str) -> Snapshot:
 def _pin_iceberg(
     spark: SparkSession, label: str, table: IcebergTable, branch: str
 ) -> Snapshot | None:
-    """A table without a commit has no snapshot."""
+    """Returns the pinned snapshot, or None for a table that has no commit yet."""
     snapshots = _pinned.get(spark, {})
     if masked(label) not in snapshots and (head := table.head(branch)):
         snapshots[masked(label)] = Snapshot("iceberg", head, table.schema_id)
@@ -134,7 +135,7 @@ def _pin_iceberg(
 
 
 def _watch(spark: SparkSession, label: str, table: IcebergTable, branch: str) -> None:
-    """Refuses a branch that has left its snapshot, now and again when the reading has ended.
+    """Checks that the branch is still at its snapshot, both now and after the reading has ended.
 
     Iceberg allows no time travel in a table that has the branch which spark.wap.branch names.
     """
@@ -153,14 +154,14 @@ def _watch(spark: SparkSession, label: str, table: IcebergTable, branch: str) ->
 
 
 def _travel(spark: SparkSession, name: str, snapshot: Snapshot) -> tuple[str, DataFrame]:
-    """The SQL that names the table at the snapshot, and its rows."""
+    """Returns the SQL that names the table at the snapshot, and its rows."""
     clause = f"{name} VERSION AS OF {snapshot.version}"
-    with _travelling(spark, name, snapshot):
+    with _time_travel(spark, name, snapshot):
         return clause, spark.sql(f"SELECT * FROM {clause}")
 
 
 @contextmanager
-def _travelling(spark: SparkSession, table: str, snapshot: Snapshot) -> Iterator[None]:
+def _time_travel(spark: SparkSession, table: str, snapshot: Snapshot) -> Iterator[None]:
     if snapshot.format == "delta":
         prepare_time_travel(spark)
     try:

@@ -16,16 +16,16 @@ _UNUSED = "recsys_spark_no_such_table"
 Span = tuple[int, int]
 
 
-def parts_of(name: str) -> list[str]:
-    """The parts of a dotted name, without their quotes."""
+def split_name(name: str) -> list[str]:
+    """Splits a dotted name into its parts, and removes their quotes."""
     parts = re.findall(_PART, name)
     return [part[1:-1].replace("``", "`") if part[0] == "`" else part for part in parts]
 
 
 def tables_in(spark: SparkSession, sql: str) -> list[re.Match[str]]:
-    """The names of tables and views for which the query asks for no version of its own.
+    """Finds the names of the tables and views that the query reads without time travel.
 
-    VERSION AS OF is valid only after those, and after the name of a WITH query.
+    It tries VERSION AS OF after each name, which parses only after those and after a WITH query.
     """
     return [
         name
@@ -42,7 +42,7 @@ def replaced(sql: str, texts: dict[Span, str]) -> str:
 
 
 def redirections(spark: SparkSession, sql: str, table: re.Match[str], view: str) -> dict[Span, str]:
-    """The replacements that make the query read `view` there, under the table's own name."""
+    """Returns the replacements that make the query read `view` under the name of `table`."""
     aliased = {table.span(): f"{view} AS {re.findall(_PART, table[0])[-1]}"}
     if not internals.parses(spark, replaced(sql, aliased)):  # the query gives it an alias
         return {table.span(): view}
@@ -50,7 +50,7 @@ def redirections(spark: SparkSession, sql: str, table: re.Match[str], view: str)
 
 
 def _shortened_qualifiers(sql: str, table: list[str]) -> Iterator[tuple[Span, str]]:
-    """An alias has one part, so `shop.events.user` must become `events.user`."""
+    """Shortens `shop.events.user` to `events.user`, because an alias has only one part."""
     for name in _names(sql):
         parts, is_before_star = _folded(name[0]), sql[name.end() :].lstrip().startswith(".")
         for length in range(2, min(len(table), len(parts) - 1 + is_before_star) + 1):
@@ -59,9 +59,12 @@ def _shortened_qualifiers(sql: str, table: list[str]) -> Iterator[tuple[Span, st
 
 
 def _is_with_query(spark: SparkSession, sql: str, name: re.Match[str]) -> bool:
-    """Spark refuses time travel on a WITH query before it finds that a table is missing."""
+    """Whether the name refers to a WITH query.
+
+    Spark refuses time travel on one before it looks for missing tables, so the error tells which.
+    """
     namesakes = [each.span() for each in _names(sql) if _folded(each[0]) == _folded(name[0])]
-    if len(namesakes) == 1 or len(parts_of(name[0])) > 1:
+    if len(namesakes) == 1 or len(split_name(name[0])) > 1:
         return False
     renamed = dict.fromkeys(namesakes, _UNUSED) | {name.span(): f"{_UNUSED} VERSION AS OF 0"}
     try:
@@ -76,4 +79,4 @@ def _names(sql: str) -> Iterator[re.Match[str]]:
 
 
 def _folded(name: str) -> list[str]:
-    return parts_of(name.lower())
+    return split_name(name.lower())

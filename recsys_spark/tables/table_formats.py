@@ -20,7 +20,7 @@ _MOST_FOLDERS = 200  # the shallowest, since a table's root lies above its many 
 
 
 def lake_table_at(location: Location) -> LakeFormat | None:
-    """The format of the Delta or Iceberg table whose own folder this is, if it is one."""
+    """Returns "delta" or "iceberg" if the location is the root of such a table, or else None."""
     if GLOB.search(str(location)) or not location.is_folder():
         return None
     if (location / "_delta_log").exists():
@@ -34,15 +34,15 @@ def committed(location: Location, files: list[DataFile], key: str) -> list[DataF
     """Drops files that a streaming sink has not committed. Refuses Delta, Hudi and Iceberg."""
     folders = {above for folder in {file.folder for file in files} for above in _upwards(folder)}
     shallowest = sorted(folders, key=lambda folder: (folder.count("/"), folder))[:_MOST_FOLDERS]
-    kinds = in_threads(partial(_kind_of, location, folders), shallowest)
+    kinds = in_threads(partial(_log_kind, location, folders), shallowest)
     for folder, kind in zip(shallowest, kinds, strict=True):
         if kind == _SINK:
             files = _in_sink_log(location.at(folder), files, key)
         elif kind:
-            how = "`table` or `sql`" if kind == "Hudi" else "`table`, or that folder as `path`"
+            ways = "`table` or `sql`" if kind == "Hudi" else "`table`, or that folder as `path`"
             raise InputError(
                 f"{key}: {location.at(folder).shown} is a table of {kind}, whose files include "
-                f"deleted and replaced rows. Read it through {kind}'s Spark connector with {how}."
+                f"deleted and replaced rows. Read it through {kind}'s Spark connector with {ways}."
             )
     return files
 
@@ -55,7 +55,7 @@ def _upwards(folder: str) -> Iterator[str]:
     yield f"{folder}/"
 
 
-def _kind_of(location: Location, folders: set[str], folder: str) -> str | None:
+def _log_kind(location: Location, folders: set[str], folder: str) -> str | None:
     root = location.at(folder)
     try:
         if {f"{folder.rstrip('/')}/{name}" for name in ("data", "metadata")} & folders:

@@ -49,21 +49,21 @@ def plain(text: Column, number: Column) -> Column:
     for zeros in (0, 4, 6):
         is_digits |= number.between(19e6 * 10**zeros, 22e6 * 10**zeros)
     return (
-        F.when(_starts_as_iso(text), _iso(text))
+        F.when(_starts_as_iso(text), F.try_to_timestamp(text))
         .when(is_digits, by_pattern(in_digits, "yyyyMMddHHmmss"))
         .when(seconds.between(1e8, 1e10), F.timestamp_seconds(seconds))  # 1973 to 2286
     )
 
 
 def written(text: Column, order: str) -> Column:
-    """Parses times such as 13/03/2026 or March 13, 2026. `order` comes from `order_of`."""
+    """Parses times such as 13/03/2026 or March 13, 2026. `order` comes from `detect_order`."""
     text = F.trim(text)
     for pattern, replacement in (*_REORDERINGS[order], *_TOWARDS_ISO):
         text = F.regexp_replace(text, pattern, replacement)
 
     def parse(text: Column) -> Column:
         by_patterns = (by_pattern(text, pattern) for pattern in _PATTERNS)
-        return F.coalesce(F.when(_starts_as_iso(text), _iso(text)), *by_patterns)
+        return F.coalesce(F.when(_starts_as_iso(text), F.try_to_timestamp(text)), *by_patterns)
 
     # `transform` runs the rewriting once, rather than once for each pattern.
     return F.transform(F.array(text), parse)[0]
@@ -74,11 +74,7 @@ def _starts_as_iso(text: Column) -> Column:
     return text.rlike(r"^\s*\d{4}-\d\d?-\d")
 
 
-def _iso(text: Column) -> Column:
-    return F.try_to_timestamp(text)
-
-
-def form_of(text: Column, plainly_read: Column) -> Column:
+def classify(text: Column, plainly_read: Column) -> Column:
     """Classifies a value by its order of day and month. Null if it is empty or `plain` reads it."""
     first, mark, second, year = (F.regexp_extract(text, _TWO_NUMBERS, at) for at in range(1, 5))
     first, second = F.lpad(first, 2, "0"), F.lpad(second, 2, "0")
@@ -94,7 +90,7 @@ def form_of(text: Column, plainly_read: Column) -> Column:
     )
 
 
-def order_of(forms: dict[str, tuple[int, str]], column: str, section: str) -> str | None:
+def detect_order(forms: dict[str, tuple[int, str]], column: str, section: str) -> str | None:
     """Chooses the order of day and month from each form's count and example.
 
     Returns None if `plain` reads every time, and raises InputError if the order is ambiguous.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.cli.starter.draft import Draft, OpenQuestions
+from recsys_spark.cli.starter.draft import ConfigDraft, OpenQuestions
 from recsys_spark.cli.starter.guess import guess_config
 from recsys_spark.cli.starter.profiles import TableSample
 from recsys_spark.config.documents import read_document
@@ -43,7 +43,7 @@ def guess(columns, answers="", **more):
         for name in ("--set", "--ignore")
     )
     document = read_document([], ["source.path=log.csv", "output.path=out", *sets])
-    draft = Draft(document.tree)
+    draft = ConfigDraft(document.tree)
     try:
         guess_config(draft, TableSample(pd.DataFrame(columns).astype(str), **more), ignored)
         check_document(document)

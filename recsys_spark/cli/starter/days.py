@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from recsys_spark.cli.starter import words
-from recsys_spark.cli.starter.draft import Answer, Draft, ignoring, setting
+from recsys_spark.cli.starter.draft import Answer, ConfigDraft, ignoring, setting
 from recsys_spark.cli.starter.profiles import Profile
 from recsys_spark.cli.starter.signals import is_attribute
 from recsys_spark.cli.starter.words import is_named
@@ -17,7 +17,7 @@ _DATE = {"timestamp", "ts", "date", "datetime", "时间戳", "日期"}
 _CLOCK = frozenset(["time", "时间"])  # with other words, these may be a duration
 
 
-def guess_partition(draft: Draft, partitions: Sequence[Profile]) -> None:
+def guess_partition(draft: ConfigDraft, partitions: Sequence[Profile]) -> None:
     for column in partitions:
         for pattern, (form, length) in _DAY_FORMATS.items():
             days = pd.to_datetime(column.values, format=form, errors="coerce")
@@ -37,7 +37,7 @@ def is_about_time(column: Profile) -> bool:
     return column.is_time and not is_label
 
 
-def guess_time(draft: Draft, columns: Sequence[Profile], ids: Sequence[Profile]) -> None:
+def guess_time(draft: ConfigDraft, columns: Sequence[Profile], ids: Sequence[Profile]) -> None:
     """Picks the event's time among the time `columns`, or asks which it is."""
     possible = [column for column in columns if not {*column.words} & words.OTHER_TIME]
     named = [column for column in possible if _is_event_time(column, ids)]

@@ -40,7 +40,7 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question:
+class InitQuestion:
     text: str
     answers: Sequence[Answer]
 
@@ -50,7 +50,7 @@ class Question:
 
 
 class OpenQuestions(InputError):
-    def __init__(self, questions: Sequence[Question]) -> None:
+    def __init__(self, questions: Sequence[InitQuestion]) -> None:
         self.questions = questions
         numbered = (f"{at}. {question}" for at, question in enumerate(questions, 1))
         start = "No config was written. Add one answer to each question, and run init again."
@@ -67,10 +67,10 @@ def ignoring(*columns: str) -> str:
 
 
 @dataclass
-class Draft:
+class ConfigDraft:
     tree: dict[str, Any]
     notes: dict[tuple[str, ...], str] = field(default_factory=dict)
-    questions: list[Question] = field(default_factory=list)
+    questions: list[InitQuestion] = field(default_factory=list)
     counters: dict[str, str] = field(default_factory=dict)  # the median and maximum of each
     unused: dict[str, str] = field(default_factory=dict)  # columns, and what each seems to be
     target: list[str] = field(default_factory=list)  # behaviours that look like success
@@ -96,7 +96,7 @@ class Draft:
         section[key[-1]], self.notes[key] = value, why
 
     def ask(self, text: str, answers: Sequence[Answer]) -> None:
-        self.questions.append(Question(text, answers))
+        self.questions.append(InitQuestion(text, answers))
 
     def guesses(self) -> list[str]:
         notes = self.notes.items()

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from recsys_spark.cli.starter import days, ids
-from recsys_spark.cli.starter.draft import Answer, Draft, OpenQuestions, Question, setting
+from recsys_spark.cli.starter.draft import Answer, ConfigDraft, InitQuestion, OpenQuestions, setting
 from recsys_spark.cli.starter.profiles import ENOUGH_ROWS, Profile, TableSample, named
 from recsys_spark.cli.starter.ratings import guess_ratings
-from recsys_spark.cli.starter.signals import Signal, is_attribute, signal_of
-from recsys_spark.cli.starter.words import weight_of_kind
+from recsys_spark.cli.starter.signals import Signal, classify_column, is_attribute
+from recsys_spark.cli.starter.words import kind_weight
 from recsys_spark.errors import ConfigError, suggest
 
 _ROLES = ("user", "item")
@@ -16,7 +16,7 @@ _ROLES = ("user", "item")
 _NUMBER_OR_ADDRESS = r"[+-]?\d[\d.,:/ TZ+-]*|\S+@\S+"
 
 
-def guess_config(draft: Draft, sample: TableSample, ignored: Sequence[str] = ()) -> None:
+def guess_config(draft: ConfigDraft, sample: TableSample, ignored: Sequence[str] = ()) -> None:
     """Fills in what the draft lacks, or raises OpenQuestions with all that can be asked so far."""
     columns = sample.profiles()
     if not sample.nested:
@@ -38,7 +38,7 @@ def guess_config(draft: Draft, sample: TableSample, ignored: Sequence[str] = ())
     if not draft.get("source", "time"):
         days.guess_time(draft, times, known_ids)
     rest = (column for column in free() if column not in [*times, *undecided])
-    signals = {column: signal_of(column, known_ids) for column in rest}
+    signals = {column: classify_column(column, known_ids) for column in rest}
     feedback = {column: signal for column, signal in signals.items() if signal is not Signal.NONE}
     guess_ratings(draft, feedback, columns)
     if draft.questions:
@@ -56,7 +56,7 @@ def _without(columns: Sequence[Profile], names: Sequence[str]) -> list[Profile]:
     return [column for column in columns if column not in taken]
 
 
-def _check_header(draft: Draft, columns: Sequence[Profile]) -> None:
+def _check_header(draft: ConfigDraft, columns: Sequence[Profile]) -> None:
     if draft.get("source", "columns") or not draft.get("source", "path"):
         return
     given = [draft.get("source", role) for role in _ROLES]
@@ -65,7 +65,7 @@ def _check_header(draft: Draft, columns: Sequence[Profile]) -> None:
         raise OpenQuestions([_ask_for_names(columns)])
 
 
-def _check_names(draft: Draft, columns: Sequence[Profile], ignored: Sequence[str]) -> None:
+def _check_names(draft: ConfigDraft, columns: Sequence[Profile], ignored: Sequence[str]) -> None:
     """Refuses unknown column names. Counters are checked later: one of weight 0 need not exist."""
     given = [*draft.columns().items(), *(("--ignore", name) for name in ignored)]
     names = [column.name for column in columns]
@@ -77,7 +77,7 @@ def _check_names(draft: Draft, columns: Sequence[Profile], ignored: Sequence[str
             )
 
 
-def _guess_ids(draft: Draft, columns: list[Profile], nested: Sequence[str]) -> list[Profile]:
+def _guess_ids(draft: ConfigDraft, columns: list[Profile], nested: Sequence[str]) -> list[Profile]:
     """Guesses or asks for the user and item. Returns the columns offered in those questions."""
     for role in _ROLES:
         if not draft.get("source", role) and (column := ids.guess_id(role, columns, nested)):
@@ -132,10 +132,10 @@ def _is_own_value(column: Profile) -> bool:
     return (same_form | same_length).mean() > 0.5
 
 
-def _ask_for_names(columns: Sequence[Profile]) -> Question:
+def _ask_for_names(columns: Sequence[Profile]) -> InitQuestion:
     """Asks for the names of the columns. The first row holds ids, so it is never shown."""
     if len(columns) == 1:
-        return Question(
+        return InitQuestion(
             "Each row was read as one field. What separates the fields?",
             [Answer(setting("source.delimiter", "CHARACTER"))],
         )
@@ -143,7 +143,7 @@ def _ask_for_names(columns: Sequence[Profile]) -> Question:
     for at, column in enumerate(columns, 1):
         likely = (name for name in _likely_names(column) if name not in names)
         names.append(next(likely, f"c{at}"))
-    return Question(
+    return InitQuestion(
         f"The file has no header. What are its {len(columns)} columns, in order?",
         [Answer(setting("source.columns", f"[{', '.join(names)}]"), "a guess: check each name")],
     )
@@ -153,7 +153,7 @@ def _likely_names(column: Profile) -> list[str]:
     """Suggests names for a column. Whether numbers are stars or counts is asked separately."""
     if column.is_time:
         return ["time"]
-    if column.has_few_values and any(weight_of_kind(kind) for kind in column.levels):
+    if column.has_few_values and any(kind_weight(kind) for kind in column.levels):
         return ["event"]
     too_few = column.rows >= ENOUGH_ROWS and column.is_scale
     return [] if too_few or column.is_constant else ["user", "item"]

@@ -9,28 +9,29 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.cli.starter import words
-from recsys_spark.cli.starter.draft import Draft
+from recsys_spark.cli.starter.draft import ConfigDraft
 from recsys_spark.config.fields import MOST_BEHAVIOURS
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.dataset.statuses import USED
 from recsys_spark.ingest.ratings import behaviours_of
+from recsys_spark.tables.columns import folded
 
 _SAMPLED_ROWS = 2_000_000
-_FEWEST_REPEATS = 0.1  # of the days on which a user has an item
+_FEWEST_REPEATS = 0.1  # the least `Habits.repurchases` for which a carousel is proposed
 _LONG_HISTORY_DAYS = 180
-_BASKET = words.words_of("order invoice transaction receipt basket 订单")
-_QUANTITY = {*words.words_of("quantity qty units 数量")}
-_OF_A_SHOP = {*_BASKET, *_QUANTITY, *words.words_of("price sku product stock basket 商品")}
+_BASKET = words.split_words("order invoice transaction receipt basket 订单")
+_QUANTITY = {*words.split_words("quantity qty units 数量")}
+_SHOP_WORDS = {*_BASKET, *_QUANTITY, *words.split_words("price sku product stock basket 商品")}
 
 
 class Habits(NamedTuple):
-    repeats: float  # of the days on which a user has an item, the share that are not the first
+    repeats: float  # the share of (user, item, day) triples that repeat an earlier day's pair
     repurchases: float  # the same for purchases alone
     days: int  # from the first event to the last
 
     @classmethod
-    def of(cls, events: DataFrame, rows: int, ratings: Ratings) -> "Habits":
-        """`events` is as `read_events` gives it, with about so many rows. Users are sampled."""
+    def measure(cls, events: DataFrame, rows: int, ratings: Ratings) -> "Habits":
+        """Measures a sample of users. `events` is from `read_events`, with about `rows` rows."""
         is_drawn = F.pmod(F.xxhash64("user"), F.lit(max(1, rows // _SAMPLED_ROWS))) == 0
         liked = events.where((F.col("status") == USED) & (F.col("value") > 0) & is_drawn)
         span = F.datediff(F.max("day"), F.min("day")) + 1
@@ -44,21 +45,25 @@ def _repeats(item: Column) -> Column:
 
 
 def _purchases(ratings: Ratings) -> list[str]:
-    """The behaviours that are purchases, in lower case."""
+    """Returns the behaviours that are purchases, in lower case."""
     if ratings.target:
-        return [name.strip().lower() for name in ratings.target]
+        return [folded(name) for name in ratings.target]
     if ratings.events:
         return words.purchases_among(ratings.events.numbers())
     counters = [name for name, weight in ratings.counters().items() if weight > 0]
     found = [name for name in counters if words.is_purchase(name)]
-    found = found or [name for name in counters if _QUANTITY & {*words.words_of(name)}]
-    if not found and len(counters) == 1 and words.weight_of(words.words_of(counters[0])) is None:
+    found = found or [name for name in counters if _QUANTITY & {*words.split_words(name)}]
+    if (
+        not found
+        and len(counters) == 1
+        and words.action_weight(words.split_words(counters[0])) is None
+    ):
         found = counters  # such as an amount of money
-    return [name.strip().lower() for name in found]
+    return [folded(name) for name in found]
 
 
 def _is_purchase(ratings: Ratings) -> Column:
-    """Every event is one if the log has no behaviours."""
+    """Whether an event is a purchase. Every event is one if the log has no behaviours."""
     if not ratings.behaviours():
         return F.lit(True)
     tracked, purchases = behaviours_of(ratings), _purchases(ratings)
@@ -66,8 +71,8 @@ def _is_purchase(ratings: Ratings) -> Column:
     return reduce(or_, (F.col(name) > 0 for name in counters), F.col("kind").isin(purchases))
 
 
-def _propose_again(draft: Draft, ratings: Ratings) -> None:
-    """Where the log has other behaviours too, the carousel must be told which are purchases."""
+def _propose_again(draft: ConfigDraft, ratings: Ratings) -> None:
+    """Proposes a "buy it again" carousel, naming the purchases if the log has other behaviours."""
     again: dict[str, object] = {"only_seen": True, "k": 20}
     if len(ratings.behaviours()) > MOST_BEHAVIOURS:
         return
@@ -76,8 +81,8 @@ def _propose_again(draft: Draft, ratings: Ratings) -> None:
     draft.guess(("lists", "again"), again, "users buy items again")
 
 
-def propose_lists(draft: Draft, habits: Habits, ratings: Ratings) -> None:
-    """Adds to the draft what it doesn't set already."""
+def propose_lists(draft: ConfigDraft, habits: Habits, ratings: Ratings) -> None:
+    """Adds lists and remarks that suit the habits, unless the draft already has such settings."""
     draft.remarks.append(
         f"Repeats: {habits.repeats:.0%} of the time, a user comes back to an item."
     )
@@ -96,13 +101,15 @@ def propose_lists(draft: Draft, habits: Habits, ratings: Ratings) -> None:
         )
 
 
-def _is_shop(draft: Draft) -> bool:
+def _is_shop(draft: ConfigDraft) -> bool:
     names = *draft.columns().values(), *draft.unused
-    return bool(draft.target) or any(_OF_A_SHOP & {*words.words_of(name)} for name in names)
+    return bool(draft.target) or any(_SHOP_WORDS & {*words.split_words(name)} for name in names)
 
 
 def _basket_column(names: Sequence[str]) -> str | None:
     found = [
-        name for name in names if words.is_named(words.words_of(name), frozenset(_BASKET), words.ID)
+        name
+        for name in names
+        if words.is_named(words.split_words(name), frozenset(_BASKET), words.ID)
     ]
     return found[0] if len(found) == 1 else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from recsys_spark.cli.starter import words
-from recsys_spark.cli.starter.draft import Answer, Question, setting
+from recsys_spark.cli.starter.draft import Answer, InitQuestion, setting
 from recsys_spark.cli.starter.profiles import ENOUGH_ROWS, Profile
 from recsys_spark.cli.starter.signals import is_attribute, says_feedback
 from recsys_spark.cli.starter.words import is_named
@@ -34,7 +34,7 @@ def guess_id(role: str, columns: Sequence[Profile], nested: Sequence[str] = ()) 
 
 def _names_item_ids(array: str) -> bool:
     """Whether an array's name is like article_ids_clicked, and so a rival of any item column."""
-    name = {word.removesuffix("s") for word in words.words_of(array)}
+    name = {word.removesuffix("s") for word in words.split_words(array)}
     return bool(name & (words.ITEM | words.MEDIA) and name & words.ID and name & words.ACTION)
 
 
@@ -86,12 +86,12 @@ def candidates(role: str, columns: Sequence[Profile]) -> list[Profile]:
     return [*hinted, *sorted(others, key=_has_known_name)][:_MOST_OFFERED] or [*columns]
 
 
-def ask_for_id(role: str, offered: Sequence[Profile], nested: Sequence[str]) -> Question:
+def ask_for_id(role: str, offered: Sequence[Profile], nested: Sequence[str]) -> InitQuestion:
     answers = [Answer(setting(f"source.{role}", each.name), _contents(each)) for each in offered]
-    lists = [name for name in nested if not {*words.words_of(name)} & words.TIME]
+    lists = [name for name in nested if not {*words.split_words(name)} & words.TIME]
     for name in lists[:_MOST_OFFERED]:
         answers.append(Answer(setting(f"source.{role}", name), "in a list"))
-    return Question(f"Which column is the {role}?", answers)
+    return InitQuestion(f"Which column is the {role}?", answers)
 
 
 def remark_on_placeholders(column: Profile) -> str | None:

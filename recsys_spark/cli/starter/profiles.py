@@ -8,11 +8,11 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from recsys_spark.cli.starter.words import words_of
+from recsys_spark.cli.starter.words import split_words
 from recsys_spark.ingest import placeholders
 from recsys_spark.tables.columns import folded
 from recsys_spark.tables.nesting import separator_in
-from recsys_spark.tables.numbers import seconds_of
+from recsys_spark.tables.numbers import parse_seconds
 
 MOST_KINDS = 50
 ENOUGH_ROWS = 200  # below this, the number of different values says little
@@ -48,7 +48,7 @@ class Profile:
     """The statistics of one sampled column, from which its role is guessed."""
 
     def __init__(self, name: str, sample: TableSample) -> None:
-        self.name, self.words, self.rows = name, words_of(name), len(sample.rows)
+        self.name, self.words, self.rows = name, split_words(name), len(sample.rows)
         self.cells = sample.rows[name].fillna("").astype(str).str.strip()
         self.values = self.cells[self.cells != ""]
         self.distinct = self.values.nunique()
@@ -72,13 +72,13 @@ class Profile:
 
     @cached_property
     def separator(self) -> str | None:
-        """What separates the ids, if the cells are lists of them."""
+        """The separator between ids if the cells are lists of them, or else None."""
         return None if self.is_time else separator_in(self.values.head(_CELLS_COMPARED))
 
     @cached_property
     def is_duration(self) -> bool:
         """Whether most values are written as durations, such as 1:11:01."""
-        return self.values.head(_CELLS_COMPARED).map(seconds_of).notna().mean() > 0.5
+        return self.values.head(_CELLS_COMPARED).map(parse_seconds).notna().mean() > 0.5
 
     @cached_property
     def numbers(self) -> pd.Series:
@@ -86,7 +86,7 @@ class Profile:
         values = self.values if len(self.values) else self._extremes
         numbers = _as_numbers(values)
         if self.is_duration:
-            numbers = pd.concat([numbers, values.map(seconds_of).dropna()])
+            numbers = pd.concat([numbers, values.map(parse_seconds).dropna()])
         return numbers if len(numbers) >= _MOST * len(values) else numbers[:0]
 
     @cached_property

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from recsys_spark.cli.starter import words
-from recsys_spark.cli.starter.draft import Answer, Draft, ignoring, setting
+from recsys_spark.cli.starter.draft import Answer, ConfigDraft, ignoring, setting
 from recsys_spark.cli.starter.profiles import MOST_KINDS, Profile, named
 from recsys_spark.cli.starter.signals import Signal
-from recsys_spark.cli.starter.words import weight_of, weight_of_kind
+from recsys_spark.cli.starter.words import action_weight, kind_weight
 from recsys_spark.tables.columns import folded, quoted
 
 Signals = Mapping[Profile, Signal]
@@ -21,7 +21,7 @@ _MOST_DISLIKES = 0.7  # the same limit as in `ingest.ratings`
 _ZEROS = {"unrated": "means not rated", "lowest": "is the worst rating"}
 
 
-def guess_ratings(draft: Draft, signals: Signals, columns: Sequence[Profile]) -> None:
+def guess_ratings(draft: ConfigDraft, signals: Signals, columns: Sequence[Profile]) -> None:
     """Fills in `ratings`, or adds questions. `signals` covers the columns with no role yet."""
     is_given = draft.get("ratings", "column") or _has_weights(draft)
     are_stars = not is_given and _guess_stars(draft, signals)
@@ -35,7 +35,7 @@ def guess_ratings(draft: Draft, signals: Signals, columns: Sequence[Profile]) ->
     _suggest_target(draft)
 
 
-def _suggest_target(draft: Draft) -> None:
+def _suggest_target(draft: ConfigDraft) -> None:
     """Suggests purchases as the target, if the log has other behaviours too."""
     weights = (draft.get("ratings", *key) or {} for key in (["events", "weights"], ["weights"]))
     names = [name for each in weights for name, weight in each.items() if _as_number(weight)]
@@ -45,14 +45,14 @@ def _suggest_target(draft: Draft) -> None:
 
 
 def _as_number(weight: object) -> float:
-    """Weights from --set are text. One that is no number, such as `seen`, counts 0 here."""
+    """Parses a weight, which is text if it came from --set. A word such as `seen` gives 0."""
     try:
         return float(str(weight))
     except ValueError:
         return 0.0
 
 
-def _has_weights(draft: Draft) -> bool:
+def _has_weights(draft: ConfigDraft) -> bool:
     return bool(draft.get("ratings", "weights") or draft.get("ratings", "events"))
 
 
@@ -60,7 +60,7 @@ def _having(signals: Signals, *wanted: Signal) -> list[Profile]:
     return [column for column, signal in signals.items() if signal in wanted]
 
 
-def _guess_stars(draft: Draft, signals: Signals) -> bool:
+def _guess_stars(draft: ConfigDraft, signals: Signals) -> bool:
     """Guesses or asks for the star column. Returns False if there is no candidate."""
     stars = _having(signals, Signal.STARS)
     if not stars and (draft.get("ratings", "neutral") or draft.get("ratings", "zero")):
@@ -85,7 +85,7 @@ def _guess_stars(draft: Draft, signals: Signals) -> bool:
     return True
 
 
-def _guess_weights(draft: Draft, signals: Signals, columns: Sequence[Profile]) -> None:
+def _guess_weights(draft: ConfigDraft, signals: Signals, columns: Sequence[Profile]) -> None:
     may_be_stars = not _has_weights(draft)
     unclear = _having(signals, Signal.UNCLEAR, Signal.STARS)
     counters = _having(signals, Signal.COUNTER)
@@ -104,7 +104,7 @@ def _guess_weights(draft: Draft, signals: Signals, columns: Sequence[Profile]) -
         _weigh_kinds(draft, events[0])
     if not (counters or unclear or _has_weights(draft)):
         counters = _having(signals, Signal.DURATION)
-    if unclear or _has_weights(draft) or any(_weight_of_counter(each) > 0 for each in counters):
+    if unclear or _has_weights(draft) or any(_counter_weight(each) > 0 for each in counters):
         _weigh_counters(draft, counters)
     else:
         for column in counters:
@@ -113,7 +113,7 @@ def _guess_weights(draft: Draft, signals: Signals, columns: Sequence[Profile]) -
         _ask_what_it_is(draft, column, may_be_stars)
 
 
-def _weigh_kinds(draft: Draft, column: Profile) -> None:
+def _weigh_kinds(draft: ConfigDraft, column: Profile) -> None:
     key = ("ratings", "events", "weights")
     given = draft.get(*key) or {}
     if len(column.kinds) > MOST_KINDS:
@@ -128,8 +128,8 @@ def _weigh_kinds(draft: Draft, column: Profile) -> None:
         return
     weighed = {folded(kind) for kind in given}
     guesses: dict[str, float | None]
-    guesses = {kind: weight_of_kind(kind) for kind in column.kinds if kind not in weighed}
-    guesses |= _weights_of_returns(guesses, given)
+    guesses = {kind: kind_weight(kind) for kind in column.kinds if kind not in weighed}
+    guesses |= _return_weights(guesses, given)
     unknown = {kind: 1 for kind, weight in guesses.items() if kind and weight is None}
     if known := {kind: weight for kind, weight in guesses.items() if weight is not None}:
         draft.guess(key, known | given, "by their names; 0 ignores a kind")
@@ -149,18 +149,18 @@ def _weigh_kinds(draft: Draft, column: Profile) -> None:
         )
 
 
-def _weights_of_returns(
+def _return_weights(
     guesses: Mapping[str, float | None], given: Mapping[str, object]
 ) -> dict[str, float]:
-    """A return weighs the opposite of a purchase, so that the two cancel."""
+    """Gives each kind of return the opposite of a purchase's weight, so that the two cancel."""
     weights = {kind: _as_number(weight) for kind, weight in {**guesses, **given}.items()}
     purchase = max((weights[kind] for kind in words.purchases_among(weights)), default=0)
     opposite = -int(purchase) if purchase % 1 == 0 else -purchase
     return {kind: opposite for kind in guesses if words.is_return(kind)}
 
 
-def _weigh_counters(draft: Draft, counters: Sequence[Profile]) -> None:
-    weights = {column: _weight_of_counter(column) for column in counters}
+def _weigh_counters(draft: ConfigDraft, counters: Sequence[Profile]) -> None:
+    weights = {column: _counter_weight(column) for column in counters}
     others = (draft.get("ratings", *key) or {} for key in (["weights"], ["events", "weights"]))
     every = [*weights.values()]
     every += [w for each in others for name, w in each.items() if not words.is_return(name)]
@@ -172,7 +172,7 @@ def _weigh_counters(draft: Draft, counters: Sequence[Profile]) -> None:
             draft.guess(("ratings", "weights", column.name), weight, "a counter, by its name")
 
 
-def _ask_for_weight(draft: Draft, column: Profile) -> None:
+def _ask_for_weight(draft: ConfigDraft, column: Profile) -> None:
     scaled = setting(f"ratings.weights.{column.name}", f"{1 / max(column.bounds[1], 1):.1g}")
     draft.ask(
         f"{column.name} ({column.sizes()}) could outweigh a dislike. What does it weigh?",
@@ -180,7 +180,7 @@ def _ask_for_weight(draft: Draft, column: Profile) -> None:
     )
 
 
-def _ask_about_dislikes(draft: Draft, column: Profile) -> None:
+def _ask_about_dislikes(draft: ConfigDraft, column: Profile) -> None:
     without = setting("source.where", f'lower({quoted(column.name)}) in ("0", "false")')
     draft.ask(
         f"{column.name} counts against an item, and no column counts for one. What should count?",
@@ -191,32 +191,29 @@ def _ask_about_dislikes(draft: Draft, column: Profile) -> None:
     )
 
 
-def _weight_of_counter(column: Profile) -> int:
+def _counter_weight(column: Profile) -> int:
     """Weighs a flag or a dislike like the event kind of that name, and other counters 1."""
-    weight = weight_of(column.words) or 1
+    weight = action_weight(column.words) or 1
     return weight if weight < 0 or (column.is_flag and column.bounds == (0, 1)) else 1
 
 
-def _ask_what_it_is(draft: Draft, column: Profile, may_be_stars: bool) -> None:
+def _ask_what_it_is(draft: ConfigDraft, column: Profile, may_be_stars: bool) -> None:
     answers, weight = [], f"ratings.weights.{column.name}"
     if column.is_number:
         if may_be_stars and column.lies_within(-100, 100):
             alone = "; then no other column counts" * _has_weights(draft)
             answers += [Answer(option, why + alone) for option, why in _star_answers(draft, column)]
         answers.append(Answer(setting(weight, 1), "it counts for the item"))
-        if column.is_flag or weight_of(column.words) == 0:
+        if column.is_flag or action_weight(column.words) == 0:
             answers.append(Answer(setting(weight, -2), "it counts against the item"))
-    if (
-        column.has_few_values
-        and not column.is_flag
-        and not draft.get("ratings", "events", "column")
-    ):
+    may_be_kinds = column.has_few_values and not column.is_flag
+    if may_be_kinds and not draft.get("ratings", "events", "column"):
         answers.append(Answer(setting("ratings.events.column", column.name), "the kind of event"))
     answers.append(Answer(ignoring(column.name), "it says nothing of what users like"))
     draft.ask(f"What is {column.name}? It has {_contents(draft, column)}.", answers)
 
 
-def _contents(draft: Draft, column: Profile) -> str:
+def _contents(draft: ConfigDraft, column: Profile) -> str:
     """Describes the column's values for a question, without quoting any that could be ids."""
     count = f"{len(column.levels):,} different values"
     if column.is_flag:
@@ -224,11 +221,11 @@ def _contents(draft: Draft, column: Profile) -> str:
     if column.is_number:
         is_safe = draft.get("source", "user") and not {*column.words} & words.ID
         return f"{count}: {column.sizes()}" if is_safe else count
-    actions = sorted(kind for kind in column.levels if weight_of_kind(kind) is not None)
+    actions = sorted(kind for kind in column.levels if kind_weight(kind) is not None)
     return f"{count}, among them {', '.join(actions[:5])}" if actions else count
 
 
-def _star_answers(draft: Draft, column: Profile) -> list[Answer]:
+def _star_answers(draft: ConfigDraft, column: Profile) -> list[Answer]:
     """Returns the answers that use the column as stars, each needing no follow-up question."""
     chosen = setting("ratings.column", column.name)
     if column.is_flag:
@@ -243,7 +240,7 @@ def _star_answers(draft: Draft, column: Profile) -> list[Answer]:
     ]
 
 
-def _ask_about_scale(draft: Draft, column: Profile) -> None:
+def _ask_about_scale(draft: ConfigDraft, column: Profile) -> None:
     if not column.is_number:
         return
     if (lowest := _doubtful_value(draft, column)) is not None:
@@ -260,7 +257,7 @@ def _ask_about_scale(draft: Draft, column: Profile) -> None:
         draft.ask(text, answers)
 
 
-def _doubtful_neutral(draft: Draft, column: Profile) -> float | None:
+def _doubtful_neutral(draft: ConfigDraft, column: Profile) -> float | None:
     """Returns the scale's middle if so much lies below it that the column may be a count."""
     if draft.get("ratings", "neutral") or draft.get("model", "feedback") == "explicit":
         return None
@@ -270,7 +267,7 @@ def _doubtful_neutral(draft: Draft, column: Profile) -> float | None:
     return middle if not is_signed and (positive < middle).mean() > _MOST_DISLIKES else None
 
 
-def _doubtful_value(draft: Draft, column: Profile) -> float | None:
+def _doubtful_value(draft: ConfigDraft, column: Profile) -> float | None:
     """Returns the value that may mean "not rated": 0 or a lone negative below several levels."""
     levels = {*column.numbers, *column.bounds}
     negatives = {level for level in levels if level < 0}

@@ -15,10 +15,10 @@ from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import kind_of
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded, quoted
-from recsys_spark.tables.failures import not_decodable
-from recsys_spark.tables.files import format_of
+from recsys_spark.tables.failures import are_garbled, not_decodable
+from recsys_spark.tables.files import detect_format
 from recsys_spark.tables.nesting import names_in, plain_arrays, with_arrays_expanded
-from recsys_spark.tables.opening import files_of, open_table
+from recsys_spark.tables.opening import open_table, table_files
 
 _MOST_ROWS = 20_000
 _MOST_CELLS = 500_000
@@ -33,7 +33,7 @@ def take_sample(
 
     `configured` maps config keys to column names. A nested name selects the array to explode.
     """
-    if files_of(spark, table, "source"):
+    if table_files(spark, table, "source"):
         _check_one_table(spark, table)
     frame = open_table(spark, table, "source", ColumnSpec({}))
     found = set(map(folded, frame.columns))
@@ -43,7 +43,7 @@ def take_sample(
     frame = frame.where(F.col(MALFORMED).isNull())
     plain = (field.name for field in frame.schema if isinstance(field.dataType, AtomicType))
     names = [name for name in plain if name != MALFORMED]
-    if {"\ufffd", "\0"} & set("".join(names)):
+    if are_garbled(names):
         raise not_decodable("The header", table, "source")
     texts = [F.substring(Field(frame, name).text(), 1, _MOST_CHARACTERS) for name in names]
     cells = frame.select(*(text.alias(name) for text, name in zip(texts, names, strict=True)))
@@ -91,8 +91,8 @@ def _all_kinds(frame: DataFrame, name: str) -> list[str]:
 def _partition_columns(spark: SparkSession, table: InputTable) -> list[str]:
     if table.table:
         return [each.name for each in spark.catalog.listColumns(table.table) if each.isPartition]
-    files = files_of(spark, table, "source")
-    return files.partitions.columns[1:] if files and files.partitions else []
+    files = table_files(spark, table, "source")
+    return files.partition_columns if files else []
 
 
 def _check_one_table(spark: SparkSession, table: InputTable) -> None:
@@ -102,11 +102,8 @@ def _check_one_table(spark: SparkSession, table: InputTable) -> None:
         file for file in folder.children() if file.name[0] not in "._" and not file.is_folder()
     ]
     stems = {re.sub(r"^part-.*|[\d_-]+", "", file.name.split(".")[0].lower()) for file in files}
-    if (
-        len(stems) > 1
-        and len(files) <= 20
-        and len({_columns_of(spark, table, f) for f in files}) > 1
-    ):
+    may_differ = len(stems) > 1 and len(files) <= 20
+    if may_differ and len({_column_names(spark, table, file) for file in files}) > 1:
         names = sorted(file.name for file in files if "readme" not in file.name.lower())
         raise InputError(
             f"{folder.shown} holds different tables: {', '.join(names)}. "
@@ -114,8 +111,8 @@ def _check_one_table(spark: SparkSession, table: InputTable) -> None:
         )
 
 
-def _columns_of(spark: SparkSession, table: InputTable, file: Location) -> frozenset[str] | None:
-    if not (table.format or format_of(file.name)):
+def _column_names(spark: SparkSession, table: InputTable, file: Location) -> frozenset[str] | None:
+    if not (table.format or detect_format(file.name)):
         return None
     one = table.model_copy(update={"path": as_pattern(str(file))})
     try:

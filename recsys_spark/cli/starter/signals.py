@@ -5,7 +5,7 @@ from enum import Enum
 
 from recsys_spark.cli.starter import words
 from recsys_spark.cli.starter.profiles import Profile
-from recsys_spark.cli.starter.words import is_named, weight_of, weight_of_kind
+from recsys_spark.cli.starter.words import action_weight, is_named, kind_weight
 
 _THINGS = words.USER | words.ACCOUNT | words.SHARED | words.ITEM | words.MEDIA
 _FEEDBACK = words.STARS | words.SCORE | words.KIND | words.COUNT | words.ACTION
@@ -25,7 +25,7 @@ class Signal(Enum):
     NONE = "an attribute"
 
 
-def signal_of(column: Profile, ids: Sequence[Profile]) -> Signal:
+def classify_column(column: Profile, ids: Sequence[Profile]) -> Signal:
     """Classifies a column. It gets a role only if its name and its values agree.
 
     `ids` are the user and item columns, where known.
@@ -38,7 +38,7 @@ def signal_of(column: Profile, ids: Sequence[Profile]) -> Signal:
     if column.is_constant:
         return Signal.NONE
     if not column.is_number and column.has_few_values:
-        known = [weight_of_kind(kind) is not None for kind in column.levels]
+        known = [kind_weight(kind) is not None for kind in column.levels]
         if all(known) and len(known) > 1 and not is_attribute(column):
             return Signal.KIND
         if sum(known) >= 1 + is_attribute(column):
@@ -86,12 +86,14 @@ def _by_name(column: Profile) -> Signal | None:
     if {*name} & words.DURATION and is_named(name, _USE | {"hours"}, words.DURATION | words.FILLER):
         return Signal.DURATION
     if is_named(name, words.COUNT | words.ACTION, words.FILLER) and not is_attribute(column):
-        return Signal.COUNTER if _counts_plainly(column) else Signal.UNCLEAR
+        return Signal.COUNTER if _is_clearly_a_count(column) else Signal.UNCLEAR
     return None
 
 
-def _counts_plainly(column: Profile) -> bool:
-    if weight_of(column.words) == 0:  # returns and skips may count against an item, or not at all
+def _is_clearly_a_count(column: Profile) -> bool:
+    if (
+        action_weight(column.words) == 0
+    ):  # returns and skips may count against an item, or not at all
         return False
     if column.is_flag or {*column.words} & (words.COUNT - {"weight"}):
         return True

@@ -68,7 +68,7 @@ _HAN_WORDS = sorted((word for word in _KNOWN if not word.isascii()), key=len, re
 _WORD = re.compile("|".join([*_HAN_WORDS, f"[{_HAN}]", rf"[^\W_{_HAN}]+"]))
 
 
-def words_of(name: str) -> list[str]:
+def split_words(name: str) -> list[str]:
     """Splits a name into lower-case words. A generic parent, as in events.sku, is dropped."""
     parent, _, leaf = name.rpartition(".")
     if parent.lower() in _CONTAINERS and leaf.lower() not in ID | LABEL:
@@ -91,7 +91,7 @@ def is_named(words: Iterable[str], among: frozenset[str], beside: frozenset[str]
     return bool(found & among) and found <= among | beside
 
 
-def weight_of(words: Iterable[str]) -> int | None:
+def action_weight(words: Iterable[str]) -> int | None:
     """Returns the weight of the action that the words mention, or None if there is none."""
     stems = _stems(words)
     return next((weight for weight, actions in _ACTIONS if stems & actions), None)
@@ -101,16 +101,18 @@ def _stems(words: Iterable[str]) -> set[str]:
     return {word.removesuffix(end) for word in words for end in _ENDINGS}
 
 
-def weight_of_kind(kind: str) -> int | None:
+def kind_weight(kind: str) -> int | None:
     """Returns a kind's weight if all its words are known: "purchase failed" is no purchase."""
-    words = words_of(kind)
-    return weight_of(words) if is_named(words, ACTION, FILLER | ITEM | MEDIA) else None
+    words = split_words(kind)
+    return action_weight(words) if is_named(words, ACTION, FILLER | ITEM | MEDIA) else None
 
 
 def is_purchase(behaviour: str) -> bool:
     """Whether a kind of event, or a counter such as buy_cnt, is plainly a purchase."""
-    words = words_of(behaviour)
-    return is_named(words, ACTION, FILLER | ITEM | MEDIA | COUNT) and weight_of(words) == PURCHASE
+    words = split_words(behaviour)
+    return (
+        is_named(words, ACTION, FILLER | ITEM | MEDIA | COUNT) and action_weight(words) == PURCHASE
+    )
 
 
 def purchases_among(kinds: Mapping[str, float]) -> list[str]:
@@ -119,13 +121,13 @@ def purchases_among(kinds: Mapping[str, float]) -> list[str]:
     A checkout is one only if nothing else is.
     """
     named = [kind for kind, weight in kinds.items() if weight > 0 and is_purchase(kind)]
-    unknown = (kind for kind in kinds if weight_of_kind(kind) is None)
-    surely = [kind for kind in named if "checkout" not in words_of(kind)]
+    unknown = (kind for kind in kinds if kind_weight(kind) is None)
+    surely = [kind for kind in named if "checkout" not in split_words(kind)]
     return surely or named or [kind for kind in unknown if kinds[kind] >= PURCHASE]
 
 
 def is_return(kind: str) -> bool:
     """Whether a kind takes back a purchase, as "order cancelled" does and "cancel like" doesn't."""
-    others = [word for word in words_of(kind) if not _stems([word]) & _RETURNS]
-    is_known = weight_of_kind(kind) == 0 and others != words_of(kind)
-    return is_known and weight_of(others) in (None, PURCHASE)
+    others = [word for word in split_words(kind) if not _stems([word]) & _RETURNS]
+    is_known = kind_weight(kind) == 0 and others != split_words(kind)
+    return is_known and action_weight(others) in (None, PURCHASE)
