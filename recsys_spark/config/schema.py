@@ -1,246 +1,143 @@
-"""The top level of the config: its sections, and what follows from them.
-
-docs/settings.md is generated from the fields' descriptions by scripts/settings-page.
-"""
+"""`Config`: all of a job's settings, with the checks that span several sections."""
 
 from typing import Any, Self
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import model_validator
 
-from recsys_spark.config.consistency import check_consistency
-from recsys_spark.config.evaluation import Evaluate, Tune
-from recsys_spark.config.experiment import Experiment
-from recsys_spark.config.fields import Label, Section
-from recsys_spark.config.impressions import Impressions
-from recsys_spark.config.inputs import Catalogue, Filters, InputTable, Source
-from recsys_spark.config.model import MOST_CANDIDATE_SOURCES, ModelConfig, Ranker
-from recsys_spark.config.publishing import Export, Gate, Monitoring, Output
-from recsys_spark.config.ratings import Ratings
-from recsys_spark.config.recommend import MAIN, MOST_CAROUSELS, Carousel, ListName, Recommend
-from recsys_spark.engine.spark.spec import SessionSpec
-from recsys_spark.models.deep import require_torch
-from recsys_spark.recommend.rules.base import Rule
-from recsys_spark.recommend.rules.registry import RULES
-
-_USER_TABLES = "audience", "friends", "segments"
+from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS
+from recsys_spark.config.model import RESERVED_LABELS, names_of_models
+from recsys_spark.config.recommend import Recommend
+from recsys_spark.config.sections import Sections
+from recsys_spark.errors import suggest
+from recsys_spark.models.registry import MODELS
 
 
-class Report(Section):
-    """What each run's `report.html` shows."""
-
-    show_user_ids: bool = Field(
-        default=False, description="Whether the report shows user ids. By default they are masked."
-    )
-
-
-class Config(Section):
+class Config(Sections):
     """A job's settings. Only `source` and `output` are required."""
-
-    source: Source = Field(description="The behaviour log to learn from.")
-    ratings: Ratings = Field(default=Ratings(), description="How events become ratings.")
-    filters: Filters = Field(default=Filters(), description="What is removed before training.")
-    catalogue: Catalogue | None = Field(
-        default=None,
-        description="The items' titles and content. If unset, items are known only by their ids.",
-    )
-    impressions: Impressions | None = Field(
-        default=None, description="The log of what users were shown, and of what they clicked."
-    )
-    model: ModelConfig = Field(default=ModelConfig(), description="The model to train.")
-    candidates: dict[Label, ModelConfig] = Field(
-        default={},
-        max_length=MOST_CANDIDATE_SOURCES,
-        description="The ranker's sources besides `model`, as labels with whole `model` sections, "
-        "as in `{hot: {name: trending, half_life_days: 1}}`. If empty, they depend on the data.",
-    )
-    ranker: Ranker = Field(default=Ranker(), description="How the candidates are ordered.")
-    recommend: Recommend = Field(
-        default=Recommend(), description="Who gets a list, and what is in it."
-    )
-    lists: dict[ListName, Carousel] = Field(
-        default={},
-        max_length=MOST_CAROUSELS,
-        description="Further carousels by name, as in `{again: {only_seen: true, k: 20}}`.",
-    )
-    evaluate: Evaluate = Field(default=Evaluate(), description="How models are evaluated.")
-    tune: Tune = Field(default=Tune(), description="How model settings are searched.")
-    report: Report = Field(default=Report(), description="What the report shows.")
-    gate: Gate = Field(default=Gate(), description="What holds a run back from being published.")
-    output: Output = Field(description="Where runs are stored.")
-    export: Export = Field(
-        default=Export(json=None), description="Where else the lists are written."
-    )
-    experiment: Experiment = Field(
-        default=Experiment(), description="An A/B test to serve or to analyse."
-    )
-    monitoring: Monitoring = Field(
-        default=Monitoring(), description="Where each run's figures are sent."
-    )
-    spark: dict[str, str] = Field(
-        default={},
-        description="Spark settings by name, as in `{spark.driver.memory: 4g}`. ANSI mode is on "
-        "unless you turn it off.",
-    )
-
-    def served_lists(self) -> dict[str, Recommend]:
-        """The whole settings of the main list, and then of each carousel."""
-        carousels = {name: each.over(self.recommend, name) for name, each in self.lists.items()}
-        return {MAIN: self.recommend} | carousels
-
-    def left_out_of(self, name: str) -> tuple[str, ...]:
-        return tuple(self.lists[name].leave_out) if name in self.lists else ()
-
-    def ranker_of(self, name: str) -> str:
-        """Returns the list whose ranker this one uses: the first with the same `exclude_seen`."""
-        ranked = {name: each for name, each in self.served_lists().items() if each.is_ranked}
-        return next(
-            first for first in ranked if ranked[first].exclude_seen == ranked[name].exclude_seen
-        )
-
-    def side_inputs(self) -> dict[str, InputTable]:
-        """Returns the tables that shape the lists by config key, except for the catalogue."""
-        tables: dict[str, InputTable | None] = {
-            "filters.blocked_users": self.filters.blocked_users,
-            "filters.blocked_items": self.filters.blocked_items,
-            **{f"recommend.{key}": getattr(self.recommend, key) for key in _USER_TABLES},
-            **{f"ranker.external.{key}": each for key, each in self.ranker.external.items()},
-            **{f"experiment.{k}.lists": v.lists for k, v in self.experiment.strategies().items()},
-        }
-        for settings in self.served_lists().values():
-            tables[settings.config_key("external")] = settings.external
-        for rule, key, value in self.rules():
-            tables |= rule.tables(key, value)
-        return {key: table for key, table in tables.items() if table}
-
-    def rules(self) -> list[tuple[Rule, str, Any]]:
-        """Each value that some list gives a rule, with the rule and the config key."""
-        found = {
-            key: (rule, key, value)
-            for settings in self.served_lists().values()
-            for rule in RULES.values()
-            for key, value in settings.values_of(rule.key).items()
-        }
-        return list(found.values())
-
-    def any_list_has(self, *settings: str) -> bool:
-        return any(getattr(each, key) for each in self.served_lists().values() for key in settings)
-
-    @property
-    def baselines(self) -> list[str]:
-        """The simple models that `evaluate` always includes."""
-        return [*["trending"] * self.source.dated, *["repeat"] * self.predicts_repeats, "popular"]
-
-    @property
-    def predicts_repeats(self) -> bool:
-        """Whether lists may hold a user's own items, and held-out events can show which to list."""
-        if self.recommend.seen_behaviours:
-            return True
-        return self.source.dated and not self.recommend.exclude_seen
-
-    @property
-    def tracks_behaviours(self) -> bool:
-        """Whether a run keeps each event's behaviours, and not only their weighted sum."""
-        ratings = self.ratings
-        return bool(ratings.target or ratings.learn_weights or self.any_list_has("seen_behaviours"))
-
-    def contenders(self) -> dict[str, ModelConfig]:
-        """The single models that `evaluate` compares, by label, with the baselines last."""
-        return self.evaluate.contenders(self.model, self.baselines)
-
-    @property
-    def has_rankers(self) -> bool:
-        """Whether a run or an evaluation trains a ranker."""
-        return self.ranker.name != "none" or bool(self.evaluate.rankers("none"))
-
-    @property
-    def ranker_learns_nightly(self) -> bool:
-        """Whether each run updates the live run's ranker instead of retraining it."""
-        return self.ranker.name in ("blend", "gbdt_ftrl") and self.source.dated
-
-    @property
-    def earlier_models(self) -> dict[str, int]:
-        """The label of each earlier night's model that is a source, and its greatest age."""
-        ages = self.ranker.earlier_days * (self.ranker.name == "blend")
-        return {f"{self.model.name}_within_{days}_days": days for days in ages}
-
-    def check_installed(self, evaluating: bool = False) -> None:
-        """Raises a ConfigError if a model or a ranker needs a library that the driver lacks."""
-        compared = self.contenders().values() if evaluating else ()
-        for model in (*self.trained_models(), *compared):
-            model.spec.check_installed()
-        if "wide_deep" in (self.ranker.name, *self.evaluate.rankers("none") * evaluating):
-            require_torch("wide_deep")
-
-    def trained_models(self) -> list[ModelConfig]:
-        others = self.experiment.old.model, self.experiment.new.model
-        sources = self.candidates.values() if self.has_rankers else ()
-        return [self.model, *sources, *filter(None, others)]
-
-    @property
-    def predicts_by_day(self) -> bool:
-        every = *self.trained_models(), *self.contenders().values()
-        return any(getattr(model.spec, "time", False) for model in every)
-
-    @property
-    def keeps_days(self) -> bool:
-        """Whether a run's histories hold the day of each rating, if the source has days."""
-        if self.ranker.name != "none" or self.any_list_has("explore"):
-            return True
-        return any(m.spec.uses_days for m in self.trained_models())
-
-    @property
-    def evaluates_every_run(self) -> bool:
-        return bool(self.evaluate.every_run or self.gate.min_metrics or self.gate.max_metrics)
-
-    @property
-    def uses_catalog(self) -> bool:
-        """Whether anything is read from or written to Spark's catalog of tables."""
-        read = (
-            self.source,
-            *self.side_inputs().values(),
-            *self.evaluate.lists.values(),
-            *self.evaluate.policies.values(),
-            self.catalogue,
-            self.evaluate.test,
-            self.impressions and self.impressions.log,
-        )
-        return any(table and not table.path for table in (*read, self.export.table))
-
-    @property
-    def session(self) -> SessionSpec:
-        in_jvm = self.model.spec.trains_in_jvm
-        return SessionSpec(self.spark, self.source.path, self.uses_catalog, in_jvm)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _a_named_model_is_served_alone(cls, given: Any) -> Any:
-        model, ranker = (dict(given).get(key, {}) for key in ("model", "ranker"))
-        if not (isinstance(model, dict) and isinstance(ranker, dict)):
-            return given
-        is_alone = "name" in model or model.get("feedback") == "explicit"
-        if is_alone and given.get("candidates") and "name" not in ranker:
-            raise ValueError(
-                "model.name and explicit feedback turn the ranker off, so candidates would be "
-                "ignored. Set ranker.name to auto to use them, or to none"
-            )
-        return given | {"ranker": {"name": "none"} | ranker} if is_alone else given
-
-    @field_validator("candidates", mode="before")
-    @classmethod
-    def _sources_name_their_model(cls, given: Any) -> Any:
-        for label, model in given.items() if isinstance(given, dict) else ():
-            if isinstance(model, dict) and "name" not in model:
-                raise ValueError(f"{label} needs a name, as in {{name: trending}}")
-        return given
 
     @model_validator(mode="after")
     def _sections_are_consistent(self) -> Self:
-        check_consistency(self)
+        _models_have_what_they_need(self)
+        _ranker_has_what_it_needs(self)
+        _sections_agree(self)
+        _list_features_have_what_they_need(self)
+        _experiment_suits_its_list(self)
+        _gate_can_measure(self)
         return self
 
-    @field_serializer("lists")
-    def _lists_as_given(self, lists: dict[str, Carousel]) -> dict[str, dict[str, Any]]:
-        """Keeps every key that was set, since even a default value overrides `recommend`."""
-        return {
-            name: each.model_dump(mode="json", exclude_unset=True) for name, each in lists.items()
-        }
+
+def _models_have_what_they_need(config: Config) -> None:
+    for model in (*config.trained_models(), *config.contenders().values()):
+        spec = model.spec
+        if spec.needs_days and not config.source.dated:
+            key = "model.time" if model.time else "half_life_days" if model.half_life_days else ""
+            raise ValueError(f"{key or spec.name} needs source.time or source.partition")
+        if spec.lists_only_seen and config.recommend.exclude_seen is True:
+            raise ValueError(f"{spec.name} needs recommend.exclude_seen: false, or a list")
+
+
+def _ranker_has_what_it_needs(config: Config) -> None:
+    if config.ranker.external and config.ranker.name == "none":
+        raise ValueError("ranker.external needs a ranker. Set ranker.name to auto")
+    for label in config.ranker.external:
+        if label in {*RESERVED_LABELS, *MODELS, *config.candidates, *config.earlier_models}:
+            raise ValueError(f"ranker.external.{label}: that label is taken; choose another")
+    if taken := sorted(
+        set(config.candidates) & {*RESERVED_LABELS, config.model.name, *config.earlier_models}
+    ):
+        raise ValueError(f"candidates.{taken[0]}: that label is taken; choose another")
+    names = config.ranker.name, *config.evaluate.rankers("none")
+    if config.ranker.earlier_days and not ("blend" in names and config.model.spec.has_factors):
+        raise ValueError(
+            "ranker.earlier_days needs ranker.name: blend, and model.name "
+            + names_of_models("has_factors")
+        )
+    if "gbdt_ftrl" in names and not config.source.dated:
+        raise ValueError("gbdt_ftrl needs source.time or source.partition")
+    if not config.has_rankers:
+        return
+    if not (config.model.implicit and config.model.spec.is_personal):
+        raise ValueError("a ranker needs a personal model with feedback: implicit")
+    for label, model in config.candidates.items():
+        if not (model.implicit and model.spec.is_personal):
+            raise ValueError(f"candidates.{label} cannot be popular or have explicit feedback")
+
+
+def _sections_agree(config: Config) -> None:
+    need_days: dict[str, Any] = {
+        "source.window_days": config.source.window_days,
+        "ratings.half_life_days": config.ratings.half_life_days,
+        "filters.max_events_per_user_per_day": config.filters.max_events_per_user_per_day,
+        "recommend.seen_days": config.recommend.seen_days,
+        "ranker.horizon_days": config.ranker.horizon_days,
+        "ranker.earlier_days": config.ranker.earlier_days,
+        "evaluate.nights": config.evaluate.nights > 1,
+        "impressions": config.impressions,
+        "evaluate.split: time": config.evaluate.split == "time",
+        "evaluate.test_days": config.evaluate.test_days,
+        "export.redis.active_days": config.export.redis and config.export.redis.active_days,
+    }
+    for key, value in need_days.items():
+        if value and not config.source.dated:
+            raise ValueError(f"{key} needs source.time or source.partition")
+    days = config.evaluate.test_days or DAYS_BETWEEN_NIGHTS * (config.evaluate.nights > 1)
+    if days > (config.source.window_days or float("inf")):
+        raise ValueError(
+            f"evaluate.test_days, which is {days}, cannot be more than source.window_days"
+        )
+    if config.ratings.column and config.ratings.half_life_days and not config.model.implicit:
+        raise ValueError(
+            "ratings.half_life_days would change the stars that explicit feedback predicts; "
+            "remove it, or use source.window_days"
+        )
+    paths = [path.rstrip("/") for path in (config.output.path, *config.export.folders().values())]
+    if len(set(paths)) < len(paths):
+        raise ValueError("output.path and each export's path must be different folders")
+
+
+def _list_features_have_what_they_need(config: Config) -> None:
+    for name, settings in config.served_lists().items():
+        _check_list(config, name, settings)
+    for rule, key, _ in config.rules():
+        rule.check(key, config)
+    if config.recommend.similar_items and not config.model.spec.relates_items:
+        models = names_of_models("relates_items")
+        raise ValueError(f"recommend.similar_items needs model.name {models}")
+    if config.recommend.bought_together and not (config.source.basket or config.source.dated):
+        raise ValueError("recommend.bought_together needs source.basket, or source.time")
+
+
+def _check_list(config: Config, name: str, settings: Recommend) -> None:
+    if settings.seen_behaviours:
+        key = settings.config_key("exclude_seen")
+        config.ratings.check_behaviours(key, settings.seen_behaviours)
+    if name.endswith("_by_store") and config.any_list_has("availability"):
+        raise ValueError(f"lists.{name}: exports by store have such names, so choose another")
+    earlier = [*config.served_lists()][: [*config.served_lists()].index(name)]
+    for other in set(config.left_out_of(name)) - set(earlier):
+        raise ValueError(
+            f"lists.{name}.leave_out: '{other}' is no list above this one."
+            f"{suggest(other, earlier)} Use: {', '.join(earlier)}"
+        )
+
+
+def _experiment_suits_its_list(config: Config) -> None:
+    name, lists = config.experiment.list_name, config.served_lists()
+    if not config.experiment.salt:
+        return
+    if name not in lists:
+        raise ValueError(f"experiment.list: there is no list '{name}'. Use: {', '.join(lists)}")
+    for key in ("explore", "boost", "max_per_category") * config.experiment.interleave:
+        if getattr(lists[name], key):
+            rule = lists[name].config_key(key)
+            raise ValueError(f"experiment.interleave would move {rule}'s slots; drop one")
+    if config.experiment.own_models() and not lists[name].is_ranked:
+        raise ValueError(f"no model orders the list {name}, so a strategy's would change nothing")
+
+
+def _gate_can_measure(config: Config) -> None:
+    for name in (*config.gate.min_metrics, *config.gate.max_metrics):
+        if "@" in name and int(name.partition("@")[2]) not in config.evaluate.k:
+            raise ValueError(f"the gate's {name} needs that K in evaluate.k")
+        if name in ("rmse", "mae") and config.model.implicit:
+            raise ValueError(f"the gate's {name} needs model.feedback: explicit")

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.config.schema import ModelConfig, Recommend
+from recsys_spark.config.model import ModelConfig
+from recsys_spark.config.schema import Recommend
 from recsys_spark.dataset.histories import as_rows
 from recsys_spark.live import LiveModel
 from recsys_spark.progress import Progress

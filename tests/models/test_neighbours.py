@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from recsys_spark.config.schema import ModelConfig, Recommend
+from recsys_spark.config.model import ModelConfig
+from recsys_spark.config.schema import Recommend
 from recsys_spark.engine import arrow
 from recsys_spark.models.neighbours import blocks
 from recsys_spark.models.sparse import rows_of
