@@ -42,91 +42,66 @@ Tunable: Any = Literal[_TUNABLE]
 class HeldOut(InputTable):
     """A table of test events, with the same columns as the source."""
 
-    ratings: Ratings | None = Field(
-        default=None,
-        description="How the test events become ratings. If unset, the top-level `ratings` "
-        "section applies.",
-    )
+    ratings: Ratings | None = None
+    """How the test events become ratings. If unset, the top-level `ratings` section applies."""
 
 
 class Policy(InputTable):
     """A way to fill a slot, as a table with a row for each item that it may pick."""
 
-    item: Text = Field(default="item", description="The column of item ids.")
-    probability: Text | None = Field(
-        default=None,
-        description="The column of the probability that it picks the item. If unset, its items "
-        "are equally likely.",
-    )
-    user: Text | None = Field(
-        default=None, description="The column of user ids, if the choice depends on the user."
-    )
-    position: Text | None = Field(
-        default=None, description="The column of positions, if it depends on the position."
-    )
-    day: Text | None = Field(default=None, description="The column of days, if it depends on them.")
+    item: Text = "item"
+    """The column of item ids."""
+    probability: Text | None = None
+    """The column of the probability that it picks the item. If unset, its items are equally
+    likely."""
+    user: Text | None = None
+    """The column of user ids, if the choice depends on the user."""
+    position: Text | None = None
+    """The column of positions, if it depends on the position."""
+    day: Text | None = None
+    """The column of days, if it depends on them."""
 
 
 class Evaluate(Section):
     """How events are split into training and test parts, and which models are compared."""
 
-    split: Literal["time", "random", "file"] | None = Field(
-        default=None,
-        description="How the test part is chosen. If unset, it is `file` when `test` is set, "
-        "`time` when rows have times, and `random` otherwise.",
-    )
-    test: HeldOut | None = Field(default=None, description="The test events of a split by file.")
-    test_share: ProperShare | None = Field(
-        default=None,
-        description="The share to hold out. If unset, it is 0.2 in a split by time, and 0.3 in a "
-        "random one.",
-    )
-    test_days: Days | None = Field(
-        default=None,
-        description="How many last days to hold out in a split by time, in place of `test_share`.",
-    )
-    nights: Annotated[int, Field(ge=1, le=100)] = Field(
-        default=1,
-        description="How many past nights to replay. They are `test_days` apart, or 7 if that is "
-        "unset, and each is tested on the days up to the next.",
-    )
-    seed: Seed = Field(default=0, description="The seed of a random split.")
-    min_rating: Weight | None = Field(
-        default=None,
-        description="The lowest rating, after the transform, that makes a test pair relevant. If "
-        "unset, a pair is relevant above 0, or above `neutral` for stars.",
-    )
-    new_users: Literal["miss", "skip"] = Field(
-        default="miss",
-        description="Whether test users who have no event in training count as a `miss`, or are "
-        "left out with `skip`.",
-    )
-    k: Annotated[list[ListLength], OneOrMore, Field(min_length=1, max_length=20)] = Field(
-        default=[10, 20],
-        description="The list lengths at which metrics are measured. Give one number or a list.",
-    )
-    models: dict[Label, ModelOverrides] = Field(
-        default={},
-        description="The models to compare, as a list of names or as labels with `model` "
-        "settings, where `{}` means no settings. An entry of the configured model's kind inherits "
-        "its settings. A ranker's name stands for the configured model with that ranker. If "
-        "empty, any configured ranker and the configured model are compared, and for one night "
-        "also `als`, `mllib_defaults`, `item_cf` and `user_cf`. The baselines are always added. "
-        "`mllib_defaults` is `mllib_als` at rank 10, alpha 1 and lambda 0.1.",
-    )
-    lists: dict[Label, ExternalLists] = Field(
-        default={}, description="Lists that another system made, to be measured under these labels."
-    )
-    policies: dict[Label, Policy] = Field(
-        default={},
-        description="The policies whose click-through `evaluate --off-policy` estimates, beside "
-        "`uniform` and any `lists`.",
-    )
-    every_run: bool = Field(
-        default=False,
-        description="Whether each run also evaluates what it will serve. A metric in the gate "
-        "turns this on too.",
-    )
+    split: Literal["time", "random", "file"] | None = None
+    """How the test part is chosen. If unset, it is `file` when `test` is set, `time` when rows have
+    times, and `random` otherwise."""
+    test: HeldOut | None = None
+    """The test events of a split by file."""
+    test_share: ProperShare | None = None
+    """The share to hold out. If unset, it is 0.2 in a split by time, and 0.3 in a random one."""
+    test_days: Days | None = None
+    """How many last days to hold out in a split by time, in place of `test_share`."""
+    nights: Annotated[int, Field(ge=1, le=100)] = 1
+    """How many past nights to replay. They are `test_days` apart, or 7 if that is unset, and each
+    is tested on the days up to the next."""
+    seed: Seed = 0
+    """The seed of a random split."""
+    min_rating: Weight | None = None
+    """The lowest rating, after the transform, that makes a test pair relevant. If unset, a pair is
+    relevant above 0, or above `neutral` for stars."""
+    new_users: Literal["miss", "skip"] = "miss"
+    """Whether test users who have no event in training count as a `miss`, or are left out with
+    `skip`."""
+    k: Annotated[list[ListLength], OneOrMore, Field(min_length=1, max_length=20)] = [10, 20]
+    """The list lengths at which metrics are measured. Give one number or a list."""
+    models: dict[Label, ModelOverrides] = {}
+    """The models to compare, as a list of names or as labels with `model` settings, where `{}`
+    means no settings. An entry of the configured model's kind inherits its settings. A ranker's
+    name stands for the configured model with that ranker. If empty, any configured ranker and the
+    configured model are compared, and for one night also `als`, `mllib_defaults`, `item_cf` and
+    `user_cf`. The baselines are always added. `mllib_defaults` is `mllib_als` at rank 10, alpha 1
+    and lambda 0.1."""
+    lists: dict[Label, ExternalLists] = {}
+    """Lists that another system made, to be measured under these labels."""
+    policies: dict[Label, Policy] = {}
+    """The policies whose click-through `evaluate --off-policy` estimates, beside `uniform` and any
+    `lists`."""
+    every_run: bool = False
+    """Whether each run also evaluates what it will serve. A metric in the gate turns this on
+    too."""
 
     def rankers(self, configured: str) -> list[str]:
         """The names of the rankers to compare, given `ranker.name`."""
@@ -202,17 +177,12 @@ class Evaluate(Section):
 class Choices(Section):
     """The values to try for one setting: a list, or a range for Optuna."""
 
-    values: Annotated[list[Any], Field(min_length=1)] | None = Field(
-        default=None,
-        description="The values to try. A bare list, as in `rank: [32, 128]`, means the same.",
-    )
-    low: Annotated[float, Field(gt=0)] | None = Field(
-        default=None,
-        description="The lower end of a range, which is searched on a logarithmic scale.",
-    )
-    high: Annotated[float, Field(gt=0)] | None = Field(
-        default=None, description="The upper end of that range."
-    )
+    values: Annotated[list[Any], Field(min_length=1)] | None = None
+    """The values to try. A bare list, as in `rank: [32, 128]`, means the same."""
+    low: Annotated[float, Field(gt=0)] | None = None
+    """The lower end of a range, which is searched on a logarithmic scale."""
+    high: Annotated[float, Field(gt=0)] | None = None
+    """The upper end of that range."""
 
     @model_validator(mode="before")
     @classmethod
@@ -236,14 +206,10 @@ class Choices(Section):
 class Tune(Section):
     """What the `tune` command searches, and how it scores each trial."""
 
-    search: Literal["grid", "optuna"] = Field(
-        default="grid",
-        description="`grid` tries every combination. `optuna` needs the extra "
-        "`recsys-spark[optuna]`.",
-    )
-    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = Field(
-        default=30, description="How many trials Optuna makes."
-    )
+    search: Literal["grid", "optuna"] = "grid"
+    """`grid` tries every combination. `optuna` needs the extra `recsys-spark[optuna]`."""
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 30
+    """How many trials Optuna makes."""
     space: dict[Tunable, Choices] = Field(
         default={},
         description="The settings to search, as in `{rank: [32, 128]}`. Optuna also takes ranges, "
@@ -253,18 +219,12 @@ class Tune(Section):
     )
     metric: (
         Literal["ndcg", "map", "precision", "recall", "f1", "hit_rate", "rmse", "mae"] | None
-    ) = Field(
-        default=None,
-        description="The metric to optimise. If unset, it is `ndcg`, or `rmse` with explicit "
-        "feedback.",
-    )
-    k: ListLength = Field(
-        default=20, description="The list length at which a ranking metric is measured."
-    )
-    validation_share: ProperShare = Field(
-        default=0.2,
-        description="The share of the training part that is held out to score the trials.",
-    )
+    ) = None
+    """The metric to optimise. If unset, it is `ndcg`, or `rmse` with explicit feedback."""
+    k: ListLength = 20
+    """The list length at which a ranking metric is measured."""
+    validation_share: ProperShare = 0.2
+    """The share of the training part that is held out to score the trials."""
 
     @model_validator(mode="after")
     def _space_is_usable(self) -> Self:

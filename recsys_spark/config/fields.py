@@ -1,7 +1,7 @@
 """The base class of config sections, and the field types and limits that they share."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -45,6 +45,20 @@ def first_problem(error: ValidationError) -> str:
 
 
 class Section(BaseModel):
-    """A part of the config. It is immutable, and refuses unknown keys, NaN and infinity."""
+    """A part of the config. It is immutable, and refuses unknown keys, NaN and infinity.
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    The docstring below a setting is its description in docs/settings.md.
+    """
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """Joins the lines of each description."""
+        wrapped = [each for each in cls.model_fields.values() if "\n" in (each.description or "")]
+        for field in wrapped:
+            field.description = str(field.description).replace("\n", " ")
+        if wrapped:
+            cls.model_rebuild(force=True)

@@ -33,44 +33,30 @@ TimeZone = Annotated[str, AfterValidator(_known_zone)]
 class InputTable(Section):
     """Where a table is and how to read it. Set exactly one of `path`, `table` and `sql`."""
 
-    path: Text | None = Field(
-        default=None,
-        description="A file, folder or glob on any Hadoop file system. Subfolders are read too, "
-        "and one named `column=value` gives a column. It may also be a Delta or Iceberg table.",
-    )
-    table: Text | None = Field(default=None, description="The name of a table in Spark's catalog.")
-    sql: Text | None = Field(default=None, description="A Spark SQL query.")
-    format: Literal[FileFormat, LakeFormat] | None = Field(
-        default=None,
-        description="The format at `path`. If unset, it follows from the files' names, or from a "
-        "table's log.",
-    )
-    encoding: Text = Field(
-        default="utf-8",
-        description="The encoding of text files, such as `gbk`, `windows-1252` or `utf-16`. It is "
-        "never guessed.",
-    )
-    columns: Annotated[list[Text], Field(min_length=1)] | None = Field(
-        default=None,
-        description="The column names, in order, of CSV that has no header. If unset, each file "
-        "must have a header.",
-    )
-    delimiter: Text | None = Field(
-        default=None,
-        description='What separates the fields of CSV, such as `" "`, `"\\t"` or `"~"`. If unset, '
-        "it is detected from the data.",
-    )
-    quotes: Literal["doubled", "backslash", "none"] | None = Field(
-        default=None,
-        description="How CSV writes a quote inside a quoted field: `doubled`, or after a "
-        "`backslash` as Spark does. With `none`, quotes are plain text. If unset, they are taken "
-        "to be doubled.",
-    )
-    decimal: Literal[".", ","] | None = Field(
-        default=None,
-        description="The decimal mark of numbers that are written as text. If unset, it is "
-        "detected from the data.",
-    )
+    path: Text | None = None
+    """A file, folder or glob on any Hadoop file system. Subfolders are read too, and one named
+    `column=value` gives a column. It may also be a Delta or Iceberg table."""
+    table: Text | None = None
+    """The name of a table in Spark's catalog."""
+    sql: Text | None = None
+    """A Spark SQL query."""
+    format: Literal[FileFormat, LakeFormat] | None = None
+    """The format at `path`. If unset, it follows from the files' names, or from a table's log."""
+    encoding: Text = "utf-8"
+    """The encoding of text files, such as `gbk`, `windows-1252` or `utf-16`. It is never
+    guessed."""
+    columns: Annotated[list[Text], Field(min_length=1)] | None = None
+    """The column names, in order, of CSV that has no header. If unset, each file must have a
+    header."""
+    delimiter: Text | None = None
+    r"""What separates the fields of CSV, such as `" "`, `"\t"` or `"~"`. If unset, it is detected
+    from the data."""
+    quotes: Literal["doubled", "backslash", "none"] | None = None
+    """How CSV writes a quote inside a quoted field: `doubled`, or after a `backslash` as Spark
+    does. With `none`, quotes are plain text. If unset, they are taken to be doubled."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers that are written as text. If unset, it is detected from the
+    data."""
 
     @field_validator("encoding")
     @classmethod
@@ -98,79 +84,56 @@ class InputTable(Section):
 class Partition(Section):
     """The column that partitions the source by day."""
 
-    column: Text = Field(description="The name of the partition column.")
-    format: Text = Field(
-        default="yyyy-MM-dd",
-        description="The Spark datetime pattern of its values, such as `yyyyMMdd`.",
-    )
+    column: Text
+    """The name of the partition column."""
+    format: Text = "yyyy-MM-dd"
+    """The Spark datetime pattern of its values, such as `yyyyMMdd`."""
 
 
 class PlaceholderIds(Section):
     """The ids that stand for no user or no item. Their rows are skipped, as anonymous."""
 
-    user: Names | None = Field(
-        default=None,
-        description="Those of users, as in `[0, guest]`, besides spellings such as `NULL` and "
-        "`(not set)`. With `[]`, every id is real. If unset, they are detected from the data.",
-    )
-    item: Names | None = Field(
-        default=None, description="The same for items. If unset, they are detected from the data."
-    )
+    user: Names | None = None
+    """Those of users, as in `[0, guest]`, besides spellings such as `NULL` and `(not set)`. With
+    `[]`, every id is real. If unset, they are detected from the data."""
+    item: Names | None = None
+    """The same for items. If unset, they are detected from the data."""
 
 
 class Source(InputTable):
     """The behaviour log, with a row for each thing that a user did with an item."""
 
-    user: Text = Field(description="The column of user ids.")
-    item: Text = Field(
-        description="The column of item ids. An array of ids gives a row for each of them."
-    )
-    item_separator: Text | None = Field(
-        default=None,
-        description='What separates the ids if a cell of `item` lists several, such as `" "` or '
-        '`","`. With `none`, each cell is one id. If unset, a run stops at cells that are lists.',
-    )
-    placeholder_ids: PlaceholderIds | None = Field(
-        default=None, description="The ids that stand for no user or no item."
-    )
-    time: Text | None = Field(
-        default=None,
-        description="The column that says when each event happened. If unset, rows have no times.",
-    )
-    basket: Text | None = Field(
-        default=None,
-        description="The column of order or basket ids, for `recommend.bought_together`. If unset, "
-        "a basket is one user's day.",
-    )
-    time_format: Text | None = Field(
-        default=None,
-        description="The Spark datetime pattern of `time`, such as `dd/MM/yyyy HH:mm`. If unset, "
-        "it is detected from the data.",
-    )
-    timezone: TimeZone = Field(
-        default="UTC",
-        description="The time zone in which days begin, and in which times without an offset are "
-        "read. Give a name from the tz database, such as `Asia/Shanghai`.",
-    )
-    window_days: Days | None = Field(
-        default=None,
-        description="How many days of events count, ending with `--date`. If unset, all days up "
-        "to that date count. It needs `time` or `partition`.",
-    )
-    partition: Partition | None = Field(
-        default=None,
-        description="With a partition column, only the window's partitions are read. Without "
-        "`time`, it also gives each row its day.",
-    )
-    where: Text | None = Field(
-        default=None,
-        description="A SQL condition that rows must meet. If unset, every row is read.",
-    )
-    max_rejected_share: Share = Field(
-        default=0.01,
-        description="The run stops, and shows examples, when more than this share of the window's "
-        "rows are malformed.",
-    )
+    user: Text
+    """The column of user ids."""
+    item: Text
+    """The column of item ids. An array of ids gives a row for each of them."""
+    item_separator: Text | None = None
+    """What separates the ids if a cell of `item` lists several, such as `" "` or `","`. With
+    `none`, each cell is one id. If unset, a run stops at cells that are lists."""
+    placeholder_ids: PlaceholderIds | None = None
+    """The ids that stand for no user or no item."""
+    time: Text | None = None
+    """The column that says when each event happened. If unset, rows have no times."""
+    basket: Text | None = None
+    """The column of order or basket ids, for `recommend.bought_together`. If unset, a basket is one
+    user's day."""
+    time_format: Text | None = None
+    """The Spark datetime pattern of `time`, such as `dd/MM/yyyy HH:mm`. If unset, it is detected
+    from the data."""
+    timezone: TimeZone = "UTC"
+    """The time zone in which days begin, and in which times without an offset are read. Give a name
+    from the tz database, such as `Asia/Shanghai`."""
+    window_days: Days | None = None
+    """How many days of events count, ending with `--date`. If unset, all days up to that date
+    count. It needs `time` or `partition`."""
+    partition: Partition | None = None
+    """With a partition column, only the window's partitions are read. Without `time`, it also gives
+    each row its day."""
+    where: Text | None = None
+    """A SQL condition that rows must meet. If unset, every row is read."""
+    max_rejected_share: Share = 0.01
+    """The run stops, and shows examples, when more than this share of the window's rows are
+    malformed."""
 
     @property
     def has_placeholders(self) -> bool:
@@ -208,71 +171,52 @@ class Source(InputTable):
 class IdList(InputTable):
     """A table of user ids or item ids, as in `{path: spam.csv, column: id}`."""
 
-    column: Text = Field(description="The column that holds the ids.")
+    column: Text
+    """The column that holds the ids."""
 
 
 class ExternalLists(InputTable):
     """Lists that another system made, with a row for each listed item or for each user."""
 
-    user: Text = Field(default="user", description="The column of user ids.")
-    item: Text = Field(
-        default="item",
-        description="The column of item ids. It may instead hold each user's whole list as an "
-        "array.",
-    )
-    rank: Text | None = Field(
-        default=None,
-        description="The column that orders a user's rows, lowest first. If neither it nor "
-        "`score` is set, a column named `rank` is used.",
-    )
-    score: Text | None = Field(
-        default=None, description="The column that orders a user's rows, highest first."
-    )
+    user: Text = "user"
+    """The column of user ids."""
+    item: Text = "item"
+    """The column of item ids. It may instead hold each user's whole list as an array."""
+    rank: Text | None = None
+    """The column that orders a user's rows, lowest first. If neither it nor `score` is set, a
+    column named `rank` is used."""
+    score: Text | None = None
+    """The column that orders a user's rows, highest first."""
 
 
 class Filters(Section):
     """The users, items and events that are removed before training."""
 
-    min_items_per_user: Count = Field(
-        default=1, description="Users with fewer items than this are removed."
-    )
-    min_users_per_item: Count = Field(
-        default=1, description="Items with fewer users than this are removed."
-    )
-    max_events_per_user_per_day: Count | None = Field(
-        default=None,
-        description="All of a user's events on a day are removed if there are more than this "
-        "many. If unset, there is no limit.",
-    )
-    blocked_users: IdList | None = Field(
-        default=None, description="These users are removed, and get no list."
-    )
-    blocked_items: IdList | None = Field(
-        default=None, description="These items are removed, and are in no list."
-    )
+    min_items_per_user: Count = 1
+    """Users with fewer items than this are removed."""
+    min_users_per_item: Count = 1
+    """Items with fewer users than this are removed."""
+    max_events_per_user_per_day: Count | None = None
+    """All of a user's events on a day are removed if there are more than this many. If unset, there
+    is no limit."""
+    blocked_users: IdList | None = None
+    """These users are removed, and get no list."""
+    blocked_items: IdList | None = None
+    """These items are removed, and are in no list."""
 
 
 class Catalogue(InputTable):
     """A table with a row for each item, which gives items their titles and content."""
 
-    item: Text = Field(description="The column of item ids.")
-    title: Text | None = Field(
-        default=None,
-        description="The column of titles, for `show`, `explain` and the report. If unset, a "
-        "column named `title` is used if there is one.",
-    )
-    categories: Text | None = Field(
-        default=None,
-        description="The column of categories, which holds arrays, or text such as "
-        "`Action|Comedy`.",
-    )
-    separator: Text = Field(
-        default="|",
-        description="What separates the categories in text outside brackets. If unset, the "
-        "cells decide between bars, semicolons and commas.",
-    )
-    keywords: Text | None = Field(
-        default=None,
-        description="The column of keywords, which holds arrays, or free text that is split into "
-        "words.",
-    )
+    item: Text
+    """The column of item ids."""
+    title: Text | None = None
+    """The column of titles, for `show`, `explain` and the report. If unset, a column named `title`
+    is used if there is one."""
+    categories: Text | None = None
+    """The column of categories, which holds arrays, or text such as `Action|Comedy`."""
+    separator: Text = "|"
+    """What separates the categories in text outside brackets. If unset, the cells decide between
+    bars, semicolons and commas."""
+    keywords: Text | None = None
+    """The column of keywords, which holds arrays, or free text that is split into words."""

@@ -36,12 +36,12 @@ KindWeight = Annotated[Weight | Literal["seen"], WrapValidator(_weight_or_seen)]
 class Events(Section):
     """A column that names the kind of each event, and the weight of each kind."""
 
-    column: Text = Field(description="The column that holds the kind, such as `action`.")
-    weights: Annotated[dict[str, KindWeight], Field(min_length=1)] = Field(
-        description="The weight of each kind, as in `{click: 1, like: 3}`. Rows of a kind with "
-        "weight 0 are skipped. The weight `seen` marks the item as seen, and trains nothing. The "
-        'kind `""` is that of rows without one.'
-    )
+    column: Text
+    """The column that holds the kind, such as `action`."""
+    weights: Annotated[dict[str, KindWeight], Field(min_length=1)]
+    """The weight of each kind, as in `{click: 1, like: 3}`. Rows of a kind with weight 0 are
+    skipped. The weight `seen` marks the item as seen, and trains nothing. The kind `""` is that of
+    rows without one."""
 
     def numbers(self) -> dict[str, float]:
         """The weight of each kind in lower case, which is 0 for one that is only seen."""
@@ -66,52 +66,33 @@ class Ratings(Section):
     With none of `weights`, `events` and `column`, each row counts 1.
     """
 
-    weights: Weights | None = Field(
-        default=None,
-        description="The weight of each counter column, as in `{play_time: 0.01, share_cnt: 3}`. "
-        "A row's value is the weighted sum of its counters.",
-    )
-    events: Events | None = Field(
-        default=None,
-        description="Gives each row the weight of its kind of event. If `weights` is set too, the "
-        "two are added.",
-    )
-    column: Text | None = Field(
-        default=None,
-        description="The column of stars that users gave. A pair's latest value counts, or the "
-        "mean of its values if rows have no time. It cannot be combined with `weights` or "
-        "`events`.",
-    )
-    neutral: Weight | None = Field(
-        default=None,
-        description="With `column`, the value that separates a dislike from a liking. If unset, "
-        "it is half of the 99th percentile, or 0 if over 1% of the values are negative.",
-    )
-    zero: Literal["unrated", "lowest"] | None = Field(
-        default=None,
-        description="With `column`, whether 0 means `unrated` or is the `lowest` rating. If "
-        'unset, the run stops and asks when the zeros look like "not rated".',
-    )
-    transform: Literal["log", "none"] | None = Field(
-        default=None,
-        description="`log` turns a pair's sum s into sign(s) log2(1 + |s|). If unset, it is "
-        "`none` with `column`, and `log` otherwise.",
-    )
-    half_life_days: Annotated[float, Field(gt=0)] | None = Field(
-        default=None,
-        description="An event's value halves with each so many whole days between it and "
-        "`--date`. Stars fade toward `neutral`. If unset, old events count in full.",
-    )
-    target: Annotated[list[Text], OneOrMore, Field(min_length=1)] | None = Field(
-        default=None,
-        description="The kinds of event, or the counter columns, that count as success for the "
-        "ranker, `evaluate` and `tune`, as in `[buy]`. If unset, any positive rating does.",
-    )
-    learn_weights: bool = Field(
-        default=False,
-        description="Whether each run fits the behaviours' weights to the target, starting from "
-        "the configured ones.",
-    )
+    weights: Weights | None = None
+    """The weight of each counter column, as in `{play_time: 0.01, share_cnt: 3}`. A row's value is
+    the weighted sum of its counters."""
+    events: Events | None = None
+    """Gives each row the weight of its kind of event. If `weights` is set too, the two are
+    added."""
+    column: Text | None = None
+    """The column of stars that users gave. A pair's latest value counts, or the mean of its values
+    if rows have no time. It cannot be combined with `weights` or `events`."""
+    neutral: Weight | None = None
+    """With `column`, the value that separates a dislike from a liking. If unset, it is half of the
+    99th percentile, or 0 if over 1% of the values are negative."""
+    zero: Literal["unrated", "lowest"] | None = None
+    """With `column`, whether 0 means `unrated` or is the `lowest` rating. If unset, the run stops
+    and asks when the zeros look like "not rated"."""
+    transform: Literal["log", "none"] | None = None
+    """`log` turns a pair's sum s into sign(s) log2(1 + |s|). If unset, it is `none` with `column`,
+    and `log` otherwise."""
+    half_life_days: Annotated[float, Field(gt=0)] | None = None
+    """An event's value halves with each so many whole days between it and `--date`. Stars fade
+    toward `neutral`. If unset, old events count in full."""
+    target: Annotated[list[Text], OneOrMore, Field(min_length=1)] | None = None
+    """The kinds of event, or the counter columns, that count as success for the ranker, `evaluate`
+    and `tune`, as in `[buy]`. If unset, any positive rating does."""
+    learn_weights: bool = False
+    """Whether each run fits the behaviours' weights to the target, starting from the configured
+    ones."""
 
     def behaviours(self) -> list[tuple[str, float]]:
         """The kinds and then the counters, each sorted and in lower case, but none that is skipped.

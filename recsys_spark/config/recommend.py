@@ -11,15 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from recsys_spark.config.fields import (
-    Days,
-    ListLength,
-    Names,
-    Section,
-    Share,
-    Text,
-    matching,
-)
+from recsys_spark.config.fields import Days, ListLength, Names, Section, Share, Text, matching
 from recsys_spark.config.inputs import ExternalLists, IdList, InputTable
 from recsys_spark.recommend.rules.base import Reordering
 from recsys_spark.recommend.rules.registry import REORDERINGS, RULES
@@ -43,51 +35,42 @@ _MAY_BE_DROPPED = [key for key, rule in RULES.items() if rule.adds_up and rule.m
 class Friends(InputTable):
     """A table of links between users, as in `{path: links.csv, user: a, friend: b}`."""
 
-    user: Text = Field(description="The column of user ids.")
-    friend: Text = Field(description="The column of their friends' ids.")
-    mutual: bool = Field(default=True, description="Whether each link counts in both directions.")
+    user: Text
+    """The column of user ids."""
+    friend: Text
+    """The column of their friends' ids."""
+    mutual: bool = True
+    """Whether each link counts in both directions."""
 
 
 class Segments(InputTable):
     """A table that gives each user a segment, such as their city. It may be the source itself."""
 
-    user: Text = Field(description="The column of user ids.")
-    column: Text = Field(description="The column of segments.")
+    user: Text
+    """The column of user ids."""
+    column: Text
+    """The column of segments."""
 
 
 class _ListBasics(Section):
     """What a list is made from. `_ListFields` adds the setting of each rule."""
 
-    k: ListLength = Field(
-        default=100,
-        description="The length of each list. With `fill`, a list is shorter only if fewer items "
-        "are eligible.",
-    )
-    exclude_seen: bool | Annotated[list[Text], Field(min_length=1)] = Field(
-        default=True,
-        description="Whether to leave out every item that the user has an event for, even if a "
-        "filter removed that event. With a list of kinds of event or of counter columns, as in "
-        "`[buy]`, only those make an item seen.",
-    )
-    only_seen: bool = Field(
-        default=False,
-        description="Whether to list only the user's own items, by what is due, as in \"buy it "
-        'again". A list of behaviours in `exclude_seen`, or else `ratings.target`, says which '
-        "events count.",
-    )
-    external: ExternalLists | None = Field(
-        default=None, description="Lists that another system made, in place of the model's."
-    )
-    fill: bool = Field(
-        default=True,
-        description="Whether a list continues with popular items when the model has no more to "
-        "offer.",
-    )
-    recent_popularity: bool = Field(
-        default=True,
-        description="Whether popularity favours recent ratings. If rows have times, a rating's "
-        "weight then halves every 7 days, down to a hundredth.",
-    )
+    k: ListLength = 100
+    """The length of each list. With `fill`, a list is shorter only if fewer items are eligible."""
+    exclude_seen: bool | Annotated[list[Text], Field(min_length=1)] = True
+    """Whether to leave out every item that the user has an event for, even if a filter removed that
+    event. With a list of kinds of event or of counter columns, as in `[buy]`, only those make an
+    item seen."""
+    only_seen: bool = False
+    """Whether to list only the user's own items, by what is due, as in "buy it again". A list of
+    behaviours in `exclude_seen`, or else `ratings.target`, says which events count."""
+    external: ExternalLists | None = None
+    """Lists that another system made, in place of the model's."""
+    fill: bool = True
+    """Whether a list continues with popular items when the model has no more to offer."""
+    recent_popularity: bool = True
+    """Whether popularity favours recent ratings. If rows have times, a rating's weight then halves
+    every 7 days, down to a hundredth."""
 
 
 _RULE_FIELDS: dict[str, Any] = {key: rule.setting for key, rule in RULES.items()}
@@ -155,38 +138,25 @@ class ListSettings(_ListFields):
 class Recommend(ListSettings):
     """Who gets a list, which items may be in it, and what is inserted into it."""
 
-    seen_days: Days | None = Field(
-        default=None,
-        description="How many days to look back for seen items, if that is further than the "
-        "window. Users who were active only on those earlier days get popular items. `ingest` "
-        "applies it. If unset, it is the window.",
-    )
-    audience: IdList | None = Field(
-        default=None, description="These users get a list even if they have no events."
-    )
-    friends: Friends | None = Field(
-        default=None, description="A user without ratings gets the list of their friends."
-    )
-    segments: Segments | None = Field(
-        default=None,
-        description="A user without ratings, and without friends' ratings, gets the list of their "
-        "segment.",
-    )
-    similar_items: ListLength | None = Field(
-        default=None,
-        description="How many similar items to list for each rated item. It needs ALS, `lstm` "
-        "or a neighbour model. If unset, no such lists are made.",
-    )
-    bought_together: ListLength | None = Field(
-        default=None,
-        description="How many items to list for each rated item, of those that share its baskets. "
-        "It needs `source.basket` or times. If unset, no such lists are made.",
-    )
-    bought_together_lift: Share = Field(
-        default=0,
-        description="At 0 those lists go by the shared baskets alone, and at 1 by lift, which "
-        "favours rarer items.",
-    )
+    seen_days: Days | None = None
+    """How many days to look back for seen items, if that is further than the window. Users who were
+    active only on those earlier days get popular items. `ingest` applies it. If unset, it is the
+    window."""
+    audience: IdList | None = None
+    """These users get a list even if they have no events."""
+    friends: Friends | None = None
+    """A user without ratings gets the list of their friends."""
+    segments: Segments | None = None
+    """A user without ratings, and without friends' ratings, gets the list of their segment."""
+    similar_items: ListLength | None = None
+    """How many similar items to list for each rated item. It needs ALS, `lstm` or a neighbour
+    model. If unset, no such lists are made."""
+    bought_together: ListLength | None = None
+    """How many items to list for each rated item, of those that share its baskets. It needs
+    `source.basket` or times. If unset, no such lists are made."""
+    bought_together_lift: Share = 0
+    """At 0 those lists go by the shared baskets alone, and at 1 by lift, which favours rarer
+    items."""
 
     # `Carousel.over` sets these.
     _own_keys: dict[str, str] = PrivateAttr({})  # the config key of each setting that it gives
@@ -210,15 +180,11 @@ class Carousel(ListSettings):
     replace them. `false` turns an inherited rule off, except for `deny`.
     """
 
-    leave_out: Names = Field(
-        default=[],
-        description="The earlier lists whose items this one leaves out, as in `[main, again]`.",
-    )
-    drop: Names = Field(
-        default=[],
-        description="The conditions of `recommend` that do not apply to this carousel, as in "
-        "`[where, allow]`. Any value of its own then applies alone.",
-    )
+    leave_out: Names = []
+    """The earlier lists whose items this one leaves out, as in `[main, again]`."""
+    drop: Names = []
+    """The conditions of `recommend` that do not apply to this carousel, as in `[where, allow]`. Any
+    value of its own then applies alone."""
 
     def over(self, main: Recommend, name: str) -> Recommend:
         """Merges these settings over the main list's. With only_seen, no rule adds unseen items."""

@@ -27,59 +27,53 @@ _USER_TABLES = "audience", "friends", "segments"
 class Report(Section):
     """What each run's `report.html` shows."""
 
-    show_user_ids: bool = Field(
-        default=False, description="Whether the report shows user ids. By default they are masked."
-    )
+    show_user_ids: bool = False
+    """Whether the report shows user ids. By default they are masked."""
 
 
 class Sections(Section):
     """A job's sections. `schema.Config` adds the checks that span several of them."""
 
-    source: Source = Field(description="The behaviour log to learn from.")
-    ratings: Ratings = Field(default=Ratings(), description="How events become ratings.")
-    filters: Filters = Field(default=Filters(), description="What is removed before training.")
-    catalogue: Catalogue | None = Field(
-        default=None,
-        description="The items' titles and content. If unset, items are known only by their ids.",
-    )
-    impressions: Impressions | None = Field(
-        default=None, description="The log of what users were shown, and of what they clicked."
-    )
-    model: ModelConfig = Field(default=ModelConfig(), description="The model to train.")
-    candidates: dict[Label, ModelConfig] = Field(
-        default={},
-        max_length=MOST_CANDIDATE_SOURCES,
-        description="The ranker's sources besides `model`, as labels with whole `model` sections, "
-        "as in `{hot: {name: trending, half_life_days: 1}}`. If empty, they depend on the data.",
-    )
-    ranker: Ranker = Field(default=Ranker(), description="How the candidates are ordered.")
-    recommend: Recommend = Field(
-        default=Recommend(), description="Who gets a list, and what is in it."
-    )
-    lists: dict[ListName, Carousel] = Field(
-        default={},
-        max_length=MOST_CAROUSELS,
-        description="Further carousels by name, as in `{again: {only_seen: true, k: 20}}`.",
-    )
-    evaluate: Evaluate = Field(default=Evaluate(), description="How models are evaluated.")
-    tune: Tune = Field(default=Tune(), description="How model settings are searched.")
-    report: Report = Field(default=Report(), description="What the report shows.")
-    gate: Gate = Field(default=Gate(), description="What holds a run back from being published.")
-    output: Output = Field(description="Where runs are stored.")
-    export: Export = Field(
-        default=Export(json=None), description="Where else the lists are written."
-    )
-    experiment: Experiment = Field(
-        default=Experiment(), description="An A/B test to serve or to analyse."
-    )
-    monitoring: Monitoring = Field(
-        default=Monitoring(), description="Where each run's figures are sent."
-    )
-    spark: dict[str, str] = Field(
-        default={},
-        description="Spark settings by name, as in `{spark.driver.memory: 4g}`. ANSI mode is on "
-        "unless you turn it off.",
-    )
+    source: Source
+    """The behaviour log to learn from."""
+    ratings: Ratings = Ratings()
+    """How events become ratings."""
+    filters: Filters = Filters()
+    """What is removed before training."""
+    catalogue: Catalogue | None = None
+    """The items' titles and content. If unset, items are known only by their ids."""
+    impressions: Impressions | None = None
+    """The log of what users were shown, and of what they clicked."""
+    model: ModelConfig = ModelConfig()
+    """The model to train."""
+    candidates: dict[Label, ModelConfig] = Field(default={}, max_length=MOST_CANDIDATE_SOURCES)
+    """The ranker's sources besides `model`, as labels with whole `model` sections, as in `{hot:
+    {name: trending, half_life_days: 1}}`. If empty, they depend on the data."""
+    ranker: Ranker = Ranker()
+    """How the candidates are ordered."""
+    recommend: Recommend = Recommend()
+    """Who gets a list, and what is in it."""
+    lists: dict[ListName, Carousel] = Field(default={}, max_length=MOST_CAROUSELS)
+    """Further carousels by name, as in `{again: {only_seen: true, k: 20}}`."""
+    evaluate: Evaluate = Evaluate()
+    """How models are evaluated."""
+    tune: Tune = Tune()
+    """How model settings are searched."""
+    report: Report = Report()
+    """What the report shows."""
+    gate: Gate = Gate()
+    """What holds a run back from being published."""
+    output: Output
+    """Where runs are stored."""
+    export: Export = Export(json=None)
+    """Where else the lists are written."""
+    experiment: Experiment = Experiment()
+    """An A/B test to serve or to analyse."""
+    monitoring: Monitoring = Monitoring()
+    """Where each run's figures are sent."""
+    spark: dict[str, str] = {}
+    """Spark settings by name, as in `{spark.driver.memory: 4g}`. ANSI mode is on unless you turn it
+    off."""
 
     def served_lists(self) -> dict[str, Recommend]:
         """The whole settings of the main list, and then of each carousel."""
