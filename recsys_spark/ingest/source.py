@@ -18,7 +18,7 @@ from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.stray_days import DAYS_COMPARED, is_clearly_filled, newest_filled
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded, text_fields
 from recsys_spark.tables.failures import explaining_read_failures
-from recsys_spark.tables.mangled_ids import check_not_mangled
+from recsys_spark.tables.notation import check_not_mangled
 from recsys_spark.tables.opening import open_table, table_files
 
 log = logging.getLogger(__name__)

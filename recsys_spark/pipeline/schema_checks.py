@@ -15,8 +15,8 @@ from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
 from recsys_spark.tables import id_lists
 from recsys_spark.tables.columns import ColumnSpec
 from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.listing import reads_from
 from recsys_spark.tables.opening import open_table
-from recsys_spark.tables.overlap import reads_from
 
 _IN_OUTPUT = ("runs", "CURRENT")
 

@@ -7,6 +7,6 @@ lists. `notation` then detects how `numbers` and `times` are written, and `colum
 Delta and Iceberg tables, by path or in a `catalog`, are read by `snapshots` (with `iceberg`).
 `pinned_queries` applies that to the tables of a query (`sql_names`), and to those behind its views.
 
-`copies`, `renames`, `mangled_ids`, `long_lines` and `overlap` check for bad input, and `failures`
-explains read errors. `id_lists` reads tables of ids.
+`copies`, `renames` and `long_lines` check for bad input, and `failures` explains read errors.
+`id_lists` reads tables of ids.
 """
