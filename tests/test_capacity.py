@@ -2,7 +2,6 @@
 
 import pytest
 
-from recsys_spark.config import ranker
 from recsys_spark.config.loading import load_config
 from recsys_spark.engine.base import Budget
 from recsys_spark.engine.spark.engine import SparkEngine

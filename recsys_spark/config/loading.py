@@ -6,8 +6,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args, get_origin
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ValidationError
 
@@ -81,7 +83,7 @@ def _expand(value: Any, key: Key, document: Document) -> Any:
     for name in _VARIABLE.findall(value):
         if name not in os.environ:
             raise ConfigError(
-                f"{document.place_of(key)}: {'.'.join(key)} uses ${{{name}}}, "
+                f"{document.locate(key)}: {'.'.join(key)} uses ${{{name}}}, "
                 "which is not set in the environment."
             )
         masking.hide(os.environ[name], f"${{{name}}}")
@@ -124,21 +126,21 @@ def _describe(problem: Any, document: Document) -> str:
     name = ".".join(key)
     section = _section_at(key)
     if problem["type"] == "extra_forbidden":
-        known = _keys_of(_section_at(key[:-1]))
+        known = _section_keys(_section_at(key[:-1]))
         text = f"unknown key {name}." + (suggest(key[-1], known) or f" Use: {', '.join(known)}.")
     elif problem["type"] == "missing":
         text = f"{name} is missing. Add it to the config."
     elif problem["type"] == "model_type" and section:
-        text = f"{name} must be a section, with keys among: {', '.join(_keys_of(section))}."
+        text = f"{name} must be a section, with keys among: {', '.join(_section_keys(section))}."
     else:
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
         reason = reason.split(", unable to parse")[0].replace("valid dictionary", "mapping")
         text = f"{name}: {reason}." if name else f"{reason}."
-    place = document.place_of(key)
+    place = document.locate(key)
     return f"{place}: {text}" if place else text
 
 
-def _keys_of(section: type[BaseModel] | None) -> dict[str, Any]:
+def _section_keys(section: type[BaseModel] | None) -> dict[str, Any]:
     fields = section.model_fields if section else {}
     return {field.alias or name: field.annotation for name, field in fields.items()}
 
@@ -147,9 +149,25 @@ def _section_at(key: Key) -> type[BaseModel] | None:
     section: type[BaseModel] | None = Config
     names = iter(key)
     for name in names:
-        annotation = _keys_of(section).get(name)
+        annotation = _section_keys(section).get(name)
         if get_origin(annotation) is dict and next(names, None) is None:  # skips a user's own name
             return None
         types = (kind for kind in (annotation, *get_args(annotation)) if isinstance(kind, type))
         section = next((kind for kind in types if issubclass(kind, BaseModel)), None)
     return section
+
+
+def as_date(text: date | str | None, config: Config) -> date | None:
+    if text is None:
+        return None
+    if text == "yesterday":
+        return datetime.now(ZoneInfo(config.source.timezone)).date() - timedelta(1)
+    try:
+        day = datetime.strptime(
+            f"{text:%Y-%m-%d}" if isinstance(text, date) else text, "%Y-%m-%d"
+        ).date()
+    except ValueError:
+        raise ConfigError("--date must be a day such as 2026-03-15, or yesterday.") from None
+    if day.year < 1970:
+        raise ConfigError("--date must be 1970-01-01 or later.")
+    return day

@@ -11,21 +11,14 @@ from pydantic import (
     model_validator,
 )
 
-from recsys_spark.config.fields import (
-    Days,
-    ListLength,
-    OneOrMore,
-    Section,
-    Text,
-    matching,
-)
+from recsys_spark.config.fields import Days, ListLength, Names, Section, Share, Text, matching
 from recsys_spark.config.inputs import ExternalLists, IdList, InputTable
 from recsys_spark.recommend.rules.base import Reordering
 from recsys_spark.recommend.rules.registry import REORDERINGS, RULES
 
 MAIN = "main"  # the name of the list that `recommend` describes
 MOST_CAROUSELS = 10
-# A carousel's name goes into those of folders, tables and keys, beside these.
+# A carousel's name becomes part of folder, table and key names, where these names are taken.
 ListName = Annotated[
     str,
     matching(
@@ -42,51 +35,42 @@ _MAY_BE_DROPPED = [key for key, rule in RULES.items() if rule.adds_up and rule.m
 class Friends(InputTable):
     """A table of links between users, as in `{path: links.csv, user: a, friend: b}`."""
 
-    user: Text = Field(description="The column of user ids.")
-    friend: Text = Field(description="The column of their friends' ids.")
-    mutual: bool = Field(default=True, description="Whether each link counts in both directions.")
+    user: Text
+    """The column of user ids."""
+    friend: Text
+    """The column of their friends' ids."""
+    mutual: bool = True
+    """Whether each link counts in both directions."""
 
 
 class Segments(InputTable):
     """A table that gives each user a segment, such as their city. It may be the source itself."""
 
-    user: Text = Field(description="The column of user ids.")
-    column: Text = Field(description="The column of segments.")
+    user: Text
+    """The column of user ids."""
+    column: Text
+    """The column of segments."""
 
 
 class _ListBasics(Section):
     """What a list is made from. `_ListFields` adds the setting of each rule."""
 
-    k: ListLength = Field(
-        default=100,
-        description="The length of each list. With `fill`, a list is shorter only if fewer items "
-        "are eligible.",
-    )
-    exclude_seen: bool | Annotated[list[Text], Field(min_length=1)] = Field(
-        default=True,
-        description="Whether to leave out every item that the user has an event for, even if a "
-        "filter removed that event. With a list of kinds of event or of counter columns, as in "
-        "`[buy]`, only those make an item seen.",
-    )
-    only_seen: bool = Field(
-        default=False,
-        description="Whether to list only the user's own items, by what is due, as in \"buy it "
-        'again". A list of behaviours in `exclude_seen`, or else `ratings.target`, says which '
-        "events count.",
-    )
-    external: ExternalLists | None = Field(
-        default=None, description="Lists that another system made, in place of the model's."
-    )
-    fill: bool = Field(
-        default=True,
-        description="Whether a list continues with popular items when the model has no more to "
-        "offer.",
-    )
-    recent_popularity: bool = Field(
-        default=True,
-        description="Whether popularity favours recent ratings. If rows have times, a rating's "
-        "weight then halves every 7 days, down to a hundredth.",
-    )
+    k: ListLength = 100
+    """The length of each list. With `fill`, a list is shorter only if fewer items are eligible."""
+    exclude_seen: bool | Annotated[list[Text], Field(min_length=1)] = True
+    """Whether to leave out every item that the user has an event for, even if a filter removed that
+    event. With a list of kinds of event or of counter columns, as in `[buy]`, only those make an
+    item seen."""
+    only_seen: bool = False
+    """Whether to list only the user's own items, by what is due, as in "buy it again". A list of
+    behaviours in `exclude_seen`, or else `ratings.target`, says which events count."""
+    external: ExternalLists | None = None
+    """Lists that another system made, in place of the model's."""
+    fill: bool = True
+    """Whether a list continues with popular items when the model has no more to offer."""
+    recent_popularity: bool = True
+    """Whether popularity favours recent ratings. If rows have times, a rating's weight then halves
+    every 7 days, down to a hundredth."""
 
 
 _RULE_FIELDS: dict[str, Any] = {key: rule.setting for key, rule in RULES.items()}
@@ -133,7 +117,7 @@ class ListSettings(_ListFields):
         return [rule.counted_source for rule in self.reorderings() if rule.counted_source]
 
     def without_exploring(self, **changes: Any) -> Self:
-        """For lists whose explored items nobody is shown, with any other `changes`."""
+        """Returns a copy with `changes` and without exploration, for lists that nobody is shown."""
         return self.model_copy(update={"explore": None, **changes})
 
     @field_validator("exclude_seen", mode="wrap")
@@ -154,45 +138,32 @@ class ListSettings(_ListFields):
 class Recommend(ListSettings):
     """Who gets a list, which items may be in it, and what is inserted into it."""
 
-    seen_days: Days | None = Field(
-        default=None,
-        description="How many days to look back for seen items, if that is further than the "
-        "window. Users who were active only on those earlier days get popular items. `ingest` "
-        "applies it. If unset, it is the window.",
-    )
-    audience: IdList | None = Field(
-        default=None, description="These users get a list even if they have no events."
-    )
-    friends: Friends | None = Field(
-        default=None, description="A user without ratings gets the list of their friends."
-    )
-    segments: Segments | None = Field(
-        default=None,
-        description="A user without ratings, and without friends' ratings, gets the list of their "
-        "segment.",
-    )
-    similar_items: ListLength | None = Field(
-        default=None,
-        description="How many similar items to list for each rated item. It needs ALS, `lstm` "
-        "or a neighbour model. If unset, no such lists are made.",
-    )
-    bought_together: ListLength | None = Field(
-        default=None,
-        description="How many items to list for each rated item, of those that share its baskets. "
-        "It needs `source.basket` or times. If unset, no such lists are made.",
-    )
-    bought_together_lift: Annotated[float, Field(ge=0, le=1)] = Field(
-        default=0,
-        description="At 0 those lists go by the shared baskets alone, and at 1 by lift, which "
-        "favours rarer items.",
-    )
+    seen_days: Days | None = None
+    """How many days to look back for seen items, if that is further than the window. Users who were
+    active only on those earlier days get popular items. `ingest` applies it. If unset, it is the
+    window."""
+    audience: IdList | None = None
+    """These users get a list even if they have no events."""
+    friends: Friends | None = None
+    """A user without ratings gets the list of their friends."""
+    segments: Segments | None = None
+    """A user without ratings, and without friends' ratings, gets the list of their segment."""
+    similar_items: ListLength | None = None
+    """How many similar items to list for each rated item. It needs ALS, `lstm` or a neighbour
+    model. If unset, no such lists are made."""
+    bought_together: ListLength | None = None
+    """How many items to list for each rated item, of those that share its baskets. It needs
+    `source.basket` or times. If unset, no such lists are made."""
+    bought_together_lift: Share = 0
+    """At 0 those lists go by the shared baskets alone, and at 1 by lift, which favours rarer
+    items."""
 
     # `Carousel.over` sets these.
     _own_keys: dict[str, str] = PrivateAttr({})  # the config key of each setting that it gives
     _inherited: dict[str, Any] = PrivateAttr({})  # the main list's values that apply beside those
 
     def config_key(self, setting: str) -> str:
-        """Where the config gives this list's setting."""
+        """Returns the config key that gives this list's setting."""
         return self._own_keys.get(setting, f"recommend.{setting}")
 
     def values_of(self, setting: str) -> dict[str, Any]:
@@ -209,18 +180,14 @@ class Carousel(ListSettings):
     replace them. `false` turns an inherited rule off, except for `deny`.
     """
 
-    leave_out: Annotated[list[Text], OneOrMore] = Field(
-        default=[],
-        description="The earlier lists whose items this one leaves out, as in `[main, again]`.",
-    )
-    drop: Annotated[list[Text], OneOrMore] = Field(
-        default=[],
-        description="The conditions of `recommend` that do not apply to this carousel, as in "
-        "`[where, allow]`. Any value of its own then applies alone.",
-    )
+    leave_out: Names = []
+    """The earlier lists whose items this one leaves out, as in `[main, again]`."""
+    drop: Names = []
+    """The conditions of `recommend` that do not apply to this carousel, as in `[where, allow]`. Any
+    value of its own then applies alone."""
 
     def over(self, main: Recommend, name: str) -> Recommend:
-        """Returns this list's whole settings. With only_seen, it inherits no source of others."""
+        """Merges these settings over the main list's. With only_seen, no rule adds unseen items."""
         own = {key: getattr(self, key) for key in self.model_fields_set - {"leave_out", "drop"}}
         own = {k: v for k, v in own.items() if v or k not in RULES or RULES[k].may_be_dropped}
         changes = dict.fromkeys(self.drop) | own

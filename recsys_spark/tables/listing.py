@@ -1,4 +1,7 @@
-"""Lists the data files at a path, once, so that all of a run's reads see the same files."""
+"""Lists the data files at a path, reads their first bytes, and tells which folders a path reads.
+
+A path is listed once, so that all of a run's reads see the same files.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +10,7 @@ from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException
 
+from recsys_spark.engine.spark import internals
 from recsys_spark.engine.spark.resources import total_cores
 from recsys_spark.engine.storage.location import GLOB, Location, as_pattern
 
@@ -53,7 +57,7 @@ def list_files(location: Location) -> list[DataFile]:
         raise
     rows = listing.coalesce(total_cores(spark)).collect()
     # A glob also matches folders such as _temporary, which Spark otherwise leaves out.
-    base = base_of(location)
+    base = base_folder(location)
     asked = any(map(is_hidden, str(location).removeprefix(base).split("/")))
     return sorted(
         DataFile(uri, size)
@@ -67,13 +71,13 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def base_of(location: Location) -> str:
+def base_folder(location: Location) -> str:
     """Returns the folder above the path's first glob, or the whole path if it has none."""
     before, *globs = GLOB.split(str(location))
     return before.rpartition("/")[0] if globs else before
 
 
-def paths_of(files: Iterable[DataFile]) -> list[str]:
+def spark_paths(files: Iterable[DataFile]) -> list[str]:
     """Returns the files' paths for Spark's readers, with glob characters escaped."""
     return [as_pattern(file.uri) for file in files]
 
@@ -87,3 +91,56 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     """Maps `work` over `items` in threads, for small file system requests that mostly wait."""
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(work, items))
+
+
+def is_compressed(file: Location) -> bool:
+    return file.hadoop.is_compressed(str(file))
+
+
+def read_start(file: Location, size: int) -> bytes:
+    """Returns the first `size` bytes of the file's content."""
+    if is_compressed(file):
+        return file.hadoop.decompressed_head(str(file), size)
+    return file.read_at(0, size)
+
+
+def is_longer_than(file: Location, size: int) -> bool:
+    """Whether the file's content has more than `size` bytes."""
+    if is_compressed(file):
+        return file.hadoop.decompresses_to_more_than(str(file), size)
+    return file.file_size() > size
+
+
+def reads_from(source: Location, folder: Location, children: Sequence[str] = ()) -> bool:
+    """Whether the path or glob `source` would read what is written to `folder`.
+
+    `children` are the names written in the folder, if they are known.
+    """
+    hadoop = internals.jvm(source.spark).org.apache.hadoop.fs
+    base = base_folder(source)
+    pattern = _resolved(source.at(base)) + str(source).removeprefix(base)
+    written = [f"{_resolved(folder)}/{name}" for name in children] or [_resolved(folder)]
+    return any(
+        _reaches(hadoop, each.split("/"), path.split("/"))
+        for each in hadoop.GlobExpander.expand(pattern)
+        for path in written
+    )
+
+
+def _resolved(location: Location) -> str:
+    path = location.local_path
+    return (f"file:{path.resolve()}" if path else str(location)).rstrip("/")
+
+
+def _reaches(hadoop: internals.Java, pattern: list[str], path: list[str]) -> bool:
+    for part, name in zip(pattern, path, strict=False):
+        matches = (
+            GLOB.search(part) and not is_hidden(name) and hadoop.GlobPattern(part).matches(name)
+        )
+        if not (part == name or matches):
+            return False
+    if len(pattern) <= len(path):
+        return not any(map(is_hidden, path[len(pattern) :]))
+    # The pattern is deeper than the path. It counts only if a glob matched the path, and it ends in
+    # a glob rather than one file's name.
+    return pattern[: len(path)] != path and bool(GLOB.search(pattern[-1]))

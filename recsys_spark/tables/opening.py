@@ -1,7 +1,11 @@
 """Opens every table that a user supplies: event logs, lists of ids and catalogues."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
+from pyspark import StorageLevel
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -15,17 +19,19 @@ from recsys_spark.tables import pinned_queries, snapshots
 from recsys_spark.tables.columnar import has_nanoseconds_outside_utc
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, find_columns
 from recsys_spark.tables.files import Files
-from recsys_spark.tables.given import given_as
 from recsys_spark.tables.listing import list_files
-from recsys_spark.tables.nesting import flattened, names_in
+from recsys_spark.tables.nesting import flattened, names_in, with_text_split
 from recsys_spark.tables.notation import with_notation
-from recsys_spark.tables.several_ids import with_text_split
 from recsys_spark.tables.table_formats import committed, lake_table_at
 
 _FILES_IN_SQL = re.compile(r"(?i)\b(parquet|orc|json|csv)\.`([^`]+)`")
 
+GIVEN_TABLE = "(the caller's DataFrame)"  # the value of `table` that refers to it
 
-def files_of(spark: SparkSession, table: InputTable, key: str) -> Files | None:
+_given: ContextVar[DataFrame | None] = ContextVar("given", default=None)
+
+
+def table_files(spark: SparkSession, table: InputTable, key: str) -> Files | None:
     """Returns the files at the table's path, or None if a catalog or a table's log lists them."""
     prepare_readers(spark)
     if not table.path:
@@ -46,13 +52,12 @@ def open_table(
     Nested fields become flat columns with dotted names. The added column MALFORMED is null unless
     the row could not be parsed.
     """
-    files = files or files_of(spark, table, key)
+    files = files or table_files(spark, table, key)
     try:
-        frame = (
-            files.read(table, wanted)
-            if files
-            else flattened(_query(spark, table, key, wanted), wanted)
-        )
+        if files:
+            frame = files.read(table, wanted)
+        else:
+            frame = flattened(_query(spark, table, key, wanted), wanted)
         find_columns(names_in(frame.schema), wanted.columns)
     except AnalysisException as error:
         raise InputError(f"Cannot read {key}: {first_line(error)}") from None
@@ -63,7 +68,7 @@ def open_table(
 
 
 def _query(spark: SparkSession, table: InputTable, key: str, wanted: ColumnSpec) -> DataFrame:
-    if frame := given_as(table.table):
+    if table.table == GIVEN_TABLE and (frame := _given.get()):
         return frame
     if table.path:
         location = Location(spark, table.path)
@@ -90,20 +95,32 @@ def _lake_format(location: Location, table: InputTable, key: str) -> LakeFormat 
 
 
 def _check_files_in_sql(location: Location, kind: str, key: str, wanted: ColumnSpec) -> None:
-    """Refuses files named in a query that only `Files`, which it bypasses, reads correctly."""
+    """Refuses files that a query would misread, because it bypasses the checks of `Files`."""
     files = list_files(location)
     if len(committed(location, files, key)) < len(files):
         raise InputError(
             f"{key}.sql would read files of {location.shown} that their streaming sink has not "
             f"committed. Name the sink's own folder, or use {key}.path."
         )
-    if (
-        files
-        and kind == "parquet"
-        and wanted.timed
-        and has_nanoseconds_outside_utc(location, files)
-    ):
+    may_have_nanoseconds = files and kind == "parquet" and wanted.timed
+    if may_have_nanoseconds and has_nanoseconds_outside_utc(location, files):
         raise InputError(
             f"{key}.sql would take the nanosecond times in {location.shown} as UTC. "
             f"Use {key}.path, or write the times in microseconds."
         )
+
+
+@contextmanager
+def giving(frame: DataFrame | None) -> Iterator[None]:
+    """Makes the caller's DataFrame readable as GIVEN_TABLE within the block.
+
+    Its rows are cached first, because a run changes settings that they depend on, such as the time
+    zone. A temporary view would not do, since dropping one also drops the caller's own cache.
+    """
+    with ExitStack() as cleanup:
+        if frame is not None:
+            if not (frame.storageLevel.useMemory or frame.storageLevel.useDisk):
+                cleanup.callback(frame.persist(StorageLevel.DISK_ONLY).unpersist)
+            frame.count()
+        cleanup.callback(_given.reset, _given.set(frame))
+        yield

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from recsys_spark.cli.starter.draft import Draft
+from recsys_spark.cli.starter.draft import ConfigDraft, OpenQuestions
 from recsys_spark.cli.starter.guess import guess_config
 from recsys_spark.cli.starter.profiles import TableSample
-from recsys_spark.cli.starter.questions import OpenQuestions
 from recsys_spark.config.documents import read_document
 from recsys_spark.config.loading import check_document
 
@@ -44,7 +43,7 @@ def guess(columns, answers="", **more):
         for name in ("--set", "--ignore")
     )
     document = read_document([], ["source.path=log.csv", "output.path=out", *sets])
-    draft = Draft(document.tree)
+    draft = ConfigDraft(document.tree)
     try:
         guess_config(draft, TableSample(pd.DataFrame(columns).astype(str), **more), ignored)
         check_document(document)
