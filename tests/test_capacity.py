@@ -8,7 +8,7 @@ from recsys_spark.engine.spark.engine import SparkEngine
 from recsys_spark.errors import ConfigError
 from recsys_spark.models.als.hyperparameters import Hyperparameters
 from recsys_spark.models.als.in_memory import InMemoryAls
-from recsys_spark.pipeline import preflight
+from recsys_spark.pipeline import preflight, runner
 from recsys_spark.pipeline.capacity import settings_that_need_one_shard
 from recsys_spark.runs import models
 from tests.helpers import config_of, read_table
@@ -81,7 +81,7 @@ def test_a_factor_model_is_refused_before_training(grocer, room_for, run_job, mo
 
 def test_a_sparse_model_is_refused_before_any_ranker(grocer, room_for, run_job, monkeypatch):
     room_for(4)
-    forbid(monkeypatch, ranker, "train_for_carousels")
+    forbid(monkeypatch, runner, "train_rankers")
 
     with pytest.raises(ConfigError, match=REFUSAL):
         run_job(grocer.job() | {"model": {"name": "item_cf"}, "recommend": CAP})

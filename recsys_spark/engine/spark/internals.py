@@ -12,7 +12,7 @@ from pyspark.errors import ParseException
 from pyspark.serializers import BatchedSerializer, CPickleSerializer, NoOpSerializer
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.types import StructType, TimestampType
 
 Java: TypeAlias = Any  # py4j's proxy of a Java object, class or package
 
@@ -105,7 +105,13 @@ def spark_schema(schema: pa.Schema) -> StructType:
 
 
 def arrow_schema(schema: StructType) -> pa.Schema:
-    return to_arrow_schema(schema)
+    """pyspark's versions differ in how they are told the zone of a time."""
+    return pa.schema(
+        pa.field(each.name, pa.timestamp("us", "UTC"))
+        if isinstance(each.dataType, TimestampType)
+        else to_arrow_schema(StructType([each]))[0]
+        for each in schema
+    )
 
 
 def as_shuffle_output(rdd: RDD[T]) -> RDD[T]:
