@@ -11,7 +11,7 @@ from recsys_spark.reader import recommendations
 from tests.cluster.readers import current, manifest, stored_lists
 from tests.helpers import ROOT, daily_log, documented, write
 from tests.processes import Job
-from tests.ranker.logs import with_trends_and_sequences
+from tests.two_stage.logs import with_trends_and_sequences
 
 pytestmark = pytest.mark.cluster
 

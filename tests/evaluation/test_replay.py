@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers import invoke, lists_of, trec_metrics
-from tests.ranker import logs
+from tests.two_stage import logs
 
 
 @pytest.mark.long

@@ -9,7 +9,7 @@ import redis
 
 from recsys_spark.reader import recommendations
 from tests.helpers import as_on_a_cluster, read_table, write
-from tests.ranker import logs
+from tests.two_stage import logs
 
 LOG = logs.with_trends_and_sequences()
 STAGES = ["ingest", "encode", "train", "recommend"]

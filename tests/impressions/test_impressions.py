@@ -10,7 +10,7 @@ from recsys_spark.errors import InputError
 from recsys_spark.ingest.impressions.positions import fit_examination
 from recsys_spark.two_stage import cut_offs, training
 from tests.helpers import config_of, invoke, lists_of, read_table, write
-from tests.ranker import logs
+from tests.two_stage import logs
 
 LOG = logs.with_trends_and_sequences()
 STAGES = ["ingest", "encode", "train", "recommend"]

@@ -14,7 +14,7 @@ from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.features import rank_feature
 from recsys_spark.two_stage.fitting import fit_blend, fit_trees
 from tests.helpers import config_of, invoke, lists_of, read_table
-from tests.ranker import logs
+from tests.two_stage import logs
 
 LOG = logs.with_trends_and_sequences()
 

@@ -23,7 +23,7 @@ from recsys_spark.two_stage.cut_offs import RankedList, gather_examples
 from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.sources import sources_for
 from tests.helpers import TOY, as_on_a_cluster, config_of, invoke, lists_of, read_table, write
-from tests.ranker import logs
+from tests.two_stage import logs
 
 LOG = logs.with_trends_and_sequences()
 DENIED = [f"i{item}" for item in range(280, 290)]

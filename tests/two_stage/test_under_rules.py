@@ -9,7 +9,7 @@ import pytest
 from recsys_spark.ingest import cut_offs
 from recsys_spark.two_stage import choice
 from tests.helpers import invoke, read_table
-from tests.ranker import logs
+from tests.two_stage import logs
 
 pytestmark = pytest.mark.slow
 

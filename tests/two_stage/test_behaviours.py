@@ -11,7 +11,7 @@ from scipy import sparse
 
 from recsys_spark.ingest.weight_fitting import Sample, fit_weights
 from tests.helpers import config_of, invoke, lists_of, read_table, trec_metrics, write
-from tests.ranker import shop
+from tests.two_stage import shop
 
 LOG = shop.with_planted_conversions()
 STAGES = ["ingest", "encode", "train", "recommend"]

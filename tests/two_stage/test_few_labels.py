@@ -6,7 +6,7 @@ import pytest
 
 from recsys_spark.ingest import cut_offs
 from recsys_spark.two_stage import choice
-from tests.ranker import logs
+from tests.two_stage import logs
 
 
 @pytest.mark.slow
