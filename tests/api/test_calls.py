@@ -118,7 +118,8 @@ def test_failures_are_typed_errors(spark, job):
 
 @pytest.mark.long
 def test_the_examples_of_the_manual_run(spark, tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/guide/8-pyspark.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     names = {"spark": spark}
     with chdir(tmp_path):
         for example in examples:

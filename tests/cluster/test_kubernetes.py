@@ -87,7 +87,7 @@ def kubernetes(tmp_path_factory, fetched, environment):
 )
 def test_the_recipe_ends_as_the_driver_does(kubernetes, tmp_path, driver, recipe, container):
     (tmp_path / "deploy").symlink_to(ROOT / "deploy")
-    text = documented("deployment.md", "**Kubernetes**")
+    text = documented("reference/deployment.md", "**Kubernetes**")
     text = text.replace("https://api-server:443", kubernetes.url).replace("YOUR_IMAGE", "image")
     statuses = {container: driver}
     if container != USUAL:

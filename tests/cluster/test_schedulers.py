@@ -62,6 +62,6 @@ def test_the_dag_runs_for_the_last_whole_day_and_fails_if_held(
 
 
 def test_the_cron_line_needs_only_a_posix_shell(environment, live_date, tmp_path):
-    line = documented("deployment.md", "**cron").split(maxsplit=5)[5]
+    line = documented("guide/7-every-night.md", "This cron line").split(maxsplit=5)[5]
     Job(tmp_path, "sh", "-c", line.replace("/srv/recs", str(tmp_path)), env=environment).succeeds()
     assert live_date() == days_ago(1)

@@ -21,7 +21,7 @@ COMMITTER = "spark.hadoop.fs.s3a.committer.name"
 
 
 def documented_s3_settings():
-    return yaml.safe_load(documented("deployment.md", "## S3"))["spark"]
+    return yaml.safe_load(documented("reference/deployment.md", "## S3"))["spark"]
 
 
 class Nights:

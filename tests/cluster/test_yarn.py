@@ -82,7 +82,7 @@ def test_the_documented_recipe_gives_the_local_lists(
     output, export = on_hdfs(job, yarn, tmp_path), {"url": server.url, "password": "hunter2"}
     write(tmp_path / "redis.yaml", yaml.safe_dump({"export": {"redis": export}}))
     (tmp_path / "dist").symlink_to(fetched("dist"))
-    recipe = documented("deployment.md", f"**YARN, {mode} mode**")
+    recipe = documented("reference/deployment.md", f"**YARN, {mode} mode**")
     environment = environment | {"HADOOP_CONF_DIR": str(yarn.conf), "PYTHONPATH": ""}
 
     done = Job(tmp_path, "sh", "-ec", recipe, env=environment).succeeds()

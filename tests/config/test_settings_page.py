@@ -1,4 +1,4 @@
-"""Every setting has a description, and docs/settings.md is what the schema generates."""
+"""Every setting has a description, and docs/reference/settings.md is what the schema generates."""
 
 import runpy
 from pathlib import Path
@@ -25,4 +25,4 @@ def test_the_settings_page_is_up_to_date():
 
     stored = script["PAGE"].read_text(encoding="utf-8")
 
-    assert stored == script["page"](), "Run scripts/settings-page, and commit docs/settings.md."
+    assert stored == script["page"](), "Run scripts/settings-page, and commit the page."

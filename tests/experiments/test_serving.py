@@ -18,7 +18,7 @@ from recsys_spark.experiments.drafting import interleaved
 from recsys_spark.reader import recommendations
 from tests.helpers import ROOT, daily_log, invoke, lists_of, read_table, write
 
-MANUAL = (ROOT / "docs/experiments.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/reference/experiments.md").read_text(encoding="utf-8")
 
 
 def number_of(salt, user):

@@ -187,7 +187,7 @@ def test_a_hosted_server_may_leave_fields_out_of_info(shop, start_redis):
 def test_the_documented_rights_are_enough(shop, start_redis, clustered):
     servers = form_cluster(start_redis) if clustered else [start_redis()]
     for server in servers:
-        server.client.execute_command(*documented("redis.md", "## Rights").split())
+        server.client.execute_command(*documented("reference/redis.md", "## Rights").split())
     url = servers[0].url + "/2" * (not clustered)
     export = {"url": url.replace("//", "//recsys:PASSWORD@")}
 
