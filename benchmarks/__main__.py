@@ -1,4 +1,4 @@
-"""python -m benchmarks SUITE. Run nothing beside it. docs/performance.md has the method."""
+"""python -m benchmarks SUITE. Run nothing beside it. See docs/reference/performance.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-# An overlay for demo.yaml: ALS against popularity. docs/experiments.md walks through it.
+# An overlay for demo.yaml: ALS against popularity. docs/reference/experiments.md walks through it.
 experiment:
   salt: als-or-popular
   old: {model: {name: popular}}

@@ -1,5 +1,5 @@
 # Online Retail, by Chen, Sain and Guo (2012), from the UCI Machine Learning Repository.
-# docs/tutorial.md walks through this job.
+# docs/guide/1-first-run.md walks through this job.
 # Save the workbook as CSV in UTF-8. If its dates then read 12/1/2010 8:26, add
 #   --set "source.time_format=M/d/yyyy H:mm"
 source:

@@ -1,4 +1,5 @@
-# 17 star ratings, small enough to follow by hand. docs/algorithm.md uses them as its example.
+# 17 star ratings, small enough to follow by hand.
+# docs/reference/algorithm.md uses them as its example.
 source: {path: data/toy.csv, user: user, item: item}
 ratings: {column: rating}
 model:

@@ -1,4 +1,5 @@
-# Reviews in their order, with each user's last as the test. docs/quality.md credits the data.
+# Reviews in their order, with each user's last as the test.
+# docs/reference/quality.md credits the data.
 source:
   path: "${RECSYS_SPARK_DATASETS}/amazon-beauty/train.csv.gz"
   user: user_id

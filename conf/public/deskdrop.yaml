@@ -1,4 +1,4 @@
-# Five kinds of event on articles, split by time. docs/quality.md credits the data.
+# Five kinds of event on articles, split by time. docs/reference/quality.md credits the data.
 source:
   path: "${RECSYS_SPARK_DATASETS}/deskdrop/interactions.csv"
   user: personId

@@ -1,4 +1,4 @@
-# Stars, split at random, so the times are not used. docs/quality.md credits the data.
+# Stars, split at random, so the times are not used. docs/reference/quality.md credits the data.
 source: {path: "${RECSYS_SPARK_DATASETS}/movielens-small/train.csv", user: userId, item: movieId}
 ratings: {column: rating}
 catalogue:

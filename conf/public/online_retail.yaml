@@ -1,4 +1,4 @@
-# Order lines, split by time. docs/quality.md credits the data.
+# Order lines, split by time. docs/reference/quality.md credits the data.
 source:
   path: "${RECSYS_SPARK_DATASETS}/online-retail/online_retail.csv.gz"
   user: CustomerID

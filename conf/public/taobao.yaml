@@ -1,5 +1,5 @@
 # Views, carts and purchases without times, with one more purchase of each user as the test.
-# docs/quality.md credits the data.
+# docs/reference/quality.md credits the data.
 source: {path: "${RECSYS_SPARK_DATASETS}/taobao/train.csv.gz", user: user_id, item: item_id}
 ratings:
   events: {column: action, weights: {view: 1, cart: 3, buy: 5}}
