@@ -6,7 +6,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 # One Spark session keeps little more than a core busy, so the tests run in several processes.
 PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-slow test-long test-deployment test-data test-references test-spark35 test-deep test-deep-quick test-yarn test-cluster dist lint bench bench-quick
+.PHONY: install demo test test-slow test-deployment test-data test-references test-spark35 test-deep test-yarn test-cluster dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -23,16 +23,10 @@ demo: install
 	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
 
 test: install
-	@$(RUN) $(PYTEST) -m 'not (slow or long or deployment or cluster or public_data or references or deep)'
+	@$(RUN) $(PYTEST) -m 'not (slow or deployment or cluster or public_data or references or deep)'
 
 test-slow: install
-	@$(RUN) $(PYTEST) -m 'slow and not long'
-
-test-long: install
-	@$(RUN) $(PYTEST) -m long
-
-test-deployment: install
-	@$(RUN) scripts/with-redis pytest -m deployment
+	@$(RUN) $(PYTEST) -m 'slow and not deep'
 
 test-data: install
 	@$(RUN) $(PYTEST) -m public_data
@@ -66,10 +60,11 @@ $(DEEP)/installed: pyproject.toml constraints.txt
 	@touch $@
 
 test-deep: $(DEEP)/installed
-	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java $(PYTEST) -m deep
+	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java $(PYTEST) -m 'deep and not deployment'
 
-test-deep-quick: $(DEEP)/installed
-	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java $(PYTEST) -m deep --ignore tests/deep/test_on_executors.py
+test-deployment: install $(DEEP)/installed
+	@$(RUN) scripts/with-redis pytest -m 'deployment and not deep'
+	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java pytest -m 'deployment and deep'
 
 # What the tests on real systems need. Hadoop's version is that of pyspark's own client jars.
 CLUSTER := .cluster
@@ -110,6 +105,7 @@ lint: install
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+	$(VENV)/bin/python scripts/check-structure
 
 SUITE ?= standard
 

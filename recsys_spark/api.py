@@ -1,4 +1,4 @@
-"""The job as Python functions, which the top of the package exports. See docs/python.md."""
+"""The job as Python functions, which the top of the package exports. See docs/guide/8-pyspark.md."""
 
 import datetime
 import html
@@ -63,7 +63,7 @@ class Result:
 
     @property
     def manifest(self) -> dict[str, Any]:
-        """All that manifest.json holds, which docs/output.md describes."""
+        """All that manifest.json holds, which docs/reference/output.md describes."""
         return self._manifest.model_dump(mode="json")
 
     @property

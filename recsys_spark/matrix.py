@@ -10,8 +10,8 @@ from recsys_spark.kernels.objective import (
     Solver,
 )
 from recsys_spark.models.als.hyperparameters import BIAS_RIDGE, AlsOptions, Overrides
-from recsys_spark.models.als.in_memory import InMemoryAls, MatrixModel
-from recsys_spark.models.als.matrix_checks import refuse_rows_of_events
+from recsys_spark.models.als.in_memory import InMemoryAls
+from recsys_spark.models.als.matrix_model import MatrixModel, refuse_rows_of_events
 
 
 def fit(

@@ -145,7 +145,7 @@ def synthetic_ratings(users, items, seed, density=0.15, signed=False):
 
 
 def dense_half_step(matrix, sources, objective):
-    """The normal equations as docs/algorithm.md writes them, in double precision."""
+    """The normal equations as docs/reference/algorithm.md writes them, in double precision."""
     matrix, sources = sparse.csr_array(matrix), sources.astype(float)
     rank = sources.shape[1]
     solved = np.zeros((matrix.shape[0], rank))
@@ -195,7 +195,7 @@ def trec_metrics(lists, wanted, k):
 
 
 def dense_similarities(values, present, similarity, shrink, zeros_count):
-    """Between rows, as docs/algorithm.md writes them. 0 for rows that share no column."""
+    """Between rows, as docs/reference/algorithm.md writes them. 0 for rows that share no column."""
     found = np.zeros((len(values), len(values)))
     for a, b in zip(*np.nonzero(present @ present.T), strict=True):
         both = present[a] & present[b]

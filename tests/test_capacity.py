@@ -16,7 +16,6 @@ from tests.recommend.grocer import ITEMS, Grocer
 
 ALS = {"name": "als", "rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 1}
 TO_LISTS = ["ingest", "encode", "train", "recommend"]
-LONG = pytest.mark.slow, pytest.mark.long
 CAP = {"max_per_category": {"count": 2}}
 REFUSAL = r"one broadcast for recommend.max_per_category, and they take \d+\. Give .* more memory"
 
@@ -70,7 +69,7 @@ def test_check_counts_the_items_that_a_first_run_would_have(grocer, room_for, pr
     assert not list(tmp_path.glob("out/runs/*"))
 
 
-@pytest.mark.parametrize("model", [ALS, pytest.param({"name": "als"}, marks=LONG)])
+@pytest.mark.parametrize("model", [ALS, pytest.param({"name": "als"}, marks=pytest.mark.slow)])
 def test_a_factor_model_is_refused_before_training(grocer, room_for, run_job, monkeypatch, model):
     room_for(4, short=1)
     forbid(monkeypatch, models, "train_main")

@@ -45,7 +45,7 @@ def test_it_asks_what_it_cannot_guess(init, tmp_path):
     assert init(log, *named, "--set", "source.user=who")[0].ratings.column == "rating"
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("log", "answers"),
     [

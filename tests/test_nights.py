@@ -139,7 +139,7 @@ def test_seven_warm_nights_match_cold_ones_in_bounded_space(
     assert recommendations(server.client, user)["items"] == lists[0][user]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_cut_stock_list_and_a_day_with_swapped_columns_are_held(call, tmp_path):
     source = daily_log(tmp_path)
     log = pd.read_parquet(source["path"]).assign(user=lambda rows: "u" + rows["user"])

@@ -1,4 +1,4 @@
-"""Known answers on public data. docs/quality.md credits the data sets."""
+"""Known answers on public data. docs/reference/quality.md credits the data sets."""
 
 import json
 from pathlib import Path

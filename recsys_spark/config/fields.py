@@ -47,7 +47,7 @@ def first_problem(error: ValidationError) -> str:
 class Section(BaseModel):
     """A part of the config. It is immutable, and refuses unknown keys, NaN and infinity.
 
-    The docstring below a setting is its description in docs/settings.md.
+    The docstring below a setting is its description in docs/reference/settings.md.
     """
 
     model_config = ConfigDict(

@@ -1,6 +1,6 @@
 """The top level of the config: its sections, and what follows from them.
 
-docs/settings.md is generated from the fields' descriptions by scripts/settings-page.
+docs/reference/settings.md is generated from the fields' descriptions by scripts/settings-page.
 """
 
 from typing import Any

@@ -17,7 +17,7 @@ from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared, Table
 from recsys_spark.kernels.arrays import Longs
 
-# The binary columns of `events/`, by the column that each packs. docs/output.md describes them.
+# The binary columns of `events/`, by the column that each packs. docs/reference/output.md describes them.
 PACKED_EVENTS = {
     "item": ("items", "<i4"),
     "value": ("values", "<f8"),

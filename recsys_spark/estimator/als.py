@@ -25,7 +25,7 @@ _PARAMS = _CHOSEN | {key: key for key in ("nonnegative", "biases")} | {"iteratio
 class ALS(Estimator[ALSModel], EstimatorParams, DefaultParamsWritable, MLReadable["ALS"]):
     """Alternating least squares, with the parameters and defaults of `pyspark.ml`'s ALS.
 
-    Ids may also be strings or 64-bit integers. docs/python.md lists the differences.
+    Ids may also be strings or 64-bit integers. docs/guide/8-pyspark.md lists the differences.
 
     Args:
         biases: Whether to learn a global bias, and one for each user and each item.

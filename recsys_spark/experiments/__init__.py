@@ -1,4 +1,4 @@
-"""A/B experiments. docs/experiments.md has the assignment rule and the formulas.
+"""A/B experiments. docs/reference/experiments.md has the assignment rule and the formulas.
 
 In a run, `assignment` puts users in groups and `serving` makes each group's lists, which `drafting`
 can interleave. Afterwards `analysis` sums the logged impressions and clicks by user into `moments`,

@@ -1,4 +1,4 @@
-"""Limits the influence of one rating or one user on training. See docs/algorithm.md for why.
+"""Limits the influence of one rating or one user on training. See docs/reference/algorithm.md for why.
 
 A rating's size is its distance from the neutral rating. Extreme sizes are capped, and the ratings
 of extremely active users are sampled. Each bound comes from a reference user, who ranks a little

@@ -1,6 +1,6 @@
 """Scores how likely a user is to take one of their own items again in the next days.
 
-The score is the log-odds of a logistic regression. docs/carousels.md lists its features.
+The score is the log-odds of a logistic regression. docs/reference/lists.md lists its features.
 """
 
 from collections.abc import Iterator

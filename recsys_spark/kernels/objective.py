@@ -59,7 +59,7 @@ class Loss(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """The loss that ALS minimises. docs/algorithm.md gives the equations."""
+    """The loss that ALS minimises. docs/reference/algorithm.md gives the equations."""
 
     implicit: bool
     regularization: float

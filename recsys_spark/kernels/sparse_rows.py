@@ -15,7 +15,7 @@ GRAPH_COLUMN_POWER, GRAPH_ROW_POWER, GRAPH_POWER = 1.2, 0.4, 0.7
 
 
 class Formula(IntEnum):
-    """How a row a and a candidate b are scored. docs/algorithm.md has each one."""
+    """How a row a and a candidate b are scored. docs/reference/algorithm.md has each one."""
 
     SUM = 0
     COSINE = 1

@@ -1,4 +1,4 @@
-"""The tasks of `covisitation`. docs/algorithm.md has the formula.
+"""The tasks of `covisitation`. docs/reference/algorithm.md has the formula.
 
 A window holds the items just before and after one item, the source, in one user's history.
 """

@@ -1,4 +1,4 @@
-"""Finds, for each item, the items that share its baskets. docs/carousels.md has the score."""
+"""Finds, for each item, the items that share its baskets. docs/reference/lists.md has the score."""
 
 import math
 from functools import partial

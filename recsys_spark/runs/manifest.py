@@ -1,4 +1,4 @@
-"""manifest.json: what a run read, chose and made. docs/output.md describes the format."""
+"""manifest.json: what a run read, chose and made. docs/reference/output.md describes the format."""
 
 import datetime
 import json

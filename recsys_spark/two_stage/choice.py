@@ -1,6 +1,6 @@
 """Decides what to serve: the main model, one other source, a blend or trees.
 
-Each is judged by its NDCG on users whom it was not fitted to. docs/ranker.md states the rules.
+Each is judged by its NDCG on users whom it was not fitted to. docs/reference/ranker.md states the rules.
 """
 
 import os

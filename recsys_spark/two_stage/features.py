@@ -1,6 +1,6 @@
 """Describes each candidate to the ranker. Training, serving and `explain` all call `features_of`.
 
-No value is missing or infinite. docs/ranker.md lists the features.
+No value is missing or infinite. docs/reference/ranker.md lists the features.
 """
 
 from collections.abc import Callable

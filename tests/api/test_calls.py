@@ -44,7 +44,6 @@ def job(tmp_path):
 
 
 @pytest.mark.main_job
-@pytest.mark.long
 def test_run_leaves_the_session_as_it_was_and_gives_the_command_s_lists(
     spark, job, job_file, tmp_path, capsys, request
 ):
@@ -116,7 +115,6 @@ def test_failures_are_typed_errors(spark, job):
     assert state_of(spark)["settings"] == before
 
 
-@pytest.mark.long
 def test_the_examples_of_the_manual_run(spark, tmp_path):
     page = (ROOT / "docs/guide/8-pyspark.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

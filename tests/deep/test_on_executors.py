@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import ROOT, daily_log, lists_of, write
 from tests.processes import Job
 
-pytestmark = pytest.mark.deep
+pytestmark = [pytest.mark.deep, pytest.mark.deployment]
 
 ALS = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}
 SGD = ALS | {"feedback": "explicit", "solver": "sgd", "epochs": 6, "blocks": 2}

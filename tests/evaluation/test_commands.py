@@ -39,7 +39,7 @@ def test_evaluate_compares_models_beside_popularity(job, job_file, tmp_path, cap
     assert f"{als['value']:.4f} ±" in (folder / "report.html").read_text()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_run_can_evaluate_itself_and_says_how_its_lists_changed(job, job_file, run_job, capsys):
     first = run_job(job, "evaluate.every_run=true", "model.name=popular")
     assert first.manifest.evaluation.models["popular"].metrics["ndcg@20"].value > 0
@@ -61,7 +61,7 @@ def test_a_run_can_evaluate_itself_and_says_how_its_lists_changed(job, job_file,
     ],
     ids=["grid", "optuna"],
 )
-@pytest.mark.long
+@pytest.mark.slow
 def test_tune_builds_blocks_once_and_writes_the_winner(
     job, job_file, tmp_path, capsys, monkeypatch, tune
 ):

@@ -12,7 +12,7 @@ from tests.helpers import invoke, lists_of, trec_metrics
 from tests.two_stage import logs
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_replay_reads_once_and_scores_what_each_nights_run_would_serve(
     spark, run_job, job_file, tmp_path, capsys
 ):

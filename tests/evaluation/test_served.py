@@ -18,7 +18,6 @@ def ndcg(run, label):
     return run.manifest.evaluation.models[label].metrics["ndcg@20"].value
 
 
-@pytest.mark.long
 def test_a_warm_run_is_measured_warm_and_never_from_a_model_that_saw_the_test(
     run_job, tmp_path, monkeypatch
 ):

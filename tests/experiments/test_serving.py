@@ -65,7 +65,7 @@ def test_each_place_goes_to_either_team_equally_often():
     assert {tuple(row["strategies"]) for row in drafted("a", "ab", 2, 20)} == {("fill", "fill")}
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.main_job
 def test_groups_get_their_strategies_and_swap(spark, run_job, start_redis, tmp_path):
     rows = (f"{user},{rank},x{rank}" for user in range(150) for rank in (10, 2, 1, 3))
@@ -106,7 +106,7 @@ def test_groups_get_their_strategies_and_swap(spark, run_job, start_redis, tmp_p
     assert set(csv["strategy"]) == {"old", "new"} and set(csv["group"]) == {"control", "treatment"}
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_documented_walk_through(spark, tmp_path, monkeypatch, capsys):
     for name in ("demo.yaml", "demo_experiment.yaml"):
         text = (ROOT / "conf" / name).read_text().replace("data/demo", f"{tmp_path}/demo")

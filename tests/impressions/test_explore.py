@@ -74,7 +74,7 @@ def test_it_learns_items_and_categories_and_exports_true_propensities(run_job, j
     assert recommendations(redis.Redis.from_url(server.url), "nobody")["propensities"] == [1] * 20
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_is_seeded_and_obeys_every_rule(spark, run_job, job, tmp_path):
     def ids(name, *items):
         return {"path": write(tmp_path / f"{name}.csv", "\n".join(["id", *items])), "column": "id"}

@@ -78,7 +78,7 @@ def test_a_corrected_day_counts_and_an_erased_user_stays_out(run_job, job, tmp_p
     assert {(1, 1, 27), (1, 2, 27)} <= shown_after([(1, 3, 27)], stages=["ingest"])
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_late_or_missing_day_loses_nothing_and_counts_once(
     run_job, job, tmp_path, capsys, job_file
 ):
@@ -130,7 +130,7 @@ def test_a_bad_log_stops_the_run_before_training(run_job, job, tmp_path, rows, m
         run_job(job, "impressions.position=place", stages=STAGES[:2])
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_ranker_learns_from_click_through_and_from_real_negatives(
     run_job, job, tmp_path, monkeypatch
 ):

@@ -110,7 +110,7 @@ def saved(draw, rows, header, decimal, written_time):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 16))]
+    "seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 16))]
 )
 @pytest.mark.slow
 def test_any_mixture_of_forms_gives_the_ratings_of_its_parquet_twin(spark, tmp_path, seed):

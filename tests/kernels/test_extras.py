@@ -110,7 +110,7 @@ def test_time_equals_a_dense_solve_on_both_sides(k, seed):
     item_side = objective.of_side(False, MEAN)
     new_items, _ = solve(matrix.T.tocsr(), users, item_side, days=timed.T.tocsr().data)
 
-    # As docs/algorithm.md writes it.
+    # As docs/reference/algorithm.md writes it.
     u, i, r = matrix.tocoo().row, matrix.indices, matrix.data
     d = np.concatenate(
         [np.tanh((t - t.mean()) / (t.std() + 30)) for t in np.split(days, matrix.indptr[1:-1])]

@@ -99,7 +99,7 @@ def test_long_rows_and_plain_lambda_equal_dense_solves(spark, workspace, monkeyp
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "cg"])
-@pytest.mark.long
+@pytest.mark.slow
 def test_blocks_and_row_order_change_no_digit_and_the_exchange_little(
     spark, data, workspace, solver
 ):
@@ -165,7 +165,7 @@ def test_overflow_is_an_error(spark, workspace):
         factors(data, workspace, alpha=1e9)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_100_iterations_need_no_setting_and_leave_nothing_cached(spark, data, workspace):
     cached = set(spark.sparkContext._jsc.getPersistentRDDs())
     shuffled = scores(data, workspace, iterations=100, exchange="shuffle")
@@ -173,7 +173,7 @@ def test_100_iterations_need_no_setting_and_leave_nothing_cached(spark, data, wo
     assert set(spark.sparkContext._jsc.getPersistentRDDs()) <= cached
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_fits_the_toy_table(spark, workspace):
     toy = pd.read_csv(ROOT / "data/toy.csv")
     at = toy["user"] - 1, toy["item"] - 1

@@ -38,7 +38,7 @@ def command(tmp_path):
     return run
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_passes_the_contract(command, no_spark, tmp_path):
     done = command("run")
 

@@ -10,7 +10,7 @@ from recsys_spark.runs.datasets import open_dataset
 from tests.helpers import read_table
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_lists_follow_tastes_as_of_the_date(spark, run_job, tmp_path):
     """Everyone turns from even items to odd ones, or the reverse, over 300 days."""
     random = np.random.default_rng(0)

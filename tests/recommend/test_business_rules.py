@@ -55,9 +55,9 @@ def orders_by_factors(run):
     ("model", "seed"),
     [
         ("als", 0),
-        pytest.param("als", 1, marks=pytest.mark.long),
-        pytest.param("item_cf", 2, marks=pytest.mark.long),
-        pytest.param("ranker", 3, marks=pytest.mark.long),
+        pytest.param("als", 1, marks=pytest.mark.slow),
+        pytest.param("item_cf", 2, marks=pytest.mark.slow),
+        pytest.param("ranker", 3, marks=pytest.mark.slow),
     ],
 )
 def test_every_rule_holds_and_a_list_is_short_only_if_nothing_more_qualifies(

@@ -75,7 +75,6 @@ def check_served(run, spark, client, folder):
 
 
 @pytest.mark.main_job
-@pytest.mark.long
 def test_carousels_go_live_and_roll_back_together_in_every_export(
     spark, grocer, job, run_job, call, start_redis, tmp_path, request
 ):
@@ -211,7 +210,6 @@ def test_similar_items_of_a_neighbour_model_are_the_nearest_by_cosine(grocer, ru
         np.testing.assert_allclose(nearest[row.items], nearest.nlargest(4), rtol=1e-4)
 
 
-@pytest.mark.long
 def test_external_lists_are_a_source_of_candidates(grocer, run_job):
     """They foretell each user's last week, so the ranker must come to rely on them."""
     late = grocer.log[grocer.log["time"] > grocer.log["time"].max() - pd.Timedelta(days=7)]
@@ -228,7 +226,6 @@ def test_external_lists_are_a_source_of_candidates(grocer, run_job):
     assert np.mean([firsts[user] == (item, "editors") for user, item in unseen.items()]) > 0.9
 
 
-@pytest.mark.long
 def test_evaluation_scores_each_carousel_after_its_rules(grocer, job, call, tmp_path):
     job["evaluate"] = {"split": "time", "test_days": 7, "k": [4]}
 
@@ -255,7 +252,6 @@ def test_evaluation_scores_each_carousel_after_its_rules(grocer, job, call, tmp_
     }
 
 
-@pytest.mark.long
 def test_an_experiment_tests_one_carousel_under_its_rules(grocer, job, run_job):
     plain = run_job(job)
     job["experiment"] = {

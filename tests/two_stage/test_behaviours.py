@@ -53,7 +53,7 @@ def test_only_the_listed_behaviours_make_an_item_seen(run_job, job_file, tmp_pat
     assert set(json.loads(output[1])["lists"][0]["items"]) == rated - seen["7"] - {bought, "2"}
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @both_forms
 def test_the_ranker_learns_which_behaviours_lead_to_the_target(job_file, tmp_path, capsys, form):
     job = shop.job_of(LOG, tmp_path / "log.parquet", form)
@@ -74,7 +74,7 @@ def test_the_ranker_learns_which_behaviours_lead_to_the_target(job_file, tmp_pat
     assert np.mean([items[0] in carts[user] for user, items in lists.items()]) > 0.9
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @both_forms
 def test_a_random_split_holds_out_only_the_purchases(job_file, tmp_path, capsys, form):
     job = shop.job_of(LOG.drop(columns="time"), tmp_path / "log.parquet", form)

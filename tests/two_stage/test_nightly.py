@@ -58,7 +58,7 @@ def state_of(run):
     return Path(run.folder.shown, "ranker/state.json").read_text()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_ftrl_applies_each_day_once_through_retries_rollbacks_and_withdrawals(
     run_job, job_file, job, capsys, monkeypatch
 ):
@@ -85,7 +85,7 @@ def test_ftrl_applies_each_day_once_through_retries_rollbacks_and_withdrawals(
     assert night(27).manifest.ranker.learning.updates == 0
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_blend_keeps_earlier_models_by_id_and_survives_a_damaged_run(run_job, job):
     job |= {"ranker": {"name": "blend", "earlier_days": [2], "horizon_days": 10}}
     job["source"]["window_days"] = 12  # so that the users' and items' indices change
@@ -111,7 +111,7 @@ def test_a_blend_keeps_earlier_models_by_id_and_survives_a_damaged_run(run_job, 
     assert (mended.status, mended.ranker.learning.updates) == ("published", 0)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_replay_goes_on_from_night_to_night(job_file, job, capsys):
     job["ranker"] = {"horizon_days": 10}
     job["evaluate"] = {"nights": 2, "test_days": 2, "models": ["gbdt_ftrl", "blend"]}

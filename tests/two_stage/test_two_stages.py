@@ -84,7 +84,7 @@ def test_ranked_lists_are_full_eligible_named_reported_and_explained(ranked, cap
     assert "no source offered" in invoke(capsys, "explain", file, "u7", DENIED[0])[1]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_equal_settings_give_equal_lists_stage_by_stage_as_on_a_cluster(spark, ranked, tmp_path):
     first, file = ranked
     LOG.sample(frac=1, random_state=0).to_parquet(tmp_path / "log.parquet", coerce_timestamps="ms")
@@ -95,7 +95,7 @@ def test_equal_settings_give_equal_lists_stage_by_stage_as_on_a_cluster(spark, r
     assert lists_of(again) == lists_of(first)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_copy_without_a_user_and_an_experiment_keep_the_ranker(spark, ranked, capsys):
     first, file = ranked
     overrides = "experiment={salt: a, old: {model: {name: trending}}}", "ranker.name=blend"
@@ -144,7 +144,7 @@ def test_events_after_a_cut_off_change_none_of_its_features(
         assert np.array_equal(values, second.features[name]), name
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [["user", "item", "time"], ["user", "item"]])
 def test_on_a_log_without_signal_auto_claims_no_gain(run_job, tmp_path, one_cut_off, columns):
     run = run_job(logs.job_of(logs.without_signal()[columns], tmp_path / "log.parquet"))

@@ -16,7 +16,7 @@ _LEAST_PER_TASK_MIB = 512  # a worker with its libraries, and its share of the J
 
 
 def check_containers(spark: SparkSession, has_ranker: bool) -> None:
-    """The arrays live outside the heap, and docs/performance.md says how large they get."""
+    """The arrays live outside the heap, and docs/reference/performance.md says how large they get."""
     context = spark.sparkContext
     settings = context.getConf()
     if not str(context.master).startswith(("yarn", "k8s")):

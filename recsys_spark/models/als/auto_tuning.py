@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,7 @@ from scipy import sparse
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.kernels.ndcg import ndcg
 from recsys_spark.models.als.hyperparameters import Hyperparameters, rounded
-
-if TYPE_CHECKING:
-    from recsys_spark.models.als.in_memory import MatrixModel
+from recsys_spark.models.als.matrix_model import MatrixModel
 
 _HELD_BACK = 0.15
 _FEWEST_USERS = 50  # with a held-out rating; with fewer, the metric is only noise
@@ -42,7 +40,7 @@ _STEPS = (
     {"alpha": 0.4, "regularization": 0.4},
 )
 
-FitMatrix = Callable[[Any, Hyperparameters], "MatrixModel"]
+FitMatrix = Callable[[Any, Hyperparameters], MatrixModel]
 
 
 class _Fold(NamedTuple):

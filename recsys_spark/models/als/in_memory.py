@@ -1,26 +1,20 @@
 """ALS on a SciPy matrix in one process, by the same loop as the blocked ALS, with one block."""
 
-import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from recsys_spark.dataset.dataset import Shape
 from recsys_spark.engine.base import Partitions
 from recsys_spark.engine.in_process import InProcess
-from recsys_spark.engine.threads import task_threads, using_threads
-from recsys_spark.kernels.arrays import Floats, Ints
-from recsys_spark.kernels.lists import Seen
 from recsys_spark.kernels.objective import (
     Csr,
     Loss,
     Solver,
     initial_vectors,
 )
-from recsys_spark.kernels.top_k import ItemVectors, top_k
 from recsys_spark.models.als.alternation import Alternation, FactorOverflow
 from recsys_spark.models.als.auto_tuning import improve
 from recsys_spark.models.als.blocks import InBlock, Side, Solved
@@ -33,57 +27,7 @@ from recsys_spark.models.als.hyperparameters import (
     worth_auto_tuning,
 )
 from recsys_spark.models.als.layout import BlockLayout
-from recsys_spark.models.als.matrix_checks import refuse_rows_of_events
-
-
-@dataclass(frozen=True)
-class MatrixModel:
-    """A model trained in memory. Each factor matrix has a row for each user or item index."""
-
-    user_factors: Floats
-    item_factors: Floats
-    losses: list[float]  # per iteration; RMSE for explicit feedback
-    settings: Hyperparameters
-
-    def of_users(self, users: NDArray[np.integer] | list[int]) -> "MatrixModel":
-        """Returns the model of only these user indices, renumbered from 0 in the given order."""
-        return replace(self, user_factors=self.user_factors[users])
-
-    def predict(
-        self, users: NDArray[np.integer] | list[int], items: NDArray[np.integer] | list[int]
-    ) -> Floats:
-        """Returns the score of each pair (users[i], items[i]), given two sequences of indices."""
-        return np.einsum("ij,ij->i", self.user_factors[users], self.item_factors[items])
-
-    def recommend(
-        self,
-        seen: Any = None,
-        k: int = 100,
-        threads: int | None = None,
-    ) -> tuple[list[Ints], list[Floats]]:
-        """Finds each user's top-K items.
-
-        Args:
-            seen: A users x items matrix, such as the training one, whose entries are left out.
-            k: The most items in a list.
-            threads: The number of threads. By default, one for each core.
-
-        Returns:
-            Two lists with an array for each user: item indices, best first, and their scores.
-        """
-        shape = len(self.user_factors), len(self.item_factors)
-        if not (isinstance(seen, np.ndarray) and seen.shape == shape):
-            refuse_rows_of_events("seen", seen)
-        seen = sparse.csr_array(shape if seen is None else seen)
-        if seen.shape != shape:
-            raise ValueError(f"seen must have the shape {shape}, not {seen.shape}")
-        if k < 1:
-            raise ValueError("k must be at least 1")
-        items = ItemVectors(np.arange(shape[1], dtype=np.int32), self.item_factors)
-        left_out = Seen(seen.indptr.astype(np.int64), seen.indices)
-        with using_threads(threads or os.cpu_count() or 1):
-            lists = top_k(self.user_factors, items, left_out, k, task_threads())
-        return np.split(lists.items, lists.indptr[1:-1]), np.split(lists.scores, lists.indptr[1:-1])
+from recsys_spark.models.als.matrix_model import MatrixModel
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,10 +17,7 @@ from recsys_spark.kernels.ndcg import ndcg
 from recsys_spark.models.deep import device
 from recsys_spark.models.lstm.encoder import Weights
 from recsys_spark.models.lstm.network import Network
-
-if TYPE_CHECKING:
-    from recsys_spark.models.lstm.spec import Lstm
-    from recsys_spark.progress import Progress
+from recsys_spark.progress import Progress
 
 _MOST_EPOCHS, _LEARNING_RATE = 60, 0.003
 _NEGATIVES = 512
@@ -28,6 +25,16 @@ _EVENTS_PER_BATCH, _FEWEST_BATCHES = 1024, 20
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 3000  # of the users, who each give their last item
 _JUDGED_AT = 200  # the length of the lists whose NDCG decides when to stop
 _PATIENCE = 5  # epochs
+
+
+class Settings(NamedTuple):
+    """Those of the model's settings that training reads."""
+
+    width: int
+    dropout: float
+    epochs: int | None
+    learning_rate: float | None
+    seed: int
 
 
 class BestEpoch(NamedTuple):
@@ -51,7 +58,7 @@ class _HeldOut(NamedTuple):
         )
 
 
-def fit(sequences: Seen, items: int, spec: Lstm, progress: Progress) -> BestEpoch:
+def fit(sequences: Seen, items: int, spec: Settings, progress: Progress) -> BestEpoch:
     """`sequences` are in a random order."""
     training, held_out = _split(sequences)
     epochs, losses, best = spec.epochs or _MOST_EPOCHS, list[float](), None
@@ -86,7 +93,7 @@ def _split(sequences: Seen) -> tuple[Seen, _HeldOut]:
 
 
 class _Trainer:
-    def __init__(self, sequences: Seen, items: int, spec: Lstm) -> None:
+    def __init__(self, sequences: Seen, items: int, spec: Settings) -> None:
         self._sequences, self._items = sequences, items
         self._random, self._device = np.random.default_rng(spec.seed), device()
         self.network = Network(items, spec.width, spec.dropout).to(self._device)

@@ -72,7 +72,8 @@ class Lstm(ByGradients, FromRecentEvents):
         if 4 * self.width * data.items.size > data.engine.budget.shared_bytes:
             raise TooLarge(self.name)
         sample = self._sample(data)
-        weights, losses, ndcg = fitting.fit(sample, data.items.size, self, workspace.progress)
+        own = fitting.Settings(**self.model_dump(include=set(fitting.Settings._fields)))
+        weights, losses, ndcg = fitting.fit(sample, data.items.size, own, workspace.progress)
         settings = self.model_dump(include={"width", "dropout", "latest_items"})
         results = {
             "losses": losses,

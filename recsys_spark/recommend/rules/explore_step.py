@@ -1,7 +1,7 @@
 """Applies `explore` in tasks. `explore_pool` builds this step.
 
 For a slot, Thompson sampling picks one of the user's categories, and then an item of that category.
-docs/impressions.md has the posteriors.
+docs/reference/impressions.md has the posteriors.
 """
 
 from dataclasses import dataclass
