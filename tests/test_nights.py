@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recsys_spark.pipeline import runner
 from recsys_spark.reader import recommendations
-from recsys_spark.recommend import item_lists
 from tests.helpers import daily_log, invoke, lists_of, trec_metrics, write
 
 MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}
@@ -57,7 +57,7 @@ def test_resume_continues_refuses_a_changed_config_and_then_has_nothing_to_do(
 ):
     job = {"source": daily_log(tmp_path), "model": MODEL}
     with monkeypatch.context() as patch:
-        patch.setattr(item_lists, "store", lambda *_: 1 / 0)
+        patch.setattr(runner, "store_item_lists", lambda *_: 1 / 0)
         assert call(job, "run", "--resume")[0] == 1
     (failed,) = call(job, "status")[1]["runs"]
     assert (failed["exit_status"], "division by zero" in failed["reason"]) == (1, True)

@@ -91,7 +91,7 @@ def day_number(day: date) -> int:
     return (day - date(1970, 1, 1)).days
 
 
-FIRST_DAY = day_number(date.min)
+FIRST_DAY = day_number(date(1000, 1, 1))  # before any event
 
 
 def day_of(number: int) -> date:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,18 +16,13 @@ from recsys_spark.engine.base import Engine, Table
 from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.rules.base import BLOCKED, Condition
 from recsys_spark.recommend.rules.deny import DENIED
-from recsys_spark.recommend.rules.stock import Stock
+from recsys_spark.recommend.rules.stock import Stores
 from recsys_spark.runs.store import Run
 
 if TYPE_CHECKING:
     from recsys_spark.ingest.id_tables import IdTable
 
 ALLOWED = "extras/allowed"  # the rated items that pass the main list's filters, but for `deny`
-
-
-class Stores(NamedTuple):
-    stock: Stock
-    homes: Table  # user, stores
 
 
 @dataclass(frozen=True)

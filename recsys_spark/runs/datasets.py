@@ -19,7 +19,7 @@ def open_dataset(run: Run, engine: Engine | None = None) -> Dataset:
     manifest, table = run.manifest, partial(run.table, engine=engine or run.spark_engine)
     assert manifest.date
     return Dataset(
-        users=IdMap(table("users"), manifest.counts["users"]),
+        users=IdMap(table("users"), manifest.counts.get("users", 0)),
         items=IdMap(table("items"), manifest.counts["items"]),
         histories=table("histories"),
         item_stats=table("item_stats"),

@@ -215,7 +215,8 @@ def _check_nothing_swallowed(
         )
         for number, cell in enumerate(cells, 1)
     )
-    if found := frame.select(F.input_file_name(), F.coalesce(*swallowing)).dropna().first():
+    values = frame.select(F.input_file_name(), F.coalesce(*swallowing)).toDF("file", "value")
+    if found := values.dropna().first():
         raise InputError(
             f"{shown(found[0])}: a quote in column {found[1]} seems to swallow whole rows. If "
             f"quotes are plain text there, set {key}.quotes: none; otherwise set it to doubled."

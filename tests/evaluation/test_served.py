@@ -4,6 +4,7 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+from numba.extending import models
 
 from recsys_spark.models.als import trainer
 from tests.helpers import daily_log, write
@@ -24,17 +25,22 @@ def test_a_warm_run_is_measured_warm_and_never_from_a_model_that_saw_the_test(
     model = MODEL | {"warm_start": True, "warm_iterations": 1}
     job = {"source": daily_log(tmp_path), "model": model, "evaluate": {"test_days": 3}}
     run_job(job, day=date(2026, 3, 14))
-    starts, prepare = [], trainer.prepare
+    starts, warm_start = [], models.warm_start
 
-    def recording(data, config, space):
+    def recording(data, earlier, label=None):
+        place = earlier.folder / f"strategies/{label}" if label else earlier.folder
+        found = warm_start(data, earlier, label)
+        origins[id(found)] = found, str(place / "model").split("/runs/")[1]
+        return found
+
+    def preparing(data, config, space):
         if space.warm_start:
-            files = space.warm_start.user_embeddings.inputFiles()
-            starts.extend(
-                {file.split("/runs/")[1].split("/userF")[0] for file in files if "/userF" in file}
-            )
+            starts.append(origins[id(space.warm_start)][1])
         return prepare(data, config, space)
 
-    monkeypatch.setattr(trainer, "prepare", recording)
+    origins, prepare = {}, trainer.prepare
+    monkeypatch.setattr(models, "warm_start", recording)
+    monkeypatch.setattr(trainer, "prepare", preparing)
     second = run_job(job, "evaluate.every_run=true", day=date(2026, 3, 15), run_id="b")
     third = run_job(job, "evaluate.every_run=true", stages=STAGES, run_id="c")
 

@@ -142,7 +142,10 @@ def test_a_folded_in_vector_equals_a_direct_solve(shop, tmp_path, capsys):
     assert model.vector(histories["u0"] | {"gone": 1}) == pytest.approx(expected[1], abs=1e-4)
     best = [item for item, _ in model.recommend({"i02": 3}, k=3)]
     assert best == [item for item in lists["newcomer"]["items"] if item in best]
-    assert "i03" not in dict(model.recommend({"i00": 1})) and model.recommend({"gone": 1}) == []
+    assert (
+        "i03" not in dict(model.recommend({"i00": 1}))
+        and model.recommend({"gone": 1}) == model.recommend({}) != []
+    )
 
 
 def test_an_explanation_adds_up_to_the_served_score(shop, capsys):

@@ -19,7 +19,7 @@ from recsys_spark.ingest.block_lists import without_ids
 from recsys_spark.ingest.event_log import EventLog
 from recsys_spark.ingest.impressions import exposure, positions
 from recsys_spark.ingest.impressions.log import KEY, SCHEMA, Log, read_impressions
-from recsys_spark.ingest.source import Window
+from recsys_spark.ingest.source import BEGINNING, Window
 from recsys_spark.runs import integrity
 from recsys_spark.runs.datasets import SHOWN_TABLE
 from recsys_spark.runs.results import ImpressionFacts
@@ -129,7 +129,7 @@ def sums(run: Run, first: date, last: date, decayed: bool) -> DataFrame:
 def store_shown(run: Run) -> None:
     """Stores the sums of the run's impressions up to its date, if it has any."""
     if run.manifest.impressions and run.manifest.date:
-        run.write(SHOWN_TABLE, sums(run, date.min, run.manifest.date, decayed=True))
+        run.write(SHOWN_TABLE, sums(run, BEGINNING, run.manifest.date, decayed=True))
 
 
 def check_ids(run: Run) -> None:

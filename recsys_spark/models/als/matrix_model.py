@@ -11,7 +11,7 @@ from scipy import sparse
 from recsys_spark.engine.threads import task_threads, using_threads
 from recsys_spark.kernels.arrays import Floats, Ints
 from recsys_spark.kernels.lists import Seen
-from recsys_spark.kernels.top_k import ItemVectors
+from recsys_spark.kernels.top_k import ItemVectors, top_k
 from recsys_spark.models.als.hyperparameters import Hyperparameters
 
 _MOST_FIELDS = 30  # a data frame with more columns is taken to have one for each item

@@ -11,6 +11,8 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
 from recsys_spark.config.fields import Section, Text
@@ -19,17 +21,15 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Cache, no_rows
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.recommend.rules.base import Filter, Question
-from recsys_spark.recommend.rules.stock import Tally, tallies
+from recsys_spark.recommend.rules.stock import Bits, Stock, Stores, Tally, tallies
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
 
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
     from recsys_spark.recommend.list_tables import TableReader
-    from recsys_spark.recommend.rules.stock import Bits, Stock
-    from recsys_spark.recommend.side_tables import SideTables, Stores
+    from recsys_spark.recommend.side_tables import SideTables
     from recsys_spark.runs.store import Run
 
 
@@ -105,7 +105,6 @@ class Availability(Filter):
 
 def stock_of_user(run: Run, folder: str, user: str) -> tuple[list[str], Bits]:
     """Returns the user's stores in a stored run, and the bits of the items that they may get."""
-    import numpy as np
     from pyspark.sql import functions as F
 
     homes, stock = run.rows_with(f"{folder}/homes", "user", [user]), run.read(f"{folder}/stock")
@@ -118,10 +117,6 @@ def stock_of_user(run: Run, folder: str, user: str) -> tuple[list[str], Bits]:
 
 def _read_stores(given: dict[str, StoreTables], reader: TableReader, folder: str) -> Stores:
     """Stores the tables `homes`, `stock` and `items`, which has the id that each bit stands for."""
-    import numpy as np
-    import pyarrow as pa
-
-    from recsys_spark.recommend.side_tables import Stores
 
     ids, (key, config) = reader.known_ids, [*given.items()][-1]
     stocks = (_read_stock(reader.spark, each, f"{at}.items", ids) for at, each in given.items())

@@ -12,6 +12,7 @@ from pydantic import Field
 from recsys_spark.config.inputs import IdList
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.recommend.rules.base import Question, Reordering
+from recsys_spark.recommend.rules.boost_step import BoostStep
 
 if TYPE_CHECKING:
     from recsys_spark.config.recommend import Recommend
@@ -45,8 +46,6 @@ class Boost(Reordering):
         return replace(tables, of_rules=tables.of_rules | {self.key: ids})
 
     def add_to_shard(self, value: Promoted, parts: ShardParts) -> None:
-        from recsys_spark.recommend.rules.boost_step import BoostStep
-
         shard, data, model, settings, tables = parts
         is_promoted = data.items.is_in(tables.of_rules[self.key])
         promoted = shard.items.filter(is_promoted[shard.items["index"].to_numpy()])

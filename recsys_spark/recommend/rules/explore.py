@@ -9,6 +9,7 @@ from pydantic import Field
 
 from recsys_spark.config.fields import Section, Seed
 from recsys_spark.recommend.rules.base import Reordering
+from recsys_spark.recommend.rules.explore_step import BY_CATEGORY
 
 if TYPE_CHECKING:
     from recsys_spark.config.recommend import Recommend
@@ -54,7 +55,6 @@ class Explore(Reordering):
 
     def add_columns(self, settings: Recommend, tables: SideTables, users: UserColumns) -> None:
         from recsys_spark.recommend.rules.explore_pool import shown_by_category
-        from recsys_spark.recommend.rules.explore_step import BY_CATEGORY
 
         users.keep_ratings()
         if users.data.shown and tables.content:

@@ -21,7 +21,7 @@ from recsys_spark.recommend.rules.base import (
     VisitorColumns,
     require,
 )
-from recsys_spark.recommend.rules.fresh_step import TOUCHED
+from recsys_spark.recommend.rules.fresh_step import TOUCHED, FreshStep
 
 if TYPE_CHECKING:
     from recsys_spark.config.recommend import Recommend
@@ -89,7 +89,6 @@ class FreshInterest(Reordering):
         return replace(tables, content=content, of_rules=tables.of_rules | {self.key: touched})
 
     def add_to_shard(self, value: Fresh, parts: ShardParts) -> None:
-        from recsys_spark.recommend.rules.fresh_step import FreshStep
         from recsys_spark.recommend.sharding import with_column
 
         shard, data, model, settings, tables = parts
@@ -99,8 +98,6 @@ class FreshInterest(Reordering):
         shard.add(step, is_personal=True)
 
     def add_columns(self, settings: Recommend, tables: SideTables, users: UserColumns) -> None:
-        from recsys_spark.recommend.rules.fresh_step import TOUCHED
-
         users.add(TOUCHED, tables.of_rules[self.key])
 
     def visitor_columns(self, value: Fresh, parts: ShardParts) -> VisitorColumns:

@@ -8,6 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field
 
 from recsys_spark.config.fields import ListLength, Section
@@ -16,15 +19,14 @@ from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.in_process import InProcess
 from recsys_spark.errors import InputError
+from recsys_spark.kernels.lists import Seen
 from recsys_spark.recommend.rules.base import CONTENT, Question, Reordering, require
+from recsys_spark.recommend.rules.max_per_category_step import CategoryCap
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
     from recsys_spark.engine.base import Cache
-    from recsys_spark.kernels.lists import Seen
     from recsys_spark.recommend.list_tables import TableReader
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
@@ -70,8 +72,6 @@ class MaxPerCategory(Reordering):
         )
 
     def add_to_shard(self, value: CategoryLimit, parts: ShardParts) -> None:
-        from recsys_spark.recommend.rules.max_per_category_step import CategoryCap
-
         cap = CategoryCap(value.count, value.within or parts.settings.k)
         parts.shard.add(cap)
         parts.shard.more_candidates = cap.missing_from
@@ -79,8 +79,6 @@ class MaxPerCategory(Reordering):
     def repair(
         self, run: Run, facts: ListFacts, listable: Table, cache: Cache
     ) -> Callable[[pa.RecordBatch], pa.RecordBatch] | None:
-        from recsys_spark.recommend.rules.max_per_category_step import CategoryCap
-
         if not facts.max_per_category:
             return None
         found = _with_categories(run.table(CONTENT, cache.engine), listable)
@@ -103,7 +101,6 @@ class MaxPerCategory(Reordering):
 
 def _known_categories(content: Table, ids: pa.Array) -> Seen:
     """Returns the categories of each of those items."""
-    import pyarrow.compute as pc
 
     if not (found := _with_categories(content, InProcess().table(pa.table({"id": ids})))):
         raise InputError(
@@ -121,10 +118,6 @@ def _with_categories(content: Table, ids: Table) -> pa.RecordBatch:
 
 def _numbered(names: pa.Array) -> Seen:
     """Numbers the items' categories, and adds a last item without any, for unknown ids."""
-    import numpy as np
-
-    from recsys_spark.engine import arrow
-    from recsys_spark.kernels.lists import Seen
 
     indptr, numbers = arrow.offsets_of(names), names.flatten().dictionary_encode().indices
     return Seen(np.append(indptr, indptr[-1]), numbers.to_numpy())

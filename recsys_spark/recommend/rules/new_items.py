@@ -9,7 +9,10 @@ from pydantic import Field
 
 from recsys_spark.config.model import names_of_models
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.models.registry import kind_of
 from recsys_spark.recommend.rules.base import CONTENT, ListShare, Reordering, require
+from recsys_spark.recommend.rules.new_items_embeddings import place
+from recsys_spark.recommend.rules.new_items_step import NewItemsStep
 
 if TYPE_CHECKING:
     from recsys_spark.config.recommend import Recommend
@@ -47,10 +50,6 @@ class NewItems(Reordering):
         return replace(tables, content=run.table(CONTENT, data.engine))
 
     def add_to_shard(self, value: float, parts: ShardParts) -> None:
-        from recsys_spark.models.registry import kind_of
-        from recsys_spark.recommend.rules.new_items_embeddings import place
-        from recsys_spark.recommend.rules.new_items_step import NewItemsStep
-
         shard, data, model, _, tables = parts
         # A model that an evaluation compares may have no factors.
         if kind_of(model.summary).has_factors and (placed := place(data, model, tables)):

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.shown import MOST_OF_A_USER
 from recsys_spark.engine.base import Table
 from recsys_spark.recommend.rules.base import Question, Reordering
+from recsys_spark.recommend.rules.sinking_step import UNCLICKED, SinkingStep
 
 if TYPE_CHECKING:
     from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
-    from recsys_spark.dataset.dataset import Dataset
     from recsys_spark.recommend.requests import UserColumns
     from recsys_spark.recommend.sharding import ShardParts
     from recsys_spark.recommend.side_tables import SideTables
@@ -35,16 +36,11 @@ class Sinking(Reordering):
         return bool(config.impressions)
 
     def add_to_shard(self, value: float, parts: ShardParts) -> None:
-        from recsys_spark.dataset.shown import MOST_OF_A_USER
-        from recsys_spark.recommend.rules.sinking_step import SinkingStep
-
         if parts.data.shown:
             parts.shard.add(SinkingStep(value), is_personal=True)
             parts.shard.further_entries += MOST_OF_A_USER
 
     def add_columns(self, settings: Recommend, tables: SideTables, users: UserColumns) -> None:
-        from recsys_spark.recommend.rules.sinking_step import UNCLICKED
-
         users.add_shown()
         if settings.lists_unrated and users.data.shown:
             users.add(UNCLICKED, _unclicked_without_ratings(users.data))

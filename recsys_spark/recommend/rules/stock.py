@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys_spark.engine import arrow
-from recsys_spark.engine.base import Shared
+from recsys_spark.engine.base import Shared, Table
 from recsys_spark.kernels.arrays import Ints
 from recsys_spark.kernels.lists import Seen, joined, where
 
@@ -76,6 +76,11 @@ class Stock(NamedTuple):
         indptr = np.arange(len(self.bits) + 1) * self.bits.shape[1]
         stores = pa.concat_arrays([self.stores, pa.nulls(1, pa.string())])
         return pa.table({"store": stores, "bits": arrow.cells_of(indptr, self.bits.reshape(-1))})
+
+
+class Stores(NamedTuple):
+    stock: Stock
+    homes: Table  # user, stores
 
 
 class Tally(NamedTuple):
