@@ -15,9 +15,9 @@ from benchmarks.scoring import ndcg
 from recsys_spark.config.documents import Document
 from recsys_spark.config.loading import check_document
 from recsys_spark.engine.spark.session import spark_session
-from recsys_spark.evaluation.compare import evaluate
+from recsys_spark.evaluation.replay import evaluate
 from recsys_spark.pipeline.runner import run_stages
-from recsys_spark.progress import Silence
+from recsys_spark.progress import QuietProgress
 from recsys_spark.runs.stages import STAGES
 
 Figures = dict[str, float]
@@ -42,13 +42,13 @@ class Lab:
         found, stages = {}, STAGES[:-1]
         for label, settings in variants.items():
             loaded = self._loaded(job | {"recommend": {"k": 20} | settings})
-            run = run_stages(self.spark, loaded, stages, "trial", day, Silence())
+            run = run_stages(self.spark, loaded, stages, "trial", day, QuietProgress())
             lists = pd.read_parquet(Path(run.folder.shown, "recommendations"))
             found[label], stages = lists.set_index("user")["items"].to_dict(), ["recommend"]
         return found
 
     def evaluate(self, job: dict[str, Any], metric: str) -> Figures:
-        found = evaluate(self.spark, self._loaded(job), None, Silence()).manifest.evaluation
+        found = evaluate(self.spark, self._loaded(job), None, QuietProgress()).manifest.evaluation
         assert found
         metrics = {label: outcome.metrics for label, outcome in found.models.items()}
         return {label: own[metric].value for label, own in metrics.items() if metric in own}

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.kernels.top_k import ItemVectors, top_k
 from recsys_spark.matrix import fit
 
@@ -37,9 +37,9 @@ def compare(users: Any, items: Any) -> str:
     theirs = faiss.IndexFlatIP(items.shape[1])
     theirs.add(items)
     with threadpool_limits(1):
-        top_k(users[:1], ours, Seen.nothing(1), K)  # compiles
+        top_k(users[:1], ours, Ragged.nothing(1), K)  # compiles
         started = time.monotonic()
-        scores = top_k(users, ours, Seen.nothing(len(users)), K, cores).scores.reshape(-1, K)
+        scores = top_k(users, ours, Ragged.nothing(len(users)), K, cores).scores.reshape(-1, K)
     between = time.monotonic()
     expected, _ = theirs.search(users, K)
     seconds = between - started, time.monotonic() - between

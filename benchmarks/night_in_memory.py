@@ -21,7 +21,7 @@ from recsys_spark.ingest.impressions.positions import fit_examination
 from recsys_spark.models.factors import DotProductScorer
 from recsys_spark.recommend.item_shard import ItemShard, ListOptions
 from recsys_spark.recommend.rules import explore_pool
-from recsys_spark.recommend.rules.sinking_step import SinkingStep
+from recsys_spark.recommend.rules.discount_step import DiscountStep
 
 SUMS = ["exposure", "clicks"]
 
@@ -50,7 +50,7 @@ def lists_of(config, day: date) -> pd.DataFrame:
     }
     table = {
         "user": users.astype(str).tolist(),
-        **{name: arrow.cells_of(rows.indptr, values) for name, values in packed.items()},
+        **{name: arrow.pack_cells(rows.indptr, values) for name, values in packed.items()},
         "also_seen": [b""] * len(users),
         "source": np.zeros(len(users), np.int8),
         "features": arrow.rows_as_lists(model.user_factors),
@@ -70,7 +70,7 @@ def lists_of(config, day: date) -> pd.DataFrame:
     )
     shard = ItemShard(pa.record_batch(items), scorer, counts > 1)
     if config.recommend.sink_after:
-        shard.add(SinkingStep(config.recommend.sink_after))
+        shard.add(DiscountStep(config.recommend.sink_after))
     if explore := config.recommend.explore:
         exposure, clicks = (np.bincount(shown["index"], shown[name], len(ids)) for name in SUMS)
         sums = ItemClicks(exposure, clicks, clicks.sum() / max(exposure.sum(), 1))
@@ -93,8 +93,8 @@ def _shown(config, day: date) -> pd.DataFrame:
     log = pd.read_parquet(config.impressions.log.path)
     cells = log["item"].to_numpy(), log["position"].to_numpy() - 1
     examination = fit_examination(*cells, np.ones(len(log)), log["clicks"].to_numpy(float))
-    fading = np.exp2((log["time"] - pd.Timestamp(day)).dt.days / config.impressions.half_life_days)
-    log = log.assign(exposure=fading * examination[cells[1]], clicks=fading * log["clicks"])
+    decay = np.exp2((log["time"] - pd.Timestamp(day)).dt.days / config.impressions.half_life_days)
+    log = log.assign(exposure=decay * examination[cells[1]], clicks=decay * log["clicks"])
     return log.groupby(["user", "item"], as_index=False)[SUMS].sum()
 
 
@@ -103,4 +103,4 @@ def _by_user(rows: pd.DataFrame, users: pd.Index, *names: str) -> pa.Array:
     types = {"category": pa.string(), "index": pa.int32()}
     fields = [pa.array(rows[name].tolist(), types.get(name, pa.float32())) for name in names]
     indptr = np.append(np.searchsorted(rows["user"], users), len(rows))
-    return arrow.lists_of(indptr, pa.StructArray.from_arrays(fields, names))
+    return arrow.to_lists(indptr, pa.StructArray.from_arrays(fields, names))

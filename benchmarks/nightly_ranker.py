@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from recsys_spark.config.loading import load_config
 from recsys_spark.engine.spark.session import spark_session
-from recsys_spark.evaluation.compare import evaluate
+from recsys_spark.evaluation.replay import evaluate
 from recsys_spark.progress import Progress
 from recsys_spark.two_stage import training
 

@@ -29,9 +29,9 @@ from recsys_spark.engine.spark.session import spark_session
 from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.evaluation import estimators
 from recsys_spark.pipeline import runner
-from recsys_spark.progress import Silence
+from recsys_spark.progress import QuietProgress
 from recsys_spark.runs.stages import STAGES
-from recsys_spark.two_stage.features import source_of
+from recsys_spark.two_stage.features import source_label
 
 ALS = {"name": "als", "rank": 8, "alpha": 5, "regularization": 1, "iterations": 5}
 BLEND = {
@@ -86,9 +86,9 @@ def nights_of(
 def whole_run(spark, loaded, day) -> tuple[pd.DataFrame, dict[str, float]]:
     """Returns the lists, and the weight of each source. Only a blend needs a live run."""
     stages = STAGES if loaded.config.ranker_learns_nightly else STAGES[:-1]
-    run = runner.run_stages(spark, loaded, stages, day=day, progress=Silence())
+    run = runner.run_stages(spark, loaded, stages, day=day, progress=QuietProgress())
     weights = run.manifest.ranker.importances if run.manifest.ranker else {}
-    by_source = {source_of(name): round(weight, 3) for name, weight in weights.items()}
+    by_source = {source_label(name): round(weight, 3) for name, weight in weights.items()}
     return pd.read_parquet(run.folder.local_path / "recommendations"), by_source
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
-from recsys_spark.kernels.trees import scores_of
-from recsys_spark.two_stage.fitting import TREE_SETTINGS, forest_of
+from recsys_spark.kernels.trees import score_forest
+from recsys_spark.two_stage.fitting import TREE_SETTINGS, convert_forest
 
 FEATURES, ROWS = 38, 200_000
 
@@ -19,9 +19,9 @@ def main() -> None:
     table = np.ascontiguousarray(columns.T, np.float64)  # the layout that the library is fastest on
     library = HistGradientBoostingClassifier(**TREE_SETTINGS)
     library.fit(table, odds + random.logistic(size=ROWS) > 3)
-    forest, _ = forest_of(library)
+    forest, _ = convert_forest(library)
     calls = {
-        "ours": lambda: scores_of(forest, list(columns), ROWS),
+        "ours": lambda: score_forest(forest, list(columns), ROWS),
         "scikit-learn": lambda: library.decision_function(table),
     }
     with threadpool_limits(1):

@@ -8,7 +8,7 @@ from airflow.sdk import DAG, Param
 from airflow.timetables.trigger import CronTriggerTimetable
 
 FOLDER = "/srv/recs"
-COMMAND = ".venv/bin/recsys-spark run job.yaml"  # or a recipe of docs/reference/deployment.md, up to --date
+COMMAND = ".venv/bin/recsys-spark run job.yaml"  # or a cluster's command, up to --date
 TIMEZONE = "UTC"  # the config's source.timezone
 RETRY_DELAY = timedelta(minutes=30)
 

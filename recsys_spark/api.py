@@ -1,4 +1,4 @@
-"""The job as Python functions, which the top of the package exports. See docs/guide/8-pyspark.md."""
+"""The job as Python functions. See docs/guide/8-pyspark.md."""
 
 import datetime
 import html
@@ -19,8 +19,8 @@ from recsys_spark.engine.spark.session import library_session
 from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.errors import ConfigError, Held, InputError, suggest
 from recsys_spark.estimator.model import ALSModel
-from recsys_spark.evaluation import carousels, compare
-from recsys_spark.models.registry import kind_of
+from recsys_spark.evaluation import carousels, replay
+from recsys_spark.models.registry import spec_class
 from recsys_spark.pipeline import resume as retry
 from recsys_spark.pipeline.runner import Consent, run_stages
 from recsys_spark.progress import Progress
@@ -102,7 +102,7 @@ class Result:
     def model(self) -> ALSModel:
         """The run's ALS, which answers by real ids. It knows neither the ranker nor the rules."""
         summary = self._manifest.model
-        if not (self._run.has("model") and summary and kind_of(summary).has_factors):
+        if not (self._run.has("model") and summary and spec_class(summary).has_factors):
             raise InputError(f"Run {self.run_id} has no model with factors. Use its lists.")
         folder, source = self._run.folder / "model", self._manifest.config["source"]
         model = ALSModel.read().session(folder.spark).load(str(folder))
@@ -144,13 +144,13 @@ class Result:
     def _tables(self) -> dict[str, str]:
         if self._manifest.status == "evaluated":
             return {label: f"lists/{label}" for label in self._outcomes()}
-        return {name: served_tables.table_of(name) for name in (MAIN, *self._manifest.carousels)}
+        return {name: served_tables.list_table(name) for name in (MAIN, *self._manifest.carousels)}
 
     def _outcomes(self) -> dict[str, Outcome]:
         if not (main := self._manifest.evaluation):
             return {}
         return {
-            carousels.table_of(name, label): outcome
+            carousels.table_name(name, label): outcome
             for name, evaluation in ({MAIN: main} | main.carousels).items()
             for label, outcome in evaluation.models.items()
         }
@@ -228,7 +228,7 @@ def evaluate(
         recsys_spark.evaluate("job.yaml", spark=spark).metrics.loc["ndcg@20"]
     """
     with _job(config, spark, events) as (spark, loaded):
-        return Result(compare.evaluate(spark, loaded, as_date(date, loaded.config), Progress()))
+        return Result(replay.evaluate(spark, loaded, as_date(date, loaded.config), Progress()))
 
 
 def open_run(

@@ -28,7 +28,7 @@ class Progress:
         log.info("%s: finished in %.1f s", stage, seconds)
 
 
-class Silence(Progress):
+class QuietProgress(Progress):
     """Drops `advanced` updates, for work that is one step of something longer."""
 
     def advanced(self, stage: str, done: int, total: int, detail: str) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.publish.exports.destinations import destinations
-from recsys_spark.publish.ownership import job_of
+from recsys_spark.publish.ownership import identify_job
 from recsys_spark.publish.retention import tidy
 from recsys_spark.publish.status import faults_in_serving
 from recsys_spark.publish.switch import make_live, roll_back, withdraw
@@ -46,7 +46,7 @@ class Shop:
     def run(self, run_id, lists, carousels=(), similar=False):
         """Each of the carousels has the main lists too."""
         run = self.store.begin(run_id)
-        run.manifest.date, run.manifest.job = date(2026, 3, 15), job_of(self._loaded({}))
+        run.manifest.date, run.manifest.job = date(2026, 3, 15), identify_job(self._loaded({}))
         run.manifest.counts = {"items": 2, "lists": len(lists)}
         recommendations = {
             "user": list(lists),
@@ -74,7 +74,7 @@ class Shop:
 
     def publish(self, run, **export):
         config = self._loaded(export).config
-        targets = destinations(self.session, config.export, served_tables.of_run(run.manifest))
+        targets = destinations(self.session, config.export, served_tables.run_tables(run.manifest))
         with self.store.publishing_lock().held() as lock:
             make_live(run, self.store, config, targets, lock)
             tidy(self.store, 2, targets.values())

@@ -19,7 +19,7 @@ from recsys_spark.cli.options import (
 from recsys_spark.config.loading import as_date, load_config, load_for_analysis
 from recsys_spark.config.schema import Config
 from recsys_spark.evaluation.search import check_search
-from recsys_spark.evaluation.tuning import overlay_file, overlay_of
+from recsys_spark.evaluation.tuning import format_overlay, overlay_file
 
 _LISTS_SHOWN = 100
 
@@ -40,10 +40,10 @@ def evaluate(
     if off_policy:
         return _evaluate_policies(loaded.config, last_day, as_json)
     with spark_for(loaded.config, warm_up=True) as spark:
-        from recsys_spark.evaluation import compare
+        from recsys_spark.evaluation import replay
 
         with terminal.progress_display() as progress:
-            done = compare.evaluate(spark, loaded, last_day, progress)
+            done = replay.evaluate(spark, loaded, last_day, progress)
         assert done.manifest.evaluation
         if as_json:
             result = done.manifest.evaluation.model_dump(mode="json")
@@ -85,7 +85,9 @@ def tune(
     else:
         terminal.print_tuning(found, str(out))
     # The file is written last, so that a failure to write it loses no result.
-    overlay.write(overlay_of(config.model.name if config.ranker.name == "none" else None, found))
+    overlay.write(
+        format_overlay(config.model.name if config.ranker.name == "none" else None, found)
+    )
 
 
 def show(
@@ -160,4 +162,4 @@ def experiment(
     else:
         notes = *verdict.group_lines(result), *result["warnings"], f"Page: {out}"
         terminal.print_table(result["verdict"], verdict.HEADINGS, verdict.rows(result), notes)
-    file.write(page.page_of(result, config.experiment))
+    file.write(page.render_page(result, config.experiment))

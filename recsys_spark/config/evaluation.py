@@ -107,7 +107,7 @@ class Evaluate(Section):
         """The names of the rankers to compare, given `ranker.name`."""
         return [label for label in self.models or [configured] if label in RANKERS]
 
-    def contenders(
+    def compared_models(
         self, configured: ModelConfig, baselines: Sequence[str] = ("popular",)
     ) -> dict[str, ModelConfig]:
         """The full settings of each single model to compare, by label. Baselines come last."""

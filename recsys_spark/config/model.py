@@ -43,7 +43,7 @@ RESERVED_LABELS = {
 }
 
 
-def names_of_models(capability: str) -> str:
+def models_with(capability: str) -> str:
     """The names of the models that have a capability of `ModelSpec`, for a message."""
     return " or ".join(name for name, kind in MODELS.items() if getattr(kind, capability))
 

@@ -33,7 +33,7 @@ def _weight_or_seen(value: object, parse: ValidatorFunctionWrapHandler) -> objec
 KindWeight = Annotated[Weight | Literal["seen"], WrapValidator(_weight_or_seen)]
 
 
-class Events(Section):
+class EventWeights(Section):
     """A column that names the kind of each event, and the weight of each kind."""
 
     column: Text
@@ -69,7 +69,7 @@ class Ratings(Section):
     weights: Weights | None = None
     """The weight of each counter column, as in `{play_time: 0.01, share_cnt: 3}`. A row's value is
     the weighted sum of its counters."""
-    events: Events | None = None
+    events: EventWeights | None = None
     """Gives each row the weight of its kind of event. If `weights` is set too, the two are
     added."""
     column: Text | None = None
@@ -85,7 +85,7 @@ class Ratings(Section):
     """`log` turns a pair's sum s into sign(s) log2(1 + |s|). If unset, it is `none` with `column`,
     and `log` otherwise."""
     half_life_days: Annotated[float, Field(gt=0)] | None = None
-    """An event's value halves with each so many whole days between it and `--date`. Stars fade
+    """An event's value halves with each so many whole days between it and `--date`. Stars decay
     toward `neutral`. If unset, old events count in full."""
     target: Annotated[list[Text], OneOrMore, Field(min_length=1)] | None = None
     """The kinds of event, or the counter columns, that count as success for the ranker, `evaluate`

@@ -166,7 +166,7 @@ class Recommend(ListSettings):
         """Returns the config key that gives this list's setting."""
         return self._own_keys.get(setting, f"recommend.{setting}")
 
-    def values_of(self, setting: str) -> dict[str, Any]:
+    def rule_values(self, setting: str) -> dict[str, Any]:
         """Each value of a rule that applies here, by config key. The main list's comes first."""
         values = {f"recommend.{setting}": self._inherited.get(setting)}
         values[self.config_key(setting)] = getattr(self, setting)

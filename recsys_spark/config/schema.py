@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from recsys_spark.config.evaluation import DAYS_BETWEEN_NIGHTS
-from recsys_spark.config.model import RESERVED_LABELS, names_of_models
+from recsys_spark.config.model import RESERVED_LABELS, models_with
 from recsys_spark.config.recommend import Recommend
 from recsys_spark.config.sections import Sections
 from recsys_spark.errors import suggest
@@ -27,7 +27,7 @@ class Config(Sections):
 
 
 def _models_have_what_they_need(config: Config) -> None:
-    for model in (*config.trained_models(), *config.contenders().values()):
+    for model in (*config.trained_models(), *config.compared_models().values()):
         spec = model.spec
         if spec.needs_days and not config.source.dated:
             key = "model.time" if model.time else "half_life_days" if model.half_life_days else ""
@@ -50,7 +50,7 @@ def _ranker_has_what_it_needs(config: Config) -> None:
     if config.ranker.earlier_days and not ("blend" in names and config.model.spec.has_factors):
         raise ValueError(
             "ranker.earlier_days needs ranker.name: blend, and model.name "
-            + names_of_models("has_factors")
+            + models_with("has_factors")
         )
     if "gbdt_ftrl" in names and not config.source.dated:
         raise ValueError("gbdt_ftrl needs source.time or source.partition")
@@ -101,7 +101,7 @@ def _list_features_have_what_they_need(config: Config) -> None:
     for rule, key, _ in config.rules():
         rule.check(key, config)
     if config.recommend.similar_items and not config.model.spec.relates_items:
-        models = names_of_models("relates_items")
+        models = models_with("relates_items")
         raise ValueError(f"recommend.similar_items needs model.name {models}")
     if config.recommend.bought_together and not (config.source.basket or config.source.dated):
         raise ValueError("recommend.bought_together needs source.basket, or source.time")
@@ -114,7 +114,7 @@ def _check_list(config: Config, name: str, settings: Recommend) -> None:
     if name.endswith("_by_store") and config.any_list_has("availability"):
         raise ValueError(f"lists.{name}: exports by store have such names, so choose another")
     earlier = [*config.served_lists()][: [*config.served_lists()].index(name)]
-    for other in set(config.left_out_of(name)) - set(earlier):
+    for other in set(config.lists_left_out(name)) - set(earlier):
         raise ValueError(
             f"lists.{name}.leave_out: '{other}' is no list above this one."
             f"{suggest(other, earlier)} Use: {', '.join(earlier)}"

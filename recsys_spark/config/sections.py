@@ -80,10 +80,10 @@ class Sections(Section):
         carousels = {name: each.over(self.recommend, name) for name, each in self.lists.items()}
         return {MAIN: self.recommend} | carousels
 
-    def left_out_of(self, name: str) -> tuple[str, ...]:
+    def lists_left_out(self, name: str) -> tuple[str, ...]:
         return tuple(self.lists[name].leave_out) if name in self.lists else ()
 
-    def ranker_of(self, name: str) -> str:
+    def ranker_owner(self, name: str) -> str:
         """Returns the list whose ranker this one uses: the first with the same `exclude_seen`."""
         ranked = {name: each for name, each in self.served_lists().items() if each.is_ranked}
         return next(
@@ -111,7 +111,7 @@ class Sections(Section):
             key: (rule, key, value)
             for settings in self.served_lists().values()
             for rule in RULES.values()
-            for key, value in settings.values_of(rule.key).items()
+            for key, value in settings.rule_values(rule.key).items()
         }
         return list(found.values())
 
@@ -136,9 +136,9 @@ class Sections(Section):
         ratings = self.ratings
         return bool(ratings.target or ratings.learn_weights or self.any_list_has("seen_behaviours"))
 
-    def contenders(self) -> dict[str, ModelConfig]:
+    def compared_models(self) -> dict[str, ModelConfig]:
         """The single models that `evaluate` compares, by label, with the baselines last."""
-        return self.evaluate.contenders(self.model, self.baselines)
+        return self.evaluate.compared_models(self.model, self.baselines)
 
     @property
     def has_rankers(self) -> bool:
@@ -158,7 +158,7 @@ class Sections(Section):
 
     def check_installed(self, evaluating: bool = False) -> None:
         """Raises a ConfigError if a model or a ranker needs a library that the driver lacks."""
-        compared = self.contenders().values() if evaluating else ()
+        compared = self.compared_models().values() if evaluating else ()
         for model in (*self.trained_models(), *compared):
             model.spec.check_installed()
         if "wide_deep" in (self.ranker.name, *self.evaluate.rankers("none") * evaluating):
@@ -171,7 +171,7 @@ class Sections(Section):
 
     @property
     def predicts_by_day(self) -> bool:
-        every = *self.trained_models(), *self.contenders().values()
+        every = *self.trained_models(), *self.compared_models().values()
         return any(getattr(model.spec, "time", False) for model in every)
 
     @property

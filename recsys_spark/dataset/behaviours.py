@@ -52,7 +52,7 @@ class Behaviours(NamedTuple):
     def weighted(self, weights: Iterable[float]) -> "Behaviours":
         return self._replace(weights=tuple(map(float, weights)))
 
-    def of_target(self) -> "Behaviours":
+    def only_target(self) -> "Behaviours":
         """The same with no weight for a behaviour that is not the target, if there is a target."""
         if not self.target:
             return self

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recsys_spark.dataset import outliers
-from recsys_spark.dataset.item_stats import Extremes, sums_of
+from recsys_spark.dataset.item_stats import Extremes, rating_sums
 from recsys_spark.dataset.user_rows import UserRows
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared
@@ -47,13 +47,13 @@ class BlockEncoder(NamedTuple):
         for whole in blocks:
             block, sampled = self._sampled(whole)
             rated = block.where(_is_rated(block, item_map))
-            items = Extremes.of(rated, len(self.item_ids.value), self.neutral, self.bounds)
+            items = Extremes.from_block(rated, len(self.item_ids.value), self.neutral, self.bounds)
             yield BlockTotals(items, {number: len(rated.users)}, sampled)
 
     def item_sums(self, item_map: Shared[ItemMap], last_day: int, whole: UserRows) -> Doubles:
         block, _ = self._sampled(whole)
         rated = block.where(_is_rated(block, None))
-        return sums_of(rated, item_map.value.limits, self.neutral, last_day)
+        return rating_sums(rated, item_map.value.limits, self.neutral, last_day)
 
     def histories(
         self,
@@ -80,11 +80,11 @@ class BlockEncoder(NamedTuple):
                 masks = block.columns["behaviours"].astype(np.uint16)
                 parts |= {"behaviours": (masks, rated), "also_seen_by": (masks, only_seen)}
             packed = {
-                name: arrow.cells_of(block.indptr_of(kept), values[kept])
+                name: arrow.pack_cells(block.kept_indptr(kept), values[kept])
                 for name, (values, kept) in parts.items()
                 if name in names
             }
-            has_index = np.diff(block.indptr_of(rated)) > 0
+            has_index = np.diff(block.kept_indptr(rated)) > 0
             first = first_indices[number] if first_indices else 0
             if first_indices and has_index.sum() != first_indices[number + 1] - first:
                 raise InputError(SOURCE_CHANGED)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from recsys_spark.dataset.behaviours import Behaviours
-from recsys_spark.dataset.histories import EVERY_EVENT, mask_of, rated_users, unpack
+from recsys_spark.dataset.histories import EVERY_EVENT, behaviour_mask, rated_users, unpack
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.errors import ConfigError
@@ -109,7 +109,7 @@ class Dataset:
         if isinstance(exclude_seen, bool):
             return EVERY_EVENT if exclude_seen else 0
         try:
-            return mask_of(exclude_seen, self.behaviours)
+            return behaviour_mask(exclude_seen, self.behaviours)
         except ValueError:
             raise ConfigError(
                 "The run was ingested without the behaviours that recommend.exclude_seen names. "

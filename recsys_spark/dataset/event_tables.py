@@ -17,7 +17,7 @@ from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared, Table
 from recsys_spark.kernels.arrays import Longs
 
-# The binary columns of `events/`, by the column that each packs. docs/reference/output.md describes them.
+# The binary columns of `events/`, by the column that each packs. The manual describes them.
 PACKED_EVENTS = {
     "item": ("items", "<i4"),
     "value": ("values", "<f8"),
@@ -33,7 +33,7 @@ def packed_events(events: UserRows) -> list[pa.RecordBatch]:
     """Returns a row for each user who is not blocked, with their events in time order."""
     events = _unblocked(events).in_time_order()
     cells = {
-        packed: arrow.cells_of(events.indptr, events.columns[name].astype(kind, copy=False))
+        packed: arrow.pack_cells(events.indptr, events.columns[name].astype(kind, copy=False))
         for name, (packed, kind) in PACKED_EVENTS.items()
         if name in events.columns
     }
@@ -45,7 +45,7 @@ def unpacked_events(users: pa.RecordBatch) -> UserRows:
     columns = {}
     for name, (packed, kind) in PACKED_EVENTS.items():
         if packed in users.schema.names:
-            indptr, columns[name] = arrow.values_of(users[packed], kind)
+            indptr, columns[name] = arrow.unpack_cells(users[packed], kind)
     return UserRows(users["user"], indptr, columns)
 
 
@@ -70,7 +70,7 @@ def _pack_events(
 def pack_pairs(pairs: pa.Table) -> Packed:
     """Takes the columns user and item, and numbers. A null rating becomes NaN."""
     columns = {name: pairs[name].to_numpy() for name in pairs.column_names[2:]}
-    return Packed(Chunk.of(pairs["user"], pairs["item"], columns), Counter())
+    return Packed(Chunk.from_columns(pairs["user"], pairs["item"], columns), Counter())
 
 
 def seen_pairs(pairs: Table, seen_by: int) -> Table:

@@ -100,7 +100,7 @@ def _liked(neutral: float, pairs: UserRows) -> UserRows:
 
 
 def _label_rows(indices: Shared[Ints], share: float, pairs: UserRows) -> list[pa.RecordBatch]:
-    labels = arrow.cells_of(pairs.indptr, indices.value[pairs.columns["item"]])
+    labels = arrow.pack_cells(pairs.indptr, indices.value[pairs.columns["item"]])
     draws = user_draws(pairs.users)
     rows = pa.record_batch({"user": pairs.users, "draw": draws, "labels": labels})
     return [rows.filter(draws < share)] if pairs.size else []

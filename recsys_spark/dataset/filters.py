@@ -37,12 +37,12 @@ class BlockFilter(NamedTuple):
 
     def apply(self, arrays: ArrayFolder, events: UserRows) -> Filtered:
         """Rates and filters a block of events."""
-        pairs, counts = self.pairs_of(events)
+        pairs, counts = self.filtered(events)
         counts[GROUPED], counts[SEEN_ONLY] = events.size, pairs.size - counts["ratings"]
         counts[LIKED] = int((pairs.columns["rating"] > self.neutral).sum())
         return pairs.map_columns(arrays.put), counts
 
-    def pairs_of(self, events: UserRows) -> Filtered:
+    def filtered(self, events: UserRows) -> Filtered:
         return _filtered(to_pairs(events, self.rule), self.rare_items, self.fewest_items)
 
 
@@ -99,7 +99,7 @@ def _filtered(pairs: UserRows, rare_items: NDArray[np.bool_] | None, fewest_item
         remove("min_users_per_item", rare_items[pairs.columns["item"]])
     if fewest_items > 1:
         remove(
-            "min_items_per_user", (np.diff(pairs.indptr_of(kept)) < fewest_items)[pairs.owners()]
+            "min_items_per_user", (np.diff(pairs.kept_indptr(kept)) < fewest_items)[pairs.owners()]
         )
     counts.update(ratings=int(kept.sum()), events=int(events[kept].sum()))
 

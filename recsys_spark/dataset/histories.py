@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
-from recsys_spark.kernels.lists import indptr_of
+from recsys_spark.kernels.lists import kept_indptr
 
 PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
 PACKED |= {"behaviours": "<u2", "also_seen_by": "<u2"}
@@ -30,7 +30,7 @@ EVERY_EVENT = -1  # in place of a mask of behaviours. It also takes events that 
 
 def unpack(batch: pa.RecordBatch, column: str) -> tuple[Longs, NDArray[Any]]:
     """Returns a packed column in CSR form: the indptr, and all users' values concatenated."""
-    return arrow.values_of(batch[column], PACKED[column])
+    return arrow.unpack_cells(batch[column], PACKED[column])
 
 
 class History(NamedTuple):
@@ -42,7 +42,7 @@ class History(NamedTuple):
     days: Ints | None
 
     @classmethod
-    def of(cls, batch: pa.RecordBatch) -> "History":
+    def from_batch(cls, batch: pa.RecordBatch) -> "History":
         days = unpack(batch, "days")[1] if "days" in batch.schema.names else None
         return cls(*unpack(batch, "items"), unpack(batch, "ratings")[1], days)
 
@@ -56,7 +56,7 @@ class History(NamedTuple):
 
     def where(self, kept: NDArray[np.bool_]) -> "History":
         """Keeps some ratings, and every user."""
-        indptr = indptr_of(self.indptr, kept)
+        indptr = kept_indptr(self.indptr, kept)
         days = None if self.days is None else self.days[kept]
         return History(indptr, self.items[kept], self.ratings[kept], days)
 
@@ -64,7 +64,7 @@ class History(NamedTuple):
         return self.where(self.ratings > neutral)
 
 
-def mask_of(names: Iterable[str], behaviours: Sequence[str]) -> int:
+def behaviour_mask(names: Iterable[str], behaviours: Sequence[str]) -> int:
     """Returns the bit mask of some of a run's `behaviours`, which are in lower case."""
     return sum({1 << behaviours.index(name.strip().lower()) for name in names})
 
@@ -94,5 +94,5 @@ def day_number(day: date) -> int:
 FIRST_DAY = day_number(date(1000, 1, 1))  # before any event
 
 
-def day_of(number: int) -> date:
+def to_date(number: int) -> date:
     return date(1970, 1, 1) + timedelta(number)

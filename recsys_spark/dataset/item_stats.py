@@ -24,7 +24,7 @@ class Extremes(NamedTuple):
     second: Doubles  # the item's cap, so that no single rating stands above all the others
 
     @classmethod
-    def of(cls, rated: UserRows, items: int, neutral: float, bounds: Bounds) -> "Extremes":
+    def from_block(cls, rated: UserRows, items: int, neutral: float, bounds: Bounds) -> "Extremes":
         sizes = np.abs(rated.columns["rating"].astype(np.float64) - neutral)
         large = np.flatnonzero(sizes > bounds.usual)
         owners, sizes = rated.columns["item"][large], np.minimum(sizes[large], bounds.largest)
@@ -48,13 +48,13 @@ class Extremes(NamedTuple):
         return Extremes(self.ratings + other.ratings, largest, second)
 
 
-def sums_of(rated: UserRows, limits: Doubles, neutral: float, last_day: int) -> Doubles:
+def rating_sums(rated: UserRows, limits: Doubles, neutral: float, last_day: int) -> Doubles:
     """Returns the rows popularity, strength, recent and capped, which `stage.Dataset` defines."""
     items, given = rated.columns["item"], rated.columns["rating"].astype(np.float64) - neutral
     limit = limits[items]
-    preferences = faded = np.clip(given, -limit, limit)
+    preferences = decayed = np.clip(given, -limit, limit)
     if "day" in rated.columns:
         ages = last_day - rated.columns["day"]
-        faded = preferences * (np.exp2(-ages / _RECENT_HALF_LIFE_DAYS) + _OLD_WEIGHT)
-    terms = preferences, np.abs(preferences), faded, given != preferences
+        decayed = preferences * (np.exp2(-ages / _RECENT_HALF_LIFE_DAYS) + _OLD_WEIGHT)
+    terms = preferences, np.abs(preferences), decayed, given != preferences
     return np.array([np.bincount(items, each, len(limits)) for each in terms], np.float64)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from recsys_spark.dataset.user_rows import UserRows
 from recsys_spark.engine.base import Partitions
 from recsys_spark.kernels.arrays import Doubles
-from recsys_spark.kernels.bounds import Bounds, Histogram, sizes_of, unit_hashes
+from recsys_spark.kernels.bounds import Bounds, Histogram, rating_sizes, unit_hashes
 
 _BINS_PER_DOUBLING = 16
 
@@ -29,7 +29,7 @@ def fit_bounds(blocks: Partitions[UserRows], neutral: float, stars: bool) -> Bou
     """The driver collects a value for each histogram bin, a few thousand at most."""
     none = [Histogram(np.empty(0), np.empty(0))] * len(_UserTotals._fields)
     ratings, strength, largest = blocks.map(partial(_histograms, neutral)).reduce(_plus, none)
-    return Bounds.of(ratings, strength, largest, stars)
+    return Bounds.from_histograms(ratings, strength, largest, stars)
 
 
 def sampled(
@@ -65,10 +65,10 @@ def not_drawn(
 
 def _totals(block: UserRows, neutral: float) -> _UserTotals:
     ratings, starts = block.columns["rating"], block.indptr[:-1]
-    rated, sizes = ~np.isnan(ratings), sizes_of(ratings, neutral)
+    rated, sizes = ~np.isnan(ratings), rating_sizes(ratings, neutral)
     sizes[~rated] = 0
     largest = np.maximum.reduceat(sizes, starts)
-    counts = np.diff(block.indptr_of(rated)).astype(float)
+    counts = np.diff(block.kept_indptr(rated)).astype(float)
     return _UserTotals(counts, np.add.reduceat(sizes, starts) - largest, largest)
 
 

@@ -24,7 +24,7 @@ class RatingRule(NamedTuple):
 
     def for_labels(self) -> "RatingRule":
         """Held-out events are rated without decay, and only by the target if there is one."""
-        target = self.behaviours.of_target() if self.behaviours else None
+        target = self.behaviours.only_target() if self.behaviours else None
         return self._replace(half_life_days=None, behaviours=target)
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Cache, Shared, Table
 from recsys_spark.kernels.arrays import Doubles, Floats
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 
 SHOWN = "shown"  # the column of what was shown up to the run's date
 SHOWN_LATER = "shown_later"  # and of what was shown after it, at a cut-off
@@ -24,18 +24,18 @@ _PAIRS_AT_A_TIME = 2_000_000  # enough to repay hashing every item's id
 class Shown(NamedTuple):
     """Each user's shown items, with the exposure and the clicks of each."""
 
-    items: Seen
+    items: Ragged
     exposure: Floats
     clicks: Floats
 
     @classmethod
-    def of(cls, users: pa.RecordBatch, name: str = SHOWN) -> "Shown | None":
+    def from_batch(cls, users: pa.RecordBatch, name: str = SHOWN) -> "Shown | None":
         """Reads the column that `with_shown` adds, if it is there."""
         if name not in users.schema.names:
             return None
-        indptr = arrow.offsets_of(users[name])
+        indptr = arrow.list_indptr(users[name])
         exposure, items, clicks = (each.to_numpy() for each in users[name].flatten().flatten())
-        return cls(Seen(indptr, items), exposure, clicks)
+        return cls(Ragged(indptr, items), exposure, clicks)
 
 
 class ItemClicks(NamedTuple):
@@ -46,7 +46,7 @@ class ItemClicks(NamedTuple):
     rate: float
 
     @classmethod
-    def of(cls, pairs: Table | None, ids: pa.Array) -> "ItemClicks":
+    def from_pairs(cls, pairs: Table | None, ids: pa.Array) -> "ItemClicks":
         sums = np.zeros((2, len(ids) + 1))  # the last column is for all other items
         if pairs:
             with Cache(pairs.engine) as cache:

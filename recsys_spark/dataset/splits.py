@@ -91,7 +91,7 @@ class RandomSplit(NamedTuple):
     def _is_held_out(self, events: UserRows) -> NDArray[np.bool_]:
         assert self.is_trained
         counts, is_drawn = self._counts(events), self._is_drawn(events)
-        has_others = np.diff(events.indptr_of(counts & ~is_drawn)) > 0
+        has_others = np.diff(events.kept_indptr(counts & ~is_drawn)) > 0
         pairs = np.cumsum(starts_pair(events)) - 1
         is_rated = np.bincount(pairs, counts)[pairs] > 0
         is_known = has_others[events.owners()] & self.is_trained.value[events.columns["item"]]

@@ -34,7 +34,7 @@ class UserRows(NamedTuple):
         """Returns the position in `users` of each row's user."""
         return np.repeat(np.arange(len(self.users), dtype=np.int32), np.diff(self.indptr))
 
-    def indptr_of(self, kept: NDArray[np.bool_]) -> Longs:
+    def kept_indptr(self, kept: NDArray[np.bool_]) -> Longs:
         """Returns the indptr of only the `kept` rows, with every user still in it."""
         return self.indptr - np.searchsorted(np.flatnonzero(~kept), self.indptr)
 
@@ -42,7 +42,7 @@ class UserRows(NamedTuple):
         """Keeps some rows, and the users who have any of them."""
         if kept.all():
             return self
-        indptr = self.indptr_of(kept)
+        indptr = self.kept_indptr(kept)
         present = np.diff(indptr) > 0
         columns = {name: values[kept] for name, values in self.columns.items()}
         return UserRows(self.users.filter(present), np.append(0, indptr[1:][present]), columns)
@@ -82,7 +82,9 @@ class Chunk(NamedTuple):
     item_ids: pa.Array
 
     @classmethod
-    def of(cls, users: pa.ChunkedArray, items: pa.ChunkedArray, columns: Columns) -> "Chunk":
+    def from_columns(
+        cls, users: pa.ChunkedArray, items: pa.ChunkedArray, columns: Columns
+    ) -> "Chunk":
         user_ids, owners = _numbered(users)
         coded = items.dictionary_encode().combine_chunks()
         order, columns = stable_order(owners), columns | {"item": coded.indices.to_numpy()}

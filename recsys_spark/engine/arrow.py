@@ -83,7 +83,7 @@ def explode(rows: pa.RecordBatch, name: str) -> pa.RecordBatch:
 
 def field_lists(lists: pa.Array, name: str) -> pa.Array:
     """Turns lists of structs into lists of their field `name`."""
-    return lists_of(offsets_of(lists), pc.struct_field(lists.flatten(), name))
+    return to_lists(list_indptr(lists), pc.struct_field(lists.flatten(), name))
 
 
 def to_numpy(column: pa.Array) -> Any:
@@ -127,7 +127,7 @@ def text_at(ids: pa.Array, positions: Ints) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(positions, ids, safe=False)
 
 
-def matrix_of(lists: Any, width: int) -> Floats:
+def to_matrix(lists: Any, width: int) -> Floats:
     """Lists of one length as a matrix. A null list is a row of zeros."""
     matrix = np.zeros((len(lists), width), np.float32)
     present = lists.is_valid().to_numpy(zero_copy_only=False)
@@ -135,35 +135,35 @@ def matrix_of(lists: Any, width: int) -> Floats:
     return matrix
 
 
-def lengths_of(lists: Any) -> Any:
+def list_lengths(lists: Any) -> Any:
     """The length of each list, with 0 for a null one."""
     return lists.value_lengths().fill_null(0).to_numpy()
 
 
-def offsets_of(lists: Any) -> Longs:
+def list_indptr(lists: Any) -> Longs:
     """The indptr of the lists' flattened values. A null list is empty."""
-    return np.concatenate([[0], np.cumsum(lengths_of(lists))])
+    return np.concatenate([[0], np.cumsum(list_lengths(lists))])
 
 
-def lists_of(indptr: Longs, values: Any) -> Any:
+def to_lists(indptr: Longs, values: Any) -> Any:
     """List u is `values[indptr[u]:indptr[u + 1]]`."""
     return pa.ListArray.from_arrays(pa.array(indptr, pa.int32()), values)
 
 
 def rows_as_lists(matrix: Floats) -> Any:
-    """The reverse of `matrix_of`."""
-    return lists_of(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.reshape(-1))
+    """The reverse of `to_matrix`."""
+    return to_lists(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.reshape(-1))
 
 
-def cells_of(indptr: Longs, values: Any) -> Any:
-    """As `lists_of`, with each list as bytes, which Spark moves in one copy."""
+def pack_cells(indptr: Longs, values: Any) -> Any:
+    """As `to_lists`, with each list as bytes, which Spark moves in one copy."""
     offsets = (indptr * values.itemsize).astype(np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values.view(np.uint8))]
     return pa.Array.from_buffers(pa.binary(), len(indptr) - 1, buffers)
 
 
-def values_of(cells: Any, kind: Any) -> tuple[Longs, Any]:
-    """The reverse of `cells_of`."""
+def unpack_cells(cells: Any, kind: Any) -> tuple[Longs, Any]:
+    """The reverse of `pack_cells`."""
     cells = cells.cast(pa.large_binary())
     _, offsets, data = cells.buffers()
     indptr = np.frombuffer(offsets, np.int64)[cells.offset : cells.offset + len(cells) + 1]

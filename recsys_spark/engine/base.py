@@ -298,7 +298,7 @@ class Engine(ABC):
 
     @property
     def holds_results(self) -> bool:
-        """Whether tables and partitions stay valid after the cache that they came from is closed."""
+        """Whether tables and partitions stay valid after their cache is closed."""
         return False
 
     def arrays(self) -> ArrayFolder:

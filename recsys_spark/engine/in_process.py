@@ -80,7 +80,7 @@ class InProcess(Engine):
 
     def read(self, folder: Location, schema: Schema | None = None) -> "LocalTable":
         if folder.arrow_path or not self._remote:
-            return ParquetTable(self, parquet.Scan(folder))
+            return StoredTable(self, parquet.Query(folder))
         return self.table(self._remote.read(folder, schema))
 
     def share(self, value: T) -> Shared[T]:
@@ -197,7 +197,7 @@ class LocalTable(Table):
         indptr = np.searchsorted(codes[kept], np.arange(len(groups.dictionary) + 1))
         entries = rows.drop_columns(key).filter(kept).to_struct_array()
         entries = entries.field(0) if len(others) == 1 else entries
-        grouped = {key: groups.dictionary, name: arrow.lists_of(indptr, entries)}
+        grouped = {key: groups.dictionary, name: arrow.to_lists(indptr, entries)}
         return self.engine.table(pa.table(grouped))
 
     def partitions(self) -> Partitions[pa.RecordBatch]:
@@ -218,10 +218,10 @@ class LocalTable(Table):
             parquet.write_from_driver(self.rows, draft)
 
 
-class ParquetTable(LocalTable):
+class StoredTable(LocalTable):
     """A stored table, of which only the columns and row groups that are asked for get read."""
 
-    def __init__(self, engine: InProcess, scan: parquet.Scan) -> None:
+    def __init__(self, engine: InProcess, scan: parquet.Query) -> None:
         super().__init__(engine, scan.read)
         self._scan = scan
 
@@ -230,12 +230,12 @@ class ParquetTable(LocalTable):
         return self._scan.schema()
 
     def select(self, *names: str, **renamed: str) -> LocalTable:
-        return ParquetTable(
+        return StoredTable(
             self.engine, self._scan.select(dict(zip(names, names, strict=True)) | renamed)
         )
 
     def where(self, column: str, low: Any = None, high: Any = None) -> LocalTable:
-        return ParquetTable(self.engine, self._scan.where(column, low, high))
+        return StoredTable(self.engine, self._scan.where(column, low, high))
 
     def count(self) -> int:
         return self._scan.count_rows()

@@ -138,10 +138,10 @@ class ALS(Estimator[ALSModel], EstimatorParams, DefaultParamsWritable, MLReadabl
     def _fit(self, dataset: DataFrame) -> ALSModel:
         return self._model(dataset, self._spec(), None)
 
-    def _model(self, dataset: DataFrame, spec: Als, start: training.Fitted | None) -> ALSModel:
+    def _model(self, dataset: DataFrame, spec: Als, start: training.FittedAls | None) -> ALSModel:
         drops_cold(self.getColdStartStrategy())  # so that a typo is reported before training
         prepare_executors(dataset.sparkSession)
-        columns = training.Columns(self.getUserCol(), self.getItemCol(), self.getRatingCol())
+        columns = training.RatingColumns(self.getUserCol(), self.getItemCol(), self.getRatingCol())
         every = max(0, self.getCheckpointInterval())
         fitted = training.fit(dataset, columns, spec, every, start)
         params = {param.name: value for param, value in self.extractParamMap().items()}

@@ -12,7 +12,7 @@ from recsys_spark.engine.base import Budget, Shared
 from recsys_spark.engine.spark import internals
 from recsys_spark.engine.spark.engine import SparkTable, from_frame
 from recsys_spark.estimator import tasks
-from recsys_spark.estimator.tasks import Vectors
+from recsys_spark.estimator.tasks import FactorShard
 
 _ID_BYTES = 64
 _PARTS_PER_CORE = 2
@@ -23,7 +23,7 @@ class Factors:
         self,
         table: SparkTable,
         width: int,
-        whole: Shared[Vectors] | None = None,
+        whole: Shared[FactorShard] | None = None,
         schema: StructType | None = None,
     ) -> None:
         """`table` has the columns id and features. `whole` has its rows, if they were broadcast."""
@@ -31,14 +31,14 @@ class Factors:
         self.frame = table.frame(schema)
 
     @classmethod
-    def of_frame(cls, frame: DataFrame, width: int) -> "Factors":
+    def from_frame(cls, frame: DataFrame, width: int) -> "Factors":
         return cls(from_frame(frame), width)
 
     @classmethod
-    def of_rows(cls, spark: SparkSession, rows: pa.RecordBatch, width: int) -> "Factors":
+    def from_rows(cls, spark: SparkSession, rows: pa.RecordBatch, width: int) -> "Factors":
         """Keeps the rows in a broadcast, which outlives any executor."""
         context, parts = spark.sparkContext, _PARTS_PER_CORE * spark.sparkContext.defaultParallelism
-        whole = context.broadcast(Vectors(rows, width))
+        whole = context.broadcast(FactorShard(rows, width))
         kind = internals.spark_schema(rows.schema)["id"].dataType
         features = StructField("features", ArrayType(FloatType(), containsNull=False))
         schema = StructType([StructField("id", kind, nullable=False), features])
@@ -46,7 +46,7 @@ class Factors:
         numbers = spark.createDataFrame(
             context.parallelize([*zip(range(parts))], parts), "part int"
         )
-        table = from_frame(numbers).map(partial(tasks.part_of, whole, parts), rows.schema)
+        table = from_frame(numbers).map(partial(tasks.part_rows, whole, parts), rows.schema)
         return cls(table, width, whole, schema)
 
     @property
@@ -54,7 +54,7 @@ class Factors:
         return self.frame.schema["id"].dataType
 
     @cached_property
-    def shards(self) -> list[Shared[Vectors]]:
+    def shards(self) -> list[Shared[FactorShard]]:
         """All rows, in as few broadcasts as fit. The driver collects one at a time."""
         if self._whole:
             return [self._whole]
@@ -62,7 +62,7 @@ class Factors:
         count = shards_for(self.frame.count(), self.width, engine.budget)
         number = F.pmod(F.xxhash64("id"), F.lit(count))
         parts = (from_frame(self.frame.where(number == each)).collect() for each in range(count))
-        return [engine.share(Vectors(rows, self.width)) for rows in parts if rows]
+        return [engine.share(FactorShard(rows, self.width)) for rows in parts if rows]
 
 
 def shards_for(rows: int, width: int, budget: Budget) -> int:

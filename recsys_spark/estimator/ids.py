@@ -8,7 +8,7 @@ from recsys_spark.errors import InputError, suggest
 from recsys_spark.tables.columns import quoted
 
 
-def type_of(dataset: DataFrame, name: str) -> DataType:
+def column_type(dataset: DataFrame, name: str) -> DataType:
     """Spark itself would take a missing column `user` for the function of that name."""
     found = [field for field in dataset.schema if field.name.lower() == name.lower()]
     if len(found) != 1:
@@ -21,7 +21,7 @@ def type_of(dataset: DataFrame, name: str) -> DataType:
 
 def id_or_null(dataset: DataFrame, name: str) -> Column:
     """Text as it is, and a number as an integer. A fraction, NaN or infinity becomes null."""
-    kind, column = type_of(dataset, name), F.col(quoted(name))
+    kind, column = column_type(dataset, name), F.col(quoted(name))
     if isinstance(kind, StringType | IntegerType):
         return column
     if isinstance(kind, IntegralType):
@@ -37,7 +37,7 @@ def as_key(dataset: DataFrame, name: str, of_model: DataType) -> Column:
     column = id_or_null(dataset, name)
     if isinstance(of_model, StringType):
         return column.cast("string")
-    if isinstance(type_of(dataset, name), StringType):
+    if isinstance(column_type(dataset, name), StringType):
         return F.expr(f"try_cast({quoted(name)} AS long)")
     return column
 
@@ -52,4 +52,4 @@ def checked(dataset: DataFrame, name: str, of_model: DataType) -> Column:
 
 
 def bad_ids(name: str) -> str:
-    return f"'{name}' has ids that are null or not whole. Drop or mend those rows."
+    return f"'{name}' has ids that are null or not whole. Drop or fix those rows."

@@ -14,9 +14,9 @@ from recsys_spark.engine.spark.shipping import prepare_executors
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.estimator import ids, ranking, saving
 from recsys_spark.estimator.params import setter
-from recsys_spark.estimator.ranking import Side
+from recsys_spark.estimator.ranking import IdSide
 from recsys_spark.estimator.trained_with import training_getter
-from recsys_spark.estimator.training import Fitted
+from recsys_spark.estimator.training import FittedAls
 from recsys_spark.tables.columns import quoted
 
 
@@ -35,7 +35,7 @@ class ALSModel(Model, ml_internals.ModelParams, MLWritable, MLReadable["ALSModel
 
     __module__ = "recsys_spark.ml"  # saved models name their class
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: FittedAls) -> None:
         super().__init__()
         self._setDefault(userCol="user", itemCol="item", coldStartStrategy="nan")
         self._fitted = fitted
@@ -152,10 +152,10 @@ class ALSModel(Model, ml_internals.ModelParams, MLWritable, MLReadable["ALSModel
     def __repr__(self) -> str:
         return f"ALSModel: uid={self.uid}, rank={self.rank}"
 
-    def _sides(self) -> tuple[Side, Side]:
+    def _sides(self) -> tuple[IdSide, IdSide]:
         prepare_executors(self.userFactors.sparkSession)
         users, items = self._fitted.users, self._fitted.items
-        return Side(users, self.getUserCol()), Side(items, self.getItemCol())
+        return IdSide(users, self.getUserCol()), IdSide(items, self.getItemCol())
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         name, drops = self.getPredictionCol(), drops_cold(self.getColdStartStrategy())

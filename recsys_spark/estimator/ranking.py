@@ -17,7 +17,7 @@ from recsys_spark.estimator.factors import Factors
 from recsys_spark.recommend.merging import merge_shards
 
 
-class Side(NamedTuple):
+class IdSide(NamedTuple):
     factors: Factors
     column: str  # of its ids, in the caller's tables and in the result
 
@@ -26,7 +26,7 @@ class Side(NamedTuple):
 
 
 def recommend(
-    queries: Side, targets: Side, k: int, subset: DataFrame | None, exclude: DataFrame | None
+    queries: IdSide, targets: IdSide, k: int, subset: DataFrame | None, exclude: DataFrame | None
 ) -> DataFrame:
     if isinstance(k, bool) or not hasattr(k, "__index__") or k < 1:
         raise ConfigError(f"Ask for a whole number of at least 1 in each list, not {k!r}.")
@@ -51,7 +51,7 @@ def recommend(
     return merged.frame(schema)
 
 
-def _excluded(pairs: DataFrame, queries: Side, targets: Side) -> DataFrame:
+def _excluded(pairs: DataFrame, queries: IdSide, targets: IdSide) -> DataFrame:
     """Columns: id, and the ids that its list must not hold as `excluded`."""
     own, other = (
         ids.as_key(pairs, side.column, side.factors.id_type) for side in (queries, targets)
@@ -61,7 +61,7 @@ def _excluded(pairs: DataFrame, queries: Side, targets: Side) -> DataFrame:
     return pairs.groupBy("id").agg(F.collect_list(other_id).alias("excluded"))
 
 
-def _schema(queries: Side, targets: Side) -> StructType:
+def _schema(queries: IdSide, targets: IdSide) -> StructType:
     entry = StructType().add(targets.column, targets.factors.id_type).add("rating", FloatType())
     own = StructField(queries.column, queries.factors.id_type, nullable=False)
     return StructType([own, StructField("recommendations", ArrayType(entry))])

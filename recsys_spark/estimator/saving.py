@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.estimator.factors import Factors
-from recsys_spark.estimator.training import Fitted
+from recsys_spark.estimator.training import FittedAls
 from recsys_spark.models.factors import OF_A_RUN
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.store import MANIFEST
@@ -19,7 +19,7 @@ _SIDES = {"userFactors": "users", "itemFactors": "items"}  # and a run's table o
 
 
 class ModelWriter(MLWriter):
-    def __init__(self, model: Params, fitted: Fitted) -> None:
+    def __init__(self, model: Params, fitted: FittedAls) -> None:
         super().__init__()
         self._model, self._fitted = model, fitted
 
@@ -69,22 +69,22 @@ class Reader(MLReader[Any]):
         return found
 
 
-def read_fitted(folder: Location, metadata: dict[str, Any]) -> Fitted:
+def read_fitted(folder: Location, metadata: dict[str, Any]) -> FittedAls:
     """A run's `model/` is numbered by indices, so it gets the real ids from the run's folder."""
     sides, summary = [_read(folder / name) for name in _SIDES], metadata.get("summary", {})
     if metadata["uid"] == OF_A_RUN:
-        run = _run_of(folder)
+        run = _owning_run(folder)
         sides = [
             _read(run / ids).join(side.withColumnRenamed("id", "index"), "index").drop("index")
             for side, ids in zip(sides, _SIDES.values(), strict=True)
         ]
         if folder.name == "model" and str(folder.parent) == str(run):
             summary = Manifest.parse((run / MANIFEST).read_text(), run.shown).model
-    users, items = (Factors.of_frame(side, metadata["rank"]) for side in sides)
-    return Fitted(users, items, summary, metadata.get("trainingParams", {}))
+    users, items = (Factors.from_frame(side, metadata["rank"]) for side in sides)
+    return FittedAls(users, items, summary, metadata.get("trainingParams", {}))
 
 
-def _run_of(model: Location) -> Location:
+def _owning_run(model: Location) -> Location:
     folder = model
     for _ in range(3):  # as deep as strategies/<label>/model
         if ((folder := folder.parent) / MANIFEST).exists():

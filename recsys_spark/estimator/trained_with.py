@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from recsys_spark.errors import InputError
-from recsys_spark.estimator.training import Fitted
+from recsys_spark.estimator.training import FittedAls
 
 _IN_SUMMARY = {
     "rank": "rank",
@@ -32,7 +32,7 @@ def training_getter(name: str) -> Callable[[Any], Any]:
     return get_value
 
 
-def _known(fitted: Fitted) -> dict[str, Any]:
+def _known(fitted: FittedAls) -> dict[str, Any]:
     """A run's model has only a summary, and one that MLlib saved has only its rank."""
     summary = fitted.summary
     known: dict[str, Any] = {"rank": fitted.users.width}

@@ -26,13 +26,13 @@ _LARGEST_FLOAT = 3.4e38
 _ID_TYPES = {"int": pa.int32(), "long": pa.int64(), "string": pa.string()}
 
 
-class Columns(NamedTuple):
+class RatingColumns(NamedTuple):
     user: str
     item: str
     rating: str  # if empty, every rating is 1
 
 
-class Fitted(NamedTuple):
+class FittedAls(NamedTuple):
     users: Factors
     items: Factors
     summary: Summary
@@ -40,8 +40,12 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    dataset: DataFrame, columns: Columns, spec: Als, checkpoint_every: int, start: Fitted | None
-) -> Fitted:
+    dataset: DataFrame,
+    columns: RatingColumns,
+    spec: Als,
+    checkpoint_every: int,
+    start: FittedAls | None,
+) -> FittedAls:
     context = dataset.sparkSession.sparkContext
     every = checkpoint_every if context.getCheckpointDir() else 0
     with _encoded(dataset, columns) as (data, id_types):
@@ -50,14 +54,16 @@ def fit(
             assert isinstance(model, FactorModel)
             users = _with_ids(data.users, model.user_embeddings, id_types[0], model.width)
             items = _with_ids(data.items, model.item_embeddings, id_types[1], model.width)
-    return Fitted(users, items, model.summary)
+    return FittedAls(users, items, model.summary)
 
 
 @contextmanager
-def _encoded(dataset: DataFrame, columns: Columns) -> Iterator[tuple[Dataset, list[str]]]:
+def _encoded(dataset: DataFrame, columns: RatingColumns) -> Iterator[tuple[Dataset, list[str]]]:
     """Also yields the SQL type of the users' and of the items' ids."""
     keys = (ids.id_or_null(dataset, name) for name in columns[:2])
-    rows = dataset.select(*keys, _rating_or_null(dataset, columns.rating)).toDF(*Columns._fields)
+    rows = dataset.select(*keys, _rating_or_null(dataset, columns.rating)).toDF(
+        *RatingColumns._fields
+    )
     with closing(grouping.scan(from_frame(rows), tasks.pack)) as scanned:
         _check(scanned.survey, columns)
         id_types = [_id_type(rows, name, scanned.survey) for name in ("user", "item")]
@@ -68,19 +74,19 @@ def _encoded(dataset: DataFrame, columns: Columns) -> Iterator[tuple[Dataset, li
 def _rating_or_null(dataset: DataFrame, name: str) -> Column:
     if not name:
         return F.lit(1).cast("float")
-    if not isinstance(kind := ids.type_of(dataset, name), NumericType):
+    if not isinstance(kind := ids.column_type(dataset, name), NumericType):
         raise InputError(f"'{name}' is {kind.simpleString()}. Cast the ratings to float.")
     rating = F.col(quoted(name)).cast("float")
     return F.when(F.abs(rating) <= _LARGEST_FLOAT, rating)  # to Spark, NaN is above every number
 
 
-def _check(survey: grouping.Survey, columns: Columns) -> None:
+def _check(survey: grouping.Survey, columns: RatingColumns) -> None:
     for side in ("user", "item"):
         if survey.tally[side]:
             raise InputError(ids.bad_ids(getattr(columns, side)))
     if count := survey.tally["rating"]:
         raise InputError(
-            f"'{columns.rating}' is null, NaN or infinite in {count:,} row(s). Drop or mend them."
+            f"'{columns.rating}' is null, NaN or infinite in {count:,} row(s). Drop or fix them."
         )
     if not survey.samples:
         raise InputError("The DataFrame has no ratings. Check its filters.")
@@ -93,7 +99,7 @@ def _id_type(rows: DataFrame, name: str, survey: grouping.Survey) -> str:
     return "long" if survey.tally[tasks.WIDE, name] else "int"
 
 
-def _warm_start(start: Fitted, data: Dataset) -> WarmStart:
+def _warm_start(start: FittedAls, data: Dataset) -> WarmStart:
     by_id = start.users.frame.withColumn("id", F.col("id").cast("string"))
     vectors = from_frame(by_id).join(data.users.table, "id").select("index", "features")
     if not vectors.collect(1):
@@ -111,8 +117,8 @@ def _with_ids(names: IdMap, vectors: Table, kind: str, width: int) -> Factors:
             names.ids.cast(_ID_TYPES[kind]),
         )
         rows = pa.record_batch({"id": real, "features": features})
-        return Factors.of_rows(spark, rows, width)
+        return Factors.from_rows(spark, rows, width)
     frame = to_frame(names.table).join(vectors.frame(), "index", "inner")
     frame = frame.select(F.col("id").cast(kind), "features")
     is_reliable = spark.sparkContext.getCheckpointDir()
-    return Factors.of_frame(frame.checkpoint() if is_reliable else frame.localCheckpoint(), width)
+    return Factors.from_frame(frame.checkpoint() if is_reliable else frame.localCheckpoint(), width)

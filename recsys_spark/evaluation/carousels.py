@@ -25,28 +25,28 @@ def own_lists(config: Config) -> list[str]:
     return [*[MAIN] * (not config.recommend.is_ranked), *config.lists]
 
 
-def baselines_of(config: Config, name: str) -> list[str]:
+def baseline_names(config: Config, name: str) -> list[str]:
     dated = config.source.dated
     if config.served_lists()[name].only_seen:
         return ["repeat"] * dated + ["most_bought"]
     return ["trending"] * dated + ["popular"]
 
 
-def table_of(name: str, label: str) -> str:
+def table_name(name: str, label: str) -> str:
     return label if name == MAIN else f"{name}@{label}"
 
 
-def outcomes_of(
+def measure_lists(
     run: Run, config: Config, holdout: Holdout, progress: Progress, live: Run | None, memo: Memo
 ) -> dict[str, dict[str, Outcome]]:
-    """Stores the lists as `lists/<table_of>`, and returns their outcomes by list and by label."""
+    """Stores the lists as `lists/<table_name>`, and returns their outcomes by list and by label."""
     served = {name: each.without_exploring() for name, each in config.served_lists().items()}
     seconds: dict[str, float] = {}
     with progress.timing("train carousels", seconds, "train"):
         models.train(run, holdout.data, None, config.model.spec, progress)
         train_rankers(run, holdout.data, config, progress, live, memo)
-    labels = {name: _label_of(config, settings) for name, settings in served.items()}
-    places = {name: f"lists/{table_of(name, label)}" for name, label in labels.items()}
+    labels = {name: _label(config, settings) for name, settings in served.items()}
+    places = {name: f"lists/{table_name(name, label)}" for name, label in labels.items()}
     with progress.timing("recommend carousels", seconds, "recommend"):
         recommender, tables = load_recommender(run, holdout.data, config), holdout.side_tables
         facts = store_lists(
@@ -58,9 +58,9 @@ def outcomes_of(
         outcomes[name] = {labels[name]: _as_served(run, config, name, served[name])}
         earlier = {
             other: run.table(places[other], holdout.data.engine)
-            for other in config.left_out_of(name)
+            for other in config.lists_left_out(name)
         }
-        for label in baselines_of(config, name):
+        for label in baseline_names(config, name):
             if label not in outcomes[name]:
                 outcomes[name][label] = _baseline(
                     run, config, holdout, name, label, earlier, progress
@@ -69,7 +69,7 @@ def outcomes_of(
     return outcomes
 
 
-def _label_of(config: Config, settings: Recommend) -> str:
+def _label(config: Config, settings: Recommend) -> str:
     if not settings.is_ranked:
         return "due" if settings.only_seen else "external"
     return config.model.name if config.ranker.name == "none" else config.ranker.name
@@ -79,7 +79,7 @@ def _as_served(run: Run, config: Config, name: str, settings: Recommend) -> Outc
     if not settings.is_ranked:
         summary = {"name": "the user's own items, by what is due"} if settings.only_seen else {}
         return Outcome(settings=summary, seconds={}, metrics={})
-    own = run.manifest.carousel_rankers.get(config.ranker_of(name), run.manifest.ranker)
+    own = run.manifest.carousel_rankers.get(config.ranker_owner(name), run.manifest.ranker)
     return Outcome(settings=run.manifest.model, ranker=own, seconds={}, metrics={})
 
 
@@ -94,7 +94,7 @@ def _baseline(
 ) -> Outcome:
     """It obeys the list's rules too."""
     settings, data = config.served_lists()[name].without_exploring(), holdout.data
-    tables = holdout.side_tables.of_list(name)
+    tables = holdout.side_tables.for_list(name)
     if settings.only_seen:
         tables = replace(tables, due=None, own_half_life_days=_OWN_HALF_LIVES[label])
         model, summary = (
@@ -107,7 +107,7 @@ def _baseline(
         )
         tables, model = replace(tables, external=None), models.load(run, data.engine, label)
         settings = settings.model_copy(update={"external": None, "fill": True})
-    places, tables = {name: f"lists/{table_of(name, label)}"}, replace(tables, carousels={})
+    places, tables = {name: f"lists/{table_name(name, label)}"}, replace(tables, carousels={})
     store_lists(
         run, config, tables, Recommender(data, model), places, earlier, {name: settings}, False
     )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.kernels.ndcg import ndcg
-from recsys_spark.kernels.ratios import sums_of
+from recsys_spark.kernels.ratios import ratio_sums
 
 TEST_PAIRS = "user string, item string, rating float, day date, relevant bool"
 CASES = "user string, wanted array<string>, items array<string>, personal bool"
@@ -32,7 +32,7 @@ def with_known(pairs: pa.RecordBatch) -> list[pa.RecordBatch]:
 
 def as_cases(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
     """A list is personal unless it is empty, or its published `sources` start with popular."""
-    personal = arrow.lengths_of(users["items"]) > 0
+    personal = arrow.list_lengths(users["items"]) > 0
     if "sources" in users.schema.names:
         firsts = pc.list_slice(users["sources"], 0, 1).flatten()
         personal[personal] = arrow.to_numpy(pc.not_equal(firsts, "popular"))
@@ -56,9 +56,9 @@ def tally(ks: list[int], users: pa.RecordBatch) -> Doubles:
     rows = pc.list_parent_indices(users["cases"]).to_numpy()
 
     def by_user(x: NDArray[Any], y: NDArray[Any] | None = None) -> list[float]:
-        return sums_of(np.bincount(rows, x), np.bincount(rows, y))
+        return ratio_sums(np.bincount(rows, x), np.bincount(rows, y))
 
-    wanted, listed = (arrow.lengths_of(cases[name]) for name in ("wanted", "items"))
+    wanted, listed = (arrow.list_lengths(cases[name]) for name in ("wanted", "items"))
     owners, ranks = _hits(cases["items"], cases["wanted"])
     sums = {
         f"{name}@{k}": by_user(*terms)
@@ -72,7 +72,7 @@ def tally(ks: list[int], users: pa.RecordBatch) -> Doubles:
 
 def case_ndcg(k: int, cases: pa.RecordBatch) -> list[pa.RecordBatch]:
     """Returns the columns user, night and ndcg, for lists of at most `k` items."""
-    values = ndcg(*_hits(cases["items"], cases["wanted"]), arrow.lengths_of(cases["wanted"]), k)
+    values = ndcg(*_hits(cases["items"], cases["wanted"]), arrow.list_lengths(cases["wanted"]), k)
     return [cases.select(["user", "night"]).append_column("ndcg", pa.array(values))]
 
 
@@ -80,7 +80,7 @@ def gain_sums(nights: int, users: pa.RecordBatch) -> tuple[Doubles, Doubles]:
     """Returns the SUMS of the gain over `baseline`, and each night's sum of `ndcg` and of cases."""
     cases, rows = arrow.explode(users, "cases"), pc.list_parent_indices(users["cases"]).to_numpy()
     own, night = cases["ndcg"].to_numpy(), cases["night"].to_numpy()
-    gains = sums_of(np.bincount(rows, own - cases["baseline"].to_numpy()), np.bincount(rows))
+    gains = ratio_sums(np.bincount(rows, own - cases["baseline"].to_numpy()), np.bincount(rows))
     return np.array(gains), np.array([np.bincount(night, each, nights) for each in (own, None)])
 
 
@@ -89,17 +89,20 @@ def error_sums(users: pa.RecordBatch) -> Doubles:
     pairs, rows = arrow.explode(users, "pairs"), pc.list_parent_indices(users["pairs"]).to_numpy()
     errors = pairs["prediction"].to_numpy().astype(float) - pairs["rating"].to_numpy()
     return np.array(
-        [sums_of(np.bincount(rows, each), np.bincount(rows)) for each in (errors**2, abs(errors))]
+        [
+            ratio_sums(np.bincount(rows, each), np.bincount(rows))
+            for each in (errors**2, abs(errors))
+        ]
     )
 
 
 def _hits(lists: pa.Array, wanted: pa.Array) -> tuple[Longs, Longs]:
     """Returns the user's row and the 0-based rank of each hit, sorted by user and then rank."""
-    relevant, lengths = wanted.flatten().dictionary_encode(), arrow.lengths_of(lists)
+    relevant, lengths = wanted.flatten().dictionary_encode(), arrow.list_lengths(lists)
     codes = pc.index_in(lists.flatten(), relevant.dictionary).fill_null(-1).to_numpy()
     users = np.arange(len(lists))
     owners = np.repeat(users, lengths)
-    keys = np.repeat(users, arrow.lengths_of(wanted)) << 32 | relevant.indices.to_numpy()
+    keys = np.repeat(users, arrow.list_lengths(wanted)) << 32 | relevant.indices.to_numpy()
     places = np.flatnonzero(codes >= 0)
     places = places[np.isin(owners[places] << 32 | codes[places], keys)]
     return owners[places], places - (np.cumsum(lengths) - lengths)[owners[places]]

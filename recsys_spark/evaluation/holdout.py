@@ -15,7 +15,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.event_tables import seen_pairs
 from recsys_spark.dataset.grouping import UserBlocks
-from recsys_spark.dataset.histories import EVERY_EVENT, mask_of
+from recsys_spark.dataset.histories import EVERY_EVENT, behaviour_mask
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.errors import InputError
 from recsys_spark.evaluation import hits
@@ -193,7 +193,7 @@ def _store_test(
     trained = run.table("ratings", engine).select(*unrated.columns).union(unrated)
     known = trained.select("user").distinct().select("user", known="user")
     # With `exclude_seen: false`, a seen pair stays in the test only in a split by time.
-    seen_by = mask_of(settings.seen_behaviours, list(run.manifest.behaviours))
+    seen_by = behaviour_mask(settings.seen_behaviours, list(run.manifest.behaviours))
     seen = seen_pairs(trained, seen_by or EVERY_EVENT)
     if settings.only_seen and split.kind != "time":
         raise InputError("only_seen can be measured only on later days, in a split by time.")

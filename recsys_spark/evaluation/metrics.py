@@ -84,8 +84,8 @@ def beyond_accuracy(
     run: Run, lists: DataFrame, users: int, ks: list[int], live_lists: DataFrame | None
 ) -> Metrics:
     metrics = item_coverage(lists, run.manifest.counts["items"], ks)
-    live = ListSample.of(live_lists, users, ks[-1]) if live_lists else None
-    return metrics | ListSample.of(lists, users, ks[-1]).metrics(live, ks)
+    live = ListSample.from_lists(live_lists, users, ks[-1]) if live_lists else None
+    return metrics | ListSample.from_lists(lists, users, ks[-1]).metrics(live, ks)
 
 
 def rating_metrics(run: Run, config: Config, label: str | None, holdout: Holdout) -> Metrics:
@@ -95,7 +95,7 @@ def rating_metrics(run: Run, config: Config, label: str | None, holdout: Holdout
     """
     test_ratings = (config.evaluate.test and config.evaluate.test.ratings) or config.ratings
     same_kind = bool(test_ratings.column) == bool(config.ratings.column)
-    if models.summary_of(run, label)["feedback"] == "implicit" or not same_kind:
+    if models.stored_summary(run, label)["feedback"] == "implicit" or not same_kind:
         return {}
     model = models.load(run, holdout.data.engine, label)
     with predict(holdout.data, model, holdout.pairs) as predicted:

@@ -9,7 +9,7 @@ from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.evaluation import warm
-from recsys_spark.evaluation.contenders import Contenders, to_measure
+from recsys_spark.evaluation.comparison import ModelComparison, to_measure
 from recsys_spark.evaluation.holdout import Holdout, hold_out
 from recsys_spark.evaluation.metrics import list_metrics, rating_metrics
 from recsys_spark.experiments import serving
@@ -33,7 +33,7 @@ def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | N
     scratch = Run(run.folder / warm.FOLDER, Manifest(run_id=run.id))
     scratch.folder.delete()
     try:
-        found = _of_what_is_served(scratch, run, config, progress, live)
+        found = _evaluate_served(scratch, run, config, progress, live)
     except BaseException:
         scratch.folder.delete()
         raise
@@ -46,7 +46,7 @@ def evaluate_for_run(run: Run, config: Config, progress: Progress, live: Run | N
     return found
 
 
-def _of_what_is_served(
+def _evaluate_served(
     scratch: Run, run: Run, config: Config, progress: Progress, live: Run | None
 ) -> Evaluation:
     config = config.model_copy(update={"lists": {}})  # the gate's metrics are the main list's
@@ -55,11 +55,11 @@ def _of_what_is_served(
     own, start = _as_served(config.model.spec, run, live), None
     if live and own.starts_warm:
         start = warm.start_for(scratch, holdout, own, run, live, progress)
-    contenders = Contenders(config, progress, {name: _only_its_choice(live)} if live else {})
-    outcomes = {name: contenders.as_served(scratch, holdout, name, config, own, start)}
+    comparison = ModelComparison(config, progress, {name: _only_its_choice(live)} if live else {})
+    outcomes = {name: comparison.as_served(scratch, holdout, name, config, own, start)}
     if name != Popular.name:
         baseline = Popular(feedback=own.feedback)
-        outcomes[baseline.name] = contenders.alone(scratch, holdout, baseline.name, baseline)
+        outcomes[baseline.name] = comparison.alone(scratch, holdout, baseline.name, baseline)
     for label, outcome in outcomes.items():
         lists, users = (
             scratch.table(f"lists/{label}", holdout.data.engine),
@@ -78,7 +78,7 @@ def _of_what_is_served(
 
 
 def _only_its_choice(live: Run) -> Run:
-    """The live run has learned from the held-out events, so nothing may go on from its models."""
+    """The live run has learned from the held-out events, so none of its models may be updated."""
     unlearned = dict.fromkeys(["learning", "fitted_on"])
     choice = live.manifest.ranker and live.manifest.ranker.model_copy(update=unlearned)
     return Run(live.folder, Manifest(run_id=live.id, ranker=choice))
@@ -121,7 +121,7 @@ def _group_outcomes(
     for name in dict.fromkeys(gets.values()):
         if serving.is_own_model(config.experiment, name):
             continue
-        members = serving.strategy_of(F.col("user"), config.experiment, gets) == name
+        members = serving.assigned_strategy(F.col("user"), config.experiment, gets) == name
         pairs = to_frame(holdout.pairs).where(members)
         theirs = replace(holdout, pairs=from_frame(pairs))
         summary, metrics = scratch.manifest.strategies.get(name), {}

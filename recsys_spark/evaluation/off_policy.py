@@ -106,7 +106,7 @@ def _read_policy(spark: SparkSession, policy: Policy, key: str) -> DataFrame:
     parsed = (parse.get(name, Field.id)(Field(table, each)) for name, each in names.items())
     rows = table.select(*parsed).toDF(*names)
     if bad := rows.count() - rows.dropna().count():
-        raise InputError(f"{key}: {bad:,} row(s) have an empty or unreadable value. Mend them.")
+        raise InputError(f"{key}: {bad:,} row(s) have an empty or unreadable value. Fix them.")
     if not policy.probability:
         return _uniform(rows.distinct())
     context, probability = _context_columns(rows), F.col("probability")

@@ -27,11 +27,11 @@ def check_search(tune: Tune, model: ModelSpec) -> None:
         raise ConfigError(f"tune.metric: {tune.metric} needs model.feedback: explicit.")
     if tune.search == "optuna" and not find_spec("optuna"):
         raise ConfigError("tune.search: optuna needs an extra: pip install 'recsys-spark[optuna]'.")
-    if trial_count(tune, space_of(tune, model, {})) > MAX_TRIALS:
+    if trial_count(tune, build_space(tune, model, {})) > MAX_TRIALS:
         raise ConfigError(f"tune.space has over {MAX_TRIALS:,} points. Use tune.search: optuna.")
 
 
-def space_of(tune: Tune, model: ModelSpec, centre: TrialSettings) -> Space:
+def build_space(tune: Tune, model: ModelSpec, centre: TrialSettings) -> Space:
     """Returns the configured search space, or a default one around the settings in `centre`."""
     if tune.space:
         return {str(key): choices for key, choices in tune.space.items()}

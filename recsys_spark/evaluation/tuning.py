@@ -20,7 +20,7 @@ from recsys_spark.evaluation.metrics import error_metrics, ranking_metrics
 from recsys_spark.evaluation.search import TrialSettings
 from recsys_spark.models import base
 from recsys_spark.models.spec import ModelSpec
-from recsys_spark.progress import Progress, Silence
+from recsys_spark.progress import Progress, QuietProgress
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.stage import recommend
@@ -40,7 +40,7 @@ def tune(spark: SparkSession, config: Config, day: date | None, progress: Progre
         holdout = hold_out(run, config, day, progress, validation=True)
         with (
             progress.timing("tune", {}),
-            models.workspace(run, Silence()) as workspace,
+            models.workspace(run, QuietProgress()) as workspace,
             _largest(config).prepare(holdout.data, workspace) as fit,
         ):
             judge = _judge(run, holdout, config)
@@ -54,7 +54,7 @@ def tune(spark: SparkSession, config: Config, day: date | None, progress: Progre
 def _largest(config: Config) -> ModelSpec:
     """Returns the model with the largest sizes that the search may try, to prepare for them."""
     model = config.model.spec
-    space = search.space_of(config.tune, model, {})
+    space = search.build_space(config.tune, model, {})
     most = {
         key: max(size, *(int(float(value)) for value in space[key].given()))
         for key, size in model.sizes().items()
@@ -114,7 +114,7 @@ class _Trials:
         """Runs the search. The current config is the first trial, so the best is never worse."""
         tune, model = self.config.tune, self.config.model.spec
         centre = self._try(model).settings
-        space = search.space_of(tune, model, centre)
+        space = search.build_space(tune, model, centre)
         total, asked = search.trial_count(tune, space), count(1)
 
         def cost_of(changes: TrialSettings) -> float:
@@ -152,7 +152,7 @@ def overlay_file(path: Path) -> OwnFile:
     return OwnFile(path, "tune", "# Written by recsys-spark tune.")
 
 
-def overlay_of(model: str | None, tuning: Tuning) -> str:
+def format_overlay(model: str | None, tuning: Tuning) -> str:
     """`model` is None for a job with a ranker, which naming the model would turn off."""
     header = (
         " Give it after your own config.\n"

@@ -40,9 +40,9 @@ def interleaved(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
     starts = np.concatenate([[0], np.cumsum(made.sum(axis=1))])
     columns = {
         "user": users["user"],
-        **{name: arrow.lists_of(starts, values.take(picks[made])) for name, values in flat.items()},
+        **{name: arrow.to_lists(starts, values.take(picks[made])) for name, values in flat.items()},
         "group": users["group"],
-        "strategies": arrow.lists_of(starts, pa.array([*TEAMS, UNOPPOSED]).take(labels[made])),
+        "strategies": arrow.to_lists(starts, pa.array([*TEAMS, UNOPPOSED]).take(labels[made])),
     }
     return [pa.record_batch(columns)]
 

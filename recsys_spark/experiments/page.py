@@ -17,7 +17,7 @@ def page_file(path: Path) -> OwnFile:
     )
 
 
-def page_of(result: dict[str, Any], config: Experiment) -> str:
+def render_page(result: dict[str, Any], config: Experiment) -> str:
     chart = _chart(result, config) if result["daily"] else None
     return render("experiment.html", result=result, verdict=verdict, chart=chart)
 

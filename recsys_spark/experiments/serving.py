@@ -26,7 +26,7 @@ from recsys_spark.runs import models
 from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.manifest import ListFacts
-from recsys_spark.runs.served_tables import table_of
+from recsys_spark.runs.served_tables import list_table
 from recsys_spark.runs.store import Run
 from recsys_spark.two_stage.model import load_recommender
 
@@ -41,7 +41,7 @@ def plan(experiment: Experiment, day: date) -> dict[bool, str]:
     return {swapped: "old", not swapped: BOTH if experiment.interleave else "new"}
 
 
-def strategy_of(user: Column, experiment: Experiment, gets: dict[bool, str]) -> Column:
+def assigned_strategy(user: Column, experiment: Experiment, gets: dict[bool, str]) -> Column:
     assert experiment.salt
     treated = in_treatment(user, experiment.salt, experiment.treatment_share)
     return F.when(treated, gets[True]).otherwise(gets[False])
@@ -77,7 +77,7 @@ def store_tested(
     run.manifest.serving = {names[treated]: gets[treated] for treated in names}
     treated = in_treatment(F.col("user"), experiment.salt, experiment.treatment_share)
     group = F.when(treated, names[True]).otherwise(names[False]).alias("group")
-    getting = strategy_of(F.col("user"), experiment, gets)
+    getting = assigned_strategy(F.col("user"), experiment, gets)
     of_strategies = {
         name: _strategy_lists(run, config, name, getting.isin(name, BOTH), side_tables)
         for name in TEAMS
@@ -102,15 +102,15 @@ def store_tested(
     whole = reduce(DataFrame.union, parts).toDF("user", *FIELDS, "group", "strategies", *drawn)
     stamps = F.lit(run.manifest.date).alias("date"), F.lit(run.id).alias("run_id")
     stored = run.write(
-        table_of(experiment.list_name),
+        list_table(experiment.list_name),
         whole.select("user", *FIELDS, *stamps, "group", "strategies", *drawn),
     )
     for name in made:
         (run.folder / f"{models.LABELLED}/{name}/lists").delete()
-    return _of_both([facts for _, facts in of_strategies.values()], count_lists(stored))
+    return _combined_facts([facts for _, facts in of_strategies.values()], count_lists(stored))
 
 
-def _of_both(strategies: list[ListFacts], counts: dict[str, int]) -> ListFacts:
+def _combined_facts(strategies: list[ListFacts], counts: dict[str, int]) -> ListFacts:
     """Adds up what rules did to each group's lists. The counts of items are the same for both."""
     effects = strategies[0].effects
     of_users = (name for name in effects if not name.startswith(("items_", "stores")))
@@ -136,7 +136,7 @@ def _strategy_lists(
         recommender = load_recommender(run, data, config)
     else:
         recommender = Recommender(
-            data, Popular().model_of(data) if external else _model_of(run, name)
+            data, Popular().empty_model(data) if external else _strategy_model(run, name)
         )
     places = {tested: f"{models.LABELLED}/{name}/lists"}
     earlier = stored_before(run, config, places)
@@ -156,7 +156,7 @@ def _strategy_lists(
     return theirs.union(ours.join(theirs, "user", "left_anti")), facts
 
 
-def _model_of(run: Run, name: str) -> Model:
+def _strategy_model(run: Run, name: str) -> Model:
     if name not in run.manifest.strategies:
         raise ConfigError(f"Run {run.id} was trained without experiment.{name}. Run train again.")
     return models.load(run, run.spark_engine, name)

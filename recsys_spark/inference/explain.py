@@ -13,10 +13,10 @@ from recsys_spark.dataset.histories import History, rated_users
 from recsys_spark.errors import InputError
 from recsys_spark.inference.explain_ranker import reasons
 from recsys_spark.inference.listing import listings
-from recsys_spark.ingest.catalogue import titles_of
+from recsys_spark.ingest.catalogue import look_up_titles
 from recsys_spark.models.als.fold_in import ItemSide
 from recsys_spark.models.base import Model
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.runs import models
 from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.store import Run, RunStore
@@ -30,7 +30,7 @@ def explain(
     run = store.open(run_id) if run_id else store.open_live()
     is_ranked = run.manifest.ranked_by
     data, model = open_dataset(run), models.load(run, run.spark_engine)
-    side = ItemSide.from_model(model, data) if kind_of(model.summary).folds_in else None
+    side = ItemSide.from_model(model, data) if spec_class(model.summary).folds_in else None
     ids = data.items.ids
     target, history = ids.index(item).as_py(), _history(run, data, model, user)
     if target < 0:
@@ -39,7 +39,7 @@ def explain(
             "blocked, filtered out or without events in the window."
         )
     score, rows = _contributions(run, side, history, target, ids, limit) if side else (None, [])
-    titles = titles_of(
+    titles = look_up_titles(
         spark, config.catalogue, [item, *filter(None, (row["item"] for row in rows))]
     )
     rows = [{"title": titles.get(row["item"])} | row for row in rows]
@@ -65,7 +65,7 @@ def _contributions(
 
     Further rows cover the other items, the biases and any remainder, so all add up to the score.
     """
-    vector, (_, items, ratings, _) = user["features"].flatten().to_numpy(), History.of(user)
+    vector, (_, items, ratings, _) = user["features"].flatten().to_numpy(), History.from_batch(user)
     score = float(vector @ side.vectors[target])
     parts, baseline = side.contributions(items, ratings, target)
     order = np.argsort(-np.abs(parts), kind="stable")

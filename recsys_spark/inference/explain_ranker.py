@@ -11,7 +11,7 @@ from recsys_spark.dataset.shown import with_shown
 from recsys_spark.engine.base import Cache
 from recsys_spark.engine.in_process import InProcess
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.recommend.rules.availability import stock_of_user
 from recsys_spark.recommend.sharding import eligible_items
 from recsys_spark.recommend.side_tables import stored_eligibility
@@ -20,7 +20,7 @@ from recsys_spark.recommend.user_batch import UserBatch
 from recsys_spark.runs import models
 from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.store import Run
-from recsys_spark.two_stage.features import IDS, features_of
+from recsys_spark.two_stage.features import IDS, build_features
 from recsys_spark.two_stage.model import load_two_stage
 from recsys_spark.two_stage.retrieval import Candidates, retrieve
 
@@ -48,15 +48,15 @@ def reasons(
         row, data.items.table, data.shown.where("user", user, user) if data.shown else None
     )
     context, table = sent.context.value, sent.with_embeddings(row).collect()
-    users = UserBatch.of(table, context.co_rated, data.seen_by(exclude_seen))
+    users = UserBatch.from_table(table, context.co_rated, data.seen_by(exclude_seen))
     (candidates,) = retrieve(sent.sources, users._replace(only=_in_stock(run, user, data)))
     found = {"chosen": run.manifest.ranked_by, "ranks": _ranks(candidates, item)}
     if not found["ranks"]:
         facts = run.manifest.served_lists.get(MAIN)
         if not (is_listed and facts and "max_per_category" in facts.applied):
             return found | {"score": None, "reasons": []}
-        candidates = candidates.with_more(Seen(np.arange(2), np.array([item], np.int32)))
-    features, at = features_of(candidates, context), candidates.items.items.tolist().index(item)
+        candidates = candidates.with_more(Ragged(np.arange(2), np.array([item], np.int32)))
+    features, at = build_features(candidates, context), candidates.items.items.tolist().index(item)
     values = np.array([features[name]()[at] for name in trained.features], np.float32)
     usual, parts = trained.contributions(values)
     order = np.argsort(-np.abs(parts), kind="stable")
@@ -86,5 +86,5 @@ def _in_stock(run: Run, user: str, data: Dataset) -> ItemFilter:
     if not (facts and (folder := facts.tables.get("availability"))):
         return EVERY_ITEM
     bits, keys = stock_of_user(run, folder, user)[1], np.arange(data.items.size, dtype=np.int32)
-    stores = Seen(np.arange(2), np.zeros(1, np.int32))
-    return ItemFilter(keys, bits[None, :], stores, Seen.nothing(len(keys)), Seen.nothing(1))
+    stores = Ragged(np.arange(2), np.zeros(1, np.int32))
+    return ItemFilter(keys, bits[None, :], stores, Ragged.nothing(len(keys)), Ragged.nothing(1))

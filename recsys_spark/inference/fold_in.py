@@ -136,11 +136,11 @@ def _combined(ratings: Ratings, days_later: int, neutral: float) -> Column:
     if ratings.takes_log:
         old = F.signum(old) * F.expm1(F.abs(old) * math.log(2))
     neutral = untransformed(neutral, ratings.takes_log)
-    fading = 0.5 ** (days_later / ratings.half_life_days) if ratings.half_life_days else 1.0
+    decay = 0.5 ** (days_later / ratings.half_life_days) if ratings.half_life_days else 1.0
     if ratings.column:
-        value = F.coalesce(new, neutral + (old - neutral) * fading)
+        value = F.coalesce(new, neutral + (old - neutral) * decay)
     else:
-        value = F.coalesce(old * fading, F.lit(0.0)) + F.coalesce(new, F.lit(0.0))
+        value = F.coalesce(old * decay, F.lit(0.0)) + F.coalesce(new, F.lit(0.0))
     if ratings.takes_log:
         value = F.signum(value) * F.log1p(F.abs(value)) / math.log(2)
     return value.cast("float")

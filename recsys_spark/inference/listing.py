@@ -9,7 +9,7 @@ from recsys_spark.dataset.histories import EVERY_EVENT
 from recsys_spark.recommend.rules.base import Question
 from recsys_spark.recommend.rules.registry import FILTERS, REORDERINGS
 from recsys_spark.runs.manifest import ListFacts
-from recsys_spark.runs.served_tables import table_of
+from recsys_spark.runs.served_tables import list_table
 from recsys_spark.runs.store import Run
 
 Row = dict[str, Any]
@@ -18,7 +18,7 @@ Row = dict[str, Any]
 def listings(run: Run, data: Dataset, user: str, item: str, index: int) -> dict[str, Row]:
     """Returns, for each list, the item's `rank` and `source`, or else the `reasons` against it."""
     rows: dict[str, Row] = {
-        name: next(iter(run.rows_with(table_of(name), "user", [user])), {"items": []})
+        name: next(iter(run.rows_with(list_table(name), "user", [user])), {"items": []})
         for name in (MAIN, *run.manifest.carousels)
     }
     found = {}
@@ -31,7 +31,7 @@ def listings(run: Run, data: Dataset, user: str, item: str, index: int) -> dict[
         if facts := run.manifest.served_lists.get(name):  # a run of release 0.2 has none
             asked = Question(run, facts, user, item, index, data.item_counts[index], row["items"])
             reasons += [reason for rule in FILTERS for reason in rule.reasons(asked)]
-            reasons += _of_history(run, data, facts, user, item)
+            reasons += _history_reasons(run, data, facts, user, item)
             shown = (other for other in facts.leave_out if item in rows[other]["items"])
             reasons += [f"the list {other} shows it" for other in shown]
             reasons = reasons or [reason for rule in REORDERINGS for reason in rule.reasons(asked)]
@@ -40,7 +40,9 @@ def listings(run: Run, data: Dataset, user: str, item: str, index: int) -> dict[
     return found
 
 
-def _of_history(run: Run, data: Dataset, facts: ListFacts, user: str, item: str) -> Iterator[str]:
+def _history_reasons(
+    run: Run, data: Dataset, facts: ListFacts, user: str, item: str
+) -> Iterator[str]:
     pairs = (row for name in ("ratings", "unrated") for row in run.rows_with(name, "user", [user]))
     own = next((row for row in pairs if row["item"] == item), None)
 

@@ -7,7 +7,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.engine.spark.lazy import Session
 from recsys_spark.errors import InputError
 from recsys_spark.recommend.loading import stored_titles
-from recsys_spark.runs.served_tables import table_of
+from recsys_spark.runs.served_tables import list_table
 from recsys_spark.runs.store import Run, RunStore
 
 Row = dict[str, Any]
@@ -31,7 +31,9 @@ def describe_user(
             "the window. Ids are text: letter case and leading zeros count."
         )
     history, recommended = _history(run, user)[:limit], _entries(listed)[:limit]
-    rows = {name: run.rows_with(table_of(name), "user", [user]) for name in run.manifest.carousels}
+    rows = {
+        name: run.rows_with(list_table(name), "user", [user]) for name in run.manifest.carousels
+    }
     carousels = {name: _entries(row)[:limit] for name in rows for row in rows[name]}
     if config.catalogue:
         shown = [*history, *recommended, *chain.from_iterable(carousels.values())]

@@ -14,7 +14,7 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.inference.visits import Visit, expanded
 from recsys_spark.models.base import Model
 from recsys_spark.models.embedders import Embedder, nothing
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.requests import ListRequest, Recommender
 from recsys_spark.recommend.rules.base import CONTENT
 from recsys_spark.recommend.rules.registry import FILTERS
@@ -33,7 +33,7 @@ _RULES_OF_A_VISITOR = "fresh", "new_items_share", "max_per_category"
 def main_embedder(run: Run, recommender: Recommender) -> Embedder:
     """Returns what gives the main model's embedding of a new history."""
     data, model, _ = recommender
-    kind = kind_of(model.summary)
+    kind = spec_class(model.summary)
     if not kind.is_personal:
         return partial(nothing, model.item_embeddings.schema.field("features").type)
     if not (embed := kind.fold_in(model, data)):
@@ -64,7 +64,7 @@ class StoredList:
         self._rule_columns = [each for each in found if each]
 
     def make(self, visit: Visit, k: int, store: str) -> pa.RecordBatch:
-        """Returns one row of `decoding.SCHEMA`. Rules place their items as in a list of the night."""
+        """Returns one row of `decoding.SCHEMA`. Rules place their items as they do at night."""
         names, columns = self._options.columns, {}
         for name in set(self._schema.names) & set(visit.history.schema.names):
             columns[name] = visit.history[name]

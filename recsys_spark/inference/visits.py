@@ -143,7 +143,7 @@ def _not_after(last_day: int, history: pa.RecordBatch) -> pa.RecordBatch:
         return history
     indptr, days = unpack(history, "days")
     ahead = np.int32(days.max(initial=last_day) - last_day)
-    return arrow.with_columns(history, days=arrow.cells_of(indptr, days - ahead))
+    return arrow.with_columns(history, days=arrow.pack_cells(indptr, days - ahead))
 
 
 class _EventColumns:

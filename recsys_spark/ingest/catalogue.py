@@ -56,7 +56,9 @@ def read_titles(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
     return rows.count().groupBy("item").agg(most_often.alias("title"))
 
 
-def titles_of(spark: SparkSession, catalogue: Catalogue | None, items: list[str]) -> dict[str, str]:
+def look_up_titles(
+    spark: SparkSession, catalogue: Catalogue | None, items: list[str]
+) -> dict[str, str]:
     """Maps those of `items` that the catalogue has to their titles."""
     if catalogue is None:
         return {}

@@ -104,7 +104,7 @@ def _with_types(
 
 def _as_numbers(table: DataFrame, name: str, key: str) -> Column:
     field = Field(table, name)
-    advice = f"no number. Mend it, or use try_cast({name} as double)"
+    advice = f"no number. Fix it, or use try_cast({name} as double)"
     _require(table, field, field.number().isNotNull(), key, advice)
     return field.number()
 

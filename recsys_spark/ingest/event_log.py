@@ -27,7 +27,7 @@ from recsys_spark.engine.spark.engine import SparkEngine, from_frame, to_frame
 from recsys_spark.ingest import packing, placeholders
 from recsys_spark.ingest.block_lists import read_block_lists
 from recsys_spark.ingest.events import for_packing, read_events
-from recsys_spark.ingest.ratings import behaviours_of
+from recsys_spark.ingest.ratings import configured_behaviours
 from recsys_spark.ingest.row_counts import (
     RowCounts,
     check_one_id_each,
@@ -62,7 +62,9 @@ class EventLog:
 
     @cached_property
     def row_counts(self) -> RowCounts:
-        return RowCounts.of(self.scanned.survey.tally, self.ratings, self.window, self.seen_from)
+        return RowCounts.from_tally(
+            self.scanned.survey.tally, self.ratings, self.window, self.seen_from
+        )
 
     def within(self, days: Window, seen_from: date) -> "EventLog":
         """The same log for fewer days."""
@@ -174,7 +176,7 @@ def _read(spark: SparkSession, config: Config, day: date | None, reader: SourceR
         rows = reader.rows(seen_window)
         events = _parsed(rows, source, config.ratings, window, seen_window)
     ratings, lists = config.ratings, blocked.result()
-    behaviours = behaviours_of(ratings) if config.tracks_behaviours else None
+    behaviours = configured_behaviours(ratings) if config.tracks_behaviours else None
     scanned = _scan(events, ratings, reader, lists, bool(behaviours))
     if found := _detected_placeholders(scanned, source):
         scanned.close()
@@ -191,7 +193,7 @@ def _parsed(
     rows: DataFrame, source: Source, ratings: Ratings, window: Window, seen_window: Window
 ) -> DataFrame:
     events = read_events(rows, source, ratings, window, seen_window)
-    if ratings.zero == "unrated" and Scale.of(events).has_sentinel:
+    if ratings.zero == "unrated" and Scale.from_events(events).has_sentinel:
         return without_negative_stars(events)
     return events
 

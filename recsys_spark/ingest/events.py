@@ -46,7 +46,7 @@ def read_events(
     """
     user, item = Field(rows, source.user), Field(rows, source.item)
     time, listed = event_time(rows, source), source.listed_ids
-    kind = kind_of(Field(rows, ratings.events.column)) if ratings.events else None
+    kind = event_kind(Field(rows, ratings.events.column)) if ratings.events else None
     names = dict.fromkeys(map(folded, configured_columns(source, ratings).values()))
     written = [Field(rows, name) for name in names]
     weights = ratings.numbers()
@@ -103,7 +103,7 @@ def for_packing(
     if dated:
         columns |= {"time": F.unix_micros("time"), "day": F.unix_date("day")}
     if ratings.events:
-        columns["kind"] = _by_kind({name: at for at, name in enumerate(kinds_of(ratings))})
+        columns["kind"] = _by_kind({name: at for at, name in enumerate(weighted_kinds(ratings))})
     if "basket" in events.columns:
         columns["basket"] = F.col("basket")
     if tracked:
@@ -119,7 +119,7 @@ def for_packing(
     return events.select(*(column.alias(name) for name, column in columns.items()))
 
 
-def kinds_of(ratings: Ratings) -> list[str]:
+def weighted_kinds(ratings: Ratings) -> list[str]:
     """Returns the event kinds that have a weight, in the order by which they are numbered."""
     return sorted(map(folded, ratings.events.weights)) if ratings.events else []
 
@@ -130,7 +130,7 @@ def counter_columns(ratings: Ratings) -> list[str]:
     return [counter_column(sorted(names).index(name)) for name in names]
 
 
-def kind_of(field: Field) -> Column:
+def event_kind(field: Field) -> Column:
     """Returns the text trimmed and in lower case, as `folded` does in Python. Null becomes ""."""
     text = F.coalesce(field.text(), F.lit(""))
     return F.lower(F.btrim(text, F.lit(" \t\r\n\u00a0\u3000")))

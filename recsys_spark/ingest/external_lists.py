@@ -49,7 +49,7 @@ def read_entries(spark: SparkSession, lists: ExternalLists, key: str) -> DataFra
     if column := getattr(lists, "day", None):
         day = F.to_date(Field(table, column).time(None))
         if bad := table.where(day.isNull()).count():
-            raise InputError(f"{key}: {bad:,} row(s) have no day in '{column}'. Mend them.")
+            raise InputError(f"{key}: {bad:,} row(s) have no day in '{column}'. Fix them.")
     entries = table.select(*_entry(table, lists, key), day).toDF("user", "order", "id", "day")
     return entries.dropna(subset=["user", "order", "id"])
 
@@ -69,5 +69,5 @@ def _entry(table: DataFrame, lists: ExternalLists, key: str) -> list[Column]:
         raise InputError(f"{key}: rows have no order. Name the column of it as `rank` or `score`.")
     order = Field(table, column).number() * (1 if rank else -1)
     if bad := table.where(order.isNull() & ~item.is_empty()).count():
-        raise InputError(f"{key}: {bad:,} row(s) have no number in '{column}'. Mend them.")
+        raise InputError(f"{key}: {bad:,} row(s) have no number in '{column}'. Fix them.")
     return [user.id(), order, item.id()]

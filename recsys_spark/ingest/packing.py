@@ -1,9 +1,9 @@
 """Packs parsed events into chunks, and counts and sets aside the other rows. This runs in tasks.
 
 A chunk's columns are `item` and `value`, and where they apply `time` (microseconds since 1970),
-`day`, `kind` (a position in `events.kinds_of`), `blocked`, `basket` (a hash, or -1) and one for
-each counter. The value is NaN for "not rated", and if it cannot be read in an event from
-before the window.
+`day`, `kind` (a position in `events.weighted_kinds`), `blocked`, `basket` (a hash, or -1) and one
+for each counter. The value is NaN for "not rated", and if it cannot be read in an event from before
+the window.
 """
 
 from collections import Counter
@@ -49,12 +49,12 @@ def pack(events: pa.Table) -> Packed:
         return Packed(None, tally, rejected)
     seen = events.drop_columns(["status", "written"])
     seen = seen if is_seen.all() else seen.filter(is_seen)
-    chunk = Chunk.of(seen["user"], seen["item"], _columns(seen, is_unrated[is_seen]))
+    chunk = Chunk.from_columns(seen["user"], seen["item"], _columns(seen, is_unrated[is_seen]))
     for ids in (chunk.rows.users, chunk.item_ids):
         tally[SUSPECT_IDS] += _has_suspect(ids)
-    tally.update(placeholders.tally_of("user", chunk.rows.users, np.diff(chunk.rows.indptr)))
+    tally.update(placeholders.count_ids("user", chunk.rows.users, np.diff(chunk.rows.indptr)))
     item_rows = np.bincount(chunk.rows.columns["item"])
-    tally.update(placeholders.tally_of("item", chunk.item_ids, item_rows))
+    tally.update(placeholders.count_ids("item", chunk.item_ids, item_rows))
     return Packed(chunk, tally, rejected)
 
 

@@ -56,7 +56,7 @@ class IdCount(NamedTuple):
     what: str  # an id whose rows are counted, or _BUSY or _OTHERS
 
 
-def tally_of(side: str, ids: pa.Array, rows: Longs) -> dict[IdCount, int]:
+def count_ids(side: str, ids: pa.Array, rows: Longs) -> dict[IdCount, int]:
     """Counts what `found_in` needs, given a chunk's distinct ids and the rows of each."""
     counted = *_COUNTED, "1"
     positions = pc.index_in(ids, pa.array(counted, ids.type)).fill_null(-1).to_numpy()

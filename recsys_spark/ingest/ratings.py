@@ -6,11 +6,11 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.dataset.behaviours import Behaviours
-from recsys_spark.dataset.histories import day_number, mask_of
+from recsys_spark.dataset.histories import behaviour_mask, day_number
 from recsys_spark.dataset.pairs import RatingRule, transformed
 from recsys_spark.dataset.statuses import UNRATED
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.events import kinds_of
+from recsys_spark.ingest.events import weighted_kinds
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stars import Scale, without_strays
 
@@ -26,11 +26,11 @@ def rule_for(
     return RatingRule(*how, *days, behaviours=behaviours)
 
 
-def behaviours_of(ratings: Ratings) -> Behaviours:
+def configured_behaviours(ratings: Ratings) -> Behaviours:
     """With the configured weights."""
     names, weights = zip(*ratings.behaviours(), strict=True)
-    kinds = tuple(map(kinds_of(ratings).index, names[: len(names) - len(ratings.counters())]))
-    return Behaviours(names, weights, kinds, mask_of(ratings.target or (), names))
+    kinds = tuple(map(weighted_kinds(ratings).index, names[: len(names) - len(ratings.counters())]))
+    return Behaviours(names, weights, kinds, behaviour_mask(ratings.target or (), names))
 
 
 def held_out_behaviours(behaviours: Behaviours, seen: list[str]) -> int:
@@ -38,7 +38,7 @@ def held_out_behaviours(behaviours: Behaviours, seen: list[str]) -> int:
 
     The pair keeps its other behaviours, as an item that is bought tomorrow keeps today's views.
     """
-    return behaviours.successes() | mask_of(seen, behaviours.names)
+    return behaviours.successes() | behaviour_mask(seen, behaviours.names)
 
 
 def as_rating(value: float, ratings: Ratings) -> float:
@@ -53,7 +53,7 @@ def neutral_stars(events: DataFrame, ratings: Ratings, implicit: bool) -> float:
     """
     if not ratings.column or (ratings.neutral is not None and ratings.zero):
         return ratings.neutral or 0.0
-    scale, neutral = Scale.of(without_strays(events)), ratings.neutral
+    scale, neutral = Scale.from_events(without_strays(events)), ratings.neutral
     if neutral is None:
         neutral = 0.0 if scale.lowest < 0 else scale.highest / 2
         if implicit and (dislikes := scale.share_below(neutral)) > _MOST_DISLIKES:

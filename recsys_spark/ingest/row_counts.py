@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 from recsys_spark.config.inputs import Source
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.dataset import statuses
-from recsys_spark.dataset.histories import day_number, day_of
+from recsys_spark.dataset.histories import day_number, to_date
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.events import kinds_of
+from recsys_spark.ingest.events import weighted_kinds
 from recsys_spark.ingest.packing import RowGroup
 from recsys_spark.ingest.source import Window
 from recsys_spark.tables.columns import Field, folded
@@ -35,11 +35,11 @@ class RowCounts:
     days: Counter[date]  # the number of used events on each day that has any
 
     @classmethod
-    def of(
+    def from_tally(
         cls, tally: Counter[RowGroup | str], ratings: Ratings, window: Window, seen_from: date
     ) -> "RowCounts":
         """Sums the counts of a scan, which may have covered more days than the window."""
-        kinds = kinds_of(ratings)
+        kinds = weighted_kinds(ratings)
         found = cls(Counter(), set(), Counter())
         for (status, kind, day), rows in _groups(tally):
             if day is not None and not day_number(seen_from) <= day <= day_number(window.end):
@@ -50,7 +50,7 @@ class RowCounts:
             if status == statuses.USED and kind is not None:
                 found.kinds_used.add(kinds[kind])
             if status == statuses.USED and day is not None:
-                found.days[day_of(day)] += rows
+                found.days[to_date(day)] += rows
         return found
 
     @property
@@ -75,7 +75,7 @@ def rows_by_day(tally: Counter[RowGroup | str], window: Window) -> Counter[date]
     days = Counter[date]()
     for (_, _, day), rows in _groups(tally):
         if day is not None and day_number(window.start) <= day <= day_number(window.end):
-            days[day_of(day)] += rows
+            days[to_date(day)] += rows
     return days
 
 
@@ -100,7 +100,7 @@ def check_row_counts(
     if too_many:
         raise InputError(
             f"{rejected:,} of {rejected + used:,} rows are malformed. "
-            "Mend them, or raise source.max_rejected_share to leave them out. A run keeps them "
+            "Fix them, or raise source.max_rejected_share to leave them out. A run keeps them "
             "in its rejected/ folder.\n"
             + "\n".join(_describe_rejected(events, row_counts, source, ratings))
         )

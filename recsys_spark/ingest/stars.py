@@ -30,7 +30,7 @@ class Scale:
     positives: Doubles  # evenly spaced quantiles of the positive values
 
     @classmethod
-    def of(cls, events: DataFrame) -> "Scale":
+    def from_events(cls, events: DataFrame) -> "Scale":
         value = F.col("value")
         negative = F.when(value < 0, value)
         used = events.where(F.col("status") == USED)

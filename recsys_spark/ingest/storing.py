@@ -11,7 +11,7 @@ from recsys_spark.dataset.encoding import encode
 from recsys_spark.dataset.event_tables import group_events
 from recsys_spark.dataset.events import Events
 from recsys_spark.dataset.grouping import UserBlocks
-from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.histories import to_date
 from recsys_spark.dataset.pairs import RatingRule, untransformed
 from recsys_spark.dataset.statuses import USED
 from recsys_spark.engine.base import Engine, Table
@@ -91,7 +91,9 @@ def open_events(run: Run, config: Config, engine: Engine) -> Iterator[Events]:
         blocks = group_events(run.table("events", engine).drop(*unused), items.ids, is_blocked)
 
     def shown_between(first: int, last: int, decayed: bool) -> Table:
-        return engine.table(from_frame(impressions.sums(run, day_of(first), day_of(last), decayed)))
+        return engine.table(
+            from_frame(impressions.sums(run, to_date(first), to_date(last), decayed))
+        )
 
     with closing(blocks):
         yield Events(

@@ -12,7 +12,7 @@ from scipy import sparse
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.behaviours import Behaviours
 from recsys_spark.dataset.grouping import UserBlocks
-from recsys_spark.dataset.histories import mask_of
+from recsys_spark.dataset.histories import behaviour_mask
 from recsys_spark.dataset.pairs import RatingRule, to_pairs
 from recsys_spark.dataset.splits import CutOff, sample_users
 from recsys_spark.dataset.user_rows import UserRows, merged
@@ -82,7 +82,7 @@ def _for_each_behaviour(rule: RatingRule) -> list[RatingRule]:
 def _is_seen(pairs: UserRows, rule: RatingRule, config: Config) -> np.ndarray:
     assert rule.behaviours
     if names := config.recommend.seen_behaviours:
-        return pairs.columns["behaviours"] & mask_of(names, rule.behaviours.names) > 0
+        return pairs.columns["behaviours"] & behaviour_mask(names, rule.behaviours.names) > 0
     # Without times, a held-out pair has no earlier events, so own items would never succeed.
     return np.full(pairs.size, not config.predicts_repeats)
 

@@ -43,29 +43,33 @@ class Biases:
     rank: int
     ridge: float
     timeline: Timeline | None = None  # of all ratings; only a time-aware model has one
-    of_users: bool = True  # whether the users are being solved, rather than the items
+    solving_users: bool = True  # whether the users are being solved, rather than the items
     global_bias: float = 0.0
 
     @property
     def fixed(self) -> int:
         """The dimension that is always 1. The other side stores its bias there."""
-        return self.rank + self.of_users
+        return self.rank + self.solving_users
 
     @property
     def own(self) -> Longs:
         """The dimensions of this side's bias and its drift, which `ridge` regularises."""
-        return np.array([self.rank + (not self.of_users), *[self.rank + 2] * bool(self.timeline)])
+        return np.array(
+            [self.rank + (not self.solving_users), *[self.rank + 2] * bool(self.timeline)]
+        )
 
     @property
     def priors(self) -> Floats:
         """The value that each of the `own` dimensions is regularised toward."""
-        return np.array([0 if self.of_users else self.global_bias, 0][: len(self.own)], np.float32)
+        return np.array(
+            [0 if self.solving_users else self.global_bias, 0][: len(self.own)], np.float32
+        )
 
     @property
     def factors(self) -> Longs:
         """The dimensions of the latent factors and their drift, which lambda regularises."""
         x = np.arange(self.rank)
-        return np.concatenate([x, self.rank + 3 + x]) if self.timeline and self.of_users else x
+        return np.concatenate([x, self.rank + 3 + x]) if self.timeline and self.solving_users else x
 
     @property
     def free(self) -> Longs:

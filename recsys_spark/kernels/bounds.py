@@ -1,4 +1,4 @@
-"""Limits the influence of one rating or one user on training. See docs/reference/algorithm.md for why.
+"""Limits the influence of one rating or one user on training. The manual says why.
 
 A rating's size is its distance from the neutral rating. Extreme sizes are capped, and the ratings
 of extremely active users are sampled. Each bound comes from a reference user, who ranks a little
@@ -40,7 +40,7 @@ class Bounds(NamedTuple):
     most_strength: float  # likewise for the sum of a user's sizes, excluding their largest
 
     @classmethod
-    def of(
+    def from_histograms(
         cls, ratings: Histogram, strength: Histogram, largest: Histogram, stars: bool
     ) -> "Bounds":
         """Derives the bounds from histograms, which leave out users whose statistic is 0."""
@@ -71,11 +71,11 @@ class Bounds(NamedTuple):
         excess = max(1, ratings / self.most_ratings, strength / (self.most_strength or np.inf))
         return min(1.0, max(excess**-2, _FEWEST_SAMPLED / max(ratings, 1)))
 
-    def of_history(
+    def bound_history(
         self, items: list[str], ratings: Floats, limits: Doubles, neutral: float
     ) -> tuple[Bools, Floats]:
         """Bounds one user's ratings as training would. Returns a keep mask and capped ratings."""
-        sizes = sizes_of(ratings, neutral)
+        sizes = rating_sizes(ratings, neutral)
         share = self.share_kept(len(sizes), sizes.sum() - sizes.max(initial=0))
         kept = (
             unit_hashes(np.array(items, object)) < share if share < 1 else np.ones(len(items), bool)
@@ -91,7 +91,7 @@ def reference_rank(users: int) -> int:
     return max(1, min(max(users // 100, 3), 100, (users + 1) // 2))
 
 
-def sizes_of(ratings: Floats, neutral: float) -> Doubles:
+def rating_sizes(ratings: Floats, neutral: float) -> Doubles:
     """Returns each rating's size, capped so that a sum less its largest term stays precise."""
     return np.minimum(np.abs(ratings.astype(np.float64) - neutral), 1e15)
 

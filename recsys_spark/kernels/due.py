@@ -46,7 +46,7 @@ class Pairs(NamedTuple):
     visits_since_last: Floats
 
     @classmethod
-    def of(cls, bought: Purchases, today: int) -> "Pairs":
+    def from_purchases(cls, bought: Purchases, today: int) -> "Pairs":
         users, items, days = bought
         firsts = np.flatnonzero(np.diff(users, prepend=-1) | np.diff(items, prepend=-1))
         lasts, ages = np.append(firsts[1:], len(days)) - 1, (today - days).astype(np.float32)
@@ -136,7 +136,7 @@ class DueModel(NamedTuple):
 
 def fit(bought: Purchases, items: int, today: int, horizon: int) -> DueModel:
     """Learns, at the last few cut-offs, which items the returning users bought again."""
-    habits = ItemHabits.from_pairs(Pairs.of(bought, today), items)
+    habits = ItemHabits.from_pairs(Pairs.from_purchases(bought, today), items)
     examples = [_no_examples(habits, horizon)]
     for cut_off in range(today - horizon, today - horizon * (_CUT_OFFS + 1), -horizon):
         if (bought.days <= cut_off).any():
@@ -155,7 +155,7 @@ def _no_examples(habits: ItemHabits, horizon: int) -> tuple[Floats, Bools]:
 
 
 def _examples(bought: Purchases, items: int, cut_off: int, horizon: int) -> tuple[Floats, Bools]:
-    pairs = Pairs.of(bought.where(bought.days <= cut_off), cut_off)
+    pairs = Pairs.from_purchases(bought.where(bought.days <= cut_off), cut_off)
     later = bought.where((bought.days > cut_off) & (bought.days <= cut_off + horizon))
     came_back = np.isin(pairs.users, later.users)
     is_drawn = unit_hashes(_keys(pairs)) * came_back.sum() < _MOST_ROWS

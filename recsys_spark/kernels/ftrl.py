@@ -22,7 +22,7 @@ class Rates(NamedTuple):
     l2: float
 
 
-def weights_of(z: Doubles, n: Doubles, rates: Rates) -> Doubles:
+def ftrl_weights(z: Doubles, n: Doubles, rates: Rates) -> Doubles:
     alpha, beta, l1, l2 = rates
     return -np.sign(z) * np.maximum(np.abs(z) - l1, 0) / ((beta + np.sqrt(n)) / alpha + l2)
 
@@ -39,7 +39,7 @@ def train(
     _steps(z, n, tuple(map(float, rates)), examples, np.empty(rows.shape[1]))
 
 
-def leaves_of(forest: Forest, table: Floats) -> Ints:
+def leaf_indices(forest: Forest, table: Floats) -> Ints:
     """Returns the node that each row of the table reaches in each tree."""
     leaves = np.empty((len(table), len(forest.indptr) - 1), np.int32)
     _walk(forest[1:], np.ascontiguousarray(table, np.float32), leaves)

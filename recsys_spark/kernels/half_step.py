@@ -81,7 +81,7 @@ def _solve_with_time(
     for start, stop in pairwise([*cuts, rows.size]):
         part = rows.part(start, stop)
         rated, days = sources.whole[part.indices], all_days[rows.indptr[start] : rows.indptr[stop]]
-        if biases.of_users:
+        if biases.solving_users:
             own, owners = _timelines(part, days), part.owners()
             rated = biases.items_in_user_layout(
                 rated, days, Timeline(own.centre[owners], own.spread[owners])
@@ -91,7 +91,7 @@ def _solve_with_time(
         renumbered = part._replace(indices=np.arange(len(rated), dtype=np.int32))
         timed = FixedFactors([rated], gramian(rated), max(1, len(rated)), objective, threads)
         vectors, loss = _solve(renumbered, timed, None, objective, "cholesky", threads)
-        if biases.of_users:
+        if biases.solving_users:
             vectors[:, -2], vectors[:, -1] = own
         solved.append(vectors)
         losses.append(loss)

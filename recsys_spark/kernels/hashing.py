@@ -1,4 +1,4 @@
-"""XXH64 of text, as Spark's `xxhash64` computes it, so that a seed gives one result on any engine."""
+"""XXH64 of text, as Spark's `xxhash64` computes it, so that all engines agree."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ _P1, _P2, _P3, _P4, _P5 = np.array(
 
 
 def xxhash64(texts: pa.Array, seeds: Longs | int = SPARK_SEED, rows: Ints | None = None) -> Longs:
-    """Hashes each of `texts`, or those at `rows`. Spark seeds a column's hash with the last one's."""
+    """Hashes each of `texts`, or those at `rows`. `seeds` may be an earlier column's hashes."""
     texts = texts.cast(pa.large_string())
     _, offsets, data = texts.buffers()
     starts = np.frombuffer(offsets, np.int64)[texts.offset :]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recsys_spark.kernels.arrays import Bools, Bytes, Ints, Longs
-from recsys_spark.kernels.lists import Lists, Seen, of_users
+from recsys_spark.kernels.lists import Lists, Ragged, select_rows
 
 NO_STOCK = np.zeros((0, 0), np.uint8)
 
@@ -19,22 +19,22 @@ class ItemFilter(NamedTuple):
 
     keys: Ints
     stock: Bytes  # a row of bits for each store, lowest bit first; or NO_STOCK
-    stores: Seen  # each user's rows of `stock`. An item must be in one of them.
-    categories: Seen  # each key's categories
-    closed: Seen  # each user's full categories
+    stores: Ragged  # each user's rows of `stock`. An item must be in one of them.
+    categories: Ragged  # each key's categories
+    closed: Ragged  # each user's full categories
 
     @classmethod
     def none(cls) -> "ItemFilter":
-        nothing = Seen.nothing(0)
+        nothing = Ragged.nothing(0)
         return cls(np.empty(0, np.int32), NO_STOCK, nothing, nothing, nothing)
 
-    def of_users(self, users: Longs) -> "ItemFilter":
+    def for_users(self, users: Longs) -> "ItemFilter":
         if not len(self.keys):
             return self
-        stores, closed = (of_users(each, users) for each in (self.stores, self.closed))
+        stores, closed = (select_rows(each, users) for each in (self.stores, self.closed))
         return self._replace(stores=stores, closed=closed)
 
-    def of_items(self, indices: Ints) -> "ItemFilter":
+    def for_items(self, indices: Ints) -> "ItemFilter":
         """Returns the filter for a scorer that numbers those items from 0."""
         return self._replace(keys=self.keys[indices]) if len(self.keys) else self
 
@@ -43,7 +43,7 @@ class ItemFilter(NamedTuple):
         stores, closed = ((each.indptr[start:], each.items) for each in (self.stores, self.closed))
         return self.keys, self.stock, *stores, *self.categories, *closed
 
-    def allows(self, lists: Seen | Lists) -> Bools:
+    def allows(self, lists: Ragged | Lists) -> Bools:
         """Whether each entry passes."""
         from recsys_spark.kernels.filtering import test_entries  # the driver need not load numba
 

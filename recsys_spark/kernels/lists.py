@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from recsys_spark.kernels.arrays import Bools, Floats, Ints, Longs
 
 
-class Seen(NamedTuple):
+class Ragged(NamedTuple):
     """A ragged array of indices: row u is `items[indptr[u]:indptr[u + 1]]`, in any order."""
 
     indptr: Longs
     items: Ints
 
     @classmethod
-    def nothing(cls, users: int) -> "Seen":
+    def nothing(cls, users: int) -> "Ragged":
         return cls(np.zeros(users + 1, np.int64), np.empty(0, np.int32))
 
 
@@ -29,10 +29,10 @@ class Lists(NamedTuple):
     scores: Floats
 
 
-_Rows = TypeVar("_Rows", Seen, Lists)
+_Rows = TypeVar("_Rows", Ragged, Lists)
 
 
-def joined(first: _Rows, second: Seen | Lists) -> _Rows:
+def joined(first: _Rows, second: Ragged | Lists) -> _Rows:
     """Returns each user's entries in `first`, followed by their entries in `second`."""
     if not len(second.items):
         return first
@@ -44,10 +44,10 @@ def joined(first: _Rows, second: Seen | Lists) -> _Rows:
 def where(lists: _Rows, kept: Bools) -> _Rows:
     """Keeps some entries, and every user."""
     columns: Any = (each[kept] for each in lists[1:])
-    return type(lists)(indptr_of(lists.indptr, kept), *columns)
+    return type(lists)(kept_indptr(lists.indptr, kept), *columns)
 
 
-def indptr_of(indptr: Longs, kept: Bools) -> Longs:
+def kept_indptr(indptr: Longs, kept: Bools) -> Longs:
     """Returns the indptr of only the `kept` entries."""
     return np.concatenate([[0], np.cumsum(kept)])[indptr]
 
@@ -60,30 +60,30 @@ def taken(lists: Lists, most: Longs) -> Lists:
     return Lists(indptr, lists.items[kept], lists.scores[kept])
 
 
-def owners_of(lists: Seen | Lists) -> Longs:
+def row_ids(lists: Ragged | Lists) -> Longs:
     """Returns the user of each entry."""
     return np.repeat(np.arange(len(lists.indptr) - 1), np.diff(lists.indptr))
 
 
-def ranks_of(lists: Seen | Lists) -> Longs:
+def entry_ranks(lists: Ragged | Lists) -> Longs:
     """Returns each entry's position in its list, from 0."""
     return np.arange(len(lists.items)) - np.repeat(lists.indptr[:-1], np.diff(lists.indptr))
 
 
-def of_users(lists: Seen | Lists, users: Longs) -> Seen:
+def select_rows(lists: Ragged | Lists, users: Longs) -> Ragged:
     """Selects the lists of `users`, in that order and without scores."""
     lengths = np.diff(lists.indptr)[users]
     indptr = np.concatenate([[0], np.cumsum(lengths)])
     entries = np.arange(indptr[-1]) + np.repeat(lists.indptr[users] - indptr[:-1], lengths)
-    return Seen(indptr, lists.items[entries])
+    return Ragged(indptr, lists.items[entries])
 
 
 @dataclass
 class Lookup:
     """Finds each user's `wanted` items among their own `entries`, on first use."""
 
-    entries: Seen
-    wanted: Seen | Lists
+    entries: Ragged
+    wanted: Ragged | Lists
 
     def values(self, entry_values: NDArray[Any], otherwise: float) -> Floats:
         """Returns the value of each wanted item, given one for each entry."""
@@ -95,7 +95,7 @@ class Lookup:
     @cached_property
     def _matches(self) -> Longs:
         """Each wanted item's position in the entries counted from 1, or 0 if it is not there."""
-        own, wanted = (owners_of(each) << 32 | each.items for each in (self.entries, self.wanted))
+        own, wanted = (row_ids(each) << 32 | each.items for each in (self.entries, self.wanted))
         order = np.argsort(own)
         places = np.searchsorted(own[order], wanted)
         return np.append(order + 1, 0)[places] * (np.append(own[order], -1)[places] == wanted)

@@ -31,7 +31,7 @@ class Equations(NamedTuple):
         )
 
 
-def share_of(
+def partial_equations(
     vectors: Floats,
     positions: Ints,
     ratings: Floats,

@@ -7,10 +7,10 @@ import numpy as np
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.compiling import Matrix, Out, kernel
 from recsys_spark.kernels.heap import empty_heaps, push, to_lists
-from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.lists import Lists, Ragged
 
 
-def union(lists: Sequence[Lists], weights: Floats) -> tuple[Seen, Floats]:
+def union(lists: Sequence[Lists], weights: Floats) -> tuple[Ragged, Floats]:
     """Returns each user's distinct items, in the order in which they are first listed.
 
     The matrix has a row for each of `lists` and a column for each entry of the result. It holds
@@ -23,7 +23,7 @@ def union(lists: Sequence[Lists], weights: Floats) -> tuple[Seen, Floats]:
     indptr, items = np.zeros(indptrs.shape[1], np.int64), np.empty_like(listed)
     found = np.zeros((len(lists), len(listed)), np.float32)
     _unite(indptrs, listed, weights, places, indptr, items, found)
-    return Seen(indptr, items[: indptr[-1]]), found[:, : indptr[-1]]
+    return Ragged(indptr, items[: indptr[-1]]), found[:, : indptr[-1]]
 
 
 def best_entries(indptr: Longs, scores: Floats, k: int) -> Lists:

@@ -26,7 +26,7 @@ class Csr(NamedTuple):
     ratings: Floats
 
     @classmethod
-    def of(cls, matrix: "sparse.sparray | sparse.spmatrix") -> "Csr":
+    def from_scipy(cls, matrix: "sparse.sparray | sparse.spmatrix") -> "Csr":
         """Wraps the rows of a SciPy CSR matrix, or the columns of a CSC one."""
         columns = matrix.indices.astype(np.int32, copy=False)
         return cls(matrix.indptr.astype(np.int64), columns, matrix.data)
@@ -68,9 +68,9 @@ class Objective:
     nonnegative: bool = False
     biases: Biases | None = None
 
-    def of_side(self, users: bool, global_bias: float = 0.0) -> "Objective":
+    def for_side(self, users: bool, global_bias: float = 0.0) -> "Objective":
         """Returns the objective for the half-step that solves the users, or else the items."""
-        biases = self.biases and replace(self.biases, of_users=users, global_bias=global_bias)
+        biases = self.biases and replace(self.biases, solving_users=users, global_bias=global_bias)
         return replace(self, biases=biases)
 
     def starts_from_previous(self, solver: Solver) -> bool:

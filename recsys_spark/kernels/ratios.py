@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 SUMS = ("n", "x", "y", "xx", "xy", "yy")
 
 
-def sums_of(x: ArrayLike, y: ArrayLike = 1.0) -> list[float]:
+def ratio_sums(x: ArrayLike, y: ArrayLike = 1.0) -> list[float]:
     """Returns the sums named in SUMS, from each user's x and y."""
     x, y = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
     return [float(total) for total in (len(x), x.sum(), y.sum(), x @ x, x @ y, y @ y)]

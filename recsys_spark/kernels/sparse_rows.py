@@ -35,18 +35,18 @@ class Measure(NamedTuple):
     width: int = 0  # the number of columns if absent values count as zeros; 0 if they are skipped
 
 
-class Candidates(NamedTuple):
+class InvertedIndex(NamedTuple):
     """An inverted index of rows, so that a query visits only those that share a column with it."""
 
     indices: Ints  # the user or item index of each row, ascending
-    totals: Floats  # from `totals_of`
+    totals: Floats  # from `row_totals`
     columns: Ints  # the columns that have entries, ascending
     indptr: Longs  # the entries of columns[c] are from indptr[c] up to indptr[c + 1]
     members: Ints  # each entry's row, as a position in `indices`
     values: Floats
 
     @classmethod
-    def of(cls, indices: Ints | Longs, rows: Csr, totals: Floats) -> "Candidates":
+    def from_rows(cls, indices: Ints | Longs, rows: Csr, totals: Floats) -> "InvertedIndex":
         order = stable_order(rows.indices)
         columns = rows.indices[order]
         firsts = np.flatnonzero(np.diff(columns, prepend=-1))
@@ -55,7 +55,7 @@ class Candidates(NamedTuple):
         return cls(indices.astype(np.int32), totals, columns[firsts], indptr, members, values)
 
 
-def totals_of(rows: Csr, rates: Floats | None = None) -> Floats:
+def row_totals(rows: Csr, rates: Floats | None = None) -> Floats:
     """Returns a (rows, 4) matrix: each row's count, sum, sum of squares and sampling rate.
 
     The first three are divided by the rate, to estimate those of the whole row.

@@ -17,9 +17,9 @@ from recsys_spark.kernels.compiling import Matrix, Out, helper, kernel
 from recsys_spark.kernels.filtering import Filter, passes
 from recsys_spark.kernels.heap import EMPTY, least_score, push
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.kernels.sparse_rows import GRAPH_ROW_POWER, Candidates, Formula, Measure
+from recsys_spark.kernels.sparse_rows import GRAPH_ROW_POWER, Formula, InvertedIndex, Measure
 
 _CHUNK = 4096
 _NO_VARIANCE = 1e-5  # a variance this small relative to the sum of squares is float32 rounding
@@ -28,9 +28,9 @@ _NO_VARIANCE = 1e-5  # a variance this small relative to the sum of squares is f
 def offer_candidates(
     rows: Csr,
     totals: Floats,
-    candidates: Candidates,
+    candidates: InvertedIndex,
     measure: Measure,
-    withheld: Seen,
+    withheld: Ragged,
     heaps: Longs,
     threads: int = 1,
     only: ItemFilter = EVERY_ITEM,

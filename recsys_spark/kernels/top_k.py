@@ -10,7 +10,7 @@ from recsys_spark.kernels.compiling import Matrix, Out, kernel
 from recsys_spark.kernels.filtering import Filter, passes
 from recsys_spark.kernels.heap import EMPTY, empty_heaps, least_score, push, to_lists
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
-from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.lists import Lists, Ragged
 from recsys_spark.kernels.simd import LANES, at_least, dot, load, lowest_bit, splat
 
 USER_TILE = 256
@@ -39,7 +39,7 @@ class ItemVectors:
 def top_k(
     users: Floats,
     items: ItemVectors,
-    seen: Seen,
+    seen: Ragged,
     k: int,
     threads: int = 1,
     only: ItemFilter = EVERY_ITEM,
@@ -52,7 +52,7 @@ def top_k(
     heaps = empty_heaps(len(users), min(k, len(items.indices)))
 
     def rank_tile(start: int, stop: int) -> None:
-        tile_seen = Seen(seen.indptr[start : stop + 1], seen.items)
+        tile_seen = Ragged(seen.indptr[start : stop + 1], seen.items)
         tile = aligned_copy(users[start:stop])
         _fill_heaps(tile, items, tile_seen, only.as_arguments(start), heaps[start:stop])
 
@@ -60,7 +60,7 @@ def top_k(
     return to_lists(heaps)
 
 
-def scores_of(users: Floats, items: ItemVectors, wanted: Seen) -> Floats:
+def score_pairs(users: Floats, items: ItemVectors, wanted: Ragged) -> Floats:
     """Returns the score of each entry of `wanted`, or NaN if its item is not among `items`."""
     scores, users = np.full(len(wanted.items), np.nan, np.float32), aligned_copy(users)
     positions = items.positions.take(wanted.items, mode="clip")
@@ -79,7 +79,7 @@ def _score_pairs(
                 scores[at] = dot(users, user * width, items, positions[at] * width, width)
 
 
-def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, only: Any, heaps: Longs) -> None:
+def _fill_heaps(users: Floats, items: ItemVectors, seen: Ragged, only: Any, heaps: Longs) -> None:
     count, width = users.shape
     norms = np.linalg.norm(users, axis=1)
     rounding = np.float32(width * 2.0**-22)  # bounds a float32 product's error relative to |x| |y|
@@ -99,7 +99,7 @@ def _fill_heaps(users: Floats, items: ItemVectors, seen: Seen, only: Any, heaps:
         _offer(scored, model, only, heaps, floors)
 
 
-def _seen_bits(items: ItemVectors, seen: Seen) -> NDArray[np.uint16]:
+def _seen_bits(items: ItemVectors, seen: Ragged) -> NDArray[np.uint16]:
     """Returns bit masks of the seen items, indexed by [item position // 16, user]."""
     users = np.repeat(np.arange(len(seen.indptr) - 1), np.diff(seen.indptr))
     positions = items.positions.take(seen.items[seen.indptr[0] : seen.indptr[-1]], mode="clip")

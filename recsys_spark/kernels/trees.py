@@ -17,7 +17,7 @@ _BLOCK = 128  # rows; few enough that their features and one tree's nodes stay i
 _ROWS_AT_A_TIME = 32 * _BLOCK
 
 
-def scores_of(forest: Forest, columns: Sequence[Floats], rows: int) -> Floats:
+def score_forest(forest: Forest, columns: Sequence[Floats], rows: int) -> Floats:
     """Returns each row's score. `columns` has an array of `rows` values for each feature."""
     scores = np.full(-(-rows // _BLOCK) * _BLOCK, forest.base, np.float32)
     table = aligned_zeros(len(columns), _ROWS_AT_A_TIME + LANES)  # an odd stride spreads the cache

@@ -20,7 +20,7 @@ from recsys_spark.models.factors import FactorModel, embedding_table
 from recsys_spark.models.links import by_target, nearest
 from recsys_spark.models.ranges import Ranges, balanced_bounds
 from recsys_spark.models.sparse import SparseModel
-from recsys_spark.models.spec import Fading, FromLatestItems, FromRecentEvents, SearchSpace
+from recsys_spark.models.spec import Decaying, FromLatestItems, FromRecentEvents, SearchSpace
 
 _HALF_LIFE_DAYS = 7.0
 _LINKS_PER_BLOCK = 2_000_000
@@ -49,7 +49,7 @@ class AlsNeighbours(FromLatestItems, FactorSpec):
         return SparseModel.from_links(items, self.embedder(summary, data), data, summary)
 
 
-class AlsTrending(Fading, FromRecentEvents, FactorSpec):
+class AlsTrending(Decaying, FromRecentEvents, FactorSpec):
     """ALS's scores, raised for the items whose users are recent ones."""
 
     name = "als_trending"
@@ -63,7 +63,7 @@ class AlsTrending(Fading, FromRecentEvents, FactorSpec):
             self.half_life_days or _HALF_LIFE_DAYS,
             _factors(self, data, workspace, cache),
         )
-        shares = Activity.of(data, (half_life,)).faded[0] / data.item_counts
+        shares = Activity.from_dataset(data, (half_life,)).decayed[0] / data.item_counts
         vectors = als.item_matrix(data.items.size) * np.sqrt(shares + 1e-9)[:, None]
         summary = self.summary(
             rank=als.width, half_life_days=half_life, has_main_users=als is workspace.main_factors

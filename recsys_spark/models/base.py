@@ -14,7 +14,7 @@ from recsys_spark.engine.base import Engine, Table
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.item_filter import ItemFilter
-from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.lists import Lists, Ragged
 from recsys_spark.progress import Progress
 
 Summary = dict[str, Any]  # of a trained model, as JSON: `name`, `feedback`, settings and results
@@ -28,10 +28,10 @@ class Scorer(Protocol):
     `embeddings` holds an embedding, or null, for each user.
     """
 
-    def top_k(self, embeddings: pa.Array, seen: Seen, k: int, only: ItemFilter) -> Lists:
+    def top_k(self, embeddings: pa.Array, seen: Ragged, k: int, only: ItemFilter) -> Lists:
         """Returns each user's `k` best unseen items that pass `only`, or all that it can score."""
 
-    def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
+    def predict(self, embeddings: pa.Array, wanted: Ragged) -> Floats:
         """Returns the score of each entry of `wanted`, or NaN where this scorer has none."""
 
 

@@ -21,7 +21,7 @@ _LENGTH_POWER, _SOURCE_POWER, _TARGET_POWER = 0.3, 0.5, 0.3
 
 def cut_windows(counts: Shared[Longs], neutral: float, users: pa.RecordBatch) -> Groups:
     """Returns the windows of a batch of histories. `counts` has each item's number of ratings."""
-    liked = History.of(users).liked(neutral)
+    liked = History.from_batch(users).liked(neutral)
     owners, lengths = liked.owners(), np.diff(liked.indptr)
     keys = liked.items.astype(np.int64) << 32 | users["index"].fill_null(0).to_numpy()[owners]
     rates = np.minimum(1, MOST_PER_ITEM / counts.value[liked.items])

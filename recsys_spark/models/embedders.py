@@ -19,12 +19,12 @@ Embedder = Callable[[pa.RecordBatch], pa.Array]
 
 _ENTRY = np.dtype([("index", "<i4"), ("value", "<f4")])
 _LATEST_ITEMS = 50
-_STEPS_TO_FADE, _OLD_WEIGHT = 2, 0.03  # the k-th latest item weighs exp(-k / 2) + 0.03
+_DECAY_STEPS, _OLD_WEIGHT = 2, 0.03  # the k-th latest item weighs exp(-k / 2) + 0.03
 
 
 def own_ratings(origin: float, half_life_days: float | None, users: pa.RecordBatch) -> pa.Array:
     """Each user's ratings less `origin`, faded by how long before their last rating they were."""
-    history = History.of(users)
+    history = History.from_batch(users)
     values = history.ratings - np.float32(origin)
     if half_life_days and history.days is not None:
         ages = history.days[history.indptr[1:][history.owners()] - 1] - history.days
@@ -34,9 +34,9 @@ def own_ratings(origin: float, half_life_days: float | None, users: pa.RecordBat
 
 def latest_items(origin: float, users: pa.RecordBatch) -> pa.Array:
     """Each user's latest liked items, with weights that fall with each step back."""
-    liked = History.of(users).liked(origin)
+    liked = History.from_batch(users).liked(origin)
     latest = liked.where(liked.steps_back() < _LATEST_ITEMS)
-    weights = np.exp(-latest.steps_back() / _STEPS_TO_FADE) + _OLD_WEIGHT
+    weights = np.exp(-latest.steps_back() / _DECAY_STEPS) + _OLD_WEIGHT
     return pack_sparse(Csr(latest.indptr, latest.items, weights.astype(np.float32)))
 
 
@@ -74,10 +74,10 @@ def pack_sparse(rows: Csr) -> pa.Array:
     """Packs CSR rows into a `features` column."""
     entries = np.empty(len(rows.indices), _ENTRY)
     entries["index"], entries["value"] = rows.indices, rows.ratings
-    return arrow.cells_of(rows.indptr, entries)
+    return arrow.pack_cells(rows.indptr, entries)
 
 
 def unpack_sparse(features: pa.Array) -> Csr:
     """Unpacks a `features` column into CSR rows. A null cell becomes an empty row."""
-    indptr, entries = arrow.values_of(features.fill_null(b""), _ENTRY)
+    indptr, entries = arrow.unpack_cells(features.fill_null(b""), _ENTRY)
     return Csr(indptr, entries["index"].copy(), entries["value"].copy())

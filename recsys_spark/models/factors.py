@@ -18,7 +18,7 @@ from recsys_spark.engine.threads import task_threads
 from recsys_spark.errors import Damaged
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
 from recsys_spark.kernels.item_filter import ItemFilter
-from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.lists import Lists, Ragged
 from recsys_spark.models.base import ITEMS_ONLY, Model, Scorer, Summary
 
 EMBEDDINGS = "index int, features array<float>"
@@ -39,7 +39,7 @@ class FactorModel(Model):
 
     @property
     def width(self) -> int:
-        return width_of(self.summary)
+        return embedding_width(self.summary)
 
     def user_matrix(self, users: int) -> Floats:
         """Collects the embeddings of so many users, by index. The caller checks that they fit."""
@@ -54,7 +54,7 @@ class FactorModel(Model):
         order = np.argsort(indices)
         if not np.array_equal(indices[order], np.arange(size)):
             raise Damaged("The model does not have one vector for each index. Run train again.")
-        return arrow.matrix_of(found["features"], self.width)[order]
+        return arrow.to_matrix(found["features"], self.width)[order]
 
     def item_bytes(self, items: int) -> Longs:
         return np.full(items, 4 * self.width)
@@ -89,33 +89,33 @@ class FactorModel(Model):
         save_vectors(self.item_embeddings, folder / "itemFactors")
 
 
-def width_of(summary: Summary) -> int:
+def embedding_width(summary: Summary) -> int:
     """Returns the length of a saved embedding: the rank, plus two if the model has biases."""
     return summary["rank"] + 2 * summary.get("biases", False)
 
 
 def count_sound(width: int, users: pa.RecordBatch) -> int:
     """Counts the `features` that have the right length, and only finite values of a sane size."""
-    whole = users["features"].filter(arrow.lengths_of(users["features"]) == width)
+    whole = users["features"].filter(arrow.list_lengths(users["features"]) == width)
     values = arrow.to_numpy(whole.flatten()).reshape(-1, width)
     return int((np.abs(values) < _LARGEST_FACTOR).all(axis=1).sum())
 
 
 def _means(width: int, groups: pa.Array) -> pa.Array:
-    members, indptr = arrow.matrix_of(groups.flatten(), width), arrow.offsets_of(groups)
+    members, indptr = arrow.to_matrix(groups.flatten(), width), arrow.list_indptr(groups)
     means = np.add.reduceat(members, indptr[:-1], dtype=np.float64) / np.diff(indptr)[:, None]
     return arrow.rows_as_lists(means.astype(np.float32))
 
 
-def directions_of(rank: int, width: int, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+def unit_vectors(rank: int, width: int, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
     """Normalises item embeddings to unit length without their biases, for cosine similarity.
 
     Columns: index, features, and items, a packed history that holds only the item itself.
     """
-    factors = arrow.matrix_of(batch["features"], width)[:, :rank].astype(np.float64)
+    factors = arrow.to_matrix(batch["features"], width)[:, :rank].astype(np.float64)
     lengths = np.linalg.norm(factors, axis=1, keepdims=True)
     units = arrow.rows_as_lists((factors / np.where(lengths, lengths, 1)).astype(np.float32))
-    itself = arrow.cells_of(np.arange(len(batch) + 1), batch["index"].to_numpy())
+    itself = arrow.pack_cells(np.arange(len(batch) + 1), batch["index"].to_numpy())
     return [pa.record_batch({"index": batch["index"], "features": units, "items": itself})]
 
 
@@ -144,16 +144,16 @@ class DotProductScorer:
         self._items = top_k.ItemVectors(items["index"].to_numpy(), self._vectors(items["features"]))
         self._kernels = top_k
 
-    def top_k(self, embeddings: pa.Array, seen: Seen, k: int, only: ItemFilter) -> Lists:
+    def top_k(self, embeddings: pa.Array, seen: Ragged, k: int, only: ItemFilter) -> Lists:
         return self._kernels.top_k(
             self._vectors(embeddings), self._items, seen, k, task_threads(), only
         )
 
-    def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
-        return self._kernels.scores_of(self._vectors(embeddings), self._items, wanted)
+    def predict(self, embeddings: pa.Array, wanted: Ragged) -> Floats:
+        return self._kernels.score_pairs(self._vectors(embeddings), self._items, wanted)
 
     def _vectors(self, embeddings: pa.Array) -> Floats:
-        vectors = arrow.matrix_of(embeddings, self._rank)
+        vectors = arrow.to_matrix(embeddings, self._rank)
         if not np.isfinite(vectors).all():
             raise FloatingPointError("The model holds NaN or infinity. Train it again.")
         return vectors

@@ -15,9 +15,9 @@ from scipy import sparse
 from recsys_spark.engine.base import Partitions, Records, Shared
 from recsys_spark.engine.threads import task_threads
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
+from recsys_spark.kernels.sparse_rows import Formula, InvertedIndex, Measure
 from recsys_spark.models.ranges import Ranges
 from recsys_spark.models.sparse import embedding_batches
 
@@ -34,7 +34,7 @@ class Groups(NamedTuple):
 def best_targets(
     groups: Partitions[Groups], ranges: Ranges, most: int
 ) -> Partitions[tuple[int, Csr]]:
-    """Returns the first item of each block, and the `most` best other items for each of its items."""
+    """Returns the first item of each block, and the `most` best partners of each of its items."""
     pieces = groups.flat_map(partial(_by_source, ranges)).shuffle(ranges.blocks)
     return pieces.map_blocks(partial(_best_in_block, ranges, most))
 
@@ -46,7 +46,10 @@ def _by_source(ranges: Ranges, groups: Groups) -> Iterator[tuple[int, Groups]]:
     for block, part in ranges.split(sources[order]):
         own = order[part]
         needed, rows = np.unique(groups.rows[own], return_inverse=True)
-        yield block, Groups(groups.keys[own], groups.weights[own], rows, Csr.of(matrix[needed]))
+        yield (
+            block,
+            Groups(groups.keys[own], groups.weights[own], rows, Csr.from_scipy(matrix[needed])),
+        )
 
 
 def _best_in_block(
@@ -61,7 +64,7 @@ def _best_in_block(
     sources = Csr(starts, rows[order].astype(np.int32), weights[order])
     items, columns = (np.arange(size, dtype=np.int32) for size in (ranges.size, len(indptr) - 1))
     totals = np.zeros((ranges.size, 4), np.float32)  # a plain sum needs none
-    index = Candidates(items, totals, columns, indptr, members, values)
+    index = InvertedIndex(items, totals, columns, indptr, members, values)
     heaps = heap.empty_heaps(sources.size, min(most, ranges.size))
     sparse_top_k.offer_candidates(
         sources,
@@ -106,8 +109,8 @@ def nearest(units: Shared[Floats], ranges: Ranges, most: int, block: int) -> tup
     return first, Csr(*lists)
 
 
-def _itself(first: int, stop: int) -> Seen:
-    return Seen(np.arange(stop - first + 1), np.arange(first, stop, dtype=np.int32))
+def _itself(first: int, stop: int) -> Ragged:
+    return Ragged(np.arange(stop - first + 1), np.arange(first, stop, dtype=np.int32))
 
 
 class _Links(NamedTuple):

@@ -16,8 +16,8 @@ class Popular(ModelSpec):
     is_personal = False
 
     def fit(self, data: Dataset, workspace: Workspace, cache: Cache) -> Model:
-        return self.model_of(data)
+        return self.empty_model(data)
 
-    def model_of(self, data: Dataset) -> Model:
+    def empty_model(self, data: Dataset) -> Model:
         nothing = no_rows(data.engine, EMBEDDINGS)
         return SparseModel(nothing, nothing, {"name": self.name, "feedback": self.feedback})

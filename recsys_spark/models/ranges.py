@@ -29,7 +29,7 @@ class Ranges:
     def size(self) -> int:
         return int(self.bounds[-1])
 
-    def block_of(self, indices: Ints) -> Longs:
+    def find_blocks(self, indices: Ints) -> Longs:
         return np.searchsorted(self.bounds, indices, side="right") - 1
 
     def split(self, ascending: Ints) -> list[tuple[int, slice]]:

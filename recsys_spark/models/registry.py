@@ -33,6 +33,6 @@ MODELS: dict[str, type[ModelSpec]] = {
 }
 
 
-def kind_of(summary: Summary) -> type[ModelSpec]:
+def spec_class(summary: Summary) -> type[ModelSpec]:
     """Returns the spec class of a trained model, which has its capabilities and loads it."""
     return External if summary["name"] == External.name else MODELS[summary["name"]]

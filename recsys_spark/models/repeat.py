@@ -10,12 +10,12 @@ from recsys_spark.engine.base import Cache
 from recsys_spark.models.base import Model, Summary, Workspace
 from recsys_spark.models.embedders import Embedder, own_ratings
 from recsys_spark.models.sparse import SparseModel, identity
-from recsys_spark.models.spec import Fading, ImplicitOnly, SearchSpace
+from recsys_spark.models.spec import Decaying, ImplicitOnly, SearchSpace
 
 _HALF_LIFE_DAYS = 90.0
 
 
-class Repeat(Fading, ImplicitOnly):
+class Repeat(Decaying, ImplicitOnly):
     """The user's faded ratings, as a sparse model in which each item is its own only neighbour."""
 
     name = "repeat"

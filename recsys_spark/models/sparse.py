@@ -29,9 +29,9 @@ from recsys_spark.engine.storage.location import Location
 from recsys_spark.engine.threads import task_threads
 from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
-from recsys_spark.kernels.lists import Lists, Seen, ranks_of
+from recsys_spark.kernels.lists import Lists, Ragged, entry_ranks
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
+from recsys_spark.kernels.sparse_rows import Formula, InvertedIndex, Measure, row_totals
 from recsys_spark.models.base import ITEMS_ONLY, Model, Scorer, Summary
 from recsys_spark.models.embedders import Embedder, embed_users, pack_sparse, unpack_sparse
 
@@ -121,7 +121,7 @@ def each_alone(items: pa.RecordBatch) -> list[pa.RecordBatch]:
     features = pack_sparse(Csr(indptr, indices, np.ones(len(items), np.float32)))
     return [
         pa.record_batch(
-            {"index": indices, "features": features, "items": arrow.cells_of(indptr, indices)}
+            {"index": indices, "features": features, "items": arrow.pack_cells(indptr, indices)}
         )
     ]
 
@@ -129,8 +129,8 @@ def each_alone(items: pa.RecordBatch) -> list[pa.RecordBatch]:
 def by_position(users: pa.RecordBatch) -> list[pa.RecordBatch]:
     """Turns `entries`, lists of structs with an `item` index, into embeddings of 1 / position."""
     items = arrow.field_lists(users["entries"], "item")
-    listed = Seen(arrow.offsets_of(items), items.flatten().to_numpy())
-    features = pack_sparse(Csr(*listed, (1 / (ranks_of(listed) + 1)).astype(np.float32)))
+    listed = Ragged(arrow.list_indptr(items), items.flatten().to_numpy())
+    features = pack_sparse(Csr(*listed, (1 / (entry_ranks(listed) + 1)).astype(np.float32)))
     return [pa.record_batch({"index": users["index"], "features": features})]
 
 
@@ -140,22 +140,29 @@ class SparseScorer:
     def __init__(self, measure: Measure, items: pa.RecordBatch) -> None:
         rows = unpack_sparse(items["features"])
         self._measure = measure
-        self._items = Candidates.of(items["index"].to_numpy(), rows, totals_of(rows))
+        self._items = InvertedIndex.from_rows(items["index"].to_numpy(), rows, row_totals(rows))
 
-    def top_k(self, embeddings: pa.Array, seen: Seen, k: int, only: ItemFilter) -> Lists:
+    def top_k(self, embeddings: pa.Array, seen: Ragged, k: int, only: ItemFilter) -> Lists:
         return self._rank(embeddings, seen, min(k, len(self._items.indices)), only)[0]
 
-    def predict(self, embeddings: pa.Array, wanted: Seen) -> Floats:
+    def predict(self, embeddings: pa.Array, wanted: Ragged) -> Floats:
         return self._rank(embeddings, wanted, 0, EVERY_ITEM)[1]
 
     def _rank(
-        self, embeddings: pa.Array, withheld: Seen, k: int, only: ItemFilter
+        self, embeddings: pa.Array, withheld: Ragged, k: int, only: ItemFilter
     ) -> tuple[Lists, Floats]:
         from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
 
         rows = unpack_sparse(embeddings)
         heaps = heap.empty_heaps(rows.size, k)
         scores = sparse_top_k.offer_candidates(
-            rows, totals_of(rows), self._items, self._measure, withheld, heaps, task_threads(), only
+            rows,
+            row_totals(rows),
+            self._items,
+            self._measure,
+            withheld,
+            heaps,
+            task_threads(),
+            only,
         )
         return heap.to_lists(heaps), scores

@@ -167,14 +167,14 @@ class ModelSpec(BaseModel):
         return self
 
 
-class Fading(ModelSpec):
+class Decaying(ModelSpec):
     """A model in which a rating can lose weight with age."""
 
     half_life_days: Annotated[float, Field(ge=0.1, le=36_500)] | None = Field(
         default=None,
         description="The age at which a rating counts half. It needs times. If unset, `trending` "
         "chooses it from the data, it is 7 for `als_trending` and 90 for `repeat`, and the "
-        "neighbour models let nothing fade.",
+        "neighbour models let nothing decay.",
     )
 
     @property

@@ -14,13 +14,13 @@ from recsys_spark.models.activity import HALF_LIVES, Activity
 from recsys_spark.models.base import Model, Summary, Workspace
 from recsys_spark.models.embedders import Embedder, embed_users, ones
 from recsys_spark.models.factors import FactorModel, embedding_table
-from recsys_spark.models.spec import Fading, FromRecentEvents, SearchSpace
+from recsys_spark.models.spec import Decaying, FromRecentEvents, SearchSpace
 
 _ITEMS_JUDGED = 50
 _OLD_WEIGHT = 1e-6  # orders the items whose counts have faded away
 
 
-class Trending(Fading, FromRecentEvents):
+class Trending(Decaying, FromRecentEvents):
     """Recent popularity, as a factor model of rank 1."""
 
     name = "trending"
@@ -30,9 +30,9 @@ class Trending(Fading, FromRecentEvents):
 
     def fit(self, data: Dataset, workspace: Workspace, cache: Cache) -> Model:
         half_lives = (self.half_life_days,) if self.half_life_days else HALF_LIVES
-        activity = Activity.of(data, half_lives)
+        activity = Activity.from_dataset(data, half_lives)
         best = _best_a_week_ago(activity)
-        scores = activity.faded[best] + _OLD_WEIGHT * data.item_counts
+        scores = activity.decayed[best] + _OLD_WEIGHT * data.item_counts
         summary = self.summary(rank=1, half_life_days=half_lives[best])
         summary["chosen"] = ["half_life_days"] * (self.half_life_days is None)
         users = embed_users(ones, data, factors.EMBEDDINGS)
@@ -48,6 +48,6 @@ class Trending(Fading, FromRecentEvents):
 
 def _best_a_week_ago(activity: Activity) -> int:
     """Returns the half-life whose list of a week ago did best since, or the longest on a tie."""
-    lists = np.argsort(-activity.faded_a_week_ago, axis=1, kind="stable")[:, :_ITEMS_JUDGED]
+    lists = np.argsort(-activity.decayed_a_week_ago, axis=1, kind="stable")[:, :_ITEMS_JUDGED]
     gains = activity.in_last_week[lists] @ discounts(lists.shape[1])
     return int(np.flatnonzero(gains == gains.max())[-1])

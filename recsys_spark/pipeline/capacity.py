@@ -58,7 +58,7 @@ def check_source(spark: SparkSession, loaded: LoadedConfig) -> None:
             if not widest.fits(len(events.scanned.survey.item_ids), budget):
                 with _encoded(events, config) as data:
                     _check_spec(data, config, _live_summary(spark, loaded))
-    except InputError as error:  # the data may be there, or mended, by the time of the run
+    except InputError as error:  # the data may be there, or repaired, by the time of the run
         log.warning("It is unknown whether the items fit in one broadcast: %s", error)
 
 

@@ -12,14 +12,14 @@ def load_kernels(solver: Solver) -> None:
     from recsys_spark.kernels.fixed_factors import FixedFactors
     from recsys_spark.kernels.half_step import half_step
     from recsys_spark.kernels.hashing import xxhash64
-    from recsys_spark.kernels.lists import Seen
+    from recsys_spark.kernels.lists import Ragged
     from recsys_spark.kernels.top_k import ItemVectors, top_k
 
     one, objective = np.ones((1, 1), np.float32), Objective(True, 1.0)
     rows = Csr(np.arange(2), np.zeros(1, np.int32), one[0])
     half_step(rows, FixedFactors([one], gramian(one), 1, objective, 1), None, objective, solver)
     xxhash64(pa.array([""]))
-    top_k(one, ItemVectors(np.zeros(1, np.int32), one), Seen.nothing(1), 1)
+    top_k(one, ItemVectors(np.zeros(1, np.int32), one), Ragged.nothing(1), 1)
 
 
 def load_in_worker(solver: Solver) -> None:

@@ -119,7 +119,7 @@ def _check_exports(
     spark: SparkSession, config: Config, take_over: bool, every: bool = False
 ) -> None:
     store = RunStore(spark, config.output.path)
-    targets = destinations(spark, config.export, served_tables.of_config(config))
+    targets = destinations(spark, config.export, served_tables.configured_tables(config))
     if not take_over:
         check_exports_are_own(store, targets)
     if targets:  # a trial write must not cross another run's switch
@@ -189,9 +189,11 @@ def _is_cause(line: str) -> bool:
 
 
 def _check_redis_from_executors(spark: SparkSession, config: Any) -> None:
-    from recsys_spark.publish.exports.redis.destination import server_of
-    from recsys_spark.publish.exports.redis.server import problem_of
+    from recsys_spark.publish.exports.redis.destination import build_server
+    from recsys_spark.publish.exports.redis.server import connection_problem
 
-    server = server_of(config)
-    if problem := next(filter(None, on_executors(spark, lambda _: problem_of(server))), None):
+    server = build_server(config)
+    if problem := next(
+        filter(None, on_executors(spark, lambda _: connection_problem(server))), None
+    ):
         raise Failure(f"From an executor: {problem}")

@@ -42,7 +42,7 @@ def resume(
         except UserError:  # a new run will hit this error too, and record it for `status`
             return run_stages(spark, loaded, progress=progress, consent=consent)
         run_id = _last_attempt(store, loaded, day, not given) or new_run_id()
-    run_id = next((copy.id for copy in store.versions_of(run_id)), run_id)
+    run_id = next((copy.id for copy in store.versions(run_id)), run_id)
     with RunLocks(store, run_id) as locks:  # another process may advance it while we wait
         run = locks.open() if store.has(run_id) else None
         check_run_is_own(run, loaded)

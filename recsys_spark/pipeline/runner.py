@@ -109,7 +109,7 @@ def begin(store: RunStore, run_id: str, loaded: LoadedConfig, day: date | None, 
         )
     check_outside_source(store.root.spark, loaded.config)
     run = store.begin(run_id)
-    run.manifest.date, run.manifest.job = day, ownership.job_of(loaded)
+    run.manifest.date, run.manifest.job = day, ownership.identify_job(loaded)
     run.manifest.today = None if given else today_in(source)
     settings.record_all(run.manifest, loaded)
     return run
@@ -259,7 +259,7 @@ class Runner:
         if not self._has_new_lists:
             check_whole(run)
         live = review.baseline(store, self._loaded)
-        targets = destinations(self._spark, self._config.export, served_tables.of_run(manifest))
+        targets = destinations(self._spark, self._config.export, served_tables.run_tables(manifest))
         if not self._consent.take_over:  # again, since another job may have published meanwhile
             ownership.check_run_is_own(live, self._loaded)
             ownership.check_exports_are_own(store, targets)
@@ -269,7 +269,7 @@ class Runner:
         if not self._consent.force:
             self._hold_for(review.reasons_to_hold(manifest, live, store, targets, self._loaded))
         if self._consent.take_over or not manifest.frozen:
-            manifest.job = ownership.job_of(self._loaded)
+            manifest.job = ownership.identify_job(self._loaded)
         self._served = make_live(run, store, self._config, targets, lock)
         self._switched = list(targets.values())
 
@@ -277,13 +277,13 @@ class Runner:
         options = f"--run-id {self._run.id} --force" + " --take-over" * self._consent.take_over
         if reasons:
             raise Held(
-                f"Run {self._run.id} is held back: {'; '.join(reasons)}. Mend the cause and `run` "
+                f"Run {self._run.id} is held back: {'; '.join(reasons)}. Fix the cause and `run` "
                 f"again, or release it with `publish CONFIG {options}`."
             )
 
     @cached_property
     def _sample(self) -> ListSample:
-        return review.sample_of(self._run, self._manifest)
+        return review.sample_lists(self._run, self._manifest)
 
     def _tidy(self) -> None:
         """Removes old runs, also after a failure, since failed runs would fill the disk."""

@@ -1,4 +1,4 @@
-"""The reasons for which a run's lists should not replace the live ones. docs/reference/nights.md has each."""
+"""The reasons for which a run's lists should not replace the live ones."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice

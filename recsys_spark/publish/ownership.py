@@ -16,7 +16,7 @@ from recsys_spark.runs.store import Run, RunStore
 _PLACES = "prefix", "name", "path"  # an export has at most one, which says where readers look
 
 
-def job_of(loaded: LoadedConfig) -> Job:
+def identify_job(loaded: LoadedConfig) -> Job:
     file, exports = loaded.file, loaded.config.export.model_dump(by_alias=True, exclude_none=True)
     return Job(config_file=str(file.absolute()) if file else None, exports=_places(exports))
 
@@ -27,7 +27,7 @@ def is_own(run: Manifest, loaded: LoadedConfig) -> bool:
 
 def may_roll_back_to(run: Manifest, loaded: LoadedConfig) -> bool:
     """Whether the run is this job's, and would put no other source's lists into a new export."""
-    is_exported = set(job_of(loaded).exports) <= set(run.exports)
+    is_exported = set(identify_job(loaded).exports) <= set(run.exports)
     return is_own(run, loaded) and (is_exported or not _has_other_source(run, loaded))
 
 
@@ -60,7 +60,7 @@ def _other_job(run: Manifest, loaded: LoadedConfig) -> list[str]:
     A job has no name. It is known by its config file, its exports and its settings, and any one
     of those may change from one run to the next.
     """
-    ours = job_of(loaded)
+    ours = identify_job(loaded)
     theirs = run.job or Job(config_file=None, exports=_places(run.config["export"]))
     moved = [name for name, place in theirs.exports.items() if ours.exports.get(name) != place]
     renamed = False

@@ -53,14 +53,14 @@ _SHAPE_THE_LISTS = {
 }
 
 
-def sample_of(run: Run, sized_as: Manifest) -> ListSample:
+def sample_lists(run: Run, sized_as: Manifest) -> ListSample:
     """Samples a run's lists. Runs with the same `sized_as` give the same users."""
     lists = run.read("recommendations")
     if "propensities" in lists.columns:  # random entries would make any lists look varied
         lists = lists.withColumn(
             "items", F.expr("filter(items, (_, at) -> sources[at] != 'explore')")
         )
-    return ListSample.of(lists, sized_as.counts["lists"], sized_as.list_rules.top)
+    return ListSample.from_lists(lists, sized_as.counts["lists"], sized_as.list_rules.top)
 
 
 def baseline(store: RunStore, loaded: LoadedConfig) -> Run | None:
@@ -85,7 +85,7 @@ def measure(run: Run, sample: ListSample, live: Run | None, config: Config) -> N
         with_history(manifest, before),
         source_delay(manifest, before),
     )
-    empty = arrow.lengths_of(sample.lists) == 0
+    empty = arrow.list_lengths(sample.lists) == 0
     manifest.figures["empty_lists"] = float(empty.mean())
     manifest.figures["eligible_items"] = eligible_items(run)
     manifest.figures.pop(gate.REAL_GROWTH, None)
@@ -94,7 +94,7 @@ def measure(run: Run, sample: ListSample, live: Run | None, config: Config) -> N
         try:
             with reading(f"The live run {live.id}"):
                 manifest.figures |= _familiar_ids(run, live)
-                previous = sample_of(live, manifest)
+                previous = sample_lists(live, manifest)
                 if _has_jumped(manifest, live.manifest, config) and live.has("events"):
                     manifest.figures[gate.REAL_GROWTH] = _real_growth(run, live, config)
         except Damaged as damage:

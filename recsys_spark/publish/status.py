@@ -37,7 +37,7 @@ def check_fresh(status: dict[str, Any], most_hours: float) -> None:
     if (age := status["live"]["age_hours"]) > most_hours:
         raise Unhealthy(
             f"The lists are stale: the live run began {age:.1f} hours ago, and --max-age is "
-            f"{most_hours:g}. Mend what stopped the later runs."
+            f"{most_hours:g}. Fix what stopped the later runs."
         )
 
 
@@ -92,7 +92,7 @@ def _describe(run: Run, store: RunStore, live: Run | None) -> dict[str, Any]:
 
 def faults_in_serving(live: Run, store: RunStore, config: Export) -> dict[str, str | None]:
     """Returns what is wrong with each table of lists and each export, or None where nothing is."""
-    tables = served_tables.of_run(live.manifest)
+    tables = served_tables.run_tables(live.manifest)
     checks = {table: partial(_table_fault, live, table) for table in tables}
     for name, make in configured(store.root.session, config, tables).items():
         checks[name] = partial(_export_fault, make, live, store)

@@ -51,7 +51,7 @@ def roll_back(store: RunStore, loaded: LoadedConfig, lock: Lease) -> tuple[str, 
     served = _prepare(good, store, config, targets, lock)
     # Roll back the run's withdrawal copies too, unless it is itself a copy of the good run.
     is_other = bad and bad.manifest.origin != good.manifest.origin
-    taken_back = store.versions_of(bad.manifest.origin) if bad and is_other else []
+    taken_back = store.versions(bad.manifest.origin) if bad and is_other else []
     # In either order, a repeat after a crash picks the same pair.
     stays_live = good.id == store.live_id()
     _mark([] if stays_live else taken_back, "rolled_back")
@@ -106,7 +106,9 @@ def interrupted_switch(runs: list[Run], live: Run | None) -> Run | None:
 
 
 def _own_targets(run: Run, store: RunStore, config: Config) -> dict[str, Destination]:
-    targets = destinations(store.root.session, config.export, served_tables.of_run(run.manifest))
+    targets = destinations(
+        store.root.session, config.export, served_tables.run_tables(run.manifest)
+    )
     check_exports_are_own(store, targets)
     return targets
 
@@ -152,7 +154,7 @@ def _switch(
     store.make_live(run)
     run.manifest.published = now()
     _mark([run], "published")
-    versions = store.versions_of(run.manifest.origin)
+    versions = store.versions(run.manifest.origin)
     _mark([each for each in versions if each.id != run.id], "replaced")
     if run is not original:
         _mark([original], "replaced")  # the caller's own object, which it may save again
@@ -184,7 +186,7 @@ def _check_none_left(run: Run, store: RunStore, config: Config) -> None:
     if names := [each.name for each in chain(*leftovers)]:
         raise ConfigError(
             f"Run {run.id} is live, but the {' and '.join(names)} export could not be retired, "
-            "and may still serve these ids. Mend what the warning names, and repeat `withdraw`."
+            "and may still serve these ids. Fix what the warning names, and repeat `withdraw`."
         )
 
 

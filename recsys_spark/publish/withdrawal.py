@@ -56,7 +56,7 @@ class _Removal:
     by_carousel: dict[str, pa.Array]  # each carousel's listed ids that its own `deny` now has
 
     def changes(self, run: Run) -> bool:
-        item_tables = (name for name in served_tables.of_run(run.manifest) if name in OF_ITEMS)
+        item_tables = (name for name in served_tables.run_tables(run.manifest) if name in OF_ITEMS)
         keys = [
             (self.users, RECOMMENDATIONS),
             *((self.blocked_items, name) for name in item_tables),
@@ -89,7 +89,7 @@ def without_blocked(run: Run, store: RunStore, config: Config, lock: Lease) -> R
     for name, by_store in manifest.by_store.items():
         by_store.rows = copy.read(served_tables.by_store_table(name)).count()
     for name, facts in manifest.served_lists.items():
-        facts.counts |= count_lists(copy.read(served_tables.table_of(name)))
+        facts.counts |= count_lists(copy.read(served_tables.list_table(name)))
     manifest.seconds.setdefault("export", 0.0)
     manifest.exit_status, manifest.error = 0, None
     copy.manifest = manifest

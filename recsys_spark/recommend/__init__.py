@@ -4,7 +4,7 @@
 `sharding` shares the eligible items. In each task, `item_shard` takes a `user_batch` through
 `candidates`, `ranking`, the steps of the `rules` on a `draft`, and `decoding`.
 
-`loading` and `list_tables` read the users' `side_tables` through Spark. `storing` saves the lists in
-their `published` form, and `item_lists` those of `similar` items and of items bought `together`.
+`loading` and `list_tables` read the users' `side_tables` through Spark. `storing` saves the lists
+in their `published` form, and `item_lists` those of `similar` items and of items bought `together`.
 `due` scores a user's own `purchases`, and `predictions` gives predicted ratings.
 """

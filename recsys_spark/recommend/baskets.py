@@ -10,7 +10,7 @@ from recsys_spark.dataset.user_rows import Columns, UserRows
 from recsys_spark.engine.base import Shared
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
-from recsys_spark.kernels.lists import Lists, Seen, owners_of, where
+from recsys_spark.kernels.lists import Lists, Ragged, row_ids, where
 from recsys_spark.kernels.objective import Csr, scrambled, unit_hashes
 from recsys_spark.models.links import Groups
 from recsys_spark.recommend.decoding import Decoder
@@ -26,7 +26,7 @@ _PRIOR_BASKETS = 10  # or an item with one basket would have the highest lift
 
 
 class Baskets(NamedTuple):
-    items: Seen  # the distinct ones of each basket
+    items: Ragged  # the distinct ones of each basket
     hashes: Longs
     ages: Ints  # in days
     sizes: Longs  # before any sampling, which must not give a basket more weight
@@ -39,7 +39,7 @@ class Baskets(NamedTuple):
 
     def totals(self, size: int) -> Longs:
         """Returns two rows, by item: its baskets, and the sum of their sizes."""
-        sizes = np.diff(self.items.indptr)[owners_of(self.items)]
+        sizes = np.diff(self.items.indptr)[row_ids(self.items)]
         sums = (np.bincount(self.items.items, each, size) for each in (None, sizes))
         return np.array([*sums], np.int64)
 
@@ -52,9 +52,9 @@ class UsersBaskets(NamedTuple):
     rows: Ints  # in `repeats`, for each item of each basket
 
     @classmethod
-    def of(cls, baskets: Baskets, users: pa.Array, owners: Ints) -> "UsersBaskets":
+    def from_baskets(cls, baskets: Baskets, users: pa.Array, owners: Ints) -> "UsersBaskets":
         """`owners` has the position in `users` of each basket's user."""
-        keys = owners[owners_of(baskets.items)].astype(np.int64) << 32 | baskets.items.items
+        keys = owners[row_ids(baskets.items)].astype(np.int64) << 32 | baskets.items.items
         keys, rows, counts = np.unique(keys, return_inverse=True, return_counts=True)
         present, starts = np.unique(keys >> 32, return_index=True)
         columns: Columns = {"item": keys.astype(np.int32), "rating": counts.astype(np.float32)}
@@ -62,10 +62,10 @@ class UsersBaskets(NamedTuple):
         return cls(baskets, repeats, rows.astype(np.int32))
 
     def extremes(self, size: int, limits: bounds.Bounds) -> Extremes:
-        return Extremes.of(self.repeats, size, 0.0, limits)
+        return Extremes.from_block(self.repeats, size, 0.0, limits)
 
 
-def baskets_of(rule: PurchaseRule, users: pa.RecordBatch) -> list[UsersBaskets]:
+def find_baskets(rule: PurchaseRule, users: pa.RecordBatch) -> list[UsersBaskets]:
     """An event without a basket shares one with the user's other such events of that day."""
     rows, first_day, today = rule.events(users), rule.rating.first_day, rule.rating.last_day
     days = rows.columns.get("day", np.full(rows.size, today))
@@ -80,14 +80,16 @@ def baskets_of(rule: PurchaseRule, users: pa.RecordBatch) -> list[UsersBaskets]:
     owners, own, items = owners[order], own[order], items[order]
     is_first = np.append(True, (np.diff(owners) != 0) | (np.diff(own) != 0))
     is_distinct = is_first | (np.diff(items, prepend=-1) != 0)
-    found = where(Seen(np.append(np.flatnonzero(is_first), len(items)), items), is_distinct)
+    found = where(Ragged(np.append(np.flatnonzero(is_first), len(items)), items), is_distinct)
     sizes, is_drawn = np.diff(found.indptr), rows.columns["drawn"][counts][order][is_distinct]
-    found = where(found, (sizes <= LARGEST)[owners_of(found)] & is_drawn)
+    found = where(found, (sizes <= LARGEST)[row_ids(found)] & is_drawn)
     if not len(found.items):
         return []
     ages = today - np.maximum.reduceat(days[counts][order], np.flatnonzero(is_first))
     hashes = own[is_first] ^ of_users[owners[is_first]] << 24
-    return [UsersBaskets.of(Baskets(found, hashes, ages, sizes), rows.users, owners[is_first])]
+    return [
+        UsersBaskets.from_baskets(Baskets(found, hashes, ages, sizes), rows.users, owners[is_first])
+    ]
 
 
 def bounded(limits: Shared[Doubles], found: UsersBaskets) -> Baskets:
@@ -100,7 +102,7 @@ def bounded(limits: Shared[Doubles], found: UsersBaskets) -> Baskets:
     if (shares == 1).all():
         return baskets
     # The complement makes this draw independent of the one in `as_groups`.
-    draws = unit_hashes(~baskets.hashes[owners_of(baskets.items)] + baskets.items.items)
+    draws = unit_hashes(~baskets.hashes[row_ids(baskets.items)] + baskets.items.items)
     return baskets._replace(items=where(baskets.items, draws < shares[found.rows]))
 
 
@@ -115,7 +117,7 @@ def as_groups(by_item: Shared[tuple[Longs, Floats]], baskets: Baskets) -> Groups
     """`by_item` has each item's number of baskets, and the result of `partner_weights`."""
     (counts, partner_weights), owners, items = (
         by_item.value,
-        owners_of(baskets.items),
+        row_ids(baskets.items),
         baskets.items.items,
     )
     rates = np.minimum(1, MOST_PER_ITEM / counts[items])

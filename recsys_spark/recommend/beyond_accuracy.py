@@ -12,7 +12,7 @@ from scipy import sparse
 from recsys_spark.engine import arrow
 from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.kernels.arrays import Ints
-from recsys_spark.kernels.ratios import ratio, sums_of
+from recsys_spark.kernels.ratios import ratio, ratio_sums
 from recsys_spark.runs.results import Estimate, Metrics
 
 # The driver collects the lists of about this many users, or fewer to stay within the entry limit.
@@ -44,7 +44,7 @@ class ListSample:
     lists: pa.Array
 
     @classmethod
-    def of(cls, lists: DataFrame, users: int, k: int) -> "ListSample":
+    def from_lists(cls, lists: DataFrame, users: int, k: int) -> "ListSample":
         """Collects the first `k` items of sampled lists. `users` is about how many lists exist."""
         share = min(_SAMPLED_USERS, _SAMPLED_ENTRIES // k) / users
         draw = F.pmod(F.xxhash64("user"), F.lit(_DRAWS)).alias("draw")
@@ -62,13 +62,13 @@ class ListSample:
 
     def _dispersion(self, k: int) -> Estimate | None:
         """Estimates the mean Jaccard overlap of two users' lists."""
-        lists = self.lists.filter(pa.array(arrow.lengths_of(self.lists) > 0))[:_PAIRED_USERS]
+        lists = self.lists.filter(pa.array(arrow.list_lengths(self.lists) > 0))[:_PAIRED_USERS]
         if len(lists) < 2:
             return None
         members = _as_matrix(lists, k, pc.unique(lists.flatten()))
         shared = (members @ members.T).toarray()
         overlaps = shared / (shared.diagonal() + shared.diagonal()[:, None] - shared)
-        mean = ratio(*sums_of((overlaps.sum(axis=1) - 1) / (len(lists) - 1)))
+        mean = ratio(*ratio_sums((overlaps.sum(axis=1) - 1) / (len(lists) - 1)))
         # Each user is in many pairs, which doubles the standard error of the users' own means.
         value, margin = mean["value"], 2 * (mean["high"] - mean["value"])
         return Estimate(value=value, low=max(value - margin, 0), high=min(value + margin, 1))
@@ -76,18 +76,20 @@ class ListSample:
     def _change(self, previous: "ListSample", k: int) -> Estimate | None:
         """Estimates the mean fraction of a user's items that their previous list lacked."""
         before = previous.lists.take(pc.index_in(self.users, previous.users))
-        lengths = np.minimum(np.minimum(arrow.lengths_of(self.lists), arrow.lengths_of(before)), k)
+        lengths = np.minimum(
+            np.minimum(arrow.list_lengths(self.lists), arrow.list_lengths(before)), k
+        )
         if not lengths.any():
             return None
         items = pc.unique(pa.concat_arrays([self.lists.flatten(), before.flatten()]))
         kept = _as_matrix(self.lists, lengths, items).multiply(_as_matrix(before, lengths, items))
-        mean = ratio(*sums_of(1 - kept.sum(axis=1)[lengths > 0] / lengths[lengths > 0]))
+        mean = ratio(*ratio_sums(1 - kept.sum(axis=1)[lengths > 0] / lengths[lengths > 0]))
         return Estimate(**{key: min(value, 1.0) for key, value in mean.items()})
 
 
 def _as_matrix(lists: pa.Array, most: int | Ints, items: pa.Array) -> sparse.csr_array:
     """Returns a users x `items` matrix with a 1 for each of a user's first `most` items."""
-    lengths = arrow.lengths_of(lists)
+    lengths = arrow.list_lengths(lists)
     users = np.repeat(np.arange(len(lists)), lengths)
     ranks = np.arange(len(users)) - (np.cumsum(lengths) - lengths)[users]
     kept = ranks < np.broadcast_to(most, len(lists))[users]

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared
-from recsys_spark.kernels.lists import indptr_of
+from recsys_spark.kernels.lists import kept_indptr
 from recsys_spark.recommend.removal import at_entries
 from recsys_spark.recommend.rules.stock import Bits, Stock
 
@@ -22,7 +22,7 @@ DEPTH = 1000
 NO_STORE = pa.array([""])  # the id that `users.unknown_users` gives the user without a store
 
 
-def of_stores(stores: pa.Array, fallbacks: pa.RecordBatch) -> list[pa.RecordBatch]:
+def filter_stores(stores: pa.Array, fallbacks: pa.RecordBatch) -> list[pa.RecordBatch]:
     """Keeps the lists of those stores, whose names are in the column `user`."""
     kept = fallbacks.filter(pc.is_in(fallbacks["user"], stores))
     return [kept] if kept else []
@@ -43,17 +43,17 @@ def first_of_each_store(
     """Keeps the entries that are among the first `k` that some store has."""
     from recsys_spark.kernels.filtering import mark_firsts  # the driver need not load numba
 
-    indptr, items = arrow.offsets_of(lists["items"]), lists["items"].flatten()
+    indptr, items = arrow.list_indptr(lists["items"]), lists["items"].flatten()
     coded = items if pa.types.is_dictionary(items.type) else items.dictionary_encode()
     rows = pc.index_in(coded.dictionary, stores.value.ids).to_numpy()[coded.indices.to_numpy()]
     kept, width = np.zeros(len(rows), bool), stores.value.bits.shape[1]
     room = np.empty(8 * width, np.int32), np.empty(width, np.uint8)
     mark_firsts(indptr, rows, stores.value.bits, k, *room, kept)
-    return [at_entries(lists, indptr_of(indptr, kept), np.flatnonzero(kept))]
+    return [at_entries(lists, kept_indptr(indptr, kept), np.flatnonzero(kept))]
 
 
 def with_stores(stock: Shared[Stock], items: pa.RecordBatch) -> list[pa.RecordBatch]:
     """Turns rows of index and id into rows of id and the bits of the stores that have the item."""
     bits = stock.value.by_item(items["index"].to_numpy())
-    cells = arrow.cells_of(np.arange(len(bits) + 1) * bits.shape[1], bits.reshape(-1))
+    cells = arrow.pack_cells(np.arange(len(bits) + 1) * bits.shape[1], bits.reshape(-1))
     return [pa.record_batch({"id": items["id"], "stores": cells})]

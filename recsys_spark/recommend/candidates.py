@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recsys_spark.kernels.item_filter import ItemFilter
-from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.lists import Lists, Ragged
 from recsys_spark.models.base import Scorer
 
 
@@ -25,17 +25,17 @@ class CandidateSources:
     def scorer(self) -> Scorer:
         return self._make_scorer(self._items)
 
-    def from_model(self, embeddings: pa.Array, seen: Seen, k: int, only: ItemFilter) -> Lists:
+    def from_model(self, embeddings: pa.Array, seen: Ragged, k: int, only: ItemFilter) -> Lists:
         if not self._items:
             return _nothing(len(embeddings))
         return self.scorer.top_k(embeddings, seen, k, only)
 
-    def popular(self, wanted: NDArray[np.bool_], seen: Seen, k: int, only: ItemFilter) -> Lists:
+    def popular(self, wanted: NDArray[np.bool_], seen: Ragged, k: int, only: ItemFilter) -> Lists:
         """Returns the most popular unseen items for `wanted` users. Others get empty lists."""
         return self._popular(wanted, seen, k, only) if self._items else _nothing(len(wanted))
 
     @cached_property
-    def _popular(self) -> Callable[[NDArray[np.bool_], Seen, int, ItemFilter], Lists]:
+    def _popular(self) -> Callable[[NDArray[np.bool_], Ragged, int, ItemFilter], Lists]:
         """Ranks by popularity as a rank-1 model, in which each wanted user's embedding is 1."""
         from recsys_spark.kernels.top_k import ItemVectors, top_k  # the driver need not load numba
 
@@ -47,4 +47,4 @@ class CandidateSources:
 
 
 def _nothing(users: int) -> Lists:
-    return Lists(*Seen.nothing(users), np.empty(0, np.float32))
+    return Lists(*Ragged.nothing(users), np.empty(0, np.float32))

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.recommend.sources import Sourced
 
 SCHEMA = "user string, items array<string>, scores array<float>, sources array<tinyint>"
@@ -23,13 +23,13 @@ class Decoder:
         self._indices = indices.astype(np.int32)
         self.indices = np.unique(self._indices)  # of every item that a list may hold
 
-    def indices_of(self, lists: pa.Array) -> Seen:
+    def encode_ids(self, lists: pa.Array) -> Ragged:
         """Encodes lists of ids. An item that no list may hold gets -1."""
         ids = lists.flatten()
         coded = ids if pa.types.is_dictionary(ids.type) else ids.dictionary_encode()
         rows = pc.index_in(coded.dictionary, self._ids).fill_null(-1).to_numpy()
         found = np.append(self._indices, np.int32(-1))[rows]
-        return Seen(arrow.offsets_of(lists), found[coded.indices.to_numpy()])
+        return Ragged(arrow.list_indptr(lists), found[coded.indices.to_numpy()])
 
     def decode(self, users: pa.Array, made: Sourced) -> pa.RecordBatch:
         """Returns a row of SCHEMA for each user id in `users`."""
@@ -37,7 +37,7 @@ class Decoder:
         ids = arrow.text_at(self._ids, self._positions[lists.items])
         columns = {"items": ids, "scores": lists.scores, "sources": sources}
         columns |= {} if propensities is None else {"propensities": propensities}
-        as_lists = {name: arrow.lists_of(lists.indptr, each) for name, each in columns.items()}
+        as_lists = {name: arrow.to_lists(lists.indptr, each) for name, each in columns.items()}
         return pa.record_batch({"user": users, **as_lists})
 
 

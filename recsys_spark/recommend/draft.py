@@ -7,7 +7,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from recsys_spark.kernels.lists import Lists, Seen
+from recsys_spark.kernels.lists import Lists, Ragged
 from recsys_spark.recommend.sources import Sourced
 from recsys_spark.recommend.user_batch import UserBatch
 
@@ -21,7 +21,7 @@ class Draft:
     users: UserBatch
     k: int
     rank: Ranking
-    indices_of: Callable[[pa.Array], Seen]  # encodes lists of ids, with -1 for an ineligible one
+    encode_ids: Callable[[pa.Array], Ragged]  # encodes lists of ids, with -1 for an ineligible one
     counts: Counter[str] = field(default_factory=Counter)  # of what the steps changed
     _avoided: list[Lists] = field(default_factory=list)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.behaviours import Behaviours
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.dataset.histories import day_number, day_of
+from recsys_spark.dataset.histories import day_number, to_date
 from recsys_spark.dataset.pairs import RatingRule, untransformed
 from recsys_spark.engine.base import Cache, Engine, Table
 from recsys_spark.errors import ConfigError
@@ -71,7 +71,7 @@ def store_due(run: Run, name: str, data: Dataset, config: Config, behaviours: in
 def _rating_rule(run: Run, config: Config, last_day: int, tracked: Behaviours | None) -> RatingRule:
     """The rule by which ingest rated the run's events."""
     setting, takes_log = partial(_as_ingested, run, config), bool(run.manifest.log_ratings)
-    window = Window.ending(day_of(last_day), setting("source", "window_days"))
+    window = Window.ending(to_date(last_day), setting("source", "window_days"))
     return RatingRule(
         stars=bool(setting("ratings", "column")),
         takes_log=takes_log,

@@ -37,8 +37,8 @@ def store_external(
     Nothing is added to them, and seen items stay. Columns: user, items, scores, sources.
     """
     settings = config.served_lists()[name].model_copy(update=_AS_THEY_ARE | {"external": external})
-    tables = side_tables.of_list(name)
-    has_rules = tables.stores or settings.reorderings() or config.left_out_of(name)
+    tables = side_tables.for_list(name)
+    has_rules = tables.stores or settings.reorderings() or config.lists_left_out(name)
     blocked = to_frame(tables.blocked_users) if tables.blocked_users else None
 
     def eligible(ids: DataFrame) -> DataFrame:
@@ -53,7 +53,7 @@ def store_external(
     places = {name: f"{place}_ruled"}
     tables = replace(tables, external=from_frame(theirs.select("user", "items")), carousels={})
     popular, earlier = (
-        Recommender(data, Popular().model_of(data)),
+        Recommender(data, Popular().empty_model(data)),
         stored_before(run, config, places),
     )
     store_lists(

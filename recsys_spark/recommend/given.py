@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recsys_spark.kernels.lists import Lists, ranks_of, where
+from recsys_spark.kernels.lists import Lists, entry_ranks, where
 from recsys_spark.models.embedders import own_ratings, unpack_sparse
 from recsys_spark.recommend.decoding import Decoder
 from recsys_spark.recommend.sources import ListSource
@@ -23,13 +23,13 @@ def due(column: str, users: pa.RecordBatch, _: Decoder) -> Lists:
 
 
 def rated(neutral: float, half_life_days: float | None, users: pa.RecordBatch, _: Decoder) -> Lists:
-    """Each user's liked items by their ratings, which may fade."""
+    """Each user's liked items by their ratings, which may decay."""
     lists = Lists(*unpack_sparse(own_ratings(neutral, half_life_days, users)))
     return where(lists, lists.scores > 0)
 
 
 def external(column: str, users: pa.RecordBatch, decoder: Decoder) -> Lists:
     """`column` has lists of ids, which are scored 1 / position."""
-    found = decoder.indices_of(users[column])
-    lists = Lists(*found, (1 / (ranks_of(found) + 1)).astype(np.float32))
+    found = decoder.encode_ids(users[column])
+    lists = Lists(*found, (1 / (entry_ranks(found) + 1)).astype(np.float32))
     return where(lists, lists.items >= 0)

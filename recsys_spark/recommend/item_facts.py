@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from recsys_spark.kernels.arrays import Ints
 from recsys_spark.kernels.item_filter import NO_STOCK, ItemFilter
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.recommend.rules.stock import Stock
 
 
@@ -15,9 +15,9 @@ class ItemFacts(NamedTuple):
 
     keys: Ints  # for each item index
     stock: Stock | None
-    categories: Seen
+    categories: Ragged
 
     def filter_for(self, users: pa.RecordBatch, stores_column: str | None) -> ItemFilter:
-        (keys, stock, categories), nothing = self, Seen.nothing(len(users))
-        stores = stock.rows_of(users[stores_column]) if stock else nothing
+        (keys, stock, categories), nothing = self, Ragged.nothing(len(users))
+        stores = stock.store_rows(users[stores_column]) if stock else nothing
         return ItemFilter(keys, stock.bits if stock else NO_STOCK, stores, categories, nothing)

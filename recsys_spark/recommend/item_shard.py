@@ -18,7 +18,7 @@ from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Counts, Shared
 from recsys_spark.kernels.arrays import positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM
-from recsys_spark.kernels.lists import Lookup, Seen, where
+from recsys_spark.kernels.lists import Lookup, Ragged, where
 from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.decoding import Decoder
@@ -35,7 +35,7 @@ _ENTRIES_PER_BATCH = 1_000_000
 _CANDIDATES_OF_A_USER = 500  # about as many as a ranker's sources find
 
 
-class Columns(NamedTuple):
+class ListColumns(NamedTuple):
     """The columns of the users' rows that one list reads. Each holds lists of text."""
 
     stores: str | None = None
@@ -51,7 +51,7 @@ class ListOptions(NamedTuple):
     fill: bool
     rerank: Rerank | None = None
     given: Given | None = None  # in place of the model and the ranker
-    columns: Columns = Columns()
+    columns: ListColumns = ListColumns()
     effects: Counts | None = None  # gets what the rules change
     sample_every: int = 1  # one user in so many is also ranked without the rules, to compare
     for_unknown_users: bool = False
@@ -70,7 +70,7 @@ class ItemShard:
     steps: list[tuple[Step, bool]] = field(default_factory=list)  # as `add` takes them, in order
     unrated_items: list[pa.RecordBatch] = field(default_factory=list)  # those that steps insert
     further_entries: int = 0  # how many items beyond K the steps may rank for one user
-    more_candidates: Callable[[Seen, UserBatch, int, Ranking], Sourced] | None = None
+    more_candidates: Callable[[Ragged, UserBatch, int, Ranking], Sourced] | None = None
 
     def add(self, step: Step, is_personal: bool = False) -> None:
         """A personal step is left out of the lists for unknown users."""
@@ -89,7 +89,7 @@ class ItemShard:
             users = users.without(self._indices_in(table[column]))
         if options.rerank and self.steps:
             users = users._replace(given=self._scored_candidates(users, options))
-        draft = Draft(users, options.k, partial(self._ranked, options), self._decoder.indices_of)
+        draft = Draft(users, options.k, partial(self._ranked, options), self._decoder.encode_ids)
         for step, is_personal in self.steps:
             if not (is_personal and options.for_unknown_users):
                 step(draft)
@@ -100,7 +100,7 @@ class ItemShard:
 
     def _users(self, table: pa.RecordBatch, options: ListOptions) -> UserBatch:
         """Returns the users with their seen items, and any candidates that their rows hold."""
-        users = UserBatch.of(table, self.co_rated, options.seen_by)
+        users = UserBatch.from_table(table, self.co_rated, options.seen_by)
         if column := options.columns.seen:
             users = users.without(self._indices_in(table[column]))
         if not options.given:
@@ -128,8 +128,8 @@ class ItemShard:
         best = users.best_given(k) if users.given else options.rerank(users, k)
         return continued(best, self._candidates, users, k, options.fill)
 
-    def _indices_in(self, lists: pa.Array) -> Seen:
-        found = self._decoder.indices_of(lists)
+    def _indices_in(self, lists: pa.Array) -> Ragged:
+        found = self._decoder.encode_ids(lists)
         return where(found, found.items >= 0)
 
     def _effects(self, unruled: UserBatch, users: UserBatch, options: ListOptions) -> Counter[str]:
@@ -138,7 +138,7 @@ class ItemShard:
         indices = table["index"].fill_null(-1).to_numpy()
         if columns.stores:  # only users with ratings count, whom the others may far outnumber
             named, stocked = (
-                arrow.lengths_of(table[columns.stores]),
+                arrow.list_lengths(table[columns.stores]),
                 np.diff(users.only.stores.indptr),
             )
             found["users_without_store"] = int((named[indices >= 0] == 0).sum())
@@ -156,7 +156,7 @@ class ItemShard:
     def predictions_for(self, users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Scores each user's `wanted` item indices, leaving out those that this shard lacks."""
         lengths, items = users["wanted"].value_lengths().to_numpy(), users["wanted"].flatten()
-        wanted = Seen(np.concatenate([[0], np.cumsum(lengths)]), items.to_numpy())
+        wanted = Ragged(np.concatenate([[0], np.cumsum(lengths)]), items.to_numpy())
         scores = self._candidates.scorer.predict(users["features"], wanted)
         owners = users["user"].take(np.repeat(np.arange(len(users)), lengths))
         columns = {"user": owners, "index": items, "prediction": scores}
@@ -183,7 +183,7 @@ class ItemShard:
 Plans = dict[str, tuple[Shared[ItemShard], ListOptions]]  # by the list's name, in order
 
 
-def column_of(name: str) -> str:
+def list_column(name: str) -> str:
     """The column in which later lists find what that one shows."""
     return f"list_{name}"
 
@@ -195,7 +195,7 @@ def lists_from(plans: Plans, users: pa.RecordBatch) -> Iterator[tuple[str, pa.Re
         table = users.slice(start, step)
         for name, (shard, options) in plans.items():
             made = shard.value.lists_for(table, options)
-            table = table.append_column(column_of(name), made["items"])
+            table = table.append_column(list_column(name), made["items"])
             yield name, made
 
 

@@ -12,7 +12,7 @@ from recsys_spark.config.inputs import IdList
 from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.histories import to_date
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.errors import ConfigError, InputError
@@ -145,7 +145,7 @@ def read_filters(
 ) -> SideTables:
     """Returns one list's filters and the items' categories, for the ranker's training."""
     blocked = read_block_lists(run.folder.spark, config) if settings.availability else {}
-    days = ListDays.after(day_of(data.last_day))
+    days = ListDays.after(to_date(data.last_day))
     reader = TableReader(run, data, config, days, blocked.get("user"), folder, is_for_training=True)
     tables = reader.with_rules({MAIN: SideTables()}, {MAIN: settings}, FILTERS)[MAIN]
     has_categories = config.catalogue and config.catalogue.categories

@@ -13,7 +13,7 @@ from recsys_spark.engine.base import Table
 from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.ingest import coverage, id_tables
 from recsys_spark.ingest.block_lists import block_table, read_block_lists, without_ids
-from recsys_spark.ingest.catalogue import read_titles, titles_of
+from recsys_spark.ingest.catalogue import look_up_titles, read_titles
 from recsys_spark.ingest.groups import read_friends, read_segments
 from recsys_spark.ingest.id_tables import Side
 from recsys_spark.ingest.source import today_in
@@ -22,7 +22,7 @@ from recsys_spark.recommend.rules.base import BLOCKED, Condition, ListDays
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.days import serving_day
-from recsys_spark.runs.served_tables import table_of
+from recsys_spark.runs.served_tables import list_table
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.tables.id_lists import read_ids
@@ -125,7 +125,7 @@ def listable_items(run: Run) -> DataFrame:
     has_external = any("external" in each.tables for each in run.manifest.served_lists.values())
     if run.manifest.serving or has_external or run.has("extras/content"):  # or new items
         for name in (MAIN, *run.manifest.carousels):
-            items = items.union(run.read(table_of(name)).select(F.explode("items")))
+            items = items.union(run.read(list_table(name)).select(F.explode("items")))
     return items
 
 
@@ -170,5 +170,5 @@ def stored_titles(run: Run, config: Config, items: list[str]) -> dict[str, str]:
     if not config.catalogue:
         return {}
     if not run.has("titles"):
-        return titles_of(run.folder.spark, config.catalogue, items)
+        return look_up_titles(run.folder.spark, config.catalogue, items)
     return {row["item"]: row["title"] for row in run.rows_with("titles", "item", items)}

@@ -25,7 +25,7 @@ def merge_shards(parts: list[Table], k: int) -> Table:
 
 def _merged(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
     parts = arrow.explode(users, "parts")
-    names, lengths = parts.schema.names[1:], arrow.lengths_of(parts["items"])
+    names, lengths = parts.schema.names[1:], arrow.list_lengths(parts["items"])
     entries = {name: parts[name].flatten() for name in names}
     owners = np.repeat(pc.list_parent_indices(users["parts"]).to_numpy(), lengths)
     is_popular = np.asarray(entries.get("sources", np.zeros(len(owners)))) == ListSource.POPULAR
@@ -40,5 +40,5 @@ def _merged(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
     ).to_numpy()
     kept = np.arange(len(owners)) - np.searchsorted(owners, owners) < k
     indptr = np.searchsorted(owners[kept], np.arange(len(users) + 1))
-    lists = {name: arrow.lists_of(indptr, entries[name].take(order[kept])) for name in names}
+    lists = {name: arrow.to_lists(indptr, entries[name].take(order[kept])) for name in names}
     return [arrow.with_columns(users.drop_columns("parts"), **lists)]

@@ -59,7 +59,7 @@ def _publish(
     columns = {
         key: lists["user"],
         **{name: lists[name] for name in ("items", "scores")},
-        "sources": arrow.lists_of(indptr, pa.DictionaryArray.from_arrays(sources, names)),
+        "sources": arrow.to_lists(indptr, pa.DictionaryArray.from_arrays(sources, names)),
         "date": pa.repeat(day, len(lists)),
         "run_id": pa.repeat(run_id, len(lists)),
         **{name: lists[name] for name in lists.schema.names if name == "propensities"},

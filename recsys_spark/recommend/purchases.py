@@ -68,8 +68,8 @@ class PurchaseRule(NamedTuple):
     def _kept_and_drawn(self, rows: UserRows) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """For each user and item: whether the filters keep the user, and their sample the item."""
         ids, _, is_removed = self.items.value
-        pairs, _ = BlockFilter(self.rating, is_removed, self.fewest_items).pairs_of(rows)
-        has_ratings = np.diff(pairs.indptr_of(~np.isnan(pairs.columns["rating"]))) > 0
+        pairs, _ = BlockFilter(self.rating, is_removed, self.fewest_items).filtered(rows)
+        has_ratings = np.diff(pairs.kept_indptr(~np.isnan(pairs.columns["rating"]))) > 0
         # Without that filter, a user who was active only before the window keeps their items.
         is_kept = has_ratings[pairs.owners()] | (self.fewest_items == 1)
         return is_kept, ~outliers.not_drawn(pairs, ids, self.neutral_rating, self.bounds)
@@ -141,7 +141,7 @@ def due_scores(
     """Returns a row of DUE for each user who has a purchase. A sampled user keeps all of theirs."""
     if not (rows := rule.events(users)).size:
         return []
-    pairs = Pairs.of(_by_day(rows), today)
+    pairs = Pairs.from_purchases(_by_day(rows), today)
     indptr: Longs = np.searchsorted(pairs.users, np.arange(len(rows.users) + 1))
     own = pack_sparse(Csr(indptr, pairs.items, model.value.scores(pairs)))
     return [pa.record_batch({"user": rows.users, "own": own})]

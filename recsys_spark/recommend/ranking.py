@@ -9,14 +9,14 @@ import pyarrow as pa
 from recsys_spark.engine.base import Table
 from recsys_spark.kernels.arrays import Ints, Longs, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
-from recsys_spark.kernels.lists import Lists, Seen, joined, owners_of, ranks_of, taken
+from recsys_spark.kernels.lists import Lists, Ragged, entry_ranks, joined, row_ids, taken
 from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.sources import ListSource, Sourced
 from recsys_spark.recommend.user_batch import UserBatch
 
 # Given a ranker's candidates and their users, it returns further items for the ranker to score.
-MoreCandidates = Callable[[Seen, UserBatch], Sourced]
+MoreCandidates = Callable[[Ragged, UserBatch], Sourced]
 
 
 class Rerank(Protocol):
@@ -43,7 +43,7 @@ def continued(
         return best
     embeddings = users.embeddings.take(pa.array(np.arange(len(room)), mask=room == 0))
     rest = rank(candidates, users.without(best.lists)._replace(embeddings=embeddings), k, fill)
-    return best.followed_by(rest.where(ranks_of(rest.lists) < room[owners_of(rest.lists)]))
+    return best.followed_by(rest.where(entry_ranks(rest.lists) < room[row_ids(rest.lists)]))
 
 
 def rank(candidates: CandidateSources, users: UserBatch, k: int, fill: bool) -> Sourced:
@@ -58,7 +58,7 @@ def rank(candidates: CandidateSources, users: UserBatch, k: int, fill: bool) -> 
 def top_k(
     candidates: CandidateSources,
     embeddings: pa.Array,
-    seen: Seen,
+    seen: Ragged,
     k: int,
     fill: bool,
     only: ItemFilter = EVERY_ITEM,
@@ -89,7 +89,7 @@ class SubsetScorer:
         )
 
     def top_k(
-        self, embeddings: pa.Array, seen: Seen, k: int, fill: bool, only: ItemFilter
+        self, embeddings: pa.Array, seen: Ragged, k: int, fill: bool, only: ItemFilter
     ) -> Lists:
         """Returns each user's best items in the subset. Input and output use global indices."""
         positions = positions_in(self.indices, seen.items)
@@ -97,9 +97,9 @@ class SubsetScorer:
         lists, _ = top_k(
             self._candidates,
             embeddings,
-            Seen(seen.indptr, positions),
+            Ragged(seen.indptr, positions),
             k,
             fill,
-            only.of_items(self.indices),
+            only.for_items(self.indices),
         )
         return lists._replace(items=self.indices[lists.items])

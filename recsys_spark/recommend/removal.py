@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Longs
-from recsys_spark.kernels.lists import indptr_of
+from recsys_spark.kernels.lists import kept_indptr
 
 Repair = Callable[[pa.RecordBatch], pa.RecordBatch]  # makes a rule hold again
 
@@ -20,7 +20,7 @@ def without_items(
     """Drops the entries of the `removed` ids, keeping the rest in order, and then repairs."""
     kept = ~pc.is_in(lists["items"].flatten(), removed.value).to_numpy(zero_copy_only=False)
     lists = at_entries(
-        lists, indptr_of(arrow.offsets_of(lists["items"]), kept), np.flatnonzero(kept)
+        lists, kept_indptr(arrow.list_indptr(lists["items"]), kept), np.flatnonzero(kept)
     )
     for repair in repairs:
         lists = repair(lists)
@@ -30,7 +30,7 @@ def without_items(
 def at_entries(lists: pa.RecordBatch, indptr: Longs, entries: Longs) -> pa.RecordBatch:
     """Takes those entries from every array column. `indptr` divides them among the rows."""
     columns = [
-        arrow.lists_of(indptr, each.flatten().take(entries))
+        arrow.to_lists(indptr, each.flatten().take(entries))
         if pa.types.is_list(each.type)
         else each
         for each in lists.columns

@@ -12,10 +12,10 @@ from recsys_spark.dataset.event_tables import seen_pairs
 from recsys_spark.dataset.shown import SHOWN, with_shown
 from recsys_spark.engine.base import Cache, Table
 from recsys_spark.models.base import Model
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend import given
 from recsys_spark.recommend.given import Given
-from recsys_spark.recommend.item_shard import Columns, ListOptions, column_of
+from recsys_spark.recommend.item_shard import ListColumns, ListOptions, list_column
 from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
@@ -54,12 +54,12 @@ class UserColumns:
     def __init__(
         self, data: Dataset, model: Model, side_tables: SideTables, stored: Mapping[str, Table]
     ) -> None:
-        self.data, self._is_personal = data, kind_of(model.summary).is_personal
+        self.data, self._is_personal = data, spec_class(model.summary).is_personal
         self._users = users_to_serve(data, model, side_tables)
         self._joined: dict[object, str] = {}
         self._reads_ratings = False
         for name, lists in stored.items():
-            shown = lists.select("user", **{column_of(name): "items"})
+            shown = lists.select("user", **{list_column(name): "items"})
             self._users = self._users.join(shown, "user", "left")
 
     def table(self) -> Table:
@@ -81,7 +81,7 @@ class UserColumns:
         stores = self._column(id(tables.stores), tables.stores.homes) if tables.stores else None
         own = self._given(settings, tables)
         fill = not settings.only_seen and (settings.fill or not (own or self._is_personal))
-        columns = Columns(stores, seen, tuple(map(column_of, leave_out)))
+        columns = ListColumns(stores, seen, tuple(map(list_column, leave_out)))
         return ListOptions(
             settings.k, seen_by, fill, second.rerank if second else None, own, columns
         )

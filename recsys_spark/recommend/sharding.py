@@ -15,9 +15,9 @@ from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.dataset.dataset import Dataset, IdMap
 from recsys_spark.engine.base import Cache, Shared
 from recsys_spark.errors import ConfigError
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.models.base import Model, Summary
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.decoding import listed_ids
 from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.item_shard import ItemShard
@@ -45,7 +45,7 @@ def rules_for(config: Recommend, summary: Summary) -> ListRules:
         k=config.k,
         min_item_ratings=fewest_ratings(config.min_item_ratings, summary["feedback"]),
         # The popular model is the baseline, and stays the plain sum over the window.
-        recent_popularity=config.recent_popularity and kind_of(summary).is_personal,
+        recent_popularity=config.recent_popularity and spec_class(summary).is_personal,
     )
 
 
@@ -125,7 +125,7 @@ def shard_ranges(data: Dataset, model: Model, fewest: int) -> list[tuple[int, in
 
 def co_rated(data: Dataset, model: Model) -> NDArray[np.bool_]:
     """By item index: whether a rating of it tells the model something about the user."""
-    return data.item_counts > kind_of(model.summary).is_collaborative
+    return data.item_counts > spec_class(model.summary).is_collaborative
 
 
 def _shard(
@@ -172,5 +172,5 @@ def _facts(shard: ItemShard, data: Dataset, side_tables: SideTables) -> ItemFact
     keys[rated:] = len(ids)
     for table in shard.unrated_items:
         keys[table["index"].to_numpy()] = pc.index_in(table["id"], ids).fill_null(len(ids))
-    categories = side_tables.categories or Seen.nothing(len(ids) + 1)
+    categories = side_tables.categories or Ragged.nothing(len(ids) + 1)
     return ItemFacts(keys, side_tables.stores.stock if side_tables.stores else None, categories)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.dataset.dataset import IdMap
 from recsys_spark.engine.base import Engine, Table
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.recommend.rules.base import BLOCKED, Condition
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.stock import Stores
@@ -40,14 +40,14 @@ class SideTables:
     name: str = MAIN
     external: Table | None = None  # user, items
     due: Table | None = None  # as `purchases.DUE`
-    own_half_life_days: float | None = None  # without `due`, own items go by ratings that fade so
+    own_half_life_days: float | None = None  # without `due`, own items go by ratings that decay so
 
     # The list's rules load these.
     conditions: tuple[Condition, ...] = ()
     stores: Stores | None = None
     content: Table | None = None  # id, categories, keywords
     known_ids: pa.Array = None  # of the items that stock and categories are kept for
-    categories: Seen | None = None  # of each of those items, by number
+    categories: Ragged | None = None  # of each of those items, by number
     of_rules: dict[str, Table] = field(default_factory=dict)  # any other table, by its rule
     folders: dict[str, str] = field(default_factory=dict)  # where the run stores them, by rule
 
@@ -55,7 +55,7 @@ class SideTables:
     carousels: dict[str, SideTables] = field(default_factory=dict)
     watched: dict[str, IdTable] = field(default_factory=dict)  # for the gate, by config key
 
-    def of_list(self, name: str) -> SideTables:
+    def for_list(self, name: str) -> SideTables:
         """A carousel's tables, with the audience that these have."""
         own = self.carousels.get(name)
         return replace(own, audience=self.audience) if own else self

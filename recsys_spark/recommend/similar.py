@@ -12,8 +12,8 @@ from recsys_spark.engine.base import Cache, Table
 from recsys_spark.kernels.sparse_rows import Formula
 from recsys_spark.models import sparse
 from recsys_spark.models.base import Model
-from recsys_spark.models.factors import EMBEDDINGS, FactorModel, directions_of, width_of
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.factors import EMBEDDINGS, FactorModel, embedding_width, unit_vectors
+from recsys_spark.models.registry import spec_class
 from recsys_spark.models.sparse import SparseModel
 from recsys_spark.recommend.item_shard import ListOptions
 from recsys_spark.recommend.sharding import item_shards
@@ -43,7 +43,7 @@ def similar_items(
 
 def _by_cosine(model: FactorModel) -> tuple[Model, Table]:
     """Returns a model to score with, and each item as its user: index, features and items."""
-    work = partial(directions_of, model.summary["rank"], width_of(model.summary))
+    work = partial(unit_vectors, model.summary["rank"], embedding_width(model.summary))
     directions = model.item_embeddings.map(work, f"{EMBEDDINGS}, items binary")
     summary = model.summary | {"biases": False}
     return FactorModel(directions, directions.drop("items"), summary), directions
@@ -54,7 +54,7 @@ def _by_links(model: Model, data: Dataset) -> tuple[Model, Table]:
     assert isinstance(model, SparseModel)
     schema = f"{sparse.EMBEDDINGS}, items binary"
     as_users = data.items.table.select("index").map(sparse.each_alone, schema)
-    if kind_of(model.summary).embedder(model.summary, data):
+    if spec_class(model.summary).embedder(model.summary, data):
         return replace(model, formula=Formula.SUM), as_users
     raters = as_users.drop("features").join(model.item_embeddings, "index", "left")
     return replace(model, formula=Formula.COSINE), raters

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
-from recsys_spark.kernels.lists import Lists, Seen, indptr_of, joined, of_users, owners_of, ranks_of
+from recsys_spark.kernels.lists import (
+    Lists,
+    Ragged,
+    entry_ranks,
+    joined,
+    kept_indptr,
+    row_ids,
+    select_rows,
+)
 
 
 class ListSource(IntEnum):
@@ -40,16 +48,16 @@ class Sourced(NamedTuple):
     propensities: Floats | None = None  # set by exploration, which inserts last
 
     def where(self, kept: NDArray[np.bool_]) -> "Sourced":
-        return self._at(indptr_of(self.lists.indptr, kept), kept)
+        return self._at(kept_indptr(self.lists.indptr, kept), kept)
 
     def reordered(self, order: Longs, kept: NDArray[np.bool_]) -> "Sourced":
         """Moves entries within their lists, and then keeps some of the places."""
-        return self._at(indptr_of(self.lists.indptr, kept), order[kept])
+        return self._at(kept_indptr(self.lists.indptr, kept), order[kept])
 
-    def of_users(self, users: Longs) -> "Sourced":
+    def for_users(self, users: Longs) -> "Sourced":
         """Selects the lists of `users`, in that order."""
-        entries = Seen(self.lists.indptr, np.arange(len(self.sources), dtype=np.int32))
-        return self._at(*of_users(entries, users))
+        entries = Ragged(self.lists.indptr, np.arange(len(self.sources), dtype=np.int32))
+        return self._at(*select_rows(entries, users))
 
     def among(self, users: Longs, size: int) -> "Sourced":
         """These lists as those of `users`, ascending, in a batch whose other lists are empty."""
@@ -92,7 +100,7 @@ def insert_at_slots(main: Sourced, insertions: Insertions, source: ListSource, k
     An item that is already in the list is not repeated. It moves up if its target rank is earlier.
     """
     lists, users = main.lists, len(main.lists.indptr) - 1
-    owners = owners_of(lists)
+    owners = row_ids(lists)
     own_pairs, inserted_pairs = (
         owners << 32 | lists.items,
         insertions.owners << 32 | insertions.items,
@@ -107,7 +115,7 @@ def insert_at_slots(main: Sourced, insertions: Insertions, source: ListSource, k
     stays = is_inserted | (among_others < k - count(np.unique(inserted_pairs))[owners])
     # Stretch the remaining entries' ranks over the whole list, to interleave the insertions.
     room = np.maximum(k - count(np.setdiff1d(inserted_pairs, own_pairs)), 1)
-    places = np.append((ranks_of(lists) + 0.5) * k / room[owners], insertions.places)
+    places = np.append((entry_ranks(lists) + 0.5) * k / room[owners], insertions.places)
     pairs = np.concatenate([own_pairs, inserted_pairs])
     order = np.lexsort((places, pairs >> 32))
     order = order[np.append(stays, np.ones(len(inserted_pairs), bool))[order]]

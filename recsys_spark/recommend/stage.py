@@ -11,7 +11,7 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Cache, Shared, Table
 from recsys_spark.errors import TooLarge
 from recsys_spark.models.base import Model
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.decoding import PROPENSITIES, SCHEMA
 from recsys_spark.recommend.item_shard import (
     ItemShard,
@@ -82,7 +82,7 @@ class ListJob:
         self.users = with_embeddings(users.table(), data, model, cache)
 
     def lists(self) -> dict[str, Table]:
-        """Returns every user's lists, in `decoding.SCHEMA`. `effects` count them as they are made."""
+        """Returns every user's lists, in `decoding.SCHEMA`. `effects` count as they are made."""
         return self._lists(self.users, self.options, self._schemas)
 
     def fallbacks(self, stores: pa.Array) -> dict[str, Table]:
@@ -104,7 +104,7 @@ class ListJob:
     ) -> SecondStage | None:
         data, model, rankers = recommender
         if len(self.shards[name]) > 1:
-            raise TooLarge(kind_of(model.summary).name)
+            raise TooLarge(spec_class(model.summary).name)
         rules = rules_for(request.settings, model.summary)
         eligible = eligible_items(data.items, data.stats, rules, request.side_tables)["index"]
         return (

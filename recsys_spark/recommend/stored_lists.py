@@ -7,7 +7,7 @@ from recsys_spark.config.recommend import MAIN
 from recsys_spark.recommend.sharding import eligible_items
 from recsys_spark.recommend.side_tables import stored_eligibility
 from recsys_spark.runs.datasets import open_dataset
-from recsys_spark.runs.served_tables import FALLBACKS, table_of
+from recsys_spark.runs.served_tables import FALLBACKS, list_table
 from recsys_spark.runs.store import Run
 
 
@@ -15,7 +15,7 @@ def popular_list(run: Run, name: str = MAIN) -> DataFrame:
     """Returns what an unknown user gets as that list, in one row, with the arrays that it has."""
     stored = f"{FALLBACKS}/{name}"
     lists = run.read(stored) if run.has(stored) else _most_popular(run)
-    return not_explored(lists) if "propensities" in run.read(table_of(name)).columns else lists
+    return not_explored(lists) if "propensities" in run.read(list_table(name)).columns else lists
 
 
 def _most_popular(run: Run) -> DataFrame:

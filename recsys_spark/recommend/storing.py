@@ -12,7 +12,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Cache, Table
 from recsys_spark.models.base import Model
-from recsys_spark.recommend.by_store import NO_STORE, of_stores
+from recsys_spark.recommend.by_store import NO_STORE, filter_stores
 from recsys_spark.recommend.published import as_published, without_stamps
 from recsys_spark.recommend.requests import ListRequest, Recommender
 from recsys_spark.recommend.rules.base import BLOCKED
@@ -21,7 +21,7 @@ from recsys_spark.recommend.sharding import rules_for
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.stage import ListJob
 from recsys_spark.runs.manifest import ByStore, ListFacts, ListRules
-from recsys_spark.runs.served_tables import FALLBACKS, by_store_table, table_of
+from recsys_spark.runs.served_tables import FALLBACKS, by_store_table, list_table
 from recsys_spark.runs.store import Run
 
 _ON_BY_DEFAULT = set(Recommend().reorderings())  # these need a user's history
@@ -35,7 +35,9 @@ def store_served(
     names: list[str] | None = None,
 ) -> None:
     """Stores these lists, by default all, where readers find them, and describes them."""
-    places = {name: table_of(name) for name in (config.served_lists() if names is None else names)}
+    places = {
+        name: list_table(name) for name in (config.served_lists() if names is None else names)
+    }
     if places:
         earlier = stored_before(run, config, places)
         record_lists(run, store_lists(run, config, side_tables, recommender, places, earlier))
@@ -49,8 +51,8 @@ def record_lists(run: Run, facts: Mapping[str, ListFacts]) -> None:
 
 def stored_before(run: Run, config: Config, names: Mapping[str, str]) -> dict[str, Table]:
     """The served lists that these ones leave out, and that were made in an earlier pass."""
-    earlier = {each for name in names for each in config.left_out_of(name)} - set(names)
-    return {name: run.table(table_of(name), run.spark_engine) for name in sorted(earlier)}
+    earlier = {each for name in names for each in config.lists_left_out(name)} - set(names)
+    return {name: run.table(list_table(name), run.spark_engine) for name in sorted(earlier)}
 
 
 def store_lists(
@@ -69,7 +71,7 @@ def store_lists(
     """
     (data, model, _), served = recommender, {**config.served_lists(), **(changed or {})}
     requests = {
-        name: ListRequest(served[name], side_tables.of_list(name), config.left_out_of(name))
+        name: ListRequest(served[name], side_tables.for_list(name), config.lists_left_out(name))
         for name in places
     }
     with Cache(data.engine) as cache:
@@ -112,10 +114,10 @@ def _store_fallbacks(
     names = [each.stock.stores for each in stores.values() if each]
     everywhere = pc.unique(pa.concat_arrays([pa.nulls(1, pa.string()), *names]))
     for name, lists in job.fallbacks(everywhere).items():
-        row = lists.map(partial(of_stores, NO_STORE), lists.schema).collect()
+        row = lists.map(partial(filter_stores, NO_STORE), lists.schema).collect()
         run.write(f"{FALLBACKS}/{name}", pa.table(without_stamps(row, model.summary["name"])))
         if own := stores[name]:
-            rows = lists.map(partial(of_stores, own.stock.stores), lists.schema)
+            rows = lists.map(partial(filter_stores, own.stock.stores), lists.schema)
             counts = store_published(run, by_store_table(name), rows, model, "store")
             run.manifest.by_store[name] = ByStore(rows=counts["lists"], k=requests[name].settings.k)
 
@@ -165,7 +167,7 @@ def store_published(
 
 
 def _removed_items(data: Dataset, rules: ListRules, tables: SideTables) -> dict[str, int]:
-    """Counts the rated items that each filter leaves out. An item counts under all that it fails."""
+    """Counts the rated items that each filter leaves out. One may count under several."""
     passes: dict[str, np.ndarray] = {}
     for rule, ids, keeps, _ in tables.conditions:
         if rule != BLOCKED:

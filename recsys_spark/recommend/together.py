@@ -35,7 +35,7 @@ def bought_together(
     events = events_for(run, rule, data.engine)
     if config.source.basket and "baskets" not in events.columns:
         raise ConfigError(f"Run {run.id} was ingested without source.basket. Start a new `run`.")
-    every = cache.keep(events.partitions().flat_map(partial(baskets.baskets_of, rule)))
+    every = cache.keep(events.partitions().flat_map(partial(baskets.find_baskets, rule)))
     found = _bounded(every, size, cache)
     counts, sizes = found.map(methodcaller("totals", size)).reduce(
         add, np.zeros((2, size), np.int64)

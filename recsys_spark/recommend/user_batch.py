@@ -12,10 +12,10 @@ from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import (
     Lists,
     Lookup,
-    Seen,
-    indptr_of,
+    Ragged,
     joined,
-    of_users,
+    kept_indptr,
+    select_rows,
     where,
 )
 from recsys_spark.recommend.sources import ListSource, Sourced
@@ -24,19 +24,21 @@ from recsys_spark.recommend.sources import ListSource, Sourced
 class UserBatch(NamedTuple):
     table: pa.RecordBatch  # as `users.with_embeddings` gives it, with any columns that rules need
     embeddings: pa.Array  # null for a user whom the model cannot score
-    seen: Seen  # the items that must not be in each user's list
+    seen: Ragged  # the items that must not be in each user's list
     only: ItemFilter = EVERY_ITEM  # and what else an item must pass
     given: Sourced | None = None  # any candidates that have been scored already, in any order
 
     @classmethod
-    def of(cls, table: pa.RecordBatch, co_rated: NDArray[np.bool_], seen_by: int) -> "UserBatch":
+    def from_table(
+        cls, table: pa.RecordBatch, co_rated: NDArray[np.bool_], seen_by: int
+    ) -> "UserBatch":
         """`co_rated` says of each item index whether more than one user rated it.
 
         `seen_by` is the result of `Dataset.seen_by`.
         """
-        rated = Seen(*unpack(table, "items"))
+        rated = Ragged(*unpack(table, "items"))
         # With no co-rated item, a user's own vector is noise, so they get popular items.
-        shared = np.diff(indptr_of(rated.indptr, co_rated[rated.items]))
+        shared = np.diff(kept_indptr(rated.indptr, co_rated[rated.items]))
         is_own = table["source"].to_numpy() == ListSource.MODEL
         is_noise = is_own & (shared == 0)
         embeddings = table["features"].take(pa.array(np.arange(len(table)), mask=is_noise))
@@ -45,15 +47,15 @@ class UserBatch(NamedTuple):
     def part(self, start: int, size: int) -> "UserBatch":
         table = self.table.slice(start, size)
         users = np.arange(start, start + len(table))
-        rest = of_users(self.seen, users), self.only.of_users(users)
+        rest = select_rows(self.seen, users), self.only.for_users(users)
         return UserBatch(table, self.embeddings.slice(start, size), *rest)
 
     def at(self, users: Longs) -> "UserBatch":
-        rest = of_users(self.seen, users), self.only.of_users(users)
-        given = None if self.given is None else self.given.of_users(users)
+        rest = select_rows(self.seen, users), self.only.for_users(users)
+        given = None if self.given is None else self.given.for_users(users)
         return UserBatch(self.table.take(users), self.embeddings.take(users), *rest, given)
 
-    def without(self, items: Seen | Lists) -> "UserBatch":
+    def without(self, items: Ragged | Lists) -> "UserBatch":
         return self._replace(seen=joined(self.seen, items))
 
     def best_given(self, k: int, among: Ints | None = None) -> Sourced:
@@ -73,16 +75,16 @@ class UserBatch(NamedTuple):
             best._replace(items=found.lists.items[best.items]), found.sources[best.items]
         )
 
-    def closed_to(self, categories: Seen) -> "UserBatch":
+    def closed_to(self, categories: Ragged) -> "UserBatch":
         return self._replace(only=self.only._replace(closed=categories))
 
 
-def _seen(table: pa.RecordBatch, seen_by: int) -> Seen:
+def _seen(table: pa.RecordBatch, seen_by: int) -> Ragged:
     if not seen_by:
-        return Seen.nothing(len(table))
+        return Ragged.nothing(len(table))
     parts = []
     for items, behaviours in (("items", "behaviours"), ("also_seen", "also_seen_by")):
-        parts.append(Seen(*unpack(table, items)))
+        parts.append(Ragged(*unpack(table, items)))
         if seen_by != EVERY_EVENT:
             parts[-1] = where(parts[-1], unpack(table, behaviours)[1] & seen_by > 0)
     return joined(*parts)

@@ -87,7 +87,7 @@ def unknown_users(schema: pa.Schema, stores: pa.Array, store_columns: list[str])
         for each in schema
     }
     has_store = arrow.to_numpy(stores.is_valid())
-    own = arrow.lists_of(np.append(0, np.cumsum(has_store)), stores.drop_null())
+    own = arrow.to_lists(np.append(0, np.cumsum(has_store)), stores.drop_null())
     return pa.record_batch(
         rows | {"user": stores.fill_null("")} | dict.fromkeys(store_columns, own)
     )

@@ -8,7 +8,7 @@ from recsys_spark.report.facts import gather
 from recsys_spark.report.rendering import render
 from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.nights import summarise_night
-from recsys_spark.runs.served_tables import table_of
+from recsys_spark.runs.served_tables import list_table
 from recsys_spark.runs.store import Run
 
 _FIRST_ITEMS = 5
@@ -44,7 +44,7 @@ def _carousels(run: Run, users: list[str]) -> dict[str, dict[str, list[str]]]:
     return {
         name: {
             row["user"]: row["items"][:_FIRST_ITEMS]
-            for row in run.rows_with(table_of(name), "user", users)
+            for row in run.rows_with(list_table(name), "user", users)
         }
         for name in run.manifest.carousels
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from recsys_spark.config.recommend import MAIN
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.runs.manifest import ListFacts, Manifest
 from recsys_spark.runs.results import ImpressionFacts, Outcome, RankerSummary
 
@@ -70,7 +70,7 @@ def _outlier_lines(counts: dict[str, int]) -> Lines:
 
 def describe_model(model: dict[str, Any]) -> str:
     implicit = model["feedback"] == "implicit"
-    keys = kind_of(model)(feedback=model["feedback"]).tunable_keys()
+    keys = spec_class(model)(feedback=model["feedback"]).tunable_keys()
     shown = {key: model[key] for key in keys if key in model}
     parts = [model["name"], model["feedback"], *describe_settings(shown)]
     parts += [name for name in ("biases", "nonnegative") if model.get(name)]

@@ -30,9 +30,9 @@ def reading(what: str) -> Iterator[None]:
         raise Damaged(f"{what} cannot be read") from error
 
 
-def damage_of(folder: Location, manifest: Manifest) -> str | None:
+def find_damage(folder: Location, manifest: Manifest) -> str | None:
     """Reads every value of the tables that exports are made from, and counts their rows."""
-    for name in (*served_tables.of_run(manifest), "items", "item_stats"):
+    for name in (*served_tables.run_tables(manifest), "items", "item_stats"):
         try:
             with reading(f"{name}/"):
                 found = _count_readable_rows(folder / name)
@@ -46,7 +46,7 @@ def damage_of(folder: Location, manifest: Manifest) -> str | None:
 def count_rows(folder: Location) -> int:
     """By the files' footers alone, which is quick."""
     if read_by_driver(folder):
-        return parquet.Scan(folder).count_rows()
+        return parquet.Query(folder).count_rows()
     return folder.spark.read.parquet(str(folder)).count()
 
 
@@ -54,14 +54,14 @@ def rows_with(folder: Location, column: str, values: list[str]) -> list[dict[str
     with reading(f"{folder.name}/"):
         if read_by_driver(folder):
             wanted = pc.field(column).isin(pa.array(values, pa.string()))
-            return parquet.Scan(folder, condition=wanted).read().to_pylist()
+            return parquet.Query(folder, condition=wanted).read().to_pylist()
         rows = folder.spark.read.parquet(str(folder)).where(F.col(column).isin(values))
         return from_frame(rows).collect().to_pylist()
 
 
 def _count_readable_rows(folder: Location) -> int:
     if read_by_driver(folder):
-        return parquet.Scan(folder).count_readable()
+        return parquet.Query(folder).count_readable()
     reader = folder.spark.read.option("parquet.page.verify-checksum.enabled", "true")
     table = reader.parquet(str(folder))
     return table.agg(F.count("*"), F.max(F.hash(*table.columns))).collect()[0][0]

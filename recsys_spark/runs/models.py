@@ -15,8 +15,8 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Engine
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.models.base import Model, Summary, WarmStart, Workspace
-from recsys_spark.models.factors import count_sound, width_of
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.factors import count_sound, embedding_width
+from recsys_spark.models.registry import spec_class
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
 from recsys_spark.runs.datasets import open_dataset
@@ -72,11 +72,11 @@ def train(
 
 
 def load(run: Run, engine: Engine, label: str | None = None) -> Model:
-    summary = summary_of(run, label)
-    return kind_of(summary).load(engine, _folder(run, label), summary)
+    summary = stored_summary(run, label)
+    return spec_class(summary).load(engine, _folder(run, label), summary)
 
 
-def summary_of(run: Run, label: str | None = None) -> Summary:
+def stored_summary(run: Run, label: str | None = None) -> Summary:
     """Returns an empty summary if the run has no such model."""
     return run.manifest.strategies.get(label, {}) if label else run.manifest.model
 
@@ -110,7 +110,7 @@ def earlier_summary(run: Run, live: Run | None, label: str | None = None) -> Sum
     # Release 0.2 stored no `chosen_for`: it chose settings every night, for that run's counts.
     counts = live.manifest.counts
     sizes = {key: size for key in ("users", "items", "ratings") if (size := counts.get(key))}
-    return {"chosen_for": sizes} | summary_of(live, label)
+    return {"chosen_for": sizes} | stored_summary(live, label)
 
 
 def _ratings_section(run: Run) -> dict[str, object]:
@@ -124,15 +124,19 @@ def warm_start(data: Dataset, earlier: Run, label: str | None = None) -> WarmSta
 
     Returns None if that model's vectors don't suit ALS, or are damaged.
     """
-    summary = summary_of(earlier, label)
-    if not (summary and kind_of(summary).folds_in):
+    summary = stored_summary(earlier, label)
+    if not (summary and spec_class(summary).folds_in):
         return None
     try:
         engine = earlier.spark_engine
         users, model = earlier.table("users", engine), load(earlier, engine, label)
         by_id = model.user_embeddings.join(users.where("id"), "index")
         expected = earlier.manifest.counts.get("users") or users.count()
-        sound = by_id.select("features").partitions().map(partial(count_sound, width_of(summary)))
+        sound = (
+            by_id.select("features")
+            .partitions()
+            .map(partial(count_sound, embedding_width(summary)))
+        )
         whole = sound.reduce(add, 0) == expected
     except Exception:  # Spark has many ways to say that a file is missing or damaged
         whole = False

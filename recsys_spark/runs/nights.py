@@ -1,7 +1,7 @@
 """The recent published runs, as the figures that the gate compares and the report shows."""
 
 from recsys_spark.config.recommend import MAIN
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.runs.manifest import Manifest, Night
 
 _NIGHTS_KEPT = 7
@@ -53,7 +53,7 @@ def _qualities(run: Manifest) -> dict[str, float]:
     counts, found = run.counts, {}
     wanted = min(run.list_rules.k, counts["items"]) * counts["lists"]
     found[FILLED] = counts["entries"] / wanted
-    if not kind_of(run.model).is_personal:  # all users get the same list by design
+    if not spec_class(run.model).is_personal:  # all users get the same list by design
         return found
     found[PERSONAL] = 1 - counts["popular_lists"] / counts["lists"]
     if overlap := run.lists.get(f"dispersion@{run.list_rules.top}"):

@@ -11,7 +11,7 @@ OF_ITEMS = {"similar": "similar_items", "bought_together": "bought_together"}
 BESIDE_THE_MAIN_LIST = CAROUSELS, FALLBACKS, BY_STORE, *OF_ITEMS  # the other folders of lists
 
 
-def table_of(name: str) -> str:
+def list_table(name: str) -> str:
     """Returns the name of the table that holds the main list or a carousel."""
     return RECOMMENDATIONS if name == MAIN else f"{CAROUSELS}/{name}"
 
@@ -31,18 +31,18 @@ def short_name(table: str) -> str:
     return table.rpartition("/")[2] + f"_{BY_STORE}" * table.startswith(f"{BY_STORE}/")
 
 
-def of_config(config: Config) -> list[str]:
+def configured_tables(config: Config) -> list[str]:
     lists = config.served_lists()
     of_items = [table for table, key in OF_ITEMS.items() if getattr(config.recommend, key)]
     by_store = [name for name, settings in lists.items() if settings.availability]
     by_store += of_items * (MAIN in by_store)
-    return [*map(table_of, lists), *of_items, *map(by_store_table, by_store)]
+    return [*map(list_table, lists), *of_items, *map(by_store_table, by_store)]
 
 
-def of_run(run: Manifest) -> list[str]:
+def run_tables(run: Manifest) -> list[str]:
     settings = run.config.get("recommend", {})
     of_items = [table for table, key in OF_ITEMS.items() if settings.get(key)]
-    return [*map(table_of, (MAIN, *run.carousels)), *of_items, *map(by_store_table, run.by_store)]
+    return [*map(list_table, (MAIN, *run.carousels)), *of_items, *map(by_store_table, run.by_store)]
 
 
 def written_rows(run: Manifest, table: str) -> int | None:

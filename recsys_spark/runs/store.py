@@ -105,7 +105,7 @@ class Run:
         """Why readers could not rely on its lists, if so. This scans them."""
         from recsys_spark.runs import integrity  # it imports pyspark
 
-        return integrity.damage_of(self.folder, self.manifest)
+        return integrity.find_damage(self.folder, self.manifest)
 
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()
@@ -234,7 +234,7 @@ class RunStore:
         runs = (run for run in self.runs() if run.manifest.status == "published")
         return sorted(runs, key=lambda run: run.published, reverse=True)
 
-    def versions_of(self, origin: str) -> list[Run]:
+    def versions(self, origin: str) -> list[Run]:
         """That run and its copies, of those that have begun to go live. The latest is first."""
         runs = [run for run in self.runs() if run.manifest.frozen and run.manifest.origin == origin]
         return sorted(runs, key=lambda run: run.manifest.status == "replaced")
@@ -253,7 +253,7 @@ class RunStore:
         return f"{(self.root / POINTER).shown} is missing or names no run"
 
     def pointer_advice(self) -> str | None:
-        """The fault, with the ways to mend it."""
+        """The fault, with the ways to fix it."""
         if not (fault := self.pointer_fault()):
             return None
         advice = f"It is not known which run is live, since {fault}. Start a new `run`"

@@ -49,7 +49,7 @@ def check_none_renamed(
                     "both in ratings.weights while files have both. A weight of 0 ignores a column."
                 )
             if find_columns(columns, {key: name}, f" in {file.shown}") != [name] and case_matters:
-                raise InputError(f"{file.shown} writes its keys in another letter case. Mend them.")
+                raise InputError(f"{file.shown} writes its keys in another letter case. Fix them.")
 
 
 def _spare_columns(frame: DataFrame, counters: list[str], taken: set[str]) -> list[str]:

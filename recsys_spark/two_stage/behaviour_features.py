@@ -10,8 +10,8 @@ from scipy import sparse
 from recsys_spark.dataset.histories import unpack
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats, positions_in
-from recsys_spark.kernels.lists import Lookup, Seen, owners_of, where
-from recsys_spark.two_stage.retrieval import Candidates, Source
+from recsys_spark.kernels.lists import Lookup, Ragged, row_ids, where
+from recsys_spark.two_stage.retrieval import Candidates, CandidateSource
 
 
 def in_feature(behaviour: str) -> str:
@@ -19,7 +19,7 @@ def in_feature(behaviour: str) -> str:
     return f"'{behaviour.replace(': ', ':')}'"
 
 
-def of_candidates(
+def build_features(
     candidates: Candidates, own: Lookup, behaviours: Sequence[str]
 ) -> dict[str, Callable[[], Floats]]:
     """`own` finds the candidates in the users' histories."""
@@ -43,12 +43,12 @@ def of_candidates(
     return features
 
 
-def _similarity(source: Source, done: Seen, items: Seen) -> Floats:
+def _similarity(source: CandidateSource, done: Ragged, items: Ragged) -> Floats:
     """Scores each candidate against the mean direction of the user's eligible items in `done`."""
     positions = positions_in(source.items["index"].to_numpy(), done.items)
     done, positions = where(done, positions >= 0), positions[positions >= 0]
-    vectors = arrow.matrix_of(source.items["features"].take(positions), source.width)
-    sizes = np.linalg.norm(vectors, axis=1) * np.diff(done.indptr)[owners_of(done)]
+    vectors = arrow.to_matrix(source.items["features"].take(positions), source.width)
+    sizes = np.linalg.norm(vectors, axis=1) * np.diff(done.indptr)[row_ids(done)]
     entries = 1 / (sizes + 1e-12), np.arange(len(positions)), done.indptr
     means = sparse.csr_array(entries, (len(done.indptr) - 1, len(positions))) @ vectors
     embeddings = arrow.rows_as_lists(means.astype(np.float32))

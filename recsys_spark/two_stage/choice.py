@@ -1,6 +1,7 @@
 """Decides what to serve: the main model, one other source, a blend or trees.
 
-Each is judged by its NDCG on users whom it was not fitted to. docs/reference/ranker.md states the rules.
+Each is judged by its NDCG on users whom it was not fitted to. docs/reference/ranker.md states the
+rules.
 """
 
 import os
@@ -15,8 +16,8 @@ from recsys_spark.config.model import RANKERS
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.runs.results import Estimate, RankerSummary
 from recsys_spark.two_stage.examples import Examples, Flags, K
-from recsys_spark.two_stage.features import rank_feature, source_of
-from recsys_spark.two_stage.fitting import Fitted, fit_blend, fit_trees
+from recsys_spark.two_stage.features import rank_feature, source_label
+from recsys_spark.two_stage.fitting import FittedRanker, fit_blend, fit_trees
 from recsys_spark.two_stage.rankers import Blend, Ranker
 
 FEWEST_USERS = dict.fromkeys(RANKERS, 10) | {"auto": 100}  # with a relevant candidate
@@ -31,11 +32,11 @@ _OVER_THE_LIVE_CHOICE = 2.0
 # much for a source that the live run uses.
 _LEAST_SHARE = 0.02
 
-Fit = Callable[[Examples, Flags, int], Fitted]
+Fit = Callable[[Examples, Flags, int], FittedRanker]
 
 
 class Option(NamedTuple):
-    fitted: Fitted
+    fitted: FittedRanker
     sources: list[str]
     ndcg: Doubles  # of each case
 
@@ -45,7 +46,7 @@ class Gain(NamedTuple):
     standard_error: float
 
     @classmethod
-    def of(cls, ndcg: Doubles, other: Doubles, users: Doubles) -> "Gain":
+    def between(cls, ndcg: Doubles, other: Doubles, users: Doubles) -> "Gain":
         """A user's cases at several cut-offs count as one observation."""
         gains, (_, owners) = ndcg - other, np.unique(users, return_inverse=True)
         residuals = np.bincount(owners, gains - gains.mean())
@@ -70,7 +71,7 @@ def choose(
     options = {label: _one_source(examples, label) for label in examples.sources}
     in_use = None if keep_all else live.used if live else []
     for kind in ("blend", "gbdt") if name == "auto" else (name,):
-        options[kind] = _cross_validated(examples, _fit_of(kind), in_use, seed)
+        options[kind] = _cross_validated(examples, _fit_function(kind), in_use, seed)
     ndcg = {label: option.ndcg for label, option in options.items()}
     chosen, reason = name, "the config names it"
     if name == "auto":
@@ -88,14 +89,14 @@ def best_source(examples: Examples, shortage: str) -> tuple[Ranker | None, Ranke
     options = {label: _one_source(examples, label) for label in examples.sources}
     ndcg, main = {label: option.ndcg for label, option in options.items()}, examples.sources[0]
     best = max(ndcg, key=lambda label: ndcg[label].mean())
-    chosen = best if Gain.of(ndcg[best], ndcg[main], examples.users).exceeds(_TIE) else main
+    chosen = best if Gain.between(ndcg[best], ndcg[main], examples.users).exceeds(_TIE) else main
     verdict = "no single source does clearly better" if chosen == main else "it is the best source"
     reason = f"{shortage}, and {verdict}"
     summary = _summary(examples, ndcg, name="auto", chosen=chosen, reason=reason, used=[chosen])
     return None if chosen == main else options[chosen].fitted.ranker, summary
 
 
-def _fit_of(kind: str) -> Fit:
+def _fit_function(kind: str) -> Fit:
     if kind == "wide_deep":
         from recsys_spark.two_stage.wide_deep.fitting import fit_wide_deep  # it imports PyTorch
 
@@ -123,7 +124,7 @@ def _summary(examples: Examples, ndcg: dict[str, Doubles], **choice: Any) -> Ran
         recalls={label: _recall(examples, label) for label in examples.sources},
     )
     if summary.chosen != (first := examples.sources[0]):
-        gain = Gain.of(ndcg[summary.chosen], ndcg[first], examples.users)
+        gain = Gain.between(ndcg[summary.chosen], ndcg[first], examples.users)
         margin = 1.96 * gain.standard_error
         summary.gain = Estimate(value=gain.mean, low=gain.mean - margin, high=gain.mean + margin)
     return summary
@@ -133,7 +134,7 @@ def decide(ndcg: dict[str, Doubles], users: Doubles, live: str | None) -> tuple[
     """Returns the option to serve, and why. The options are in the order of their complexity."""
 
     def beats(label: str, other: str, standard_errors: float) -> bool:
-        return Gain.of(ndcg[label], ndcg[other], users).exceeds(standard_errors)
+        return Gain.between(ndcg[label], ndcg[other], users).exceeds(standard_errors)
 
     main, best = next(iter(ndcg)), max(ndcg, key=lambda label: ndcg[label].mean())
     clear = [label for label in ndcg if beats(label, main, _OVER_THE_MAIN_MODEL)]
@@ -149,7 +150,7 @@ def decide(ndcg: dict[str, Doubles], users: Doubles, live: str | None) -> tuple[
 
 def _one_source(examples: Examples, label: str) -> Option:
     feature = rank_feature(label)
-    fitted = Fitted(Blend([feature], [1.0]), {feature: 1.0})
+    fitted = FittedRanker(Blend([feature], [1.0]), {feature: 1.0})
     return Option(fitted, [label], examples.ndcg(examples.features[feature]))
 
 
@@ -160,7 +161,7 @@ def _cross_validated(examples: Examples, fit: Fit, in_use: list[str] | None, see
     """
     first = fit(examples, np.ones_like(examples.labels), seed)
     kept = examples.sources if in_use is None else _useful_sources(examples, first, in_use)
-    fewer = examples.of_sources(kept)
+    fewer = examples.select_sources(kept)
     users = np.searchsorted(np.unique(fewer.users[np.diff(fewer.indptr) > 0]), fewer.users)
     folds = [fewer.for_rows(users % _FOLDS == fold) for fold in range(_FOLDS)]
     whole = [np.ones_like(fewer.labels)] * (fewer is not examples)
@@ -173,13 +174,13 @@ def _cross_validated(examples: Examples, fit: Fit, in_use: list[str] | None, see
     return Option(fits[-1] if whole else first, kept, fewer.ndcg(scores))
 
 
-def _useful_sources(examples: Examples, fitted: Fitted, in_use: list[str]) -> list[str]:
+def _useful_sources(examples: Examples, fitted: FittedRanker, in_use: list[str]) -> list[str]:
     """Drops sources from the least important up, so that of two alike one stays."""
     importance = dict.fromkeys(examples.sources, 0.0)
     for feature, share in fitted.importances.items():
-        if label := source_of(feature):
+        if label := source_label(feature):
             importance[label] += share
-    hits, kept = examples.of_rows(examples.labels), examples.sources
+    hits, kept = examples.select_rows(examples.labels), examples.sources
     for label in sorted(importance, key=importance.__getitem__)[:-1]:
         others = [each for each in kept if each != label]
         # Trees can promote what only this source finds. A blend can't, without giving it weight.

@@ -19,7 +19,7 @@ from recsys_spark.dataset.splits import CutOff
 from recsys_spark.engine.base import Cache, Engine, Partitions, Table
 from recsys_spark.models.base import Workspace
 from recsys_spark.models.spec import ModelSpec
-from recsys_spark.progress import Silence
+from recsys_spark.progress import QuietProgress
 from recsys_spark.recommend.sharding import eligible_items
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.users import with_embeddings
@@ -116,7 +116,7 @@ def _examples_at(
         with events.dataset_before(split) as data:
             if not (data and (labels := events.labels_after(split, data))):
                 return {}
-            quiet = Workspace(workspace.scratch, Silence())
+            quiet = Workspace(workspace.scratch, QuietProgress())
             main = fit_model(spec, data, quiet, folder / "model", is_source=False)
             specs = {label: source for each in lists for label, source in each.sources.items()}
             trained = fit_sources(specs, data, main, quiet, folder / "sources")
@@ -154,5 +154,5 @@ def _collect(parts: Partitions[Examples], most_rows: int) -> Examples | None:
         return None
     order = np.argsort(draws)
     last = draws[order][np.cumsum(rows[order]) <= most_rows].max()
-    found = parts.map(lambda part: part.of_cases(part.users <= last)).collect()
+    found = parts.map(lambda part: part.select_cases(part.users <= last)).collect()
     return Examples.joined(found).in_order()

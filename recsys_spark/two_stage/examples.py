@@ -13,12 +13,19 @@ from recsys_spark.dataset.shown import SHOWN_LATER, Shown
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
-from recsys_spark.kernels.lists import Lookup, Seen, indptr_of, of_users, owners_of, ranks_of
+from recsys_spark.kernels.lists import (
+    Lookup,
+    Ragged,
+    entry_ranks,
+    kept_indptr,
+    row_ids,
+    select_rows,
+)
 from recsys_spark.kernels.ndcg import ideal_gains, ndcg
 from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.user_batch import UserBatch
-from recsys_spark.two_stage.features import Context, features_of, rank_feature, source_of
-from recsys_spark.two_stage.retrieval import Candidates, Source, retrieve
+from recsys_spark.two_stage.features import Context, build_features, rank_feature, source_label
+from recsys_spark.two_stage.retrieval import Candidates, CandidateSource, retrieve
 
 K = 20  # rankers are compared by NDCG at this length
 
@@ -58,22 +65,22 @@ class Examples(NamedTuple):
 
     @property
     def sources(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, map(source_of, self.features))))
+        return list(dict.fromkeys(filter(None, map(source_label, self.features))))
 
     def for_rows(self, of_cases: NDArray) -> NDArray:
         return np.repeat(of_cases, np.diff(self.indptr))
 
-    def of_rows(self, kept: Flags) -> Examples:
+    def select_rows(self, kept: Flags) -> Examples:
         """Keeps some rows, and every case."""
-        return self._at_rows(indptr_of(self.indptr, kept), kept)
+        return self._at_rows(kept_indptr(self.indptr, kept), kept)
 
     def _at_rows(self, indptr: Longs, rows: NDArray) -> Examples:
         features = {name: values[rows] for name, values in self.features.items()}
         by_row = self.labels[rows], self.weights[rows], features
         return Examples(self.users, self.relevant, indptr, *by_row)
 
-    def of_cases(self, kept: Flags) -> Examples:
-        rows = self.of_rows(self.for_rows(kept))
+    def select_cases(self, kept: Flags) -> Examples:
+        rows = self.select_rows(self.for_rows(kept))
         indptr = np.append(0, rows.indptr[1:][kept])
         return rows._replace(users=self.users[kept], relevant=self.relevant[kept], indptr=indptr)
 
@@ -81,20 +88,20 @@ class Examples(NamedTuple):
         """Sorts the cases by their users' hashes, since Spark's row order varies."""
         order = np.argsort(self.users, kind="stable")
         numbers = np.arange(len(self.labels), dtype=np.int32)
-        rows = self._at_rows(*of_users(Seen(self.indptr, numbers), order))
+        rows = self._at_rows(*select_rows(Ragged(self.indptr, numbers), order))
         return rows._replace(users=self.users[order], relevant=self.relevant[order])
 
     def found_by(self, sources: Sequence[str]) -> Flags:
         found = (self.features[rank_feature(label)] > 0 for label in sources)
         return np.logical_or.reduce([np.zeros_like(self.labels), *found])
 
-    def of_sources(self, sources: Sequence[str]) -> Examples:
+    def select_sources(self, sources: Sequence[str]) -> Examples:
         """Returns the examples as they would be if there were only these sources."""
         if list(sources) == self.sources:
             return self
-        names = (name for name in self.features if source_of(name) in (None, *sources))
+        names = (name for name in self.features if source_label(name) in (None, *sources))
         fewer = self._replace(features={name: self.features[name] for name in names})
-        return fewer.of_rows(self.found_by(sources))
+        return fewer.select_rows(self.found_by(sources))
 
     def ideal_gains(self) -> Doubles:
         return ideal_gains(self.relevant, K)
@@ -105,11 +112,11 @@ class Examples(NamedTuple):
 
         best = best_entries(self.indptr, scores, K)
         hits = self.labels[best.items]
-        return ndcg(owners_of(best)[hits], ranks_of(best)[hits], self.relevant, K)
+        return ndcg(row_ids(best)[hits], entry_ranks(best)[hits], self.relevant, K)
 
 
 def labelled(
-    sources: dict[str, Shared[Source]],
+    sources: dict[str, Shared[CandidateSource]],
     context: Shared[Context],
     facts: Shared[ItemFacts | None],
     seen_by: int,
@@ -119,7 +126,7 @@ def labelled(
 
     With `facts`, it has each user's `stores` too.
     """
-    users = UserBatch.of(table, context.value.co_rated, seen_by)
+    users = UserBatch.from_table(table, context.value.co_rated, seen_by)
     if facts.value:
         users = users._replace(only=facts.value.filter_for(table, "stores"))
     for candidates in retrieve(sources, users):
@@ -128,26 +135,26 @@ def labelled(
 
 def _examples(candidates: Candidates, context: Context) -> Examples:
     table, items = candidates.users.table, candidates.items
-    wanted = Seen(*arrow.values_of(table["labels"], "<i4"))
+    wanted = Ragged(*arrow.unpack_cells(table["labels"], "<i4"))
     is_new = ~np.isin(_keys(wanted), _keys(candidates.users.seen))
-    relevant = np.bincount(owners_of(wanted)[is_new], minlength=len(table))
+    relevant = np.bincount(row_ids(wanted)[is_new], minlength=len(table))
     labels = np.isin(_keys(items), _keys(wanted))
-    features = {name: compute() for name, compute in features_of(candidates, context).items()}
+    features = {name: compute() for name, compute in build_features(candidates, context).items()}
     weights = _weights(table, items, labels)
     found = Examples(table["draw"].to_numpy(), relevant, items.indptr, labels, weights, features)
-    has_hit = np.bincount(owners_of(items)[labels], minlength=len(table)) > 0
-    return found.of_rows(found.for_rows(has_hit)).of_cases(relevant > 0)
+    has_hit = np.bincount(row_ids(items)[labels], minlength=len(table)) > 0
+    return found.select_rows(found.for_rows(has_hit)).select_cases(relevant > 0)
 
 
-def _weights(users: pa.RecordBatch, items: Seen, labels: Flags) -> Floats:
+def _weights(users: pa.RecordBatch, items: Ragged, labels: Flags) -> Floats:
     """A shown negative has its full weight if it had the exposure of an average impression."""
     weights = np.ones(len(labels), np.float32)
-    if shown := Shown.of(users, SHOWN_LATER):
+    if shown := Shown.from_batch(users, SHOWN_LATER):
         exposure = Lookup(shown.items, items).values(np.minimum(shown.exposure, 1), 0)
         weights += (_WEIGHT_OF_A_REAL_NEGATIVE - 1) * exposure * ~labels
     return weights
 
 
-def _keys(lists: Seen) -> Longs:
+def _keys(lists: Ragged) -> Longs:
     """A number for each user and item. An unknown item's index of -1 matches no other."""
-    return (owners_of(lists) << 32) + lists.items
+    return (row_ids(lists) << 32) + lists.items

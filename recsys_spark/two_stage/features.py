@@ -1,4 +1,4 @@
-"""Describes each candidate to the ranker. Training, serving and `explain` all call `features_of`.
+"""Describes each candidate to the ranker. Training, serving and `explain` all use this.
 
 No value is missing or infinite. docs/reference/ranker.md lists the features.
 """
@@ -16,7 +16,7 @@ from recsys_spark.dataset.histories import History
 from recsys_spark.dataset.shown import Shown
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
-from recsys_spark.kernels.lists import Lookup, Seen, of_users, owners_of
+from recsys_spark.kernels.lists import Lookup, Ragged, row_ids, select_rows
 from recsys_spark.two_stage import behaviour_features
 from recsys_spark.two_stage.retrieval import Candidates, Retrieved
 
@@ -40,7 +40,7 @@ class Context(NamedTuple):
     """What features need besides the candidates."""
 
     items: pa.RecordBatch  # from `item_features`, with a row for each item index
-    co_rated: NDArray[np.bool_]  # as `UserBatch.of` takes it
+    co_rated: NDArray[np.bool_]  # as `UserBatch.from_table` takes it
     neutral: float
     last_day: int
     behaviours: tuple[str, ...]  # those that have features, which takes a target
@@ -50,34 +50,34 @@ def rank_feature(label: str) -> str:
     return f"{label}: reciprocal rank"
 
 
-def source_of(feature: str) -> str | None:
+def source_label(feature: str) -> str | None:
     """The label of the source that a feature comes from, if it comes from one."""
     return feature.partition(": ")[0] if ": " in feature else None
 
 
-def features_of(candidates: Candidates, context: Context) -> Features:
+def build_features(candidates: Candidates, context: Context) -> Features:
     items, history = candidates.items, candidates.history
     features: Features = {}
     for label, source in candidates.sources.items():
-        features |= _of_source(label, source, items)
+        features |= _source_features(label, source, items)
     for name in context.items.schema.names:
         if name not in ("index", CATEGORIES):
             features[name] = partial(context.items[name].to_numpy().take, items.items)
-    for name, values in _of_users(history, context).items():
+    for name, values in _user_features(history, context).items():
         features[name] = partial(values.astype(np.float32).repeat, np.diff(items.indptr))
     for name, of_item in zip(IDS[2:], IDS, strict=False):
-        features[name] = partial(_of_last_item, of_item, history, items, context)
-    own = Lookup(Seen(history.indptr, history.items), items)
-    features |= _of_pairs(history, own, context)
-    features |= behaviour_features.of_candidates(candidates, own, context.behaviours)
-    if shown := Shown.of(candidates.users.table):
-        features |= _of_impressions(shown, items)
+        features[name] = partial(_last_item_feature, of_item, history, items, context)
+    own = Lookup(Ragged(history.indptr, history.items), items)
+    features |= _pair_features(history, own, context)
+    features |= behaviour_features.build_features(candidates, own, context.behaviours)
+    if shown := Shown.from_batch(candidates.users.table):
+        features |= _impression_features(shown, items)
     if CATEGORIES in context.items.schema.names:
         features["user's share of the category"] = partial(_category_share, history, items, context)
     return features
 
 
-def _of_source(label: str, found: Retrieved, items: Seen) -> Features:
+def _source_features(label: str, found: Retrieved, items: Ragged) -> Features:
     @cache
     def scores() -> Floats:
         """Also of the candidates that other sources found."""
@@ -96,7 +96,7 @@ def _of_source(label: str, found: Retrieved, items: Seen) -> Features:
     }
 
 
-def _of_users(history: History, context: Context) -> dict[str, Doubles | Longs]:
+def _user_features(history: History, context: Context) -> dict[str, Doubles | Longs]:
     counts = np.diff(history.indptr)
     if history.days is None:
         return {"user's ratings": counts}
@@ -108,15 +108,15 @@ def _of_users(history: History, context: Context) -> dict[str, Doubles | Longs]:
     }
 
 
-def _of_last_item(name: str, history: History, items: Seen, context: Context) -> Floats:
+def _last_item_feature(name: str, history: History, items: Ragged, context: Context) -> Floats:
     """That feature of the item that the user rated last. Without times it is 0."""
     if history.days is None:
         return np.zeros(len(items.items), np.float32)
-    last = history.items[history.indptr[1:][owners_of(items)] - 1]
+    last = history.items[history.indptr[1:][row_ids(items)] - 1]
     return context.items[name].to_numpy()[last]
 
 
-def _of_pairs(history: History, own: Lookup, context: Context) -> Features:
+def _pair_features(history: History, own: Lookup, context: Context) -> Features:
     """The user's own rating of a candidate, which matters when seen items may be listed."""
     features: Features = {"own rating": partial(own.values, history.ratings - context.neutral, 0)}
     if history.days is not None:
@@ -125,8 +125,8 @@ def _of_pairs(history: History, own: Lookup, context: Context) -> Features:
     return features
 
 
-def _of_impressions(shown: Shown, items: Seen) -> Features:
-    own, owners, users = Lookup(shown.items, items), owners_of(shown.items), len(items.indptr) - 1
+def _impression_features(shown: Shown, items: Ragged) -> Features:
+    own, owners, users = Lookup(shown.items, items), row_ids(shown.items), len(items.indptr) - 1
     exposure, clicks = (np.bincount(owners, each, users) for each in shown[1:])
     rates = (clicks / (exposure + _PRIOR_EXPOSURE)).astype(np.float32)
     return {
@@ -136,19 +136,19 @@ def _of_impressions(shown: Shown, items: Seen) -> Features:
     }
 
 
-def _category_share(history: History, items: Seen, context: Context) -> Floats:
+def _category_share(history: History, items: Ragged, context: Context) -> Floats:
     """The share of the user's liked items that are in the candidate's categories, on average."""
     column, liked = context.items[CATEGORIES], history.liked(context.neutral)
-    indptr = arrow.offsets_of(column)
-    by_item = Seen(indptr, column.flatten().to_numpy())
-    own, theirs = (of_users(by_item, each.items.astype(np.int64)) for each in (liked, items))
+    indptr = arrow.list_indptr(column)
+    by_item = Ragged(indptr, column.flatten().to_numpy())
+    own, theirs = (select_rows(by_item, each.items.astype(np.int64)) for each in (liked, items))
     if not (len(own.items) and len(theirs.items)):
         return np.zeros(len(items.items), np.float32)
-    users = liked.owners()[owners_of(own)]
+    users = liked.owners()[row_ids(own)]
     shape = len(liked.indptr) - 1, by_item.items.max() + 1
     shares = sparse.csr_array((1 / np.diff(liked.indptr)[users], (users, own.items)), shape)
-    candidates = owners_of(theirs)
+    candidates = row_ids(theirs)
     sums = np.bincount(
-        candidates, shares[owners_of(items)[candidates], theirs.items], len(items.items)
+        candidates, shares[row_ids(items)[candidates], theirs.items], len(items.items)
     )
     return (sums / np.maximum(np.diff(theirs.indptr), 1)).astype(np.float32)

@@ -22,7 +22,7 @@ TREE_SETTINGS = {
 _MOST_NEGATIVES = 250_000
 
 
-class Fitted(NamedTuple):
+class FittedRanker(NamedTuple):
     ranker: Ranker
     importances: dict[str, float]  # each feature's share of the weight, or of the fall in the loss
 
@@ -35,14 +35,14 @@ class BlendSums(NamedTuple):
     moments: Doubles
 
     @classmethod
-    def of(cls, examples: Examples, rows: Flags) -> "BlendSums":
+    def from_examples(cls, examples: Examples, rows: Flags) -> "BlendSums":
         """Each case counts as it does in NDCG."""
         names = map(rank_feature, examples.sources)
         ranks = np.array([examples.features[name][rows] for name in names], np.float64)
         weighted = ranks * (examples.weights / examples.for_rows(examples.ideal_gains()))[rows]
         return cls(examples.sources, weighted @ ranks.T, weighted @ examples.labels[rows])
 
-    def of_sources(self, sources: list[str]) -> "BlendSums":
+    def select_sources(self, sources: list[str]) -> "BlendSums":
         """The sums of a source that these lack are 0."""
         picks = np.array([[label == own for own in self.sources] for label in sources], float)
         return BlendSums(sources, picks @ self.gram @ picks.T, picks @ self.moments)
@@ -57,9 +57,9 @@ class BlendSums(NamedTuple):
         return Blend(list(by_name), list(by_name.values()))
 
 
-def fit_blend(examples: Examples, rows: Flags, seed: int) -> Fitted:
-    blend = BlendSums.of(examples, rows).solved()
-    return Fitted(blend, dict(zip(*blend, strict=True)))
+def fit_blend(examples: Examples, rows: Flags, seed: int) -> FittedRanker:
+    blend = BlendSums.from_examples(examples, rows).solved()
+    return FittedRanker(blend, dict(zip(*blend, strict=True)))
 
 
 def sample_rows(
@@ -76,7 +76,7 @@ def sample_rows(
     return kept, np.maximum(chances[kept], 1), rate
 
 
-def fit_trees(examples: Examples, rows: Flags, seed: int) -> Fitted:
+def fit_trees(examples: Examples, rows: Flags, seed: int) -> FittedRanker:
     """Fits the positives among `rows`, and a sample of the negatives, by log loss."""
     from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
 
@@ -87,15 +87,15 @@ def fit_trees(examples: Examples, rows: Flags, seed: int) -> Fitted:
     sizes = weights if (weights > 1).any() else None  # it is faster without
     # Its threads wait for each other at every node, which stalls them on a busy machine.
     with threadpool_limits(1, "openmp"):
-        forest, gains = forest_of(library.fit(table, examples.labels[kept], sizes))
+        forest, gains = convert_forest(library.fit(table, examples.labels[kept], sizes))
     # Only the features that some tree tests are computed when serving.
     used = np.unique(forest.features[forest.features != LEAF])
     features = np.where(forest.features == LEAF, LEAF, np.searchsorted(used, forest.features))
     forest = forest._replace(base=forest.base + np.log(rate), features=features.astype(np.int32))
-    return Fitted(Trees([names[at] for at in used], forest), shares(names, gains))
+    return FittedRanker(Trees([names[at] for at in used], forest), shares(names, gains))
 
 
-def forest_of(library: Any) -> tuple[Forest, Doubles]:
+def convert_forest(library: Any) -> tuple[Forest, Doubles]:
     """Converts a fitted HistGradientBoostingClassifier, and sums each feature's gain.
 
     scikit-learn has no public way to read its trees. A test compares our scores with its own.

@@ -34,17 +34,17 @@ def item_features(data: Dataset, content: Table | None) -> pa.RecordBatch:
         "item's mean rating": data.stats["popularity"].to_numpy() / counts,
     }
     if "days" in data.histories.columns:
-        features |= _of_activity(Activity.of(data), counts.astype(float))
+        features |= _activity_features(Activity.from_dataset(data), counts.astype(float))
     if data.target:
-        features |= _of_behaviours(data)
+        features |= _behaviour_features(data)
     if data.shown:
-        features |= _of_clicks(ItemClicks.of(data.shown, data.items.ids))
+        features |= _click_features(ItemClicks.from_pairs(data.shown, data.items.ids))
     names = item_categories(data, content)[CATEGORIES] if content else None
     features |= dict(zip(IDS, _hashes(data.items.ids, names), strict=False))
     columns = {name: values.astype(np.float32) for name, values in features.items()}
     if names:
         numbers = names.flatten().dictionary_encode().indices
-        columns[CATEGORIES] = arrow.lists_of(arrow.offsets_of(names), numbers)
+        columns[CATEGORIES] = arrow.to_lists(arrow.list_indptr(names), numbers)
     return pa.record_batch({"index": data.stats["index"], **columns})
 
 
@@ -59,19 +59,19 @@ def _hashes(ids: pa.Array, categories: pa.Array | None) -> list[Doubles]:
     return [np.floor(bounds.unit_hashes(each) * 2**24) for each in texts]  # exact as float32
 
 
-def _of_activity(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
+def _activity_features(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
     features = {
         "item's age in days": activity.oldest,
         "days since the item's last rating": activity.newest,
     }
-    longer = *activity.faded[1:], counts
-    for days, faded, slower in zip(HALF_LIVES, activity.faded, longer, strict=True):
-        features[f"item's share at a {days:g}-day half-life"] = faded / (faded.sum() + 1e-9)
-        features[f"item's trend at a {days:g}-day half-life"] = faded / (slower + 0.1)
+    longer = *activity.decayed[1:], counts
+    for days, decayed, slower in zip(HALF_LIVES, activity.decayed, longer, strict=True):
+        features[f"item's share at a {days:g}-day half-life"] = decayed / (decayed.sum() + 1e-9)
+        features[f"item's trend at a {days:g}-day half-life"] = decayed / (slower + 0.1)
     return features
 
 
-def _of_behaviours(data: Dataset) -> dict[str, Doubles]:
+def _behaviour_features(data: Dataset) -> dict[str, Doubles]:
     batches = data.histories.select("items", "behaviours").partitions()
     count = partial(behaviour_features.counts, data.items.size, len(data.behaviours), data.target)
     users, converted = batches.map(count).reduce(add, np.zeros(1))
@@ -84,7 +84,7 @@ def _of_behaviours(data: Dataset) -> dict[str, Doubles]:
     return features
 
 
-def _of_clicks(found: ItemClicks) -> dict[str, Doubles]:
+def _click_features(found: ItemClicks) -> dict[str, Doubles]:
     return {
         "item's click-through": np.divide(*found.posterior(_PRIOR_SUCCESSES)),
         "item's share of exposure": found.exposure / max(found.exposure.sum(), 1),

@@ -27,7 +27,7 @@ from recsys_spark.engine.in_process import InProcess
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import Damaged
 from recsys_spark.models.base import Model
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.requests import Recommender
 from recsys_spark.recommend.side_tables import SideTables
@@ -95,7 +95,7 @@ class TwoStageModel:
         own, engine = _own_folder(folder, list_name), main.item_embeddings.engine
         sources = own / SOURCES if (own / SOURCES).exists() else folder / SOURCES
         known = {main.summary["name"]: main} | {
-            label: kind_of(each).load(engine, sources / label, each)
+            label: spec_class(each).load(engine, sources / label, each)
             for label, each in summary.models.items()
         }
         items = engine.read(own / RANKER / "items").collect().sort_by("index")
@@ -107,7 +107,7 @@ def load_recommender(run: Run, data: Dataset, config: Config) -> Recommender:
     """Opens the run's main model, and the ranker of each of the config's lists that has one."""
     main = models.load(run, data.engine)
     owners = {
-        name: config.ranker_of(name)
+        name: config.ranker_owner(name)
         for name, each in config.served_lists().items()
         if each.is_ranked
     }

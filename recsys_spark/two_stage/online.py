@@ -24,16 +24,16 @@ class AdaptiveBlend(NamedTuple):
 
     sums: BlendSums
 
-    def updated(self, examples: Examples, fading: float, seed: int) -> "AdaptiveBlend":
+    def updated(self, examples: Examples, decay: float, seed: int) -> "AdaptiveBlend":
         """What was learned before counts `fading` times as much from now on."""
-        new = BlendSums.of(examples, np.ones_like(examples.labels))
-        old = self.sums.of_sources(new.sources)
-        gram, moments = fading * old.gram + new.gram, fading * old.moments + new.moments
+        new = BlendSums.from_examples(examples, np.ones_like(examples.labels))
+        old = self.sums.select_sources(new.sources)
+        gram, moments = decay * old.gram + new.gram, decay * old.moments + new.moments
         return AdaptiveBlend(BlendSums(new.sources, gram, moments))
 
     def ranker(self, sources: list[str]) -> Blend:
         """A source that is new to it gets no weight yet."""
-        return self.sums.of_sources(sources).solved()
+        return self.sums.select_sources(sources).solved()
 
 
 class LeafRegression(NamedTuple):
@@ -46,7 +46,7 @@ class LeafRegression(NamedTuple):
     z: Doubles
     n: Doubles
 
-    def updated(self, examples: Examples, fading: float, seed: int) -> "LeafRegression":
+    def updated(self, examples: Examples, decay: float, seed: int) -> "LeafRegression":
         """Takes one pass over the examples, with a sample of the negatives, in a random order."""
         from recsys_spark.kernels import ftrl  # it imports numba
 
@@ -55,7 +55,7 @@ class LeafRegression(NamedTuple):
         order = random.permutation(len(rows))
         rows, sizes, (names, forest) = rows[order], sizes[order], self.trees
         table = np.array([examples.features[name][rows] for name in names], np.float32)
-        leaves = ftrl.leaves_of(forest, table.reshape(len(names), len(rows)).T)
+        leaves = ftrl.leaf_indices(forest, table.reshape(len(names), len(rows)).T)
         offsets = forest.base - np.log(rate) + forest.values[leaves].sum(axis=1)
         active = np.column_stack([leaves, np.full(len(rows), len(forest.values), np.int32)])
         z, n, labels = self.z.copy(), self.n.copy(), examples.labels[rows].astype(np.float32)
@@ -66,7 +66,7 @@ class LeafRegression(NamedTuple):
         """The weights are added to the leaves, so it is served as any trees are."""
         from recsys_spark.kernels import ftrl
 
-        weights, forest = ftrl.weights_of(self.z, self.n, ftrl.Rates(*_RATES)), self.trees.forest
+        weights, forest = ftrl.ftrl_weights(self.z, self.n, ftrl.Rates(*_RATES)), self.trees.forest
         values = (forest.values + weights[:-1] * (forest.features == LEAF)).astype(np.float32)
         forest = forest._replace(base=forest.base + weights[-1], values=values)
         return self.trees._replace(forest=forest)
@@ -78,7 +78,7 @@ Learner = AdaptiveBlend | LeafRegression
 def started(fitted: Ranker, examples: Examples, seed: int) -> Learner:
     """Returns the state after the examples that a ranker was fitted to."""
     if isinstance(fitted, Blend):
-        return AdaptiveBlend(BlendSums.of(examples, np.ones_like(examples.labels)))
+        return AdaptiveBlend(BlendSums.from_examples(examples, np.ones_like(examples.labels)))
     assert isinstance(fitted, Trees)
     zeros = np.zeros(len(fitted.forest.values) + 1)
     return LeafRegression(fitted, zeros, zeros).updated(examples, 1.0, seed)

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.histories import to_date
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.rules.base import ListDays
 from recsys_spark.recommend.side_tables import SideTables
@@ -31,13 +31,13 @@ def filters_at(
     """Returns the tables with the conditions that apply, and the stock by `past`'s item indices."""
     if not (tables.conditions or tables.stores):
         return tables, None
-    liked = arrow.values_of(labels.select("labels").collect()["labels"], "<i4")[1]
+    liked = arrow.unpack_cells(labels.select("labels").collect()["labels"], "<i4")[1]
     liked = liked[liked >= 0]
 
     def leaves_enough(passes: NDArray[np.bool_]) -> bool:
         return bool(passes[liked].sum() >= min(_ENOUGH_LABELS, len(liked) / 2))
 
-    days = ListDays.after(day_of(past.last_day))
+    days = ListDays.after(to_date(past.last_day))
     dated = (c._replace(ids=c.on_day(days)) if c.on_day else c for c in tables.conditions)
     conditions = (c for c in dated if leaves_enough(past.items.is_in(c.ids) == c.keeps))
     tables = replace(tables, conditions=tuple(conditions))
@@ -47,4 +47,4 @@ def filters_at(
     keys = pc.index_in(past.items.ids, tables.known_ids).fill_null(unknown).to_numpy()
     if not leaves_enough(stock.anywhere(unknown + 1)[keys]):
         return tables, None
-    return tables, ItemFacts(keys, stock, Seen.nothing(unknown + 1))
+    return tables, ItemFacts(keys, stock, Ragged.nothing(unknown + 1))

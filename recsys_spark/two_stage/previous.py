@@ -14,7 +14,7 @@ from datetime import date
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset, IdMap
 from recsys_spark.dataset.events import Events
-from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.histories import to_date
 from recsys_spark.dataset.splits import AtDay
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.engine.storage.location import Location
@@ -51,7 +51,7 @@ def settings_hash(config: Config, has_impressions: bool | None) -> str:
 def updated_learner(
     live: Run, state: Learning, ranked: RankedList, engine: Engine, events: Callable[[], Events]
 ) -> tuple[Learner, RankerSummary] | None:
-    """Updates the live run's learner up to tonight's `state`, or returns None if that is unsound."""
+    """Updates the live run's learner up to tonight's `state`, if that is sound."""
     before, config = live.manifest.ranker, ranked.config
     if not (before and before.learning and before.learning.settings == state.settings):
         return None
@@ -94,7 +94,7 @@ def _after(
 def kept_ranker(
     live: Run, state: Learning, ranked: RankedList, why: str
 ) -> tuple[Ranker, RankerSummary] | None:
-    """For a night with too few labels: the live ranker, if it is recent and has the same features."""
+    """Returns the live ranker for a night with few labels, if it is recent and still fits."""
     if not ((before := live.manifest.ranker) and before.fitted_on):
         return None
     is_recent = 0 <= (state.through - before.fitted_on).days <= _MOST_DAYS
@@ -115,8 +115,8 @@ def _has_sources(ranked: RankedList, before: RankerSummary) -> bool:
 
 
 def earlier_models(live: Run, config: Config, data: Dataset, folder: Location) -> dict[str, Model]:
-    """Saves in `folder`, for each of `ranker.earlier_days`, the oldest model of at most that age."""
-    tonight, kept = day_of(data.last_day), dict[str, Model]()
+    """Saves, for each of `ranker.earlier_days`, the oldest model of at most that age."""
+    tonight, kept = to_date(data.last_day), dict[str, Model]()
     if not (live.manifest.date and live.manifest.date <= tonight):
         return kept
     ages = {

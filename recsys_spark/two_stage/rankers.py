@@ -15,8 +15,8 @@ from recsys_spark.kernels.lists import Lists
 from recsys_spark.recommend.ranking import MoreCandidates
 from recsys_spark.recommend.sources import Sourced
 from recsys_spark.recommend.user_batch import UserBatch
-from recsys_spark.two_stage.features import Context, features_of
-from recsys_spark.two_stage.retrieval import Candidates, Source, retrieve
+from recsys_spark.two_stage.features import Context, build_features
+from recsys_spark.two_stage.retrieval import Candidates, CandidateSource, retrieve
 from recsys_spark.two_stage.wide_deep.model import WideDeep
 
 Columns = Callable[[str], Floats]  # gives a feature's values, by its name
@@ -46,9 +46,9 @@ class Trees(NamedTuple):
     forest: Forest
 
     def scores(self, column: Columns, rows: int) -> Floats:
-        from recsys_spark.kernels.trees import scores_of  # the driver need not import numba
+        from recsys_spark.kernels.trees import score_forest  # the driver need not import numba
 
-        return scores_of(self.forest, list(map(column, self.features)), rows)
+        return score_forest(self.forest, list(map(column, self.features)), rows)
 
     def contributions(self, row: Floats) -> tuple[float, Doubles]:
         return self.forest.contributions(row)
@@ -72,7 +72,7 @@ def as_fields(ranker: Ranker) -> dict[str, Any]:
 
 def from_fields(fields: dict[str, Any]) -> Ranker:
     if "wide" in fields:
-        return WideDeep.of_fields(fields)
+        return WideDeep.from_fields(fields)
     if "forest" not in fields:
         return Blend(**fields)
     base, forest = fields["forest"].pop("base"), fields["forest"]
@@ -83,7 +83,7 @@ def from_fields(fields: dict[str, Any]) -> Ranker:
 
 def ranked_lists(
     ranker: Ranker,
-    sources: dict[str, Shared[Source]],
+    sources: dict[str, Shared[CandidateSource]],
     context: Shared[Context],
     codes: list[int],
     users: UserBatch,
@@ -111,7 +111,7 @@ def _scored(
 
     added = more(candidates.items, candidates.users) if more else None
     candidates = candidates.with_more(added.lists) if added else candidates
-    features, (indptr, items) = features_of(candidates, context), candidates.items
+    features, (indptr, items) = build_features(candidates, context), candidates.items
     scores = ranker.scores(lambda name: features[name](), len(items))
     kept: Any = slice(None)
     if k:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from recsys_spark.dataset.histories import History
 from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Floats
-from recsys_spark.kernels.lists import Lists, Seen, joined
+from recsys_spark.kernels.lists import Lists, Ragged, joined
 from recsys_spark.models.base import Scorer
 from recsys_spark.models.embedders import Embedder
 from recsys_spark.recommend.user_batch import UserBatch
@@ -25,7 +25,7 @@ _USERS_AT_A_TIME = 512  # their features take about 30 MB
 
 
 @dataclass
-class Source:
+class CandidateSource:
     """One model with its eligible items. A worker builds its scorer once."""
 
     items: pa.RecordBatch  # columns: index (ascending), features
@@ -41,7 +41,7 @@ class Source:
 class Retrieved(NamedTuple):
     """What one source gave for a batch of users."""
 
-    source: Source
+    source: CandidateSource
     embeddings: pa.Array
     lists: Lists
     reciprocal_ranks: Floats  # of each of the batch's candidates; 0 if this source lacks it
@@ -50,10 +50,10 @@ class Retrieved(NamedTuple):
 class Candidates(NamedTuple):
     users: UserBatch
     history: History
-    items: Seen  # each user's candidates
+    items: Ragged  # each user's candidates
     sources: dict[str, Retrieved]
 
-    def with_more(self, items: Seen | Lists) -> Candidates:
+    def with_more(self, items: Ragged | Lists) -> Candidates:
         """Adds candidates that no source has found. The others' features stay as they are."""
         places = np.repeat(self.items.indptr[1:], np.diff(items.indptr))
         sources = {
@@ -63,16 +63,16 @@ class Candidates(NamedTuple):
         return self._replace(items=joined(self.items, items), sources=sources)
 
 
-def retrieve(sources: dict[str, Shared[Source]], users: UserBatch) -> Iterator[Candidates]:
+def retrieve(sources: dict[str, Shared[CandidateSource]], users: UserBatch) -> Iterator[Candidates]:
     """Yields the candidates of a few hundred users at a time. One without ratings has none."""
     for start in range(0, len(users.table), _USERS_AT_A_TIME):
         yield _candidates(sources, users.part(start, _USERS_AT_A_TIME))
 
 
-def _candidates(sources: dict[str, Shared[Source]], users: UserBatch) -> Candidates:
+def _candidates(sources: dict[str, Shared[CandidateSource]], users: UserBatch) -> Candidates:
     from recsys_spark.kernels.merging import union  # the driver need not import numba
 
-    history = History.of(users.table)
+    history = History.from_batch(users.table)
     rated = pa.array(np.arange(len(users.table)), mask=np.diff(history.indptr) == 0)
     table = users.table.drop_columns("features").append_column("features", users.embeddings)
     found = {}

@@ -16,13 +16,13 @@ from recsys_spark.errors import TooLarge
 from recsys_spark.models import embedders
 from recsys_spark.models.base import ITEMS_ONLY, Model, Workspace
 from recsys_spark.models.embedders import Embedder
-from recsys_spark.models.factors import width_of
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.factors import embedding_width
+from recsys_spark.models.registry import spec_class
 from recsys_spark.models.spec import ModelSpec
-from recsys_spark.progress import Silence
+from recsys_spark.progress import QuietProgress
 from recsys_spark.recommend.sharding import ID_BYTES, co_rated, shard_ranges, with_column
 from recsys_spark.two_stage.features import Context
-from recsys_spark.two_stage.retrieval import Source
+from recsys_spark.two_stage.retrieval import CandidateSource
 
 # UserCF broadcasts every rating, and compares each user with thousands of others.
 _MOST_RATINGS_FOR_USER_CF = 2_000_000
@@ -88,8 +88,8 @@ def fit_sources(
     folder: Location,
 ) -> dict[str, Model]:
     """Trains each source as `fit_model` does, in the folder of its label."""
-    factors = main if kind_of(main.summary).folds_in else None
-    quiet = Workspace(workspace.scratch, Silence(), main_factors=factors)
+    factors = main if spec_class(main.summary).folds_in else None
+    quiet = Workspace(workspace.scratch, QuietProgress(), main_factors=factors)
     models = {label: fit_model(spec, data, quiet, folder / label) for label, spec in specs.items()}
     check_fits(models, data)
     return models
@@ -111,7 +111,7 @@ def check_fits(models: Mapping[str, Model], data: Dataset) -> None:
 class Sent(NamedTuple):
     """An ensemble, as the tasks get it."""
 
-    sources: dict[str, Shared[Source]]
+    sources: dict[str, Shared[CandidateSource]]
     context: Shared[Context]
     joined: list[Table]  # the embeddings that don't follow from a history, each with `index`
 
@@ -132,7 +132,7 @@ class Ensemble(NamedTuple):
     def folding_in(self, data: Dataset) -> "Ensemble":
         """The same for new histories. A source that cannot embed one then proposes nothing."""
         found = {
-            label: kind_of(model.summary).fold_in(model, data)
+            label: spec_class(model.summary).fold_in(model, data)
             or partial(embedders.nothing, model.item_embeddings.schema.field("features").type)
             for label, model in self.sources.items()
             if model is not self.main
@@ -144,21 +144,21 @@ class Ensemble(NamedTuple):
 
         `list_name` keeps the joined columns of several lists apart.
         """
-        sources: dict[str, Shared[Source]] = {}
+        sources: dict[str, Shared[CandidateSource]] = {}
         joined: list[Table] = []
         for label, model in self.sources.items():
-            kind, width = kind_of(model.summary), 0
+            kind, width = spec_class(model.summary), 0
             embed = self.fold_ins.get(label) or kind.embedder(model.summary, data)
             if model is self.main:
                 embed = partial(embedders.column, "features")
-                width = width_of(model.summary) if kind.has_factors else 0
+                width = embedding_width(model.summary) if kind.has_factors else 0
             elif not embed:
                 embed = partial(embedders.column, name := f"features_{list_name}_{len(joined)}")
                 joined.append(model.user_embeddings.select("index", **{name: "features"}))
             items = with_column(
                 pa.record_batch({"index": eligible}), model.collect_items(), "features"
             )
-            sources[label] = cache.share(Source(items, model.make_scorer, embed, width))
+            sources[label] = cache.share(CandidateSource(items, model.make_scorer, embed, width))
         behaviours = data.behaviours if data.target else ()
         context = Context(
             self.item_features, co_rated(data, self.main), data.neutral, data.last_day, behaviours

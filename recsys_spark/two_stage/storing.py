@@ -25,7 +25,7 @@ from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.two_stage.cut_offs import Memo, RankedList
 from recsys_spark.two_stage.model import CAROUSEL_RANKERS, RANKER, SOURCES
 from recsys_spark.two_stage.sources import sources_for
-from recsys_spark.two_stage.training import Result, TwoStage
+from recsys_spark.two_stage.training import Decision, TwoStage
 
 _INPUTS = f"{RANKER}/inputs"
 
@@ -40,7 +40,8 @@ def train_rankers(
 ) -> None:
     """Trains the rankers after the main model, and puts their summaries in the manifest.
 
-    The main list has one, and so has each carousel that treats seen items unlike any list before it.
+    The main list has one, and so has each carousel that treats seen items unlike any list before
+    it.
     """
     manifest, configs = run.manifest, _configs_by_list(config)
     manifest.ranker, manifest.carousel_rankers = None, {}
@@ -74,13 +75,13 @@ def _configs_by_list(config: Config) -> dict[str, Config]:
     return {
         name: config.model_copy(update={"recommend": settings})
         for name, settings in config.served_lists().items()
-        if config.ranker.name != "none" and settings.is_ranked and config.ranker_of(name) == name
+        if config.ranker.name != "none" and settings.is_ranked and config.ranker_owner(name) == name
     }
 
 
-def _fit(run: Run, trainer: TwoStage, configs: dict[str, Config]) -> dict[str, Result]:
+def _fit(run: Run, trainer: TwoStage, configs: dict[str, Config]) -> dict[str, Decision]:
     reasons = {name: _why_not(run, trainer, name, own) for name, own in configs.items()}
-    results = {name: Result(trainer.without_ranker(why)) for name, why in reasons.items() if why}
+    results = {name: Decision(trainer.without_ranker(why)) for name, why in reasons.items() if why}
     if not (usable := {name: own for name, own in configs.items() if not reasons[name]}):
         return results
     data, external, lists = trainer.data, _external_sources(run, trainer.config), {}
@@ -94,7 +95,7 @@ def _fit(run: Run, trainer: TwoStage, configs: dict[str, Config]) -> dict[str, R
         if trainer.config.ranker.name != "auto":
             raise
         _remove(run)
-        return results | {name: Result(trainer.without_ranker(error.reason)) for name in usable}
+        return results | {name: Decision(trainer.without_ranker(error.reason)) for name in usable}
 
 
 def _why_not(run: Run, trainer: TwoStage, name: str, config: Config) -> str | None:

@@ -9,7 +9,7 @@ from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.events import Events
-from recsys_spark.dataset.histories import day_of
+from recsys_spark.dataset.histories import to_date
 from recsys_spark.dataset.splits import AtDay, CutOff
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.models.base import Model, Workspace
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _FEWEST_USERS = 300  # `auto` does not try with fewer, since too few of them would have a hit
 
 
-class Result(NamedTuple):
+class Decision(NamedTuple):
     """What was decided for one list. Without a `model`, the main model alone orders it."""
 
     summary: RankerSummary
@@ -65,7 +65,7 @@ class TwoStage:
     live: Run | None = None
     memo: Memo = field(default_factory=dict)
 
-    def fit(self, main: Model, lists: Mapping[str, RankedList]) -> dict[str, Result]:
+    def fit(self, main: Model, lists: Mapping[str, RankedList]) -> dict[str, Decision]:
         """Fits the lists' rankers to the latest cut-offs, and then their sources to all of `data`.
 
         Raises:
@@ -95,7 +95,7 @@ class TwoStage:
 
     def _state(self, ranked: RankedList) -> Learning:
         settings = previous.settings_hash(ranked.config, self.has_impressions)
-        return Learning(through=day_of(self.data.last_day), updates=0, settings=settings)
+        return Learning(through=to_date(self.data.last_day), updates=0, settings=settings)
 
     def _updated(self, ranked: RankedList | None) -> _Choice | None:
         if not (ranked and self.live):
@@ -118,7 +118,7 @@ class TwoStage:
     def _choose(
         self, ranked: RankedList, found: dict[CutOff, Examples], live: Run | None
     ) -> _Choice:
-        """With too few labels it keeps the live ranker, or else `auto` picks among single sources."""
+        """With too few labels it keeps the live ranker, or else `auto` picks one source."""
         name, seed, state = self.config.ranker.name, self.config.model.seed, self._state(ranked)
         learns, examples = (
             self.config.ranker_learns_nightly,
@@ -143,19 +143,19 @@ class TwoStage:
             if not (examples and name == "auto" and users >= choice.FEWEST_FOR_A_SOURCE):
                 return _Choice(self.without_ranker(why))
             ranker, summary = choice.best_source(examples, why)
-        summary.cut_offs = [day_of(each.last_day) for each in found if isinstance(each, AtDay)]
+        summary.cut_offs = [to_date(each.last_day) for each in found if isinstance(each, AtDay)]
         if ranker:
             summary.fitted_on, summary.settings = state.through, state.settings
         if not (ranker and learns):
             return _Choice(summary, ranker)
         summary.learning = state
         return _Choice(
-            summary, learner=online.started(ranker, examples.of_sources(summary.used), seed)
+            summary, learner=online.started(ranker, examples.select_sources(summary.used), seed)
         )
 
     def _with_sources(
         self, main: Model, lists: Mapping[str, RankedList], choices: dict[str, _Choice]
-    ) -> dict[str, Result]:
+    ) -> dict[str, Decision]:
         """Trains each source that some ranker uses, once."""
         ranked = {name: each for name, each in choices.items() if each.ranker or each.learner}
         earlier, main_name = {}, self.config.model.name
@@ -169,12 +169,12 @@ class TwoStage:
                 label: spec for label, spec in lists[name].sources.items() if label in summary.used
             }
         trained = fit_sources(specs, self.data, main, self.workspace, self.folder) | earlier
-        results = {name: Result(each.summary) for name, each in choices.items()}
+        results = {name: Decision(each.summary) for name, each in choices.items()}
         if ranked:
             features = item_features(self.data, next(iter(lists.values())).filters.content)
         for name, chosen in ranked.items():
             sources = {label: trained.get(label, main) for label in chosen.summary.used}
-            results[name] = Result(
+            results[name] = Decision(
                 chosen.summary, _model(chosen, Ensemble(main, sources, features))
             )
         return results

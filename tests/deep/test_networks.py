@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 from recsys_spark.errors import ConfigError
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.models.lstm.spec import Lstm
-from recsys_spark.progress import Silence
+from recsys_spark.progress import QuietProgress
 from recsys_spark.two_stage import rankers
 from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.features import IDS, rank_feature
-from recsys_spark.two_stage.wide_deep.inputs import inputs_of, knots_of
+from recsys_spark.two_stage.wide_deep.inputs import build_inputs, fit_knots
 from tests.helpers import invoke, lists_of, read_table
 
 pytestmark = pytest.mark.deep
@@ -31,7 +31,7 @@ def walks(users):
     random = np.random.default_rng(0)
     lengths = random.integers(2, 12, users)
     items = [(random.integers(ITEMS) + 3 * np.arange(length)) % ITEMS for length in lengths]
-    return Seen(np.append(0, np.cumsum(lengths)), np.concatenate(items).astype(np.int32))
+    return Ragged(np.append(0, np.cumsum(lengths)), np.concatenate(items).astype(np.int32))
 
 
 def walks_job(folder, **sections):
@@ -64,7 +64,7 @@ def test_padding_changes_no_output_or_loss_and_numpy_equals_pytorch(torch):
     assert network.loss(junk, mask, *against).item() == pytest.approx(
         network.loss(rows, mask, *against).item()
     )
-    assert not network.weights().encode(Seen.nothing(2)).any()
+    assert not network.weights().encode(Ragged.nothing(2)).any()
 
 
 def test_with_every_item_as_a_negative_the_loss_is_the_whole_softmax(torch):
@@ -83,7 +83,9 @@ def test_lstm_training_is_seeded_and_stops_early(torch):
     from recsys_spark.models.lstm.fitting import fit
 
     before = torch.get_rng_state()
-    first, again, other = (fit(walks(300), ITEMS, Lstm(seed=seed), Silence()) for seed in (1, 1, 2))
+    first, again, other = (
+        fit(walks(300), ITEMS, Lstm(seed=seed), QuietProgress()) for seed in (1, 1, 2)
+    )
     assert first.losses == again.losses != other.losses and len(first.losses) < 30
     assert first.ndcg > 0.95 and torch.equal(before, torch.get_rng_state())
 
@@ -134,8 +136,8 @@ def test_wide_deep_s_served_scores_equal_pytorch_s(torch):
     from recsys_spark.two_stage.wide_deep import fitting
 
     examples = crossed_examples()
-    knots = knots_of(examples.features)
-    given = inputs_of(knots, examples.features.get)
+    knots = fit_knots(examples.features)
+    given = build_inputs(knots, examples.features.get)
     network = fitting.trained(
         given, examples.labels.astype("f4"), examples.weights, np.random.default_rng(0)
     )

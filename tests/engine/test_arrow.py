@@ -9,7 +9,7 @@ from recsys_spark.errors import InputError
 
 def test_collect_refuses_a_column_over_2_gib_rather_than_lose_rows():
     size = 2**30 + 1  # of zeros that nothing reads, so they take no memory
-    batch = pa.record_batch({"id": arrow.cells_of(np.array([0, size]), np.zeros(size, np.uint8))})
+    batch = pa.record_batch({"id": arrow.pack_cells(np.array([0, size]), np.zeros(size, np.uint8))})
     with pytest.raises(InputError, match=r"2 rows of id .* 2 GiB"):
         arrow.one_batch(pa.Table.from_batches([batch, batch]))
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.evaluation.metrics import error_metrics, ranking_metrics
-from recsys_spark.kernels.ratios import ratio, sums_of
+from recsys_spark.kernels.ratios import ratio, ratio_sums
 from recsys_spark.recommend import beyond_accuracy
 from recsys_spark.recommend.beyond_accuracy import ListSample, item_coverage
 from tests.helpers import trec_metrics
@@ -66,7 +66,7 @@ def test_intervals_of_pooled_ratios_cover_the_truth_when_users_differ():
     random, covered = np.random.default_rng(0), 0
     for _ in range(1000):
         pairs = random.geometric(0.1, 400)
-        found = ratio(*sums_of(random.binomial(pairs, random.beta(1, 4, 400)), pairs))
+        found = ratio(*ratio_sums(random.binomial(pairs, random.beta(1, 4, 400)), pairs))
         covered += found["low"] <= 0.2 <= found["high"]
     assert 930 <= covered <= 970
 
@@ -79,7 +79,9 @@ def test_variety_equals_brute_force_and_a_sample_estimates_it(spark, monkeypatch
     change = np.mean([len(now - set(then[: len(now)])) / len(now) for now, then in pairs])
 
     def measure():
-        now, then = (ListSample.of(as_frame(spark, each), 300, 8) for each in (lists, before))
+        now, then = (
+            ListSample.from_lists(as_frame(spark, each), 300, 8) for each in (lists, before)
+        )
         return len(now.users), now.metrics(then, [5])
 
     size, found = measure()

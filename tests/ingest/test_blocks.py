@@ -37,7 +37,9 @@ def blocks_of(log, firsts=(b"a", b"c")):
     pieces = {}
     for part in (log[start::3] for start in range(3)):
         ids = (pa.chunked_array([part[side].tolist()], pa.string()) for side in PAIR)
-        rows, item_ids = Chunk.of(*ids, {name: part[name].to_numpy() for name in log.columns[2:]})
+        rows, item_ids = Chunk.from_columns(
+            *ids, {name: part[name].to_numpy() for name in log.columns[2:]}
+        )
         items = np.array([ITEMS.index(item) for item in item_ids.to_pylist()], np.int32)
         for number, piece in rows.with_columns(item=items[rows.columns["item"]]).split(firsts):
             pieces.setdefault(number, []).append(piece)
@@ -96,7 +98,7 @@ def test_an_item_s_cap_is_its_second_largest_size_in_any_block(seed):
     log = log[PAIR].assign(rating=np.random.default_rng(seed).integers(-9, 9, len(log)) * 1.0)
     bounds = Bounds(largest=7, usual=2, most_ratings=99, most_strength=99)
 
-    each = (Extremes.of(block, len(ITEMS), 0.0, bounds) for block in blocks_of(log))
+    each = (Extremes.from_block(block, len(ITEMS), 0.0, bounds) for block in blocks_of(log))
     found = reduce(Extremes.plus, each, Extremes.none())
 
     sizes = [log["rating"][log["item"] == item].abs().clip(2, 7) for item in ITEMS]

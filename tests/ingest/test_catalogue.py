@@ -3,14 +3,14 @@ import pytest
 
 from recsys_spark.config.inputs import Catalogue
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.catalogue import read_content, titles_of
+from recsys_spark.ingest.catalogue import look_up_titles, read_content
 from recsys_spark.report.summary import list_lines
 from tests.helpers import write
 
 
 def test_an_item_has_its_most_frequent_title(spark, tmp_path):
     file = write(tmp_path / "items.csv", "id,title\na,CAKE\na,faulty\na,CAKE\na,\na,\na,\nb,")
-    assert titles_of(spark, Catalogue(path=file, item="id"), ["a", "b"]) == {"a": "CAKE"}
+    assert look_up_titles(spark, Catalogue(path=file, item="id"), ["a", "b"]) == {"a": "CAKE"}
 
 
 def categories(spark, folder, cells, **settings):

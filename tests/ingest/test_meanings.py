@@ -53,7 +53,7 @@ def test_an_id_that_may_be_real_has_to_stand_out(side, rows, chunks, expected):
     rows = {f"x{at}": 20 for at in range(50)} | rows
     ids, tally = pa.array(rows), Counter()
     for _ in range(chunks):
-        tally.update(placeholders.tally_of(side, ids, np.array([*rows.values()])))
+        tally.update(placeholders.count_ids(side, ids, np.array([*rows.values()])))
     assert placeholders.found_in(tally, side, ids) == expected
 
 

@@ -13,7 +13,7 @@ def test_the_figures_of_each_pair_equal_pandas():
     bought = purchases(map(tuple, random.integers([9, 6, 30], size=(200, 3))))
     table = pd.DataFrame(bought._asdict())
 
-    for row in pd.DataFrame(Pairs.of(bought, 40)._asdict()).itertuples():
+    for row in pd.DataFrame(Pairs.from_purchases(bought, 40)._asdict()).itertuples():
         own = table[table["users"] == row.users]
         days, visits = own["days"][own["items"] == row.items], own["days"].unique()
         assert (row.counts, row.ages, row.spans) == (len(days), 40 - days.max(), np.ptp(days))
@@ -28,6 +28,8 @@ def test_an_item_that_is_due_comes_before_one_that_was_just_bought():
     rows = [(*at, 7 * (week + 4 * n)) for at, week in np.ndenumerate(weeks) for n in range(6)]
     bought, today = purchases(rows), 7 * 23
 
-    scores = fit(bought, 8, today, 7).scores(Pairs.of(bought, today)).reshape(weeks.shape)
+    scores = (
+        fit(bought, 8, today, 7).scores(Pairs.from_purchases(bought, today)).reshape(weeks.shape)
+    )
 
     assert scores[weeks == 0].min() > scores[weeks > 0].max()

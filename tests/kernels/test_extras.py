@@ -24,7 +24,7 @@ def objectives(draw):
     plain = draw(st.booleans()), draw(st.sampled_from([0.05, 2.0])), 3.0, draw(st.booleans())
     rank = draw(ranks)
     objective = Objective(*plain, nonnegative, Biases(rank, RIDGE) if biased else None)
-    return objective.of_side(draw(st.booleans()), MEAN), rank
+    return objective.for_side(draw(st.booleans()), MEAN), rank
 
 
 def least_squares(design, targets, weights, ridges, priors, lower):
@@ -45,7 +45,7 @@ def dense_solve(row, y, other_bias, objective):
     lower = [0 if objective.nonnegative else -np.inf] * rank
     if not biases:
         return least_squares(y, targets * 1.0, weights, ridges, np.zeros(rank), lower)
-    priors = [*[0] * rank, 0 if biases.of_users else MEAN]
+    priors = [*[0] * rank, 0 if biases.for_users else MEAN]
     design = np.column_stack([y, np.ones(len(y))])
     return least_squares(
         design, targets - other_bias, weights, [*ridges, RIDGE], priors, [*lower, -np.inf]
@@ -54,7 +54,7 @@ def dense_solve(row, y, other_bias, objective):
 
 def solve(rows, vectors, objective, solver="cholesky", previous=None, days=None):
     sources = FixedFactors([vectors[:7], vectors[7:]], gramian(vectors), len(vectors), objective, 1)
-    return half_step(Csr.of(rows), sources, previous, objective, solver, days=days)
+    return half_step(Csr.from_scipy(rows), sources, previous, objective, solver, days=days)
 
 
 @given(objectives(), seeds, st.sampled_from(["cg", "cholesky", "shares"]))
@@ -66,13 +66,14 @@ def test_biases_and_bounds_equal_a_dense_solve(case, seed, solver):
         random.normal(size=(60, 1)),
         np.ones((60, 1)),
     )
-    of_users = objective.biases and objective.biases.of_users
+    of_users = objective.biases and objective.biases.for_users
     side_tables = ([ones, bias] if of_users else [bias, ones]) if objective.biases else []
     vectors = np.hstack([y, *side_tables], dtype=np.float32)
 
     if solver == "shares":
         shares = (
-            long_rows.share_of(vectors, r.indices, r.data, objective) for r in rows_of(matrix)
+            long_rows.partial_equations(vectors, r.indices, r.data, objective)
+            for r in rows_of(matrix)
         )
         solved, losses = zip(
             *(long_rows.solve(s, gramian(vectors), objective) for s in shares), strict=True
@@ -107,7 +108,7 @@ def test_time_equals_a_dense_solve_on_both_sides(k, seed):
     items[:, k] = 1
 
     users, user_loss = solve(matrix, items, objective, days=timed.data)
-    item_side = objective.of_side(False, MEAN)
+    item_side = objective.for_side(False, MEAN)
     new_items, _ = solve(matrix.T.tocsr(), users, item_side, days=timed.T.tocsr().data)
 
     # As docs/reference/algorithm.md writes it.
@@ -136,7 +137,7 @@ def test_time_equals_a_dense_solve_on_both_sides(k, seed):
         n, own = (i == item).sum(), i == item
         how = [*[0.1 * n] * k, RIDGE, RIDGE], [*[0] * k, MEAN, 0], -np.inf
         x, _ = least_squares(design[own], rest[own], np.ones(n), *how)
-        share = long_rows.share_of(users, column.indices, r[own], item_side, column.data)
+        share = long_rows.partial_equations(users, column.indices, r[own], item_side, column.data)
         for found in (new_items[item], long_rows.solve(share, gramian(users), item_side)[0]):
             assert np.delete(found, k) == pytest.approx(x, abs=1e-3)
 
@@ -144,7 +145,7 @@ def test_time_equals_a_dense_solve_on_both_sides(k, seed):
 @given(objectives(), seeds)
 def test_contributions_add_up_to_the_exact_score(case, seed):
     (objective, rank), random = case, np.random.default_rng(seed)
-    objective, row = objective.of_side(True), synthetic_ratings(3, 40, seed, signed=True)[[0]]
+    objective, row = objective.for_side(True), synthetic_ratings(3, 40, seed, signed=True)[[0]]
     y, bias = random.normal(size=(40, rank)) / 2, random.normal(size=(40, 1))
     vectors = np.hstack([y, np.ones((40, 1)), bias] if objective.biases else [y], dtype=np.float32)
 

@@ -5,7 +5,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from recsys_spark.kernels import ftrl
-from recsys_spark.two_stage.fitting import forest_of
+from recsys_spark.two_stage.fitting import convert_forest
 
 
 def test_every_step_is_that_of_the_papers_algorithm():
@@ -30,7 +30,7 @@ def test_every_step_is_that_of_the_papers_algorithm():
             n[i] += gradient**2
         ftrl.train(*ours, rates, row[None], *np.array([[offset], [label], [size]]))
         np.testing.assert_allclose(ours, [[each[i] for i in range(30)] for each in (z, n)], 1e-9)
-    found = ftrl.weights_of(*ours, rates)
+    found = ftrl.ftrl_weights(*ours, rates)
     np.testing.assert_allclose(found, [weight(i) for i in range(30)], 1e-9)
     assert (found[:3] > 0.5).all() and (found == 0).any()
 
@@ -39,6 +39,8 @@ def test_the_leaves_add_up_to_the_librarys_scores():
     random = np.random.default_rng(0)
     table = random.normal(size=(2000, 4)).astype(np.float32)
     library = HistGradientBoostingClassifier(max_iter=10, max_leaf_nodes=6)
-    forest, _ = forest_of(library.fit(table, table[:, 0] * table[:, 1] > random.normal(size=2000)))
-    scores = forest.base + forest.values[ftrl.leaves_of(forest, table)].sum(axis=1)
+    forest, _ = convert_forest(
+        library.fit(table, table[:, 0] * table[:, 1] > random.normal(size=2000))
+    )
+    scores = forest.base + forest.values[ftrl.leaf_indices(forest, table)].sum(axis=1)
     np.testing.assert_allclose(scores, library.decision_function(table), atol=1e-5)

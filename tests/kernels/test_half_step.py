@@ -30,7 +30,7 @@ def solve(matrix, vectors, objective, solver, previous=None, threads=1):
     sources = FixedFactors(
         [vectors[:7], vectors[7:]], gramian(vectors), len(vectors), objective, threads
     )
-    return half_step(Csr.of(matrix), sources, previous, objective, solver, threads)
+    return half_step(Csr.from_scipy(matrix), sources, previous, objective, solver, threads)
 
 
 def dense_error(matrix, x, y, objective):
@@ -74,7 +74,7 @@ def test_the_reported_error_is_that_of_the_new_vectors(objective, rank, seed, so
 def test_shares_of_a_long_row_add_up_to_its_solution(objective, rank, seed):
     matrix, vectors = problem(rank, seed, users=1)
     first, second = (
-        long_rows.share_of(vectors, matrix.indices[part], matrix.data[part], objective)
+        long_rows.partial_equations(vectors, matrix.indices[part], matrix.data[part], objective)
         for part in (slice(30), slice(30, None))
     )
     solved, loss = long_rows.solve(first.plus(second), gramian(vectors), objective)

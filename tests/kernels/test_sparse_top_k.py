@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from recsys_spark.kernels.heap import empty_heaps, to_lists
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.kernels.objective import Csr
-from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure, totals_of
+from recsys_spark.kernels.sparse_rows import Formula, InvertedIndex, Measure, row_totals
 from recsys_spark.kernels.sparse_top_k import offer_candidates
 from tests.helpers import dense_similarities
 
@@ -23,14 +23,14 @@ def test_neighbours_equal_brute_force(similarity, zeros_count, seed, size, k, sh
     values = random.choice([-1, 0.5, 2, 5], (size, 9)) * (random.random((size, 9)) < 0.5)
     expected = dense_similarities(values, values != 0, similarity, shrink, zeros_count)
     matrix = sparse.csr_array(values, dtype=np.float32)
-    rows, heaps = Csr.of(matrix), empty_heaps(size, k)
+    rows, heaps = Csr.from_scipy(matrix), empty_heaps(size, k)
     measure = Measure(Formula[similarity.upper()], shrink, 9 * zeros_count)
-    itself = Seen(np.arange(size + 1), np.arange(size, dtype=np.int32))
+    itself = Ragged(np.arange(size + 1), np.arange(size, dtype=np.int32))
 
     for indices in np.array_split(np.arange(size), 2):
-        part = Csr.of(matrix[indices])
-        candidates = Candidates.of(indices, part, totals_of(part))
-        offer_candidates(rows, totals_of(rows), candidates, measure, itself, heaps)
+        part = Csr.from_scipy(matrix[indices])
+        candidates = InvertedIndex.from_rows(indices, part, row_totals(part))
+        offer_candidates(rows, row_totals(rows), candidates, measure, itself, heaps)
 
     found = to_lists(heaps)
     for row in range(size):

@@ -3,7 +3,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.kernels.top_k import ItemVectors, top_k
 from tests.helpers import brute_force_lists
 
@@ -11,7 +11,7 @@ from tests.helpers import brute_force_lists
 def lists_from(users, items, eligible, seen, k, threads=1):
     seen = sparse.csr_array(seen)
     indices = np.flatnonzero(eligible).astype(np.int32)
-    left_out = Seen(seen.indptr.astype(np.int64), seen.indices)
+    left_out = Ragged(seen.indptr.astype(np.int64), seen.indices)
     found = top_k(users, ItemVectors(indices, items[indices]), left_out, k, threads)
     cuts = found.indptr[1:-1]
     return [part.tolist() for part in np.split(found.items, cuts)], np.split(found.scores, cuts)

@@ -25,13 +25,13 @@ def by_day(run, half_life):
     """Users x items: the ratings, faded by their age on the run's date."""
     ratings = read_table(run, "ratings")
     ages = (pd.Timestamp(run.manifest.date) - pd.to_datetime(ratings["day"])).dt.days
-    faded = ratings.assign(rating=0.5 ** (ages / half_life))
-    return faded.pivot(index="user", columns="item", values="rating").fillna(0)
+    decayed = ratings.assign(rating=0.5 ** (ages / half_life))
+    return decayed.pivot(index="user", columns="item", values="rating").fillna(0)
 
 
 def since_own_last(run):
-    faded = by_day(run, HALF_LIFE)
-    return faded.div(faded.max(axis=1), axis=0)
+    decayed = by_day(run, HALF_LIFE)
+    return decayed.div(decayed.max(axis=1), axis=0)
 
 
 def sequences(run):

@@ -53,7 +53,7 @@ def test_it_is_seeded_and_takes_more_blocks_than_items(spark, workspace):
 @pytest.mark.parametrize("scale", [1, 20])
 @pytest.mark.parametrize("nonnegative", [False, True])
 def test_rounds_reach_the_objective_of_als_on_any_scale(scale, nonnegative):
-    matrix, rows = scale * RATINGS, Csr.of(scale * RATINGS)
+    matrix, rows = scale * RATINGS, Csr.from_scipy(scale * RATINGS)
     objective = Objective(False, 0.2 * scale, nonnegative=nonnegative)
     step = sgd_rounds.Step(objective, 3, 0.2, matrix.data.mean(), 0, (0,))
     first = objective.first_user_vectors(initial_vectors(np.arange(50) + 99, 3, 0))

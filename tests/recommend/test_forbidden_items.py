@@ -50,7 +50,7 @@ def test_a_carousel_cannot_drop_deny_or_replace_the_users_stores_by_accident(gro
         config_of(recommend={"availability": stores}, lists={"a": {"availability": others}})
     dropping = {"a": {"availability": others, "drop": "availability"}}
     settings = config_of(recommend={"availability": stores}, lists=dropping).served_lists()["a"]
-    assert list(settings.values_of("availability")) == ["lists.a.availability"]
+    assert list(settings.rule_values("availability")) == ["lists.a.availability"]
 
 
 def test_where_knows_the_next_day_and_takes_every_row_of_an_item(grocer, run_job, caplog):

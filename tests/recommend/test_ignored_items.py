@@ -36,4 +36,4 @@ def test_a_cap_and_inserted_items_leave_ignored_ones_out(run_job, job_file, caps
     assert sources >= {"fresh", "new", "explore", "promoted"}
     unseen = min(ignored - grocer.own["u1"])
     said = invoke(capsys, "explain", job_file(job), "u1", unseen, "--run-id", run.id)[1]
-    assert "it has sunk, after 60 impressions without a click" in said
+    assert "it is discounted, after 60 impressions without a click" in said

@@ -107,7 +107,7 @@ def habits_with(*more):
     """Thirty users buy each of two items twice."""
     rows = [(user, item, day) for user in range(30) for item in (0, 1) for day in (80, 95)]
     bought = due.Purchases(*np.array([*rows, *more], np.int32).T)
-    return due.ItemHabits.from_pairs(due.Pairs.of(bought, 100), 2)
+    return due.ItemHabits.from_pairs(due.Pairs.from_purchases(bought, 100), 2)
 
 
 def test_one_frequent_buyer_hardly_moves_the_habits_of_an_item():
@@ -120,6 +120,6 @@ def test_one_frequent_buyer_hardly_moves_the_habits_of_an_item():
 def test_the_unfitted_model_goes_by_faded_counts():
     bought = due.Purchases(*np.array([(0, 0, 90), (0, 1, 90), (0, 1, 95), (0, 2, 10)], np.int32).T)
 
-    scores = due.unfitted(3, 7).scores(due.Pairs.of(bought, 100))
+    scores = due.unfitted(3, 7).scores(due.Pairs.from_purchases(bought, 100))
 
     assert list(np.argsort(-scores)) == [1, 0, 2]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys_spark.engine import arrow
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.models.factors import DotProductScorer
 from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.draft import Draft
@@ -32,7 +32,7 @@ def shop(seed, k, first=0):
         "categories": [["abcde"[item % 5], *["z"] * (item % 7 == 0)] for item in range(ITEMS)],
     }
     items, features = pa.record_batch(columns), arrow.rows_as_lists(x)
-    seen = Seen(np.arange(USERS + 1) * 10, np.tile(np.arange(10, dtype=np.int32), USERS))
+    seen = Ragged(np.arange(USERS + 1) * 10, np.tile(np.arange(10, dtype=np.int32), USERS))
     lists, _ = top_k(CandidateSources(items, make_scorer), features, seen, k, True)
     return items, features, seen, Sourced(lists, np.zeros(len(lists.items), np.int8)), x @ y.T
 
@@ -68,7 +68,7 @@ def test_fresh_interest_raises_a_category_up_to_the_cap(seed, k, share):
 def test_new_items_get_their_share_of_slots_spread_evenly(seed, k, share):
     _, features, _, main, scores = shop(seed, k)
     new, wanted = shop(seed, k, first=ITEMS)[0], slots(share, k)
-    seen = Seen(np.minimum(np.arange(USERS + 1), 1), np.int32([ITEMS + scores[0].argmax()]))
+    seen = Ragged(np.minimum(np.arange(USERS + 1), 1), np.int32([ITEMS + scores[0].argmax()]))
 
     draft = Draft(UserBatch(None, features, seen), k, lambda *_: main, None)
 

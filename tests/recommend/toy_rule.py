@@ -21,11 +21,11 @@ class Reverse(Reordering):
     def add_to_shard(self, value, parts):
         import numpy as np
 
-        from recsys_spark.kernels.lists import owners_of, ranks_of
+        from recsys_spark.kernels.lists import entry_ranks, row_ids
 
         def step(draft):
             lists = draft.lists.lists
-            order = np.lexsort((-ranks_of(lists), owners_of(lists)))
+            order = np.lexsort((-entry_ranks(lists), row_ids(lists)))
             draft.lists = draft.lists.reordered(order, np.ones(len(order), bool))
 
         parts.shard.add(step)

@@ -107,8 +107,8 @@ def test_a_blend_keeps_earlier_models_by_id_and_survives_a_damaged_run(run_job, 
         assert len(kept) > 200 and kept.items() <= original.items()
 
     shutil.rmtree(Path(runs[-1].folder.shown, "model"))
-    mended = run_job(job, day=date(2026, 3, 26)).manifest
-    assert (mended.status, mended.ranker.learning.updates) == ("published", 0)
+    repaired = run_job(job, day=date(2026, 3, 26)).manifest
+    assert (repaired.status, repaired.ranker.learning.updates) == ("published", 0)
 
 
 @pytest.mark.slow

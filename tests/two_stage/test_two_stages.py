@@ -138,7 +138,7 @@ def test_events_after_a_cut_off_change_none_of_its_features(
     )
 
     shared = np.intersect1d(*(each.users[np.diff(each.indptr) > 0] for each in both))
-    first, second = (each.of_cases(np.isin(each.users, shared)) for each in both)
+    first, second = (each.select_cases(np.isin(each.users, shared)) for each in both)
     assert len(shared) > 200 and (first.labels != second.labels).any()
     for name, values in first.features.items():
         assert np.array_equal(values, second.features[name]), name

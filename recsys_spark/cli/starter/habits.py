@@ -13,7 +13,7 @@ from recsys_spark.cli.starter.draft import ConfigDraft
 from recsys_spark.config.fields import MOST_BEHAVIOURS
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.dataset.statuses import USED
-from recsys_spark.ingest.ratings import behaviours_of
+from recsys_spark.ingest.ratings import configured_behaviours
 from recsys_spark.tables.columns import folded
 
 _SAMPLED_ROWS = 2_000_000
@@ -66,7 +66,7 @@ def _is_purchase(ratings: Ratings) -> Column:
     """Whether an event is a purchase. Every event is one if the log has no behaviours."""
     if not ratings.behaviours():
         return F.lit(True)
-    tracked, purchases = behaviours_of(ratings), _purchases(ratings)
+    tracked, purchases = configured_behaviours(ratings), _purchases(ratings)
     counters = (name for at, name in tracked.counters().items() if tracked.names[at] in purchases)
     return reduce(or_, (F.col(name) > 0 for name in counters), F.col("kind").isin(purchases))
 

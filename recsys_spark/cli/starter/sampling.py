@@ -13,7 +13,7 @@ from recsys_spark.cli.starter.profiles import MOST_KINDS, TableSample
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.events import kind_of
+from recsys_spark.ingest.events import event_kind
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded, quoted
 from recsys_spark.tables.failures import are_garbled, not_decodable
 from recsys_spark.tables.files import detect_format
@@ -84,7 +84,7 @@ def _extremes(cells: DataFrame) -> dict[str, list[str]]:
 
 
 def _all_kinds(frame: DataFrame, name: str) -> list[str]:
-    kinds = frame.select(kind_of(Field(frame, name)).alias("kind"))
+    kinds = frame.select(event_kind(Field(frame, name)).alias("kind"))
     return [kind for (kind,) in kinds.distinct().take(MOST_KINDS + 1)]
 
 

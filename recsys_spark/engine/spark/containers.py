@@ -3,7 +3,7 @@
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from recsys_spark.engine.spark.resources import bytes_of
+from recsys_spark.engine.spark.resources import size_setting
 from recsys_spark.errors import ConfigError
 
 _CORES = "spark.executor.cores", "spark.task.cpus"
@@ -16,7 +16,7 @@ _LEAST_PER_TASK_MIB = 512  # a worker with its libraries, and its share of the J
 
 
 def check_containers(spark: SparkSession, has_ranker: bool) -> None:
-    """The arrays live outside the heap, and docs/reference/performance.md says how large they get."""
+    """The arrays live outside the heap. docs/reference/performance.md has their sizes."""
     context = spark.sparkContext
     settings = context.getConf()
     if not str(context.master).startswith(("yarn", "k8s")):
@@ -52,4 +52,4 @@ def _outside_heap(context: SparkContext, role: str, heap: int) -> int:
 
 
 def _mib(context: SparkContext, key: str, default: str) -> int:
-    return bytes_of(context, key, default) // _MIB
+    return size_setting(context, key, default) // _MIB

@@ -17,7 +17,7 @@ _ASSUMED_EXECUTORS = "100"  # if dynamic allocation has no stated limit
 
 def session_budget(context: SparkContext) -> Budget:
     """Works the limits out from the memory settings. The page on performance states them."""
-    settings, size = context.getConf(), partial(bytes_of, context)
+    settings, size = context.getConf(), partial(size_setting, context)
     task_cpus = max(1, int(float(str(settings.get("spark.task.cpus", "1")))))
     driver_heap = size("spark.driver.memory", "1g")
     if in_one_process(context):
@@ -33,7 +33,7 @@ def session_budget(context: SparkContext) -> Budget:
     return Budget(task, broadcast, max(1, context.defaultParallelism // task_cpus), most)
 
 
-def bytes_of(context: SparkContext, key: str, default: str, bare_unit: str = "m") -> int:
+def size_setting(context: SparkContext, key: str, default: str, bare_unit: str = "m") -> int:
     """A setting that is a size, such as 4g."""
     text = str(context.getConf().get(key, default))
     utilities = internals.jvm(context).org.apache.spark.network.util.JavaUtils

@@ -20,7 +20,7 @@ from pyarrow import fs
 from recsys_spark.engine.spark.interruptions import is_full_disk
 from recsys_spark.engine.spark.lazy import NO_SESSION, Session, defaults_to_local_files, started
 from recsys_spark.engine.storage.file_system import Entry, FileSystem, Overwrite, ReadOnlyArrowFiles
-from recsys_spark.engine.storage.local import LocalFileSystem, path_of
+from recsys_spark.engine.storage.local import LocalFileSystem, to_path
 from recsys_spark.errors import ConfigError, describe
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ class Location:
 
     @property
     def local_path(self) -> Path | None:
-        return path_of(self._uri) if self._uri.startswith("file:") else None
+        return to_path(self._uri) if self._uri.startswith("file:") else None
 
     @property
     def arrow_path(self) -> tuple[fs.FileSystem, str] | None:

@@ -20,17 +20,17 @@ SUCCESS = "_SUCCESS"
 _ROWS_PER_BATCH = 10_000
 
 
-class Scan(NamedTuple):
+class Query(NamedTuple):
     """Some columns and rows of a stored table."""
 
     folder: Location
     columns: dict[str, str] | None = None  # each one's stored name, by its new one
     condition: pc.Expression | None = None
 
-    def select(self, columns: dict[str, str]) -> "Scan":
+    def select(self, columns: dict[str, str]) -> "Query":
         return self._replace(columns={new: self._stored(old) for new, old in columns.items()})
 
-    def where(self, column: str, low: Any, high: Any) -> "Scan":
+    def where(self, column: str, low: Any, high: Any) -> "Query":
         test = arrow.within(self._stored(column), low, high)
         return self._replace(condition=test if self.condition is None else self.condition & test)
 

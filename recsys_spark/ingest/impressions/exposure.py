@@ -7,11 +7,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.dataset.shown import MOST_FROM_A_PAIR
-from recsys_spark.ingest.impressions.positions import looked_up
+from recsys_spark.ingest.impressions.positions import examination_column
 from recsys_spark.ingest.source import Window
 
 
-def pairs_of(
+def pair_sums(
     log: DataFrame, days: Window, examination: dict[int, float], half_life_days: float | None
 ) -> DataFrame:
     """Returns the sums of those days, faded to the last. Columns: user, item, exposure, clicks.
@@ -19,13 +19,13 @@ def pairs_of(
     A pair has at most one click for each impression, or one in all if it has no impression.
     """
     age = F.datediff(F.lit(days.end), "day")
-    fading = F.pow(0.5, age / half_life_days) if half_life_days else F.lit(1.0)
-    shown = F.col("impressions") * fading
-    most_clicks = F.greatest(F.sum(shown), F.max(fading))
+    decay = F.pow(0.5, age / half_life_days) if half_life_days else F.lit(1.0)
+    shown = F.col("impressions") * decay
+    most_clicks = F.greatest(F.sum(shown), F.max(decay))
     pairs = log.where(days.holds(F.col("day"))).groupBy("user", "item")
     return pairs.agg(
-        F.sum(shown * looked_up(examination)).cast("float").alias("exposure"),
-        F.least(F.sum(F.col("clicks") * fading), most_clicks).cast("float").alias("clicks"),
+        F.sum(shown * examination_column(examination)).cast("float").alias("exposure"),
+        F.least(F.sum(F.col("clicks") * decay), most_clicks).cast("float").alias("clicks"),
     )
 
 

@@ -17,7 +17,7 @@ from recsys_spark.config.experiment import Experiment
 from recsys_spark.config.impressions import Impressions
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.events import kind_of
+from recsys_spark.ingest.events import event_kind
 from recsys_spark.ingest.source import Window
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field
 from recsys_spark.tables.failures import is_undecodable, not_decodable
@@ -88,8 +88,8 @@ def read_rows(spark: SparkSession, log: InputTable, config: LogConfig) -> DataFr
         "impressions": fields["impressions"].count() if config.impressions else F.lit(1.0),
         "clicks": fields["clicks"].count(),
         "propensity": F.when((propensity > 0) & (propensity <= 1), propensity),
-        "strategy": parsed("strategy", kind_of),
-        "group": parsed("group", kind_of),
+        "strategy": parsed("strategy", event_kind),
+        "group": parsed("group", event_kind),
         "group_name": parsed("group", Field.text),
     }
     rows = table.select(
@@ -142,7 +142,7 @@ def check_rejected(statuses: Counter[str], config: LogConfig) -> int:
         if fault == _BAD_TIME and not is_experiment:
             fault += "; impressions.time_format gives its pattern"
         raise InputError(
-            f"{'The log' if is_experiment else KEY} has {size:,} rows {fault}. Mend them, or raise "
+            f"{'The log' if is_experiment else KEY} has {size:,} rows {fault}. Fix them, or raise "
             f"{section}.max_rejected_share to leave them out."
         )
     return faults.total()

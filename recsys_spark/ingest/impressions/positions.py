@@ -16,7 +16,7 @@ _ROUNDS = 30
 _PRIOR_CLICKS = 1.0
 
 
-def examination_of(log: DataFrame) -> dict[int, float]:
+def estimate_examination(log: DataFrame) -> dict[int, float]:
     """Returns each position's examination, scaled so that the average impression has 1."""
     cells = log.dropna(subset="position").groupBy("item", "position").sum("impressions", "clicks")
     cells = cells.toDF("item", "position", "impressions", "clicks").where("impressions > 0")
@@ -47,7 +47,7 @@ def fit_examination(items: Longs, positions: Longs, shown: Doubles, clicks: Doub
     return examination
 
 
-def looked_up(examination: dict[int, float]) -> Column:
+def examination_column(examination: dict[int, float]) -> Column:
     """Returns the examination of each row's `position`, or 1 if that is unknown."""
     if not examination:
         return F.lit(1.0)

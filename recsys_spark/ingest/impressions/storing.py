@@ -56,7 +56,7 @@ def store_log(run: Run, settings: Impressions, events: EventLog, earlier: Run | 
         days=dict(sorted(days.items())),
         rejected=found.rejected,
         half_life_days=settings.half_life_days,
-        examination=positions.examination_of(stored) if settings.position else {},
+        examination=positions.estimate_examination(stored) if settings.position else {},
     )
 
 
@@ -119,11 +119,11 @@ def _corrected_days(
 
 
 def sums(run: Run, first: date, last: date, decayed: bool) -> DataFrame:
-    """Returns `exposure.pairs_of` those days, for a run that has impressions."""
+    """Returns `exposure.pair_sums` those days, for a run that has impressions."""
     facts = run.manifest.impressions
     assert facts
     half_life = facts.half_life_days if decayed else None
-    return exposure.pairs_of(run.read(LOG), Window(first, last), facts.examination, half_life)
+    return exposure.pair_sums(run.read(LOG), Window(first, last), facts.examination, half_life)
 
 
 def store_shown(run: Run) -> None:

@@ -56,7 +56,7 @@ class Alternation:
 
     def _iterate(self, ratings: int, checkpoint: bool) -> tuple[float, float]:
         objective, solver = self._objective, self._solver
-        for_items = objective.of_side(False, self.global_bias)
+        for_items = objective.for_side(False, self.global_bias)
         solved = solve_side(self._item_side, self.users, self.items, for_items, solver)
         items = compute(self._item_side, solved, checkpoint)
         solved = solve_side(self._user_side, items, self.users, objective, solver)

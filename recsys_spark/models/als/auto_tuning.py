@@ -119,7 +119,7 @@ def _fold(ratings: sparse.csr_array, number: int, implicit: bool) -> _Fold:
 
 
 def _ndcg(model: MatrixModel, fold: _Fold) -> Doubles:
-    lists, _ = model.of_users(fold.users).recommend(fold.train[fold.users], _K)
+    lists, _ = model.for_users(fold.users).recommend(fold.train[fold.users], _K)
     lengths = np.array([len(items) for items in lists])
     owners = np.repeat(np.arange(len(lists)), lengths)
     ranks = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]

@@ -79,7 +79,9 @@ class SendEquations(NamedTuple):
     days: Floats | None = None
 
     def message(self, source: int, vectors: Floats, objective: Objective) -> PartialEquations:
-        equations = long_rows.share_of(vectors, self.positions, self.ratings, objective, self.days)
+        equations = long_rows.partial_equations(
+            vectors, self.positions, self.ratings, objective, self.days
+        )
         return PartialEquations(source, self.row, equations)
 
 
@@ -215,7 +217,7 @@ def _first_vectors(
         start = _histories_in_order(records, "start")["start"]
         width = rank + 2 * bool(objective.biases)
         given = start.is_valid().to_numpy(zero_copy_only=False)
-        vectors[given, :width] = arrow.matrix_of(start, width)[given]
+        vectors[given, :width] = arrow.to_matrix(start, width)[given]
     return [Solved(vectors, Loss(0.0, 0.0))]
 
 
@@ -249,7 +251,7 @@ def _in_block(
     matrix: Matrix, sources: BlockLayout, arrays: ArrayFolder, block: int, records: Records
 ) -> list[InBlock]:
     ratings, *days = matrix(block, records)
-    rows = Csr.of(ratings)
+    rows = Csr.from_scipy(ratings)
     if sources.shuffled:
         rows = rows._replace(indices=_dense_ranks(rows.indices))
     return [InBlock(Csr(*map(arrays.put, rows)), *(arrays.put(each.data) for each in days))]
@@ -270,8 +272,8 @@ def _long_row_shares(
 ) -> Iterator[SendEquations]:
     """Yields a user block's ratings of each long item row, as entries for its own out-block."""
     matrices = [each.tocsc() for each in matrix(block, records)]
-    by_item = Csr.of(matrices[0])
-    for item, owner in zip(items.long_rows, items.block_of(items.long_rows), strict=True):
+    by_item = Csr.from_scipy(matrices[0])
+    for item, owner in zip(items.long_rows, items.find_blocks(items.long_rows), strict=True):
         part = slice(by_item.indptr[item], by_item.indptr[item + 1])
         row = int(item - items.bounds[owner])
         values = (each.data[part] for each in matrices)

@@ -90,13 +90,13 @@ class FactorSpec(ModelSpec):
     def hyperparameters(self, data: Dataset, earlier: Summary) -> tuple[Hyperparameters, Summary]:
         """Returns the hyperparameters to train with, and the first entries of the model's summary.
 
-        Those that the config leaves unset come from the default rule, from auto-tuning or from the live
-        model. `earlier` is the live model's summary, or empty.
+        Those that the config leaves unset come from the default rule, from auto-tuning or from the
+        live model. `earlier` is the live model's summary, or empty.
         """
         shape, given = data.shape(), Overrides(self.rank, self.alpha, self.regularization)
-        options = AlsOptions.of(self.model_dump() | {"biases": self.has_biases})
+        options = AlsOptions.from_settings(self.model_dump() | {"biases": self.has_biases})
         rule = by_rule(shape, self.implicit, given)
-        kept = Kept.of(earlier, self.name, options, given, shape)
+        kept = Kept.from_summary(earlier, self.name, options, given, shape)
         tuned = None
         if worth_auto_tuning(shape, self.implicit, given):
             from recsys_spark.models.als.in_memory import InMemoryAls

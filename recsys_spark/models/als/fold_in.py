@@ -12,7 +12,7 @@ from recsys_spark.kernels import long_rows
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints
 from recsys_spark.kernels.fixed_factors import FixedFactors
 from recsys_spark.kernels.objective import Csr, Objective, gramian
-from recsys_spark.models.als.hyperparameters import objective_of
+from recsys_spark.models.als.hyperparameters import stored_objective
 from recsys_spark.models.base import Model
 from recsys_spark.models.factors import FactorModel
 
@@ -35,7 +35,7 @@ class ItemSide:
 
     def embed(self, users: pa.RecordBatch) -> pa.Array:
         """The `Embedder` of histories."""
-        return arrow.rows_as_lists(self.solve(Csr(*History.of(users)[:3])))
+        return arrow.rows_as_lists(self.solve(Csr(*History.from_batch(users)[:3])))
 
     def contributions(self, items: Ints, ratings: Floats, target: int) -> tuple[Doubles, float]:
         """Returns each rating's contribution to the score of item `target`, and the bias part.
@@ -44,7 +44,7 @@ class ItemSide:
         is a sum with one term for each rating.
         """
         objective, ratings, whole = self._objective, ratings - self._origin, self._sources.gramian
-        equations = long_rows.share_of(self.vectors, items, ratings, objective)
+        equations = long_rows.partial_equations(self.vectors, items, ratings, objective)
         solved, _ = long_rows.solve(equations, whole, objective)
         matrix = long_rows.with_ridge(equations, whole, objective).matrix
         free = objective.free(len(whole))
@@ -68,9 +68,9 @@ class ItemSide:
     def from_model(cls, model: Model, data: Dataset) -> "ItemSide":
         """Collects every item's vector: 256 MB for a million at rank 64."""
         assert isinstance(model, FactorModel)
-        objective, found = objective_of(model.summary), model.collect_items()
+        objective, found = stored_objective(model.summary), model.collect_items()
         vectors = np.zeros(
             (data.items.size, model.width), np.float32
         )  # an earlier model lacks some
-        vectors[found["index"].to_numpy()] = arrow.matrix_of(found["features"], model.width)
+        vectors[found["index"].to_numpy()] = arrow.to_matrix(found["features"], model.width)
         return cls(vectors, objective, data.origin(objective.implicit))

@@ -68,7 +68,7 @@ class AlsOptions:
     nonnegative: bool = False
 
     @classmethod
-    def of(cls, settings: dict[str, Any]) -> "AlsOptions":
+    def from_settings(cls, settings: dict[str, Any]) -> "AlsOptions":
         return cls(**{key: settings[key] for key in asdict(cls()) if key in settings})
 
     @property
@@ -88,10 +88,10 @@ class AlsOptions:
         )
 
 
-def objective_of(summary: dict[str, Any], timeline: Timeline | None = None) -> Objective:
+def stored_objective(summary: dict[str, Any], timeline: Timeline | None = None) -> Objective:
     """Rebuilds a model's objective from its summary."""
     settings = Hyperparameters(*(summary[key] for key in Hyperparameters._fields))
-    return AlsOptions.of(summary).objective(settings, timeline)
+    return AlsOptions.from_settings(summary).objective(settings, timeline)
 
 
 _CLEAR_CHANGE = 2  # growing or shrinking by more than this factor is a clear change
@@ -104,7 +104,7 @@ class Kept(NamedTuple):
     shape: Shape  # of the data that they were chosen for, or last tried on
 
     @classmethod
-    def of(
+    def from_summary(
         cls, earlier: dict[str, Any], name: str, options: AlsOptions, given: Overrides, shape: Shape
     ) -> "Kept | None":
         """Reads them from the live model's summary, `earlier`.

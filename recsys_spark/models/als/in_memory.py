@@ -81,7 +81,7 @@ class InMemoryAls:
         vectors = initial_vectors(np.arange(matrix.shape[0]), settings.rank, self.seed)
         first = one_block(Solved(objective.first_user_vectors(vectors), Loss(0.0, 0.0)))
         mean = 0.0 if objective.implicit else float(matrix.data.mean())
-        users, items = side(Csr.of(matrix)), side(Csr.of(matrix.tocsc()))
+        users, items = side(Csr.from_scipy(matrix)), side(Csr.from_scipy(matrix.tocsc()))
         state = Alternation(users, items, objective, solver, first, mean)
         losses = [loss for _, loss in state.iterations(iterations, tolerance, matrix.nnz)]
         assert isinstance(state.users, SharedFactors) and isinstance(state.items, SharedFactors)

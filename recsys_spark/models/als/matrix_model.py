@@ -10,7 +10,7 @@ from scipy import sparse
 
 from recsys_spark.engine.threads import task_threads, using_threads
 from recsys_spark.kernels.arrays import Floats, Ints
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.kernels.top_k import ItemVectors, top_k
 from recsys_spark.models.als.hyperparameters import Hyperparameters
 
@@ -26,7 +26,7 @@ class MatrixModel:
     losses: list[float]  # per iteration; RMSE for explicit feedback
     settings: Hyperparameters
 
-    def of_users(self, users: NDArray[np.integer] | list[int]) -> "MatrixModel":
+    def for_users(self, users: NDArray[np.integer] | list[int]) -> "MatrixModel":
         """Returns the model of only these user indices, renumbered from 0 in the given order."""
         return replace(self, user_factors=self.user_factors[users])
 
@@ -61,7 +61,7 @@ class MatrixModel:
         if k < 1:
             raise ValueError("k must be at least 1")
         items = ItemVectors(np.arange(shape[1], dtype=np.int32), self.item_factors)
-        left_out = Seen(seen.indptr.astype(np.int64), seen.indices)
+        left_out = Ragged(seen.indptr.astype(np.int64), seen.indices)
         with using_threads(threads or os.cpu_count() or 1):
             lists = top_k(self.user_factors, items, left_out, k, task_threads())
         return np.split(lists.items, lists.indptr[1:-1]), np.split(lists.scores, lists.indptr[1:-1])

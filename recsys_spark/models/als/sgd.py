@@ -24,7 +24,7 @@ from recsys_spark.kernels.arrays import Floats, Longs
 from recsys_spark.kernels.objective import Loss, has_converged
 from recsys_spark.models.als import sgd_rounds
 from recsys_spark.models.als.blocks import Blocks, build_blocks
-from recsys_spark.models.als.hyperparameters import LARGEST_RANK, objective_of
+from recsys_spark.models.als.hyperparameters import LARGEST_RANK, stored_objective
 from recsys_spark.models.als.layout import plan
 from recsys_spark.models.als.settings import AlsSettings
 from recsys_spark.models.als.sgd_rounds import Step
@@ -58,7 +58,9 @@ def _fit(
     settings, summary = spec.hyperparameters(data, workspace.earlier)
     rate, epochs = spec.learning_rate or _LEARNING_RATE, spec.epochs or _EPOCHS
     scale = data.shape().mean_strength or 1.0
-    step = Step(objective_of(summary), settings.rank, rate, scale, data.mean_rating(), (spec.seed,))
+    step = Step(
+        stored_objective(summary), settings.rank, rate, scale, data.mean_rating(), (spec.seed,)
+    )
     objectives, losses = [], []
     with closing(_Descent(blocks, step, data.item_counts)) as descent:
         for epoch in range(1, epochs + 1):
@@ -104,11 +106,11 @@ class _Descent:
         if objective.biases:
             self.step = self.step._replace(global_bias=float(self.items[:, -1].mean(dtype=float)))
         with Cache(self._state.engine) as cache:
-            measure = partial(sgd_rounds.loss_of, objective, cache.share(self.items))
+            measure = partial(sgd_rounds.block_loss, objective, cache.share(self.items))
             of_users = self._side.in_blocks.map_blocks(measure, self._state).collect()
         scales = self._counts if objective.scale_by_count else np.ones(len(self._counts))
         ridges = (objective.regularization * scales).astype(np.float32)
-        penalty = objective.of_side(False, self.step.global_bias).penalty(self.items, ridges)
+        penalty = objective.for_side(False, self.step.global_bias).penalty(self.items, ridges)
         return objective.losses(Loss(0, penalty), Loss.total(of_users), int(self._counts.sum()))
 
     def users(self) -> Table:

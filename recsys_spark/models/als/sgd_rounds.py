@@ -98,7 +98,7 @@ def item_vectors(_: int, records: Records) -> list[tuple[int, Floats]]:
     return [(first, state.vectors) for first, state in records[Stratum]]
 
 
-def loss_of(objective: Objective, items: Shared[Floats], _: int, records: Records) -> list[Loss]:
+def block_loss(objective: Objective, items: Shared[Floats], _: int, records: Records) -> list[Loss]:
     from recsys_spark.kernels.sgd import squared_error
 
     rows, vectors = records[InBlock][0].rows, records[Users][0].state.vectors

@@ -67,7 +67,7 @@ class TimeAwareModel(FactorModel):
         return scored.map(_plus_bias, scored.drop("bias").schema)
 
 
-def timeline_of(data: Dataset) -> Timeline:
+def fit_timeline(data: Dataset) -> Timeline:
     """Returns the mean and the standard deviation of the ratings' days."""
     batches = data.histories.select("days").partitions()
     count, total, squares = batches.map(partial(_moments, data.last_day)).reduce(add, np.zeros(3))
@@ -76,7 +76,7 @@ def timeline_of(data: Dataset) -> Timeline:
 
 
 def as_of_the_date(trained: FactorModel, biases: Biases, data: Dataset) -> FactorModel:
-    """Solves the per-day user biases from the residuals, and returns the model at the run's date."""
+    """Solves the per-day user biases from the residuals, and returns the model as of the run."""
     users, items = trained.user_embeddings, trained.item_embeddings
     scored = _trend(biases, users, items, as_rows(data.histories))
     days = scored.drop("item").group_by("user", "ratings").map(_day_biases, _DAYS)
@@ -121,8 +121,8 @@ def _trend(biases: Biases, users: Table, items: Table, pairs: Table) -> Table:
 
 
 def _score(biases: Biases, batch: pa.RecordBatch) -> list[pa.RecordBatch]:
-    users = arrow.matrix_of(batch["x"], 2 * biases.rank + 5)
-    items = arrow.matrix_of(batch["y"], biases.rank + 3)
+    users = arrow.to_matrix(batch["x"], 2 * biases.rank + 5)
+    items = arrow.to_matrix(batch["y"], biases.rank + 3)
     scores = np.einsum("ij,ij->i", biases.users_on(users, batch["day"].to_numpy()), items)
     return [batch.drop_columns(["x", "y"]).append_column("prediction", pa.array(scores))]
 
@@ -132,8 +132,8 @@ def _on_day(
 ) -> list[pa.RecordBatch]:
     k, days = biases.rank, np.full(len(batch), day)
     if of_users:
-        vectors = biases.users_on(arrow.matrix_of(batch["features"], 2 * k + 5), days)[:, : k + 2]
+        vectors = biases.users_on(arrow.to_matrix(batch["features"], 2 * k + 5), days)[:, : k + 2]
         vectors[:, k] += batch["bias"].fill_null(0).to_numpy()
     else:
-        vectors = biases.items_on(arrow.matrix_of(batch["features"], k + 3), days)
+        vectors = biases.items_on(arrow.to_matrix(batch["features"], k + 3), days)
     return [pa.record_batch({"index": batch["index"], "features": arrow.rows_as_lists(vectors)})]

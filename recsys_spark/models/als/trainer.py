@@ -11,7 +11,7 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.models.als import time_aware
 from recsys_spark.models.als.alternation import Alternation, FactorOverflow
 from recsys_spark.models.als.blocks import Blocks, build_blocks
-from recsys_spark.models.als.hyperparameters import LARGEST_RANK, objective_of
+from recsys_spark.models.als.hyperparameters import LARGEST_RANK, stored_objective
 from recsys_spark.models.als.layout import BlockLayout, plan
 from recsys_spark.models.als.settings import AlsSettings
 from recsys_spark.models.base import FitModel, Summary, Workspace
@@ -44,8 +44,8 @@ def _fit(
     data: Dataset, blocks: Blocks, workspace: Workspace, spec: AlsSettings
 ) -> Iterator[FactorModel]:
     settings, summary = spec.hyperparameters(data, workspace.earlier)
-    timeline = time_aware.timeline_of(data) if spec.time else None
-    objective = objective_of(summary, timeline)
+    timeline = time_aware.fit_timeline(data) if spec.time else None
+    objective = stored_objective(summary, timeline)
     start = workspace.warm_start
     warm = start is not None and _can_start_from(start.summary, spec, settings.rank)
     if start and warm:

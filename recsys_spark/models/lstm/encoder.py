@@ -9,7 +9,7 @@ from scipy.special import expit
 from recsys_spark.dataset.histories import History
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Floats, Longs
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 
 EPSILON = 1e-5  # of the layer norm
 
@@ -24,7 +24,7 @@ class Weights(NamedTuple):
     scale: Floats  # of the layer norm
     shift: Floats
 
-    def encode(self, sequences: Seen) -> Floats:
+    def encode(self, sequences: Ragged) -> Floats:
         """Returns the output after each sequence's last item, or zeros for an empty one.
 
         A step is one matrix product over the sequences that have not ended, so none is padded.
@@ -45,25 +45,25 @@ class Weights(NamedTuple):
         return (outputs * (lengths > 0)[:, None]).astype(np.float32, copy=False)
 
 
-def sequences_of(users: pa.RecordBatch, neutral: float, longest: int) -> Seen:
+def latest_sequences(users: pa.RecordBatch, neutral: float, longest: int) -> Ragged:
     """Each user's latest liked items, oldest first."""
-    liked = History.of(users).liked(neutral)
+    liked = History.from_batch(users).liked(neutral)
     latest = liked.where(liked.steps_back() < longest)
-    return Seen(latest.indptr, latest.items)
+    return Ragged(latest.indptr, latest.items)
 
 
 def sample(
     seed: int, share: float, neutral: float, longest: int, users: pa.RecordBatch
-) -> tuple[Longs, Seen]:
+) -> tuple[Longs, Ragged]:
     """Returns the sequences of `share` of the users, each with a hash of the user's id."""
     from recsys_spark.kernels.hashing import xxhash64  # numba is slow to import
 
     keys = xxhash64(users["user"], seed)
     is_drawn = keys % 2**32 < share * 2**32
-    return keys[is_drawn], sequences_of(users.filter(is_drawn), neutral, longest)
+    return keys[is_drawn], latest_sequences(users.filter(is_drawn), neutral, longest)
 
 
 def embeddings(weights: Weights, neutral: float, longest: int, users: pa.RecordBatch) -> pa.Array:
     parts = (users.slice(at, _USERS_AT_A_TIME) for at in range(0, len(users), _USERS_AT_A_TIME))
-    vectors = [weights.encode(sequences_of(part, neutral, longest)) for part in parts]
+    vectors = [weights.encode(latest_sequences(part, neutral, longest)) for part in parts]
     return arrow.rows_as_lists(np.concatenate(vectors))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.kernels.arrays import Ints, Longs
-from recsys_spark.kernels.lists import Seen, of_users, owners_of, ranks_of, where
+from recsys_spark.kernels.lists import Ragged, entry_ranks, row_ids, select_rows, where
 from recsys_spark.kernels.ndcg import ndcg
 from recsys_spark.models.deep import device
 from recsys_spark.models.lstm.encoder import Weights
@@ -44,7 +44,7 @@ class BestEpoch(NamedTuple):
 
 
 class _HeldOut(NamedTuple):
-    earlier: Seen
+    earlier: Ragged
     last: Ints
 
     def ndcg(self, weights: Weights) -> float:
@@ -52,13 +52,13 @@ class _HeldOut(NamedTuple):
 
         items = ItemVectors(np.arange(len(weights.items), dtype=np.int32), weights.items)
         lists = top_k(weights.encode(self.earlier), items, self.earlier, _JUDGED_AT)
-        hits, relevant = lists.items == self.last[owners_of(lists)], np.ones(len(self.last), int)
+        hits, relevant = lists.items == self.last[row_ids(lists)], np.ones(len(self.last), int)
         return float(
-            ndcg(owners_of(lists)[hits], ranks_of(lists)[hits], relevant, _JUDGED_AT).mean()
+            ndcg(row_ids(lists)[hits], entry_ranks(lists)[hits], relevant, _JUDGED_AT).mean()
         )
 
 
-def fit(sequences: Seen, items: int, spec: Settings, progress: Progress) -> BestEpoch:
+def fit(sequences: Ragged, items: int, spec: Settings, progress: Progress) -> BestEpoch:
     """`sequences` are in a random order."""
     training, held_out = _split(sequences)
     epochs, losses, best = spec.epochs or _MOST_EPOCHS, list[float](), None
@@ -80,7 +80,7 @@ def fit(sequences: Seen, items: int, spec: Settings, progress: Progress) -> Best
     return best
 
 
-def _split(sequences: Seen) -> tuple[Seen, _HeldOut]:
+def _split(sequences: Ragged) -> tuple[Ragged, _HeldOut]:
     long = np.flatnonzero(np.diff(sequences.indptr) > 1)
     if len(long) < 2:
         raise InputError("lstm needs users with two or more liked items. Use another model.")
@@ -88,12 +88,12 @@ def _split(sequences: Seen) -> tuple[Seen, _HeldOut]:
     lasts, kept = sequences.indptr[users + 1] - 1, np.ones(len(sequences.items), bool)
     kept[lasts] = False
     rest = where(sequences, kept)
-    training = of_users(rest, np.flatnonzero(np.diff(rest.indptr) > 1))
-    return training, _HeldOut(of_users(rest, users), sequences.items[lasts])
+    training = select_rows(rest, np.flatnonzero(np.diff(rest.indptr) > 1))
+    return training, _HeldOut(select_rows(rest, users), sequences.items[lasts])
 
 
 class _Trainer:
-    def __init__(self, sequences: Seen, items: int, spec: Settings) -> None:
+    def __init__(self, sequences: Ragged, items: int, spec: Settings) -> None:
         self._sequences, self._items = sequences, items
         self._random, self._device = np.random.default_rng(spec.seed), device()
         self.network = Network(items, spec.width, spec.dropout).to(self._device)
@@ -109,7 +109,7 @@ class _Trainer:
         """Takes a step for each batch, and returns their mean loss."""
         losses = []
         for users in self._batches():
-            arrays = *padded(of_users(self._sequences, users)), self._negatives()
+            arrays = *padded(select_rows(self._sequences, users)), self._negatives()
             loss = self.network.loss(*map(self._tensor, arrays), self._log_odds)
             self.network.zero_grad()
             loss.backward()
@@ -136,7 +136,7 @@ class _Trainer:
         return torch.from_numpy(values).to(self._device)
 
 
-def padded(sequences: Seen) -> tuple[Longs, NDArray[np.bool_]]:
+def padded(sequences: Ragged) -> tuple[Longs, NDArray[np.bool_]]:
     """Returns a row for each sequence, and the mask of its own places. It repeats its last item."""
     lengths = np.diff(sequences.indptr)[:, None]
     steps = np.arange(lengths.max())

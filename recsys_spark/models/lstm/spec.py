@@ -15,7 +15,7 @@ from recsys_spark.dataset.histories import rated_users
 from recsys_spark.engine.base import Cache
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import TooLarge
-from recsys_spark.kernels.lists import Seen, of_users
+from recsys_spark.kernels.lists import Ragged, select_rows
 from recsys_spark.models.base import Model, Workspace
 from recsys_spark.models.deep import require_torch
 from recsys_spark.models.embedders import Embedder, by_shared, embed_users
@@ -94,7 +94,7 @@ class Lstm(ByGradients, FromRecentEvents):
         weights = Weights(model.item_matrix(data.items.size), **stored)
         return partial(encoder.embeddings, weights, data.neutral, model.summary["latest_items"])
 
-    def _sample(self, data: Dataset) -> Seen:
+    def _sample(self, data: Dataset) -> Ragged:
         """The sequences of about `training_users` users, in the order of a hash of their ids."""
         users = rated_users(data.histories).select("user", "items", "ratings").partitions()
         share = self.training_users / data.users.size
@@ -103,8 +103,8 @@ class Lstm(ByGradients, FromRecentEvents):
         keys, parts = zip(*users.map(read).collect(), strict=True)
         lengths = np.concatenate([np.diff(part.indptr) for part in parts])
         items = np.concatenate([part.items for part in parts])
-        every = Seen(np.append(0, np.cumsum(lengths)), items)
-        return of_users(every, np.argsort(np.concatenate(keys), kind="stable"))
+        every = Ragged(np.append(0, np.cumsum(lengths)), items)
+        return select_rows(every, np.argsort(np.concatenate(keys), kind="stable"))
 
     def widest_embedding(self) -> int:
         return self.width

@@ -25,15 +25,15 @@ from recsys_spark.engine.base import Partitions, Records, Shared
 from recsys_spark.engine.mapped import ArrayFolder
 from recsys_spark.engine.threads import task_threads
 from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
-from recsys_spark.kernels.lists import Seen, where
+from recsys_spark.kernels.lists import Ragged, where
 from recsys_spark.kernels.objective import Csr, unit_hashes
 from recsys_spark.kernels.sparse_rows import (
     GRAPH_COLUMN_POWER,
     GRAPH_POWER,
-    Candidates,
     Formula,
+    InvertedIndex,
     Measure,
-    totals_of,
+    row_totals,
 )
 from recsys_spark.models.embedders import pack_sparse
 from recsys_spark.models.ranges import Ranges
@@ -50,12 +50,12 @@ class Cut:
     origin: float | None  # implicit feedback subtracts it, and drops the ratings that equal it
     longest_row: float = np.inf
     max_links: float = np.inf
-    half_life_days: float | None = None  # ratings fade with their age on `last_day`
+    half_life_days: float | None = None  # ratings decay with their age on `last_day`
     last_day: int = 0
 
 
 class Block(NamedTuple):
-    """A contiguous range of rows, with their `totals_of`."""
+    """A contiguous range of rows, with their `row_totals`."""
 
     first: int  # the index of its first row
     rows: Csr
@@ -63,12 +63,12 @@ class Block(NamedTuple):
     linked: NDArray[np.bool_]  # for each entry, whether it goes into the inverted index
     column_sizes: Floats  # for each entry, the number of ratings in its column
 
-    def candidates(self, arrays: ArrayFolder) -> Candidates:
+    def candidates(self, arrays: ArrayFolder) -> InvertedIndex:
         """Returns the inverted index of the linked entries."""
         indptr = np.concatenate([[0], np.cumsum(self.linked)])[self.rows.indptr]
         links = Csr(indptr, self.rows.indices[self.linked], self.rows.ratings[self.linked])
         indices = self.first + np.arange(self.rows.size)
-        return Candidates(*map(arrays.put, Candidates.of(indices, links, self.totals)))
+        return InvertedIndex(*map(arrays.put, InvertedIndex.from_rows(indices, links, self.totals)))
 
 
 class _Entries(NamedTuple):
@@ -97,7 +97,7 @@ def _address(
     cut: Cut, item_counts: Shared[Longs], batch: pa.RecordBatch
 ) -> Iterator[tuple[int, _Entries]]:
     """Samples a batch of histories, and yields its entries keyed by destination block."""
-    indptr, items, ratings, days = History.of(batch)
+    indptr, items, ratings, days = History.from_batch(batch)
     values = ratings - np.float32(cut.origin or 0)
     if cut.half_life_days and days is not None:
         values *= np.exp2((days - cut.last_day) / cut.half_life_days)
@@ -125,28 +125,28 @@ def _block(ranges: Ranges, arrays: ArrayFolder, block: int, records: Records) ->
     rows = Csr(*map(arrays.put, (indptr, entries.columns, entries.values)))
     rates = np.ones(rows.size, np.float32)
     rates[entries.rows - first] = entries.rates
-    rest = totals_of(rows, rates), entries.linked, entries.column_sizes
+    rest = row_totals(rows, rates), entries.linked, entries.column_sizes
     return [Block(first, rows, *map(arrays.put, rest))]
 
 
 def find_neighbours(
-    measure: Measure, count: int, _: int, pairs: Iterable[tuple[Block, Candidates]]
+    measure: Measure, count: int, _: int, pairs: Iterable[tuple[Block, InvertedIndex]]
 ) -> list[tuple[int, Csr]]:
     """Returns a block's first index and its rows' `count` neighbours. All `pairs` share it.
 
-    The task keeps the top-K heaps of that block while it scans every block's inverted index in turn.
-    It never holds more than two blocks, and stores a pair only if it is among a row's best.
+    The task keeps the top-K heaps of that block while it scans every block's inverted index in
+    turn. It never holds more than two blocks, and stores a pair only if it is among a row's best.
     """
     rest = iter(pairs)
     block, first_index = next(rest)
     size = block.rows.size
-    itself = Seen(np.arange(size + 1), block.first + np.arange(size, dtype=np.int32))
+    itself = Ragged(np.arange(size + 1), block.first + np.arange(size, dtype=np.int32))
     indexes = chain([first_index], (index for _block, index in rest))
     return [(block.first, _best(block, itself, indexes, measure, count))]
 
 
 def _best(
-    block: Block, itself: Seen, indexes: Iterable[Candidates], measure: Measure, count: int
+    block: Block, itself: Ragged, indexes: Iterable[InvertedIndex], measure: Measure, count: int
 ) -> Csr:
     from recsys_spark.kernels import heap, sparse_top_k  # the driver need not import numba
 
@@ -164,7 +164,7 @@ def _best(
 class NearestUsers(NamedTuple):
     """Finds the neighbours of new histories among the users that UserCF was trained on."""
 
-    users: Candidates
+    users: InvertedIndex
     ids: pa.Array  # of those users
     item_counts: Longs
     measure: Measure
@@ -172,10 +172,10 @@ class NearestUsers(NamedTuple):
     origin: float | None  # as in `Cut`
 
     def embed(self, users: pa.RecordBatch) -> pa.Array:
-        history = History.of(users)
+        history = History.from_batch(users)
         rows = Csr(history.indptr, history.items, history.ratings - np.float32(self.origin or 0))
         sizes = self.item_counts[history.items].astype(np.float32)
         own = pc.index_in(users["user"], self.ids).fill_null(-1).to_numpy()
-        itself = where(Seen(np.arange(len(users) + 1), own), own >= 0)
-        block = Block(0, rows, totals_of(rows), np.empty(0, bool), sizes)
+        itself = where(Ragged(np.arange(len(users) + 1), own), own >= 0)
+        block = Block(0, rows, row_totals(rows), np.empty(0, bool), sizes)
         return pack_sparse(_best(block, itself, [self.users], self.measure, self.most))

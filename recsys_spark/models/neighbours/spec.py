@@ -17,7 +17,7 @@ from pydantic import Field, model_validator
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Cache, Partitions
 from recsys_spark.engine.mapped import ArrayFolder
-from recsys_spark.kernels.sparse_rows import Candidates, Formula, Measure
+from recsys_spark.kernels.sparse_rows import Formula, InvertedIndex, Measure
 from recsys_spark.models.base import FitModel, Model, Summary, Workspace
 from recsys_spark.models.embedders import Embedder, own_ratings
 from recsys_spark.models.links import by_target
@@ -31,13 +31,13 @@ from recsys_spark.models.neighbours.blocks import (
 )
 from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bounds
 from recsys_spark.models.sparse import EMBEDDINGS, SparseModel, embedding_batches
-from recsys_spark.models.spec import Fading, KeepsNeighbours, NotNegative, Range, SearchSpace
+from recsys_spark.models.spec import Decaying, KeepsNeighbours, NotNegative, Range, SearchSpace
 
 _BYTES_PER_RATING = 80  # at the peak, while a block is being built
 _BYTES_PER_NEIGHBOUR = 32  # in a heap, and in the output batches
 
 
-class NeighbourSpec(KeepsNeighbours, Fading):
+class NeighbourSpec(KeepsNeighbours, Decaying):
     tunable = ("similarity", "neighbours", "shrink")
     by_item: ClassVar[bool]  # whether items are compared, rather than users
 
@@ -138,7 +138,10 @@ class UserCf(NeighbourSpec):
 
 @contextmanager
 def _fit(
-    data: Dataset, pairs: Partitions[tuple[Block, Candidates]], ranges: Ranges, spec: NeighbourSpec
+    data: Dataset,
+    pairs: Partitions[tuple[Block, InvertedIndex]],
+    ranges: Ranges,
+    spec: NeighbourSpec,
 ) -> Iterator[SparseModel]:
     count, similarity = min(spec.neighbours, ranges.size), spec.similarity_used
     best = pairs.map_partitions(partial(find_neighbours, spec._measure(data), count))

@@ -57,7 +57,7 @@ def find_leftovers(store: RunStore, config: Export, run: Run) -> dict[str, Itera
     It looks at the exports themselves, since the runs that wrote them may have been removed.
     Redis has no leftovers, because one version holds all of a run's tables.
     """
-    kept, found = set(map(short_name, served_tables.of_run(run.manifest))), {}
+    kept, found = set(map(short_name, served_tables.run_tables(run.manifest))), {}
     if config.csv:
         found["csv"] = CsvFiles.leftovers(config.csv, store, kept)
     if config.json_lines:

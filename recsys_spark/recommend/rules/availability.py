@@ -69,7 +69,7 @@ class Availability(Filter):
 
     def check(self, key: str, config: Config) -> None:
         for settings in config.served_lists().values():
-            given = settings.values_of(self.key)
+            given = settings.rule_values(self.key)
             if key in given and len({repr(each.users) for each in given.values()}) > 1:
                 raise ValueError(
                     f"{[*given][-1]} adds to recommend.availability, so both need the same "
@@ -80,7 +80,7 @@ class Availability(Filter):
         return {f"{key}.users": value.users, f"{key}.items": value.items}
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
-        given = settings.values_of(self.key)
+        given = settings.rule_values(self.key)
         read = partial(_read_stores, given, reader)
         folder, stores = reader.once(tables.name, self.key, [*given.values()], read)
         folders = tables.folders | {self.key: folder}
@@ -167,7 +167,7 @@ def _read_stock(spark: SparkSession, config: StoreTables, key: str, ids: pa.Arra
             f"{key}: a bit for each store and item takes over {most / 1e6:,.0f} MB, which is the "
             "limit of a broadcast. Give Spark more memory, or group the stores into regions."
         )
-    return Stock.of(by_store, config.without_store, len(ids))
+    return Stock.from_bits(by_store, config.without_store, len(ids))
 
 
 def _read_homes(spark: SparkSession, homes: Homes, key: str) -> DataFrame:

@@ -107,7 +107,7 @@ class Rule:
         return tables
 
     def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
-        """Returns `tables` with what `load` stored in the run, for `LiveModel`, which has no Spark."""
+        """Returns `tables` with what `load` stored in the run, for `LiveModel`."""
         return tables
 
     def recorded(self, value: Any) -> Any:
@@ -139,7 +139,7 @@ class ItemCondition(Filter):
         return False
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
-        for key, value in settings.values_of(self.key).items():
+        for key, value in settings.rule_values(self.key).items():
             # A carousel's value has a name of its own, unless it is the list's only one.
             name = f"own_{self.key}" if self.key in tables.folders else self.key
             on_day = partial(self.ids, key, value, reader)

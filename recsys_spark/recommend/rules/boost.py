@@ -36,7 +36,7 @@ class Boost(Reordering):
     counted_source = "promoted"
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
-        ((key, value),) = settings.values_of(self.key).items()
+        ((key, value),) = settings.rule_values(self.key).items()
         folder, ids = reader.stored(tables.name, self.key, value, partial(reader.ids, key, value))
         of_rules, folders = tables.of_rules | {self.key: ids}, tables.folders | {self.key: folder}
         return replace(tables, of_rules=of_rules, folders=folders)

@@ -10,10 +10,10 @@ import pyarrow as pa
 from recsys_spark.kernels.arrays import positions_in
 from recsys_spark.kernels.lists import (
     Lookup,
-    Seen,
+    Ragged,
+    entry_ranks,
     joined,
-    owners_of,
-    ranks_of,
+    row_ids,
     taken,
     where,
 )
@@ -45,10 +45,10 @@ class BoostStep:
             others = users.embeddings, joined(users.seen, best), wanted, True, users.only
             best = joined(best, self._subset.top_k(*others))
         best = taken(best, np.full(len(users.table), wanted))
-        places = (ranks_of(best) + 0.5) * k / wanted - 0.51
-        insertions = Insertions(owners_of(best), places, best.items, best.scores)
+        places = (entry_ranks(best) + 0.5) * k / wanted - 0.51
+        insertions = Insertions(row_ids(best), places, best.items, best.scores)
         mixed = insert_at_slots(lists, insertions, ListSource.PROMOTED, k)
-        is_chosen = Lookup(Seen(best.indptr, best.items), mixed.lists).is_there()
+        is_chosen = Lookup(Ragged(best.indptr, best.items), mixed.lists).is_there()
         draft.lists = mixed._replace(
             sources=np.where(is_chosen, np.int8(ListSource.PROMOTED), mixed.sources)
         )

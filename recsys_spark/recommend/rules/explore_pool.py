@@ -47,7 +47,7 @@ def for_run(
     random = np.random.default_rng([seed, data.last_day % 2**32])
     ids, categories = _catalogue(data, side_tables, int(random.integers(2**31)))
     ratings = np.pad(data.item_counts, (0, len(ids) - data.items.size))
-    items = Inventory(ids, categories, ratings, ItemClicks.of(data.shown, ids))
+    items = Inventory(ids, categories, ratings, ItemClicks.from_pairs(data.shown, ids))
     return build(items, eligible, placed, share, data.neutral, data.last_day, random)
 
 

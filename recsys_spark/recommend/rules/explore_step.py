@@ -16,7 +16,7 @@ from recsys_spark.dataset.histories import History
 from recsys_spark.engine import arrow
 from recsys_spark.kernels import bounds, objective, thompson
 from recsys_spark.kernels.arrays import Doubles, Longs, positions_in
-from recsys_spark.kernels.lists import Lookup, Seen, indptr_of, joined, of_users, owners_of
+from recsys_spark.kernels.lists import Lookup, Ragged, joined, kept_indptr, row_ids, select_rows
 from recsys_spark.recommend.draft import Draft
 from recsys_spark.recommend.sources import Insertions, ListSource, insert_at_slots, slots
 from recsys_spark.recommend.user_batch import UserBatch
@@ -62,22 +62,26 @@ class ExploreStep:
         places = (numbers + 0.5) * k / count - 0.01
         insertions = Insertions(owners, places, items, scores)
         mixed = insert_at_slots(lists, insertions, ListSource.EXPLORE, k)
-        inserted = Seen(indptr_of(np.arange(len(arms) + 1) * count, is_filled.reshape(-1)), items)
+        inserted = Ragged(
+            kept_indptr(np.arange(len(arms) + 1) * count, is_filled.reshape(-1)), items
+        )
         found = Lookup(inserted, mixed.lists).values(propensities[is_filled], 1)
         draft.lists = mixed._replace(propensities=found)
 
-    def _draw(self, batch: UserBatch, taken: Seen, start: int, count: int) -> tuple[Longs, Doubles]:
+    def _draw(
+        self, batch: UserBatch, taken: Ragged, start: int, count: int
+    ) -> tuple[Longs, Doubles]:
         """Draws for the users from `start` on, among the items that aren't seen or listed."""
         part = batch.part(start, _USERS_AT_A_TIME)
         users, only = part.table, part.only
         weights = self._category_shares(users) @ self.categories.within
         weights = (1 - _UNIFORM_SHARE) * weights + _UNIFORM_SHARE / len(self.pool)
-        taken = of_users(taken, start + np.arange(len(users)))
+        taken = select_rows(taken, start + np.arange(len(users)))
         arms = positions_in(self.pool["index"].to_numpy(), taken.items)
-        weights[owners_of(taken)[arms >= 0], arms[arms >= 0]] = 0
+        weights[row_ids(taken)[arms >= 0], arms[arms >= 0]] = 0
         if len(only.stock):
             pool = np.tile(self.pool["index"].to_numpy(), len(users))
-            whole_pool = Seen(np.arange(len(users) + 1) * len(self.pool), pool)
+            whole_pool = Ragged(np.arange(len(users) + 1) * len(self.pool), pool)
             weights *= only.allows(whole_pool).reshape(weights.shape)
         ids = bounds.unit_hashes(users["user"].to_numpy(zero_copy_only=False))
         keys = ((ids * 2**32).astype(np.int64) << 16 ^ self.salt)[:, None] + np.arange(count)
@@ -98,7 +102,7 @@ class ExploreStep:
 
     def _lifts(self, users: pa.RecordBatch) -> Doubles:
         """Returns each category's share of a user's recent likes, over its share of everyone's."""
-        liked, usual = History.of(users).liked(self.neutral), self.categories.usual
+        liked, usual = History.from_batch(users).liked(self.neutral), self.categories.usual
         ages = np.zeros(len(liked.items)) if liked.days is None else self.last_day - liked.days
         entries = np.exp2(-ages / _LIKES_HALF_LIFE_DAYS), liked.items, liked.indptr
         likes = sparse.csr_array(entries, (len(users), self.categories.of_rated.shape[0]))
@@ -108,5 +112,5 @@ class ExploreStep:
 
 def _positions(lists: pa.Array, texts: pa.Array, known: pa.Array) -> tuple[Longs, Longs]:
     """Returns the user of each entry of `lists`, and the position of its text in `known`, or -1."""
-    owners = np.repeat(np.arange(len(lists)), arrow.lengths_of(lists))
+    owners = np.repeat(np.arange(len(lists)), arrow.list_lengths(lists))
     return owners, pc.index_in(texts, known).fill_null(-1).to_numpy()

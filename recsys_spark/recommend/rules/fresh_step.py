@@ -12,10 +12,10 @@ from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Longs, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import (
-    Seen,
-    of_users,
-    owners_of,
-    ranks_of,
+    Ragged,
+    entry_ranks,
+    row_ids,
+    select_rows,
     taken,
 )
 from recsys_spark.models.base import Scorer
@@ -50,7 +50,7 @@ class FreshStep:
         main: Sourced,
         embeddings: pa.Array,
         touched: pa.Array,
-        seen: Seen,
+        seen: Ragged,
         k: int,
         only: ItemFilter = EVERY_ITEM,
     ) -> Sourced:
@@ -58,7 +58,7 @@ class FreshStep:
 
         `touched` has each user's recent categories, which divide the share between them.
         """
-        counts = arrow.lengths_of(touched)
+        counts = arrow.list_lengths(touched)
         more, cap = slots(self.share, k), int(self.max_share * k)
         owners = np.repeat(np.arange(len(touched)), counts)
         places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
@@ -68,22 +68,22 @@ class FreshStep:
             if not (subset := self._by_category.get(category)):
                 continue
             users, quota = owners[entries], quotas[entries]
-            listed = of_users(main.lists, users)
+            listed = select_rows(main.lists, users)
             of_it = positions_in(subset.indices, listed.items) >= 0
-            present = np.bincount(owners_of(listed)[of_it], minlength=len(users))
+            present = np.bincount(row_ids(listed)[of_it], minlength=len(users))
             # Items added for the user's other categories may be in this one too, so leave room.
             added = np.clip(cap - present - (more - quota), 0, quota)
             total = np.where(added > 0, present + added, 0)
             best = subset.top_k(
                 embeddings.take(users),
-                of_users(seen, users),
+                select_rows(seen, users),
                 max(cap, 1),
                 self.fill,
-                only.of_users(users),
+                only.for_users(users),
             )
             best = taken(best, total)
-            rows = owners_of(best)
-            evenly = (ranks_of(best) + 0.5) * k / total[rows]
+            rows = row_ids(best)
+            evenly = (entry_ranks(best) + 0.5) * k / total[rows]
             found.append(Insertions(users[rows], evenly, best.items, best.scores))
         if not found:
             return main

@@ -19,7 +19,7 @@ from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.in_process import InProcess
 from recsys_spark.errors import InputError
-from recsys_spark.kernels.lists import Seen
+from recsys_spark.kernels.lists import Ragged
 from recsys_spark.recommend.rules.base import CONTENT, Question, Reordering, require
 from recsys_spark.recommend.rules.max_per_category_step import CategoryCap
 
@@ -99,7 +99,7 @@ class MaxPerCategory(Reordering):
             yield f"its category {name} has {most} of the first {places} places already{behind}"
 
 
-def _known_categories(content: Table, ids: pa.Array) -> Seen:
+def _known_categories(content: Table, ids: pa.Array) -> Ragged:
     """Returns the categories of each of those items."""
 
     if not (found := _with_categories(content, InProcess().table(pa.table({"id": ids})))):
@@ -113,11 +113,11 @@ def _known_categories(content: Table, ids: pa.Array) -> Seen:
 def _with_categories(content: Table, ids: Table) -> pa.RecordBatch:
     """Collects those of the `ids` that have a category. Columns: id, categories."""
     found = content.select("id", "categories").join(ids, "id", "semi").collect()
-    return found.filter(arrow.lengths_of(found["categories"]) > 0)
+    return found.filter(arrow.list_lengths(found["categories"]) > 0)
 
 
-def _numbered(names: pa.Array) -> Seen:
+def _numbered(names: pa.Array) -> Ragged:
     """Numbers the items' categories, and adds a last item without any, for unknown ids."""
 
-    indptr, numbers = arrow.offsets_of(names), names.flatten().dictionary_encode().indices
-    return Seen(np.append(indptr, indptr[-1]), numbers.to_numpy())
+    indptr, numbers = arrow.list_indptr(names), names.flatten().dictionary_encode().indices
+    return Ragged(np.append(indptr, indptr[-1]), numbers.to_numpy())

@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Ints, Longs
-from recsys_spark.kernels.lists import Lists, Seen, indptr_of, of_users, owners_of, ranks_of, where
+from recsys_spark.kernels.lists import (
+    Lists,
+    Ragged,
+    entry_ranks,
+    kept_indptr,
+    row_ids,
+    select_rows,
+    where,
+)
 from recsys_spark.recommend.draft import Draft, Ranking
 from recsys_spark.recommend.removal import at_entries
 from recsys_spark.recommend.sources import Sourced
@@ -32,27 +40,27 @@ class CategoryCap:
     def __call__(self, draft: Draft) -> None:
         places, everyone = min(self.within, draft.k), np.ones(len(draft.users.table), bool)
         made, in_head = self._filled(draft.lists, draft.users, places, draft.rank, everyone)
-        moved = owners_of(made.lists)[~in_head & (ranks_of(made.lists) < places)]
+        moved = row_ids(made.lists)[~in_head & (entry_ranks(made.lists) < places)]
         draft.counts["lists_changed_by_max_per_category"] = len(np.unique(moved))
         order, kept = _heads_first(made.lists, in_head, places)
-        draft.lists = made.reordered(order, kept & (ranks_of(made.lists) < draft.k))
+        draft.lists = made.reordered(order, kept & (entry_ranks(made.lists) < draft.k))
 
-    def missing_from(self, candidates: Seen, users: UserBatch, k: int, rank: Ranking) -> Sourced:
+    def missing_from(self, candidates: Ragged, users: UserBatch, k: int, rank: Ranking) -> Sourced:
         """Returns the further items that it takes to fill a head from a ranker's candidates."""
         size, lengths = len(candidates.items), np.diff(candidates.indptr)
         found = Sourced(Lists(*candidates, np.zeros(size, np.float32)), np.zeros(size, np.int8))
         made, _ = self._filled(found, users, min(self.within, k), rank, lengths > 0)
-        return made.where(ranks_of(made.lists) >= lengths[owners_of(made.lists)])
+        return made.where(entry_ranks(made.lists) >= lengths[row_ids(made.lists)])
 
     def restored(
-        self, known: Shared[tuple[pa.Array, Seen]], stored: pa.RecordBatch
+        self, known: Shared[tuple[pa.Array, Ragged]], stored: pa.RecordBatch
     ) -> pa.RecordBatch:
         """Applies the cap to stored lists. `known` has item ids, and the categories of each."""
         (ids, categories), column = known.value, stored["items"]
         keys = pc.index_in(column.flatten(), ids).fill_null(len(ids)).to_numpy()
-        lists = Seen(arrow.offsets_of(column), keys)
+        lists = Ragged(arrow.list_indptr(column), keys)
         order, kept = _heads_first(lists, self._heads(lists, categories, self.within), self.within)
-        return at_entries(stored, indptr_of(lists.indptr, kept), order[kept])
+        return at_entries(stored, kept_indptr(lists.indptr, kept), order[kept])
 
     def _filled(
         self, made: Sourced, users: UserBatch, places: int, rank: Ranking, may_have_more: Flags
@@ -61,7 +69,7 @@ class CategoryCap:
         keys, categories = users.only.keys, users.only.categories
         while True:
             in_head = self._heads(
-                Seen(made.lists.indptr, keys[made.lists.items]), categories, places
+                Ragged(made.lists.indptr, keys[made.lists.items]), categories, places
             )
             heads = where(made.lists, in_head)
             is_short = np.diff(heads.indptr) < places
@@ -73,7 +81,7 @@ class CategoryCap:
             may_have_more = np.diff(more.lists.indptr) > 0
             made = made.followed_by(more)
 
-    def _heads(self, keys: Seen, categories: Seen, places: int) -> Flags:
+    def _heads(self, keys: Ragged, categories: Ragged, places: int) -> Flags:
         from recsys_spark.kernels.filtering import mark_heads  # the driver need not load numba
 
         counts = np.zeros(categories.items.max(initial=0) + 1, np.int32)
@@ -81,19 +89,19 @@ class CategoryCap:
         mark_heads(*keys, *categories, self.most, places, counts, in_head)
         return in_head
 
-    def _full(self, heads: Lists, users: UserBatch) -> Seen:
+    def _full(self, heads: Lists, users: UserBatch) -> Ragged:
         """The categories of which each head has as many items as it may."""
-        own = of_users(users.only.categories, users.only.keys[heads.items].astype(np.int64))
+        own = select_rows(users.only.categories, users.only.keys[heads.items].astype(np.int64))
         pairs, counts = np.unique(
-            owners_of(heads)[owners_of(own)] << 32 | own.items, return_counts=True
+            row_ids(heads)[row_ids(own)] << 32 | own.items, return_counts=True
         )
         full = pairs[counts >= self.most]
         categories: Ints = full.astype(np.int32)
-        return Seen(np.searchsorted(full >> 32, np.arange(len(heads.indptr))), categories)
+        return Ragged(np.searchsorted(full >> 32, np.arange(len(heads.indptr))), categories)
 
 
-def _heads_first(lists: Seen | Lists, in_head: Flags, places: int) -> tuple[Longs, Flags]:
+def _heads_first(lists: Ragged | Lists, in_head: Flags, places: int) -> tuple[Longs, Flags]:
     """Returns the entries' new order, and the places that remain in each list."""
-    owners, sizes = owners_of(lists), np.diff(indptr_of(lists.indptr, in_head))
-    kept = (sizes[owners] >= places) | (ranks_of(lists) < sizes[owners])
+    owners, sizes = row_ids(lists), np.diff(kept_indptr(lists.indptr, in_head))
+    kept = (sizes[owners] >= places) | (entry_ranks(lists) < sizes[owners])
     return np.argsort(2 * owners + ~in_head, kind="stable"), kept

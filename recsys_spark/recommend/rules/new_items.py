@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from recsys_spark.config.model import names_of_models
+from recsys_spark.config.model import models_with
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.models.registry import kind_of
+from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.rules.base import CONTENT, ListShare, Reordering, require
 from recsys_spark.recommend.rules.new_items_embeddings import place
 from recsys_spark.recommend.rules.new_items_step import NewItemsStep
@@ -41,7 +41,7 @@ class NewItems(Reordering):
             config.catalogue.categories or config.catalogue.keywords
         )
         require(has_content, key, "catalogue.categories or keywords")
-        require(config.model.spec.has_factors, key, f"model.name {names_of_models('has_factors')}")
+        require(config.model.spec.has_factors, key, f"model.name {models_with('has_factors')}")
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
         return replace(tables, content=reader.content)
@@ -52,6 +52,6 @@ class NewItems(Reordering):
     def add_to_shard(self, value: float, parts: ShardParts) -> None:
         shard, data, model, _, tables = parts
         # A model that an evaluation compares may have no factors.
-        if kind_of(model.summary).has_factors and (placed := place(data, model, tables)):
+        if spec_class(model.summary).has_factors and (placed := place(data, model, tables)):
             shard.add(NewItemsStep(placed, model.make_scorer, value), is_personal=True)
             shard.unrated_items.append(placed)

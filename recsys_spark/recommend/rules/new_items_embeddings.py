@@ -87,7 +87,7 @@ def _labelled(keep_all: bool, items: pa.RecordBatch) -> list[pa.RecordBatch]:
     )
     owners = np.concatenate([pc.list_parent_indices(each) for each in (categories, keywords)])
     counts = np.bincount(owners, minlength=len(items))
-    labels = arrow.lists_of(
+    labels = arrow.to_lists(
         np.append(0, np.cumsum(counts)), names.take(np.argsort(owners, kind="stable"))
     )
     return [pa.record_batch({"id": items["id"], "labels": labels}).filter((counts > 0) | keep_all)]

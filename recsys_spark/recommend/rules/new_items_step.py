@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from recsys_spark.kernels.lists import owners_of, ranks_of
+from recsys_spark.kernels.lists import entry_ranks, row_ids
 from recsys_spark.models.base import Scorer
 from recsys_spark.recommend.draft import Draft
 from recsys_spark.recommend.ranking import SubsetScorer
@@ -25,8 +25,8 @@ class NewItemsStep:
         """Puts new items in evenly spaced slots, the last of which ends the list."""
         users, k, wanted = draft.users_for_insertion(), draft.k, slots(self.share, draft.k)
         best = self._subset.top_k(users.embeddings, users.seen, wanted, True, users.only)
-        places = (ranks_of(best) + 1) * k / wanted - 0.01
-        insertions = Insertions(owners_of(best), places, best.items, best.scores)
+        places = (entry_ranks(best) + 1) * k / wanted - 0.01
+        insertions = Insertions(row_ids(best), places, best.items, best.scores)
         draft.lists = insert_at_slots(draft.lists, insertions, ListSource.NEW, k)
 
     @cached_property

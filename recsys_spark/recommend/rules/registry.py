@@ -10,7 +10,7 @@ _RULES = (
     "deny:Deny",
     "where:Where",
     "availability:Availability",
-    "sinking:Sinking",
+    "discount:ImpressionDiscount",
     "fresh:FreshInterest",
     "new_items:NewItems",
     "boost:Boost",

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared, Table
 from recsys_spark.kernels.arrays import Ints
-from recsys_spark.kernels.lists import Seen, joined, where
+from recsys_spark.kernels.lists import Ragged, joined, where
 
 Bits = NDArray[np.uint8]
 
@@ -26,7 +26,7 @@ class Stock(NamedTuple):
     bits: Bits
 
     @classmethod
-    def of(cls, by_store: dict[str, Bits], without_store: str, items: int) -> "Stock":
+    def from_bits(cls, by_store: dict[str, Bits], without_store: str, items: int) -> "Stock":
         stores = sorted(by_store)
         rows = np.array([by_store[store] for store in stores], np.uint8).reshape(-1, items // 8 + 1)
         combine = np.bitwise_and if stores and without_store == "everywhere" else np.bitwise_or
@@ -36,7 +36,7 @@ class Stock(NamedTuple):
     def from_table(cls, table: pa.RecordBatch | pa.Table) -> "Stock":
         """The reverse of `as_table`, for rows in any order."""
         (rows,) = pa.table(table).sort_by("store").combine_chunks().to_batches()
-        bits = arrow.values_of(rows["bits"], np.uint8)[1].reshape(len(rows), -1)
+        bits = arrow.unpack_cells(rows["bits"], np.uint8)[1].reshape(len(rows), -1)
         return cls(rows["store"].drop_null().cast(pa.string()), bits)
 
     def within(self, other: "Stock") -> "Stock":
@@ -63,19 +63,19 @@ class Stock(NamedTuple):
         """For each of the first `size` items, whether some store stocks it."""
         return np.unpackbits(np.bitwise_or.reduce(self.bits), count=size, bitorder="little") > 0
 
-    def rows_of(self, homes: pa.Array) -> Seen:
+    def store_rows(self, homes: pa.Array) -> Ragged:
         """Each user's rows, given their stores' names. A store that has no row stocks nothing."""
         rows = pc.index_in(homes.flatten(), self.stores).fill_null(-1).to_numpy()
-        known = where(Seen(arrow.offsets_of(homes), rows), rows >= 0)
-        has_none = arrow.lengths_of(homes) == 0
+        known = where(Ragged(arrow.list_indptr(homes), rows), rows >= 0)
+        has_none = arrow.list_lengths(homes) == 0
         last_rows = np.full(has_none.sum(), len(self.stores), np.int32)
-        return joined(known, Seen(np.append(0, np.cumsum(has_none)), last_rows))
+        return joined(known, Ragged(np.append(0, np.cumsum(has_none)), last_rows))
 
     def as_table(self) -> pa.Table:
         """Columns: store, which is null for the last row, and bits."""
         indptr = np.arange(len(self.bits) + 1) * self.bits.shape[1]
         stores = pa.concat_arrays([self.stores, pa.nulls(1, pa.string())])
-        return pa.table({"store": stores, "bits": arrow.cells_of(indptr, self.bits.reshape(-1))})
+        return pa.table({"store": stores, "bits": arrow.pack_cells(indptr, self.bits.reshape(-1))})
 
 
 class Stores(NamedTuple):

@@ -19,7 +19,7 @@ from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.models.deep import device
 from recsys_spark.two_stage.examples import Examples, Flags
 from recsys_spark.two_stage.features import IDS
-from recsys_spark.two_stage.fitting import Fitted, sample_rows, shares
+from recsys_spark.two_stage.fitting import FittedRanker, sample_rows, shares
 from recsys_spark.two_stage.wide_deep import inputs
 from recsys_spark.two_stage.wide_deep.inputs import ID_CROSSES, Inputs, Knots
 from recsys_spark.two_stage.wide_deep.model import WideDeep
@@ -33,7 +33,7 @@ _RATE_OF_IDS, _IDS_SHOWN = 0.2, 0.25
 _ROWS_FOR_IMPORTANCE = 4096
 
 
-class Network(nn.Module):
+class WideDeepNetwork(nn.Module):
     def __init__(self, dense: int, log_odds: float, random: np.random.Generator) -> None:
         super().__init__()
         sizes = dense + len(IDS) * _ID_WIDTH, *_HIDDEN, 1
@@ -66,23 +66,25 @@ class Network(nn.Module):
         )
 
 
-def fit_wide_deep(examples: Examples, rows: Flags, seed: int) -> Fitted:
+def fit_wide_deep(examples: Examples, rows: Flags, seed: int) -> FittedRanker:
     random = np.random.default_rng(seed)
     kept, weights, rate = sample_rows(examples, rows, random)
     features = {name: values[kept] for name, values in examples.features.items()}
-    knots, labels = inputs.knots_of(features), examples.labels[kept].astype(np.float32)
+    knots, labels = inputs.fit_knots(features), examples.labels[kept].astype(np.float32)
     with threadpool_limits(1, "openmp"):  # as for the trees
-        network = trained(inputs.inputs_of(knots, features.__getitem__), labels, weights, random)
+        network = trained(inputs.build_inputs(knots, features.__getitem__), labels, weights, random)
     usual = {name: float(np.median(features[name])) for name in (*knots, *IDS)}
     ranker = network.served(knots, usual, math.log(rate))
-    return Fitted(ranker, shares(ranker.features, _importances(ranker, features, random)))
+    return FittedRanker(ranker, shares(ranker.features, _importances(ranker, features, random)))
 
 
-def trained(given: Inputs, labels: Floats, weights: Floats, random: np.random.Generator) -> Network:
+def trained(
+    given: Inputs, labels: Floats, weights: Floats, random: np.random.Generator
+) -> WideDeepNetwork:
     """Minimises the weighted log loss with AdamW, at a rate that falls to 0."""
     positives, where = labels.sum(), device()
     log_odds = math.log((positives + 1) / (weights.sum() - positives + 1))
-    network = Network(given.dense.shape[1], log_odds, random).to(where)
+    network = WideDeepNetwork(given.dense.shape[1], log_odds, random).to(where)
     of_ids = {"params": [network.wide, network.embeddings], "lr": _LEARNING_RATE * _RATE_OF_IDS}
     groups = [{"params": [*network.layers]}, of_ids]
     optimizer = torch.optim.AdamW(groups, _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys_spark.kernels.arrays import Floats, Longs
-from recsys_spark.two_stage.features import IDS, rank_feature, source_of
+from recsys_spark.two_stage.features import IDS, rank_feature, source_label
 
 WIDE_SIZE, EMBEDDED_IDS = 2**16, 2**13
 
@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
 ID_CROSSES = len(_CROSSED_IDS)
 
 
-def knots_of(features: dict[str, Floats]) -> Knots:
+def fit_knots(features: dict[str, Floats]) -> Knots:
     """Leaves out the ids, and any feature that never changes."""
     found = {
         name: np.unique(np.quantile(values, _QUANTILES, method="nearest")).tolist()
@@ -44,7 +44,7 @@ def knots_of(features: dict[str, Floats]) -> Knots:
     return {name: knots for name, knots in found.items() if len(knots) > 1}
 
 
-def inputs_of(knots: Knots, column: Callable[[str], Floats]) -> Inputs:
+def build_inputs(knots: Knots, column: Callable[[str], Floats]) -> Inputs:
     ids = {name: column(name).astype(np.int64) for name in IDS}
     dense = np.empty((len(knots), len(ids[_ITEM])), np.float32)
     for row, (name, own) in zip(dense, knots.items(), strict=True):
@@ -66,5 +66,5 @@ def inputs_of(knots: Knots, column: Callable[[str], Floats]) -> Inputs:
 
 def _crossed(names: list[str]) -> list[tuple[str, str]]:
     """Each source's rank is crossed with every other's, and with the user's number of ratings."""
-    ranks = [name for name in names if name == rank_feature(str(source_of(name)))]
+    ranks = [name for name in names if name == rank_feature(str(source_label(name)))]
     return list(combinations([*ranks, *{"user's ratings"} & set(names)], 2))

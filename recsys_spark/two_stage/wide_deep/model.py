@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recsys_spark.kernels.arrays import Doubles, Floats
-from recsys_spark.two_stage.wide_deep.inputs import Knots, inputs_of
+from recsys_spark.two_stage.wide_deep.inputs import Knots, build_inputs
 
 _ROWS_AT_A_TIME = 8192  # so that the layers' values stay in cache
 
@@ -22,7 +22,7 @@ class WideDeep(NamedTuple):
     layers: list[Floats]  # each with its biases as a last row. All but the last end in a ReLU.
 
     @classmethod
-    def of_fields(cls, fields: dict[str, Any]) -> "WideDeep":
+    def from_fields(cls, fields: dict[str, Any]) -> "WideDeep":
         arrays = {key: np.array(fields[key], "f4") for key in ("usual", "wide", "embeddings")}
         layers = [np.array(each, "f4") for each in fields["layers"]]
         return cls(fields["features"], knots=fields["knots"], layers=layers, **arrays)
@@ -41,7 +41,7 @@ class WideDeep(NamedTuple):
         return scores[0], np.diff(scores)
 
     def _scores(self, columns: dict[str, Floats]) -> Floats:
-        dense, ids, crosses = inputs_of(self.knots, columns.__getitem__)
+        dense, ids, crosses = build_inputs(self.knots, columns.__getitem__)
         values = np.hstack([dense, self.embeddings[ids].reshape(len(ids), -1)])
         for layer in self.layers[:-1]:
             values = np.maximum(values @ layer[:-1] + layer[-1], 0)

@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import Export
-from recsys_spark.engine.storage.local import path_of
+from recsys_spark.engine.storage.local import to_path
 from recsys_spark.errors import ConfigError
 from recsys_spark.publish.exports.destinations import destinations
 from recsys_spark.publish.ownership import check_exports_are_own
@@ -111,7 +111,7 @@ def test_a_failed_commit_comes_before_redis_switches(spark, shop, kind, database
     if kind == "delta":
         spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ('delta.appendOnly' = 'true')")
     else:
-        file = path_of(details(spark, name)["Location"]) / "a file"
+        file = to_path(details(spark, name)["Location"]) / "a file"
         file.touch()
         spark.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ('write.data.path' = '{file}')")
 
@@ -125,7 +125,7 @@ def test_a_failed_commit_comes_before_redis_switches(spark, shop, kind, database
 def test_a_table_whose_files_are_lost_is_written_again(spark, shop, kind, database):
     export = {"name": f"{database}.lists", "format": kind}
     run = shop.publish(shop.run("a", lists("a")), table=export)
-    folder = path_of(details(spark, export["name"])["Location"])
+    folder = to_path(details(spark, export["name"])["Location"])
     for file in folder.rglob("*.parquet"):
         file.unlink()
 

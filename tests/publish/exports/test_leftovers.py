@@ -168,7 +168,7 @@ def database(spark):
 @pytest.mark.slow
 def test_tables_of_any_name_are_retired(spark, shop, database, export, tmp_path, monkeypatch):
     export["table"] = {"name": f"{database}.Recs"}
-    of_run, further = served_tables.of_run, ["by_store/toys", "trends"]
+    of_run, further = served_tables.run_tables, ["by_store/toys", "trends"]
     monkeypatch.setattr(
         served_tables, "of_run", lambda run: of_run(run) + further * (run.run_id == "b")
     )

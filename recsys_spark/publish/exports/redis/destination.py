@@ -27,7 +27,7 @@ from recsys_spark.runs.store import Run, RunStore
 _HASH_BYTES = 250  # an upper bound on what a hash takes besides its fields
 
 
-def server_of(config: RedisExport) -> Server:
+def build_server(config: RedisExport) -> Server:
     sentinels = Sentinels(**config.sentinel.model_dump()) if config.sentinel else None
     return Server(config.url, config.password, config.memory_gb, sentinels)
 
@@ -36,7 +36,7 @@ class RedisLists:
     writes_at_switch = False
 
     def __init__(self, config: RedisExport) -> None:
-        self._config, self.server = config, server_of(config)
+        self._config, self.server = config, build_server(config)
         self._version, self._replicas = "", 0  # as `prepare` leaves them for `switch`
 
     def check(self) -> None:

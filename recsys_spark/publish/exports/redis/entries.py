@@ -33,7 +33,7 @@ class Entries:
         self._run, self._config, self._cache = run, config, cache
         self.kinds = {
             _KINDS.get(table, table.replace("/", ":")): self._lists(table)
-            for table in served_tables.of_run(run.manifest)
+            for table in served_tables.run_tables(run.manifest)
         }
         fallbacks = {name: self._fallback(name) for name in (MAIN, *run.manifest.carousels)}
         self.popular = fallbacks.pop(MAIN)

@@ -58,7 +58,7 @@ class Server:
         except (redis.RedisError, RedisClusterException, OSError) as error:
             # A pipeline's error quotes the command, and so users' ids.
             reason = first_line(str(error).rpartition("caused error: ")[2]).rstrip(".")
-            raise Failure(f"{self} failed: {reason}. Mend it, and try again.") from None
+            raise Failure(f"{self} failed: {reason}. Fix it, and try again.") from None
 
     def _connect(self) -> Any:
         retry = Retry(ExponentialBackoff(cap=1, base=0.1), 2)
@@ -102,7 +102,7 @@ def _sentinel_client(sentinels: Sentinels, options: dict[str, Any]) -> Any:
     return redis.Sentinel(addresses, sentinel_kwargs=own).master_for(sentinels.primary, **options)
 
 
-def problem_of(server: Server) -> str | None:
+def connection_problem(server: Server) -> str | None:
     try:
         with server.connected():
             return None

@@ -82,7 +82,7 @@ def wait_for_replicas(server: Server, client: Any, fewest: int = 0) -> None:
         if time.monotonic() > deadline:
             raise Failure(
                 f"A replica of {server} still lacks the new lists after {REPLICA_SECONDS} s, and "
-                "a failover would lose them. Mend or detach it, and try again."
+                "a failover would lose them. Fix or detach it, and try again."
             )
         time.sleep(0.1)
 

@@ -14,10 +14,10 @@ from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.engine.base import Table
 from recsys_spark.evaluation import carousels
-from recsys_spark.evaluation.contenders import Contenders
+from recsys_spark.evaluation.comparison import ModelComparison
 from recsys_spark.evaluation.holdout import hold_out_nights
 from recsys_spark.evaluation.metrics import beyond_accuracy, build_cases, case_metrics, paired_gain
-from recsys_spark.ingest.catalogue import titles_of
+from recsys_spark.ingest.catalogue import look_up_titles
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report.page import write_report
@@ -40,7 +40,7 @@ def evaluate(
     """
     config = loaded.config
     config.check_installed(evaluating=True)
-    titles_of(spark, config.catalogue, [])  # fails on a bad catalogue before any training
+    look_up_titles(spark, config.catalogue, [])  # fails on a bad catalogue before any training
     runs = RunStore(spark, config.output.path)
     evaluations = RunStore(spark, config.output.path, "evaluations")
     run = evaluations.begin(None)
@@ -59,7 +59,7 @@ def evaluate(
     manifest.seconds |= first.seconds
     manifest.list_rules = ListRules(k=max(config.evaluate.k))
     top = manifest.list_rules.top
-    sample = ListSample.of(run.read(f"lists/{label}"), manifest.counts["lists"], top)
+    sample = ListSample.from_lists(run.read(f"lists/{label}"), manifest.counts["lists"], top)
     manifest.lists = sample.metrics(None, [top])
     run.save_manifest()
     write_report(run, config, sample)
@@ -74,25 +74,27 @@ def _compare(
     for number, name, facts, outcomes in _nights(run, config, day, progress):
         nights[name][number] = facts, outcomes
     last = config.evaluate.nights - 1
-    main = _of_list(run, config, MAIN, nights.pop(MAIN), live_lists)
+    main = _evaluate_list(run, config, MAIN, nights.pop(MAIN), live_lists)
     main.carousels = {
-        name: _of_list(run, config, name, own, None) for name, own in nights.items() if last in own
+        name: _evaluate_list(run, config, name, own, None)
+        for name, own in nights.items()
+        if last in own
     }
     return main
 
 
-def _of_list(
+def _evaluate_list(
     run: Run, config: Config, name: str, nights: _Nights, live_lists: DataFrame | None
 ) -> Evaluation:
     outcomes, ks = nights[max(nights)][1], sorted(set(config.evaluate.k))
-    tables = {label: carousels.table_of(name, label) for label in outcomes}
+    tables = {label: carousels.table_name(name, label) for label in outcomes}
     cases = {label: _stored_cases(run, table, [*nights], ks[-1]) for label, table in tables.items()}
     for label, outcome in outcomes.items():
         lists, users = run.read(f"lists/{tables[label]}"), run.manifest.counts["lists"]
         outcome.metrics |= case_metrics(cases[label], ks)
         outcome.metrics |= beyond_accuracy(run, lists, users, ks, live_lists)
     metric, is_own = f"ndcg@{ks[-1]}", name in carousels.own_lists(config)
-    baselines = carousels.baselines_of(config, name) if is_own else config.baselines
+    baselines = carousels.baseline_names(config, name) if is_own else config.baselines
     baseline = max(baselines, key=lambda label: outcomes[label].metrics[metric].value)
     compared = {
         label: paired_gain(own, cases[baseline], ks[-1], max(nights) + 1)
@@ -132,22 +134,22 @@ def _stored_cases(run: Run, table: str, nights: list[int], k: int) -> Table:
 def _nights(
     run: Run, config: Config, day: date | None, progress: Progress
 ) -> Iterator[tuple[int, str, SplitFacts, dict[str, Outcome]]]:
-    """Runs each list's contenders on each night, and stores their test cases in `cases/`."""
+    """Runs each list's models on each night, and stores their test cases in `cases/`."""
     archive = run.folder / "earlier"
-    contenders = Contenders(
+    comparison = ModelComparison(
         config, progress, archive=archive if config.evaluate.nights > 1 else None
     )
     with closing(hold_out_nights(run, config, day, progress)) as nights:
         for number, (night, holdout) in enumerate(nights):
             by_list = {}
             if carousels.own_lists(config):
-                before = contenders.earlier.get(config.ranker.name), contenders.memo
-                by_list = carousels.outcomes_of(night, config, holdout, progress, *before)
+                before = comparison.earlier.get(config.ranker.name), comparison.memo
+                by_list = carousels.measure_lists(night, config, holdout, progress, *before)
             if MAIN not in by_list:
-                by_list[MAIN] = dict(contenders.every_one(night, holdout))
+                by_list[MAIN] = dict(comparison.every_one(night, holdout))
             for name, outcomes in by_list.items():
                 test = holdout.tests[name]
-                for table in (carousels.table_of(name, label) for label in outcomes):
+                for table in (carousels.table_name(name, label) for label in outcomes):
                     lists = night.table(f"lists/{table}", holdout.data.engine)
                     cases = build_cases(lists, test.wanted(), max(config.evaluate.k))
                     run.save(f"cases/{table}/night={number}", cases)

@@ -1,4 +1,4 @@
-"""Trains each contender on a split's training part, and stores its lists as `lists/<label>`."""
+"""Trains each compared model on a split's training part, and stores its lists as `lists/<label>`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ def to_measure(config: Config) -> Config:
 
 
 @dataclass
-class Contenders:
+class ModelComparison:
     """Each outcome has any rating errors. The caller measures the lists.
 
     Over the nights of a replay, a ranker remembers its examples, and its last night takes the
@@ -47,7 +47,7 @@ class Contenders:
     config: Config
     progress: Progress
     earlier: dict[str, Run] = field(default_factory=dict)  # by label
-    archive: Location | None = None  # for the tables that the next night goes on from
+    archive: Location | None = None  # for the tables that the next night updates
     memo: Memo = field(default_factory=dict)
 
     def every_one(self, run: Run, holdout: Holdout) -> Iterator[tuple[str, Outcome]]:
@@ -58,7 +58,7 @@ class Contenders:
                 name,
                 self.as_served(run, holdout, name, config.model_copy(update={"ranker": settings})),
             )
-        for label, model in config.contenders().items():
+        for label, model in config.compared_models().items():
             try:
                 yield label, self.alone(run, holdout, label, model.spec)
             except ConfigError as error:

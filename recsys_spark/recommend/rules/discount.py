@@ -11,7 +11,7 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.shown import MOST_OF_A_USER
 from recsys_spark.engine.base import Table
 from recsys_spark.recommend.rules.base import Question, Reordering
-from recsys_spark.recommend.rules.sinking_step import UNCLICKED, SinkingStep
+from recsys_spark.recommend.rules.discount_step import UNCLICKED, DiscountStep
 
 if TYPE_CHECKING:
     from recsys_spark.config.recommend import Recommend
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from recsys_spark.recommend.side_tables import SideTables
 
 
-class Sinking(Reordering):
+class ImpressionDiscount(Reordering):
     key = "sink_after"
     setting = (
         Annotated[float, Field(ge=0)],
@@ -37,7 +37,7 @@ class Sinking(Reordering):
 
     def add_to_shard(self, value: float, parts: ShardParts) -> None:
         if parts.data.shown:
-            parts.shard.add(SinkingStep(value), is_personal=True)
+            parts.shard.add(DiscountStep(value), is_personal=True)
             parts.shard.further_entries += MOST_OF_A_USER
 
     def add_columns(self, settings: Recommend, tables: SideTables, users: UserColumns) -> None:
@@ -54,7 +54,7 @@ class Sinking(Reordering):
             return
         for row in run.rows_with("shown", "user", [asked.user]):
             if row["item"] == asked.item and not row["clicks"] and row["exposure"] > limit:
-                yield f"it has sunk, after {row['exposure']:.0f} impressions without a click"
+                yield f"it is discounted, after {row['exposure']:.0f} impressions without a click"
 
 
 def _unclicked_without_ratings(data: Dataset) -> Table:
