@@ -1,4 +1,4 @@
-"""Trains each compared model on a split's training part, and stores its lists as `lists/<label>`."""
+"""Trains each model on a split's training part, and stores its lists as `lists/<label>`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -120,11 +120,14 @@ def test_refusals_come_before_spark(job_file, tmp_path, capsys, override, messag
     assert (status, message in errors, "Starting Spark" in errors) == (2, True, False), errors
 
 
-    def test_contenders_take_the_configured_model_s_settings_only_if_they_are_that_model(): config =
-    config_of(model={"rank": 8, "feedback": "explicit"}) found =
-    config.evaluate.compared_models(config.model) assert list(found) == ["als", "mllib_defaults",
-    "item_cf", "user_cf", "popular"] assert [model.rank for model in found.values()] == [8, 10,
-    None, None, None] other = {"models": {"exact": {"name": "mllib_als", "solver": "cholesky",
-    "biases": False}}} assert
-    config_of(evaluate=other).evaluate.compared_models(config.model)["exact"].name == "mllib_als"
+def test_compared_models_take_the_configured_model_s_settings_only_if_they_are_that_model():
+    config = config_of(model={"rank": 8, "feedback": "explicit"})
+    found = config.evaluate.compared_models(config.model)
+    assert list(found) == ["als", "mllib_defaults", "item_cf", "user_cf", "popular"]
+    assert [model.rank for model in found.values()] == [8, 10, None, None, None]
+    other = {"models": {"exact": {"name": "mllib_als", "solver": "cholesky", "biases": False}}}
+    assert (
+        config_of(evaluate=other).evaluate.compared_models(config.model)["exact"].name
+        == "mllib_als"
+    )
     assert {model.feedback for model in found.values()} == {"explicit"}

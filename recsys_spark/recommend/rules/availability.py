@@ -90,7 +90,12 @@ class Availability(Filter):
         if not (folder := tables.folders.get(self.key)):
             return tables
         stock = Stock.from_table(run.table(f"{folder}/stock", data.engine).collect())
-        ids = run.table(f"{folder}/items", data.engine).collect().sort_by("index")["id"]
+        if run.has(f"{folder}/items"):
+            ids = run.table(f"{folder}/items", data.engine).collect().sort_by("index")["id"]
+        else:  # release 0.3 did not store which unrated items its further bits stand for
+            ids, size = data.items.ids, 8 * stock.bits.shape[1]
+            is_rated = np.packbits(np.arange(size) < len(ids), bitorder="little")
+            stock = stock._replace(bits=stock.bits & is_rated)
         homes = no_rows(data.engine, "user string, stores array<string>")
         return replace(tables, stores=Stores(stock, homes), known_ids=ids)
 
