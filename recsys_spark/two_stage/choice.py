@@ -7,7 +7,6 @@ rules.
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from operator import invert
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.runs.results import Estimate, RankerSummary
 from recsys_spark.two_stage.examples import Examples, Flags, K
 from recsys_spark.two_stage.features import rank_feature, source_label
-from recsys_spark.two_stage.fitting import FittedRanker, fit_blend, fit_trees
+from recsys_spark.two_stage.fitting import TRIAL_NEGATIVES, FittedRanker, fit_blend, fit_trees
 from recsys_spark.two_stage.rankers import Blend, Ranker
 
 FEWEST_USERS = dict.fromkeys(RANKERS, 10) | {"auto": 100}  # with a relevant candidate
@@ -32,7 +31,7 @@ _OVER_THE_LIVE_CHOICE = 2.0
 # much for a source that the live run uses.
 _LEAST_SHARE = 0.02
 
-Fit = Callable[[Examples, Flags, int], FittedRanker]
+Fit = Callable[[Examples, Flags, int, bool], FittedRanker]
 
 
 class Option(NamedTuple):
@@ -159,19 +158,25 @@ def _cross_validated(examples: Examples, fit: Fit, in_use: list[str] | None, see
 
     `in_use` has the live run's sources, or is None if all must stay.
     """
-    first = fit(examples, np.ones_like(examples.labels), seed)
-    kept = examples.sources if in_use is None else _useful_sources(examples, first, in_use)
+    kept, served = examples.sources, None
+    if in_use is not None:
+        first = fit(examples, np.ones_like(examples.labels), seed, True)
+        kept = _useful_sources(examples, first, in_use)
+        has_every_row = examples.weights[~examples.labels].sum() <= TRIAL_NEGATIVES
+        served = first if has_every_row and kept == examples.sources else None
     fewer = examples.select_sources(kept)
     users = np.searchsorted(np.unique(fewer.users[np.diff(fewer.indptr) > 0]), fewer.users)
     folds = [fewer.for_rows(users % _FOLDS == fold) for fold in range(_FOLDS)]
-    whole = [np.ones_like(fewer.labels)] * (fewer is not examples)
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        fits = list(threads.map(lambda rows: fit(fewer, rows, seed), [*map(invert, folds), *whole]))
+        whole = threads.submit(
+            lambda: served or fit(fewer, np.ones_like(fewer.labels), seed, False)
+        )
+        fits = list(threads.map(lambda rows: fit(fewer, ~rows, seed, True), folds))
     scores = np.zeros(len(fewer.labels), np.float32)
-    for rows, (ranker, _) in zip(folds, fits, strict=False):
+    for rows, (ranker, _) in zip(folds, fits, strict=True):
         columns = {name: fewer.features[name][rows] for name in ranker.features}
         scores[rows] = ranker.scores(columns.__getitem__, rows.sum())
-    return Option(fits[-1] if whole else first, kept, fewer.ndcg(scores))
+    return Option(whole.result(), kept, fewer.ndcg(scores))
 
 
 def _useful_sources(examples: Examples, fitted: FittedRanker, in_use: list[str]) -> list[str]:

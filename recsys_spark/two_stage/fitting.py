@@ -20,6 +20,7 @@ TREE_SETTINGS = {
     "early_stopping": False,
 }
 _MOST_NEGATIVES = 250_000
+TRIAL_NEGATIVES = 80_000  # for a fit that only informs a choice, and is never served
 
 
 class FittedRanker(NamedTuple):
@@ -57,30 +58,30 @@ class BlendSums(NamedTuple):
         return Blend(list(by_name), list(by_name.values()))
 
 
-def fit_blend(examples: Examples, rows: Flags, seed: int) -> FittedRanker:
+def fit_blend(examples: Examples, rows: Flags, seed: int, is_trial: bool = False) -> FittedRanker:
     blend = BlendSums.from_examples(examples, rows).solved()
     return FittedRanker(blend, dict(zip(*blend, strict=True)))
 
 
 def sample_rows(
-    examples: Examples, rows: Flags, random: np.random.Generator
+    examples: Examples, rows: Flags, random: np.random.Generator, is_trial: bool = False
 ) -> tuple[Longs, Floats, float]:
     """Returns the positives among `rows` and a sample of the negatives, with a weight for each.
 
     The last result is the share of the negatives' whole weight that the sample has.
     """
     total = float(examples.weights[rows & ~examples.labels].sum(dtype=float))
-    rate = min(1.0, _MOST_NEGATIVES / max(1, total))
+    rate = min(1.0, (TRIAL_NEGATIVES if is_trial else _MOST_NEGATIVES) / max(1, total))
     chances = examples.weights * np.float32(rate)
     kept = np.flatnonzero(rows & (examples.labels | (random.random(len(rows)) < chances)))
     return kept, np.maximum(chances[kept], 1), rate
 
 
-def fit_trees(examples: Examples, rows: Flags, seed: int) -> FittedRanker:
+def fit_trees(examples: Examples, rows: Flags, seed: int, is_trial: bool = False) -> FittedRanker:
     """Fits the positives among `rows`, and a sample of the negatives, by log loss."""
     from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
 
-    kept, weights, rate = sample_rows(examples, rows, np.random.default_rng(seed))
+    kept, weights, rate = sample_rows(examples, rows, np.random.default_rng(seed), is_trial)
     names = [name for name in examples.features if name not in IDS]
     table = np.array([examples.features[name][kept] for name in names]).T
     library = HistGradientBoostingClassifier(**TREE_SETTINGS, random_state=seed % 2**32)

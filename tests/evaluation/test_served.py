@@ -4,9 +4,9 @@ from datetime import date
 from pathlib import Path
 
 import pytest
-from numba.extending import models
 
 from recsys_spark.models.als import trainer
+from recsys_spark.runs import models
 from tests.helpers import daily_log, write
 
 MODEL = {"rank": 4, "alpha": 2, "regularization": 0.1, "iterations": 2}

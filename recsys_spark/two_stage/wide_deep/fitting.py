@@ -66,9 +66,11 @@ class WideDeepNetwork(nn.Module):
         )
 
 
-def fit_wide_deep(examples: Examples, rows: Flags, seed: int) -> FittedRanker:
+def fit_wide_deep(
+    examples: Examples, rows: Flags, seed: int, is_trial: bool = False
+) -> FittedRanker:
     random = np.random.default_rng(seed)
-    kept, weights, rate = sample_rows(examples, rows, random)
+    kept, weights, rate = sample_rows(examples, rows, random, is_trial)
     features = {name: values[kept] for name, values in examples.features.items()}
     knots, labels = inputs.fit_knots(features), examples.labels[kept].astype(np.float32)
     with threadpool_limits(1, "openmp"):  # as for the trees
