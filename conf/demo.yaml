@@ -13,6 +13,7 @@ filters:
   max_events_per_user_per_day: 200
   blocked_items: {path: data/demo/synthetic_spam.csv, column: content_id}
 catalogue: {path: data/demo/synthetic_catalogue.csv, item: content_id, title: title}
+ranker: {horizon_days: 4}
 recommend: {k: 20}
 output: {path: out/demo}
 export:

@@ -72,10 +72,12 @@ class Examples(NamedTuple):
 
     def select_rows(self, kept: Flags) -> Examples:
         """Keeps some rows, and every case."""
-        return self._at_rows(kept_indptr(self.indptr, kept), kept)
+        if kept.all():
+            return self
+        return self._at_rows(kept_indptr(self.indptr, kept), np.flatnonzero(kept))
 
     def _at_rows(self, indptr: Longs, rows: NDArray) -> Examples:
-        features = {name: values[rows] for name, values in self.features.items()}
+        features = {name: values.take(rows) for name, values in self.features.items()}
         by_row = self.labels[rows], self.weights[rows], features
         return Examples(self.users, self.relevant, indptr, *by_row)
 
@@ -88,7 +90,8 @@ class Examples(NamedTuple):
         """Sorts the cases by their users' hashes, since Spark's row order varies."""
         order = np.argsort(self.users, kind="stable")
         numbers = np.arange(len(self.labels), dtype=np.int32)
-        rows = self._at_rows(*select_rows(Ragged(self.indptr, numbers), order))
+        indptr, entries = select_rows(Ragged(self.indptr, numbers), order)
+        rows = self._at_rows(indptr, entries.astype(np.intp))
         return rows._replace(users=self.users[order], relevant=self.relevant[order])
 
     def found_by(self, sources: Sequence[str]) -> Flags:

@@ -19,8 +19,9 @@ TREE_SETTINGS = {
     "l2_regularization": 10.0,  # positives are rare, and a leaf with one would take a huge step
     "early_stopping": False,
 }
-_MOST_NEGATIVES = 250_000
-TRIAL_NEGATIVES = 80_000  # for a fit that only informs a choice, and is never served
+# A fit takes a sample of the negatives. At 25 for each positive, sampling adds 4% to its variance.
+_NEGATIVES_PER_POSITIVE, _MOST_NEGATIVES = 25, 250_000
+TRIAL_NEGATIVES = 50_000  # the fewest, and all that a fit takes if it only informs a choice
 
 
 class FittedRanker(NamedTuple):
@@ -71,7 +72,8 @@ def sample_rows(
     The last result is the share of the negatives' whole weight that the sample has.
     """
     total = float(examples.weights[rows & ~examples.labels].sum(dtype=float))
-    rate = min(1.0, (TRIAL_NEGATIVES if is_trial else _MOST_NEGATIVES) / max(1, total))
+    wanted = 0 if is_trial else _NEGATIVES_PER_POSITIVE * int(examples.labels[rows].sum())
+    rate = min(1.0, min(max(wanted, TRIAL_NEGATIVES), _MOST_NEGATIVES) / max(1, total))
     chances = examples.weights * np.float32(rate)
     kept = np.flatnonzero(rows & (examples.labels | (random.random(len(rows)) < chances)))
     return kept, np.maximum(chances[kept], 1), rate
