@@ -17,7 +17,7 @@ from recsys_spark import matrix
 from recsys_spark.dataset.histories import EVERY_EVENT, day_number
 from recsys_spark.dataset.shown import ItemClicks
 from recsys_spark.engine import arrow
-from recsys_spark.ingest.impressions.positions import fit_examination
+from recsys_spark.ingest.impressions.exposure import fit_examination
 from recsys_spark.models.factors import DotProductScorer
 from recsys_spark.recommend.item_shard import ItemShard, ListOptions
 from recsys_spark.recommend.rules import explore_pool

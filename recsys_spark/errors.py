@@ -90,7 +90,7 @@ def only_warning(message: str) -> Iterator[None]:
 
 
 class TooLarge(ConfigError):
-    """A model's items must be broadcast whole, and are too large for that."""
+    """A model's items must be shared whole with the tasks, and are too large for that."""
 
     def __init__(self, model: str) -> None:
         self.reason = f"the items of {model} do not fit in one broadcast"

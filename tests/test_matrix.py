@@ -112,7 +112,7 @@ IN_TASKS = [
     "recommend.purchases",
     "recommend.published",
     "recommend.users",
-    "recommend.merging",
+    "recommend.editing",
     "estimator.tasks",
     "publish.exports.redis.writer",
     "evaluation.hits",

@@ -106,7 +106,7 @@ def _try_out(spark: Any, config: Config, draft: ConfigDraft) -> None:
     from recsys_spark.ingest.events import read_events
     from recsys_spark.ingest.ratings import neutral_stars
     from recsys_spark.ingest.source import Window
-    from recsys_spark.pipeline.schema_checks import check_outside_source
+    from recsys_spark.pipeline.preflight import check_outside_source
 
     check_outside_source(spark, config)
     source, ratings = config.source, config.ratings

@@ -14,7 +14,7 @@ from recsys_spark.engine.spark.engine import SparkTable, from_frame
 from recsys_spark.errors import ConfigError
 from recsys_spark.estimator import ids, tasks
 from recsys_spark.estimator.factors import Factors
-from recsys_spark.recommend.merging import merge_shards
+from recsys_spark.recommend.editing import merge_shards
 
 
 class IdSide(NamedTuple):

@@ -1,14 +1,11 @@
-"""Turns a behaviour table into one rating per user and item.
+"""Reads the source and the users' other inputs through Spark, and stores a run's ratings.
 
-`event_log` reads the source once. For that, `source` opens the window's rows (`stray_days` helps
-find its last day), `events` parses them and gives each one of the `statuses`, `packing` packs them
-in the tasks, and `row_counts` checks how many were usable. `placeholders` finds the ids that stand
-for nobody.
+`event_log` reads the source once. For that, `source` opens the window's rows, `events` parses them,
+`packing` packs them in the tasks, and `row_counts` checks how many were usable.
 
-`stage` then groups the events by user. In the tasks, `pairs` aggregates them, `filters` removes
-some, and `tables` lays out what is stored. `ratings` and `stars` settle how values are rated.
-`stored_events` reads a run's events back.
+`stage` rates the events with the `dataset` package. `ratings`, `stars` and `weights` settle how
+they are rated, and `storing` puts the results into a run's folder. `cut_offs` plans where the
+ranker and the weights learn from.
 
-`block_lists`, `catalogue` and `groups` read the other input tables, and `conditions` filters
-the catalogue.
+`block_lists`, `catalogue`, `groups` and `impressions` read the other inputs.
 """

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys_spark.kernels.arrays import Bools, Doubles, Floats
+from recsys_spark.kernels.arrays import Doubles, Floats
 
 FILE = "item_stats/_bounds.json"  # in a run's folder; Parquet readers skip such a name
 
@@ -70,17 +70,6 @@ class Bounds(NamedTuple):
         """Returns the fraction of a user's ratings to keep, which falls as their excess grows."""
         excess = max(1, ratings / self.most_ratings, strength / (self.most_strength or np.inf))
         return min(1.0, max(excess**-2, _FEWEST_SAMPLED / max(ratings, 1)))
-
-    def bound_history(
-        self, items: list[str], ratings: Floats, limits: Doubles, neutral: float
-    ) -> tuple[Bools, Floats]:
-        """Bounds one user's ratings as training would. Returns a keep mask and capped ratings."""
-        sizes = rating_sizes(ratings, neutral)
-        share = self.share_kept(len(sizes), sizes.sum() - sizes.max(initial=0))
-        kept = (
-            unit_hashes(np.array(items, object)) < share if share < 1 else np.ones(len(items), bool)
-        )
-        return kept, capped(ratings, limits, neutral)
 
 
 UNBOUNDED = Bounds(np.inf, np.inf, np.inf, np.inf)

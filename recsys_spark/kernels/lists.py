@@ -37,7 +37,7 @@ def joined(first: _Rows, second: Ragged | Lists) -> _Rows:
     if not len(second.items):
         return first
     places = np.repeat(first.indptr[1:], np.diff(second.indptr))
-    pairs: Any = zip(first[1:], second[1:], strict=False)  # Seen has no scores
+    pairs: Any = zip(first[1:], second[1:], strict=False)  # Ragged has no scores
     return type(first)(first.indptr + second.indptr, *(np.insert(a, places, b) for a, b in pairs))
 
 

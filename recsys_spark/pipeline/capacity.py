@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def settings_that_need_one_shard(config: Config) -> list[str]:
-    """The config keys that work only if all items fit in one broadcast."""
+    """The config keys that work only if all items fit in one shard."""
     return list(
         dict.fromkeys(key for name in config.served_lists() for key in _keys_for(config, name))
     )

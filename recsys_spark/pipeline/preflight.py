@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -12,6 +13,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from recsys_spark.config.inputs import ExternalLists, IdList, InputTable
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.engine.spark.containers import check_containers
@@ -22,14 +24,12 @@ from recsys_spark.engine.spark.resources import (
 )
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Failure, first_line
+from recsys_spark.ingest import catalogue, external_lists, groups
+from recsys_spark.ingest.events import read_events
+from recsys_spark.ingest.impressions import log as impression_log
+from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
 from recsys_spark.masking import masked
 from recsys_spark.pipeline import capacity
-from recsys_spark.pipeline.schema_checks import (
-    check_impressions,
-    check_other_tables,
-    check_outside_source,
-    check_source,
-)
 from recsys_spark.publish.exports.destinations import destinations
 from recsys_spark.publish.monitoring import tracking
 from recsys_spark.publish.ownership import check_exports_are_own, check_run_is_own
@@ -37,6 +37,11 @@ from recsys_spark.publish.switch import check_writable
 from recsys_spark.runs import served_tables
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.store import RunStore
+from recsys_spark.tables import id_lists
+from recsys_spark.tables.columns import ColumnSpec
+from recsys_spark.tables.failures import explaining_read_failures
+from recsys_spark.tables.listing import reads_from
+from recsys_spark.tables.opening import open_table
 
 log = logging.getLogger(__name__)
 
@@ -197,3 +202,55 @@ def _check_redis_from_executors(spark: SparkSession, config: Any) -> None:
         filter(None, on_executors(spark, lambda _: connection_problem(server))), None
     ):
         raise Failure(f"From an executor: {problem}")
+
+
+_IN_OUTPUT = ("runs", "CURRENT")
+
+
+def check_outside_source(spark: SparkSession, config: Config) -> None:
+    """Refuses an output or export folder that a later run would read as events."""
+    if not config.source.path:
+        return
+    source = Location(spark, config.source.path)
+    for key, path in {"output.path": config.output.path, **config.export.folders()}.items():
+        folder = Location(spark, path)
+        if reads_from(source, folder, _IN_OUTPUT if key == "output.path" else ()):
+            raise ConfigError(
+                f"{key} ({folder.shown}) is inside source.path ({source.shown}), so runs would "
+                "read their own output. Move it out, or narrow source.path to the log's files."
+            )
+
+
+def check_source(spark: SparkSession, config: Config) -> None:
+    with explaining_read_failures():
+        rows = SourceReader(
+            spark, config.source, config.ratings, "source", True
+        ).rows_without_scan()
+        any_days = Window(BEGINNING, BEGINNING)
+        read_events(rows, config.source, config.ratings, any_days, any_days)
+
+
+def check_impressions(spark: SparkSession, config: Config) -> None:
+    assert config.impressions
+    wanted = replace(impression_log.column_spec(config.impressions), only_names=True)
+    with explaining_read_failures():
+        open_table(spark, config.impressions.log, impression_log.KEY, wanted)
+
+
+def check_other_tables(spark: SparkSession, config: Config) -> None:
+    with explaining_read_failures():
+        for key, table in config.side_inputs().items():
+            open_table(spark, table, key, replace(_column_spec(table, key), only_names=True))
+        if config.catalogue:
+            wanted = catalogue.column_spec(config.catalogue, config.any_list_has("where"))
+            open_table(spark, config.catalogue, "catalogue", replace(wanted, only_names=True))
+        for rule, key, value in config.rules():
+            rule.check_input(key, value, spark, config)
+
+
+def _column_spec(table: InputTable, key: str) -> ColumnSpec:
+    if isinstance(table, IdList):
+        return id_lists.column_spec(table, key)
+    if isinstance(table, ExternalLists):
+        return external_lists.column_spec(table, key)
+    return groups.column_spec(table, key)

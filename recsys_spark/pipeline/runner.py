@@ -26,7 +26,7 @@ from recsys_spark.ingest.source import today_in
 from recsys_spark.ingest.storing import record_log, store_encoded, store_ratings
 from recsys_spark.masking import masked
 from recsys_spark.pipeline import capacity, preflight
-from recsys_spark.pipeline.schema_checks import check_outside_source
+from recsys_spark.pipeline.preflight import check_outside_source
 from recsys_spark.progress import Progress
 from recsys_spark.publish import ownership, review
 from recsys_spark.publish.exports.base import Destination

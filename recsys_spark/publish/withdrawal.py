@@ -22,8 +22,8 @@ from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.engine.storage.location import Location, is_draft
 from recsys_spark.errors import Held
 from recsys_spark.ingest.block_lists import read_block_lists, without_ids
+from recsys_spark.recommend.editing import Repair, without_items
 from recsys_spark.recommend.loading import listable_items
-from recsys_spark.recommend.removal import Repair, without_items
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.registry import REORDERINGS
 from recsys_spark.recommend.stored_lists import count_lists

@@ -2,9 +2,9 @@
 
 `stage.ListJob` runs the job. `users` and `requests` gather the users and what their lists need, and
 `sharding` shares the eligible items. In each task, `item_shard` takes a `user_batch` through
-`candidates`, `ranking`, the steps of the `rules` on a `draft`, and `decoding`.
+`ranking`, the steps of the `rules`, and `decoding`.
 
 `loading` and `list_tables` read the users' `side_tables` through Spark. `storing` saves the lists
-in their `published` form, and `item_lists` those of `similar` items and of items bought `together`.
+in their `published` form, and `item_lists` those of similar items and of items bought together.
 `due` scores a user's own `purchases`, and `predictions` gives predicted ratings.
 """

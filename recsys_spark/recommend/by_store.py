@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.lists import kept_indptr
-from recsys_spark.recommend.removal import at_entries
+from recsys_spark.recommend.editing import at_entries
 from recsys_spark.recommend.rules.stock import Bits, Stock
 
 # Each store's entries are chosen among so many of an item's best, or K if that is more.

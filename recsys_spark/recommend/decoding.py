@@ -1,4 +1,4 @@
-"""Step 4: turns the item indices in finished lists back into ids."""
+"""Turns the item indices in finished lists back into ids."""
 
 import numpy as np
 import pyarrow as pa

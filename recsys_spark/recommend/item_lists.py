@@ -1,19 +1,45 @@
-"""Makes and stores each item's lists: its similar items, and the items that are bought with it."""
+"""Makes and stores each item's lists: its similar items, and the items that are bought with it.
 
+Similar items are top-K lists with items in the role of users. docs/reference/lists.md has the score
+of bought-together.
+"""
+
+import math
+from dataclasses import replace
 from functools import partial
+from operator import add, attrgetter, methodcaller
 
+import numpy as np
+import pyarrow as pa
+
+from recsys_spark.config.recommend import Recommend
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.engine.base import Cache, Table
+from recsys_spark.dataset.histories import EVERY_EVENT
+from recsys_spark.dataset.item_stats import Extremes
+from recsys_spark.dataset.outliers import fit_bounds
+from recsys_spark.engine.base import Budget, Cache, Partitions, Table
+from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.kernels.sparse_rows import Formula
+from recsys_spark.models import sparse
 from recsys_spark.models.base import Model
+from recsys_spark.models.factors import EMBEDDINGS, FactorModel, embedding_width, unit_vectors
+from recsys_spark.models.links import best_targets
+from recsys_spark.models.ranges import Ranges, balanced_bounds
+from recsys_spark.models.registry import spec_class
+from recsys_spark.models.sparse import SparseModel
+from recsys_spark.recommend import baskets
 from recsys_spark.recommend.by_store import DEPTH, StoresOfItems, first_of_each_store
+from recsys_spark.recommend.decoding import SCHEMA
+from recsys_spark.recommend.due import events_for, purchase_rule
+from recsys_spark.recommend.item_shard import ListOptions
 from recsys_spark.recommend.rules.stock import Stock
-from recsys_spark.recommend.sharding import rules_for
+from recsys_spark.recommend.sharding import eligible_items, item_shards, rules_for
 from recsys_spark.recommend.side_tables import SideTables, stored_eligibility
-from recsys_spark.recommend.similar import similar_items
+from recsys_spark.recommend.sources import ListSource
+from recsys_spark.recommend.stage import ranked
 from recsys_spark.recommend.storing import store_published
-from recsys_spark.recommend.together import bought_together
-from recsys_spark.runs.manifest import ByStore
+from recsys_spark.runs.manifest import ByStore, ListRules
 from recsys_spark.runs.served_tables import OF_ITEMS, by_store_table
 from recsys_spark.runs.store import Run
 
@@ -61,3 +87,89 @@ def _store_by_store(
         counts = store_published(run, table, first_of(stock, deep), model, "item")
         run.manifest.by_store[name] = ByStore(rows=counts["lists"], k=k)
         run.save(name, first_of(stock.without_stores(), run.table(table, data.engine)))
+
+
+def similar_items(
+    data: Dataset, model: Model, config: Recommend, side_tables: SideTables, cache: Cache
+) -> Table:
+    """Returns a list of similar eligible items for every rated item.
+
+    The schema is `decoding.SCHEMA`, with the item's id in `user`.
+    """
+    assert config.similar_items
+    scoring, as_users = (
+        _by_cosine(model) if isinstance(model, FactorModel) else _by_links(model, data)
+    )
+    queries = data.items.table.join(as_users, "index").select("features", "items", user="id")
+    added = {"also_seen": pa.scalar(b""), "source": pa.scalar(int(ListSource.SIMILAR), pa.int8())}
+    queries = queries.with_constants(**added)
+    plain = Recommend.model_validate({"min_item_ratings": config.min_item_ratings, "sink_after": 0})
+    shards = item_shards(data, scoring, plain, side_tables, cache)
+    return ranked(queries, shards, ListOptions(config.similar_items, EVERY_EVENT, fill=False))
+
+
+def _by_cosine(model: FactorModel) -> tuple[Model, Table]:
+    """Returns a model to score with, and each item as its user: index, features and items."""
+    work = partial(unit_vectors, model.summary["rank"], embedding_width(model.summary))
+    directions = model.item_embeddings.map(work, f"{EMBEDDINGS}, items binary")
+    summary = model.summary | {"biases": False}
+    return FactorModel(directions, directions.drop("items"), summary), directions
+
+
+def _by_links(model: Model, data: Dataset) -> tuple[Model, Table]:
+    """As `_by_cosine`. A model that keeps no links between items has each item's ratings."""
+    assert isinstance(model, SparseModel)
+    schema = f"{sparse.EMBEDDINGS}, items binary"
+    as_users = data.items.table.select("index").map(sparse.each_alone, schema)
+    if spec_class(model.summary).embedder(model.summary, data):
+        return replace(model, formula=Formula.SUM), as_users
+    raters = as_users.drop("features").join(model.item_embeddings, "index", "left")
+    return replace(model, formula=Formula.COSINE), raters
+
+
+_BYTES_PER_PAIR = 80  # at the peak, while a block's baskets are joined
+
+
+def bought_together(
+    run: Run, data: Dataset, config: Config, side_tables: SideTables, cache: Cache
+) -> Table:
+    """Returns a list for every rated item, in `decoding.SCHEMA`, with the item's id in `user`."""
+    settings, size = config.recommend, data.items.size
+    assert settings.bought_together
+    rule = purchase_rule(run, data, config, data.purchases(settings.exclude_seen), cache)
+    events = events_for(run, rule, data.engine)
+    if config.source.basket and "baskets" not in events.columns:
+        raise ConfigError(f"Run {run.id} was ingested without source.basket. Start a new `run`.")
+    every = cache.keep(events.partitions().flat_map(partial(baskets.find_baskets, rule)))
+    found = _bounded(every, size, cache)
+    counts, sizes = found.map(methodcaller("totals", size)).reduce(
+        add, np.zeros((2, size), np.int64)
+    )
+    if not (sizes > counts).any():
+        raise InputError("recommend.bought_together: no basket has two items. Check source.basket.")
+    rules = ListRules(min_item_ratings=settings.min_item_ratings or 1)
+    eligible = eligible_items(data.items, data.stats, rules, side_tables)["index"].to_numpy()
+    weights = baskets.partner_weights(counts, eligible, settings.bought_together_lift)
+    groups = found.map(partial(baskets.as_groups, cache.share((counts, weights))))
+    best = best_targets(
+        groups, _ranges(counts, sizes, data.engine.budget), settings.bought_together
+    )
+    lists = best.map(partial(baskets.as_lists, cache.share(data.items.ids)))
+    return data.engine.from_batches(lists, SCHEMA)
+
+
+def _bounded(
+    every: Partitions[baskets.UsersBaskets], size: int, cache: Cache
+) -> Partitions[baskets.Baskets]:
+    """A user's number of baskets with an item is judged as `encode` judges the size of a rating."""
+    bounds = fit_bounds(every.map(attrgetter("repeats")), neutral=0.0, stars=False)
+    each = every.map(methodcaller("extremes", size, bounds))
+    limits = each.reduce(Extremes.plus, Extremes.none()).second
+    return every.map(partial(baskets.bounded, cache.share(limits)))
+
+
+def _ranges(counts: np.ndarray, sizes: np.ndarray, budget: Budget) -> Ranges:
+    """Blocks of items whose sampled pairs fit in a task."""
+    pairs = (sizes * np.minimum(1, baskets.MOST_PER_ITEM / np.maximum(counts, 1))).astype(np.int64)
+    fewest = math.ceil(pairs.sum() * _BYTES_PER_PAIR / budget.task_bytes)
+    return Ranges(balanced_bounds(pairs, len(pairs), max(fewest, budget.tasks_for(pairs.sum()))))

@@ -20,14 +20,11 @@ from recsys_spark.kernels.arrays import positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM
 from recsys_spark.kernels.lists import Lookup, Ragged, where
 from recsys_spark.models.base import Scorer
-from recsys_spark.recommend.candidates import CandidateSources
 from recsys_spark.recommend.decoding import Decoder
-from recsys_spark.recommend.draft import Draft, Ranking, Step
 from recsys_spark.recommend.given import Given
-from recsys_spark.recommend.item_facts import ItemFacts
-from recsys_spark.recommend.ranking import Rerank, continued, rank
+from recsys_spark.recommend.ranking import CandidateSources, Rerank, continued, rank
 from recsys_spark.recommend.sources import Sourced
-from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.recommend.user_batch import Draft, ItemFacts, Ranking, Step, UserBatch
 
 PREDICTIONS = "user string, index int, prediction float"
 
@@ -59,7 +56,7 @@ class ListOptions(NamedTuple):
 
 @dataclass
 class ItemShard:
-    """The eligible items, or as many as fit in one broadcast. A worker builds its scorer once."""
+    """The eligible items, or as many as can be shared at once. A worker builds its scorer once."""
 
     items: pa.RecordBatch  # columns: index (ascending), id, popularity, features
     make_scorer: Callable[[pa.RecordBatch], Scorer]

@@ -1,4 +1,4 @@
-"""Splits the eligible items into shards that each fit in one broadcast, and broadcasts them.
+"""Splits the eligible items into shards that are each small enough to share with the tasks.
 
 Ids are joined to the items before ranking: once for each item, rather than once for each list
 entry.
@@ -19,11 +19,11 @@ from recsys_spark.kernels.lists import Ragged
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.decoding import listed_ids
-from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.item_shard import ItemShard
 from recsys_spark.recommend.rules.min_item_ratings import fewest_ratings
 from recsys_spark.recommend.rules.new_items_embeddings import MOST_NEW_ITEMS
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.user_batch import ItemFacts
 from recsys_spark.runs.manifest import ListRules
 
 ID_BYTES = 100  # allowed for an item's id, index and popularity

@@ -13,6 +13,7 @@ from recsys_spark.errors import TooLarge
 from recsys_spark.models.base import Model
 from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.decoding import PROPENSITIES, SCHEMA
+from recsys_spark.recommend.editing import merge_shards
 from recsys_spark.recommend.item_shard import (
     ItemShard,
     ListOptions,
@@ -20,7 +21,6 @@ from recsys_spark.recommend.item_shard import (
     lists_named,
     one_list,
 )
-from recsys_spark.recommend.merging import merge_shards
 from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.requests import ListRequest, Recommender, Reranker, UserColumns
 from recsys_spark.recommend.sharding import check_one_shard, eligible_items, item_shards, rules_for

@@ -1,5 +1,9 @@
-"""A batch of users, in the form that the steps of the recommend stage share."""
+"""A batch of users, the filters that depend on them, and their lists while rules change them."""
 
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +12,7 @@ from numpy.typing import NDArray
 
 from recsys_spark.dataset.histories import EVERY_EVENT, unpack
 from recsys_spark.kernels.arrays import Ints, Longs, positions_in
-from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
+from recsys_spark.kernels.item_filter import EVERY_ITEM, NO_STOCK, ItemFilter
 from recsys_spark.kernels.lists import (
     Lists,
     Lookup,
@@ -18,6 +22,7 @@ from recsys_spark.kernels.lists import (
     select_rows,
     where,
 )
+from recsys_spark.recommend.rules.stock import Stock
 from recsys_spark.recommend.sources import ListSource, Sourced
 
 
@@ -88,3 +93,48 @@ def _seen(table: pa.RecordBatch, seen_by: int) -> Ragged:
         if seen_by != EVERY_EVENT:
             parts[-1] = where(parts[-1], unpack(table, behaviours)[1] & seen_by > 0)
     return joined(*parts)
+
+
+class ItemFacts(NamedTuple):
+    """`stock` and `categories` go by an item's key."""
+
+    keys: Ints  # for each item index
+    stock: Stock | None
+    categories: Ragged
+
+    def filter_for(self, users: pa.RecordBatch, stores_column: str | None) -> ItemFilter:
+        (keys, stock, categories), nothing = self, Ragged.nothing(len(users))
+        stores = stock.store_rows(users[stores_column]) if stock else nothing
+        return ItemFilter(keys, stock.bits if stock else NO_STOCK, stores, categories, nothing)
+
+
+Ranking = Callable[[UserBatch, int], Sourced]  # gives each user's best so many eligible items
+
+
+@dataclass
+class Draft:
+    """A step replaces `lists`, or it replaces `rank` before any step has read them."""
+
+    users: UserBatch
+    k: int
+    rank: Ranking
+    encode_ids: Callable[[pa.Array], Ragged]  # encodes lists of ids, with -1 for an ineligible one
+    counts: Counter[str] = field(default_factory=Counter)  # of what the steps changed
+    _avoided: list[Lists] = field(default_factory=list)
+
+    @cached_property
+    def lists(self) -> Sourced:
+        return self.rank(self.users, self.k)
+
+    def avoid(self, items: Lists) -> None:
+        """Keeps later steps from inserting or raising these items, which may still be ranked."""
+        self._avoided.append(items)
+
+    def users_for_insertion(self) -> UserBatch:
+        users = self.users
+        for items in self._avoided:
+            users = users.without(items)
+        return users
+
+
+Step = Callable[[Draft], None]

@@ -1,7 +1,7 @@
 """The stages of a run, in order, with the settings that each reads and the tables that it writes.
 
 The commands, `--resume`, retention and withdrawal all follow from this list. `pipeline.runner` has
-a method for each stage, which calls `stages.steps`.
+a method for each stage.
 """
 
 from typing import NamedTuple

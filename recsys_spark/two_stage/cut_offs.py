@@ -1,7 +1,7 @@
 """Makes the ranker's examples: trains every source as of each cut-off, and labels its candidates.
 
 The driver collects at most 2M rows at a cut-off and 3M in all, and fewer if 2M rows would be over
-400 MB or its broadcast limit. A row has 4 bytes for each feature.
+400 MB or the limit of a shared value. A row has 4 bytes for each feature.
 """
 
 from collections.abc import Mapping

@@ -22,8 +22,7 @@ from recsys_spark.kernels.lists import (
     select_rows,
 )
 from recsys_spark.kernels.ndcg import ideal_gains, ndcg
-from recsys_spark.recommend.item_facts import ItemFacts
-from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.recommend.user_batch import ItemFacts, UserBatch
 from recsys_spark.two_stage.features import Context, build_features, rank_feature, source_label
 from recsys_spark.two_stage.retrieval import Candidates, CandidateSource, retrieve
 

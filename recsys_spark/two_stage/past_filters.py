@@ -18,9 +18,9 @@ from recsys_spark.dataset.histories import to_date
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
 from recsys_spark.kernels.lists import Ragged
-from recsys_spark.recommend.item_facts import ItemFacts
 from recsys_spark.recommend.rules.base import ListDays
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.recommend.user_batch import ItemFacts
 
 _ENOUGH_LABELS = 1000
 

@@ -24,11 +24,11 @@ from recsys_spark.recommend.sharding import ID_BYTES, co_rated, shard_ranges, wi
 from recsys_spark.two_stage.features import Context
 from recsys_spark.two_stage.retrieval import CandidateSource
 
-# UserCF broadcasts every rating, and compares each user with thousands of others.
+# UserCF shares every rating, and compares each user with thousands of others.
 _MOST_RATINGS_FOR_USER_CF = 2_000_000
 # In ItemCF, every block of items scans every other, so the cost grows with the square of the data.
 _MOST_RATINGS_FOR_ITEM_CF = 500_000_000
-_BYTES_PER_NEIGHBOUR = 16  # as broadcast, and in the inverted index
+_BYTES_PER_NEIGHBOUR = 16  # as shared, and in the inverted index
 _FEWEST_NEIGHBOURS, _NEIGHBOURS = 10, 100
 
 

@@ -11,7 +11,7 @@ from recsys_spark.progress import QuietProgress
 from recsys_spark.two_stage import rankers
 from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.features import IDS, rank_feature
-from recsys_spark.two_stage.wide_deep.inputs import build_inputs, fit_knots
+from recsys_spark.two_stage.wide_deep.model import build_inputs, fit_knots
 from tests.helpers import invoke, lists_of, read_table
 
 pytestmark = pytest.mark.deep

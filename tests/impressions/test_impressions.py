@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from recsys_spark.errors import InputError
-from recsys_spark.ingest.impressions.positions import fit_examination
+from recsys_spark.ingest.impressions.exposure import fit_examination
 from recsys_spark.two_stage import cut_offs, training
 from tests.helpers import config_of, invoke, lists_of, read_table, write
 from tests.two_stage import logs

@@ -8,7 +8,7 @@ from chispa import assert_df_equality
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.errors import UserError
 from recsys_spark.ingest.event_log import read_log
-from recsys_spark.pipeline.schema_checks import check_source
+from recsys_spark.pipeline.preflight import check_source
 from recsys_spark.tables.columns import ColumnSpec, Field
 from recsys_spark.tables.opening import open_table
 from tests.helpers import config_of, ingested, write

@@ -10,7 +10,7 @@ import pytest
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.source import SourceReader, Window
-from recsys_spark.pipeline.schema_checks import check_outside_source
+from recsys_spark.pipeline.preflight import check_outside_source
 from tests.helpers import config_of, invoke, write
 
 LOG = "user,item,t\na,x,2026-03-15\n"

@@ -6,13 +6,11 @@ from hypothesis import strategies as st
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.lists import Ragged
 from recsys_spark.models.factors import DotProductScorer
-from recsys_spark.recommend.candidates import CandidateSources
-from recsys_spark.recommend.draft import Draft
-from recsys_spark.recommend.ranking import top_k
+from recsys_spark.recommend.ranking import CandidateSources, top_k
 from recsys_spark.recommend.rules.fresh_step import FreshStep
 from recsys_spark.recommend.rules.new_items_step import NewItemsStep
 from recsys_spark.recommend.sources import ListSource, Sourced, slots
-from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.recommend.user_batch import Draft, UserBatch
 
 USERS, ITEMS = 6, 200
 

@@ -1,1 +1,1 @@
-"""The Spark session, Arrow batches, memory budgets, and settings for a run on one machine."""
+"""The `engine` on Spark, its session and memory budgets, and settings for one machine."""

@@ -17,7 +17,7 @@ from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import Damaged, InputError, NoData
 from recsys_spark.ingest.block_lists import without_ids
 from recsys_spark.ingest.event_log import EventLog
-from recsys_spark.ingest.impressions import exposure, positions
+from recsys_spark.ingest.impressions import exposure
 from recsys_spark.ingest.impressions.log import KEY, SCHEMA, Log, read_impressions
 from recsys_spark.ingest.source import BEGINNING, Window
 from recsys_spark.runs import integrity
@@ -56,7 +56,7 @@ def store_log(run: Run, settings: Impressions, events: EventLog, earlier: Run | 
         days=dict(sorted(days.items())),
         rejected=found.rejected,
         half_life_days=settings.half_life_days,
-        examination=positions.estimate_examination(stored) if settings.position else {},
+        examination=exposure.estimate_examination(stored) if settings.position else {},
     )
 
 

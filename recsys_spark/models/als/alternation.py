@@ -68,7 +68,7 @@ class Alternation:
         # Until a checkpoint, Spark may need the retired factors to recompute a lost block.
         if not (users.has_lineage or items.has_lineage):
             # Checkpointed items still carry the closure that computed them. It refers to the
-            # previous users, and Spark rejects a task that refers to a destroyed broadcast.
+            # previous users, and no task may refer to a shared value that is destroyed.
             self._destroy_retired(but=before if self._item_side.layout.shuffled else None)
         return objective.losses(items.loss, users.loss, ratings)
 

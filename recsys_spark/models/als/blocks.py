@@ -29,7 +29,7 @@ from recsys_spark.models.als.layout import BlockLayout
 class InBlock(NamedTuple):
     """A block's ratings. A column is a position among the vectors that the block receives.
 
-    Vectors arrive in index order. A broadcast delivers all of them, and a shuffle only those that
+    Vectors arrive in index order. Sharing delivers all of them, and a shuffle only those that
     the block requested.
     """
 

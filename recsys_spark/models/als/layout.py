@@ -1,4 +1,4 @@
-"""Chooses broadcast or shuffle for each side, and partitions it into blocks of equal work."""
+"""Chooses to share or to shuffle each side, and partitions it into blocks of equal work."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """`availability`: each user gets only what one of their stores has.
 
-The driver holds a bit for each store and item, which must fit in one broadcast. `stock` has those
-bits, and `recommend.by_store` makes the lists that readers ask for by a store's name.
+The driver holds a bit for each store and item, which must fit in one shared value. `stock` has
+those bits, and `recommend.by_store` makes the lists that readers ask for by a store's name.
 """
 
 from __future__ import annotations

@@ -18,9 +18,9 @@ from recsys_spark.kernels.lists import (
     where,
 )
 from recsys_spark.models.base import Scorer
-from recsys_spark.recommend.draft import Draft
 from recsys_spark.recommend.ranking import SubsetScorer
 from recsys_spark.recommend.sources import Insertions, ListSource, insert_at_slots
+from recsys_spark.recommend.user_batch import Draft
 
 
 @dataclass

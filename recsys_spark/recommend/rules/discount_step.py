@@ -10,9 +10,8 @@ import pyarrow as pa
 from recsys_spark.dataset.shown import Shown
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.lists import Lists, Lookup, Ragged, entry_ranks, joined, row_ids, where
-from recsys_spark.recommend.draft import Draft, Ranking
 from recsys_spark.recommend.sources import Sourced
-from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.recommend.user_batch import Draft, Ranking, UserBatch
 
 UNCLICKED = "unclicked"  # a column of structs, for the items without an index: exposure, item
 

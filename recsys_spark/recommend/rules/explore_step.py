@@ -17,9 +17,8 @@ from recsys_spark.engine import arrow
 from recsys_spark.kernels import bounds, objective, thompson
 from recsys_spark.kernels.arrays import Doubles, Longs, positions_in
 from recsys_spark.kernels.lists import Lookup, Ragged, joined, kept_indptr, row_ids, select_rows
-from recsys_spark.recommend.draft import Draft
 from recsys_spark.recommend.sources import Insertions, ListSource, insert_at_slots, slots
-from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.recommend.user_batch import Draft, UserBatch
 
 BY_CATEGORY = "shown_by_category"  # a column of structs: category, exposure, clicks
 

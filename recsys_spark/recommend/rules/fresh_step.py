@@ -19,9 +19,9 @@ from recsys_spark.kernels.lists import (
     taken,
 )
 from recsys_spark.models.base import Scorer
-from recsys_spark.recommend.draft import Draft
 from recsys_spark.recommend.ranking import SubsetScorer
 from recsys_spark.recommend.sources import Insertions, ListSource, Sourced, insert_at_slots, slots
+from recsys_spark.recommend.user_batch import Draft
 
 TOUCHED = "touched"  # a column of the users' rows: the categories of their recent interest
 

@@ -19,10 +19,9 @@ from recsys_spark.kernels.lists import (
     select_rows,
     where,
 )
-from recsys_spark.recommend.draft import Draft, Ranking
-from recsys_spark.recommend.removal import at_entries
+from recsys_spark.recommend.editing import at_entries
 from recsys_spark.recommend.sources import Sourced
-from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.recommend.user_batch import Draft, Ranking, UserBatch
 
 Flags = NDArray[np.bool_]
 

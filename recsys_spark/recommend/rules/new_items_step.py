@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from recsys_spark.kernels.lists import entry_ranks, row_ids
 from recsys_spark.models.base import Scorer
-from recsys_spark.recommend.draft import Draft
 from recsys_spark.recommend.ranking import SubsetScorer
 from recsys_spark.recommend.sources import Insertions, ListSource, insert_at_slots, slots
+from recsys_spark.recommend.user_batch import Draft
 
 
 @dataclass

@@ -20,9 +20,16 @@ from recsys_spark.models.deep import device
 from recsys_spark.two_stage.examples import Examples, Flags
 from recsys_spark.two_stage.features import IDS
 from recsys_spark.two_stage.fitting import FittedRanker, sample_rows, shares
-from recsys_spark.two_stage.wide_deep import inputs
-from recsys_spark.two_stage.wide_deep.inputs import ID_CROSSES, Inputs, Knots
-from recsys_spark.two_stage.wide_deep.model import WideDeep
+from recsys_spark.two_stage.wide_deep.model import (
+    EMBEDDED_IDS,
+    ID_CROSSES,
+    WIDE_SIZE,
+    Inputs,
+    Knots,
+    WideDeep,
+    build_inputs,
+    fit_knots,
+)
 
 _HIDDEN, _ID_WIDTH = (64, 32), 8
 _EPOCHS, _FEWEST_STEPS, _BATCH = 4, 300, 1024
@@ -40,8 +47,8 @@ class WideDeepNetwork(nn.Module):
         layers = [random.normal(0, a**-0.5, (a + 1, b)).astype("f4") for a, b in pairwise(sizes)]
         layers[-1][-1] = log_odds
         self.layers = nn.ParameterList(map(torch.from_numpy, layers))
-        self.wide = nn.Parameter(torch.zeros(inputs.WIDE_SIZE))
-        self.embeddings = nn.Parameter(torch.zeros(inputs.EMBEDDED_IDS, _ID_WIDTH))
+        self.wide = nn.Parameter(torch.zeros(WIDE_SIZE))
+        self.embeddings = nn.Parameter(torch.zeros(EMBEDDED_IDS, _ID_WIDTH))
 
     def forward(self, dense: Tensor, ids: Tensor, crosses: Tensor, shown: Tensor) -> Tensor:
         """`shown` has a row for each candidate, with the weight of its ids."""
@@ -58,7 +65,7 @@ class WideDeepNetwork(nn.Module):
             each.detach().cpu().numpy().copy()
             for each in (self.wide, self.embeddings, *self.layers)
         )
-        wide[inputs.WIDE_SIZE // 2 :] *= _IDS_SHOWN
+        wide[WIDE_SIZE // 2 :] *= _IDS_SHOWN
         layers[-1][-1] += offset
         values = np.array([*usual.values()], np.float32)
         return WideDeep(
@@ -72,9 +79,9 @@ def fit_wide_deep(
     random = np.random.default_rng(seed)
     kept, weights, rate = sample_rows(examples, rows, random, is_trial)
     features = {name: values[kept] for name, values in examples.features.items()}
-    knots, labels = inputs.fit_knots(features), examples.labels[kept].astype(np.float32)
+    knots, labels = fit_knots(features), examples.labels[kept].astype(np.float32)
     with threadpool_limits(1, "openmp"):  # as for the trees
-        network = trained(inputs.build_inputs(knots, features.__getitem__), labels, weights, random)
+        network = trained(build_inputs(knots, features.__getitem__), labels, weights, random)
     usual = {name: float(np.median(features[name])) for name in (*knots, *IDS)}
     ranker = network.served(knots, usual, math.log(rate))
     return FittedRanker(ranker, shares(ranker.features, _importances(ranker, features, random)))

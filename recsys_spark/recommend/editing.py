@@ -1,5 +1,6 @@
-"""Merges the lists that several shards of the items gave for the same users."""
+"""Changes finished lists in tasks: merges those of several shards, and removes items."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -7,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.engine import arrow
-from recsys_spark.engine.base import Table
+from recsys_spark.engine.base import Shared, Table
+from recsys_spark.kernels.arrays import Longs
+from recsys_spark.kernels.lists import kept_indptr
 from recsys_spark.recommend.sources import ListSource
 
 
@@ -42,3 +45,30 @@ def _merged(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
     indptr = np.searchsorted(owners[kept], np.arange(len(users) + 1))
     lists = {name: arrow.to_lists(indptr, entries[name].take(order[kept])) for name in names}
     return [arrow.with_columns(users.drop_columns("parts"), **lists)]
+
+
+Repair = Callable[[pa.RecordBatch], pa.RecordBatch]  # makes a rule hold again
+
+
+def without_items(
+    removed: Shared[pa.Array], repairs: list[Repair], lists: pa.RecordBatch
+) -> list[pa.RecordBatch]:
+    """Drops the entries of the `removed` ids, keeping the rest in order, and then repairs."""
+    kept = ~pc.is_in(lists["items"].flatten(), removed.value).to_numpy(zero_copy_only=False)
+    lists = at_entries(
+        lists, kept_indptr(arrow.list_indptr(lists["items"]), kept), np.flatnonzero(kept)
+    )
+    for repair in repairs:
+        lists = repair(lists)
+    return [lists]
+
+
+def at_entries(lists: pa.RecordBatch, indptr: Longs, entries: Longs) -> pa.RecordBatch:
+    """Takes those entries from every array column. `indptr` divides them among the rows."""
+    columns = [
+        arrow.to_lists(indptr, each.flatten().take(entries))
+        if pa.types.is_list(each.type)
+        else each
+        for each in lists.columns
+    ]
+    return pa.record_batch(columns, names=lists.schema.names)
