@@ -140,16 +140,21 @@ class Dataset:
         rated = rated_users(self.histories).select("index", "items")
         return rated.map(_counts, "index int, ratings long")
 
-    def training_rows(self, with_days: bool = False, start: Table | None = None) -> Table:
+    def training_rows(
+        self, with_days: bool = False, start: Table | None = None, by_index: bool = False
+    ) -> Table:
         """Returns the rated users' index, items and ratings, and a `key` to seed their vectors.
 
-        `start` has an earlier model's user embeddings, which become a column of that name.
+        `start` has an earlier model's user embeddings, which become a column of that name. The key
+        is a hash of the id, so that a user starts alike on every night, or else `by_index`.
         """
         names = "user", "index", "items", "ratings", *["days"] * with_days
         rows = rated_users(self.histories).select(*names)
         if start is not None:
             rows = rows.join(start.select("index", start="features"), "index", "left")
-        return rows.map(_keyed, rows.schema.set(0, pa.field("key", pa.int64())))
+        return rows.map(
+            _keyed_by_index if by_index else _keyed, rows.schema.set(0, pa.field("key", pa.int64()))
+        )
 
     def shape(self) -> Shape:
         ratings = int(self.item_counts.sum())
@@ -188,3 +193,7 @@ def _keyed(users: pa.RecordBatch) -> list[pa.RecordBatch]:
     from recsys_spark.kernels.hashing import xxhash64  # numba is slow to import
 
     return [users.set_column(0, "key", pa.array(xxhash64(users["user"])))]
+
+
+def _keyed_by_index(users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    return [users.set_column(0, "key", users["index"].cast(pa.int64()))]

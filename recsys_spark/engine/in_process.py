@@ -210,6 +210,9 @@ class LocalTable(Table):
     def count(self) -> int:
         return len(self.rows)
 
+    def size_in_bytes(self) -> int:
+        return self.rows.nbytes
+
     def fits_the_driver(self) -> bool:
         return True
 
@@ -239,3 +242,7 @@ class StoredTable(LocalTable):
 
     def count(self) -> int:
         return self._scan.count_rows()
+
+    def size_in_bytes(self) -> int:
+        """That of its files, which need not be read for this."""
+        return sum(entry.size for entry in self._scan.folder.entries())

@@ -50,7 +50,8 @@ def fit(
     every = checkpoint_every if context.getCheckpointDir() else 0
     with _encoded(dataset, columns) as (data, id_types):
         warm = _warm_start(start, data) if start else None
-        with spec.trained(data, Workspace(warm_start=warm, checkpoint_every=every)) as model:
+        workspace = Workspace(warm_start=warm, checkpoint_every=every, seeds_by_index=not warm)
+        with spec.trained(data, workspace) as model:
             assert isinstance(model, FactorModel)
             users = _with_ids(data.users, model.user_embeddings, id_types[0], model.width)
             items = _with_ids(data.items, model.item_embeddings, id_types[1], model.width)

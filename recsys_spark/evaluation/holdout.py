@@ -27,6 +27,7 @@ from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import unfiltered_ratings
 from recsys_spark.ingest.storing import record_log, store_encoded, store_ratings
 from recsys_spark.progress import Progress
+from recsys_spark.recommend.list_tables import LONGEST_EXTERNAL
 from recsys_spark.recommend.loading import load_side_tables
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.datasets import engine_for, open_dataset
@@ -176,7 +177,8 @@ def _encoded(
     tables = load_side_tables(run, data, config)
     users = data.users.size + (tables.audience.count() if tables.audience else 0)
     length = sum(
-        max(each.k, config.tune.k, *config.evaluate.k) for each in config.served_lists().values()
+        max(each.k, config.tune.k, *config.evaluate.k) + LONGEST_EXTERNAL * bool(each.external)
+        for each in config.served_lists().values()
     )
     data = open_dataset(run, engine_for(run, entries=users * length))
     return Holdout(tests[MAIN].pairs, tests[MAIN].facts, data, tables, tests)

@@ -35,7 +35,11 @@ def ranking_metrics(lists: Table, wanted: Table, ks: list[int]) -> Metrics:
 def build_cases(lists: Table, wanted: Table, k: int) -> Table:
     """Returns a row of `hits.CASES` for each test user."""
     lists = lists.select(*(name for name in ("user", "items", "sources") if name in lists.columns))
-    return wanted.join(lists, "user", "left").map(partial(hits.as_cases, k), hits.CASES)
+    return (
+        lists.engine.table(wanted)
+        .join(lists, "user", "left")
+        .map(partial(hits.as_cases, k), hits.CASES)
+    )
 
 
 def case_metrics(cases: Table, ks: list[int]) -> Metrics:

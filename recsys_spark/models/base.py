@@ -113,4 +113,5 @@ class Workspace:
     # The lineage of shuffled factors grows with each iteration. Checkpoints bound it, along with
     # the shuffle files on disk and the work lost with an executor. 0 means none.
     checkpoint_every: int = 5
+    seeds_by_index: bool = False  # whether ALS's random start follows users' indices, not their ids
     main_factors: Model | None = None  # the run's main ALS, for a candidate source

@@ -116,7 +116,7 @@ def _examples_at(
         with events.dataset_before(split) as data:
             if not (data and (labels := events.labels_after(split, data))):
                 return {}
-            quiet = Workspace(workspace.scratch, QuietProgress())
+            quiet = Workspace(folder / "checkpoints", QuietProgress())
             main = fit_model(spec, data, quiet, folder / "model", is_source=False)
             specs = {label: source for each in lists for label, source in each.sources.items()}
             trained = fit_sources(specs, data, main, quiet, folder / "sources")

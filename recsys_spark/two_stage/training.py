@@ -111,8 +111,9 @@ class TwoStage:
         if self.obstacle() or not lists:
             return {name: {} for name in lists}
         # With tonight's automatic settings, the scores at a cut-off are on tonight's scale.
-        chosen = {key: main.summary[key] for key in main.summary.get("chosen", ())}
-        spec = self.config.model.spec.model_copy(update=chosen)
+        spec = self.config.model.spec
+        unset = (key for key in spec.tunable if getattr(spec, key) is None and key in main.summary)
+        spec = spec.model_copy(update={key: main.summary[key] for key in unset})
         return gather_examples(lists, spec, self.events(), self.cut_offs, self.workspace, self.memo)
 
     def _choose(

@@ -41,7 +41,8 @@ MOST_EVENTS_IN_PROCESS = 1_000_000
 MOST_ITEMS_IN_PROCESS = 100_000
 MOST_ENTRIES_IN_PROCESS = 20_000_000  # of all users' lists
 
-_MOST_ROWS_FOR_THE_DRIVER = 250_000  # of a table that an in-process one is joined to
+_SMALL_TABLE_BYTES = 2**25  # the driver may read or write so much in place of tasks
+_MOST_ROWS_TO_SHARE = 50_000  # for a join, in which every batch hashes them again
 
 
 class SparkEngine(Engine):
@@ -281,7 +282,7 @@ class SparkTable(Table):
 
     def join(self, other: Table, on: str | Sequence[str], how: Join = "inner") -> Table:
         keys = [on] if isinstance(on, str) else list(on)
-        if isinstance(other, LocalTable) and how != "full":  # each task joins it to its batches
+        if isinstance(other, LocalTable) and how != "full" and other.count() <= _MOST_ROWS_TO_SHARE:
             schema = arrow.join(self.schema.empty_table(), other.rows[:0], keys, how).schema
             shared = self.engine.share(other.rows)
             return self._then(partial(frames.joined_to, shared, keys, how), schema)
@@ -326,10 +327,10 @@ class SparkTable(Table):
         return self._batches().map(len).sum() if self._is_in_python else self.frame().count()
 
     def fits_the_driver(self) -> bool:
-        return bool(self._local and self._local.count() <= _MOST_ROWS_FOR_THE_DRIVER)
+        return bool(self._local and self._local.size_in_bytes() <= _SMALL_TABLE_BYTES)
 
     def save(self, folder: Location) -> None:
-        if self._is_in_python and self._local:
+        if self._is_in_python and self._local and (folder.local_path or self.fits_the_driver()):
             self._local.save(folder)
         elif self._is_in_python and writing.can_store_files(folder):
             writing.save_batches(self._batches(), self.schema, folder)

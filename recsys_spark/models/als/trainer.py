@@ -32,7 +32,7 @@ def prepare(data: Dataset, spec: AlsSettings, workspace: Workspace) -> Iterator[
     if workspace.scratch and (users.shuffled or items.shuffled):
         data.engine.checkpoint_into(workspace.scratch)
     with Cache(data.engine) as cache:
-        rows = data.training_rows(bool(spec.time), start)
+        rows = data.training_rows(bool(spec.time), start, workspace.seeds_by_index)
         blocks = build_blocks(rows, data.origin(spec.implicit), users, items, cache)
         blocks.users.build()
         blocks.items.build()

@@ -123,12 +123,12 @@ class UserCf(NeighbourSpec):
     def fold_in(cls, model: Model, data: Dataset) -> Embedder:
         """The driver holds every rating, as it does for the model's item embeddings."""
         spec = cls(**{key: model.summary[key] for key in cls.model_fields if key in model.summary})
-        origin, size = spec._origin(data), data.users.size
+        users = data.users.table.collect()  # the indices of withdrawn ones are missing
+        origin, size = spec._origin(data), pc.max(users["index"]).as_py() + 1
         cut = Cut(False, Ranges(np.array([0, size])), origin, blocks.LONGEST_ROW, spec.max_links)
         with Cache(data.engine) as cache:
             nowhere = ArrayFolder(None)
             (block,) = cut_into_blocks(data, cut, cache.share(data.item_counts), nowhere).collect()
-        users = data.users.table.collect()  # a copy of a run lacks any withdrawn ones
         ids = users["id"].take(
             pc.index_in(pa.array(np.arange(size, dtype=np.int32)), users["index"])
         )

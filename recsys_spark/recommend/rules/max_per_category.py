@@ -17,7 +17,6 @@ from recsys_spark.config.fields import ListLength, Section
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
-from recsys_spark.engine.in_process import InProcess
 from recsys_spark.errors import InputError
 from recsys_spark.kernels.lists import Ragged
 from recsys_spark.recommend.rules.base import CONTENT, Question, Reordering, require
@@ -102,7 +101,7 @@ class MaxPerCategory(Reordering):
 def _known_categories(content: Table, ids: pa.Array) -> Ragged:
     """Returns the categories of each of those items."""
 
-    if not (found := _with_categories(content, InProcess().table(pa.table({"id": ids})))):
+    if not (found := _with_categories(content, content.engine.table(pa.table({"id": ids})))):
         raise InputError(
             "max_per_category: the catalogue gives no item a category. Check that its ids are the "
             "source's."
