@@ -68,10 +68,8 @@ class LiveModel:
         Raises:
             ValueError: If a column is missing, or an id, a number or a time cannot be read.
         """
-        visit, k = self._reader.read(history, self._seen_by), min(max(k, 0), MAX_K)
-        made = self._list.make(visit, k, store_name(store))
-        items, scores = (made[name].flatten()[:k].to_pylist() for name in ("items", "scores"))
-        return list(zip(items, scores, strict=True))
+        visit, k = self._reader.read(history, self._seen_by), min(max(int(k), 0), MAX_K)
+        return list(self._list.make(visit, k, store_name(store)).items())[:k]
 
     def vector(self, history: Any) -> Floats:
         """Returns the main model's float32 user vector for a history such as `recommend` takes."""

@@ -87,6 +87,19 @@ def _rows(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
     return [pa.record_batch({"user": users, **packed})]
 
 
+def as_of(last_day: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Moves back the days of each user who has later ones, so that their newest is `last_day`.
+
+    A model of that day can then read a newer history, in which no age is negative.
+    """
+    if "days" not in users.schema.names:
+        return [users]
+    indptr, days = unpack(users, "days")
+    ahead = np.maximum(np.append(0, days)[indptr[1:]] - last_day, 0).astype(np.int32)
+    moved = arrow.pack_cells(indptr, days - ahead.repeat(np.diff(indptr)))
+    return [arrow.with_columns(users, days=moved)]
+
+
 def day_number(day: date) -> int:
     return (day - date(1970, 1, 1)).days
 

@@ -15,7 +15,7 @@ from recsys_spark.runs.results import Outcome
 from recsys_spark.runs.store import Run
 from recsys_spark.two_stage.cut_offs import Memo
 from recsys_spark.two_stage.model import load_recommender
-from recsys_spark.two_stage.storing import train_rankers
+from recsys_spark.two_stage.stage import train_rankers
 
 _OWN_HALF_LIVES = {"most_bought": None, "repeat": 90.0}  # in days
 

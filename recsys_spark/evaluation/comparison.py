@@ -22,7 +22,7 @@ from recsys_spark.runs.stages import DECLARED
 from recsys_spark.runs.store import Run
 from recsys_spark.two_stage.cut_offs import Memo
 from recsys_spark.two_stage.model import RANKER, load_recommender
-from recsys_spark.two_stage.storing import train_rankers
+from recsys_spark.two_stage.stage import train_rankers
 
 
 def lists_to_measure(config: Config) -> Recommend:

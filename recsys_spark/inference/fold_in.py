@@ -3,6 +3,7 @@
 import math
 from contextlib import closing
 from dataclasses import replace
+from datetime import date
 from functools import partial, reduce
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -12,7 +13,7 @@ from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.ratings import Ratings
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.encoding import encode_against
-from recsys_spark.dataset.histories import day_number
+from recsys_spark.dataset.histories import as_of
 from recsys_spark.dataset.pairs import untransformed
 from recsys_spark.dataset.statuses import UNRATED, USED
 from recsys_spark.engine.base import Cache
@@ -36,6 +37,8 @@ from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
 from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.two_stage.model import load_recommender
+
+_MOST_DAYS_AHEAD = 7
 
 
 def fold_in(spark: SparkSession, loaded: LoadedConfig, events: str) -> Run:
@@ -76,7 +79,7 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     source = config.source.model_copy(update=elsewhere | {"window_days": None})
     config = config.model_copy(update={"source": source})
     reader = SourceReader(run.folder.spark, source, config.ratings, "source")
-    day = reader.newest_day(with_strays=True)
+    day = _last_day(reader, live)
     tracked = stored_behaviours(live.manifest)  # with any weights that the live run learned
     with closing(read_log(run.folder.spark, config, day, reader=reader)) as log:
         log.check(config)
@@ -123,6 +126,16 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     run.write("unrated", reduce(DataFrame.union, (part.select(unrated.columns) for part in seen)))
 
 
+def _last_day(reader: SourceReader, live: Run) -> date:
+    """A few rows of a new day count. A few far later ones would make all other ratings decay."""
+    newest = reader.newest_day(with_strays=True)
+    assert live.manifest.date
+    if (newest - live.manifest.date).days <= _MOST_DAYS_AHEAD:
+        return newest
+    filled = reader.newest_day()
+    return newest if (newest - filled).days <= _MOST_DAYS_AHEAD else filled
+
+
 def _unread(events: DataFrame, old: DataFrame) -> DataFrame:
     """Drops the events that the live run counted: those not later than their pair's last there."""
     events = events.where(F.col("status") == USED)
@@ -160,7 +173,8 @@ def _store_lists(
         ratings = ratings.withColumns({"time": time, "day": F.to_date(time)})
     with closing(group_pairs(ratings, run.read("unrated"))) as pairs:
         data = encode_against(known, stored_bounds(live), pairs, run.save)
-    data = replace(data, last_day=day_number(run.manifest.date))
+    histories = data.histories.map(partial(as_of, data.last_day), data.histories.schema)
+    data = replace(data, histories=histories)
     with Cache(data.engine) as cache:
         schema = model.item_embeddings.schema
         users = embed_users(partial(by_shared, cache.share(embed)), data, schema)

@@ -63,19 +63,31 @@ class StoredList:
         )
         self._rule_columns = [each for each in found if each]
 
-    def make(self, visit: Visit, k: int, store: str) -> pa.RecordBatch:
-        """Returns one row of `decoding.SCHEMA`. Rules place their items as they do at night."""
+    def make(self, visit: Visit, k: int, store: str) -> dict[str, float]:
+        """Returns the scores of the list's items, in its order. It may have more than `k`."""
+        row, options = self._row(visit, store), self._options
+        found: dict[str, float] = {}
+        # Rules place their items by a list's length, so a longer list begins with the night's.
+        lengths = {max(k, options.k), *[options.k] * bool(self._shard.steps)}
+        for length in sorted(lengths):
+            made = self._shard.lists_for(row, options._replace(k=length))
+            entries = (made[name].flatten().to_pylist() for name in ("items", "scores"))
+            found |= {
+                item: score for item, score in zip(*entries, strict=True) if item not in found
+            }
+        return found
+
+    def _row(self, visit: Visit, store: str) -> pa.RecordBatch:
         names, columns = self._options.columns, {}
         for name in set(self._schema.names) & set(visit.history.schema.names):
             columns[name] = visit.history[name]
         for rule_columns in self._rule_columns:
-            columns |= rule_columns(visit.liked, visit.hours_ago)
+            columns |= rule_columns(visit.liked, visit.seconds)
         if names.seen:
             columns[names.seen] = pa.array([visit.unknown], pa.list_(pa.string()))
         stores = pa.array([store or None], pa.string())
         row = unknown_users(self._schema, stores, [names.stores] if names.stores else [])
-        row = arrow.with_columns(row, **columns, features=self.embed(visit.history))
-        return self._shard.lists_for(row, self._options._replace(k=max(k, self._options.k)))
+        return arrow.with_columns(row, **columns, features=self.embed(visit.history))
 
 
 def _without_users(data: Dataset, model: Model) -> tuple[Dataset, Model]:
@@ -113,7 +125,7 @@ def _stored_tables(run: Run, data: Dataset, settings: Recommend) -> SideTables:
     facts = run.manifest.served_lists.get(MAIN)
     unrated = no_rows(data.engine, "user string, item string, behaviours int")
     tables = stored_eligibility(run, data.engine)
-    if facts and facts.tables.keys() & {"allow", "where"}:  # theirs also cover unrated items
+    if facts:  # the rules' own tables replace the stored eligible items, which are all rated
         tables = replace(
             tables, conditions=tuple(each for each in tables.conditions if each.is_denial)
         )

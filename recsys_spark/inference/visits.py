@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,26 +14,27 @@ from recsys_spark.config.ratings import Ratings
 from recsys_spark.dataset.behaviours import counter_column
 from recsys_spark.dataset.block_encoder import BlockEncoder, ItemMap
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.dataset.histories import FIRST_DAY, unpack
+from recsys_spark.dataset.histories import FIRST_DAY, as_of, day_number
 from recsys_spark.dataset.pairs import RatingRule, to_pairs, transformed, untransformed
 from recsys_spark.dataset.user_rows import Columns, UserRows
-from recsys_spark.engine import arrow
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Ints
 from recsys_spark.runs.datasets import stored_bounds
 from recsys_spark.runs.store import Run
 
-_DAY, _HOUR = 86_400_000_000, 3_600_000_000  # in microseconds
+_DAY = 86_400_000_000  # in microseconds
 _HISTORY = "items", "ratings", "also_seen", "days", "behaviours", "also_seen_by"
 _EPOCH_UNITS = {"s": 1e11, "ms": 1e14, "us": 1e17, "ns": np.inf}  # each holds numbers below that
+_OLDEST_EPOCH = 1e8  # a smaller number is more likely a day, such as 20260315
+_ZONE = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
 class Visit(NamedTuple):
     history: pa.RecordBatch  # one row of a dataset's histories
     unknown: list[str]  # the ids of the items that the run has no rating of
     liked: Ints  # item indices
-    hours_ago: Doubles  # of each liked item's last event
+    seconds: Doubles  # since 1970, of each liked item's last event
 
 
 class VisitReader:
@@ -50,13 +52,17 @@ class VisitReader:
         """`seen_by` is the mask of the behaviours that a mapping's items are taken to have."""
         if isinstance(events, Mapping):
             return self._from_values(events, seen_by)
-        if not hasattr(events, "columns"):
+        if not hasattr(events, "iloc"):
             raise ValueError("events are a dict of item ids and values, or a pandas DataFrame")
         return self._from_table(events)
 
     def _from_values(self, values: Mapping[str, float], seen_by: int) -> Visit:
-        if not all(isinstance(item, str) and np.isfinite(value) for item, value in values.items()):
-            raise ValueError("a history maps item ids, as text, to finite numbers")
+        try:
+            values = {_as_id(item): float(value) for item, value in values.items()}
+            if not np.isfinite([*values.values()]).all():
+                raise ValueError
+        except (TypeError, ValueError):
+            raise ValueError("a history maps item ids, as text, to finite numbers") from None
         size, last_day = len(values), self._data.last_day
         columns: Columns = {
             "item": np.arange(size, dtype=np.int32),
@@ -72,7 +78,7 @@ class VisitReader:
     def _from_table(self, events: Any) -> Visit:
         source, ratings = self._source, self._ratings
         rows = _EventColumns(events)
-        users = set(rows.text(source["user"])) if rows.has(source["user"]) else set()
+        users = set(rows.text(source["user"])) - {""} if rows.has(source["user"]) else set()
         if len(users) > 1:
             raise ValueError(f"the events are of {len(users)} users; give those of one")
         items = rows.text(source["item"])
@@ -80,17 +86,29 @@ class VisitReader:
         is_used &= items != ""
         if not is_used.any():
             return self._from_values({}, 0)
-        if rows.has(source.get("time")):
+        if "time" in source:
             columns |= rows.times(source["time"], source.get("timezone", "UTC"))
+            is_used &= self._is_read(columns["day"])
         else:
             columns["day"] = np.full(len(items), self._data.last_day, np.int32)
             columns["time"] = (self._data.last_day + 1) * _DAY + np.arange(len(items))
+        if not is_used.any():
+            return self._from_values({}, 0)
         ids, columns["item"] = np.unique(items, return_inverse=True)
         order = np.flatnonzero(is_used)[np.argsort(columns["item"][is_used], kind="stable")]
         user = UserRows(pa.array([*users] or [""]), np.array([0, len(order)]), columns)
         user = user.map_columns(lambda each: each[order])
         pairs = to_pairs(user, self._rule(int(user.columns["day"].max())))
         return self._encoded(pairs, pa.array(ids, pa.string()))
+
+    def _is_read(self, days: Ints) -> NDArray[np.bool_]:
+        """As at night, old events don't even count as seen, and nor do those of a future day."""
+        is_read = days <= day_number(date.today()) + 1  # in any time zone
+        if not (window := self._source.get("window_days")):
+            return is_read
+        seen = self._run.manifest.config.get("recommend", {}).get("seen_days") or 1
+        longest = max(int(window), int(expanded(self._run, "recommend.seen_days", seen)))
+        return is_read & (days > days[is_read].max(initial=self._data.last_day) - longest)
 
     def _rule(self, newest_day: int) -> RatingRule:
         last_day, days = max(self._data.last_day, newest_day), self._source.get("window_days")
@@ -122,14 +140,15 @@ class VisitReader:
             )
         liked = (known >= 0) & (ratings > data.neutral)
         times = pairs.columns["time"][liked]
-        now = times.max(initial=(data.last_day + 1) * _DAY)
-        return Visit(_not_after(data.last_day, row), unknown, known[liked], (now - times) / _HOUR)
+        return Visit(as_of(data.last_day, row)[0], unknown, known[liked], times / 1e6)
 
     @cached_property
     def _source(self) -> dict[str, Any]:
         written = self._run.manifest.config["source"]
         keys = written.keys() & {"user", "item", "time", "timezone", "window_days"}
-        return {key: expanded(self._run, f"source.{key}", written[key]) for key in keys}
+        return {
+            key: expanded(self._run, f"source.{key}", written[key]) for key in keys if written[key]
+        }
 
     @cached_property
     def _ratings(self) -> Ratings:
@@ -137,19 +156,18 @@ class VisitReader:
         return Ratings.model_validate(expanded(self._run, "ratings", written))
 
 
-def _not_after(last_day: int, history: pa.RecordBatch) -> pa.RecordBatch:
-    """Moves the days back, if need be, so that the newest is the run's, and no age is negative."""
-    if "days" not in history.schema.names:
-        return history
-    indptr, days = unpack(history, "days")
-    ahead = np.int32(days.max(initial=last_day) - last_day)
-    return arrow.with_columns(history, days=arrow.pack_cells(indptr, days - ahead))
+def _as_id(item: object) -> str:
+    if isinstance(item, bool) or not isinstance(item, str | int | np.integer):
+        raise TypeError
+    return str(item)
 
 
 class _EventColumns:
     """A pandas table's columns, whose names are matched as in the source, in any letter case."""
 
     def __init__(self, events: Any) -> None:
+        if not events.columns.is_unique:
+            raise ValueError("the events have two columns of one name")
         self._columns = {str(name).strip().lower(): events[name] for name in events.columns}
         self._size = len(events)
 
@@ -202,13 +220,21 @@ class _EventColumns:
 
         column = self._column(name)
         try:
+            if column.dtype == object or pd.api.types.is_string_dtype(column):
+                column = column.astype(str).str.strip()
+                column = pd.to_numeric(column) if column.str.fullmatch(r"[\d.]+").all() else column
             if pd.api.types.is_numeric_dtype(column):
-                unit = next(
-                    unit for unit, most in _EPOCH_UNITS.items() if column.abs().max() < most
+                unit = next(unit for unit, most in _EPOCH_UNITS.items() if column.max() < most)
+                times = pd.DatetimeIndex(
+                    pd.to_datetime(column.where(column >= _OLDEST_EPOCH), unit=unit, utc=True)
                 )
-                times = pd.DatetimeIndex(pd.to_datetime(column, unit=unit, utc=True))
             else:
-                times = pd.DatetimeIndex(pd.to_datetime(column, format="ISO8601"))
+                has_zones = column.dtype == object and column.str.contains(_ZONE).any()
+                if has_zones and not column.str.contains(_ZONE).all():
+                    raise ValueError
+                times = pd.DatetimeIndex(
+                    pd.to_datetime(column, format="ISO8601", utc=bool(has_zones))
+                )
             if times.hasnans:
                 raise ValueError
         except (ValueError, TypeError, StopIteration):

@@ -55,7 +55,7 @@ from recsys_spark.runs.stages import STAGES
 from recsys_spark.runs.store import Run, RunStore, check_changeable, new_run_id
 from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.two_stage.model import load_recommender
-from recsys_spark.two_stage.storing import train_rankers
+from recsys_spark.two_stage.stage import train_rankers
 
 log = logging.getLogger(__name__)
 

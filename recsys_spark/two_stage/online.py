@@ -25,7 +25,7 @@ class AdaptiveBlend(NamedTuple):
     sums: BlendSums
 
     def updated(self, examples: Examples, decay: float, seed: int) -> "AdaptiveBlend":
-        """What was learned before counts `fading` times as much from now on."""
+        """What was learned before counts `decay` times as much from now on."""
         new = BlendSums.from_examples(examples, np.ones_like(examples.labels))
         old = self.sums.select_sources(new.sources)
         gram, moments = decay * old.gram + new.gram, decay * old.moments + new.moments

@@ -27,6 +27,7 @@ from recsys_spark.two_stage.model import TwoStageModel
 from recsys_spark.two_stage.sources import fit_model, sources_for
 from recsys_spark.two_stage.training import TwoStage
 from tests.helpers import ROOT, as_on_a_cluster, lists_of, read_table
+from tests.recommend.grocer import Grocer
 from tests.two_stage import logs
 
 pytestmark = pytest.mark.slow
@@ -118,10 +119,13 @@ def test_a_visitor_with_only_unknown_items_gets_popular_ones(night):
     [
         (LOG[:3].drop(columns="item"), "column 'item'"),
         (LOG[:3].assign(time="yesterday"), "'time' has a value that is no time"),
+        (LOG[:3].assign(time=20260315), "'time' has a value that is no time"),
+        (LOG[:3].drop(columns="time"), "column 'time'"),
+        ({"i1": None}, "finite numbers"),
         (LOG, "users; give those of one"),
         (["i1"], "a dict of item ids"),
     ],
-    ids=["no item", "bad time", "many users", "a list"],
+    ids=["no item", "bad time", "a day as a number", "no time", "no value", "many users", "a list"],
 )
 def test_unreadable_events_get_a_short_error(night, events, message):
     with pytest.raises(ValueError, match=message):
@@ -138,3 +142,48 @@ def test_a_fold_in_gives_the_nights_lists_to_new_users_with_the_same_events(spar
 
     found = {user.removeprefix("new "): items for user, items in lists_of(run).items()}
     assert len(found) == 60 and overlap(found, lists_of(night[1])) > 0.9
+
+
+def test_a_time_may_come_in_any_usual_form_and_one_from_a_bad_clock_is_ignored(night):
+    live, events = LiveModel(night[0].parent / "out"), LOG[LOG["user"] == "u1"]
+    utc = events["time"].dt.tz_localize("UTC")
+    zones = [time.tz_convert(("Asia/Tokyo", "Europe/Paris")[at % 2]) for at, time in enumerate(utc)]
+    seconds = events["time"].astype("datetime64[s]").astype("int64")
+
+    expected = live.recommend(events, 20)
+    for times in (
+        utc,
+        events["time"].astype(str),
+        [time.isoformat() for time in zones],
+        seconds,
+        (1000 * seconds).astype(str),
+    ):
+        assert live.recommend(events.assign(time=times), 20) == expected
+    future = events[:1].assign(item="i5", time=pd.Timestamp("2200-01-01"))
+    assert live.recommend(pd.concat([events, future]), 20) == expected
+
+
+def test_the_live_model_follows_the_window_and_every_rule(run_job, tmp_path):
+    grocer = Grocer(tmp_path)
+    grocer.log = grocer.log[~grocer.log["item"].isin(grocer.items[:8])]  # these are new
+    job, rules = grocer.job(), grocer.rules()
+    job["source"]["window_days"], job["model"] = (
+        28,
+        {"name": "als", "rank": 4, "solver": "cholesky"},
+    )
+    job["recommend"] = {key: rules[key] for key in ("availability", "boost", "deny")} | {
+        "k": 10,
+        "new_items_share": 0.2,
+        "fresh": {"hours": 36},
+        "max_per_category": {"count": 3, "within": 6},
+    }
+    run = run_job(job)
+    live, night = LiveModel(tmp_path / "out"), lists_of(run)
+
+    assert {"new", "promoted"} <= set(np.concatenate(read_table(run, "recommendations")["sources"]))
+    users = [user for user, stores in grocer.homes.items() if len(stores) == 1 and user in night]
+    assert len(users) > 10
+    for user in users:
+        events, (store,) = grocer.log[grocer.log["user"] == user], grocer.homes[user]
+        longer = [item for item, _ in live.recommend(events, 30, store)]
+        assert longer[: len(night[user])] == night[user], user

@@ -77,7 +77,7 @@ class Question(NamedTuple):
         return bool(self.run.has(folder) and self.run.rows_with(folder, "id", [self.item]))
 
 
-# Takes a visitor's liked item indices, and how many hours ago they last met each.
+# Takes a visitor's liked item indices, and the time of each in seconds since 1970.
 VisitorColumns = Callable[[Ints, Doubles], dict[str, pa.Array]]
 
 

@@ -12,6 +12,7 @@ from recsys_spark.config.fields import Section
 from recsys_spark.dataset.dataset import Dataset, item_categories
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table, no_rows
+from recsys_spark.engine.in_process import InProcess
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.arrays import Doubles, Ints
 from recsys_spark.recommend.rules.base import (
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from recsys_spark.runs.store import Run
 
 _MOST_TOUCHED = 3
+_LATEST = "extras/latest_rating"  # one row: the `seconds` since 1970 of any user's latest rating
 
 
 class Fresh(Section):
@@ -86,7 +88,10 @@ class FreshInterest(Reordering):
     def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
         touched = no_rows(data.engine, "user string, touched array<string>")
         content = run.table(CONTENT, data.engine)
-        return replace(tables, content=content, of_rules=tables.of_rules | {self.key: touched})
+        latest = data.engine.table(pa.table({"seconds": [86_400.0 * (data.last_day + 1)]}))
+        latest = run.table(_LATEST, data.engine) if run.has(_LATEST) else latest
+        of_rules = tables.of_rules | {self.key: touched, _LATEST: latest}
+        return replace(tables, content=content, of_rules=of_rules)
 
     def add_to_shard(self, value: Fresh, parts: ShardParts) -> None:
         from recsys_spark.recommend.sharding import with_column
@@ -103,9 +108,11 @@ class FreshInterest(Reordering):
     def visitor_columns(self, value: Fresh, parts: ShardParts) -> VisitorColumns:
         assert parts.tables.content
         categories = item_categories(parts.data, parts.tables.content)["categories"]
+        latest = parts.tables.of_rules[_LATEST].collect()["seconds"][0].as_py()
 
-        def touched(items: Ints, hours: Doubles) -> dict[str, pa.Array]:
+        def touched(items: Ints, seconds: Doubles) -> dict[str, pa.Array]:
             """As `_touched`, for one user."""
+            hours = (seconds.max(initial=latest) - seconds) / 3600
             recent = pa.record_batch({"name": categories.take(items), "hours": hours})
             rows = pa.table(arrow.explode(recent.filter(hours < value.hours), "name"))
             names = rows.group_by("name").aggregate([("hours", "count"), ("hours", "min")])
@@ -133,7 +140,9 @@ def _touched(run: Run, content: Table, hours: float) -> Table:
     if "time" not in ratings.columns:
         raise ConfigError(f"Run {run.id} has no times for recommend.fresh. Run it from ingest.")
     seconds = F.col("time").cast("double")
-    since = ratings.agg(F.max(seconds)).collect()[0][0] - 3600 * hours
+    latest = ratings.agg(F.max(seconds)).collect()[0][0]
+    run.save(_LATEST, InProcess().table(pa.table({"seconds": [latest]})))
+    since = latest - 3600 * hours
     recent = ratings.where((seconds > since) & (F.col("rating") > run.manifest.neutral_rating))
     categories = to_frame(content).select(
         F.col("id").alias("item"), F.explode("categories").alias("name")
