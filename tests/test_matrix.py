@@ -129,7 +129,7 @@ IN_TASKS = [
     "recommend.rules.fresh_step",
     "recommend.rules.max_per_category_step",
     "recommend.rules.new_items_step",
-    "recommend.rules.sinking_step",
+    "recommend.rules.discount_step",
 ]
 
 

@@ -45,7 +45,7 @@ def dense_solve(row, y, other_bias, objective):
     lower = [0 if objective.nonnegative else -np.inf] * rank
     if not biases:
         return least_squares(y, targets * 1.0, weights, ridges, np.zeros(rank), lower)
-    priors = [*[0] * rank, 0 if biases.for_users else MEAN]
+    priors = [*[0] * rank, 0 if biases.solving_users else MEAN]
     design = np.column_stack([y, np.ones(len(y))])
     return least_squares(
         design, targets - other_bias, weights, [*ridges, RIDGE], priors, [*lower, -np.inf]
@@ -66,7 +66,7 @@ def test_biases_and_bounds_equal_a_dense_solve(case, seed, solver):
         random.normal(size=(60, 1)),
         np.ones((60, 1)),
     )
-    of_users = objective.biases and objective.biases.for_users
+    of_users = objective.biases and objective.biases.solving_users
     side_tables = ([ones, bias] if of_users else [bias, ones]) if objective.biases else []
     vectors = np.hstack([y, *side_tables], dtype=np.float32)
 
