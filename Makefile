@@ -26,7 +26,7 @@ test: install
 	@$(RUN) $(PYTEST) -m 'not (slow or deployment or cluster or public_data or references or deep)'
 
 test-slow: install
-	@$(RUN) $(PYTEST) -m 'slow and not deep'
+	@$(RUN) $(PYTEST) -m 'slow and not (deep or deployment)'
 
 test-data: install
 	@$(RUN) $(PYTEST) -m public_data

@@ -60,8 +60,11 @@ def check_opens_whole(job):
     assert explained["ranker"]["score"] == pytest.approx(row["scores"][0], abs=1e-3)
     log = pd.read_csv(job.folder / "log.csv", parse_dates=["time"]).query("time < '2026-03-17'")
     history = log["item"][log["user"] == "u1"].value_counts().to_dict()
-    scores = dict(LiveModel(job.out).recommend(history))
-    assert scores[row["items"][0]] == pytest.approx(explained["score"], abs=1e-3)
+    live, folder = LiveModel(job.out), job.out / "runs/second"
+    (index,) = pd.read_parquet(folder / "items").set_index("id")["index"][row["items"][:1]]
+    factors = pd.read_parquet(folder / "model/itemFactors").set_index("id")["features"][index]
+    assert live.vector(history) @ factors == pytest.approx(explained["score"], abs=1e-3)
+    assert row["items"][0] in dict(live.recommend(history))
 
 
 def state_of(job, run_id):

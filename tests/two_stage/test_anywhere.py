@@ -75,6 +75,7 @@ def test_the_model_gives_the_same_lists_in_process_and_after_loading(spark, nigh
             )
 
 
+@pytest.mark.deployment
 def test_separate_executors_give_the_same_lists(night, tmp_path):
     submit = Path(sys.executable).with_name("spark-submit"), "--master", "local-cluster[2,1,1024]"
     settings = (

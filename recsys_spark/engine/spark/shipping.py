@@ -13,7 +13,7 @@ from recsys_spark.engine.spark import internals
 from recsys_spark.engine.spark.compatibility import check_not_connect, check_versions
 from recsys_spark.engine.spark.resources import in_one_process
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[2]
 _SHIPPED = "recsys_spark_code.zip"
 
 _prepared: WeakSet[SparkContext] = WeakSet()

@@ -168,9 +168,9 @@ def database(spark):
 @pytest.mark.slow
 def test_tables_of_any_name_are_retired(spark, shop, database, export, tmp_path, monkeypatch):
     export["table"] = {"name": f"{database}.Recs"}
-    of_run, further = served_tables.run_tables, ["by_store/toys", "trends"]
+    own, further = served_tables.run_tables, ["by_store/toys", "trends"]
     monkeypatch.setattr(
-        served_tables, "of_run", lambda run: of_run(run) + further * (run.run_id == "b")
+        served_tables, "run_tables", lambda run: own(run) + further * (run.run_id == "b")
     )
     shop.publish(shop.run("a", LISTS), **export)
     bad = shop.run("b", LISTS, ["again"])
