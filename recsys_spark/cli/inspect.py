@@ -18,8 +18,8 @@ from recsys_spark.cli.options import (
 )
 from recsys_spark.config.loading import as_date, load_config, load_for_analysis
 from recsys_spark.config.schema import Config
+from recsys_spark.evaluation.overlay import format_overlay, overlay_file
 from recsys_spark.evaluation.search import check_search
-from recsys_spark.evaluation.tuning import format_overlay, overlay_file
 
 _LISTS_SHOWN = 100
 

@@ -4,12 +4,9 @@ import time
 from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import count
-from pathlib import Path
 
-import yaml
 from pyspark.sql import SparkSession
 
-from recsys_spark.config.own_files import OwnFile
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Table
@@ -146,18 +143,3 @@ def _rounded(settings: TrialSettings) -> TrialSettings:
         key: float(f"{value:.3g}") if isinstance(value, float) else value
         for key, value in settings.items()
     }
-
-
-def overlay_file(path: Path) -> OwnFile:
-    return OwnFile(path, "tune", "# Written by recsys-spark tune.")
-
-
-def format_overlay(model: str | None, tuning: Tuning) -> str:
-    """`model` is None for a job with a ranker, which naming the model would turn off."""
-    header = (
-        " Give it after your own config.\n"
-        f"# Validation {tuning.metric}: {tuning.best.score.value:.4f}, "
-        f"against {tuning.trials[0].score.value:.4f} before.\n"
-    )
-    settings = {"model": ({"name": model} if model else {}) | tuning.best.settings}
-    return header + yaml.safe_dump(settings, sort_keys=False)
