@@ -21,7 +21,7 @@ from recsys_spark.dataset.splits import AtDay, CutOff, Split, user_draws
 from recsys_spark.dataset.user_rows import UserRows
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared, Table
-from recsys_spark.engine.in_process import InProcess
+from recsys_spark.engine.in_process import ROWS_PER_BATCH, InProcess
 from recsys_spark.kernels.arrays import Ints
 
 _MOST_LABELLED_USERS = 20_000  # at each cut-off; the driver collects their labels
@@ -57,6 +57,7 @@ class Events:
                 yield None
                 return
             data = encode(pairs, self.neutral, rule=rule, with_days="day" in pairs.columns)
+            data = replace(data, histories=data.histories.map(_in_slices, data.histories.schema))
             if self.shown_between:
                 data = replace(data, shown=self.shown_between(FIRST_DAY, rule.last_day, True))
             yield data
@@ -93,6 +94,11 @@ class Events:
         back = self.rule.last_day - split.last_day if isinstance(split, AtDay) else 0
         first_day = self.rule.first_day - back
         return self.rule._replace(first_day=first_day, last_day=self.rule.last_day - back)
+
+
+def _in_slices(users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """A block's histories come as one batch, and what a model makes of a batch is far larger."""
+    return (users.slice(start, ROWS_PER_BATCH) for start in range(0, len(users), ROWS_PER_BATCH))
 
 
 def _liked(neutral: float, pairs: UserRows) -> UserRows:
