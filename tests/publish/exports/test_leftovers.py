@@ -155,7 +155,8 @@ def test_other_files_below_the_path_are_left_alone(shop, export, tmp_path, monke
 
 
 def tables(spark, database):
-    return {row.tableName for row in spark.sql(f"show tables in {database}").collect()}
+    rows = spark.sql(f"show tables in {database}").collect()
+    return {row.tableName for row in rows if not row.isTemporary}
 
 
 @pytest.fixture
