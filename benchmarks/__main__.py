@@ -12,7 +12,15 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import report, tables
-from benchmarks.contenders import Figures, Peers, duckdb, median_of, ours, with_carousels
+from benchmarks.contenders import (
+    Figures,
+    Peers,
+    default_job,
+    duckdb,
+    median_of,
+    ours,
+    with_carousels,
+)
 from benchmarks.libraries import LIBRARIES
 from benchmarks.tables import Size
 
@@ -22,24 +30,41 @@ SIZES = {
     "tenfold": Size(users=2_000_000, items=30_000, pairs=100_000_000),
     "many-users": Size(users=5_000_000, items=30_000, pairs=15_000_000, id_length=32),
 }
+LARGE_LOGS = {
+    "100k-items": Size(users=1_000_000, items=100_352, pairs=15_000_000),
+    "1m-items": Size(users=1_000_000, items=1_003_520, pairs=15_000_000),
+    "10m-users": Size(users=10_000_000, items=1_003_520, pairs=150_000_000),
+}
+PUBLIC = {"gowalla": tables.gowalla, "brunch": tables.brunch}
 SMALL_DRIVER = (
     "spark.spark.master=local-cluster[2,1,4096]",
     "spark.spark.driver.memory=1g",
     "spark.spark.executor.memory=4g",
 )
+TWO_EXECUTORS = (
+    "spark.spark.master=local-cluster[2,1,4096]",
+    "spark.spark.driver.memory=2g",
+    "spark.spark.executor.memory=4g",
+)
 
 
 def table_for(suite: str, folder: Path) -> Path:
-    if suite != "gowalla":
+    if suite in LARGE_LOGS:
+        return tables.large_log(folder, LARGE_LOGS[suite])
+    if suite not in PUBLIC:
         return tables.synthetic(folder, SIZES[suite])
     if "RECSYS_SPARK_DATASETS" not in os.environ:
-        raise SystemExit("Set RECSYS_SPARK_DATASETS to the folder that holds gowalla/.")
-    return tables.gowalla(folder, Path(os.environ["RECSYS_SPARK_DATASETS"]))
+        raise SystemExit(f"Set RECSYS_SPARK_DATASETS to the folder that holds {suite}/.")
+    return PUBLIC[suite](folder, Path(os.environ["RECSYS_SPARK_DATASETS"]))
 
 
 def contenders(
     suite: str, table: Path, work: Path, blocks: int | None
 ) -> dict[str, Callable[[], Figures]]:
+    if suite in LARGE_LOGS:
+        catalogue = json.dumps({"path": str(table / "catalogue.parquet"), "item": "item"})
+        carousel = f"catalogue={catalogue}", "lists.cheap={where: price < 0.3, k: 20}"
+        return {"first-night": partial(default_job, table, work, 1, *TWO_EXECUTORS, *carousel)}
     if suite == "tenfold":
         return {"als": partial(ours, table, work)}
     if suite == "many-users":
@@ -51,16 +76,25 @@ def contenders(
         return ours(table, work, *log, *overrides)
 
     peers = Peers(table, work)
+    nights = {
+        "first-night": partial(default_job, table, work, 1),
+        "later-night": partial(default_job, table, work, 2),
+    }
+    if suite == "brunch":
+        return {
+            "stock": partial(peers.stock, blocks, 20),
+            "als": partial(ours, table, work),
+        } | nights
     its_blocks = [f"model.blocks={blocks}"] if blocks else []
     return {
         "stock": partial(peers.stock, blocks),  # first, since it stops without native BLAS
         "als": partial(ours, table, work),
         "als-warm-up": partial(ours, table, work, "spark.spark.recsys.warmUp=true"),
         "als-timed": timed,
-        "two-stage": partial(timed, "ranker.name=gbdt"),
+        **nights,
         "carousels": lambda: timed(*with_carousels(tables.shop_tables(table))),
-        "two-stage-carousels": lambda: timed(
-            "ranker.name=gbdt", *with_carousels(tables.shop_tables(table))
+        "later-night-carousels": lambda: default_job(
+            table, work, 2, *with_carousels(tables.shop_tables(table))
         ),
         "als-csv": lambda: ours(table, work, f"source.path={tables.as_csv(table)}"),
         "duckdb": partial(duckdb, table, work),
@@ -76,7 +110,7 @@ def contenders(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=[*SIZES, "gowalla"])
+    parser.add_argument("suite", choices=[*SIZES, *LARGE_LOGS, *PUBLIC])
     parser.add_argument("--only", nargs="+", metavar="CONTENDER", help="default: all of them")
     parser.add_argument("--stock-blocks", type=int, help="default: the fastest of three counts")
     parser.add_argument("--rounds", type=int, default=1, help="alternating runs of each")

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from benchmarks import tables
 from benchmarks.processes import measure
 from benchmarks.scoring import Ratings, ndcg_of_run
 from recsys_spark.config.loading import load_config
@@ -51,11 +53,26 @@ def empty_output(work: Path) -> Path:
 
 
 def ours(table: Path, work: Path, *overrides: str) -> Figures:
-    """The real command, from the start of its process to the end."""
-    output = empty_output(work)
+    empty_output(work)
     options = [part for override in overrides for part in ("--set", override)]
-    command = [sys.executable, "-m", "recsys_spark", "run", job_config(table, work), "--json"]
-    run = measure([*command, *options])
+    return _run(table, work, job_config(table, work), *options)
+
+
+def default_job(table: Path, work: Path, nights: int, *overrides: str) -> Figures:
+    """The last of so many consecutive nights, with a config that names only the log's columns."""
+    log = tables.with_times(table)
+    source = {"path": str(log), "user": "user", "item": "item", "time": "time"}
+    sections = {"source": source, "ratings": {"weights": {"plays": 1}}}
+    file = empty_output(work).with_name("default.yaml")
+    file.write_text(json.dumps(sections | {"output": {"path": str(work / "output")}}))
+    options = [part for override in overrides for part in ("--set", override)]
+    days = [tables.last_day(log) - timedelta(back) for back in reversed(range(nights))]
+    return [_run(table, work, file, "--date", day, *options) for day in days][-1]
+
+
+def _run(table: Path, work: Path, *arguments: object) -> Figures:
+    """The real command, from the start of its process to the end."""
+    run = measure([sys.executable, "-m", "recsys_spark", "run", "--json", *arguments])
     seconds = run.result["seconds"] | {"job": run.seconds}
     # The first iteration also builds blocks and compiles, so it is counted as an average one.
     if ends := [time for time, line in run.log if ", loss " in line and "train:" in line]:
@@ -64,7 +81,7 @@ def ours(table: Path, work: Path, *overrides: str) -> Figures:
     notes = {side: run.result["model"].get(side) for side in ("users", "items")}
     notes["driver_python_gib"] = run.driver_python_gib
     notes["ranker"] = run.result.get("ranker")
-    ndcg = ndcg_of_run(output / "runs" / run.result["run_id"], table)
+    ndcg = ndcg_of_run(work / "output/runs" / run.result["run_id"], table)
     return Figures(seconds, run.peak_gib, ndcg, notes)
 
 
@@ -112,8 +129,11 @@ class Peers:
         ndcg = self._ratings.ndcg_of_factors(factors["users"], factors["items"])
         return Figures(run.result["seconds"], run.peak_gib, ndcg)
 
-    def stock(self, blocks: int | None) -> Figures:
-        """Without a block count, it gets the one that is fastest over two iterations."""
+    def stock(self, blocks: int | None, every_nth_user: int = 1) -> Figures:
+        """Without a block count, it gets the one that is fastest over two iterations.
+
+        It makes lists for `every_nth_user`, and their time is scaled up to all users.
+        """
         trials = {}
         if blocks is None:
             cores = os.cpu_count() or 1
@@ -121,7 +141,7 @@ class Peers:
                 "seconds"
             ]
             blocks = int(min(trials, key=trials.__getitem__))
-        run = self._run_stock({"blocks": blocks})
+        run = self._run_stock({"blocks": blocks, "every_nth_user": every_nth_user})
         users, items = (
             np.stack(
                 pd.read_parquet(self._work / "output" / name).set_index("name")["features"][ids]

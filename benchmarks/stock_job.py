@@ -4,6 +4,7 @@ It gets the memory and partitions that recsys-spark gives itself, and caches wha
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -68,12 +69,18 @@ def main(table: str, output: Path, task: dict[str, Any]) -> None:
         model = fit(task["blocks"], task["iterations"])
     with timed("recommend"):
         user_labels, item_labels = (indexed.schema[name].metadata for name in ("u", "i"))
-        best = model.recommendForAllUsers(task["k"]).select("u", F.inline("recommendations"))
+        if (every := task["every_nth_user"]) == 1:
+            best = model.recommendForAllUsers(task["k"])
+        else:
+            some = model.userFactors.select(F.col("id").alias("u")).where(F.col("u") % every == 0)
+            best = model.recommendForUserSubset(some.repartition(os.cpu_count()), task["k"])
+        best = best.select("u", F.inline("recommendations"))
         best = best.withMetadata("u", user_labels).withMetadata("i", item_labels)
         for index, name in (("u", "user"), ("i", "item")):
             best = IndexToString(inputCol=index, outputCol=name).transform(best)
         best.select("user", "item", "rating").write.parquet(str(output / "lists"))
-    finished = time.time()
+    finished = time.time() + (every - 1) * seconds["recommend"]
+    seconds["recommend"] *= every
 
     # Not timed. Its lists hold seen items, so its NDCG is taken from its factors.
     sides = ("users", model.userFactors, user_labels), ("items", model.itemFactors, item_labels)

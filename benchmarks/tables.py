@@ -5,11 +5,13 @@ A table is a folder with log/ (Parquet: user, item, plays) and held_out.parquet 
 
 import hashlib
 from dataclasses import astuple, dataclass
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pyarrow import csv
@@ -105,6 +107,8 @@ def _ids(kind: str, count: int, length: int) -> pa.Array:
 
 def with_times(table: Path) -> Path:
     """The table's log with a column `time`, spread at random over 90 days."""
+    if "time" in pq.read_schema(table / "log/0.parquet").names:
+        return table / "log"
     folder, random = table / "timed", np.random.default_rng(0)
     folder.mkdir(exist_ok=True)
     for file in sorted((table / "log").iterdir()):
@@ -145,6 +149,31 @@ def gowalla(folder: Path, datasets: Path) -> Path:
     return folder
 
 
+def brunch(folder: Path, datasets: Path) -> Path:
+    """Reads of blog articles up to 2019-01-30. Held out are known users' new ones of the day after.
+
+    The log has times, so it is its own `with_times`.
+    """
+    if (folder / "held_out.parquet").exists():
+        return folder
+    (folder / "log").mkdir(parents=True, exist_ok=True)
+    reads = pd.read_parquet(datasets / "brunch/reads").set_axis(["user", "item", "time"], axis=1)
+    is_later = reads["time"] >= pd.Timestamp("2019-01-31", tz="UTC")
+    log, later = reads[~is_later], reads[is_later][["user", "item"]].drop_duplicates()
+    for number, part in log.groupby(np.arange(len(log)) // ROWS_PER_FILE):
+        part = part.astype({"user": str, "item": str}).assign(plays=np.int32(1))
+        part.to_parquet(folder / f"log/{number}.parquet", index=False)
+    known = later[later["user"].isin(log["user"])].merge(log, how="left")
+    known[known["time"].isna()][["user", "item"]].astype(str).to_parquet(
+        folder / "held_out.parquet", index=False
+    )
+    return folder
+
+
+def last_day(log: Path) -> date:
+    return pc.max(pq.read_table(log, columns=["time"])["time"]).as_py().date()
+
+
 def shop_tables(table: Path, stores: int = 200, categories: int = 50) -> Path:
     """A catalogue, a store for each user, and a stock of 85% of the items for each store."""
     folder, random = table / "shop", np.random.default_rng(0)
@@ -163,3 +192,50 @@ def shop_tables(table: Path, stores: int = 200, categories: int = 50) -> Path:
     store, item = np.nonzero(random.random((stores, len(items))) < 0.85)
     pq.write_table(pa.table({"item": items.take(item), "store": store}), folder / "stock.parquet")
     return folder
+
+
+def large_log(folder: Path, size: Size, days: int = 28) -> Path:
+    """About `size.pairs` events with times, a file for each day, and a catalogue beside them.
+
+    Each item belongs to one taste. Half of the events favour its newest, three of which come a day.
+    """
+    folder /= "-".join(map(str, astuple(size)))
+    if (folder / "held_out.parquet").exists():
+        return folder
+    (folder / "log").mkdir(parents=True, exist_ok=True)
+    random, width = np.random.default_rng(0), size.items // TASTES
+    activity = random.lognormal(0, 1, size.users)
+    activity *= (size.pairs - size.users) / days / activity.sum()
+    tastes = _by_rank(random, TASTES, size.users * TASTES_PER_USER).astype(np.int16)
+    known: list[Keys] = []
+    for day in range(days + 1):
+        counts = random.poisson(activity) + (np.arange(size.users) % days == day)
+        users = random.permutation(np.repeat(np.arange(size.users), counts))
+        own = tastes[users * TASTES_PER_USER + random.integers(TASTES_PER_USER, size=len(users))]
+        shifts = random.integers(2, size=len(users)) * (day + 1) * 3
+        items = (_by_rank(random, width, len(users)) - shifts) % width * TASTES + own
+        tested = (users * size.items + items)[users < TEST_USERS]
+        if day < days:
+            known.append(tested)
+            seconds = (
+                1_767_225_600 + 86_400 * day + np.sort(random.integers(86_400, size=len(users)))
+            )
+            log = {"user": _text(users), "item": _text(items), "plays": np.ones(len(users), "i4")}
+            log["time"] = pa.array(seconds * 10**6, pa.timestamp("us", "UTC"))
+            pq.write_table(pa.table(log), folder / f"log/{day}.parquet")
+    catalogue = {"item": _text(np.arange(size.items)), "price": random.random(size.items)}
+    pq.write_table(pa.table(catalogue), folder / "catalogue.parquet")
+    users, items = np.divmod(np.setdiff1d(tested, np.concatenate(known)), size.items)
+    pq.write_table(
+        pa.table({"user": _text(users), "item": _text(items)}), folder / "held_out.parquet"
+    )
+    return folder
+
+
+def _by_rank(random: np.random.Generator, ranks: int, count: int) -> Keys:
+    """Draws ranks from 0, with odds of 1 / (rank + 10)."""
+    return (10 * (1 + ranks / 10) ** random.random(count)).astype(np.int64) - 10
+
+
+def _text(numbers: Keys) -> pa.Array:
+    return pa.array(numbers * 2_654_435_761 % 10**12).cast(pa.string())
