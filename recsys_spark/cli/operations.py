@@ -18,16 +18,22 @@ from recsys_spark.errors import ConfigError, Failure
 
 
 def check(configs: Configs, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Test the config, the inputs' columns, the output, the exports, the executors and memory."""
+    """Test the config, the inputs' columns, the output, the exports, the executors and memory.
+
+    It also estimates a night's core-hours.
+    """
     loaded = load_config(configs, overrides or ())
     with spark_for(loaded.config) as spark:
         from recsys_spark.pipeline.preflight import check_all
+        from recsys_spark.pipeline.sizing import estimate_night
 
         problems = check_all(spark, loaded)
+        is_sound = not any(problems.values())
+        night = estimate_night(spark, loaded.config) if is_sound else None
     if as_json:
-        print_json({"ok": not any(problems.values()), "problems": problems})
+        print_json({"ok": is_sound, "problems": problems, "core_hours": night and night.core_hours})
     else:
-        terminal.print_checks(problems)
+        terminal.print_checks(problems | ({"night": night.describe()} if night else {}))
     if failed := [name for name, problem in problems.items() if problem]:
         raise ConfigError(f"These checks failed: {', '.join(failed)}. {problems[failed[0]]}")
 

@@ -111,6 +111,8 @@ def _summary(run: Run) -> summary.Lines:
         lines.append(("Model", summary.describe_model(manifest.model)))
     if "train" in done and manifest.ranker:
         lines.append(("Ranker", summary.describe_ranker(manifest.ranker)))
+        if last_night := manifest.ranker.last_night:
+            lines.append(("Last night", summary.describe_last_night(last_night)))
     for label, outcome in manifest.evaluation.models.items() if manifest.evaluation else ():
         name, estimate = next(iter(outcome.metrics.items()))
         lines.append(("Evaluated", f"{label}: {name} {estimate}"))

@@ -131,8 +131,8 @@ class Ranker(Section):
     days. `none` serves `model` alone, and is the default if the config gives `model.name` or
     explicit feedback."""
     horizon_days: Days | None = None
-    """Labels come from so many days after each cut-off. If unset, it is 7, or fewer if those days
-    hold over a fifth of the events."""
+    """Labels come from so many days after each cut-off. If unset, they come from the next day, or
+    from up to 7 days on a log with few events. Set it to the days for which a list is served."""
     refit_nights: Count = 14
     """`gbdt_ftrl` fits new trees after so many nights of updates."""
     half_life_days: HalfLife = 3

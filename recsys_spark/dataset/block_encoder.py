@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recsys_spark.dataset import outliers
+from recsys_spark.dataset.histories import DAY
 from recsys_spark.dataset.item_stats import Extremes, rating_sums
 from recsys_spark.dataset.user_rows import UserRows
 from recsys_spark.engine import arrow
@@ -39,6 +40,7 @@ class BlockEncoder(NamedTuple):
     item_ids: Shared[pa.Array]
     neutral: float
     bounds: Bounds
+    end: int  # of the run's date, in microseconds since 1970
 
     def totals(
         self, item_map: Shared[ItemMap] | None, number: int, blocks: Iterable[UserRows]
@@ -76,6 +78,8 @@ class BlockEncoder(NamedTuple):
                 "also_seen": (items, only_seen),
                 "days": (block.columns.get("day", items), rated),
             }
+            if "ages" in names:
+                parts["ages"] = ((self.end - block.columns["time"]) / DAY).astype(np.float32), rated
             if "behaviours" in block.columns:
                 masks = block.columns["behaviours"].astype(np.uint16)
                 parts |= {"behaviours": (masks, rated), "also_seen_by": (masks, only_seen)}

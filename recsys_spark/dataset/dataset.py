@@ -1,7 +1,8 @@
 """`Dataset`: the encoded ratings that every model is fitted to."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
+from recsys_spark.dataset.activity import HALF_LIVES, Activity
 from recsys_spark.dataset.behaviours import Behaviours
-from recsys_spark.dataset.histories import EVERY_EVENT, behaviour_mask, rated_users, unpack
+from recsys_spark.dataset.histories import (
+    EVERY_EVENT,
+    behaviour_mask,
+    end_of_day,
+    rated_users,
+    unpack,
+)
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.errors import ConfigError
@@ -65,7 +73,7 @@ class Dataset:
         user, index: the id and the index, which is null for a user without ratings
         items, ratings: the rated items and their ratings, packed as `histories.py` describes
         also_seen: the items that were seen but not rated, also packed
-        days: the day of each rating, if a model needs it
+        days, ages: the day of each rating and its exact age, if a model needs them
         behaviours, also_seen_by: what the user did with each of those items, if that is tracked
 
     `item_stats` has a row for each item. Columns:
@@ -89,10 +97,16 @@ class Dataset:
     bounded: Bounded | None = None  # set by `encode`; None when loaded from a stored run
     tracked: Behaviours | None = None  # if the run tells behaviours apart
     shown: Table | None = None  # with impressions, the columns user, item, exposure and clicks
+    utc_offset: int = 0  # of the days' time zone, in seconds
 
     @property
     def engine(self) -> Engine:
         return self.histories.engine
+
+    @property
+    def end(self) -> int:
+        """The end of the last day, in microseconds since 1970."""
+        return end_of_day(self.last_day, self.utc_offset)
 
     @property
     def behaviours(self) -> tuple[str, ...]:
@@ -103,6 +117,13 @@ class Dataset:
     def target(self) -> int:
         """The mask of the behaviours that count as success, if the config names any."""
         return self.tracked.target if self.tracked else 0
+
+    def target_share(self) -> float:
+        """Returns the share of the ratings that have a target behaviour, or 1 without a target."""
+        if not (self.target and "behaviours" in self.histories.columns):
+            return 1.0
+        batches = self.histories.select("behaviours").partitions()
+        return batches.map(partial(_count_with, self.target)).reduce(add, 0) / self.shape().ratings
 
     def seen_by(self, exclude_seen: bool | list[str]) -> int:
         """Returns the mask of the behaviours that keep an item out of a user's list."""
@@ -124,6 +145,19 @@ class Dataset:
     def stats(self) -> pa.RecordBatch:
         """`item_stats` on the driver, in index order."""
         return self.item_stats.collect().sort_by("index")  # 40 bytes an item
+
+    def activity(self, half_life: float = HALF_LIVES[0]) -> Activity:
+        """Returns the items' activity at that half-life. All the usual ones share one pass."""
+        return self._usual_activity if half_life in HALF_LIVES else self._activity((half_life,))
+
+    @cached_property
+    def _usual_activity(self) -> Activity:
+        return self._activity(HALF_LIVES)
+
+    def _activity(self, half_lives: tuple[float, ...]) -> Activity:
+        return Activity.from_histories(
+            self.histories, self.items.size, self.neutral, self.last_day, half_lives
+        )
 
     @property
     def item_counts(self) -> Longs:
@@ -182,6 +216,10 @@ def item_categories(data: Dataset, content: Table) -> pa.RecordBatch:
     """Collects index and categories of every rated item, which are null if `content` lacks it."""
     known = data.items.table.join(content.select("id", "categories"), "id", "left")
     return known.select("index", "categories").collect().sort_by("index")
+
+
+def _count_with(mask: int, users: pa.RecordBatch) -> int:
+    return int(np.count_nonzero(unpack(users, "behaviours")[1] & mask))
 
 
 def _counts(users: pa.RecordBatch) -> list[pa.RecordBatch]:

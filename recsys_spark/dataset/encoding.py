@@ -13,6 +13,7 @@ from recsys_spark.dataset import outliers
 from recsys_spark.dataset.block_encoder import BlockEncoder, BlockTotals, ItemMap, user_ids
 from recsys_spark.dataset.dataset import Bounded, Dataset, IdMap
 from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.histories import TIMES, end_of_day
 from recsys_spark.dataset.item_stats import Extremes
 from recsys_spark.dataset.pairs import RatingRule
 from recsys_spark.engine.base import Shared, Store, Table
@@ -34,11 +35,12 @@ def encode(
         store: Gets the tables users, items, item_stats and histories. By default they stay in the
             cache of `pairs`, and the dataset is valid until that is closed.
         rule: How the ratings were made. Without it, nothing is capped or sampled.
-        with_days: Whether the histories get the day of each rating.
+        with_days: Whether the histories get the day and the age of each rating.
     """
     engine, last_day = pairs.blocks.engine, rule.last_day if rule else 0
     bounds = outliers.fit_bounds(pairs.blocks, neutral, rule.stars) if rule else UNBOUNDED
-    encoder = BlockEncoder(pairs.item_ids, neutral, bounds)
+    offset = rule.utc_offset if rule else 0
+    encoder = BlockEncoder(pairs.item_ids, neutral, bounds, end_of_day(last_day, offset))
     totals = _totals(pairs, encoder, None)
     is_rated, limits = totals.items.ratings > 0, totals.items.second
     indices = np.where(is_rated, np.cumsum(is_rated) - 1, -1).astype(np.int32)
@@ -56,11 +58,22 @@ def encode(
     }
     ids = pa.table({"index": indices[is_rated], "id": pairs.item_ids.value.filter(is_rated)})
     items = IdMap(store("items", engine.table(ids)), len(ids))
-    users, histories = _store_users(pairs, encoder, item_map, totals, store, with_days)
+    times = ["days", *["ages"] * ("time" in pairs.columns)] * with_days
+    users, histories = _store_users(pairs, encoder, item_map, totals, store, times)
     bounded = Bounded(bounds, int(capped.sum()), totals.sampled, int(totals.items.ratings.sum()))
     stored_stats = store("item_stats", engine.table(pa.table(stats)))
     tracked = rule.behaviours if rule else None
-    return Dataset(users, items, histories, stored_stats, neutral, last_day, bounded, tracked)
+    return Dataset(
+        users,
+        items,
+        histories,
+        stored_stats,
+        neutral,
+        last_day,
+        bounded,
+        tracked,
+        utc_offset=offset,
+    )
 
 
 def encode_against(data: Dataset, bounds: Bounds, pairs: UserBlocks, store: Store) -> Dataset:
@@ -71,11 +84,10 @@ def encode_against(data: Dataset, bounds: Bounds, pairs: UserBlocks, store: Stor
     indices = pc.index_in(pairs.item_ids.value, data.items.ids).fill_null(-1).to_numpy()
     limits = np.full(len(indices), np.inf) if bounds == UNBOUNDED else data.item_limits[indices]
     item_map = pairs.cache.share(ItemMap(indices, limits))
-    encoder = BlockEncoder(pairs.item_ids, data.neutral, bounds)
+    encoder = BlockEncoder(pairs.item_ids, data.neutral, bounds, data.end)
     totals = _totals(pairs, encoder, item_map)
-    users, histories = _store_users(
-        pairs, encoder, item_map, totals, store, "days" in data.histories.columns
-    )
+    times = [name for name in TIMES if name in data.histories.columns]
+    users, histories = _store_users(pairs, encoder, item_map, totals, store, times)
     return replace(data, users=users, histories=histories)
 
 
@@ -92,12 +104,12 @@ def _store_users(
     item_map: Shared[ItemMap],
     totals: BlockTotals,
     store: Store,
-    with_days: bool,
+    times: list[str],
 ) -> tuple[IdMap, Table]:
     """Blocks hold ascending ranges of ids, so each numbers its users from where the last ended."""
     counts = (totals.users.get(block, 0) for block in range(pairs.blocks.size))
     first_indices = list(accumulate(counts, initial=0))
-    names = ["items", "ratings", "also_seen", *["days"] * with_days]
+    names = ["items", "ratings", "also_seen", *times]
     names += ["behaviours", "also_seen_by"] * ("behaviours" in pairs.columns)
     work = partial(encoder.histories, item_map, first_indices, names)
     schema = ", ".join(["user string, index int", *(f"{name} binary" for name in names)])

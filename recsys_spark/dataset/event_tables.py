@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from recsys_spark.dataset.behaviours import counter_column
 from recsys_spark.dataset.grouping import Packed, UserBlocks, read_by_user
-from recsys_spark.dataset.histories import EVERY_EVENT
+from recsys_spark.dataset.histories import EVERY_EVENT, FIRST_DAY
 from recsys_spark.dataset.splits import between
 from recsys_spark.dataset.statuses import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.dataset.user_rows import Chunk, Columns, UserRows, narrowed
@@ -49,9 +49,17 @@ def unpacked_events(users: pa.RecordBatch) -> UserRows:
     return UserRows(users["user"], indptr, columns)
 
 
-def group_events(events: Table, ids: pa.Array, is_blocked: NDArray[np.bool_] | None) -> UserBlocks:
+def group_events(
+    events: Table, ids: pa.Array, is_blocked: NDArray[np.bool_] | None, first_day: int = FIRST_DAY
+) -> UserBlocks:
     """Reads the table `events` back into blocks. `is_blocked` goes by the positions in `ids`."""
+    if first_day > FIRST_DAY:
+        events = events.map(partial(_from_day, first_day), events.schema)
     return read_by_user(events, partial(_pack_events, events.engine.share((ids, is_blocked))))
+
+
+def _from_day(first_day: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    return packed_events(between(first_day, np.iinfo(np.int32).max, unpacked_events(users)))
 
 
 def _pack_events(

@@ -24,7 +24,8 @@ from recsys_spark.engine.base import Shared, Table
 from recsys_spark.engine.in_process import ROWS_PER_BATCH, InProcess
 from recsys_spark.kernels.arrays import Ints
 
-_MOST_LABELLED_USERS = 20_000  # at each cut-off; the driver collects their labels
+_MOST_USERS, _MOST_LABELS = 20_000, 50_000  # in a cut-off's sample, which the driver collects
+_TURN = (5**0.5 - 1) / 2  # each day's sample starts so much further along the users' hashes
 _LABELS = "user string, draw double, labels binary"
 
 # Sums the impressions from a first to a last day, with or without decay, as `Dataset.shown` has it.
@@ -41,6 +42,11 @@ class Events:
     fewest_users: int = 1  # of an item
     fewest_items: int = 1  # of a user
     shown_between: ShownBetween | None = None
+
+    def of_some_users(self, share: float) -> "Events":
+        """Keeps that share of the users. It is valid as long as these events."""
+        fewest = max(1, round(share * self.fewest_users))
+        return replace(self, blocks=self.blocks.select(partial(_some, share)), fewest_users=fewest)
 
     def split(self, cut_off: CutOff) -> Split:
         return cut_off.for_events(self.blocks, self.rule.first_day)
@@ -62,8 +68,11 @@ class Events:
                 data = replace(data, shown=self.shown_between(FIRST_DAY, rule.last_day, True))
             yield data
 
-    def labels_after(self, split: Split, past: Dataset) -> Table | None:
+    def labels_after(self, split: Split, past: Dataset, size: float = 1.0) -> Table | None:
         """Finds what a sample of users went on to like. Those events pass no filter.
+
+        Args:
+            size: That of the sample, as a share of the largest.
 
         Returns:
             A table on the driver, or None if nothing was liked. Its columns are user, draw (a hash
@@ -74,10 +83,13 @@ class Events:
         pairs, _ = filtered_pairs(self.blocks.select(split.after), rule, self.neutral)
         with closing(pairs):
             liked = pairs.blocks.map(partial(_liked, self.neutral))
-            if not (users := liked.map(lambda block: len(block.users)).reduce(add, 0)):
+            counts = liked.map(lambda block: np.array([len(block.users), block.size]))
+            users, entries = counts.reduce(add, np.zeros(2))
+            if not users:
                 return None
             indices = pc.index_in(pairs.item_ids.value, past.items.ids).fill_null(-1).to_numpy()
-            rows = partial(_label_rows, pairs.cache.share(indices), _MOST_LABELLED_USERS / users)
+            share = size * min(_MOST_USERS / users, _MOST_LABELS / entries)
+            rows = partial(_label_rows, pairs.cache.share(indices), rule.last_day * _TURN, share)
             labels = past.engine.from_batches(liked.flat_map(rows), _LABELS)
             if self.shown_between and isinstance(split, AtDay):
                 shown = self.shown_between(
@@ -96,17 +108,28 @@ class Events:
         return self.rule._replace(first_day=first_day, last_day=self.rule.last_day - back)
 
 
+# Opens a run's events from some day on. That is quicker for a late day.
+OpenEvents = Callable[[int], Events]
+
+
 def _in_slices(users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """A block's histories come as one batch, and what a model makes of a batch is far larger."""
     return (users.slice(start, ROWS_PER_BATCH) for start in range(0, len(users), ROWS_PER_BATCH))
+
+
+def _some(share: float, events: UserRows) -> UserRows:
+    """It goes by the hashes' later digits, since the first ones choose whose labels are taken."""
+    return events.where((user_draws(events.users) * 2**16 % 1 < share)[events.owners()])
 
 
 def _liked(neutral: float, pairs: UserRows) -> UserRows:
     return pairs.where(pairs.columns["rating"] > np.float32(neutral))
 
 
-def _label_rows(indices: Shared[Ints], share: float, pairs: UserRows) -> list[pa.RecordBatch]:
+def _label_rows(
+    indices: Shared[Ints], start: float, share: float, pairs: UserRows
+) -> list[pa.RecordBatch]:
     labels = arrow.pack_cells(pairs.indptr, indices.value[pairs.columns["item"]])
     draws = user_draws(pairs.users)
     rows = pa.record_batch({"user": pairs.users, "draw": draws, "labels": labels})
-    return [rows.filter(draws < share)] if pairs.size else []
+    return [rows.filter((draws + start) % 1 < share)] if pairs.size else []

@@ -3,9 +3,10 @@
 Spark processes an array element by element at every read, shuffle and write, but moves bytes in one
 copy. `items` and `also_seen` (seen but not rated) hold little-endian int32 item indices, and
 `ratings` holds float32 values. If a model needs them, `days` holds each rating's day since 1970 as
-int32, and the ratings are then in the order of their last events. If the run tells
-behaviours apart, `behaviours` and `also_seen_by` hold those of each entry of `items` and
-`also_seen`, as uint16 bit masks.
+int32, and the ratings are then in the order of their last events. If those have exact times, `ages`
+holds the days from each to the end of the run's date, as float32. If the run tells behaviours
+apart, `behaviours` and `also_seen_by` hold those of each entry of `items` and `also_seen`, as
+uint16 bit masks.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,9 +23,11 @@ from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.lists import kept_indptr
 
 PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
-PACKED |= {"behaviours": "<u2", "also_seen_by": "<u2"}
+PACKED |= {"ages": "<f4", "behaviours": "<u2", "also_seen_by": "<u2"}
+TIMES = "days", "ages"
 NOT_FOR_TRAINING = "user", "also_seen", "behaviours", "also_seen_by"
 
+DAY = 86_400_000_000  # in microseconds
 EVERY_EVENT = -1  # in place of a mask of behaviours. It also takes events that have none.
 
 
@@ -40,11 +43,19 @@ class History(NamedTuple):
     items: Ints
     ratings: Floats
     days: Ints | None
+    exact_ages: Floats | None = None
 
     @classmethod
     def from_batch(cls, batch: pa.RecordBatch) -> "History":
-        days = unpack(batch, "days")[1] if "days" in batch.schema.names else None
-        return cls(*unpack(batch, "items"), unpack(batch, "ratings")[1], days)
+        times = (unpack(batch, name)[1] if name in batch.schema.names else None for name in TIMES)
+        return cls(*unpack(batch, "items"), unpack(batch, "ratings")[1], *times)
+
+    def ages(self, last_day: int) -> Floats:
+        """Returns each rating's age in days, which is a whole number if it has no exact time."""
+        assert self.days is not None
+        if self.exact_ages is None:
+            return (last_day - self.days).astype(np.float32)
+        return np.maximum(self.exact_ages, 0)  # where the clocks change, a day may end later
 
     def owners(self) -> Ints:
         """Returns the row of each rating's user."""
@@ -57,8 +68,8 @@ class History(NamedTuple):
     def where(self, kept: NDArray[np.bool_]) -> "History":
         """Keeps some ratings, and every user."""
         indptr = kept_indptr(self.indptr, kept)
-        days = None if self.days is None else self.days[kept]
-        return History(indptr, self.items[kept], self.ratings[kept], days)
+        columns: Any = (None if each is None else each[kept] for each in self[1:])
+        return History(indptr, *columns)
 
     def liked(self, neutral: float) -> "History":
         return self.where(self.ratings > neutral)
@@ -96,8 +107,17 @@ def as_of(last_day: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
         return [users]
     indptr, days = unpack(users, "days")
     ahead = np.maximum(np.append(0, days)[indptr[1:]] - last_day, 0).astype(np.int32)
-    moved = arrow.pack_cells(indptr, days - ahead.repeat(np.diff(indptr)))
-    return [arrow.with_columns(users, days=moved)]
+    back = ahead.repeat(np.diff(indptr))
+    moved = {"days": days - back}
+    if "ages" in users.schema.names:
+        moved["ages"] = (unpack(users, "ages")[1] + back).astype(np.float32)
+    cells = {name: arrow.pack_cells(indptr, values) for name, values in moved.items()}
+    return [arrow.with_columns(users, **cells)]
+
+
+def end_of_day(day: int, utc_offset: int) -> int:
+    """Returns the microseconds from 1970 to the end of that day. The offset is in seconds."""
+    return (day + 1) * DAY - utc_offset * 10**6
 
 
 def day_number(day: date) -> int:

@@ -21,6 +21,7 @@ class RatingRule(NamedTuple):
     last_day: int
     daily_cap: int | None = None  # a user's events on a day with more than this don't count
     behaviours: Behaviours | None = None  # if they are tracked; their weights then give the values
+    utc_offset: int = 0  # of the days' time zone, in seconds
 
     def for_labels(self) -> "RatingRule":
         """Held-out events are rated without decay, and only by the target if there is one."""

@@ -43,6 +43,10 @@ class AtDay(NamedTuple):
     def after(self, events: UserRows) -> UserRows:
         return between(self.last_day + 1, self.last_day + self.horizon, events)
 
+    def overlaps(self, other: "AtDay") -> bool:
+        """Whether both hold out some same day."""
+        return -self.horizon < self.last_day - other.last_day < other.horizon
+
     def for_events(self, events: UserBlocks, first_day: int) -> "AtDay":
         return self
 

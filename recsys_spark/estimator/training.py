@@ -50,7 +50,9 @@ def fit(
     every = checkpoint_every if context.getCheckpointDir() else 0
     with _encoded(dataset, columns) as (data, id_types):
         warm = _warm_start(start, data) if start else None
-        workspace = Workspace(warm_start=warm, checkpoint_every=every, seeds_by_index=not warm)
+        workspace = Workspace(
+            warm_start=warm, checkpoint_every=every, seeds_by_index=not warm, may_sample_users=False
+        )
         with spec.trained(data, workspace) as model:
             assert isinstance(model, FactorModel)
             users = _with_ids(data.users, model.user_embeddings, id_types[0], model.width)

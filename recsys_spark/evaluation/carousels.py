@@ -13,7 +13,6 @@ from recsys_spark.recommend.storing import store_lists
 from recsys_spark.runs import models
 from recsys_spark.runs.results import Outcome
 from recsys_spark.runs.store import Run
-from recsys_spark.two_stage.cut_offs import Memo
 from recsys_spark.two_stage.model import load_recommender
 from recsys_spark.two_stage.stage import train_rankers
 
@@ -37,14 +36,14 @@ def table_name(name: str, label: str) -> str:
 
 
 def measure_lists(
-    run: Run, config: Config, holdout: Holdout, progress: Progress, live: Run | None, memo: Memo
+    run: Run, config: Config, holdout: Holdout, progress: Progress, live: Run | None
 ) -> dict[str, dict[str, Outcome]]:
     """Stores the lists as `lists/<table_name>`, and returns their outcomes by list and by label."""
     served = {name: each.without_exploring() for name, each in config.served_lists().items()}
     seconds: dict[str, float] = {}
     with progress.timing("train carousels", seconds, "train"):
         models.train(run, holdout.data, None, config.model.spec, progress)
-        train_rankers(run, holdout.data, config, progress, live, memo)
+        train_rankers(run, holdout.data, config, progress, live)
     labels = {name: _label(config, settings) for name, settings in served.items()}
     places = {name: f"lists/{table_name(name, label)}" for name, label in labels.items()}
     with progress.timing("recommend carousels", seconds, "recommend"):

@@ -20,8 +20,7 @@ from recsys_spark.runs import models
 from recsys_spark.runs.results import Outcome
 from recsys_spark.runs.stages import DECLARED
 from recsys_spark.runs.store import Run
-from recsys_spark.two_stage.cut_offs import Memo
-from recsys_spark.two_stage.model import RANKER, load_recommender
+from recsys_spark.two_stage.model import load_recommender
 from recsys_spark.two_stage.stage import train_rankers
 
 
@@ -40,15 +39,13 @@ def to_measure(config: Config) -> Config:
 class ModelComparison:
     """Each outcome has any rating errors. The caller measures the lists.
 
-    Over the nights of a replay, a ranker remembers its examples, and its last night takes the
-    place of the live run.
+    Over the nights of a replay, a ranker's last night takes the place of the live run.
     """
 
     config: Config
     progress: Progress
     earlier: dict[str, Run] = field(default_factory=dict)  # by label
-    archive: Location | None = None  # for the tables that the next night updates
-    memo: Memo = field(default_factory=dict)
+    archive: Location | None = None  # for the tables that the next night reads
 
     def every_one(self, run: Run, holdout: Holdout) -> Iterator[tuple[str, Outcome]]:
         config = self.config
@@ -89,30 +86,24 @@ class ModelComparison:
                 without_carousels,
                 self.progress,
                 self.earlier.get(label),
-                self.memo,
             )
         with self.progress.timing(f"recommend {label}", seconds, "recommend"):
             recommender = load_recommender(run, holdout.data, without_carousels)
             run.manifest.counts |= self._store_lists(run, holdout, label, recommender)
-        self._remember(run, label)
+        self.remember(run, label)
         summary, errors = run.manifest.model, rating_metrics(run, config, None, holdout)
         return Outcome(
             settings=summary, ranker=run.manifest.ranker, seconds=seconds, metrics=errors
         )
 
-    def _remember(self, run: Run, label: str) -> None:
-        """Saves the ranker's state for the next night, since the next model overwrites it."""
+    def remember(self, run: Run, label: str) -> None:
+        """Copies what the next night takes over, since the next model overwrites it."""
         if not self.archive:
             return
         self.earlier[label] = copy = Run(self.archive / label, run.manifest.model_copy(deep=True))
         copy.folder.delete()
-        if run.manifest.ranker and run.manifest.ranker.learning:
-            for name in filter(run.has, (*DECLARED["encode"].tables, *DECLARED["train"].tables)):
-                (run.folder / name).copy_to(copy.folder / name)
-        else:
-            copy.manifest.date = None  # it has no models to hand on
-            if run.manifest.ranked_by:  # a night with too few labels keeps this ranker
-                (run.folder / RANKER).copy_to(copy.folder / RANKER)
+        for name in filter(run.has, (*DECLARED["encode"].tables, *DECLARED["train"].tables)):
+            (run.folder / name).copy_to(copy.folder / name)
 
     def alone(self, run: Run, holdout: Holdout, label: str, spec: ModelSpec) -> Outcome:
         seconds: dict[str, float] = {}

@@ -78,8 +78,8 @@ def _evaluate_served(
 
 
 def _only_its_choice(live: Run) -> Run:
-    """The live run has learned from the held-out events, so none of its models may be updated."""
-    unlearned = dict.fromkeys(["learning", "fitted_on"])
+    """The live run has seen the held-out events, so its ranker and examples can't be used."""
+    unlearned = dict.fromkeys(["learning", "fitted_on", "settings"])
     choice = live.manifest.ranker and live.manifest.ranker.model_copy(update=unlearned)
     return Run(live.folder, Manifest(run_id=live.id, ranker=choice))
 

@@ -28,6 +28,8 @@ from recsys_spark.runs.settings import at_snapshots
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
 
+_CAROUSELS = "@carousels"  # in place of a model's label
+
 _Nights = dict[int, tuple[SplitFacts, dict[str, Outcome]]]  # of one list, by the night's number
 
 
@@ -143,8 +145,9 @@ def _nights(
         for number, (night, holdout) in enumerate(nights):
             by_list = {}
             if carousels.own_lists(config):
-                before = comparison.earlier.get(config.ranker.name), comparison.memo
-                by_list = carousels.measure_lists(night, config, holdout, progress, *before)
+                before = comparison.earlier.get(_CAROUSELS)
+                by_list = carousels.measure_lists(night, config, holdout, progress, before)
+                comparison.remember(night, _CAROUSELS)
             if MAIN not in by_list:
                 by_list[MAIN] = dict(comparison.every_one(night, holdout))
             for name, outcomes in by_list.items():

@@ -69,7 +69,10 @@ def _contributions(
 
     Further rows cover the other items, the biases and any remainder, so all add up to the score.
     """
-    vector, (_, items, ratings, _) = user["features"].flatten().to_numpy(), History.from_batch(user)
+    vector, (_, items, ratings, *_) = (
+        user["features"].flatten().to_numpy(),
+        History.from_batch(user),
+    )
     score = float(vector @ side.vectors[target])
     parts, baseline = side.contributions(items, ratings, target)
     order = np.argsort(-np.abs(parts), kind="stable")

@@ -14,7 +14,7 @@ from recsys_spark.config.ratings import Ratings
 from recsys_spark.dataset.behaviours import counter_column
 from recsys_spark.dataset.block_encoder import BlockEncoder, ItemMap
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.dataset.histories import FIRST_DAY, as_of, day_number
+from recsys_spark.dataset.histories import DAY, FIRST_DAY, as_of, day_number
 from recsys_spark.dataset.pairs import RatingRule, to_pairs, transformed, untransformed
 from recsys_spark.dataset.user_rows import Columns, UserRows
 from recsys_spark.errors import ConfigError
@@ -23,8 +23,7 @@ from recsys_spark.kernels.arrays import Doubles, Ints
 from recsys_spark.runs.datasets import stored_bounds
 from recsys_spark.runs.store import Run
 
-_DAY = 86_400_000_000  # in microseconds
-_HISTORY = "items", "ratings", "also_seen", "days", "behaviours", "also_seen_by"
+_HISTORY = "items", "ratings", "also_seen", "days", "ages", "behaviours", "also_seen_by"
 _EPOCH_UNITS = {"s": 1e11, "ms": 1e14, "us": 1e17, "ns": np.inf}  # each holds numbers below that
 _OLDEST_EPOCH = 1e8  # a smaller number is more likely a day, such as 20260315
 _ZONE = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
@@ -68,7 +67,7 @@ class VisitReader:
             "item": np.arange(size, dtype=np.int32),
             "rating": transformed(np.array([*values.values()], float), self._takes_log),
             "day": np.full(size, last_day, np.int32),
-            "time": (last_day + 1) * _DAY + np.arange(size),  # the last entry is the latest
+            "time": self._data.end + np.arange(size),  # the last entry is the latest
             "behaviours": np.full(size, max(seen_by, 0), np.int32),
         }
         return self._encoded(
@@ -91,7 +90,7 @@ class VisitReader:
             is_used &= self._is_read(columns["day"])
         else:
             columns["day"] = np.full(len(items), self._data.last_day, np.int32)
-            columns["time"] = (self._data.last_day + 1) * _DAY + np.arange(len(items))
+            columns["time"] = self._data.end + np.arange(len(items))
         if not is_used.any():
             return self._from_values({}, 0)
         ids, columns["item"] = np.unique(items, return_inverse=True)
@@ -133,7 +132,7 @@ class VisitReader:
             empty = {"user": pairs.users, "index": pa.nulls(1, pa.int32())}
             row = pa.record_batch(empty | dict.fromkeys(self._names, pa.array([b""])))
         else:
-            encoder = BlockEncoder(engine.share(ids), data.neutral, self._bounds)
+            encoder = BlockEncoder(engine.share(ids), data.neutral, self._bounds, data.end)
             limits = np.where(indices >= 0, self._limits[indices], np.inf)
             (row,) = encoder.histories(
                 engine.share(ItemMap(indices, limits)), None, self._names, 0, [pairs]
@@ -244,7 +243,7 @@ class _EventColumns:
         if times.tz is None:
             times = times.tz_localize(zone, np.ones(len(times), bool), "shift_forward")
         times = times.tz_convert(zone).as_unit("us")
-        return {"time": times.asi8, "day": (times.tz_localize(None).asi8 // _DAY).astype(np.int32)}
+        return {"time": times.asi8, "day": (times.tz_localize(None).asi8 // DAY).astype(np.int32)}
 
     def _numbers(self, name: str) -> Doubles:
         try:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import datetime, time, timedelta
 from functools import partial
+from zoneinfo import ZoneInfo
 
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import IdMap
@@ -11,7 +13,7 @@ from recsys_spark.dataset.encoding import encode
 from recsys_spark.dataset.event_tables import group_events
 from recsys_spark.dataset.events import Events
 from recsys_spark.dataset.grouping import UserBlocks
-from recsys_spark.dataset.histories import to_date
+from recsys_spark.dataset.histories import FIRST_DAY, to_date
 from recsys_spark.dataset.pairs import RatingRule, untransformed
 from recsys_spark.dataset.statuses import USED
 from recsys_spark.engine.base import Engine, Table
@@ -62,6 +64,7 @@ def store_encoded(
 ) -> None:
     """Encodes and closes the blocks from `store_ratings`, or else regroups the stored tables."""
     neutral, counts = run.manifest.neutral_rating, run.manifest.counts
+    run.manifest.utc_offset = _utc_offset(run, config)
     with closing(pairs or group_pairs(run.read("ratings"), run.read("unrated"))) as grouped:
         with_days = (keep_days or config.keeps_days) and "day" in grouped.columns
         data = encode(grouped, neutral, run.save, stored_rule(run, config), with_days)
@@ -78,9 +81,17 @@ def store_encoded(
     impressions.store_shown(run)
 
 
+def _utc_offset(run: Run, config: Config) -> int:
+    assert run.manifest.date
+    end = datetime.combine(run.manifest.date, time.max, ZoneInfo(config.source.timezone))
+    return int((end.utcoffset() or timedelta()).total_seconds())
+
+
 @contextmanager
-def open_events(run: Run, config: Config, engine: Engine) -> Iterator[Events]:
-    """Yields the run's stored events, grouped by user and cached."""
+def open_events(
+    run: Run, config: Config, engine: Engine, first_day: int = FIRST_DAY
+) -> Iterator[Events]:
+    """Yields the run's stored events from that day on, grouped by user and cached."""
     manifest, filters = run.manifest, config.filters
     with explaining_read_failures():
         items = IdMap(run.table("event_items", engine), 0)
@@ -88,7 +99,8 @@ def open_events(run: Run, config: Config, engine: Engine) -> Iterator[Events]:
         blocked = read_block_lists(run.folder.spark, config).get("item")
         is_blocked = items.is_in(from_frame(blocked.toDF("id"))) if blocked else None
         unused = "baskets", *["kinds"] * (not manifest.behaviours)  # less to shuffle
-        blocks = group_events(run.table("events", engine).drop(*unused), items.ids, is_blocked)
+        stored = run.table("events", engine).drop(*unused)
+        blocks = group_events(stored, items.ids, is_blocked, first_day)
 
     def shown_between(first: int, last: int, decayed: bool) -> Table:
         return engine.table(
@@ -113,4 +125,5 @@ def stored_rule(run: Run, config: Config) -> RatingRule:
     window = Window.ending(manifest.date, config.source.window_days)
     stars = untransformed(manifest.neutral_rating, bool(manifest.log_ratings))
     rule = rule_for(config.ratings, window, stars, stored_behaviours(manifest))
-    return rule._replace(daily_cap=config.filters.max_events_per_user_per_day)
+    cap = config.filters.max_events_per_user_per_day
+    return rule._replace(daily_cap=cap, utc_offset=manifest.utc_offset)

@@ -17,7 +17,7 @@ from recsys_spark.dataset.pairs import RatingRule, to_pairs
 from recsys_spark.dataset.splits import CutOff, sample_users
 from recsys_spark.dataset.user_rows import UserRows, merged
 from recsys_spark.engine.in_process import InProcess
-from recsys_spark.ingest.cut_offs import plan_cut_offs
+from recsys_spark.ingest.cut_offs import HORIZONS, plan_cut_offs
 from recsys_spark.ingest.weight_fitting import FEWEST_CASES, Sample, fit_weights
 from recsys_spark.runs.manifest import Manifest
 
@@ -37,7 +37,9 @@ def learned_weights(
     assert behaviours
     sampled = events.select(partial(sample_users, _SAMPLED_EVENTS / size, _MOST_OF_A_USER))
     rule = rule._replace(takes_log=False)
-    samples = _samples(sampled, plan_cut_offs(manifest, config), rule, config)
+    # A success may come days after the behaviour that led to it.
+    cut_offs = plan_cut_offs(manifest, config, horizons=reversed(HORIZONS))
+    samples = _samples(sampled, cut_offs, rule, config)
     found = fit_weights(samples, np.array(behaviours.weights), config.model.seed)
     if found is None:
         log.warning(

@@ -49,7 +49,7 @@ def stable_order(numbers: Ints) -> Longs:
 
 def positions_in(ascending: Ints, wanted: Ints) -> Ints:
     """Returns the position of each `wanted` number in `ascending`, or -1 if it is absent."""
-    if len(ascending) and ascending[-1] < 8 * len(wanted):  # a table is then worth building
+    if len(ascending) and ascending[-1] < 64 * len(wanted):  # a table is then worth building
         table = np.full(ascending[-1] + 2, -1, np.int32)
         table[ascending] = np.arange(len(ascending))
         return table.take(wanted, mode="clip")

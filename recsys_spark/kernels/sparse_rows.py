@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recsys_spark.kernels.arrays import Floats, Ints, Longs, stable_order
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.objective import Csr
 
 GRAPH_COLUMN_POWER, GRAPH_ROW_POWER, GRAPH_POWER = 1.2, 0.4, 0.7
@@ -47,12 +47,20 @@ class InvertedIndex(NamedTuple):
 
     @classmethod
     def from_rows(cls, indices: Ints | Longs, rows: Csr, totals: Floats) -> "InvertedIndex":
-        order = stable_order(rows.indices)
-        columns = rows.indices[order]
-        firsts = np.flatnonzero(np.diff(columns, prepend=-1))
-        indptr = np.append(firsts, len(order))
-        members, values = rows.owners()[order], rows.ratings[order]
-        return cls(indices.astype(np.int32), totals, columns[firsts], indptr, members, values)
+        from scipy import sparse  # slow to import
+
+        columns, width = rows.indices, int(rows.indices.max(initial=0)) + 1
+        numbers: Ints = np.arange(width, dtype=np.int32)
+        if width > 4 * len(columns):  # so that a block of few entries takes little memory
+            numbers = np.unique(columns)
+            columns = np.searchsorted(numbers, columns).astype(np.int32)
+        matrix = sparse.csr_array(
+            (rows.ratings, columns, rows.indptr), (rows.size, len(numbers) or 1)
+        )
+        indptr, members, values = Csr.from_scipy(matrix.tocsc())
+        used = np.flatnonzero(np.diff(indptr))
+        indptr = np.append(indptr[used], len(members))
+        return cls(indices.astype(np.int32), totals, numbers[used], indptr, members, values)
 
 
 def row_totals(rows: Csr, rates: Floats | None = None) -> Floats:

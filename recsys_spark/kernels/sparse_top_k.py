@@ -22,6 +22,7 @@ from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.sparse_rows import GRAPH_ROW_POWER, Formula, InvertedIndex, Measure
 
 _CHUNK = 4096
+_LEAST_POSITIVE = np.finfo(np.float32).smallest_subnormal
 _NO_VARIANCE = 1e-5  # a variance this small relative to the sum of squares is float32 rounding
 
 
@@ -44,17 +45,82 @@ def offer_candidates(
     scores = np.full(len(positions), np.nan, np.float32)
     size = len(candidates.indices)
     narrow = measure.formula <= Formula.JACCARD or measure.width
-    theirs = candidates.indices, candidates.totals, *candidates[3:]
-    scoring = int(measure.formula), float(measure.shrink), float(measure.width)
+    theirs = candidates.indices, _scaled(candidates.totals, measure), *candidates[3:]
+    scoring, totals = (
+        (int(measure.formula), float(measure.shrink), float(measure.width)),
+        _scaled(totals, measure),
+    )
 
     def offer_chunk(start: int, stop: int) -> None:
-        own = rows.indptr[start : stop + 1], columns, rows.ratings, totals[start:stop]
-        space = np.zeros((size, 2 if narrow else 6), np.float32), np.empty(size + 1, np.int32)
-        left_out = withheld.indptr[start : stop + 1], positions, scores
-        _offer(own, theirs, scoring, space, left_out, only.as_arguments(start), heaps[start:stop])
+        own, own_heaps = (rows.indptr[start : stop + 1], columns, rows.ratings), heaps[start:stop]
+        left_out, filters = (
+            (withheld.indptr[start : stop + 1], positions, scores),
+            only.as_arguments(start),
+        )
+        if measure.formula == Formula.SUM:
+            _offer_sums(own, theirs, np.zeros(size, np.float32), left_out, filters, own_heaps)
+        else:
+            space = np.zeros((size, 2 if narrow else 6), np.float32), np.empty(size + 1, np.int32)
+            _offer((*own, totals[start:stop]), theirs, scoring, space, left_out, filters, own_heaps)
 
     in_chunks(offer_chunk, rows.size, _CHUNK, threads)
     return scores
+
+
+def _scaled(totals: Floats, measure: Measure) -> Floats:
+    """For GRAPH, each row's sum of squares is raised to its power here, and not for each pair."""
+    if measure.formula != Formula.GRAPH:
+        return totals
+    return totals ** np.array([1, 1, GRAPH_ROW_POWER, 1], np.float32)
+
+
+@kernel
+def _offer_sums(
+    rows: tuple[Longs, Ints, Floats],
+    candidates: tuple[Ints, Matrix[Floats], Longs, Ints, Floats],
+    sums: Out[Floats],
+    left_out: tuple[Longs, Ints, Out[Floats]],
+    only: Filter,
+    heaps: Out[Matrix[Longs]],
+) -> None:
+    """As `_offer`, for the plain sum that every list is made with. It takes half the memory.
+
+    A second pass over the row's columns finds its candidates, and zeroes their sums again.
+    """
+    indptr, columns, values = rows
+    indices, _, starts, members, their_values = candidates
+    withheld_starts, withheld, withheld_scores = left_out
+    for row in range(len(heaps)):
+        for at in range(indptr[row], indptr[row + 1]):
+            column = columns[at]
+            if column >= 0:
+                part = slice(starts[column], starts[column + 1])
+                _add_products(values[at], members[part], their_values[part], sums)
+        for at in range(withheld_starts[row], withheld_starts[row + 1]):
+            if withheld[at] >= 0:
+                if sums[withheld[at]] > 0:
+                    withheld_scores[at] = sums[withheld[at]]
+                sums[withheld[at]] = 0
+        heap = heaps[row]
+        floor = _LEAST_POSITIVE
+        for at in range(indptr[row], indptr[row + 1]):
+            column = columns[at]
+            if column >= 0:
+                own = members[starts[column] : starts[column + 1]]
+                for entry in range(len(own)):
+                    member = np.uint32(own[entry])
+                    score = sums[member]
+                    sums[member] = 0
+                    if score >= floor and len(heap) and passes(only, row, indices[member]):
+                        push(heap, score, indices[member])
+                        floor = floor if heap[0] == EMPTY else least_score(heap)
+
+
+@helper
+def _add_products(a: Any, members: Ints, values: Floats, sums: Floats) -> None:
+    for at in range(len(members)):
+        member = np.uint32(members[at])
+        sums[member] += a * values[at]
 
 
 @kernel
@@ -127,10 +193,7 @@ def _score(
         return sums[1] / sums[3]
     if formula == Formula.AVERAGE_OF_B:
         return sums[1] / sums[2]
-    if formula == Formula.SUM:
-        score = sums[1]
-    else:
-        score = _similarity(sums, own, theirs, formula, shrink, width)
+    score = _similarity(sums, own, theirs, formula, shrink, width)
     return score if score > 0 else math.nan
 
 
@@ -145,7 +208,7 @@ def _similarity(
     if formula == Formula.COSINE:
         return ab / (math.sqrt(np.float64(own[2]) * theirs[2]) + shrink)
     if formula == Formula.GRAPH:
-        return ab / (np.float64(own[2]) * theirs[2]) ** GRAPH_ROW_POWER
+        return ab / (np.float64(own[2]) * theirs[2])
     if formula == Formula.JACCARD:
         return shared / (max(own[0] + theirs[0] - shared, shared) + shrink)
     if width:

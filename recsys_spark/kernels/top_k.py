@@ -35,6 +35,12 @@ class ItemVectors:
         self.positions = np.full(int(indices.max(initial=-1)) + 2, len(order), np.int32)
         self.positions[self.indices] = np.arange(len(order))
 
+    def longest(self, count: int) -> "ItemVectors":
+        """Returns the items with the `count` largest norms."""
+        if count >= len(self.indices):
+            return self
+        return ItemVectors(self.indices[:count], self.vectors[:count])
+
 
 def top_k(
     users: Floats,

@@ -6,13 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.engine.storage.location import Location
-from recsys_spark.kernels.arrays import Floats, Longs
+from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.item_filter import ItemFilter
 from recsys_spark.kernels.lists import Lists, Ragged
 from recsys_spark.progress import Progress
@@ -71,6 +75,11 @@ class Model(ABC):
         """A function that builds a scorer in a task, from the items' index and features."""
 
     @property
+    def make_source_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
+        """As `make_scorer`, for a candidate source. Its `top_k` may miss items to save time."""
+        return self.make_scorer
+
+    @property
     @abstractmethod
     def pool(self) -> Callable[[pa.Array], pa.Array]:
         """A function that combines each list of users' embeddings into one for the group."""
@@ -78,6 +87,20 @@ class Model(ABC):
     def collect_items(self, first: int = 0, last: int | None = None) -> pa.RecordBatch:
         """Collects the item embeddings with indices from `first` to `last`, inclusive."""
         return self.item_embeddings.where("index", first, last).collect()
+
+    def features_of(self, indices: Ints, items: int) -> pa.Array:
+        """Collects the embeddings of some of so many items, with null for one that has none."""
+        table = self.item_embeddings
+        if self.item_bytes(items).sum() > table.engine.budget.shared_bytes:
+            is_wanted = np.zeros(items, bool)
+            is_wanted[indices] = True
+            table = table.map(partial(_only, is_wanted), table.schema)
+        found = table.collect()
+        return found["features"].take(pc.index_in(pa.array(indices), found["index"]))
+
+
+def _only(is_wanted: NDArray[np.bool_], items: pa.RecordBatch) -> list[pa.RecordBatch]:
+    return [items.filter(is_wanted[items["index"].to_numpy()])]
 
 
 @runtime_checkable
@@ -114,4 +137,6 @@ class Workspace:
     # the shuffle files on disk and the work lost with an executor. 0 means none.
     checkpoint_every: int = 5
     seeds_by_index: bool = False  # whether ALS's random start follows users' indices, not their ids
+    may_sample_users: bool = True  # whether a very large ALS may start on a sample of them
+    is_source: bool = False  # whether the model only proposes candidates to a ranker
     main_factors: Model | None = None  # the run's main ALS, for a candidate source

@@ -24,7 +24,12 @@ class Covisitation(FromLatestItems):
     """Items that lie close together in users' histories."""
 
     name = "covisitation"
+    cost = 2.0
     tunable = ("neighbours",)
+
+    @property
+    def links_latest(self) -> bool:
+        return True
 
     def fit(self, data: Dataset, workspace: Workspace, cache: Cache) -> Model:
         sampled, budget = np.minimum(data.item_counts, MOST_PER_ITEM), data.engine.budget

@@ -37,6 +37,6 @@ def cut_windows(counts: Shared[Longs], neutral: float, users: pa.RecordBatch) ->
     weights *= counts.value[sources] ** -_SOURCE_POWER
     present = targets >= 0
     values = np.broadcast_to(_STEP_WEIGHTS, targets.shape)[present]
-    values *= (counts.value**-_TARGET_POWER).astype(np.float32)[targets[present]]
+    values *= (np.maximum(counts.value, 1, dtype=np.float32) ** -_TARGET_POWER)[targets[present]]
     members = Csr(np.append(0, np.cumsum(present.sum(axis=1))), targets[present], values)
     return Groups(keys[kept], weights.astype(np.float32), np.arange(len(kept)), members)

@@ -22,9 +22,15 @@ _LATEST_ITEMS = 50
 _DECAY_STEPS, _OLD_WEIGHT = 2, 0.03  # the k-th latest item weighs exp(-k / 2) + 0.03
 
 
-def own_ratings(origin: float, half_life_days: float | None, users: pa.RecordBatch) -> pa.Array:
-    """Each user's ratings less `origin`, faded by how long before their last rating they were."""
+def own_ratings(
+    origin: float, half_life_days: float | None, users: pa.RecordBatch, latest: int | None = None
+) -> pa.Array:
+    """Each user's ratings less `origin`, decayed by how long before their last one they were.
+
+    With `latest`, only so many count.
+    """
     history = History.from_batch(users)
+    history = history.where(history.steps_back() < latest) if latest else history
     values = history.ratings - np.float32(origin)
     if half_life_days and history.days is not None:
         ages = history.days[history.indptr[1:][history.owners()] - 1] - history.days

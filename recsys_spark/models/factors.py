@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_spark.engine import arrow
-from recsys_spark.engine.base import Engine, Table, no_rows
+from recsys_spark.engine.base import Engine, Shared, Table, no_rows
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.engine.threads import task_threads
 from recsys_spark.errors import Damaged
@@ -23,6 +23,8 @@ from recsys_spark.models.base import ITEMS_ONLY, Model, Scorer, Summary
 
 EMBEDDINGS = "index int, features array<float>"
 OF_A_RUN = "ALS_recsys_spark"  # the uid of a saved model whose ids are indices
+
+MOST_SEARCHED = 16_384  # the items that a candidate source compares with each user or item
 
 _STORED = "id int, features array<float>"
 _LARGEST_FACTOR = 1e9
@@ -66,6 +68,10 @@ class FactorModel(Model):
     @property
     def make_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
         return partial(DotProductScorer, self.width)
+
+    @property
+    def make_source_scorer(self) -> Callable[[pa.RecordBatch], Scorer]:
+        return partial(DotProductScorer, self.width, searched=MOST_SEARCHED)
 
     def save(self, folder: Location) -> None:
         save_vectors(self.user_embeddings, folder / "userFactors")
@@ -119,6 +125,15 @@ def unit_vectors(rank: int, width: int, batch: pa.RecordBatch) -> list[pa.Record
     return [pa.record_batch({"index": batch["index"], "features": units, "items": itself})]
 
 
+def scaled_vectors(
+    scales: Shared[Doubles], width: int, items: pa.RecordBatch
+) -> list[pa.RecordBatch]:
+    """Multiplies each embedding by the scale at its index."""
+    vectors = arrow.to_matrix(items["features"], width)
+    scaled = (vectors * scales.value[items["index"].to_numpy(), None]).astype(np.float32)
+    return [pa.record_batch({"index": items["index"], "features": arrow.rows_as_lists(scaled)})]
+
+
 def embedding_table(engine: Engine, vectors: Floats | Doubles) -> Table:
     """Returns the rows of a matrix that the driver holds as embeddings, with indices from 0."""
     features = arrow.rows_as_lists(vectors.astype(np.float32))
@@ -135,18 +150,22 @@ def load_vectors(engine: Engine, folder: Location) -> Table:
 
 
 class DotProductScorer:
-    """The `Scorer` of dense embeddings. `rank` is their whole length, with any biases."""
+    """The `Scorer` of dense embeddings. `rank` is their whole length, with any biases.
 
-    def __init__(self, rank: int, items: pa.RecordBatch) -> None:
+    With `searched`, `top_k` lists only items from among so many of the longest vectors.
+    """
+
+    def __init__(self, rank: int, items: pa.RecordBatch, searched: int | None = None) -> None:
         from recsys_spark.kernels import top_k  # the driver need not pay for importing numba
 
         self._rank = rank
         self._items = top_k.ItemVectors(items["index"].to_numpy(), self._vectors(items["features"]))
+        self._searched = self._items.longest(searched) if searched else self._items
         self._kernels = top_k
 
     def top_k(self, embeddings: pa.Array, seen: Ragged, k: int, only: ItemFilter) -> Lists:
         return self._kernels.top_k(
-            self._vectors(embeddings), self._items, seen, k, task_threads(), only
+            self._vectors(embeddings), self._searched, seen, k, task_threads(), only
         )
 
     def predict(self, embeddings: pa.Array, wanted: Ragged) -> Floats:

@@ -6,6 +6,7 @@ for `bought_together`. Their score is a sparse product: sources x groups, times 
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,14 +100,24 @@ def _joined(pieces: list[Groups]) -> Groups:
     )
 
 
-def nearest(units: Shared[Floats], ranges: Ranges, most: int, block: int) -> tuple[int, Csr]:
-    """Returns the block's first item, and each item's neighbours by the cosine of unit vectors."""
+class UnitVectors(NamedTuple):
+    items: Ints  # those that get neighbours, ascending
+    vectors: Floats  # of each, with a length of 1 or 0
+    targets: Ints  # those of them that may be neighbours
+
+
+def nearest(units: Shared[UnitVectors], ranges: Ranges, most: int, block: int) -> tuple[int, Csr]:
+    """Returns the block's first item, and each item's nearest targets by the cosine."""
     from recsys_spark.kernels.top_k import ItemVectors, top_k  # the driver need not import numba
 
-    first, stop = map(int, ranges.bounds[block : block + 2])
-    items = ItemVectors(np.arange(ranges.size, dtype=np.int32), units.value)
-    lists = top_k(units.value[first:stop], items, _itself(first, stop), most, task_threads())
-    return first, Csr(*lists)
+    (items, vectors, targets), (first, stop) = units.value, ranges.bounds[block : block + 2]
+    own = slice(*np.searchsorted(items, [first, stop]))
+    searched = ItemVectors(targets, vectors[np.searchsorted(items, targets)])
+    itself = Ragged(np.arange(len(items[own]) + 1), items[own])
+    indptr, nearby, cosines = top_k(vectors[own], searched, itself, most, task_threads())
+    return int(first), Csr(
+        indptr[np.searchsorted(items[own], np.arange(first, stop + 1))], nearby, cosines
+    )
 
 
 def _itself(first: int, stop: int) -> Ragged:
@@ -114,9 +125,10 @@ def _itself(first: int, stop: int) -> Ragged:
 
 
 class _Links(NamedTuple):
-    targets: Ints
-    sources: Ints
-    values: Floats
+    """From one block of sources to one block of targets."""
+
+    first_source: int
+    by_target: Any  # a CSR matrix
 
 
 def by_target(by_source: Partitions[tuple[int, Csr]], ranges: Ranges) -> Partitions[pa.RecordBatch]:
@@ -130,19 +142,14 @@ def by_target(by_source: Partitions[tuple[int, Csr]], ranges: Ranges) -> Partiti
 
 
 def _cut(ranges: Ranges, block: tuple[int, Csr]) -> Iterator[tuple[int, _Links]]:
-    first, rows = block
-    order = stable_order(rows.indices)
-    targets, values = rows.indices[order], rows.ratings[order]
-    sources = (rows.owners()[order] + first).astype(np.int32)
-    for destination, part in ranges.split(targets):
-        yield destination, _Links(targets[part], sources[part], values[part])
+    first, (indptr, targets, values) = block
+    links = sparse.csc_array((values, targets, indptr), (ranges.size, len(indptr) - 1)).tocsr()
+    for destination, (start, stop) in enumerate(pairwise(ranges.bounds)):
+        yield destination, _Links(first, links[start:stop])
 
 
 def _embeddings(ranges: Ranges, block: int, records: Records) -> Iterator[pa.RecordBatch]:
-    if not records[_Links]:
-        return iter(())
-    targets, sources, values = map(np.concatenate, zip(*records[_Links], strict=True))
-    order = np.argsort(targets.astype(np.int64) << 32 | sources)
-    first, stop = map(int, ranges.bounds[block : block + 2])
-    indptr = np.searchsorted(targets[order], np.arange(first, stop + 1))
-    return embedding_batches(first, Csr(indptr, sources[order], values[order]))
+    """Every block of sources sends a piece, so the pieces side by side have a column for each."""
+    pieces = sorted(records[_Links], key=lambda piece: piece.first_source)
+    links = sparse.hstack([piece.by_target for piece in pieces], format="csr")
+    return embedding_batches(int(ranges.bounds[block]), Csr.from_scipy(links))

@@ -140,7 +140,11 @@ class SparseScorer:
     def __init__(self, measure: Measure, items: pa.RecordBatch) -> None:
         rows = unpack_sparse(items["features"])
         self._measure = measure
-        self._items = InvertedIndex.from_rows(items["index"].to_numpy(), rows, row_totals(rows))
+        self._items = InvertedIndex.from_rows(items["index"].to_numpy(), rows, self._totals(rows))
+
+    def _totals(self, rows: Csr) -> Floats:
+        is_needed = self._measure.formula != Formula.SUM
+        return row_totals(rows) if is_needed else np.zeros((rows.size, 4), np.float32)
 
     def top_k(self, embeddings: pa.Array, seen: Ragged, k: int, only: ItemFilter) -> Lists:
         return self._rank(embeddings, seen, min(k, len(self._items.indices)), only)[0]
@@ -157,7 +161,7 @@ class SparseScorer:
         heaps = heap.empty_heaps(rows.size, k)
         scores = sparse_top_k.offer_candidates(
             rows,
-            row_totals(rows),
+            self._totals(rows),
             self._items,
             self._measure,
             withheld,

@@ -51,6 +51,7 @@ class ModelSpec(BaseModel):
     is_collaborative: ClassVar[bool] = True  # it cannot score a user who shares no item
     lists_only_seen: ClassVar[bool] = False
     trains_in_jvm: ClassVar[bool] = False
+    cost: ClassVar[float] = 1.0  # as a candidate source of a large job, in units of one ALS search
     tunable: ClassVar[tuple[str, ...]] = ()  # the keys that `tune` may search
     # Keys of a related model. Turning one on is an error for the given reason, or None: no effect.
     lacks: ClassVar[dict[str, str | None]] = {}
@@ -133,6 +134,11 @@ class ModelSpec(BaseModel):
     def uses_days(self) -> bool:
         """Whether it reads the days if the source has them."""
         return self.needs_days
+
+    @property
+    def links_latest(self) -> bool:
+        """Whether, as a source, it can do without the older ratings of a large log."""
+        return False
 
     @property
     def starts_warm(self) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from recsys_spark.config.recommend import Recommend
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.event_tables import seen_pairs
+from recsys_spark.dataset.histories import TIMES
 from recsys_spark.dataset.shown import SHOWN, with_shown
 from recsys_spark.engine.base import Cache, Table
 from recsys_spark.models.base import Model
@@ -63,7 +64,7 @@ class UserColumns:
             self._users = self._users.join(shown, "user", "left")
 
     def table(self) -> Table:
-        return self._users if self._reads_ratings else self._users.drop("ratings", "days")
+        return self._users if self._reads_ratings else self._users.drop("ratings", *TIMES)
 
     def options_for(self, request: ListRequest, second: SecondStage | None) -> ListOptions:
         """Also adds the columns that this list's ranker and rules read."""

@@ -68,8 +68,33 @@ def with_column(items: pa.RecordBatch, other: pa.RecordBatch, name: str) -> pa.R
     return items.append_column(name, other[name].take(pc.index_in(items["index"], other["index"])))
 
 
+def most_active(items: pa.RecordBatch, data: Dataset, model: Model) -> pa.RecordBatch:
+    """Returns those of `items` that fit in one broadcast, and leaves out the least rated lately.
+
+    A ranker needs this, since it orders all of a user's candidates together.
+    """
+    indices = items["index"].to_numpy()
+    sizes = model.item_bytes(data.items.size)[indices] + ID_BYTES
+    if sizes.sum() <= (room := data.engine.budget.shared_bytes):
+        return items
+    order = np.argsort(-data.stats["recent"].to_numpy()[indices], kind="stable")
+    fitting = max(1, int(np.searchsorted(np.cumsum(sizes[order]), room, side="right")))
+    return items.take(np.sort(order[:fitting]))
+
+
+def with_features(items: pa.RecordBatch, data: Dataset, model: Model) -> pa.RecordBatch:
+    """Adds the embeddings of items that fit in one broadcast."""
+    features = model.features_of(items["index"].to_numpy(), data.items.size)
+    return items.append_column("features", features)
+
+
 def item_shards(
-    data: Dataset, model: Model, config: Recommend, side_tables: SideTables, cache: Cache
+    data: Dataset,
+    model: Model,
+    config: Recommend,
+    side_tables: SideTables,
+    cache: Cache,
+    has_ranker: bool = False,
 ) -> list[Shared[ItemShard]]:
     """Returns the shared shards. A carousel without any eligible item gets one empty shard."""
     rules = rules_for(config, model.summary)
@@ -82,15 +107,16 @@ def item_shards(
             f"{' and '.join(side_tables.limiting_keys())} leave no rated item. Check that "
             "their ids are the source's, and any condition."
         )
+    indices = items["index"].to_numpy()
+    parts = [items.take(np.arange(*np.searchsorted(indices, [a, b + 1]))) for a, b in ranges]
+    if has_ranker and items:
+        parts = [most_active(items, data, model)]
     sent = []
-    for first, last in ranges:
-        start, stop = np.searchsorted(items["index"].to_numpy(), [first, last + 1])
-        if (share := items.take(np.arange(start, stop))) or not items:
-            share = with_column(share, model.collect_items(first, last), "features")
-            shard = _shard(share, data, model, config, side_tables)
-            if shard.steps or not config.is_ranked:
-                check_one_shard(len(ranges))
-            sent.append(cache.share(shard))
+    for part in [each for each in parts if each] or [items]:
+        shard = _shard(with_features(part, data, model), data, model, config, side_tables)
+        if shard.steps or not config.is_ranked:
+            check_one_shard(len(ranges))
+        sent.append(cache.share(shard))
     return sent
 
 

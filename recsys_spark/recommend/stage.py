@@ -9,9 +9,7 @@ import pyarrow as pa
 from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Cache, Shared, Table
-from recsys_spark.errors import TooLarge
 from recsys_spark.models.base import Model
-from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.decoding import PROPENSITIES, SCHEMA
 from recsys_spark.recommend.editing import merge_shards
 from recsys_spark.recommend.item_shard import (
@@ -23,7 +21,13 @@ from recsys_spark.recommend.item_shard import (
 )
 from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.requests import ListRequest, Recommender, Reranker, UserColumns
-from recsys_spark.recommend.sharding import check_one_shard, eligible_items, item_shards, rules_for
+from recsys_spark.recommend.sharding import (
+    check_one_shard,
+    eligible_items,
+    item_shards,
+    most_active,
+    rules_for,
+)
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.users import unknown_users, with_embeddings
 
@@ -70,7 +74,7 @@ class ListJob:
         users = UserColumns(data, model, next(iter(requests.values())).side_tables, stored or {})
         for name, request in requests.items():
             self.shards[name] = item_shards(
-                data, model, request.settings, request.side_tables, cache
+                data, model, request.settings, request.side_tables, cache, name in rankers
             )
             second = self._second_stage(recommender, name, request) if name in rankers else None
             for linked in (name, *request.leave_out) if request.leave_out else ():
@@ -103,10 +107,9 @@ class ListJob:
         self, recommender: Recommender, name: str, request: ListRequest
     ) -> SecondStage | None:
         data, model, rankers = recommender
-        if len(self.shards[name]) > 1:
-            raise TooLarge(spec_class(model.summary).name)
         rules = rules_for(request.settings, model.summary)
-        eligible = eligible_items(data.items, data.stats, rules, request.side_tables)["index"]
+        eligible = eligible_items(data.items, data.stats, rules, request.side_tables)
+        eligible = most_active(eligible, data, model)["index"]
         return (
             rankers[name].second_stage(data, eligible, name, self._cache) if len(eligible) else None
         )

@@ -6,7 +6,7 @@ from typing import Any
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.models.registry import spec_class
 from recsys_spark.runs.manifest import ListFacts, Manifest
-from recsys_spark.runs.results import ImpressionFacts, Outcome, RankerSummary
+from recsys_spark.runs.results import ImpressionFacts, LastNight, Outcome, RankerSummary
 
 Lines = list[tuple[str, str]]
 
@@ -79,6 +79,8 @@ def describe_model(model: dict[str, Any]) -> str:
     parts += ["time"] * ("timeline" in model)
     if "losses" in model:
         parts.append(f"{'loss' if implicit else 'RMSE'} {model['losses'][-1]:.4g}")
+    if "sample_iterations" in model:
+        parts.append(f"after {model['sample_iterations']} iterations on a sample of users")
     if "warm_start" in model:
         parts.append(f"started from run {model['warm_start']}")
     origin = "kept from the live run" if model.get("kept") else "from the data"
@@ -99,6 +101,15 @@ def describe_ranker(ranker: RankerSummary) -> str:
             f"a gain of {ranker.gain} on {ranker.users:,} users"
         )
     return text
+
+
+def describe_last_night(night: LastNight) -> str:
+    main, base = next(iter(night.ndcg.items()))
+    days = "the next day" if night.days == 1 else f"the next {night.days} days"
+    text = f"the lists of {night.date} had an NDCG@20 of {night.ndcg[night.chosen]:.4f} on {days}"
+    if night.chosen != main:
+        text += f", against {base:.4f} for {main} alone"
+    return f"{text}, for a sample of {night.users:,} users who came back"
 
 
 def describe_outcome(outcome: Outcome) -> str:

@@ -25,6 +25,7 @@ def open_dataset(run: Run, engine: Engine | None = None) -> Dataset:
         item_stats=table("item_stats"),
         neutral=manifest.neutral_rating,
         last_day=day_number(manifest.date),
+        utc_offset=manifest.utc_offset,
         tracked=stored_behaviours(manifest),
         shown=table(SHOWN_TABLE) if manifest.impressions else None,
     )

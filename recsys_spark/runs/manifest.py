@@ -133,6 +133,7 @@ class Manifest(BaseModel):
     counts: dict[str, int] = {}
     days: dict[datetime.date, int] = {}  # events on each recent day
     rejected: dict[str, int] = {}  # malformed rows, by reason
+    utc_offset: int = 0  # of the source's time zone at the end of `date`, in seconds
     neutral_rating: float = 0.0  # implicit feedback trains on rating - neutral_rating
     log_ratings: bool | None = None  # whether they took the log transform; 0.2 has it in `config`
     behaviours: dict[str, BehaviourFacts] = {}  # in the order of their bits, if they are tracked
@@ -165,6 +166,10 @@ class Manifest(BaseModel):
         """The name of the ranker, or None if the main model alone orders the lists."""
         chosen = self.ranker.chosen if self.ranker else None
         return None if chosen == self.model.get("name") else chosen
+
+    def ranker_summary(self, list_name: str) -> RankerSummary | None:
+        """That of the list's own ranker, if it has one."""
+        return self.ranker if list_name == MAIN else self.carousel_rankers.get(list_name)
 
     @property
     def carousels(self) -> dict[str, ListFacts]:

@@ -3,7 +3,7 @@
 import datetime
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 
 class Estimate(BaseModel):
@@ -43,7 +43,16 @@ class Learning(BaseModel):
 
     through: datetime.date  # the last day that it has learned from
     updates: int  # since it was fitted
-    settings: str  # a hash of the settings that its state depends on
+
+
+class LastNight(BaseModel):
+    """How the lists of the run before did on the days that followed, before any reordering rule."""
+
+    date: datetime.date  # of that run
+    days: int
+    chosen: str  # the key of `ndcg` that it served
+    users: int  # a sample of those who came back
+    ndcg: dict[str, float]  # at 20, also of each of its sources alone
 
 
 class RankerSummary(BaseModel):
@@ -60,9 +69,21 @@ class RankerSummary(BaseModel):
     recalls: dict[str, float] = {}  # the share of the labels among each source's candidates
     importances: dict[str, float] = {}  # of the features, highest first
     models: dict[str, dict[str, Any]] = {}  # the summaries of those in `candidates/`
+    dropped: dict[str, datetime.date] = {}  # the sources that are not trained, and since when
+    last_night: LastNight | None = None
     learning: Learning | None = None
     fitted_on: datetime.date | None = None  # the date of the run that last fitted or updated it
     settings: str | None = None  # a hash of the settings that decide its features
+    example_settings: str | None = None  # and of the others that decide its examples
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_release_0_3(cls, stored: Any) -> Any:
+        """That release kept the hash in `learning`."""
+        learning = stored.get("learning") if isinstance(stored, dict) else None
+        if isinstance(learning, dict) and "settings" in learning:
+            return {"settings": learning["settings"]} | stored
+        return stored
 
 
 class SplitFacts(BaseModel):

@@ -1,6 +1,6 @@
 """The features that tell a user's behaviours apart, such as a view from a purchase. In tasks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -55,9 +55,15 @@ def _similarity(source: CandidateSource, done: Ragged, items: Ragged) -> Floats:
     return np.nan_to_num(source.scorer.predict(embeddings, items), copy=False)
 
 
-def counts(size: int, behaviours: int, target: int, users: pa.RecordBatch) -> Doubles:
+def counts(
+    size: int, behaviours: int, target: int, _: int, batches: Iterable[pa.RecordBatch]
+) -> list[Doubles]:
     """Counts the users of each behaviour and item, and those of them who also have the target."""
-    items, masks = (unpack(users, name)[1] for name in ("items", "behaviours"))
-    done = [masks >> number & 1 > 0 for number in range(behaviours)]
-    both = [[has_it & among for has_it in done] for among in (True, masks & target > 0)]
-    return np.array([[np.bincount(items[each], minlength=size) for each in row] for row in both])
+    totals = np.zeros((2, behaviours, size))
+    for users in batches:
+        items, masks = (unpack(users, name)[1] for name in ("items", "behaviours"))
+        for number in range(behaviours):
+            has_it = masks >> number & 1 > 0
+            np.add.at(totals[0, number], items[has_it], 1.0)
+            np.add.at(totals[1, number], items[has_it & (masks & target > 0)], 1.0)
+    return [totals]

@@ -5,7 +5,7 @@ rules.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -27,11 +27,12 @@ _FOLDS = 3
 _TIE = 1.0
 _OVER_THE_MAIN_MODEL = 2.5  # high, since the winner is the best of several
 _OVER_THE_LIVE_CHOICE = 2.0
-# A source is dropped if its share of the importance and of the hits is below this. It is half as
-# much for a source that the live run uses.
+# A source is dropped if its share of the importance and of the hits is below this, times its cost.
+# It is half as much for a source that the live run uses.
 _LEAST_SHARE = 0.02
 
 Fit = Callable[[Examples, Flags, int, bool], FittedRanker]
+Shares = Mapping[str, float]  # by source
 
 
 class Option(NamedTuple):
@@ -59,28 +60,48 @@ def users_with_hits(examples: Examples) -> int:
     return len(np.unique(examples.users[np.diff(examples.indptr) > 0]))
 
 
-def choose(
-    examples: Examples, name: str, live: RankerSummary | None, seed: int, keep_all: bool = False
-) -> tuple[Ranker | None, RankerSummary]:
-    """Returns the ranker, or None for the main model alone, which is the examples' first source.
+class Chosen(NamedTuple):
+    ranker: Ranker | None  # None for the main model alone
+    summary: RankerSummary
+    useful: list[str]  # the sources that any option used, whether it was chosen or not
 
-    `name` is `ranker.name`, and `live` is what the live run chose. With `keep_all`, no source is
-    dropped for adding nothing.
+
+def choose(
+    examples: Examples,
+    name: str,
+    live: RankerSummary | None,
+    seed: int,
+    costs: Mapping[str, float] | None,
+) -> Chosen:
+    """Fits the options, and picks one. The main model is the examples' first source.
+
+    Args:
+        name: That of `ranker.name`.
+        live: What the live run chose.
+        costs: A source must add this many times the least share, or 1. With None, all are kept.
     """
     options = {label: _one_source(examples, label) for label in examples.sources}
-    in_use = None if keep_all else live.used if live else []
-    for kind in ("blend", "gbdt") if name == "auto" else (name,):
-        options[kind] = _cross_validated(examples, _fit_function(kind), in_use, seed)
+    least = None
+    if costs is not None:
+        in_use = live.used if live else []
+        least = {
+            label: _LEAST_SHARE * costs.get(label, 1) / (2 if label in in_use else 1)
+            for label in examples.sources
+        }
+    kinds = ("blend", "gbdt") if name == "auto" else (name,)
+    for kind in kinds:
+        options[kind] = _cross_validated(examples, _fit_function(kind), least, seed)
     ndcg = {label: option.ndcg for label, option in options.items()}
     chosen, reason = name, "the config names it"
     if name == "auto":
         chosen, reason = decide(ndcg, examples.users, live.chosen if live else None)
     option = options[chosen]
     summary = _summary(examples, ndcg, name=name, chosen=chosen, reason=reason, used=option.sources)
+    useful = [label for kind in (chosen, *kinds) for label in options[kind].sources]
     if chosen == examples.sources[0]:
-        return None, summary
+        return Chosen(None, summary, useful)
     summary.importances = highest_first(option.fitted.importances)
-    return option.fitted.ranker, summary
+    return Chosen(option.fitted.ranker, summary, useful)
 
 
 def best_source(examples: Examples, shortage: str) -> tuple[Ranker | None, RankerSummary]:
@@ -103,11 +124,27 @@ def _fit_function(kind: str) -> Fit:
     return fit_blend if kind == "blend" else fit_trees
 
 
-def judged(ranker: Ranker, examples: Examples, name: str, reason: str) -> RankerSummary:
-    """Returns a trained ranker's figures on examples that it has not seen, beside its sources'."""
+def judged(ranker: Ranker | None, served: RankerSummary, examples: Examples) -> dict[str, float]:
+    """Returns the mean NDCG of what was served, and of each source, on examples that came later."""
+    return {k: float(v.mean()) for k, v in _later_ndcg(ranker, served, examples).items()}
+
+
+def measured(
+    ranker: Ranker | None, served: RankerSummary, examples: Examples, reason: str
+) -> RankerSummary:
+    """Returns the summary `served` with the figures of `judged`."""
+    choice = served.model_dump(include={"name", "chosen", "used", "importances"})
+    return _summary(examples, _later_ndcg(ranker, served, examples), reason=reason, **choice)
+
+
+def _later_ndcg(
+    ranker: Ranker | None, served: RankerSummary, examples: Examples
+) -> dict[str, Doubles]:
     ndcg = {label: _one_source(examples, label).ndcg for label in examples.sources}
-    ndcg[name] = examples.ndcg(ranker.scores(examples.features.__getitem__, len(examples.labels)))
-    return _summary(examples, ndcg, name=name, chosen=name, reason=reason, used=examples.sources)
+    if ranker:
+        own = examples.select_sources([each for each in examples.sources if each in served.used])
+        ndcg[served.chosen] = own.ndcg(ranker.scores(own.features.__getitem__, len(own.labels)))
+    return ndcg
 
 
 def highest_first(importances: dict[str, float]) -> dict[str, float]:
@@ -153,15 +190,15 @@ def _one_source(examples: Examples, label: str) -> Option:
     return Option(fitted, [label], examples.ndcg(examples.features[feature]))
 
 
-def _cross_validated(examples: Examples, fit: Fit, in_use: list[str] | None, seed: int) -> Option:
+def _cross_validated(examples: Examples, fit: Fit, least: Shares | None, seed: int) -> Option:
     """Drops the sources that add nothing, and scores each user by a fit to the other users.
 
-    `in_use` has the live run's sources, or is None if all must stay.
+    `least` has the share that each source must add, or is None if all must stay.
     """
     kept, served = examples.sources, None
-    if in_use is not None:
+    if least is not None:
         first = fit(examples, np.ones_like(examples.labels), seed, True)
-        kept = _useful_sources(examples, first, in_use)
+        kept = _useful_sources(examples, first, least)
         has_every_row = examples.weights[~examples.labels].sum() <= TRIAL_NEGATIVES
         served = first if has_every_row and kept == examples.sources else None
     fewer = examples.select_sources(kept)
@@ -179,7 +216,7 @@ def _cross_validated(examples: Examples, fit: Fit, in_use: list[str] | None, see
     return Option(whole.result(), kept, fewer.ndcg(scores))
 
 
-def _useful_sources(examples: Examples, fitted: FittedRanker, in_use: list[str]) -> list[str]:
+def _useful_sources(examples: Examples, fitted: FittedRanker, least: Shares) -> list[str]:
     """Drops sources from the least important up, so that of two alike one stays."""
     importance = dict.fromkeys(examples.sources, 0.0)
     for feature, share in fitted.importances.items():
@@ -190,7 +227,7 @@ def _useful_sources(examples: Examples, fitted: FittedRanker, in_use: list[str])
         others = [each for each in kept if each != label]
         # Trees can promote what only this source finds. A blend can't, without giving it weight.
         only_its = 0 if isinstance(fitted.ranker, Blend) else 1 - hits.found_by(others).mean()
-        if max(importance[label], only_its) < _LEAST_SHARE / (2 if label in in_use else 1):
+        if max(importance[label], only_its) < least[label]:
             kept = others
     return kept
 

@@ -1,158 +1,95 @@
-"""Makes the ranker's examples: trains every source as of each cut-off, and labels its candidates.
+"""Makes examples where no earlier night has: trains every source as of past cut-offs."""
 
-The driver collects at most 2M rows at a cut-off and 3M in all, and fewer if 2M rows would be over
-400 MB or the limit of a shared value. A row has 4 bytes for each feature.
-"""
-
+import math
 from collections.abc import Mapping
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.events import Events
-from recsys_spark.dataset.histories import rated_users
-from recsys_spark.dataset.shown import with_shown
-from recsys_spark.dataset.splits import CutOff
-from recsys_spark.engine.base import Cache, Engine, Partitions, Table
-from recsys_spark.models.base import Workspace
+from recsys_spark.dataset.splits import AtDay, CutOff
+from recsys_spark.engine.base import Table
+from recsys_spark.engine.storage.location import Location
+from recsys_spark.models.base import Model, Summary, WarmStart, Workspace
+from recsys_spark.models.registry import spec_class
 from recsys_spark.models.spec import ModelSpec
-from recsys_spark.progress import QuietProgress
-from recsys_spark.recommend.sharding import eligible_items
-from recsys_spark.recommend.side_tables import SideTables
-from recsys_spark.recommend.users import with_embeddings
-from recsys_spark.runs.manifest import ListRules
-from recsys_spark.two_stage import examples
-from recsys_spark.two_stage.examples import Examples
+from recsys_spark.progress import Progress, QuietProgress
 from recsys_spark.two_stage.item_features import item_features
-from recsys_spark.two_stage.past_filters import filters_at
+from recsys_spark.two_stage.labelling import RankedList, label_candidates
+from recsys_spark.two_stage.recent_examples import RecentExamples
 from recsys_spark.two_stage.sources import Ensemble, fit_model, fit_sources
 
-_ENOUGH_POSITIVES = 6000
-_MOST_ROWS, _MOST_BYTES = 2_000_000, 400_000_000
-_FEATURES_PER_SOURCE, _FEATURES_PER_BEHAVIOUR, _OTHER_FEATURES = 3, 7, 25
 
-# What a replay has made for earlier nights, by the cut-off and `RankedList.key`.
-Memo = dict[tuple[CutOff, str], Examples | None]
+@dataclass
+class CutOffTrainer:
+    """Adds to the `examples` of each of `lists`, by name. The lists share a cut-off's models."""
 
+    lists: Mapping[str, RankedList]
+    examples: Mapping[str, RecentExamples]
+    main: ModelSpec
+    events: Events
+    scratch: Location
+    progress: Progress
+    # The main model of the cut-off before: its summary, and its users' id and features.
+    _earlier: tuple[Summary, Table] | None = None
 
-class RankedList(NamedTuple):
-    """A list that gets a ranker of its own."""
+    def fill(self, cut_offs: list[CutOff]) -> None:
+        """Trains as many of `cut_offs`, which are given from the latest back, as it takes.
 
-    config: Config  # with that list as `recommend`
-    sources: dict[str, ModelSpec]
-    filters: SideTables
+        The latest shows how many labels one gives. The others are trained from the earliest on,
+        so that each ALS can start from the one before it without seeing a later event.
+        """
+        done = 0
+        while cut_offs := [each for each in cut_offs if self._lacking(each)]:
+            wanting = self._lacking(cut_offs[0])
+            progress = min(self.examples[name].share_of_enough() for name in wanting)
+            count = math.ceil(done * (1 - progress) / progress) if progress else len(cut_offs)
+            turn = cut_offs[: max(1, count) if done else 1]
+            self._earlier, total = None, done + len(turn)
+            for cut_off in reversed(turn):
+                done += 1
+                self.progress.advanced("ranker", done, total, "cut-offs for the ranker")
+                self._train(cut_off, wanting, hands_on=cut_off != turn[0])
 
-    @property
-    def key(self) -> str:
-        """What decides its examples within one replay."""
-        specs = (each.model_dump_json(exclude={"entries_on"}) for each in self.sources.values())
-        return repr([self.config.recommend.exclude_seen, *self.sources, *specs])
+    def _lacking(self, cut_off: CutOff) -> list[str]:
+        return [name for name, each in self.examples.items() if each.lacks(cut_off)]
 
+    def _train(self, cut_off: CutOff, names: list[str], hands_on: bool) -> None:
+        names = [name for name in names if not self.examples[name].covers(cut_off)]
+        for name in names:
+            self.examples[name].add(cut_off, None)
+        split, folder = self.events.split(cut_off), self.scratch / "cut_off"
+        try:
+            with self.events.dataset_before(split) as data:
+                if not (names and data and (labels := self.events.labels_after(split, data))):
+                    return
+                quiet = Workspace(folder / "checkpoints", QuietProgress())
+                warm = replace(quiet, warm_start=self._warm_start(data))
+                main = fit_model(self.main, data, warm, folder / "model", is_source=False)
+                if hands_on and isinstance(cut_off, AtDay):
+                    self._hand_on(main, data)
+                specs = {k: v for name in names for k, v in self.lists[name].sources.items()}
+                trained = fit_sources(specs, data, main, quiet, folder / "sources")
+                features = item_features(data, self.lists[names[0]].filters.content)
+                for name in names:
+                    ranked, recent = self.lists[name], self.examples[name]
+                    sources = {self.main.name: main} | {k: trained[k] for k in ranked.sources}
+                    ensemble = Ensemble(main, sources, features)
+                    found = label_candidates(ensemble, data, labels, ranked, recent.most_rows)
+                    recent.add(cut_off, found)
+        finally:
+            folder.delete()
 
-def gather_examples(
-    lists: Mapping[str, RankedList],
-    main: ModelSpec,
-    events: Events,
-    cut_offs: list[CutOff],
-    workspace: Workspace,
-    memo: Memo,
-) -> dict[str, dict[CutOff, Examples]]:
-    """Goes back one cut-off at a time, until each list has enough examples. It updates `memo`."""
-    found: dict[str, dict[CutOff, Examples]] = {name: {} for name in lists}
-    for stale in [key for key in memo if key[0] not in cut_offs]:
-        del memo[stale]
-    for number, cut_off in enumerate(cut_offs, 1):
-        wanting = {
-            name: each for name, each in lists.items() if not _are_enough(found[name], each, events)
-        }
-        if not wanting:
-            break
-        workspace.progress.advanced("ranker", number, len(cut_offs), "cut-offs for the ranker")
-        if new := [each for each in wanting.values() if (cut_off, each.key) not in memo]:
-            made = _examples_at(cut_off, new, main, events, workspace)
-            memo |= {(cut_off, each.key): made.get(each.key) for each in new}
-        for name, each in wanting.items():
-            if own := memo[cut_off, each.key]:
-                found[name][cut_off] = own
-    return found
+    def _warm_start(self, data: Dataset) -> WarmStart | None:
+        if not self._earlier:
+            return None
+        summary, by_id = self._earlier
+        return WarmStart("a cut-off", summary, data.users.table.join(by_id, "id").drop("id"))
 
-
-def label_candidates(
-    ensemble: Ensemble, data: Dataset, labels: Table, ranked: RankedList
-) -> Examples | None:
-    """Labels the candidates of models that were trained on `data`. None if none is relevant."""
-    settings = ranked.config.recommend
-    rules = ListRules(min_item_ratings=settings.min_item_ratings or 1)
-    tables, facts = filters_at(ranked.filters, data, labels)
-    if not (eligible := eligible_items(data.items, data.stats, rules, tables)):
-        return None
-    users = with_shown(
-        rated_users(data.histories).join(labels, "user"), data.items.table, data.shown
-    )
-    if facts and tables.stores:
-        users = users.join(tables.stores.homes, "user", "left")
-    with Cache(data.engine) as cache:
-        sent = ensemble.share(data, eligible["index"], cache)
-        # A stored dataset has gaps if users were withdrawn from it.
-        users = with_embeddings(
-            sent.with_embeddings(users), data, ensemble.main, cache, not data.bounded
-        )
-        seen_by = data.seen_by(settings.exclude_seen)
-        label = partial(examples.labelled, sent.sources, sent.context, cache.share(facts), seen_by)
-        most_rows = _rows_that_fit(data.engine, len(ensemble.sources), len(data.behaviours))
-        return _collect(cache.keep(users.partitions().flat_map(label)), most_rows)
-
-
-def _examples_at(
-    cut_off: CutOff, lists: list[RankedList], spec: ModelSpec, events: Events, workspace: Workspace
-) -> dict[str, Examples | None]:
-    """Returns each list's examples, by its key. The lists share the cut-off's trained models."""
-    assert workspace.scratch
-    split, folder = events.split(cut_off), workspace.scratch / "cut_off"
-    try:
-        with events.dataset_before(split) as data:
-            if not (data and (labels := events.labels_after(split, data))):
-                return {}
-            quiet = Workspace(folder / "checkpoints", QuietProgress())
-            main = fit_model(spec, data, quiet, folder / "model", is_source=False)
-            specs = {label: source for each in lists for label, source in each.sources.items()}
-            trained = fit_sources(specs, data, main, quiet, folder / "sources")
-            features, found = item_features(data, lists[0].filters.content), {}
-            for each in lists:
-                sources = {spec.name: main} | {label: trained[label] for label in each.sources}
-                found[each.key] = label_candidates(
-                    Ensemble(main, sources, features), data, labels, each
-                )
-            return found
-    finally:
-        folder.delete()
-
-
-def _are_enough(found: dict[CutOff, Examples], ranked: RankedList, events: Events) -> bool:
-    tracked = events.rule.behaviours
-    behaviours = len(tracked.names) if tracked else 0
-    most_rows = _rows_that_fit(events.blocks.blocks.engine, len(ranked.sources) + 1, behaviours)
-    rows = sum(len(each.labels) for each in found.values())
-    positives = sum(each.labels.sum() for each in found.values())
-    return bool(found) and (positives >= _ENOUGH_POSITIVES or rows >= most_rows // 2)
-
-
-def _rows_that_fit(engine: Engine, sources: int, behaviours: int) -> int:
-    features = _FEATURES_PER_SOURCE * sources + _FEATURES_PER_BEHAVIOUR * behaviours
-    room = min(_MOST_BYTES, engine.budget.shared_bytes)
-    return min(_MOST_ROWS, room // (4 * (features + _OTHER_FEATURES)))
-
-
-def _collect(parts: Partitions[Examples], most_rows: int) -> Examples | None:
-    """Collects the users with the lowest draws whose rows fit, in the order of their draws."""
-    sizes = parts.map(lambda part: np.array([part.users, np.diff(part.indptr)])).collect()
-    draws, rows = np.concatenate([np.empty((2, 0)), *sizes], axis=1)
-    if not rows.any():
-        return None
-    order = np.argsort(draws)
-    last = draws[order][np.cumsum(rows[order]) <= most_rows].max()
-    found = parts.map(lambda part: part.select_cases(part.users <= last)).collect()
-    return Examples.joined(found).in_order()
+    def _hand_on(self, main: Model, data: Dataset) -> None:
+        if not spec_class(main.summary).folds_in:
+            return
+        by_id = data.users.table.join(main.user_embeddings, "index").drop("index")
+        if not data.engine.holds_results:
+            by_id.save(folder := self.scratch / "earlier_users")
+            by_id = data.engine.read(folder, by_id.schema)
+        self._earlier = main.summary, by_id

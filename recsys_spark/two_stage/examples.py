@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys_spark.dataset.shown import SHOWN_LATER, Shown
@@ -20,6 +21,7 @@ from recsys_spark.kernels.lists import (
     kept_indptr,
     row_ids,
     select_rows,
+    where,
 )
 from recsys_spark.kernels.ndcg import ideal_gains, ndcg
 from recsys_spark.recommend.user_batch import ItemFacts, UserBatch
@@ -31,6 +33,8 @@ K = 20  # rankers are compared by NDCG at this length
 # An item that was shown in vain is surely not wanted. One that was never shown may be.
 _WEIGHT_OF_A_REAL_NEGATIVE = 10
 
+_USERS_AT_A_TIME = 2000
+
 Flags = NDArray[np.bool_]
 
 
@@ -40,7 +44,8 @@ class Examples(NamedTuple):
     A case in which no candidate is relevant keeps no rows, since every ranker scores 0 on it.
     """
 
-    users: Doubles  # a hash of each case's user id, in [0, 1)
+    ids: pa.Array  # of each case's user
+    users: Doubles  # a hash of that id, in [0, 1)
     relevant: Longs  # the number of its relevant items, among the candidates or not
     indptr: Longs
     labels: Flags
@@ -49,8 +54,11 @@ class Examples(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Examples]) -> Examples:
+        if len(parts) == 1:
+            return parts[0]
         lengths = np.concatenate([np.diff(part.indptr) for part in parts])
         return cls(
+            pa.concat_arrays([part.ids for part in parts]),
             np.concatenate([part.users for part in parts]),
             np.concatenate([part.relevant for part in parts]),
             np.concatenate([[0], np.cumsum(lengths)]),
@@ -78,20 +86,32 @@ class Examples(NamedTuple):
     def _at_rows(self, indptr: Longs, rows: NDArray) -> Examples:
         features = {name: values.take(rows) for name, values in self.features.items()}
         by_row = self.labels[rows], self.weights[rows], features
-        return Examples(self.users, self.relevant, indptr, *by_row)
+        return Examples(self.ids, self.users, self.relevant, indptr, *by_row)
 
     def select_cases(self, kept: Flags) -> Examples:
-        rows = self.select_rows(self.for_rows(kept))
-        indptr = np.append(0, rows.indptr[1:][kept])
-        return rows._replace(users=self.users[kept], relevant=self.relevant[kept], indptr=indptr)
+        return self if kept.all() else self._at_cases(np.flatnonzero(kept))
+
+    def first_cases(self, count: int) -> Examples:
+        """Copies nothing."""
+        cases, rows = slice(count), slice(self.indptr[count])
+        by_case = self.ids[cases], self.users[cases], self.relevant[cases], self.indptr[: count + 1]
+        features = {name: values[rows] for name, values in self.features.items()}
+        return Examples(*by_case, self.labels[rows], self.weights[rows], features)
 
     def in_order(self) -> Examples:
         """Sorts the cases by their users' hashes, since Spark's row order varies."""
-        order = np.argsort(self.users, kind="stable")
+        order = pc.sort_indices(
+            pa.table({"hash": self.users, "id": self.ids}),
+            [("hash", "ascending"), ("id", "ascending")],
+        ).to_numpy()
+        return self if (np.diff(order) == 1).all() else self._at_cases(order.astype(np.intp))
+
+    def _at_cases(self, cases: Longs) -> Examples:
         numbers = np.arange(len(self.labels), dtype=np.int32)
-        indptr, entries = select_rows(Ragged(self.indptr, numbers), order)
-        rows = self._at_rows(indptr, entries.astype(np.intp))
-        return rows._replace(users=self.users[order], relevant=self.relevant[order])
+        indptr, entries = select_rows(Ragged(self.indptr, numbers), cases)
+        return self._at_rows(indptr, entries.astype(np.intp))._replace(
+            ids=self.ids.take(cases), users=self.users[cases], relevant=self.relevant[cases]
+        )
 
     def found_by(self, sources: Sequence[str]) -> Flags:
         found = (self.features[rank_feature(label)] > 0 for label in sources)
@@ -117,6 +137,14 @@ class Examples(NamedTuple):
         return ndcg(row_ids(best)[hits], entry_ranks(best)[hits], self.relevant, K)
 
 
+def in_larger_batches(
+    label: Callable[[pa.RecordBatch], Iterable[Examples]], _: int, users: Iterable[pa.RecordBatch]
+) -> Iterator[Examples]:
+    """A sample leaves only a few users in each batch of histories."""
+    for table in arrow.in_tables(users, _USERS_AT_A_TIME):
+        yield from label(arrow.one_batch(table))
+
+
 def labelled(
     sources: dict[str, Shared[CandidateSource]],
     context: Shared[Context],
@@ -140,10 +168,12 @@ def _examples(candidates: Candidates, context: Context) -> Examples:
     wanted = Ragged(*arrow.unpack_cells(table["labels"], "<i4"))
     is_new = ~np.isin(_keys(wanted), _keys(candidates.users.seen))
     relevant = np.bincount(row_ids(wanted)[is_new], minlength=len(table))
-    labels = np.isin(_keys(items), _keys(wanted))
+    labels = Lookup(where(wanted, wanted.items >= 0), items).is_there()
     features = {name: compute() for name, compute in build_features(candidates, context).items()}
-    weights = _weights(table, items, labels)
-    found = Examples(table["draw"].to_numpy(), relevant, items.indptr, labels, weights, features)
+    ids, weights = table["user"].cast(pa.string()), _weights(table, items, labels)
+    found = Examples(
+        ids, table["draw"].to_numpy(), relevant, items.indptr, labels, weights, features
+    )
     has_hit = np.bincount(row_ids(items)[labels], minlength=len(table)) > 0
     return found.select_rows(found.for_rows(has_hit)).select_cases(relevant > 0)
 

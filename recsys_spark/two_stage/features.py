@@ -100,7 +100,7 @@ def _user_features(history: History, context: Context) -> dict[str, Doubles | Lo
     counts = np.diff(history.indptr)
     if history.days is None:
         return {"user's ratings": counts}
-    ages, owners = context.last_day - history.days, history.owners()
+    ages, owners = history.ages(context.last_day), history.owners()
     return {
         "user's ratings": counts,
         "user's recent ratings": np.bincount(owners, np.exp2(-ages / 7), len(counts)),
@@ -120,7 +120,7 @@ def _pair_features(history: History, own: Lookup, context: Context) -> Features:
     """The user's own rating of a candidate, which matters when seen items may be listed."""
     features: Features = {"own rating": partial(own.values, history.ratings - context.neutral, 0)}
     if history.days is not None:
-        ages = context.last_day - history.days
+        ages = history.ages(context.last_day)
         features["days since the own rating"] = partial(own.values, ages, NEVER)
     return features
 

@@ -20,7 +20,7 @@ TREE_SETTINGS = {
     "early_stopping": False,
 }
 # A fit takes a sample of the negatives. At 25 for each positive, sampling adds 4% to its variance.
-_NEGATIVES_PER_POSITIVE, _MOST_NEGATIVES = 25, 250_000
+_NEGATIVES_PER_POSITIVE, _MOST_NEGATIVES = 25, 150_000
 TRIAL_NEGATIVES = 50_000  # the fewest, and all that a fit takes if it only informs a choice
 
 

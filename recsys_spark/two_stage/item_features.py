@@ -1,22 +1,24 @@
-"""Computes the features of each item on the driver, which holds about 60 bytes for each.
+"""Computes the features of each item on the driver, which holds about 200 bytes for each.
 
 Each behaviour adds 12 bytes.
 """
 
 from functools import partial
+from itertools import pairwise
 from operator import add
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_spark.dataset.activity import HALF_LIVES, Activity
 from recsys_spark.dataset.dataset import Dataset, item_categories
 from recsys_spark.dataset.shown import ItemClicks
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Longs
-from recsys_spark.models.activity import HALF_LIVES, Activity
 from recsys_spark.two_stage import behaviour_features
 from recsys_spark.two_stage.features import CATEGORIES, IDS
 
@@ -34,7 +36,7 @@ def item_features(data: Dataset, content: Table | None) -> pa.RecordBatch:
         "item's mean rating": data.stats["popularity"].to_numpy() / counts,
     }
     if "days" in data.histories.columns:
-        features |= _activity_features(Activity.from_dataset(data), counts.astype(float))
+        features |= _activity_features(data.activity(), counts.astype(float))
     if data.target:
         features |= _behaviour_features(data)
     if data.shown:
@@ -60,21 +62,22 @@ def _hashes(ids: pa.Array, categories: pa.Array | None) -> list[Doubles]:
 
 
 def _activity_features(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
-    features = {
+    features: dict[str, Any] = {
         "item's age in days": activity.oldest,
         "days since the item's last rating": activity.newest,
     }
-    longer = *activity.decayed[1:], counts
-    for days, decayed, slower in zip(HALF_LIVES, activity.decayed, longer, strict=True):
-        features[f"item's share at a {days:g}-day half-life"] = decayed / (decayed.sum() + 1e-9)
-        features[f"item's trend at a {days:g}-day half-life"] = decayed / (slower + 0.1)
+    every = [*map(activity.decayed, HALF_LIVES), counts]
+    for days, (decayed, slower) in zip(HALF_LIVES, pairwise(every), strict=True):
+        time = f"{days:g}-day" if days >= 1 else f"{24 * days:g}-hour"
+        features[f"item's share at a {time} half-life"] = decayed / (decayed.sum() + 1e-9)
+        features[f"item's trend at a {time} half-life"] = decayed / (slower + 0.1)
     return features
 
 
 def _behaviour_features(data: Dataset) -> dict[str, Doubles]:
     batches = data.histories.select("items", "behaviours").partitions()
     count = partial(behaviour_features.counts, data.items.size, len(data.behaviours), data.target)
-    users, converted = batches.map(count).reduce(add, np.zeros(1))
+    users, converted = batches.map_partitions(count).reduce(add, np.zeros(1))
     features = {}
     for number, name in enumerate(map(behaviour_features.in_feature, data.behaviours)):
         features[f"item's share of {name}"] = users[number] / max(users[number].sum(), 1)

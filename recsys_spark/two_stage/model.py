@@ -5,7 +5,8 @@ In a run's folder it has these files:
     ranker/ranker.json   the blend or the trees
     ranker/state.json    the learner's state, if the ranker is updated from night to night
     ranker/items/        the items' features
-    candidates/<label>/  each source besides the main model
+    candidates/<label>/  each source besides the main model, also those that are only on trial
+    examples/<list>/     what the ranker was fitted to
 
 A carousel with a ranker of its own has its ranker/ in carousel_rankers/<name>/, and shares the
 sources. In runs of release 0.3 it has its own candidates/ there too.
@@ -43,7 +44,7 @@ from recsys_spark.two_stage.sources import Ensemble, save_source
 
 T = TypeVar("T")
 
-RANKER, SOURCES, CAROUSEL_RANKERS = "ranker", "candidates", "carousel_rankers"
+RANKER, SOURCES, CAROUSEL_RANKERS, EXAMPLES = "ranker", "candidates", "carousel_rankers", "examples"
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,11 @@ class TwoStageModel:
 
     def save(self, folder: Location, list_name: str = MAIN) -> None:
         """Saves all but the main model and the summary in a run's folder."""
-        for label, model in self.ensemble.sources.items():
-            if model is not self.ensemble.main:
-                save_source(model, folder / SOURCES / label)
-        own = _own_folder(folder, list_name) / RANKER
-        InProcess().table(self.ensemble.item_features).save(own / "items")
+        save_ensemble(self.ensemble, folder, list_name)
+        self.save_ranker(folder, list_name)
+
+    def save_ranker(self, folder: Location, list_name: str) -> None:
+        own = own_folder(folder, list_name) / RANKER
         (own / "ranker.json").write_text(rankers.as_text(self.ranker))
         if self.learner:
             (own / "state.json").write_text(online.as_text(self.learner))
@@ -92,15 +93,28 @@ class TwoStageModel:
         cls, folder: Location, main: Model, summary: RankerSummary, list_name: str = MAIN
     ) -> "TwoStageModel":
         """Opens what `save` wrote, on the engine of `main`. `load_learner` reads the learner."""
-        own, engine = _own_folder(folder, list_name), main.item_embeddings.engine
-        sources = own / SOURCES if (own / SOURCES).exists() else folder / SOURCES
-        known = {main.summary["name"]: main} | {
-            label: spec_class(each).load(engine, sources / label, each)
-            for label, each in summary.models.items()
-        }
-        items = engine.read(own / RANKER / "items").collect().sort_by("index")
-        ensemble = Ensemble(main, {label: known[label] for label in summary.used}, items)
-        return cls(ensemble, load_ranker(own), summary)
+        ensemble = load_ensemble(folder, main, summary, list_name).select_sources(summary.used)
+        return cls(ensemble, load_ranker(own_folder(folder, list_name)), summary)
+
+
+def save_ensemble(ensemble: Ensemble, folder: Location, list_name: str) -> None:
+    for label, model in ensemble.sources.items():
+        if model is not ensemble.main:
+            save_source(model, folder / SOURCES / label)
+    InProcess().table(ensemble.item_features).save(own_folder(folder, list_name) / RANKER / "items")
+
+
+def load_ensemble(
+    folder: Location, main: Model, summary: RankerSummary, list_name: str
+) -> Ensemble:
+    """Opens every source that was saved for that list, with the main model first."""
+    own, engine = own_folder(folder, list_name), main.item_embeddings.engine
+    sources = own / SOURCES if (own / SOURCES).exists() else folder / SOURCES
+    known = {main.summary["name"]: main} | {
+        label: spec_class(each).load(engine, sources / label, each)
+        for label, each in summary.models.items()
+    }
+    return Ensemble(main, known, engine.read(own / RANKER / "items").collect().sort_by("index"))
 
 
 def load_recommender(run: Run, data: Dataset, config: Config) -> Recommender:
@@ -133,7 +147,7 @@ def load_learner(folder: Location) -> Learner:
     return _parsed(folder, "state.json", online.parse)
 
 
-def _own_folder(folder: Location, list_name: str) -> Location:
+def own_folder(folder: Location, list_name: str) -> Location:
     return folder if list_name == MAIN else folder / CAROUSEL_RANKERS / list_name
 
 

@@ -1,117 +1,179 @@
-"""What a night takes over from the live run: its updated or kept ranker, and its ALS models.
+"""What a night takes over from the live run: examples, a ranker's state, and earlier ALS models.
 
-To update a ranker, no cut-off has to be trained. The live run holds its models as they were on its
-date, and tonight's events only label their candidates. A run's state has learned from the days up
-to its own date, and never changes. So after a retry or a rollback too, each day is applied once.
+The live run is itself a cut-off. It holds its models and histories as they were on its date, so
+its candidates and features can be made again for exactly those users who have come back since. A
+run never changes, so after a retry or a rollback too, each day's labels are used once.
 """
 
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset, IdMap
-from recsys_spark.dataset.events import Events
-from recsys_spark.dataset.histories import to_date
+from recsys_spark.dataset.events import OpenEvents
+from recsys_spark.dataset.histories import day_number, to_date
 from recsys_spark.dataset.splits import AtDay
-from recsys_spark.engine.base import Engine, Table
+from recsys_spark.engine.base import Table
 from recsys_spark.engine.storage.location import Location
-from recsys_spark.errors import Damaged, InputError
+from recsys_spark.errors import Damaged
+from recsys_spark.ingest.cut_offs import DAYS_OF_EXAMPLES, LONGEST_HORIZON
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.factors import FactorModel
 from recsys_spark.runs import integrity, models
 from recsys_spark.runs.datasets import open_dataset
-from recsys_spark.runs.results import Learning, RankerSummary
+from recsys_spark.runs.results import LastNight, RankerSummary
 from recsys_spark.runs.store import Run
 from recsys_spark.two_stage import choice
-from recsys_spark.two_stage.cut_offs import RankedList, label_candidates
-from recsys_spark.two_stage.model import SOURCES, load_learner, load_ranker, load_two_stage
+from recsys_spark.two_stage.labelling import RankedList, label_candidates
+from recsys_spark.two_stage.model import (
+    EXAMPLES,
+    SOURCES,
+    load_ensemble,
+    load_learner,
+    load_ranker,
+    own_folder,
+)
 from recsys_spark.two_stage.online import Learner
 from recsys_spark.two_stage.rankers import Ranker
+from recsys_spark.two_stage.recent_examples import RecentExamples
 from recsys_spark.two_stage.sources import save_source
 
 log = logging.getLogger(__name__)
 
-_MOST_DAYS = 31  # after a longer pause, the live run's models say little about tonight's
+_MOST_DAYS = 31  # after a longer pause, the live run's ranker says little about tonight's models
+_DAYS_OF_REST = 14  # of a dropped source
+_NIGHTS_TO_REPLACE = 3  # a night adds at most this fraction of the examples
 _TRAINED_ON = "trained_on"  # a key of an earlier model's summary
 
 
 def settings_hash(config: Config, has_impressions: bool | None) -> str:
-    """A hash of what decides the features and the labels. A state is good only for the same."""
+    """A hash of what decides the features. A ranker and its state are good only for the same."""
     sections = {"ratings", "model", "candidates"}
     given = config.model_dump(mode="json", include=sections, exclude_defaults=True)
     has_categories = bool(config.catalogue and config.catalogue.categories)
     inputs = config.ranker.name, has_impressions, has_categories, config.recommend.exclude_seen
     given |= {"external": list(config.ranker.external)} if config.ranker.external else {}
-    return hashlib.sha256(json.dumps([given, inputs], sort_keys=True).encode()).hexdigest()[:16]
+    return _hash([given, inputs])
 
 
-def updated_learner(
-    live: Run, state: Learning, ranked: RankedList, engine: Engine, events: Callable[[], Events]
-) -> tuple[Learner, RankerSummary] | None:
-    """Updates the live run's learner up to tonight's `state`, if that is sound."""
-    before, config = live.manifest.ranker, ranked.config
-    if not (before and before.learning and before.learning.settings == state.settings):
-        return None
-    days, updates = (state.through - before.learning.through).days, before.learning.updates
-    if not 0 <= days <= _MOST_DAYS:
-        return None
-    is_due = days > 0 and updates >= config.ranker.refit_nights
-    if config.ranker.name == "gbdt_ftrl" and (is_due or not _has_sources(ranked, before)):
-        return None
-    try:
-        with integrity.reading("its ranker"):
-            learner, summary = _after(days, live, ranked, engine, events)
-    except Damaged as damage:
-        log.warning("The ranker is fitted afresh, since run %s is damaged: %s", live.id, damage)
-        return None
-    summary.learning = state.model_copy(update={"updates": updates + (days > 0)})
-    summary.fitted_on, summary.settings = state.through, state.settings
-    return learner, summary
+def example_settings_hash(config: Config) -> str:
+    """A hash of what else decides the examples. They are handed on only under the same."""
+    source = {"user", "item", "time", "timezone", "window_days", "where"}
+    filters = {"min_users_per_item", "min_items_per_user", "max_events_per_user_per_day"}
+    parts = {"source": source, "filters": filters, "ranker": {"horizon_days"}}
+    return _hash(config.model_dump(mode="json", include=parts))
 
 
-def _after(
-    days: int, live: Run, ranked: RankedList, engine: Engine, events: Callable[[], Events]
-) -> tuple[Learner, RankerSummary]:
-    model, config = load_two_stage(live, models.load(live, engine)), ranked.config
-    assert model and live.manifest.date
-    learner, data, examples = load_learner(live.folder), open_dataset(live, engine), None
-    if days and (labels := events().labels_after(AtDay(data.last_day, days), data)):
-        examples = label_candidates(model.ensemble, data, labels, ranked)
-    if not examples:
-        return learner, model.summary.model_copy(
-            update={"reason": "no new day has anything to learn"}
+def _hash(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class PreviousNight:
+    """The live run's part in one list's ranker. Whatever is damaged there is passed over."""
+
+    run: Run
+    list_name: str
+    summary: RankerSummary  # it has tonight's settings
+    tonight: Dataset
+
+    @classmethod
+    def for_list(
+        cls, live: Run | None, name: str, settings: str, tonight: Dataset
+    ) -> "PreviousNight | None":
+        """Returns None if the live run had other settings for that list."""
+        summary = live.manifest.ranker_summary(name) if live else None
+        if live and summary and summary.settings == settings:
+            return cls(live, name, summary, tonight)
+        return None
+
+    def days_since(self, day: date | None) -> int:
+        """The days up to tonight's date. It is negative for a later day, or for none."""
+        return self.tonight.last_day - day_number(day) if day else -1
+
+    def resting(self) -> dict[str, date]:
+        """The sources that were dropped lately. A retry of the same night decides afresh."""
+        dropped = self.summary.dropped.items()
+        return {label: day for label, day in dropped if 0 < self.days_since(day) < _DAYS_OF_REST}
+
+    def hand_on(self, recent: RecentExamples) -> None:
+        """Adds its stored examples, but for those of users who have been erased or blocked."""
+        with self._unless_damaged("its examples"):
+            recent.load(self.run.folder / EXAMPLES / self.list_name, self.tonight.engine)
+        recent.keep_users(self.tonight.histories)
+
+    def label(
+        self, recent: RecentExamples, ranked: RankedList, events: OpenEvents
+    ) -> LastNight | None:
+        """Adds its own candidates, labelled by the days since, and returns how its lists did."""
+        days, config = self.days_since(self.run.manifest.date), ranked.config
+        if days == 0:
+            return self.summary.last_night
+        given = None if config.ranker_learns_nightly else config.ranker.horizon_days
+        cut_off = AtDay(self.tonight.last_day - days, given or min(days, LONGEST_HORIZON))
+        is_recent = cut_off.last_day + 1 >= recent.first_day and days <= DAYS_OF_EXAMPLES
+        if not (config.source.dated and 0 < cut_off.horizon <= days and is_recent):
+            return None
+        with self._unless_damaged("its models"):
+            return self._label(cut_off, recent, ranked, events)
+        return None
+
+    def _label(
+        self, cut_off: AtDay, recent: RecentExamples, ranked: RankedList, events: OpenEvents
+    ) -> LastNight | None:
+        data = open_dataset(self.run, self.tonight.engine)
+        main = models.load(self.run, data.engine)
+        ensemble = load_ensemble(self.run.folder, main, self.summary, self.list_name)
+        share = 1 / _NIGHTS_TO_REPLACE if recent.share_of_enough() >= 1 else 1
+        examples = None
+        if labels := events(cut_off.last_day + 1).labels_after(cut_off, data, share):
+            rows = int(share * recent.most_rows)
+            examples = label_candidates(ensemble, data, labels, ranked, rows)
+        is_ranked = self.summary.chosen != main.summary["name"]
+        ranker = load_ranker(self._folder) if is_ranked else None
+        recent.add(cut_off, examples)
+        if not examples:
+            return None
+        return LastNight(
+            date=to_date(cut_off.last_day),
+            days=cut_off.horizon,
+            chosen=self.summary.chosen,
+            users=len(examples.users),
+            ndcg=choice.judged(ranker, self.summary, examples),
         )
-    reason = f"the config names it; updated with the {days} day(s) after {live.manifest.date}"
-    summary = choice.judged(model.ranker, examples, config.ranker.name, reason)
-    summary.importances, summary.cut_offs = model.summary.importances, [live.manifest.date]
-    decay = 0.5 ** (days / config.ranker.half_life_days)
-    return learner.updated(examples, decay, config.model.seed), summary
 
-
-def kept_ranker(
-    live: Run, state: Learning, ranked: RankedList, why: str
-) -> tuple[Ranker, RankerSummary] | None:
-    """Returns the live ranker for a night with few labels, if it is recent and still fits."""
-    if not ((before := live.manifest.ranker) and before.fitted_on):
+    def learner(self) -> Learner | None:
+        """The state of a ranker that is updated each night, if it is recent."""
+        learning = self.summary.learning
+        if learning and 0 <= self.days_since(learning.through) <= _MOST_DAYS:
+            with self._unless_damaged("its ranker"):
+                return load_learner(self._folder)
         return None
-    is_recent = 0 <= (state.through - before.fitted_on).days <= _MOST_DAYS
-    if not (is_recent and before.settings == state.settings and _has_sources(ranked, before)):
-        return None
-    try:
-        with integrity.reading("its ranker"):
-            ranker = load_ranker(live.folder)
-    except InputError as damage:
-        log.warning("The ranker of run %s cannot be kept: %s", live.id, damage)
-        return None
-    reason = f"{why}, so the ranker of {before.fitted_on} is kept"
-    return ranker, before.model_copy(update={"reason": reason, "learning": None}, deep=True)
 
+    def ranker(self) -> Ranker | None:
+        """The ranker that a night with few labels can keep, if it is recent."""
+        if 0 <= self.days_since(self.summary.fitted_on) <= _MOST_DAYS:
+            with self._unless_damaged("its ranker"):
+                return load_ranker(self._folder)
+        return None
 
-def _has_sources(ranked: RankedList, before: RankerSummary) -> bool:
-    return set(before.used) <= {ranked.config.model.name, *ranked.sources}
+    @property
+    def _folder(self) -> Location:
+        return own_folder(self.run.folder, self.list_name)
+
+    @contextmanager
+    def _unless_damaged(self, what: str) -> Iterator[None]:
+        try:
+            with integrity.reading(what):
+                yield
+        except Damaged as damage:
+            log.warning("The ranker does without a part of run %s: %s", self.run.id, damage)
 
 
 def earlier_models(live: Run, config: Config, data: Dataset, folder: Location) -> dict[str, Model]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,9 +10,9 @@ import pyarrow as pa
 from recsys_spark.config.model import ModelConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.latest import latest_ratings
 from recsys_spark.engine.base import Cache, Shared, Table
 from recsys_spark.engine.storage.location import Location
-from recsys_spark.errors import TooLarge
 from recsys_spark.models import embedders
 from recsys_spark.models.base import ITEMS_ONLY, Model, Workspace
 from recsys_spark.models.embedders import Embedder
@@ -20,8 +20,9 @@ from recsys_spark.models.factors import embedding_width
 from recsys_spark.models.registry import spec_class
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import QuietProgress
-from recsys_spark.recommend.sharding import ID_BYTES, co_rated, shard_ranges, with_column
+from recsys_spark.recommend.sharding import co_rated, most_active, with_features
 from recsys_spark.two_stage.features import Context
+from recsys_spark.two_stage.limits import SMALL_LOG
 from recsys_spark.two_stage.retrieval import CandidateSource
 
 # UserCF shares every rating, and compares each user with thousands of others.
@@ -29,7 +30,9 @@ _MOST_RATINGS_FOR_USER_CF = 2_000_000
 # In ItemCF, every block of items scans every other, so the cost grows with the square of the data.
 _MOST_RATINGS_FOR_ITEM_CF = 500_000_000
 _BYTES_PER_NEIGHBOUR = 16  # as shared, and in the inverted index
+_RATINGS_THAT_TAKE_LONG = 5_000_000
 _FEWEST_NEIGHBOURS, _NEIGHBOURS = 10, 100
+_LINKS_OF_A_LARGE_LOG = 300  # item_cf's max_links
 
 
 def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
@@ -38,7 +41,8 @@ def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
         return {label: model.spec for label, model in config.candidates.items()}
     shape, budget = data.shape(), data.engine.budget
     dated, main = config.source.dated, config.model.spec
-    room = (budget.shared_bytes // shape.items - ID_BYTES) // _BYTES_PER_NEIGHBOUR
+    room = budget.shared_bytes // shape.items // _BYTES_PER_NEIGHBOUR
+    sampled = {"max_links": _LINKS_OF_A_LARGE_LOG} if shape.ratings > SMALL_LOG else {}
     links = {"neighbours": max(_FEWEST_NEIGHBOURS, min(_NEIGHBOURS, room))}
     tried: list[tuple[str, bool, Mapping[str, int | None]]] = [
         ("trending", dated, {}),
@@ -49,7 +53,7 @@ def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
         (
             "item_cf",
             shape.ratings <= _MOST_RATINGS_FOR_ITEM_CF,
-            links | {"half_life_days": 30 if dated else None},
+            links | sampled | {"half_life_days": 30 if dated else None},
         ),
         (
             "user_cf",
@@ -62,6 +66,12 @@ def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
         for name, applies, settings in tried
         if applies and name != main.name
     }
+
+
+def relative_costs(specs: Mapping[str, ModelSpec], data: Dataset) -> dict[str, float]:
+    """Returns each source's `cost`. On little data all cost about 1, since none takes long."""
+    weight = min(1, data.shape().ratings / _RATINGS_THAT_TAKE_LONG)
+    return {label: 1 + weight * (spec.cost - 1) for label, spec in specs.items()}
 
 
 def fit_model(
@@ -89,23 +99,19 @@ def fit_sources(
 ) -> dict[str, Model]:
     """Trains each source as `fit_model` does, in the folder of its label."""
     factors = main if spec_class(main.summary).folds_in else None
-    quiet = Workspace(workspace.scratch, QuietProgress(), main_factors=factors)
-    models = {label: fit_model(spec, data, quiet, folder / label) for label, spec in specs.items()}
-    check_fits(models, data)
-    return models
+    quiet = Workspace(workspace.scratch, QuietProgress(), is_source=True, main_factors=factors)
+    with Cache(data.engine) as held:
+        latest = cache(partial(latest_ratings, data, held))
+        return {
+            label: fit_model(spec, latest() if spec.links_latest else data, quiet, folder / label)
+            for label, spec in specs.items()
+        }
 
 
 def save_source(model: Model, folder: Location) -> None:
     if str(model.folder) != str(folder):
         with folder.replacing() as draft:
             (model.save_items if model.summary.get(ITEMS_ONLY) else model.save)(draft)
-
-
-def check_fits(models: Mapping[str, Model], data: Dataset) -> None:
-    """A user's candidates are ranked together, so no model's items can be cut into shards."""
-    for label, model in models.items():
-        if len(shard_ranges(data, model, 1)) > 1:
-            raise TooLarge(label)
 
 
 class Sent(NamedTuple):
@@ -128,6 +134,9 @@ class Ensemble(NamedTuple):
     sources: dict[str, Model]  # by label. The main model's is its name, if it is among them.
     item_features: pa.RecordBatch
     fold_ins: Mapping[str, Embedder] = {}  # by label, for users whom the models don't know
+
+    def select_sources(self, labels: list[str]) -> "Ensemble":
+        return self._replace(sources={label: self.sources[label] for label in labels})
 
     def folding_in(self, data: Dataset) -> "Ensemble":
         """The same for new histories. A source that cannot embed one then proposes nothing."""
@@ -155,10 +164,11 @@ class Ensemble(NamedTuple):
             elif not embed:
                 embed = partial(embedders.column, name := f"features_{list_name}_{len(joined)}")
                 joined.append(model.user_embeddings.select("index", **{name: "features"}))
-            items = with_column(
-                pa.record_batch({"index": eligible}), model.collect_items(), "features"
+            items = most_active(pa.record_batch({"index": eligible}), data, model)
+            items = with_features(items, data, model)
+            sources[label] = cache.share(
+                CandidateSource(items, model.make_source_scorer, embed, width)
             )
-            sources[label] = cache.share(CandidateSource(items, model.make_scorer, embed, width))
         behaviours = data.behaviours if data.target else ()
         context = Context(
             self.item_features, co_rated(data, self.main), data.neutral, data.last_day, behaviours

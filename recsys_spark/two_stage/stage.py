@@ -22,8 +22,8 @@ from recsys_spark.recommend.list_tables import read_filters
 from recsys_spark.runs import models
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
-from recsys_spark.two_stage.cut_offs import Memo, RankedList
-from recsys_spark.two_stage.model import CAROUSEL_RANKERS, RANKER, SOURCES
+from recsys_spark.two_stage.labelling import RankedList
+from recsys_spark.two_stage.model import CAROUSEL_RANKERS, EXAMPLES, RANKER, SOURCES, save_ensemble
 from recsys_spark.two_stage.sources import sources_for
 from recsys_spark.two_stage.training import Decision, TwoStage
 
@@ -36,7 +36,6 @@ def train_rankers(
     config: Config,
     progress: Progress,
     live: Run | None = None,
-    memo: Memo | None = None,
 ) -> None:
     """Trains the rankers after the main model, and puts their summaries in the manifest.
 
@@ -47,27 +46,28 @@ def train_rankers(
     manifest.ranker, manifest.carousel_rankers = None, {}
     _remove(run)
     with models.workspace(run, progress) as workspace, ExitStack() as stack:
+        stack.callback((run.folder / _INPUTS).delete)
         trainer = TwoStage(
             config,
             data,
-            cache(lambda: stack.enter_context(open_events(run, config, data.engine))),
-            plan_cut_offs(manifest, config) if configs else [],
+            cache(lambda day: stack.enter_context(open_events(run, config, data.engine, day))),
+            plan_cut_offs(manifest, config, data.target_share()) if configs else [],
             workspace,
             run.folder / SOURCES,
             bool(manifest.impressions.days) if manifest.impressions else None,
             live,
-            {} if memo is None else memo,
         )
-        for name, (summary, model) in _fit(run, trainer, configs).items():
+        for name, (summary, model, ensemble, examples) in _fit(run, trainer, configs).items():
+            if ensemble and (model or config.source.dated):
+                save_ensemble(ensemble, run.folder, name)
             if model:
-                model.save(run.folder, name)
+                model.save_ranker(run.folder, name)
+            if examples:
+                examples.save(run.folder / EXAMPLES / name)
             if name == MAIN:
                 manifest.ranker = summary
             else:
                 manifest.carousel_rankers[name] = summary
-    (run.folder / _INPUTS).delete()
-    if not manifest.ranked_by:
-        (run.folder / RANKER).delete()
 
 
 def _configs_by_list(config: Config) -> dict[str, Config]:
@@ -100,8 +100,8 @@ def _fit(run: Run, trainer: TwoStage, configs: dict[str, Config]) -> dict[str, D
 
 def _why_not(run: Run, trainer: TwoStage, name: str, config: Config) -> str | None:
     """Why that list can have no ranker, if that is clear without any training."""
-    has_ranker = name == MAIN and trainer.live and trainer.live.manifest.ranked_by
-    if not has_ranker and (obstacle := trainer.obstacle()):
+    before = trainer.live and trainer.live.manifest.ranker_summary(name)
+    if not (before and before.chosen != config.model.name) and (obstacle := trainer.obstacle()):
         return obstacle
     if not (config.source.dated or config.recommend.exclude_seen):
         return "without times, it cannot learn which seen items users return to"
@@ -138,5 +138,5 @@ def _newest_entries(entries: DataFrame, day: int) -> Table:
 
 
 def _remove(run: Run) -> None:
-    for name in (RANKER, SOURCES, CAROUSEL_RANKERS):
+    for name in (RANKER, SOURCES, CAROUSEL_RANKERS, EXAMPLES):
         (run.folder / name).delete()

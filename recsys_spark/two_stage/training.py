@@ -1,29 +1,33 @@
 """`TwoStage`: fits a ranker for each list that needs one, and the sources that they share."""
 
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.dataset.events import Events
-from recsys_spark.dataset.histories import to_date
-from recsys_spark.dataset.splits import AtDay, CutOff
+from recsys_spark.dataset.events import OpenEvents
+from recsys_spark.dataset.histories import FIRST_DAY
+from recsys_spark.dataset.splits import CutOff
 from recsys_spark.engine.storage.location import Location
+from recsys_spark.ingest.cut_offs import DAYS_OF_EXAMPLES
 from recsys_spark.models.base import Model, Workspace
 from recsys_spark.models.spec import ModelSpec
-from recsys_spark.runs.results import Learning, RankerSummary
+from recsys_spark.runs.results import RankerSummary
 from recsys_spark.runs.store import Run
-from recsys_spark.two_stage import choice, online, previous
-from recsys_spark.two_stage.cut_offs import Memo, RankedList, gather_examples
-from recsys_spark.two_stage.examples import Examples
+from recsys_spark.two_stage import choice, limits, previous
+from recsys_spark.two_stage.cut_offs import CutOffTrainer
 from recsys_spark.two_stage.item_features import item_features
+from recsys_spark.two_stage.labelling import RankedList
+from recsys_spark.two_stage.list_ranker import Choice, ListRanker, without_ranker
 from recsys_spark.two_stage.model import TwoStageModel
-from recsys_spark.two_stage.online import AdaptiveBlend, Learner
-from recsys_spark.two_stage.rankers import Blend, Ranker
-from recsys_spark.two_stage.sources import Ensemble, check_fits, fit_sources
+from recsys_spark.two_stage.online import AdaptiveBlend
+from recsys_spark.two_stage.previous import PreviousNight
+from recsys_spark.two_stage.rankers import Blend
+from recsys_spark.two_stage.recent_examples import RecentExamples
+from recsys_spark.two_stage.sources import Ensemble, fit_sources
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +35,16 @@ _FEWEST_USERS = 300  # `auto` does not try with fewer, since too few of them wou
 
 
 class Decision(NamedTuple):
-    """What was decided for one list. Without a `model`, the main model alone orders it."""
+    """What was decided for one list. Without a `model`, the main model alone orders it.
+
+    The next night labels the candidates of `ensemble`, which has the sources on trial too, and
+    adds them to `examples`.
+    """
 
     summary: RankerSummary
     model: TwoStageModel | None = None
-
-
-class _Choice(NamedTuple):
-    summary: RankerSummary
-    ranker: Ranker | None = None
-    learner: Learner | None = None
+    ensemble: Ensemble | None = None
+    examples: RecentExamples | None = None
 
 
 @dataclass
@@ -49,37 +53,33 @@ class TwoStage:
 
     Attributes:
         events: Gives the events that `data` was made from. It is called only if they are needed.
-        cut_offs: Those that may be used, from the latest back.
+        cut_offs: Those that may be trained, from the latest back.
         folder: Where the sources are saved, if the engine cannot hold them.
         has_impressions: None without an impression log, and False if that is empty.
-        live: The run whose choice the main list leans towards, or whose ranker it updates.
+        live: The run whose examples and choices are taken over.
     """
 
     config: Config
     data: Dataset
-    events: Callable[[], Events]
+    events: OpenEvents
     cut_offs: list[CutOff]
     workspace: Workspace
     folder: Location
     has_impressions: bool | None = None
     live: Run | None = None
-    memo: Memo = field(default_factory=dict)
 
     def fit(self, main: Model, lists: Mapping[str, RankedList]) -> dict[str, Decision]:
-        """Fits the lists' rankers to the latest cut-offs, and then their sources to all of `data`.
-
-        Raises:
-            TooLarge: If the items of a model do not fit in one shared value.
-        """
-        check_fits({self.config.model.name: main}, self.data)
-        choices = {MAIN: updated} if (updated := self._updated(lists.get(MAIN))) else {}
-        fresh = {name: each for name, each in lists.items() if name not in choices}
-        for name, found in self._examples(main, fresh).items():
-            choices[name] = self._choose(lists[name], found, self.live if name == MAIN else None)
-        return self._with_sources(main, lists, choices)
+        """Fits the lists' rankers to recent examples, and then their sources to all of `data`."""
+        rankers = {name: self._list_ranker(name, each) for name, each in lists.items()}
+        for ranker in rankers.values():
+            ranker.take_over(self.events)
+        if not self.obstacle():
+            self._train_cut_offs(main, {k: v for k, v in rankers.items() if v.needs_examples()})
+        choices = {name: each.choose(self.obstacle()) for name, each in rankers.items()}
+        return self._with_sources(main, rankers, choices)
 
     def obstacle(self) -> str | None:
-        """Why no examples can be made, if so."""
+        """Why no cut-off can be trained, if so."""
         users = self.data.users.size
         if self.config.ranker.name == "auto" and users < _FEWEST_USERS:
             return f"there are only {users} users, and it takes {_FEWEST_USERS}"
@@ -88,108 +88,63 @@ class TwoStage:
         return None
 
     def without_ranker(self, reason: str) -> RankerSummary:
-        name, main = self.config.ranker.name, self.config.model.name
-        if name != "auto":
-            log.warning("%s is served without ranker.name: %s, since %s.", main, name, reason)
-        return RankerSummary(name=name, chosen=main, reason=reason, used=[main])
+        return without_ranker(self.config, reason)
 
-    def _state(self, ranked: RankedList) -> Learning:
-        settings = previous.settings_hash(ranked.config, self.has_impressions)
-        return Learning(through=to_date(self.data.last_day), updates=0, settings=settings)
+    def _list_ranker(self, name: str, ranked: RankedList) -> ListRanker:
+        data, settings = self.data, previous.settings_hash(ranked.config, self.has_impressions)
+        days = min(DAYS_OF_EXAMPLES, self.config.source.window_days or DAYS_OF_EXAMPLES)
+        examples = RecentExamples(data.last_day - days + 1, data.last_day, ranked.most_rows(data))
+        before = PreviousNight.for_list(self.live, name, settings, data)
+        chosen = self.live.manifest.ranker_summary(name) if self.live else None
+        return ListRanker(ranked, data, settings, examples, before, chosen)
 
-    def _updated(self, ranked: RankedList | None) -> _Choice | None:
-        if not (ranked and self.live):
-            return None
-        found = previous.updated_learner(
-            self.live, self._state(ranked), ranked, self.data.engine, self.events
-        )
-        return _Choice(found[1], learner=found[0]) if found else None
-
-    def _examples(
-        self, main: Model, lists: Mapping[str, RankedList]
-    ) -> dict[str, dict[CutOff, Examples]]:
-        if self.obstacle() or not lists:
-            return {name: {} for name in lists}
+    def _train_cut_offs(self, main: Model, rankers: Mapping[str, ListRanker]) -> None:
+        examples = {name: each.examples for name, each in rankers.items()}
+        if not any(each.lacks(cut_off) for each in examples.values() for cut_off in self.cut_offs):
+            return
         # With tonight's automatic settings, the scores at a cut-off are on tonight's scale.
-        spec = self.config.model.spec
+        spec, scratch = self.config.model.spec, self.workspace.scratch
         unset = (key for key in spec.tunable if getattr(spec, key) is None and key in main.summary)
         spec = spec.model_copy(update={key: main.summary[key] for key in unset})
-        return gather_examples(lists, spec, self.events(), self.cut_offs, self.workspace, self.memo)
-
-    def _choose(
-        self, ranked: RankedList, found: dict[CutOff, Examples], live: Run | None
-    ) -> _Choice:
-        """With too few labels it keeps the live ranker, or else `auto` picks one source."""
-        name, seed, state = self.config.ranker.name, self.config.model.seed, self._state(ranked)
-        learns, examples = (
-            self.config.ranker_learns_nightly,
-            Examples.joined([*found.values()]) if found else None,
-        )
-        users, fewest = (
-            choice.users_with_hits(examples) if examples else 0,
-            choice.FEWEST_USERS[name],
-        )
-        if examples and users >= fewest:
-            before = live.manifest.ranker if live else None
-            ranker, summary = choice.choose(
-                examples, name, before, seed, learns and name == "blend"
-            )
-        else:
-            why = (
-                self.obstacle()
-                or f"only {users} users went on to like a candidate, and it takes {fewest}"
-            )
-            if live and (kept := previous.kept_ranker(live, state, ranked, why)):
-                return _Choice(kept[1], kept[0])
-            if not (examples and name == "auto" and users >= choice.FEWEST_FOR_A_SOURCE):
-                return _Choice(self.without_ranker(why))
-            ranker, summary = choice.best_source(examples, why)
-        summary.cut_offs = [to_date(each.last_day) for each in found if isinstance(each, AtDay)]
-        if ranker:
-            summary.fitted_on, summary.settings = state.through, state.settings
-        if not (ranker and learns):
-            return _Choice(summary, ranker)
-        summary.learning = state
-        return _Choice(
-            summary, learner=online.started(ranker, examples.select_sources(summary.used), seed)
-        )
+        lists = {name: each.without_resting() for name, each in rankers.items()}
+        assert scratch
+        spec, events = limits.for_cut_offs(spec, self.events(FIRST_DAY), self.data)
+        progress = self.workspace.progress
+        CutOffTrainer(lists, examples, spec, events, scratch, progress).fill(self.cut_offs)
 
     def _with_sources(
-        self, main: Model, lists: Mapping[str, RankedList], choices: dict[str, _Choice]
+        self, main: Model, rankers: Mapping[str, ListRanker], choices: dict[str, Choice]
     ) -> dict[str, Decision]:
-        """Trains each source that some ranker uses, once."""
-        ranked = {name: each for name, each in choices.items() if each.ranker or each.learner}
+        """Trains each source that some ranker uses or has on trial, once."""
         earlier, main_name = {}, self.config.model.name
-        if self.live and MAIN in ranked:
+        if self.live and MAIN in choices and choices[MAIN].learner:
             earlier = previous.earlier_models(self.live, self.config, self.data, self.folder)
-        specs: dict[str, ModelSpec] = {}
-        for name, (summary, _, learner) in ranked.items():
+        specs: dict[str, dict[str, ModelSpec]] = {}
+        for name, (summary, _, learner) in choices.items():
+            own = rankers[name].ranked.sources
             if isinstance(learner, AdaptiveBlend):  # a source without weight may yet gain some
-                summary.used = [main_name, *lists[name].sources, *(earlier if name == MAIN else ())]
-            specs |= {
-                label: spec for label, spec in lists[name].sources.items() if label in summary.used
-            }
-        trained = fit_sources(specs, self.data, main, self.workspace, self.folder) | earlier
-        results = {name: Decision(each.summary) for name, each in choices.items()}
-        if ranked:
-            features = item_features(self.data, next(iter(lists.values())).filters.content)
-        for name, chosen in ranked.items():
-            sources = {label: trained.get(label, main) for label in chosen.summary.used}
-            results[name] = Decision(
-                chosen.summary, _model(chosen, Ensemble(main, sources, features))
-            )
+                summary.used = [main_name, *own, *(earlier if name == MAIN else ())]
+            on_trial = set(own) - set(summary.dropped) if self.config.source.dated else set()
+            specs[name] = {k: v for k, v in own.items() if k in {*summary.used, *on_trial}}
+        every = {label: spec for own in specs.values() for label, spec in own.items()}
+        trained = fit_sources(every, self.data, main, self.workspace, self.folder) | earlier
+        features = item_features(self.data, next(iter(rankers.values())).ranked.filters.content)
+        results = {}
+        for name, chosen in choices.items():
+            labels = dict.fromkeys([main_name, *specs[name], *chosen.summary.used])
+            ensemble = Ensemble(main, {k: trained.get(k, main) for k in labels}, features)
+            chosen.summary.models = {k: trained[k].summary for k in labels if k in trained}
+            model = _model(chosen, ensemble.select_sources(chosen.summary.used))
+            results[name] = Decision(chosen.summary, model, ensemble, rankers[name].examples)
         return results
 
 
-def _model(chosen: _Choice, ensemble: Ensemble) -> TwoStageModel:
+def _model(chosen: Choice, ensemble: Ensemble) -> TwoStageModel | None:
     summary, ranker, learner = chosen
-    ranker = learner.ranker(summary.used) if learner else ranker
-    assert ranker
+    if not (ranker := learner.ranker(summary.used) if learner else ranker):
+        return None
     if isinstance(ranker, Blend):
         summary.importances = choice.highest_first(dict(zip(*ranker, strict=True)))
-    summary.models = {
-        label: each.summary for label, each in ensemble.sources.items() if each is not ensemble.main
-    }
     if summary.gain and (summary.gain.high or 0) < 0:
         first = next(iter(summary.ndcg))
         log.warning(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from recsys_spark.errors import ConfigError
@@ -111,7 +112,13 @@ def crossed_examples(rows=20_000):
     labels = ((a > 0.5) ^ (b > 0.5)) | (ids[IDS[0]] == 7)
     features = {rank_feature("a"): a, rank_feature("b"): b, "noise": a[::-1].copy(), **ids}
     return Examples(
-        np.zeros(1), np.ones(1, int), np.array([0, rows]), labels, np.ones(rows, "f4"), features
+        pa.array(["a"]),
+        np.zeros(1),
+        np.ones(1, int),
+        np.array([0, rows]),
+        labels,
+        np.ones(rows, "f4"),
+        features,
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.impressions.exposure import fit_examination
-from recsys_spark.two_stage import cut_offs, training
+from recsys_spark.two_stage import recent_examples
 from tests.helpers import config_of, invoke, lists_of, read_table, write
 from tests.two_stage import logs
 
@@ -145,19 +145,16 @@ def test_the_ranker_learns_from_click_through_and_from_real_negatives(
     (tmp_path / "shown").mkdir()
     shown = shown.assign(clicks=random.random(len(shown)) < np.where(is_good, 0.4, 0.05))
     shown.to_parquet(tmp_path / "shown/a.parquet", coerce_timestamps="ms")
-    gather, gathered = training.gather_examples, []
-    monkeypatch.setattr(
-        training, "gather_examples", lambda *a: gathered.append(gather(*a)) or gathered[0]
-    )
     job |= {
         "ranker": {"name": "gbdt", "horizon_days": 7},
         "candidates": {"hot": {"name": "trending"}},
     }
-    monkeypatch.setattr(cut_offs, "_ENOUGH_POSITIVES", 1)
-    summary = run_job(job, stages=STAGES).manifest.ranker
+    monkeypatch.setattr(recent_examples, "_ENOUGH_POSITIVES", 1)
+    run = run_job(job, stages=STAGES)
+    summary = run.manifest.ranker
 
     assert next(iter(summary.importances)) == "item's click-through" and summary.gain.low > 0
-    (examples,) = gathered[0]["main"].values()
+    (examples,) = logs.examples_of(run).values()
     later = len(shown.query("time >= '2026-03-22'").drop_duplicates(["user", "item"]))
     assert set(examples.weights[examples.labels]) == {1} and set(examples.weights) == {1, 10}
     share = (examples.weights[~examples.labels] > 1).mean()

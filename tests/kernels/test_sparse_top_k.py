@@ -38,3 +38,23 @@ def test_neighbours_equal_brute_force(similarity, zeros_count, seed, size, k, sh
         assert scores == pytest.approx(expected[row, indices], abs=1e-5)
         best = np.pad(np.sort(expected[row])[::-1], (0, k))[:k]
         assert np.pad(scores, (0, k - len(scores))) == pytest.approx(best, abs=1e-5)
+
+
+@settings(max_examples=40)
+@given(seed=st.integers(0, 999), size=st.integers(1, 60), k=st.integers(1, 6))
+def test_sums_equal_a_dense_product(seed, size, k):
+    random = np.random.default_rng(seed)
+    users, items = (random.random((n, 9)) * (random.random((n, 9)) < 0.3) for n in (5, size))
+    rows, part = (Csr.from_scipy(sparse.csr_array(x, dtype=np.float32)) for x in (users, items))
+    seen, heaps = random.integers(size, size=5).astype(np.int32), empty_heaps(5, k)
+    index = InvertedIndex.from_rows(np.arange(size), part, row_totals(part))
+
+    offer_candidates(
+        rows, row_totals(rows), index, Measure(Formula.SUM), Ragged(np.arange(6), seen), heaps
+    )
+
+    found, expected = to_lists(heaps), users @ items.T
+    expected[np.arange(5), seen] = 0
+    for row, scores in enumerate(expected):
+        best = [item for item in np.argsort(-scores)[:k] if scores[item] > 0]
+        assert list(found.items[found.indptr[row] : found.indptr[row + 1]]) == best

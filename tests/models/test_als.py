@@ -11,7 +11,7 @@ from recsys_spark.engine.spark.engine import SparkEngine, from_frame
 from recsys_spark.engine.spark.resources import shared_folder
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.objective import Objective
-from recsys_spark.models.als import layout
+from recsys_spark.models.als import head_start, layout
 from recsys_spark.models.als.spec import Als
 from recsys_spark.models.base import WarmStart
 from tests.helpers import (
@@ -49,6 +49,23 @@ def factors(data, workspace, start=None, **settings):
 def scores(*arguments, **settings):
     users, items, _ = factors(*arguments, **settings)
     return users @ items.T
+
+
+@pytest.mark.parametrize("room", [None, 100], ids=["shared", "shuffled"])
+def test_a_head_start_on_a_sample_beats_as_many_cold_iterations(
+    spark, data, workspace, monkeypatch, room
+):
+    def losses(**settings):
+        summary = factors(sized, workspace, feedback="implicit", **settings)[2]
+        return summary["losses"], summary.get("sample_iterations")
+
+    sized = with_shared_limit(data, room * VECTOR_BYTES) if room else data
+    cold, _ = losses(iterations=2)
+    monkeypatch.setattr(head_start, "_FEWEST_USERS", 200)
+    monkeypatch.setattr(head_start, "_SAMPLED_USERS", 150)
+    started, on_the_sample = losses(iterations=5)
+    assert (len(started), on_the_sample) == (2, 3) and started[1] < started[0] < cold[0]
+    assert started[1] < cold[1] and losses(iterations=5, exchange="broadcast")[1] is None
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 from pyspark.ml.recommendation import ALSModel
 
 from recsys_spark.models.registry import MODELS
-from tests.helpers import as_on_a_cluster, dense_similarities, read_table
+from tests.helpers import as_on_a_cluster, dense_similarities, read_table, write
 from tests.models.contract import check_contract, job_for, ratings_of
 
 HALF_LIFE, NEIGHBOURS = 5, 8
@@ -21,11 +21,12 @@ def by_mllib(run):
     return pd.DataFrame(rows).pivot(index=0, columns=1, values=2)
 
 
-def by_day(run, half_life):
-    """Users x items: the ratings, faded by their age on the run's date."""
+def by_day(run, half_life, exactly=False):
+    """Users x items: the ratings, faded by their age at the end of the run's date."""
     ratings = read_table(run, "ratings")
-    ages = (pd.Timestamp(run.manifest.date) - pd.to_datetime(ratings["day"])).dt.days
-    decayed = ratings.assign(rating=0.5 ** (ages / half_life))
+    end = pd.Timestamp(run.manifest.date, tz="UTC") + pd.Timedelta(days=1)
+    ages = (end - pd.to_datetime(ratings["time"], utc=True)) / pd.Timedelta(days=1)
+    decayed = ratings.assign(rating=0.5 ** ((ages if exactly else np.ceil(ages) - 1) / half_life))
     return decayed.pivot(index="user", columns="item", values="rating").fillna(0)
 
 
@@ -82,7 +83,7 @@ def by_cosines(run, als):
 
 
 def recent_shares(run):
-    return by_day(run, HALF_LIFE).sum() / ratings_of(run).sum()
+    return by_day(run, HALF_LIFE, exactly=True).sum() / ratings_of(run).sum()
 
 
 def by_pytorch(run):
@@ -113,7 +114,9 @@ ORACLES = {
     "user_cf": by_similar_users,
     "popular": lambda run: 0 * ratings_of(run) + ratings_of(run).sum(),
     "trending": lambda run: (
-        0 * ratings_of(run) + by_day(run, HALF_LIFE).sum() + 1e-6 * ratings_of(run).sum()
+        0 * ratings_of(run)
+        + by_day(run, HALF_LIFE, exactly=True).sum()
+        + 1e-6 * ratings_of(run).sum()
     ),
     "repeat": lambda run: since_own_last(run).where(ratings_of(run) > 0),
     "covisitation": by_covisits,
@@ -148,3 +151,16 @@ def test_sgd_keeps_the_contract_too(spark, run_job, tmp_path):
     with as_on_a_cluster(spark):
         run = run_job(job, "recommend.min_item_ratings=1")
     check_contract(run, "als", by_mllib(run))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
+def test_trends_count_the_hours_to_the_end_of_the_local_day(run_job, tmp_path, zone):
+    hours = {"morning": 6, "noon": 12, "evening": 21}
+    rows = "".join(f"{name}_user,{name},2026-01-10 {at:02}:00:00\n" for name, at in hours.items())
+    path = write(tmp_path / "log.csv", f"user,item,time\n{rows}")
+    source = {"path": path, "user": "user", "item": "item", "time": "time", "timezone": zone}
+    job = {"source": source, "model": {"name": "trending", "half_life_days": 0.5}}
+    first = read_table(run_job(job, "recommend.exclude_seen=false"), "recommendations").iloc[0]
+    expected = {name: 0.5 ** ((24 - at) / 12) for name, at in hours.items()}
+    assert dict(zip(first["items"], first["scores"], strict=True)) == pytest.approx(expected, 1e-4)

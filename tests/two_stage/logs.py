@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from recsys_spark.two_stage.recent_examples import RecentExamples
+
 USERS, ITEMS, DAYS, EVENTS = 500, 300, 28, 24
 
 
@@ -32,6 +34,13 @@ def _log(moments, items):
             "time": pd.Timestamp("2026-03-01") + seconds,
         }
     )
+
+
+def examples_of(run):
+    """The main list's stored examples, by cut-off."""
+    recent = RecentExamples(0, 10**6, 10**9)
+    recent.load(run.folder / "examples/main", run.spark_engine)
+    return recent.found
 
 
 def job_of(log, file):

@@ -22,7 +22,7 @@ from recsys_spark.models.base import Workspace
 from recsys_spark.pipeline.runner import run_stages
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs.datasets import open_dataset
-from recsys_spark.two_stage.cut_offs import RankedList
+from recsys_spark.two_stage.labelling import RankedList
 from recsys_spark.two_stage.model import TwoStageModel
 from recsys_spark.two_stage.sources import fit_model, sources_for
 from recsys_spark.two_stage.training import TwoStage
@@ -63,9 +63,9 @@ def test_the_model_gives_the_same_lists_in_process_and_after_loading(spark, nigh
     main = fit_model(config.model.spec, data, Workspace(), folder, is_source=False)
     with open_events(run, config, engine) as events:
         cut_offs = plan_cut_offs(run.manifest, config)
-        trainer = TwoStage(config, data, lambda: events, cut_offs, Workspace(folder), folder)
+        trainer = TwoStage(config, data, lambda _: events, cut_offs, Workspace(folder), folder)
         wanted = RankedList(config, sources_for(config, data), SideTables())
-        summary, fitted = trainer.fit(main, {"main": wanted})["main"]
+        summary, fitted, *_ = trainer.fit(main, {"main": wanted})["main"]
     fitted.save(folder)
 
     for model in (fitted, TwoStageModel.load(folder, main, summary)):

@@ -1,6 +1,7 @@
 """What `auto` chooses, on synthetic examples."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from recsys_spark.two_stage.choice import choose, decide
@@ -23,6 +24,7 @@ def examples_with(odds_of, seed=0):
     labels = random.random(USERS * ITEMS) < odds_of(*features.values())
     relevant = labels.reshape(USERS, ITEMS).sum(axis=1) + 1
     return Examples(
+        pa.array(map(str, range(USERS))),
         random.random(USERS),
         relevant,
         np.arange(USERS + 1) * ITEMS,
@@ -53,10 +55,16 @@ def test_ndcg_agrees_with_ir_measures():
     ],
 )
 def test_the_simplest_that_suits_the_signal_is_chosen(odds_of, chosen, used):
-    ranker, summary = choose(examples_with(odds_of), "auto", None, 0)
+    ranker, summary, _ = choose(examples_with(odds_of), "auto", None, 0, {})
     assert (summary.chosen, summary.used) == (chosen, used)
     assert (ranker is None, summary.gain is None) == (chosen == "als",) * 2
     assert chosen == "als" or summary.gain.low > 0
+
+
+def test_a_costly_source_must_add_more():
+    examples = examples_with(lambda als, hot, junk, flag: als**3 / 2 + hot**3 / 4)
+    used = [choose(examples, "blend", None, 0, {"hot": cost}).summary.used for cost in (1, 20)]
+    assert ["hot" in each for each in used] == [True, False]
 
 
 def test_noise_is_seldom_a_gain_and_does_not_replace_the_live_choice():

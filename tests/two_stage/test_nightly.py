@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from recsys_spark.dataset.events import Events
@@ -26,7 +27,8 @@ def night_of(good, seed, users=300, items=40):
     labels = random.random(users * items) < 0.4 * ranks[good] ** 3
     features = {rank_feature(label): each.astype(np.float32) for label, each in ranks.items()}
     cases = random.random(users), np.full(users, 3), np.arange(users + 1) * items
-    return Examples(*cases, labels, np.ones(len(labels), np.float32), features)
+    ids = pa.array(map(str, range(users)))
+    return Examples(ids, *cases, labels, np.ones(len(labels), np.float32), features)
 
 
 @pytest.mark.parametrize("fit", [fit_blend, fit_trees])
@@ -108,7 +110,8 @@ def test_a_blend_keeps_earlier_models_by_id_and_survives_a_damaged_run(run_job, 
 
     shutil.rmtree(Path(runs[-1].folder.shown, "model"))
     repaired = run_job(job, day=date(2026, 3, 26)).manifest
-    assert (repaired.status, repaired.ranker.learning.updates) == ("published", 0)
+    assert (repaired.status, repaired.ranker.last_night) == ("published", None)
+    assert repaired.ranker.used == ["als", "next"]
 
 
 @pytest.mark.slow

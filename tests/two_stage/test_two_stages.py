@@ -12,16 +12,9 @@ from recsys_spark.config.loading import load_config
 from recsys_spark.engine.base import Budget
 from recsys_spark.engine.spark.engine import SparkEngine
 from recsys_spark.ingest import cut_offs
-from recsys_spark.ingest.cut_offs import plan_cut_offs
-from recsys_spark.ingest.storing import open_events
-from recsys_spark.models.base import Workspace
 from recsys_spark.pipeline.runner import run_stages
-from recsys_spark.recommend.side_tables import SideTables
-from recsys_spark.runs.datasets import engine_for, open_dataset
-from recsys_spark.runs.store import RunStore
-from recsys_spark.two_stage.cut_offs import RankedList, gather_examples
-from recsys_spark.two_stage.examples import Examples
-from recsys_spark.two_stage.sources import sources_for
+from recsys_spark.recommend.sharding import ID_BYTES
+from recsys_spark.two_stage.labelling import RankedList
 from tests.helpers import TOY, as_on_a_cluster, config_of, invoke, lists_of, read_table, write
 from tests.two_stage import logs
 
@@ -115,20 +108,12 @@ def test_a_copy_without_a_user_and_an_experiment_keep_the_ranker(spark, ranked, 
 
 
 @pytest.mark.slow
-def test_events_after_a_cut_off_change_none_of_its_features(
-    run_job, job_file, tmp_path, one_cut_off
-):
+def test_events_after_a_cut_off_change_none_of_its_features(run_job, tmp_path, one_cut_off):
     def examples_of(log, name):
         job = logs.job_of(log, tmp_path / f"{name}.parquet") | {"ranker": {"horizon_days": 4}}
         job["filters"] = {"min_users_per_item": 20}
-        run, config = run_job(job, stages=["ingest", "encode"]), load_config([job_file(job)]).config
-        run = RunStore(run.folder.spark, config.output.path).open(run.id)  # without its lock
-        data = open_dataset(run, engine_for(run))
-        lists = {"main": RankedList(config, sources_for(config, data), SideTables())}
-        with open_events(run, config, data.engine) as events:
-            planned, workspace = plan_cut_offs(run.manifest, config), Workspace(run.folder / "x")
-            found = gather_examples(lists, config.model.spec, events, planned, workspace, {})
-        return Examples.joined([*found["main"].values()])
+        (found,) = logs.examples_of(run_job(job, stages=["ingest", "encode", "train"])).values()
+        return found
 
     later = logs.without_signal().query("time >= '2026-03-25'")
     later = pd.concat([later, later.assign(user="a" + later["user"], item="a" + later["item"])])
@@ -151,19 +136,28 @@ def test_on_a_log_without_signal_auto_claims_no_gain(run_job, tmp_path, one_cut_
     summary = run.manifest.ranker
     assert (summary.chosen, summary.gain, "gbdt" in summary.ndcg) == ("als", None, True)
     assert set(np.concatenate(read_table(run, "recommendations")["sources"])) == {"als"}
-    assert not run.has("candidates") and not run.has("cut_off")
+    assert run.has("examples/main") == ("time" in columns) and not run.has("cut_off")
 
 
-def test_with_too_little_data_or_memory_auto_serves_als_and_says_why(
-    run_job, tmp_path, monkeypatch
-):
+def test_with_too_little_data_auto_serves_als_and_says_why(run_job):
     stages = ["ingest", "encode", "train"]
     few = run_job(TOY | {"model": {"rank": 2, "iterations": 1}}, stages=stages).manifest.ranker
     assert (few.chosen, few.reason) == ("als", "there are only 5 users, and it takes 300")
 
-    monkeypatch.setattr(SparkEngine, "budget", Budget(2**30, 20_000, 2))
-    small = run_job(logs.job_of(LOG, tmp_path / "log.parquet"), stages=stages).manifest.ranker
-    assert (small.chosen, small.reason) == ("als", "the items of als do not fit in one broadcast")
+
+@pytest.mark.slow
+def test_a_catalogue_beyond_one_broadcast_is_ranked_among_its_most_active_items(
+    spark, run_job, tmp_path, monkeypatch, one_cut_off
+):
+    monkeypatch.setattr(SparkEngine, "budget", Budget(2**30, 200 * (4 * 8 + ID_BYTES), 2))
+    monkeypatch.setattr(RankedList, "most_rows", lambda *_: 10**6)
+    job = logs.job_of(LOG, tmp_path / "log.parquet") | {"ranker": {"horizon_days": 4}}
+    with as_on_a_cluster(spark):
+        run = run_job(job)
+    items = read_table(run, "items").merge(read_table(run, "item_stats"))
+    listed = set(np.concatenate(list(lists_of(run).values())))
+    assert run.manifest.ranker.gain.low > 0 and len(listed) > 100
+    assert listed <= set(items.nlargest(200, "recent")["id"])
 
 
 @pytest.mark.parametrize(

@@ -31,14 +31,18 @@ class Alternation:
         solver: Solver,
         first: Partitions[Any],
         global_bias: float,
+        first_are_items: bool = False,
     ) -> None:
+        """`first` has each block's initial vectors, which are usually the users'."""
         self._user_side, self._item_side = user_side, item_side
         self._objective = objective
         self._solver = solver
         self.global_bias = global_bias
         self._retired: list[Factors] = []
+        self.items = compute(item_side, first, checkpoint=True) if first_are_items else None
+        if self.items:
+            first = solve_side(user_side, self.items, None, objective, solver)
         self.users = compute(user_side, first)
-        self.items: Factors | None = None
 
     def iterations(
         self, most: int, tolerance: float | None, ratings: int, checkpoint_every: int = 0

@@ -41,7 +41,8 @@ class AlsSettings(ByGradients, FactorSpec):
     exchange: Literal["auto", "broadcast", "shuffle"] = Field(
         default="auto",
         description="How the embeddings of both sides reach the tasks that need them. `auto` "
-        "broadcasts a side that fits the broadcast limit, and shuffles any other.",
+        "broadcasts a side that fits the broadcast limit, and shuffles any other. With over 4M "
+        "users, it also runs all but the last two iterations on a sample of 1M users.",
     )
     biases: bool | None = Field(
         default=None,

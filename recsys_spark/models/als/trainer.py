@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Cache
 from recsys_spark.errors import ConfigError
-from recsys_spark.models.als import time_aware
+from recsys_spark.models.als import head_start, time_aware
 from recsys_spark.models.als.alternation import Alternation, FactorOverflow
 from recsys_spark.models.als.blocks import Blocks, build_blocks
 from recsys_spark.models.als.hyperparameters import LARGEST_RANK, stored_objective
@@ -51,12 +52,20 @@ def _fit(
     if start and warm:
         spec = spec.model_copy(update={"iterations": spec.warm_iterations})
         summary["warm_start"] = start.run_id
-    first = blocks.first_user_vectors(objective, settings.rank, spec.seed, warm)
     assert spec.solver != "sgd"
     mean = 0.0 if spec.implicit else data.mean_rating()
-    with closing(
-        Alternation(blocks.users, blocks.items, objective, spec.solver, first, mean)
-    ) as state:
+    begin = partial(Alternation, blocks.users, blocks.items, objective, spec.solver)
+    if not warm and workspace.may_sample_users and head_start.applies(spec, data.users.size):
+        summary["sample_iterations"] = spec.iterations - head_start.FULL_ITERATIONS
+        own = {"iterations": summary["sample_iterations"], **settings._asdict()}
+        with _on_a_sample(data, spec.model_copy(update=own), workspace) as sampled:
+            started = begin(head_start.item_vectors(sampled, blocks.items.layout), mean, True)
+        spec = spec.model_copy(update={"iterations": head_start.FULL_ITERATIONS})
+        # Each checkpoint removes that iteration's shuffle files.
+        workspace = replace(workspace, checkpoint_every=min(1, workspace.checkpoint_every))
+    else:
+        started = begin(blocks.first_user_vectors(objective, settings.rank, spec.seed, warm), mean)
+    with closing(started) as state:
         objectives, losses = _iterate(state, spec, data.shape().ratings, workspace)
         assert state.items
         summary |= {
@@ -71,6 +80,14 @@ def _fit(
         model = FactorModel(state.users.table(), state.items.table(), summary)
         if objective.biases and timeline:
             model = time_aware.as_of_the_date(model, objective.biases, data)
+        yield model
+
+
+@contextmanager
+def _on_a_sample(data: Dataset, spec: AlsSettings, workspace: Workspace) -> Iterator[FactorModel]:
+    cold = replace(workspace, warm_start=None, may_sample_users=False)
+    with prepare(head_start.sample_of(data), spec, cold) as fit, fit(spec) as model:
+        assert isinstance(model, FactorModel)
         yield model
 
 

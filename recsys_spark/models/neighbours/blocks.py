@@ -97,7 +97,7 @@ def _address(
     cut: Cut, item_counts: Shared[Longs], batch: pa.RecordBatch
 ) -> Iterator[tuple[int, _Entries]]:
     """Samples a batch of histories, and yields its entries keyed by destination block."""
-    indptr, items, ratings, days = History.from_batch(batch)
+    indptr, items, ratings, days, _ = History.from_batch(batch)
     values = ratings - np.float32(cut.origin or 0)
     if cut.half_life_days and days is not None:
         values *= np.exp2((days - cut.last_day) / cut.half_life_days)

@@ -33,11 +33,13 @@ from recsys_spark.models.ranges import MAX_BLOCK_RATINGS, Ranges, balanced_bound
 from recsys_spark.models.sparse import EMBEDDINGS, SparseModel, embedding_batches
 from recsys_spark.models.spec import Decaying, KeepsNeighbours, NotNegative, Range, SearchSpace
 
+_LATEST_OF_A_SOURCE = 100  # the ratings of a user whose neighbours it proposes
 _BYTES_PER_RATING = 80  # at the peak, while a block is being built
 _BYTES_PER_NEIGHBOUR = 32  # in a heap, and in the output batches
 
 
 class NeighbourSpec(KeepsNeighbours, Decaying):
+    cost = 2.0
     tunable = ("similarity", "neighbours", "shrink")
     by_item: ClassVar[bool]  # whether items are compared, rather than users
 
@@ -68,7 +70,7 @@ class NeighbourSpec(KeepsNeighbours, Decaying):
             indexes = compared.map(methodcaller("candidates", arrays))
             # Otherwise the first tasks would each build every block.
             cache.keep(indexes, in_memory=True).compute()
-            yield partial(_fit, data, compared.cross(indexes), ranges)
+            yield partial(_fit, data, compared.cross(indexes), ranges, workspace.is_source)
 
     def _origin(self, data: Dataset) -> float | None:
         return data.neutral if self.implicit else None
@@ -107,10 +109,16 @@ class ItemCf(NeighbourSpec):
     name = "item_cf"
     by_item = True
 
+    @property
+    def links_latest(self) -> bool:
+        return self.half_life_days is not None
+
     @classmethod
     def embedder(cls, summary: Summary, data: Dataset) -> Embedder:
         origin = data.origin(summary["feedback"] == "implicit")
-        return partial(own_ratings, origin, summary.get("half_life_days"))
+        return partial(
+            own_ratings, origin, summary.get("half_life_days"), latest=summary.get("latest")
+        )
 
 
 class UserCf(NeighbourSpec):
@@ -141,6 +149,7 @@ def _fit(
     data: Dataset,
     pairs: Partitions[tuple[Block, InvertedIndex]],
     ranges: Ranges,
+    is_source: bool,
     spec: NeighbourSpec,
 ) -> Iterator[SparseModel]:
     count, similarity = min(spec.neighbours, ranges.size), spec.similarity_used
@@ -153,6 +162,8 @@ def _fit(
     summary = spec.summary(
         similarity=similarity, **spec.model_dump(include=keys, exclude_none=True)
     )
+    if is_source and spec.links_latest:
+        summary["latest"] = _LATEST_OF_A_SOURCE
     with Cache(data.engine) as cache:
         cache.keep(found, in_memory=True)
         if embed := spec.embedder(summary, data):
