@@ -22,6 +22,8 @@ from recsys_spark.engine.spark.session import session_settings
 MODEL = {"rank": 64, "iterations": 10, "alpha": 15, "regularization": 1.5}
 K = 100
 
+_RUN = sys.executable, "-m", "recsys_spark", "run", "--json"
+
 
 @dataclass
 class Figures:
@@ -66,13 +68,15 @@ def default_job(table: Path, work: Path, nights: int, *overrides: str) -> Figure
     file = empty_output(work).with_name("default.yaml")
     file.write_text(json.dumps(sections | {"output": {"path": str(work / "output")}}))
     options = [part for override in overrides for part in ("--set", override)]
-    days = [tables.last_day(log) - timedelta(back) for back in reversed(range(nights))]
-    return [_run(table, work, file, "--date", day, *options) for day in days][-1]
+    *earlier, last = (tables.last_day(log) - timedelta(back) for back in reversed(range(nights)))
+    for day in earlier:
+        measure([*_RUN, file, "--date", day, *options])
+    return _run(table, work, file, "--date", last, *options)
 
 
 def _run(table: Path, work: Path, *arguments: object) -> Figures:
     """The real command, from the start of its process to the end."""
-    run = measure([sys.executable, "-m", "recsys_spark", "run", "--json", *arguments])
+    run = measure([*_RUN, *arguments])
     seconds = run.result["seconds"] | {"job": run.seconds}
     # The first iteration also builds blocks and compiles, so it is counted as an average one.
     if ends := [time for time, line in run.log if ", loss " in line and "train:" in line]:
