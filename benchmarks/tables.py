@@ -197,7 +197,8 @@ def shop_tables(table: Path, stores: int = 200, categories: int = 50) -> Path:
 def large_log(folder: Path, size: Size, days: int = 28) -> Path:
     """About `size.pairs` events with times, a file for each day, and a catalogue beside them.
 
-    Each item belongs to one taste. Half of the events favour its newest, three of which come a day.
+    Each item belongs to one taste, and each taste gets three new items a day. The trends give a
+    ranker something to gain over ALS.
     """
     folder /= "-".join(map(str, astuple(size)))
     if (folder / "held_out.parquet").exists():
@@ -209,11 +210,12 @@ def large_log(folder: Path, size: Size, days: int = 28) -> Path:
     tastes = _by_rank(random, TASTES, size.users * TASTES_PER_USER).astype(np.int16)
     known: list[Keys] = []
     for day in range(days + 1):
-        counts = random.poisson(activity) + (np.arange(size.users) % days == day)
-        users = random.permutation(np.repeat(np.arange(size.users), counts))
+        users = np.repeat(np.arange(size.users), random.poisson(activity))
         own = tastes[users * TASTES_PER_USER + random.integers(TASTES_PER_USER, size=len(users))]
-        shifts = random.integers(2, size=len(users)) * (day + 1) * 3
-        items = (_by_rank(random, width, len(users)) - shifts) % width * TASTES + own
+        items = _items_on(day, own, width, random)
+        once = np.arange(day, size.users * (day < days), days)  # so every user and item is there
+        order = random.permutation(len(users) + len(once))
+        users, items = np.append(users, once)[order], np.append(items, once % size.items)[order]
         tested = (users * size.items + items)[users < TEST_USERS]
         if day < days:
             known.append(tested)
@@ -230,6 +232,15 @@ def large_log(folder: Path, size: Size, days: int = 28) -> Path:
         pa.table({"user": _text(users), "item": _text(items)}), folder / "held_out.parquet"
     )
     return folder
+
+
+def _items_on(day: int, tastes: NDArray[np.int16], width: int, random: np.random.Generator) -> Keys:
+    """Half are a taste's lasting favourites, and the rest its newest, or everyone's of the day."""
+    draws, count = random.random(len(tastes)), len(tastes)
+    newest = (random.geometric(1 / 3, count) - 3 * (day + 1)) % width
+    ranks = np.where(draws < 0.5, _by_rank(random, width, count), newest)
+    fashionable = (7 * (day // 2) + random.geometric(0.5, count)) % TASTES
+    return ranks * TASTES + np.where(draws < 0.85, tastes, fashionable)
 
 
 def _by_rank(random: np.random.Generator, ranks: int, count: int) -> Keys:

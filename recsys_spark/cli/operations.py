@@ -29,7 +29,7 @@ def check(configs: Configs, overrides: Overrides = None, as_json: AsJson = False
 
         problems = check_all(spark, loaded)
         is_sound = not any(problems.values())
-        night = estimate_night(spark, loaded.config) if is_sound else None
+        night = estimate_night(spark, loaded) if is_sound else None
     if as_json:
         print_json({"ok": is_sound, "problems": problems, "core_hours": night and night.core_hours})
     else:

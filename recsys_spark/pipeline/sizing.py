@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
 from recsys_spark.errors import Failure
 from recsys_spark.ingest.event_log import read_log
@@ -38,10 +39,11 @@ class NightEstimate(NamedTuple):
         return f"about {float(f'{self.core_hours:.2g}'):g} core-hours for {size}"
 
 
-def estimate_night(spark: SparkSession, config: Config) -> NightEstimate | None:
-    """Goes by the live run, or else scans the source. None if that cannot be read yet."""
+def estimate_night(spark: SparkSession, loaded: LoadedConfig) -> NightEstimate | None:
+    """Goes by a live run of the same source, or else scans it. None if it cannot be read yet."""
+    config = loaded.config
     try:
-        size = _of_live_run(spark, config) or _of_source(spark, config)
+        size = _of_live_run(spark, loaded) or _of_source(spark, config)
     except Failure as failure:
         log.warning("A night's core-hours are unknown: %s", failure)
         return None
@@ -57,9 +59,11 @@ def core_hours(size: Size, config: Config) -> float:
     return seconds / 3600
 
 
-def _of_live_run(spark: SparkSession, config: Config) -> Size | None:
-    live = RunStore(spark, config.output.path).live()
-    counts = live.manifest.counts if live else {}
+def _of_live_run(spark: SparkSession, loaded: LoadedConfig) -> Size | None:
+    live = RunStore(spark, loaded.config.output.path).live()
+    if not live or live.manifest.config.get("source") != loaded.stored["source"]:
+        return None
+    counts = live.manifest.counts
     return (
         Size(*map(counts.__getitem__, Size._fields)) if counts.keys() >= {*Size._fields} else None
     )

@@ -27,7 +27,7 @@ _FOLDS = 3
 _TIE = 1.0
 _OVER_THE_MAIN_MODEL = 2.5  # high, since the winner is the best of several
 _OVER_THE_LIVE_CHOICE = 2.0
-# A source is dropped if its share of the importance and of the hits is below this, times its cost.
+# A source is dropped if its share of the importance and of the NDCG is below this, times its cost.
 # It is half as much for a source that the live run uses.
 _LEAST_SHARE = 0.02
 
@@ -222,11 +222,18 @@ def _useful_sources(examples: Examples, fitted: FittedRanker, least: Shares) -> 
     for feature, share in fitted.importances.items():
         if label := source_label(feature):
             importance[label] += share
-    hits, kept = examples.select_rows(examples.labels), examples.sources
+    scores = fitted.ranker.scores(examples.features.__getitem__, len(examples.labels))
+
+    def ndcg_with(sources: list[str]) -> float:
+        """Of the same ranker, if only these sources proposed candidates."""
+        found = examples.found_by(sources)
+        fewer = examples._replace(features={}).select_rows(found)
+        return float(fewer.ndcg(scores[found]).sum())
+
+    kept = examples.sources
     for label in sorted(importance, key=importance.__getitem__)[:-1]:
         others = [each for each in kept if each != label]
-        # Trees can promote what only this source finds. A blend can't, without giving it weight.
-        only_its = 0 if isinstance(fitted.ranker, Blend) else 1 - hits.found_by(others).mean()
+        only_its = 1 - ndcg_with(others) / (ndcg_with(kept) or 1)
         if max(importance[label], only_its) < least[label]:
             kept = others
     return kept

@@ -41,19 +41,19 @@ class CutOffTrainer:
         done = 0
         while cut_offs := [each for each in cut_offs if self._lacking(each)]:
             wanting = self._lacking(cut_offs[0])
-            progress = min(self.examples[name].share_of_enough() for name in wanting)
-            count = math.ceil(done * (1 - progress) / progress) if progress else len(cut_offs)
+            gathered = min(self.examples[name].share_of_enough() for name in wanting)
+            count = math.ceil(done * (1 - gathered) / gathered) if gathered else len(cut_offs)
             turn = cut_offs[: max(1, count) if done else 1]
             self._earlier, total = None, done + len(turn)
             for cut_off in reversed(turn):
                 done += 1
                 self.progress.advanced("ranker", done, total, "cut-offs for the ranker")
-                self._train(cut_off, wanting, hands_on=cut_off != turn[0])
+                self._train(cut_off, wanting, warms_next=cut_off != turn[0])
 
     def _lacking(self, cut_off: CutOff) -> list[str]:
         return [name for name, each in self.examples.items() if each.lacks(cut_off)]
 
-    def _train(self, cut_off: CutOff, names: list[str], hands_on: bool) -> None:
+    def _train(self, cut_off: CutOff, names: list[str], warms_next: bool) -> None:
         names = [name for name in names if not self.examples[name].covers(cut_off)]
         for name in names:
             self.examples[name].add(cut_off, None)
@@ -65,8 +65,8 @@ class CutOffTrainer:
                 quiet = Workspace(folder / "checkpoints", QuietProgress())
                 warm = replace(quiet, warm_start=self._warm_start(data))
                 main = fit_model(self.main, data, warm, folder / "model", is_source=False)
-                if hands_on and isinstance(cut_off, AtDay):
-                    self._hand_on(main, data)
+                if warms_next and isinstance(cut_off, AtDay):
+                    self._keep_for_warm_start(main, data)
                 specs = {k: v for name in names for k, v in self.lists[name].sources.items()}
                 trained = fit_sources(specs, data, main, quiet, folder / "sources")
                 features = item_features(data, self.lists[names[0]].filters.content)
@@ -85,7 +85,7 @@ class CutOffTrainer:
         summary, by_id = self._earlier
         return WarmStart("a cut-off", summary, data.users.table.join(by_id, "id").drop("id"))
 
-    def _hand_on(self, main: Model, data: Dataset) -> None:
+    def _keep_for_warm_start(self, main: Model, data: Dataset) -> None:
         if not spec_class(main.summary).folds_in:
             return
         by_id = data.users.table.join(main.user_embeddings, "index").drop("index")

@@ -16,13 +16,14 @@ from typing import Any
 
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset, IdMap
-from recsys_spark.dataset.events import OpenEvents
+from recsys_spark.dataset.events import Events, OpenEvents
 from recsys_spark.dataset.histories import day_number, to_date
 from recsys_spark.dataset.splits import AtDay
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import Damaged
-from recsys_spark.ingest.cut_offs import DAYS_OF_EXAMPLES, LONGEST_HORIZON
+from recsys_spark.ingest.cut_offs import LONGEST_HORIZON
+from recsys_spark.masking import masked
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.factors import FactorModel
 from recsys_spark.runs import integrity, models
@@ -30,6 +31,7 @@ from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.results import LastNight, RankerSummary
 from recsys_spark.runs.store import Run
 from recsys_spark.two_stage import choice
+from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.labelling import RankedList, label_candidates
 from recsys_spark.two_stage.model import (
     EXAMPLES,
@@ -49,6 +51,7 @@ log = logging.getLogger(__name__)
 _MOST_DAYS = 31  # after a longer pause, the live run's ranker says little about tonight's models
 _DAYS_OF_REST = 14  # of a dropped source
 _NIGHTS_TO_REPLACE = 3  # a night adds at most this fraction of the examples
+_LONGEST_CAUSE = 500  # in characters, since Spark's have a stack trace
 _TRAINED_ON = "trained_on"  # a key of an earlier model's summary
 
 
@@ -64,7 +67,8 @@ def settings_hash(config: Config, has_impressions: bool | None) -> str:
 
 def example_settings_hash(config: Config) -> str:
     """A hash of what else decides the examples. They are handed on only under the same."""
-    source = {"user", "item", "time", "timezone", "window_days", "where"}
+    # Where the rows are read from may change every night.
+    source = set(type(config.source).model_fields) - {"path", "table", "max_rejected_share"}
     filters = {"min_users_per_item", "min_items_per_user", "max_events_per_user_per_day"}
     parts = {"source": source, "filters": filters, "ranker": {"horizon_days"}}
     return _hash(config.model_dump(mode="json", include=parts))
@@ -112,34 +116,42 @@ class PreviousNight:
         self, recent: RecentExamples, ranked: RankedList, events: OpenEvents
     ) -> LastNight | None:
         """Adds its own candidates, labelled by the days since, and returns how its lists did."""
-        days, config = self.days_since(self.run.manifest.date), ranked.config
-        if days == 0:
+        if self.days_since(self.run.manifest.date) == 0:
             return self.summary.last_night
-        given = None if config.ranker_learns_nightly else config.ranker.horizon_days
-        cut_off = AtDay(self.tonight.last_day - days, given or min(days, LONGEST_HORIZON))
-        is_recent = cut_off.last_day + 1 >= recent.first_day and days <= DAYS_OF_EXAMPLES
-        if not (config.source.dated and 0 < cut_off.horizon <= days and is_recent):
+        cut_off = self._as_cut_off(ranked.config)
+        if not cut_off or cut_off.last_day + 1 < recent.first_day:
             return None
+        since = events(cut_off.last_day + 1)
         with self._unless_damaged("its models"):
-            return self._label(cut_off, recent, ranked, events)
+            examples = self._examples(cut_off, recent, ranked, since)
+            recent.add(cut_off, examples)
+            return self._judged(cut_off, examples) if examples else None
         return None
 
-    def _label(
-        self, cut_off: AtDay, recent: RecentExamples, ranked: RankedList, events: OpenEvents
-    ) -> LastNight | None:
+    def _as_cut_off(self, config: Config) -> AtDay | None:
+        """Returns None unless all the days of its labels have passed."""
+        days = self.days_since(self.run.manifest.date)
+        horizon = min(days, LONGEST_HORIZON)
+        if config.ranker.horizon_days and not config.ranker_learns_nightly:
+            horizon = config.ranker.horizon_days
+        if config.source.dated and 0 < horizon <= days:
+            return AtDay(self.tonight.last_day - days, horizon)
+        return None
+
+    def _examples(
+        self, cut_off: AtDay, recent: RecentExamples, ranked: RankedList, events: Events
+    ) -> Examples | None:
         data = open_dataset(self.run, self.tonight.engine)
         main = models.load(self.run, data.engine)
         ensemble = load_ensemble(self.run.folder, main, self.summary, self.list_name)
         share = 1 / _NIGHTS_TO_REPLACE if recent.share_of_enough() >= 1 else 1
-        examples = None
-        if labels := events(cut_off.last_day + 1).labels_after(cut_off, data, share):
-            rows = int(share * recent.most_rows)
-            examples = label_candidates(ensemble, data, labels, ranked, rows)
-        is_ranked = self.summary.chosen != main.summary["name"]
-        ranker = load_ranker(self._folder) if is_ranked else None
-        recent.add(cut_off, examples)
-        if not examples:
+        if not (labels := events.labels_after(cut_off, data, share)):
             return None
+        return label_candidates(ensemble, data, labels, ranked, int(share * recent.most_rows))
+
+    def _judged(self, cut_off: AtDay, examples: Examples) -> LastNight:
+        is_ranked = self.summary.chosen != self.run.manifest.model["name"]
+        ranker = load_ranker(self._folder) if is_ranked else None
         return LastNight(
             date=to_date(cut_off.last_day),
             days=cut_off.horizon,
@@ -173,7 +185,10 @@ class PreviousNight:
             with integrity.reading(what):
                 yield
         except Damaged as damage:
-            log.warning("The ranker does without a part of run %s: %s", self.run.id, damage)
+            cause = masked(damage.__cause__ or "")[:_LONGEST_CAUSE]
+            log.warning(
+                "The ranker does without a part of run %s: %s. %s", self.run.id, damage, cause
+            )
 
 
 def earlier_models(live: Run, config: Config, data: Dataset, folder: Location) -> dict[str, Model]:

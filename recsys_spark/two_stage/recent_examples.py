@@ -124,6 +124,8 @@ class RecentExamples:
         except (ValueError, KeyError, TypeError, OSError):
             raise Damaged(f"{_CONTENTS} of its examples cannot be read") from None
         table = InProcess(remote=engine).read(folder).rows
+        if f"feature_{len(names) - 1}" not in table.column_names:
+            raise Damaged(f"its examples do not match their {_CONTENTS}")
         for cut_off in cut_offs:
             if self.first_day <= self._labels_end(cut_off) <= self.last_day:
                 rows = arrow.one_batch(table.filter(pc.field("last_day") == cut_off.last_day))

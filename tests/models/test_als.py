@@ -68,6 +68,14 @@ def test_a_head_start_on_a_sample_beats_as_many_cold_iterations(
     assert started[1] < cold[1] and losses(iterations=5, exchange="broadcast")[1] is None
 
 
+def test_a_head_start_samples_users_from_the_whole_range_of_ids(data, monkeypatch):
+    monkeypatch.setattr(head_start, "_SAMPLED_USERS", data.users.size // 4)
+    sample = head_start.sample_of(data)
+    every, some = (each.histories.collect().sort_by("index") for each in (data, sample))
+    assert some["index"].to_pylist() == list(range(sample.users.size))
+    assert some["items"].to_pylist() == every["items"].to_pylist()[::4]
+
+
 @pytest.fixture(scope="module")
 def movielens(spark, datasets):
     """Stars less 2, so that some ratings are negative and some zero."""

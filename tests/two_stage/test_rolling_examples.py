@@ -140,4 +140,6 @@ def test_check_estimates_a_night_from_the_source_and_then_from_the_live_run(
     events = night(10, "ranker.name=gbdt").manifest.counts["events"]
     assert events == (LOG["time"] < pd.Timestamp("2026-03-11")).sum()
     assert f"for {events:,} events, 500 users" in invoke(capsys, "check", job_file(job))[1]
+    narrower = invoke(capsys, "check", job_file(job), "--set", "source.window_days=3")[1]
+    assert "core-hours" in narrower and f"for {events:,} events" not in narrower
     assert estimate("--set", "lists.more={k: 5}")["core_hours"] > estimate()["core_hours"] > 0

@@ -7,6 +7,7 @@ by the sample's share. A few iterations over all users then settle the rare item
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -38,15 +39,24 @@ def applies(spec: AlsSettings, users: int) -> bool:
 
 
 def sample_of(data: Dataset) -> Dataset:
-    """Keeps the first users, whose order is that of a hash. The items' counts are estimates."""
-    last, share = _SAMPLED_USERS - 1, _SAMPLED_USERS / data.users.size
-    counts = np.ceil(share * data.item_counts).astype(np.int64)
+    """Keeps every n-th user, since ids may go by age or region. Items' counts are estimates."""
+    step = data.users.size // _SAMPLED_USERS
+    counts = np.ceil(data.item_counts / step).astype(np.int64)
+    users, histories = (
+        table.map(partial(_every_nth, step), table.schema)
+        for table in (data.users.table, data.histories)
+    )
     return replace(
         data,
-        users=IdMap(data.users.table.where("index", 0, last), _SAMPLED_USERS),
-        histories=data.histories.where("index", 0, last),
+        users=IdMap(users, math.ceil(data.users.size / step)),
+        histories=histories,
         item_stats=data.engine.table(arrow.with_columns(data.stats, ratings=counts)),
     )
+
+
+def _every_nth(step: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    kept = users.filter(users["index"].to_numpy() % step == 0)
+    return [arrow.with_columns(kept, index=kept["index"].to_numpy() // np.int32(step))]
 
 
 def item_vectors(model: FactorModel, items: BlockLayout) -> Partitions[Any]:
