@@ -20,8 +20,9 @@ from recsys_spark.tables.failures import explaining_read_failures
 log = logging.getLogger(__name__)
 
 # In seconds of one core.
-_FOR_A_NIGHT, _FOR_AN_EVENT, _FOR_AN_ITEM = 40, 15e-6, 100e-6
-_FOR_A_RANKER, _FOR_A_RANKED_LIST, _FOR_ANOTHER_LIST = 30, 200e-6, 60e-6
+_FOR_A_NIGHT, _FOR_AN_EVENT, _FOR_AN_ITEM = 25, 3.5e-6, 200e-6
+_FOR_RANKERS, _FOR_AN_EVENT_WITH_RANKERS = 15, 3.5e-6
+_FOR_A_RANKED_LIST, _FOR_ANOTHER_LIST = 250e-6, 60e-6
 
 
 class Size(NamedTuple):
@@ -54,8 +55,10 @@ def core_hours(size: Size, config: Config) -> float:
     lists = config.served_lists().values()
     ranked = sum(each.is_ranked for each in lists) * config.has_rankers
     for_a_user = ranked * _FOR_A_RANKED_LIST + (len(lists) - ranked) * _FOR_ANOTHER_LIST
-    seconds: float = _FOR_A_NIGHT + _FOR_A_RANKER * config.has_rankers
-    seconds += size.events * _FOR_AN_EVENT + size.items * _FOR_AN_ITEM + size.users * for_a_user
+    seconds = _FOR_A_NIGHT + size.events * _FOR_AN_EVENT + size.items * _FOR_AN_ITEM
+    seconds += size.users * for_a_user
+    if config.has_rankers:
+        seconds += _FOR_RANKERS + size.events * _FOR_AN_EVENT_WITH_RANKERS
     return seconds / 3600
 
 
