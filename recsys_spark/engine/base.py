@@ -114,8 +114,8 @@ class Partitions(ABC, Generic[T]):
 
     # An engine that computes results at once, and holds them itself, needs none of the next five.
 
-    def keep(self, in_memory: bool = False) -> Self:
-        """Caches the values once they are computed: on disk, or in memory where they fit."""
+    def keep(self) -> Self:
+        """Caches the values once they are computed."""
         return self
 
     def compute(self) -> Self:
@@ -320,9 +320,9 @@ class Cache:
         self.engine, self.arrays = engine, engine.arrays()
         self._releases: list[Callable[[], object]] = []
 
-    def keep(self, partitions: Partitions[T], in_memory: bool = False) -> Partitions[T]:
+    def keep(self, partitions: Partitions[T]) -> Partitions[T]:
         self._releases.append(partitions.release)
-        return partitions.keep(in_memory)
+        return partitions.keep()
 
     def share(self, value: T) -> Shared[T]:
         shared = self.engine.share(value)

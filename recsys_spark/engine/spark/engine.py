@@ -184,8 +184,13 @@ class SparkPartitions(Partitions[T]):
     def collect(self) -> list[T]:
         return self.values().collect()
 
-    def keep(self, in_memory: bool = False) -> Self:
-        self._rdd.persist(StorageLevel.MEMORY_AND_DISK if in_memory else StorageLevel.DISK_ONLY)
+    def keep(self) -> Self:
+        """They go to disk, where the system's page cache serves them.
+
+        Spark would hold them in arrays of just over 1 MiB. In a heap of up to 4 GiB each of those
+        takes twice its size, which Spark does not count, so the executor would run out of memory.
+        """
+        self._rdd.persist(StorageLevel.DISK_ONLY)
         return self
 
     def compute(self) -> Self:

@@ -116,6 +116,8 @@ def _solve_block(
 
     sources, previous = read_sources(block, records), read_previous(block, records)
     rows, days = records[InBlock][0]
+    # When a fetch fails, Spark just ends the task's input. The kernels check no index.
+    assert rows.indices.max(initial=-1) < sources.count, "some vectors did not arrive"
     vectors, loss = half_step(rows, sources, previous, objective, solver, task_threads(), days)
     for row, equations in _long_row_equations(records[PartialEquations]).items():
         vectors[row], row_loss = long_rows.solve(equations, sources.gramian, objective)

@@ -160,14 +160,14 @@ def build_blocks(
 
     def side(own: BlockLayout, other: BlockLayout, pieces: Partitions[Any], matrix: Matrix) -> Side:
         in_blocks = pieces.map_blocks(partial(_in_block, matrix, other, cache.arrays))
-        return Side(own, cache.keep(in_blocks, in_memory=True), cache.arrays)
+        return Side(own, cache.keep(in_blocks), cache.arrays)
 
     def requests(pieces: Partitions[Any], sources: BlockLayout) -> Partitions[Any]:
         return pieces.map_blocks(partial(_requests, sources)).shuffle(sources.blocks)
 
     def with_out_blocks(own: Side, *entries: Partitions[Any]) -> Side:
         out_blocks = entries[0].map_blocks(_out_block, *entries[1:])
-        return replace(own, out_blocks=cache.keep(out_blocks, in_memory=True))
+        return replace(own, out_blocks=cache.keep(out_blocks))
 
     user_side = side(users, items, user_pieces, user_matrix)
     item_side = side(items, users, item_pieces, item_matrix)

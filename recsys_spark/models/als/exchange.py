@@ -111,7 +111,7 @@ class ShuffledFactors:
     ) -> None:
         self._arrays = arrays
         self._side = side
-        self._solved = solved.keep(in_memory=True)
+        self._solved = solved.keep()
         self._shuffles: list[Partitions[Any]] = []
         self.has_lineage = not checkpoint
         if checkpoint:

@@ -127,7 +127,7 @@ class _Descent:
             self._side.layout.blocks,
         )
         state = self._side.in_blocks.map_blocks(partial(sgd_rounds.one_round, step), *self._inputs)
-        state.keep(in_memory=True)
+        state.keep()
         if is_due := self._round % _ROUNDS_BETWEEN_CHECKPOINTS == 0:
             state.checkpoint()
         state.compute()

@@ -66,10 +66,10 @@ class NeighbourSpec(KeepsNeighbours, Decaying):
             counts, arrays = cache.share(data.item_counts), cache.arrays
             ranges = _ranges(data, self.by_item, self.neighbours, self.blocks)
             cut = Cut(self.by_item, ranges, self._origin(data), blocks.LONGEST_ROW, self.max_links)
-            compared = cache.keep(cut_into_blocks(data, cut, counts, arrays), in_memory=True)
+            compared = cache.keep(cut_into_blocks(data, cut, counts, arrays))
             indexes = compared.map(methodcaller("candidates", arrays))
             # Otherwise the first tasks would each build every block.
-            cache.keep(indexes, in_memory=True).compute()
+            cache.keep(indexes).compute()
             yield partial(_fit, data, compared.cross(indexes), ranges, workspace.is_source)
 
     def _origin(self, data: Dataset) -> float | None:
@@ -165,7 +165,7 @@ def _fit(
     if is_source and spec.links_latest:
         summary["latest"] = _LATEST_OF_A_SOURCE
     with Cache(data.engine) as cache:
-        cache.keep(found, in_memory=True)
+        cache.keep(found)
         if embed := spec.embedder(summary, data):
             yield SparseModel.from_links(found, embed, data, summary)
         else:
