@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from recsys_spark.dataset.behaviours import counter_column
 from recsys_spark.dataset.grouping import Packed, UserBlocks, read_by_user
 from recsys_spark.dataset.histories import EVERY_EVENT, FIRST_DAY
-from recsys_spark.dataset.splits import between
+from recsys_spark.dataset.splits import between, user_draws
 from recsys_spark.dataset.statuses import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.dataset.user_rows import Chunk, Columns, UserRows, narrowed
 from recsys_spark.engine import arrow
@@ -50,12 +50,26 @@ def unpacked_events(users: pa.RecordBatch) -> UserRows:
 
 
 def group_events(
-    events: Table, ids: pa.Array, is_blocked: NDArray[np.bool_] | None, first_day: int = FIRST_DAY
+    events: Table,
+    ids: pa.Array,
+    is_blocked: NDArray[np.bool_] | None,
+    first_day: int = FIRST_DAY,
+    share: float = 1.0,
 ) -> UserBlocks:
-    """Reads the table `events` back into blocks. `is_blocked` goes by the positions in `ids`."""
+    """Reads the table `events` back into blocks, for that share of the users.
+
+    `is_blocked` goes by the positions in `ids`.
+    """
+    if share < 1:
+        events = events.map(partial(_some_users, share), events.schema)
     if first_day > FIRST_DAY:
         events = events.map(partial(_from_day, first_day), events.schema)
     return read_by_user(events, partial(_pack_events, events.engine.share((ids, is_blocked))))
+
+
+def _some_users(share: float, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """It goes by the hashes' later digits, since the first ones choose whose labels are taken."""
+    return [users.filter(user_draws(users["user"]) * 2**16 % 1 < share)]
 
 
 def _from_day(first_day: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:

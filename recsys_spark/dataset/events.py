@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -43,10 +44,12 @@ class Events:
     fewest_items: int = 1  # of a user
     shown_between: ShownBetween | None = None
 
-    def of_some_users(self, share: float) -> "Events":
-        """Keeps that share of the users. It is valid as long as these events."""
-        fewest = max(1, round(share * self.fewest_users))
-        return replace(self, blocks=self.blocks.select(partial(_some, share)), fewest_users=fewest)
+    def unread_as_next_day(self, day: int, read_until: int) -> "Events":
+        """Moves that day's events after the time `read_until` to the next day.
+
+        A run that started before its day was over lacks them, so they are among its labels.
+        """
+        return replace(self, blocks=self.blocks.select(partial(_moved_on, day, read_until)))
 
     def split(self, cut_off: CutOff) -> Split:
         return cut_off.for_events(self.blocks, self.rule.first_day)
@@ -108,8 +111,9 @@ class Events:
         return self.rule._replace(first_day=first_day, last_day=self.rule.last_day - back)
 
 
-# Opens a run's events from some day on. That is quicker for a late day.
-OpenEvents = Callable[[int], Events]
+class OpenEvents(Protocol):
+    def __call__(self, first_day: int, share: float = 1.0) -> Events:
+        """Opens a run's events from that day on, of that share of the users."""
 
 
 def _in_slices(users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -117,9 +121,11 @@ def _in_slices(users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     return (users.slice(start, ROWS_PER_BATCH) for start in range(0, len(users), ROWS_PER_BATCH))
 
 
-def _some(share: float, events: UserRows) -> UserRows:
-    """It goes by the hashes' later digits, since the first ones choose whose labels are taken."""
-    return events.where((user_draws(events.users) * 2**16 % 1 < share)[events.owners()])
+def _moved_on(day: int, after: int, events: UserRows) -> UserRows:
+    if "time" not in events.columns:
+        return events
+    days = events.columns["day"]
+    return events.with_columns(day=days + ((days == day) & (events.columns["time"] > after)))
 
 
 def _liked(neutral: float, pairs: UserRows) -> UserRows:

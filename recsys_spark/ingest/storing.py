@@ -89,9 +89,9 @@ def _utc_offset(run: Run, config: Config) -> int:
 
 @contextmanager
 def open_events(
-    run: Run, config: Config, engine: Engine, first_day: int = FIRST_DAY
+    run: Run, config: Config, engine: Engine, first_day: int = FIRST_DAY, share: float = 1.0
 ) -> Iterator[Events]:
-    """Yields the run's stored events from that day on, grouped by user and cached."""
+    """Yields the run's stored events from that day on, of that share of the users, in blocks."""
     manifest, filters = run.manifest, config.filters
     with explaining_read_failures():
         items = IdMap(run.table("event_items", engine), 0)
@@ -100,7 +100,7 @@ def open_events(
         is_blocked = items.is_in(from_frame(blocked.toDF("id"))) if blocked else None
         unused = "baskets", *["kinds"] * (not manifest.behaviours)  # less to shuffle
         stored = run.table("events", engine).drop(*unused)
-        blocks = group_events(stored, items.ids, is_blocked, first_day)
+        blocks = group_events(stored, items.ids, is_blocked, first_day, share)
 
     def shown_between(first: int, last: int, decayed: bool) -> Table:
         return engine.table(
@@ -112,7 +112,7 @@ def open_events(
             blocks,
             stored_rule(run, config),
             manifest.neutral_rating,
-            filters.min_users_per_item,
+            max(1, round(share * filters.min_users_per_item)),
             filters.min_items_per_user,
             shown_between if manifest.impressions else None,
         )

@@ -60,9 +60,10 @@ def build_features(candidates: Candidates, context: Context) -> Features:
     features: Features = {}
     for label, source in candidates.sources.items():
         features |= _source_features(label, source, items)
+    rows = items.items.astype(np.intp)  # or NumPy would convert them for each feature
     for name in context.items.schema.names:
         if name not in ("index", CATEGORIES):
-            features[name] = partial(context.items[name].to_numpy().take, items.items)
+            features[name] = partial(context.items[name].to_numpy().take, rows)
     for name, values in _user_features(history, context).items():
         features[name] = partial(values.astype(np.float32).repeat, np.diff(items.indptr))
     for name, of_item in zip(IDS[2:], IDS, strict=False):

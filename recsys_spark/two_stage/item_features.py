@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from recsys_spark.dataset.activity import HALF_LIVES, Activity
 from recsys_spark.dataset.dataset import Dataset, item_categories
+from recsys_spark.dataset.histories import DAY
 from recsys_spark.dataset.shown import ItemClicks
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
@@ -23,6 +24,8 @@ from recsys_spark.two_stage import behaviour_features
 from recsys_spark.two_stage.features import CATEGORIES, IDS
 
 _PRIOR_SUCCESSES = 2
+_SINCE_LAST_RATING = "days since the item's last rating"
+_ROUNDING = 10**6  # microseconds; more than a recent age loses as a float32
 
 
 def item_features(data: Dataset, content: Table | None) -> pa.RecordBatch:
@@ -50,6 +53,11 @@ def item_features(data: Dataset, content: Table | None) -> pa.RecordBatch:
     return pa.record_batch({"index": data.stats["index"], **columns})
 
 
+def latest_time(features: pa.RecordBatch, data: Dataset) -> int:
+    """Returns a time just after the latest rating of `data`, in microseconds since 1970."""
+    return data.end - int(pc.min(features[_SINCE_LAST_RATING]).as_py() * DAY) + _ROUNDING
+
+
 def _hashes(ids: pa.Array, categories: pa.Array | None) -> list[Doubles]:
     """Of each item's id and first category. Unlike indices, they are the same at every cut-off."""
     firsts = (
@@ -64,7 +72,7 @@ def _hashes(ids: pa.Array, categories: pa.Array | None) -> list[Doubles]:
 def _activity_features(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
     features: dict[str, Any] = {
         "item's age in days": activity.oldest,
-        "days since the item's last rating": activity.newest,
+        _SINCE_LAST_RATING: activity.newest,
     }
     every = [*map(activity.decayed, HALF_LIVES), counts]
     for days, (decayed, slower) in zip(HALF_LIVES, pairwise(every), strict=True):

@@ -5,7 +5,6 @@ both may leave something out. docs/reference/ranker.md has the limits.
 """
 
 from recsys_spark.dataset.dataset import Dataset
-from recsys_spark.dataset.events import Events
 from recsys_spark.models.als.factor_spec import FactorSpec
 from recsys_spark.models.spec import ModelSpec
 
@@ -13,12 +12,14 @@ SMALL_LOG = 2_000_000  # ratings
 _USERS_OF_A_CUT_OFF, _ITERATIONS_OF_A_CUT_OFF = 1_000_000, 5
 
 
-def for_cut_offs(main: ModelSpec, events: Events, data: Dataset) -> tuple[ModelSpec, Events]:
-    """Returns the main model and the events to train at cut-offs, given tonight's dataset."""
-    if isinstance(main, FactorSpec) and data.shape().ratings > SMALL_LOG:
-        main = main.model_copy(
-            update={"iterations": min(main.iterations, _ITERATIONS_OF_A_CUT_OFF)}
-        )
-    if data.users.size > 2 * _USERS_OF_A_CUT_OFF:
-        events = events.of_some_users(_USERS_OF_A_CUT_OFF / data.users.size)
-    return main, events
+def main_at_cut_offs(main: ModelSpec, data: Dataset) -> ModelSpec:
+    """Returns the main model to train at cut-offs, given tonight's dataset."""
+    if not (isinstance(main, FactorSpec) and data.shape().ratings > SMALL_LOG):
+        return main
+    return main.model_copy(update={"iterations": min(main.iterations, _ITERATIONS_OF_A_CUT_OFF)})
+
+
+def share_at_cut_offs(data: Dataset) -> float:
+    """Returns the share of tonight's users that a cut-off has."""
+    is_large = data.users.size > 2 * _USERS_OF_A_CUT_OFF
+    return _USERS_OF_A_CUT_OFF / data.users.size if is_large else 1.0

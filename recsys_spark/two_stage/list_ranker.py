@@ -1,7 +1,7 @@
 """`ListRanker`: one list's examples on a night, and the ranker that is fitted, updated or kept."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from typing import NamedTuple
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.events import OpenEvents
-from recsys_spark.dataset.histories import day_number, to_date
+from recsys_spark.dataset.histories import to_date
 from recsys_spark.dataset.splits import AtDay
 from recsys_spark.runs.results import LastNight, Learning, RankerSummary
 from recsys_spark.two_stage import choice, online
 from recsys_spark.two_stage.labelling import RankedList
 from recsys_spark.two_stage.online import Learner
-from recsys_spark.two_stage.previous import PreviousNight, example_settings_hash
+from recsys_spark.two_stage.previous import Labelled, PreviousNight, example_settings_hash
 from recsys_spark.two_stage.rankers import Ranker
 from recsys_spark.two_stage.recent_examples import RecentExamples
 from recsys_spark.two_stage.sources import relative_costs
@@ -52,18 +52,18 @@ class ListRanker:
     examples: RecentExamples
     before: PreviousNight | None
     live_choice: RankerSummary | None
-    _last_night: LastNight | None = None
-    _latest: RecentExamples | None = None  # holds the live run's own candidates, labelled
+    _labelled: Labelled | None = None
 
     def take_over(self, events: OpenEvents) -> None:
         if not self.before:
             return
-        if self.before.summary.example_settings == self._example_settings:
+        # Examples that were made otherwise can update its learner, but don't mix with tonight's.
+        is_alike = self.before.summary.example_settings == self._example_settings
+        if is_alike:
             self.before.hand_on(self.examples)
-            self._latest = self.examples
-        else:  # they can update its learner, but don't mix with tonight's
-            self._latest = replace(self.examples, by_cut_off={})
-        self._last_night = self.before.label(self._latest, self.ranked, events)
+        self._labelled = self.before.label(self.examples, self.ranked, events)
+        if is_alike and self._labelled:
+            self.examples.add(self._labelled.cut_off, self._labelled.examples)
 
     def needs_examples(self) -> bool:
         """Whether it is fitted afresh, and not just updated with the days since the live run."""
@@ -85,6 +85,13 @@ class ListRanker:
             if label not in summary.used
         }
         return chosen
+
+    @property
+    def _last_night(self) -> LastNight | None:
+        """A retry of the live run's night repeats what that run found."""
+        if self.before and self.before.run.manifest.date == self._tonight:
+            return self.before.summary.last_night
+        return self._labelled.result if self._labelled else None
 
     @property
     def _tonight(self) -> date:
@@ -113,22 +120,21 @@ class ListRanker:
         return set(before.summary.used) <= {self.ranked.config.model.name, *self.ranked.sources}
 
     def _updated(self, learner: Learner) -> Choice:
-        assert self.before and self.before.summary.learning and self._latest
+        assert self.before and self.before.summary.learning
         learning = self.before.summary.learning
         config, days = self.ranked.config, self.before.days_since(learning.through)
         summary = self.before.summary.model_copy(deep=True)
         summary.reason, summary.dropped = "no new day has anything to learn", {}
-        for cut_off, examples in self._latest.found.items():
-            if isinstance(cut_off, AtDay) and cut_off.last_day == day_number(learning.through):
-                decay = 0.5 ** (days / config.ranker.half_life_days)
-                served = learner.ranker(summary.used)
-                learner = learner.updated(examples, decay, config.model.seed)
-                reason = (
-                    f"the config names it; updated with the {cut_off.horizon} day(s) "
-                    f"after {learning.through}"
-                )
-                summary = choice.measured(served, summary, examples, reason)
-                summary.cut_offs = [learning.through]
+        if self._labelled and (examples := self._labelled.examples):
+            decay = 0.5 ** (days / config.ranker.half_life_days)
+            served = learner.ranker(summary.used)
+            learner = learner.updated(examples, decay, config.model.seed)
+            reason = (
+                f"the config names it; updated with the {self._labelled.cut_off.horizon} day(s) "
+                f"after {learning.through}"
+            )
+            summary = choice.measured(served, summary, examples, reason)
+            summary.cut_offs = [learning.through]
         summary.learning = Learning(through=self._tonight, updates=learning.updates + (days > 0))
         summary.fitted_on = self._tonight
         return Choice(summary, learner=learner)

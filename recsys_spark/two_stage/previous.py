@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset, IdMap
@@ -32,6 +32,7 @@ from recsys_spark.runs.results import LastNight, RankerSummary
 from recsys_spark.runs.store import Run
 from recsys_spark.two_stage import choice
 from recsys_spark.two_stage.examples import Examples
+from recsys_spark.two_stage.item_features import latest_time
 from recsys_spark.two_stage.labelling import RankedList, label_candidates
 from recsys_spark.two_stage.model import (
     EXAMPLES,
@@ -78,6 +79,14 @@ def _hash(settings: Any) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
+class Labelled(NamedTuple):
+    """The live run as a cut-off. It has no examples and no result if no candidate was liked."""
+
+    cut_off: AtDay
+    examples: Examples | None
+    result: LastNight | None
+
+
 @dataclass(frozen=True)
 class PreviousNight:
     """The live run's part in one list's ranker. Whatever is damaged there is passed over."""
@@ -114,18 +123,16 @@ class PreviousNight:
 
     def label(
         self, recent: RecentExamples, ranked: RankedList, events: OpenEvents
-    ) -> LastNight | None:
-        """Adds its own candidates, labelled by the days since, and returns how its lists did."""
-        if self.days_since(self.run.manifest.date) == 0:
-            return self.summary.last_night
+    ) -> Labelled | None:
+        """Labels its own candidates by the events since, as far as `recent` has room for them."""
         cut_off = self._as_cut_off(ranked.config)
         if not cut_off or cut_off.last_day + 1 < recent.first_day:
             return None
-        since = events(cut_off.last_day + 1)
+        since = events(cut_off.last_day)
         with self._unless_damaged("its models"):
             examples = self._examples(cut_off, recent, ranked, since)
-            recent.add(cut_off, examples)
-            return self._judged(cut_off, examples) if examples else None
+            result = self._judged(cut_off, examples) if examples else None
+            return Labelled(cut_off, examples, result)
         return None
 
     def _as_cut_off(self, config: Config) -> AtDay | None:
@@ -145,6 +152,8 @@ class PreviousNight:
         main = models.load(self.run, data.engine)
         ensemble = load_ensemble(self.run.folder, main, self.summary, self.list_name)
         share = 1 / _NIGHTS_TO_REPLACE if recent.share_of_enough() >= 1 else 1
+        read_until = latest_time(ensemble.item_features, data)
+        events = events.unread_as_next_day(cut_off.last_day, read_until)
         if not (labels := events.labels_after(cut_off, data, share)):
             return None
         return label_candidates(ensemble, data, labels, ranked, int(share * recent.most_rows))

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.events import Events
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.errors import InputError, TooLarge
@@ -47,10 +48,15 @@ def train_rankers(
     _remove(run)
     with models.workspace(run, progress) as workspace, ExitStack() as stack:
         stack.callback((run.folder / _INPUTS).delete)
+
+        @cache
+        def events(first_day: int, share: float = 1.0) -> Events:
+            return stack.enter_context(open_events(run, config, data.engine, first_day, share))
+
         trainer = TwoStage(
             config,
             data,
-            cache(lambda day: stack.enter_context(open_events(run, config, data.engine, day))),
+            events,
             plan_cut_offs(manifest, config, data.target_share()) if configs else [],
             workspace,
             run.folder / SOURCES,

@@ -108,7 +108,8 @@ class TwoStage:
         spec = spec.model_copy(update={key: main.summary[key] for key in unset})
         lists = {name: each.without_resting() for name, each in rankers.items()}
         assert scratch
-        spec, events = limits.for_cut_offs(spec, self.events(FIRST_DAY), self.data)
+        spec = limits.main_at_cut_offs(spec, self.data)
+        events = self.events(FIRST_DAY, limits.share_at_cut_offs(self.data))
         progress = self.workspace.progress
         CutOffTrainer(lists, examples, spec, events, scratch, progress).fill(self.cut_offs)
 

@@ -63,7 +63,7 @@ def test_the_model_gives_the_same_lists_in_process_and_after_loading(spark, nigh
     main = fit_model(config.model.spec, data, Workspace(), folder, is_source=False)
     with open_events(run, config, engine) as events:
         cut_offs = plan_cut_offs(run.manifest, config)
-        trainer = TwoStage(config, data, lambda _: events, cut_offs, Workspace(folder), folder)
+        trainer = TwoStage(config, data, lambda *_: events, cut_offs, Workspace(folder), folder)
         wanted = RankedList(config, sources_for(config, data), SideTables())
         summary, fitted, *_ = trainer.fit(main, {"main": wanted})["main"]
     fitted.save(folder)

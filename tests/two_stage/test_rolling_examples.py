@@ -75,6 +75,17 @@ def test_later_nights_train_no_cut_off_and_label_each_day_once(
 
 
 @pytest.mark.slow
+def test_runs_before_the_end_of_their_days_are_labelled_by_all_events_between(night, tmp_path):
+    before, both = (LOG[LOG["time"] < f"2026-03-{day} 03:00"] for day in (22, 23))
+    logs.job_of(before, tmp_path / "log.parquet")
+    night(22)
+    logs.job_of(both, tmp_path / "log.parquet")
+    last_night = night(23, stages=TRAIN).manifest.ranker.last_night
+    new = both.drop_duplicates(["user", "item"]).query("time >= '2026-03-22 03:00'")
+    assert last_night.users == new["user"].nunique() > 200
+
+
+@pytest.mark.slow
 def test_the_examples_of_erased_blocked_and_withdrawn_users_go(
     spark, night, job, job_file, tmp_path, capsys
 ):
