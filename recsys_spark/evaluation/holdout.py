@@ -184,6 +184,11 @@ def _encoded(
     return Holdout(tests[MAIN].pairs, tests[MAIN].facts, data, tables, tests)
 
 
+def engine_for_metrics(run: Run, facts: SplitFacts, k: int) -> Engine:
+    """A test that is small is measured in process, however large the training part is."""
+    return run.spark_engine.for_size(facts.relevant_pairs, 0, facts.test_users * k)
+
+
 def _relevant(pairs: Table) -> Table:
     return pairs.where("relevant", True, True)
 

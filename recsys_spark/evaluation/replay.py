@@ -12,16 +12,15 @@ from pyspark.sql import DataFrame, SparkSession
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
-from recsys_spark.engine.base import Table
+from recsys_spark.engine.base import Engine, Table
 from recsys_spark.evaluation import carousels
 from recsys_spark.evaluation.comparison import ModelComparison
-from recsys_spark.evaluation.holdout import hold_out_nights
+from recsys_spark.evaluation.holdout import engine_for_metrics, hold_out_nights
 from recsys_spark.evaluation.metrics import beyond_accuracy, build_cases, case_metrics, paired_gain
 from recsys_spark.ingest.catalogue import look_up_titles
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.report.page import write_report
-from recsys_spark.runs.datasets import engine_for
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.runs.results import Evaluation, NightResult, Outcome, SplitFacts
 from recsys_spark.runs.settings import at_snapshots
@@ -90,7 +89,9 @@ def _evaluate_list(
 ) -> Evaluation:
     outcomes, ks = nights[max(nights)][1], sorted(set(config.evaluate.k))
     tables = {label: carousels.table_name(name, label) for label in outcomes}
-    cases = {label: _stored_cases(run, table, [*nights], ks[-1]) for label, table in tables.items()}
+    split = SplitFacts.pooled([facts for facts, _ in nights.values()])
+    engine = engine_for_metrics(run, split, ks[-1])
+    cases = {label: _stored_cases(run, table, [*nights], engine) for label, table in tables.items()}
     for label, outcome in outcomes.items():
         lists, users = run.read(f"lists/{tables[label]}"), run.manifest.counts["lists"]
         outcome.metrics |= case_metrics(cases[label], ks)
@@ -112,7 +113,7 @@ def _evaluate_list(
         if len(nights) > 1
     ]
     return Evaluation(
-        split=SplitFacts.pooled([facts for facts, _ in nights.values()]),
+        split=split,
         models=outcomes,
         compared_by=metric,
         baseline=baseline,
@@ -121,9 +122,8 @@ def _evaluate_list(
     )
 
 
-def _stored_cases(run: Run, table: str, nights: list[int], k: int) -> Table:
+def _stored_cases(run: Run, table: str, nights: list[int], engine: Engine) -> Table:
     """Returns the cases of all nights, with a column `night`."""
-    engine = engine_for(run, entries=len(nights) * run.manifest.counts["lists"] * k)
     parts = (
         run.table(f"cases/{table}/night={night}", engine).with_constants(
             night=pa.scalar(night, pa.int32())

@@ -12,7 +12,7 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Table
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation import search
-from recsys_spark.evaluation.holdout import Holdout, hold_out
+from recsys_spark.evaluation.holdout import Holdout, engine_for_metrics, hold_out
 from recsys_spark.evaluation.metrics import error_metrics, ranking_metrics
 from recsys_spark.evaluation.search import TrialSettings
 from recsys_spark.models import base
@@ -66,7 +66,7 @@ class _Judge:
 
     data: Dataset  # with the histories of validation users only
     pairs: Table
-    wanted: Table
+    wanted: Table  # on the engine that measures the lists
     config: Config
     side_tables: SideTables
 
@@ -84,9 +84,8 @@ class _Judge:
                 return error_metrics(predicted)[self.metric]
         settings = self.config.recommend.without_exploring(k=self.config.tune.k)
         with recommend(self.data, model, settings, self.side_tables) as made:
-            return ranking_metrics(made.select("user", "items"), self.wanted, [settings.k])[
-                self.metric
-            ]
+            lists = self.wanted.engine.table(made.select("user", "items"))
+            return ranking_metrics(lists, self.wanted, [settings.k])[self.metric]
 
 
 def _judge(run: Run, holdout: Holdout, config: Config) -> _Judge:
@@ -96,6 +95,7 @@ def _judge(run: Run, holdout: Holdout, config: Config) -> _Judge:
     histories = run.save("tests/histories", data.histories.join(wanted, "user", "semi"))
     if tables.audience:
         tables = replace(tables, audience=tables.audience.join(wanted, "user", "semi"))
+    wanted = run.table("tests/wanted", engine_for_metrics(run, holdout.facts, config.tune.k))
     return _Judge(replace(data, histories=histories), holdout.pairs, wanted, config, tables)
 
 

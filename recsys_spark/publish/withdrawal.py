@@ -81,7 +81,8 @@ def without_blocked(run: Run, store: RunStore, config: Config, lock: Lease) -> R
         copy = store.add(manifest.model_copy(update={"seconds": {}}))
         copy.hold(lock)
         _copy_tables(run, copy, removal)
-    manifest.counts |= count_lists(copy.read("recommendations"))
+    counts = cached(lambda table: count_lists(copy.read(table)))
+    manifest.counts |= counts(RECOMMENDATIONS)
     log.info("Run %s is run %s without what is blocked or denied today", name, run.id)
     manifest.counts["users"] = copy.read("users").count()
     for name in filter(copy.has, OF_ITEMS):
@@ -89,7 +90,7 @@ def without_blocked(run: Run, store: RunStore, config: Config, lock: Lease) -> R
     for name, by_store in manifest.by_store.items():
         by_store.rows = copy.read(served_tables.by_store_table(name)).count()
     for name, facts in manifest.served_lists.items():
-        facts.counts |= count_lists(copy.read(served_tables.list_table(name)))
+        facts.counts |= counts(served_tables.list_table(name))
     manifest.seconds.setdefault("export", 0.0)
     manifest.exit_status, manifest.error = 0, None
     copy.manifest = manifest
@@ -143,7 +144,7 @@ def _copy_tables(run: Run, copy: Run, removal: _Removal) -> None:
         def copy_folder(folder: Location, name: str) -> None:
             children = [child for child in folder.children() if not is_draft(child.name)]
             if any(child.name.endswith(".parquet") for child in children):
-                copy.write(name, _cleaned(run.read(name), name, copy.id, removal, clean_lists))
+                _copy_table(run, copy, name, removal, clean_lists)
                 children = [child for child in children if child.name.endswith(".json")]
             elif not folder.is_folder():
                 (copy.folder / name).write_text(folder.read_text())
@@ -168,22 +169,22 @@ def _cleaner(run: Run, removal: _Removal, cache: Cache, name: str) -> BatchFunct
     return partial(without_items, cache.share(pa.concat_arrays(ids)), [*filter(None, repairs)])
 
 
-def _cleaned(
-    table: DataFrame,
-    name: str,
-    run_id: str,
-    removal: _Removal,
-    clean_lists: Callable[[str], BatchFunction],
-) -> DataFrame:
-    """Drops blocked users' rows, blocked items' own lists, and denied items in any list."""
+def _copy_table(
+    run: Run, copy: Run, name: str, removal: _Removal, clean_lists: Callable[[str], BatchFunction]
+) -> None:
+    """Leaves out blocked users' rows, blocked items' own lists, and denied items in any list."""
     has_lists = name.partition("/")[0] in (RECOMMENDATIONS, *served_tables.BESIDE_THE_MAIN_LIST)
+    stored = run.read(name)
     if has_lists and list_name(name) in OF_ITEMS:
-        table = without_ids(table, ["item"], removal.blocked_items)
+        kept = without_ids(stored, ["item"], removal.blocked_items)
     else:
-        columns = {"users": ["id"], "rejected": table.columns[:1]}.get(name, ["user", "friend"])
-        table = without_ids(table, columns, removal.users)
-    if not has_lists:
-        return table
-    stamp = {"run_id": F.lit(run_id)} if "run_id" in table.columns else {}
-    lists = from_frame(table.withColumns(stamp))
-    return lists.map(clean_lists(list_name(name)), lists.schema).frame()
+        columns = {"users": ["id"], "rejected": stored.columns[:1]}.get(name, ["user", "friend"])
+        kept = without_ids(stored, columns, removal.users)
+    if has_lists:
+        stamp = {"run_id": F.lit(copy.id)} if "run_id" in kept.columns else {}
+        lists = from_frame(kept.withColumns(stamp))
+        copy.save(name, lists.map(clean_lists(list_name(name)), lists.schema))
+    elif kept is stored and run.folder.local_path:  # elsewhere, the tasks share the copying
+        (run.folder / name).copy_to(copy.folder / name)
+    else:
+        copy.write(name, kept)
