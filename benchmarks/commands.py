@@ -44,7 +44,6 @@ def commands(table: Path, work: Path, redis: str) -> dict[str, list[object]]:
     source = {"path": str(table / "log"), "user": "user", "item": "item", "time": "time"}
     sections = {
         "source": source,
-        "catalogue": {"path": str(table / "catalogue.parquet"), "item": "item"},
         "export": {"redis": {"url": redis}},
         "output": {"path": str(work / "output")},
     }
@@ -52,7 +51,9 @@ def commands(table: Path, work: Path, redis: str) -> dict[str, list[object]]:
     job.write_text(json.dumps(sections))
     last = pd.read_parquet(table / "log/27.parquet").tail(FOLDED_IN)
     last.assign(time=last["time"] + pd.Timedelta(hours=12)).to_parquet(events, index=False)
-    with_carousels = f"lists={json.dumps(CAROUSELS)}", f"output.path={work}/other", "export={}"
+    catalogue = {"path": str(table / "catalogue.parquet"), "item": "item"}
+    with_carousels = f"lists={json.dumps(CAROUSELS)}", f"catalogue={json.dumps(catalogue)}"
+    with_carousels += f"output.path={work}/other", "export=null"
     return {
         "init": ["init", table / "log", "--out", work / "written.yaml"],
         "run": ["run", job],
