@@ -16,7 +16,7 @@ from recsys_spark.dataset.statuses import USED
 from recsys_spark.ingest.ratings import configured_behaviours
 from recsys_spark.tables.columns import folded
 
-_SAMPLED_ROWS = 2_000_000
+_SAMPLED_ROWS = 300_000
 _FEWEST_REPEATS = 0.1  # the least `Habits.repurchases` for which a carousel is proposed
 _LONG_HISTORY_DAYS = 180
 _BASKET = words.split_words("order invoice transaction receipt basket 订单")
@@ -34,14 +34,20 @@ class Habits(NamedTuple):
         """Measures a sample of users. `events` is from `read_events`, with about `rows` rows."""
         is_drawn = F.pmod(F.xxhash64("user"), F.lit(max(1, rows // _SAMPLED_ROWS))) == 0
         liked = events.where((F.col("status") == USED) & (F.col("value") > 0) & is_drawn)
-        span = F.datediff(F.max("day"), F.min("day")) + 1
-        bought = F.when(_is_purchase(ratings), F.col("item"))
-        *repeats, days = liked.agg(_repeats(F.col("item")), _repeats(bought), span).collect()[0]
-        return cls(repeats[0] or 0.0, repeats[1] or 0.0, days or 0)
+        days = liked.groupBy("user", "item", "day").agg(
+            F.max(_is_purchase(ratings)).alias("bought")
+        )
+        of_a_pair = F.count("*"), F.count_if("bought"), F.min("day"), F.max("day")
+        pairs = days.groupBy("user", "item").agg(*of_a_pair)
+        pairs = pairs.toDF("user", "item", "days", "purchases", "first", "last")
+        span = F.datediff(F.max("last"), F.min("first")) + 1
+        *repeats, length = pairs.agg(_repeats("days"), _repeats("purchases"), span).collect()[0]
+        return cls(repeats[0] or 0.0, repeats[1] or 0.0, length or 0)
 
 
-def _repeats(item: Column) -> Column:
-    return 1 - F.try_divide(F.count_distinct("user", item), F.count_distinct("user", item, "day"))
+def _repeats(days: str) -> Column:
+    """The share of all pairs' days, which that column counts, that are not a pair's first."""
+    return 1 - F.try_divide(F.count_if(F.col(days) > 0), F.sum(days))
 
 
 def _purchases(ratings: Ratings) -> list[str]:

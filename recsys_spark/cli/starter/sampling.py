@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from functools import partial
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import AtomicType
+from pyspark.sql.types import AtomicType, DoubleType, FloatType, NumericType
 
 from recsys_spark.cli.starter.profiles import MOST_KINDS, TableSample
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import InputError
 from recsys_spark.ingest.events import event_kind
-from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded, quoted
+from recsys_spark.tables.columns import MALFORMED, TIME_TYPES, ColumnSpec, Field, folded, quoted
 from recsys_spark.tables.failures import are_garbled, not_decodable
 from recsys_spark.tables.files import detect_format
 from recsys_spark.tables.nesting import names_in, plain_arrays, with_arrays_expanded
@@ -45,18 +45,18 @@ def take_sample(
     names = [name for name in plain if name != MALFORMED]
     if are_garbled(names):
         raise not_decodable("The header", table, "source")
-    texts = [F.substring(Field(frame, name).text(), 1, _MOST_CHARACTERS) for name in names]
-    cells = frame.select(*(text.alias(name) for text, name in zip(texts, names, strict=True)))
     size = min(_MOST_ROWS, _MOST_CELLS // max(len(names), 1))
-    drawn = cells.select(F.rand(0), F.array(*map(quoted, names))).toDF("draw", "row")
-    rows = pd.DataFrame([row for _, row in drawn.orderBy("draw").take(size)], columns=names)
+    drawn = frame.select(F.struct(*map(quoted, names)), F.rand(0)).toDF("row", "draw")
+    drawn = drawn.orderBy("draw").limit(size).select("row.*")  # only these rows become text
+    cells = drawn.select(F.array(*(_as_text(Field(drawn, name).text()) for name in names)))
+    rows = pd.DataFrame([row for (row,) in cells.collect()], columns=names)
     fields = names_in(frame.schema)
     parents = {name.rpartition(".")[0] for name in fields}
     nested = [name for name in fields if name not in {*names, *parents, MALFORMED}]
     partitions = _partition_columns(spark, table)
     if len(rows) < size:
         return TableSample(rows, {}, partitions, nested)
-    return TableSample(rows, _extremes(cells), partitions, nested, partial(_all_kinds, frame))
+    return TableSample(rows, _extremes(frame, rows), partitions, nested, partial(_all_kinds, frame))
 
 
 def _with_ids_expanded(frame: DataFrame, configured: Mapping[str, str]) -> DataFrame:
@@ -73,14 +73,30 @@ def _with_ids_expanded(frame: DataFrame, configured: Mapping[str, str]) -> DataF
     return with_arrays_expanded(frame, spec)
 
 
-def _extremes(cells: DataFrame) -> dict[str, list[str]]:
-    """Finds each column's lowest and highest value, as text and as a number, in one job."""
+def _as_text(value: Column) -> Column:
+    return F.substring(value.cast("string"), 1, _MOST_CHARACTERS)
+
+
+def _extremes(frame: DataFrame, sample: pd.DataFrame) -> dict[str, list[str]]:
+    """Finds each column's lowest and highest value, in one job.
+
+    Text is also compared as numbers, unless the sample shows that it holds none.
+    """
     ends = []
-    for name in map(quoted, cells.columns):
-        text, number = f"nullif(trim({name}), '')", f"nanvl(try_cast({name} as double), null)"
-        by_number = f"min_by({name}, {number}), max_by({name}, {number})"
-        ends.append(f"array_compact(array(min({text}), max({text}), {by_number}))")
-    return dict(zip(cells.columns, cells.selectExpr(*ends).collect()[0], strict=True))
+    for name in sample.columns:
+        field, values = Field(frame, name), sample[name].dropna().str.strip()
+        if isinstance(kind := frame.schema[name].dataType, NumericType | TIME_TYPES):
+            is_float = isinstance(kind, FloatType | DoubleType)  # to Spark, NaN is the highest
+            known = F.when(~F.isnan(field.raw), field.raw) if is_float else field.raw
+            found = [F.min(known), F.max(known)]
+        else:
+            text = F.nullif(F.trim(_as_text(field.text())), F.lit(""))
+            found = [F.min(text), F.max(text)]
+            if not values.str.match(r"[^\W\d]").all() or values.empty:
+                number = F.expr(f"nanvl(try_cast(string({quoted(name)}) as double), null)")
+                found += [F.min_by(text, number), F.max_by(text, number)]
+        ends.append(F.array_compact(F.array(*map(_as_text, found))))
+    return dict(zip(sample.columns, frame.select(*ends).collect()[0], strict=True))
 
 
 def _all_kinds(frame: DataFrame, name: str) -> list[str]:
