@@ -81,10 +81,14 @@ def contenders(
         "later-night": partial(default_job, table, work, 2),
     }
     if suite == "brunch":
+        articles = {"path": str(table / "articles.parquet"), "item": "item_id"}
+        authors = f"catalogue={json.dumps(articles | {'attributes': 'author'})}"
         return {
             "stock": partial(peers.stock, blocks, 20),
             "als": partial(ours, table, work),
-        } | nights
+            **nights,
+            **{f"{name}-authors": partial(night, authors) for name, night in nights.items()},
+        }
     its_blocks = [f"model.blocks={blocks}"] if blocks else []
     return {
         "stock": partial(peers.stock, blocks),  # first, since it stops without native BLAS

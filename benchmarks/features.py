@@ -193,16 +193,17 @@ STUDIES: dict[str, Callable[[Lab], Figures]] = {
 }
 
 
-def main(names: list[str]) -> None:
+def main(studies: dict[str, Callable[[Lab], Figures]]) -> None:
+    """Runs those that the command line names, or else all."""
     datasets = Path(os.environ["RECSYS_SPARK_DATASETS"])
     small = {"source": {"path": __file__} | FILMS, "output": {"path": "unused"}}
     with spark_session(check_document(Document(small)).config.session) as spark:
-        for name in names or STUDIES:
+        for name in sys.argv[1:] or studies:
             with tempfile.TemporaryDirectory() as work:
-                found = STUDIES[name](Lab(spark, datasets, Path(work)))
+                found = studies[name](Lab(spark, datasets, Path(work)))
             figures = ", ".join(f"{label} {value:.4g}" for label, value in found.items())
-            print(f"{name}: {STUDIES[name].__doc__}\n  {figures}", flush=True)
+            print(f"{name}: {studies[name].__doc__}\n  {figures}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(STUDIES)

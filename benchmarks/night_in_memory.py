@@ -68,7 +68,7 @@ def lists_of(config, day: date) -> pd.DataFrame:
         np.bincount(columns, minlength=len(ids)),
         partial(DotProductScorer, config.model.rank),
     )
-    shard = ItemShard(pa.record_batch(items), scorer, counts > 1)
+    shard = ItemShard(pa.record_batch(items), scorer, counts > 1, len(rated))
     if config.recommend.sink_after:
         shard.add(DiscountStep(config.recommend.sink_after))
     if explore := config.recommend.explore:
@@ -77,9 +77,8 @@ def lists_of(config, day: date) -> pd.DataFrame:
         labels = pa.array([[each] for each in categories[ids]])
         known = explore_pool.Inventory(pa.array(ids.astype(str)), labels, counts, sums)
         how = explore.share, 0.0, day_number(day), np.random.default_rng(day_number(day))
-        step = explore_pool.build(known, shard.items["index"], None, *how)
+        step = explore_pool.build(known, shard.items["index"], shard.number, *how)
         shard.add(step)
-        shard.unrated_items.append(step.pool)
     made = shard.lists_for(
         pa.record_batch(table), ListOptions(config.recommend.k, EVERY_EVENT, True)
     )

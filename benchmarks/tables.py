@@ -157,6 +157,7 @@ def brunch(folder: Path, datasets: Path) -> Path:
     if (folder / "held_out.parquet").exists():
         return folder
     (folder / "log").mkdir(parents=True, exist_ok=True)
+    pd.read_parquet(datasets / "brunch/articles.parquet").to_parquet(folder / "articles.parquet")
     reads = pd.read_parquet(datasets / "brunch/reads").set_axis(["user", "item", "time"], axis=1)
     is_later = reads["time"] >= pd.Timestamp("2019-01-31", tz="UTC")
     log, later = reads[~is_later], reads[is_later][["user", "item"]].drop_duplicates()

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from benchmarks import premieres
 from recsys_spark.config.loading import load_config
 from recsys_spark.pipeline.runner import run_stages
 from tests.helpers import ROOT, ingested_by, invoke, read_table, write
@@ -35,6 +36,26 @@ def test_it_guesses_each_role_and_never_overwrites(init, tmp_path):
     assert (config.source.time, config.ratings.weights) == ("Date", {"view_count": 1})
     assert config.ratings.events.weights == {"purchased": 5, "no": 1}
     assert "must be a new file" in init(log)[1]
+
+
+def test_it_suggests_the_columns_of_a_catalogue(init, tmp_path):
+    items, log = premieres.catalogue_and_log(days=2, users=20, premieres=2)
+    items = items.rename(columns={"item": "code"}).assign(tags="a", genre=items["title"].str[:2])
+    items.assign(tags=items["title"], views=range(len(items))).to_csv(
+        tmp_path / "items.csv", index=False
+    )
+    log.drop(columns="time").to_csv(tmp_path / "log.csv", index=False)
+
+    config, _ = init(tmp_path / "log.csv", "--catalogue", tmp_path / "items.csv")
+
+    assert config.catalogue.model_dump(exclude_defaults=True, exclude={"path"}) == {
+        "item": "code",
+        "title": "title",
+        "categories": "genre",
+        "keywords": ["tags"],
+        "attributes": ["author", "price"],
+        "released": "released",
+    }
 
 
 def test_it_asks_what_it_cannot_guess(init, tmp_path):

@@ -110,6 +110,7 @@ IN_TASKS = [
     "kernels.sparse_top_k",
     "recommend.item_shard",
     "recommend.baskets",
+    "recommend.similar_content",
     "recommend.rules.stock",
     "recommend.purchases",
     "recommend.published",

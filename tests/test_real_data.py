@@ -116,7 +116,7 @@ def test_default_lists_pass_the_best_published_next_item_result(spark, datasets,
     lists = pd.read_parquet(Path(found["folder"], "lists/auto")).set_index("user")["items"]
     _, ndcg = recall_and_ndcg(lists, test.groupby("user_id")["item_id"].agg(set), k=10)
     assert found["models"]["auto"]["metrics"]["ndcg@10"]["value"] == pytest.approx(ndcg)
-    assert ndcg > 0.0611
+    assert ndcg >= 0.077
 
 
 @pytest.fixture

@@ -5,6 +5,10 @@ source:
   user: user_id
   item: item_id
   time: day
+catalogue:
+  path: "${RECSYS_SPARK_DATASETS}/amazon-beauty/items.csv.gz"
+  item: item_id
+  categories: categories
 evaluate:
   test: {path: "${RECSYS_SPARK_DATASETS}/amazon-beauty/test.csv.gz"}
 output: {path: out/amazon_beauty}

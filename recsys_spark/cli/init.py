@@ -4,7 +4,7 @@ import re
 from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,6 +18,9 @@ from recsys_spark.config.schema import Config
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.masking import masked, without_passwords
 
+if TYPE_CHECKING:
+    from recsys_spark.cli.starter.profiles import TableSample
+
 _DAYS_FOR_HABITS = 56  # this many days of a partitioned source are read to measure repeats
 _TABLE_NAME = re.compile(r"(?i)(?!.*\.(csv|tsv|txt|dat|jsonl?|parquet|orc|gz)$)\w+(\.\w+){0,2}")
 
@@ -25,6 +28,10 @@ _TABLE_NAME = re.compile(r"(?i)(?!.*\.(csv|tsv|txt|dat|jsonl?|parquet|orc|gz)$)\
 def init(
     path: Annotated[str, typer.Argument(help="A file, folder or glob, or a table's name.")],
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("job.yaml"),
+    catalogue: Annotated[
+        str | None,
+        typer.Option(help="A file or table of the items, whose columns are guessed too."),
+    ] = None,
     overrides: Overrides = None,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out of the guesses.")
@@ -34,9 +41,10 @@ def init(
     """Look at a behaviour log, and write a starter config for it."""
     if out.exists() or not out.parent.is_dir():
         raise ConfigError(f"--out: {out} must be a new file, in a folder that exists.")
-    place = "table" if _TABLE_NAME.fullmatch(path) and not Path(path).exists() else "path"
     output, redis_prefix = _free_places(out)
-    settings = f"source.{place}={path}", f"output.path={output}", *(overrides or ())
+    tables = {"source": path} | ({"catalogue": catalogue} if catalogue else {})
+    places = (f"{key}.{_kind_of_place(place)}={place}" for key, place in tables.items())
+    settings = *places, f"output.path={output}", *(overrides or ())
     given = read_document([], settings)
     draft = ConfigDraft({"source": given.tree["source"], "ratings": {}} | given.tree)
     so_far = _checked(_with_dummies(draft), given)
@@ -45,12 +53,12 @@ def init(
         from recsys_spark.cli.starter.sampling import take_sample
         from recsys_spark.tables.failures import explaining_read_failures
 
-        table = InputTable(
-            **so_far.source.model_dump(include=set(InputTable.model_fields), exclude_none=True)
-        )
         try:
             with explaining_read_failures():
-                guess_config(draft, take_sample(spark, table, draft.columns()), ignore or ())
+                sample = take_sample(spark, _as_table(so_far.source), draft.columns())
+                guess_config(draft, sample, ignore or ())
+                if catalogue and so_far.catalogue:
+                    _add_catalogue(spark, draft, _as_table(so_far.catalogue), sample)
                 _try_out(spark, _checked(draft, given), draft)
         except OpenQuestions:
             raise
@@ -58,6 +66,26 @@ def init(
             raise InputError(f"{error}{_how_to_fix(str(error), draft)}") from None
     out.write_text(without_passwords(draft.text(redis_prefix)), encoding="utf-8")
     _report(draft, out, as_json)
+
+
+def _kind_of_place(place: str) -> str:
+    return "table" if _TABLE_NAME.fullmatch(place) and not Path(place).exists() else "path"
+
+
+def _as_table(section: InputTable) -> InputTable:
+    return InputTable(**section.model_dump(include=set(InputTable.model_fields), exclude_none=True))
+
+
+def _add_catalogue(spark: Any, draft: ConfigDraft, table: InputTable, log: "TableSample") -> None:
+    from recsys_spark.cli.starter.catalogue import guess_catalogue
+    from recsys_spark.cli.starter.profiles import named
+    from recsys_spark.cli.starter.sampling import take_sample
+
+    items = named(log.profiles(), [draft.get("source", "item")])
+    logged = {item for column in items for item in column.values}
+    guess_catalogue(draft, take_sample(spark, table, {}, "catalogue"), logged)
+    if draft.questions:
+        raise OpenQuestions(draft.questions)
 
 
 def _report(draft: ConfigDraft, out: Path, as_json: bool) -> None:
@@ -79,7 +107,7 @@ def _how_to_fix(error: str, draft: ConfigDraft) -> str:
     """Explains how to give `init` the setting that an error names, as there is no config yet."""
     if "ratings.weights" in error and (weights := draft.get("ratings", "weights")):
         return f"\nGive init all the weights, starting from {setting('ratings.weights', weights)}."
-    if re.search(r"\b(source|ratings)\.", error) and "--set" not in error:
+    if re.search(r"\b(source|ratings|catalogue)\.", error) and "--set" not in error:
         return "\nGive init a setting as --set key.path=value."
     return ""
 
@@ -92,7 +120,10 @@ def _with_dummies(draft: ConfigDraft) -> ConfigDraft:
         ratings = {"column": "the stars"} | ratings
     if isinstance(events := draft.get("ratings", "events"), dict):
         ratings = ratings | {"events": {"column": "the kind", "weights": {"a kind": 1}} | events}
-    return ConfigDraft(draft.tree | {"source": source, "ratings": ratings})
+    sections = {"source": source, "ratings": ratings}
+    if isinstance(catalogue := draft.get("catalogue"), dict):
+        sections["catalogue"] = {"item": "the item"} | catalogue
+    return ConfigDraft(draft.tree | sections)
 
 
 def _checked(draft: ConfigDraft, given: Document) -> Config:
@@ -102,6 +133,7 @@ def _checked(draft: ConfigDraft, given: Document) -> Config:
 def _try_out(spark: Any, config: Config, draft: ConfigDraft) -> None:
     """Reads the newest partitions, or all of a source that has none, and proposes lists for it."""
     from recsys_spark.cli.starter import habits
+    from recsys_spark.ingest.catalogue import read_content
     from recsys_spark.ingest.event_log import read_log
     from recsys_spark.ingest.events import read_events
     from recsys_spark.ingest.ratings import neutral_stars
@@ -109,6 +141,8 @@ def _try_out(spark: Any, config: Config, draft: ConfigDraft) -> None:
     from recsys_spark.pipeline.preflight import check_outside_source
 
     check_outside_source(spark, config)
+    if config.catalogue:
+        read_content(spark, config.catalogue, config.source.timezone)
     source, ratings = config.source, config.ratings
     newest = source.model_copy(update={"window_days": 1}) if source.partition else source
     with closing(read_log(spark, config.model_copy(update={"source": newest}), None)) as log:

@@ -32,6 +32,7 @@ log = logging.getLogger("recsys_spark")
 _figure_table = partial(Table, box=box.SIMPLE_HEAD, pad_edge=False)
 _right = partial(Column, justify="right")
 
+_ENTRY_COLUMNS = "Score", "Source", "Why"
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -238,20 +239,20 @@ def print_user(user: dict[str, Any]) -> None:
     group = f", group {user['group']}" if "group" in user else ""
     title = Text(printable(f"User {user['user']}, run {user['run_id']} for {user['date']}{group}"))
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD)
-    for name in ("History", "Rating", "Recommended", "Score", "Source"):
+    is_dated = any("time" in row for row in user["history"])
+    for name in ("History", "When" if is_dated else "Rating", "Recommended", *_ENTRY_COLUMNS):
         table.add_column(
             name, justify="right" if name in ("Rating", "Score") else "left", overflow="fold"
         )
     for rated, listed in zip_longest(user["history"], user["recommendations"]):
-        left = (_label(rated), _rating(rated["rating"])) if rated else ("", "")
-        right = (_label(listed), f"{listed['score']:.3f}", _source(listed)) if listed else ()
-        table.add_row(*left, *right)
-    console = Console(width=None if sys.stdout.isatty() else 160)
+        left = (_label(rated), rated.get("time") or _rating(rated["rating"])) if rated else ("", "")
+        table.add_row(*left, *(_entry_cells(listed) if listed else ()))
+    console = Console(width=None if sys.stdout.isatty() else 200)
     console.print(table)
     for name, entries in user.get("lists", {}).items():
-        table = Table(f"Carousel {name}", _right("Score"), "Source", box=box.SIMPLE_HEAD)
+        table = Table(f"Carousel {name}", *_ENTRY_COLUMNS, box=box.SIMPLE_HEAD)
         for entry in entries:
-            table.add_row(_label(entry), f"{entry['score']:.3f}", _source(entry))
+            table.add_row(*_entry_cells(entry))
         if not entries:
             table.add_row("(empty; `explain` says what keeps an item out)")
         console.print(table)
@@ -294,6 +295,7 @@ def _print_contributions(found: dict[str, Any]) -> None:
         rated = (_label(row), f"{row['rating']:.2f}") if row["item"] else (row["title"], "")
         table.add_row(*rated, f"{row['contribution']:+.4f}")
     score = "ALS alone gives" if found.get("ranker") else "score"
+    score = "their content matches by" if found["by_content"] else score
     heading = f"User {found['user']} and {_label(found).plain}: {score} {found['score']:.4f}"
     _print_result(printable(heading), table, [])
 
@@ -306,6 +308,12 @@ def print_fold_in(found: dict[str, Any]) -> None:
         )
     heading = f"{found['users']:,} lists from the model of run {found['model']}"
     _print_result(heading, table, [printable(f"All are in {found['folder']}/recommendations")])
+
+
+def _entry_cells(entry: dict[str, Any]) -> list[Text | str]:
+    """A ranker's score is given as the chance that it stands for."""
+    score = f"{entry['score']:.3f}" if entry["chance"] is None else f"{entry['chance']:.1%}"
+    return [_label(entry), score, _source(entry), Text(printable(entry["reason"]))]
 
 
 def _source(entry: dict[str, Any]) -> str:

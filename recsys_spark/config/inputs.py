@@ -17,8 +17,11 @@ from recsys_spark.config.fields import (
     Share,
     Text,
 )
+from recsys_spark.dataset.content import LABELS, column_for
 
 PLACEHOLDER = re.compile(r"\{(start|date)\}")
+
+_MOST_COLUMNS = 10  # of a catalogue's keywords, and of its attributes
 
 
 def _known_zone(name: str) -> str:
@@ -211,12 +214,32 @@ class Catalogue(InputTable):
     item: Text
     """The column of item ids."""
     title: Text | None = None
-    """The column of titles, for `show`, `explain` and the report. If unset, a column named `title`
-    is used if there is one."""
+    """The column of titles, which are shown and also read as words. If unset, a column named
+    `title` is used if there is one."""
     categories: Text | None = None
     """The column of categories, which holds arrays, or text such as `Action|Comedy`."""
     separator: Text = "|"
     """What separates the categories in text outside brackets. If unset, the cells decide between
     bars, semicolons and commas."""
-    keywords: Text | None = None
-    """The column of keywords, which holds arrays, or free text that is split into words."""
+    keywords: Annotated[Names, Field(max_length=_MOST_COLUMNS)] = []
+    """One or several columns of free text or of arrays, such as a synopsis and tags."""
+    attributes: Annotated[Names, Field(max_length=_MOST_COLUMNS)] = []
+    """Columns of labels or numbers, as in `[author, brand, price]`. A cell may hold several labels,
+    as an array or with bars between them."""
+    released: Text | None = None
+    """The column of release dates. An item is in no list before that day, and from then on it can
+    be listed before its first event. An empty cell holds no item back."""
+    time_format: Text | None = None
+    """The Spark datetime pattern of `released`. If unset, it is detected from the data."""
+
+    @field_validator("keywords", "attributes", mode="before")
+    @classmethod
+    def _null_is_no_column(cls, given: object) -> object:
+        return [] if given is None else given
+
+    @field_validator("keywords", "attributes")
+    @classmethod
+    def _distinct_names(cls, names: list[str]) -> list[str]:
+        if len({column_for(LABELS, name) for name in names}) < len(names):
+            raise ValueError("name each column once, by names that differ in a letter or digit")
+        return names

@@ -67,7 +67,8 @@ class _ListBasics(Section):
     external: ExternalLists | None = None
     """Lists that another system made, in place of the model's."""
     fill: bool = True
-    """Whether a list continues with popular items when the model has no more to offer."""
+    """Whether a list continues with popular items when the model has no more to offer. A carousel
+    then goes on with the catalogue's items that have no rating."""
     recent_popularity: bool = True
     """Whether popularity favours recent ratings. If rows have times, a rating's weight then halves
     every 7 days, down to a hundredth."""
@@ -102,14 +103,9 @@ class ListSettings(_ListFields):
         return not (self.only_seen or self.external)
 
     @property
-    def lists_new_items(self) -> bool:
-        """Whether the list may hold items of a catalogue that have no rating."""
-        return any(rule.lists_unrated for rule in self.reorderings())
-
-    @property
     def lists_unrated(self) -> bool:
-        """Whether the list may hold any items that have no rating."""
-        return self.lists_new_items or bool(self.external)
+        """Whether these settings ask for items that have no rating."""
+        return any(rule.lists_unrated for rule in self.reorderings()) or bool(self.external)
 
     @property
     def counted_sources(self) -> list[str]:
@@ -149,7 +145,7 @@ class Recommend(ListSettings):
     segments: Segments | None = None
     """A user without ratings, and without friends' ratings, gets the list of their segment."""
     similar_items: ListLength | None = None
-    """How many similar items to list for each rated item. It needs ALS, `lstm` or a neighbour
+    """How many similar items to list for each item. It needs ALS, `lstm`, `content` or a neighbour
     model. If unset, no such lists are made."""
     bought_together: ListLength | None = None
     """How many items to list for each rated item, of those that share its baskets. It needs

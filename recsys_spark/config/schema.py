@@ -32,6 +32,11 @@ def _models_have_what_they_need(config: Config) -> None:
         if spec.needs_days and not config.source.dated:
             key = "model.time" if model.time else "half_life_days" if model.half_life_days else ""
             raise ValueError(f"{key or spec.name} needs source.time or source.partition")
+        if spec.reads_catalogue and not config.catalogue:
+            raise ValueError(f"{spec.name} needs a catalogue")
+        has_releases = config.catalogue and config.catalogue.released
+        if getattr(spec, "released_within_days", None) and not has_releases:
+            raise ValueError("released_within_days needs catalogue.released")
         if spec.lists_only_seen and config.recommend.exclude_seen is True:
             raise ValueError(f"{spec.name} needs recommend.exclude_seen: false, or a list")
 

@@ -146,6 +146,11 @@ class Sections(Section):
         return self.ranker.name != "none" or bool(self.evaluate.rankers("none"))
 
     @property
+    def learns_from_catalogue(self) -> bool:
+        reads_it = any(model.spec.reads_catalogue for model in self.trained_models())
+        return bool(self.catalogue) and (self.has_rankers or reads_it)
+
+    @property
     def ranker_learns_nightly(self) -> bool:
         """Whether each run updates the live run's ranker instead of retraining it."""
         return self.ranker.name in ("blend", "gbdt_ftrl") and self.source.dated

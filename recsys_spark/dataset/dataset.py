@@ -13,6 +13,7 @@ from scipy import sparse
 
 from recsys_spark.dataset.activity import HALF_LIVES, Activity
 from recsys_spark.dataset.behaviours import Behaviours
+from recsys_spark.dataset.content import RELEASED, ItemContent
 from recsys_spark.dataset.histories import (
     EVERY_EVENT,
     behaviour_mask,
@@ -47,6 +48,11 @@ class IdMap:
     def ids(self) -> pa.Array:
         """Every id in index order, on the driver. Use it for items only."""
         return self.table.collect().sort_by("index")["id"]
+
+    @classmethod
+    def from_ids(cls, ids: pa.Array, engine: Engine) -> "IdMap":
+        rows = pa.table({"index": np.arange(len(ids), dtype=np.int32), "id": ids})
+        return cls(engine.table(rows), len(ids))
 
     def is_in(self, other: Table) -> NDArray[np.bool_]:
         """Returns, by index, whether the table's column `id` has that id."""
@@ -86,6 +92,9 @@ class Dataset:
 
     Runs of release 0.2 lack limit and capped. Both tables reflect the ratings after capping and
     sampling. Sums and sizes are measured from `neutral`, the rating that shows no preference.
+
+    `catalogue` is a table of content with terms. Its items that have been released but not yet
+    rated are the new items, whose indices follow those of `items`.
     """
 
     users: IdMap
@@ -98,6 +107,8 @@ class Dataset:
     tracked: Behaviours | None = None  # if the run tells behaviours apart
     shown: Table | None = None  # with impressions, the columns user, item, exposure and clicks
     utc_offset: int = 0  # of the days' time zone, in seconds
+    catalogue: Table | None = None
+    days_to_serving: int = 1  # from the last day to that on which the lists are served
 
     @property
     def engine(self) -> Engine:
@@ -145,6 +156,33 @@ class Dataset:
     def stats(self) -> pa.RecordBatch:
         """`item_stats` on the driver, in index order."""
         return self.item_stats.collect().sort_by("index")  # 40 bytes an item
+
+    @cached_property
+    def catalogue_rows(self) -> pa.RecordBatch | None:
+        """`catalogue` on the driver."""
+        return self.catalogue.collect() if self.catalogue else None
+
+    @cached_property
+    def new_ids(self) -> pa.Array:
+        """The ids of the new items, in index order."""
+        if not (self.catalogue and RELEASED in self.catalogue.columns):
+            return pa.array([], pa.string())
+        assert self.catalogue_rows is not None
+        is_out = pc.field(RELEASED) <= self.last_day + self.days_to_serving
+        ids = pa.table(self.catalogue_rows).filter(is_out)["id"].combine_chunks()
+        return ids.filter(pc.invert(pc.is_in(ids, self.items.ids))).sort()
+
+    @property
+    def all_ids(self) -> pa.Array:
+        """The ids of the rated items and then of the new ones, by index."""
+        return pa.concat_arrays([self.items.ids, self.new_ids])
+
+    @cached_property
+    def content(self) -> ItemContent | None:
+        """What the catalogue says about `all_ids`."""
+        if self.catalogue_rows is None:
+            return None
+        return ItemContent.for_items(self.catalogue_rows, self.items.ids, self.new_ids)
 
     def activity(self, half_life: float = HALF_LIVES[0]) -> Activity:
         """Returns the items' activity at that half-life. All the usual ones share one pass."""

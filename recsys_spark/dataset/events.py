@@ -90,7 +90,7 @@ class Events:
             users, entries = counts.reduce(add, np.zeros(2))
             if not users:
                 return None
-            indices = pc.index_in(pairs.item_ids.value, past.items.ids).fill_null(-1).to_numpy()
+            indices = pc.index_in(pairs.item_ids.value, past.all_ids).fill_null(-1).to_numpy()
             share = size * min(_MOST_USERS / users, _MOST_LABELS / entries)
             rows = partial(_label_rows, pairs.cache.share(indices), rule.last_day * _TURN, share)
             labels = past.engine.from_batches(liked.flat_map(rows), _LABELS)

@@ -8,13 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recsys_spark.dataset.histories import unpack
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles, Longs
+from recsys_spark.kernels.lists import kept_indptr
 from recsys_spark.kernels.ndcg import ndcg
 from recsys_spark.kernels.ratios import ratio_sums
 
 TEST_PAIRS = "user string, item string, rating float, day date, relevant bool"
-CASES = "user string, wanted array<string>, items array<string>, personal bool"
+WANTED = "user string, wanted array<string>, ages array<int>, activity int"
+LISTED = "items array<string>, personal bool"  # a case has these after the columns of its user
 
 
 def as_test_pairs(least: float, pairs: pa.RecordBatch) -> list[pa.RecordBatch]:
@@ -30,14 +33,31 @@ def with_known(pairs: pa.RecordBatch) -> list[pa.RecordBatch]:
     return [arrow.with_columns(pairs, known=pairs["known"].is_valid())]
 
 
-def as_cases(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+def activity_groups(bounds: tuple[int, ...], users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Numbers the users' groups by their counts of ratings."""
+    groups = np.searchsorted(bounds, np.diff(unpack(users, "items")[0]), side="right")
+    return [pa.record_batch({"user": users["user"], "activity": groups.astype(np.int32)})]
+
+
+def as_wanted(users: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Takes `pairs`, lists of item and age. An item or a user without a rating is in group 0."""
+    indptr, (items, ages) = arrow.list_indptr(users["pairs"]), users["pairs"].flatten().flatten()
+    lists = {
+        "wanted": arrow.to_lists(indptr, items),
+        "ages": arrow.to_lists(indptr, ages.fill_null(0)),
+    }
+    activity = users["activity"].fill_null(0)
+    return [pa.record_batch({"user": users["user"], **lists, "activity": activity})]
+
+
+def as_cases(k: int, kept: list[str], users: pa.RecordBatch) -> list[pa.RecordBatch]:
     """A list is personal unless it is empty, or its published `sources` start with popular."""
     personal = arrow.list_lengths(users["items"]) > 0
     if "sources" in users.schema.names:
         firsts = pc.list_slice(users["sources"], 0, 1).flatten()
         personal[personal] = arrow.to_numpy(pc.not_equal(firsts, "popular"))
     items = pc.list_slice(users["items"], 0, k)
-    return [arrow.with_columns(users.select(["user", "wanted"]), items=items, personal=personal)]
+    return [arrow.with_columns(users.select(kept), items=items, personal=personal)]
 
 
 def names(ks: list[int]) -> list[str]:
@@ -68,6 +88,28 @@ def tally(ks: list[int], users: pa.RecordBatch) -> Doubles:
     sums["user_coverage"] = by_user(listed > 0)
     sums["personal_coverage"] = by_user(cases["personal"].to_numpy(zero_copy_only=False))
     return np.array([*sums.values()])
+
+
+def group_sums(k: int, item_groups: int, user_groups: int, users: pa.RecordBatch) -> Doubles:
+    """Returns the SUMS of NDCG@k for each group of items, and then for each group of users.
+
+    `users` has the column `cases`, a list of wanted, items, ages and activity.
+    """
+    cases = pa.RecordBatch.from_struct_array(users["cases"].flatten())
+    rows, wanted = pc.list_parent_indices(users["cases"]).to_numpy(), cases["wanted"]
+    ages = cases["ages"].flatten().to_numpy()
+    activity = cases["activity"].to_numpy().repeat(arrow.list_lengths(wanted))
+
+    def sums_for(is_kept: NDArray[np.bool_]) -> list[float]:
+        indptr = kept_indptr(arrow.list_indptr(wanted), is_kept)
+        found = _hits(cases["items"], arrow.to_lists(indptr, wanted.flatten().filter(is_kept)))
+        values = ndcg(*found, np.maximum(np.diff(indptr), 1), k)
+        totals, counts = np.bincount(rows, values), np.bincount(rows, np.diff(indptr) > 0)
+        return ratio_sums(totals[counts > 0], counts[counts > 0])
+
+    groups = [ages == each for each in range(item_groups)]
+    groups += [activity == each for each in range(user_groups)]
+    return np.array(list(map(sums_for, groups)))
 
 
 def case_ndcg(k: int, cases: pa.RecordBatch) -> list[pa.RecordBatch]:

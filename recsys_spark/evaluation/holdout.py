@@ -25,7 +25,7 @@ from recsys_spark.ingest.impressions import storing as impressions
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for
 from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import unfiltered_ratings
-from recsys_spark.ingest.storing import record_log, store_encoded, store_ratings
+from recsys_spark.ingest.storing import record_log, store_catalogue, store_encoded, store_ratings
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.list_tables import LONGEST_EXTERNAL
 from recsys_spark.recommend.loading import load_side_tables
@@ -46,9 +46,12 @@ class Test:
     pairs: Table  # user, item, rating, day, relevant
     facts: SplitFacts
 
+    def relevant(self) -> Table:
+        return _relevant(self.pairs)
+
     def wanted(self) -> Table:
         """Returns each test user's relevant items. Columns: user, wanted."""
-        return _relevant(self.pairs).select("user", "item").group_by("user", "wanted")
+        return self.relevant().select("user", "item").group_by("user", "wanted")
 
 
 @dataclass(frozen=True)
@@ -170,6 +173,11 @@ def _encoded(
 ) -> Holdout:
     with progress.timing("encode", run.manifest.seconds):
         store_encoded(run, config, blocks, keep_days=True)
+        compares_content = any(
+            each.spec.reads_catalogue for each in config.compared_models().values()
+        )
+        if config.learns_from_catalogue or compares_content:
+            store_catalogue(run, config)
     data = open_dataset(run, engine_for(run))
     for test in tests.values():
         unknown = _relevant(test.pairs).join(data.items.table.select(item="id"), "item", "anti")

@@ -5,9 +5,11 @@ from functools import partial
 from operator import add
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from recsys_spark.config.schema import Config
+from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.spark.engine import to_frame
 from recsys_spark.evaluation import hits
@@ -33,12 +35,13 @@ def ranking_metrics(lists: Table, wanted: Table, ks: list[int]) -> Metrics:
 
 
 def build_cases(lists: Table, wanted: Table, k: int) -> Table:
-    """Returns a row of `hits.CASES` for each test user."""
+    """Returns each test user's row of `wanted`, with the columns of `hits.LISTED`."""
     lists = lists.select(*(name for name in ("user", "items", "sources") if name in lists.columns))
+    schema = pa.schema([*wanted.schema, *arrow.parse_schema(hits.LISTED)])
     return (
         lists.engine.table(wanted)
         .join(lists, "user", "left")
-        .map(partial(hits.as_cases, k), hits.CASES)
+        .map(partial(hits.as_cases, k, wanted.columns), schema)
     )
 
 

@@ -14,12 +14,14 @@ from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.evaluation import carousels
+from recsys_spark.evaluation.breakdown import ndcg_by_group, wanted_with_groups
 from recsys_spark.evaluation.comparison import ModelComparison
 from recsys_spark.evaluation.holdout import engine_for_metrics, hold_out_nights
 from recsys_spark.evaluation.metrics import beyond_accuracy, build_cases, case_metrics, paired_gain
 from recsys_spark.ingest.catalogue import look_up_titles
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.beyond_accuracy import ListSample
+from recsys_spark.recommend.sameness import measure_sameness
 from recsys_spark.report.page import write_report
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.runs.results import Evaluation, NightResult, Outcome, SplitFacts
@@ -62,8 +64,9 @@ def evaluate(
     top = manifest.list_rules.top
     sample = ListSample.from_lists(run.read(f"lists/{label}"), manifest.counts["lists"], top)
     manifest.lists = sample.metrics(None, [top])
+    manifest.sameness = measure_sameness(run, sample)
     run.save_manifest()
-    write_report(run, config, sample)
+    write_report(run, config, sample, f"lists/{label}")
     remove_old_studies(evaluations, config.output.keep_runs)
     return run
 
@@ -95,6 +98,7 @@ def _evaluate_list(
     for label, outcome in outcomes.items():
         lists, users = run.read(f"lists/{tables[label]}"), run.manifest.counts["lists"]
         outcome.metrics |= case_metrics(cases[label], ks)
+        outcome.by_group = ndcg_by_group(cases[label], ks[-1])
         outcome.metrics |= beyond_accuracy(run, lists, users, ks, live_lists)
     metric, is_own = f"ndcg@{ks[-1]}", name in carousels.own_lists(config)
     baselines = carousels.baseline_names(config, name) if is_own else config.baselines
@@ -102,6 +106,15 @@ def _evaluate_list(
     compared = {
         label: paired_gain(own, cases[baseline], ks[-1], max(nights) + 1)
         for label, own in cases.items()
+    }
+    over_external = {
+        other: {
+            k: paired_gain(own, cases[other], ks[-1], max(nights) + 1)[0]
+            for k, own in cases.items()
+            if k != other
+        }
+        for other in config.evaluate.lists
+        if other in cases
     }
     results = [
         NightResult(
@@ -118,6 +131,7 @@ def _evaluate_list(
         compared_by=metric,
         baseline=baseline,
         gains={label: gain for label, (gain, _) in compared.items() if label != baseline},
+        gains_over_lists=over_external,
         nights=results,
     )
 
@@ -152,9 +166,12 @@ def _nights(
                 by_list[MAIN] = dict(comparison.every_one(night, holdout))
             for name, outcomes in by_list.items():
                 test = holdout.tests[name]
+                wanted = night.save(
+                    "tests/@wanted", wanted_with_groups(test.relevant(), holdout.data)
+                )
                 for table in (carousels.table_name(name, label) for label in outcomes):
                     lists = night.table(f"lists/{table}", holdout.data.engine)
-                    cases = build_cases(lists, test.wanted(), max(config.evaluate.k))
+                    cases = build_cases(lists, wanted, max(config.evaluate.k))
                     run.save(f"cases/{table}/night={number}", cases)
                 yield number, name, test.facts, outcomes
     archive.delete()

@@ -12,6 +12,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import EVERY_EVENT, History, rated_users
 from recsys_spark.errors import InputError
+from recsys_spark.inference.explain_content import content_contributions
 from recsys_spark.inference.explain_ranker import reasons
 from recsys_spark.ingest.catalogue import look_up_titles
 from recsys_spark.models.als.fold_in import ItemSide
@@ -25,6 +26,8 @@ from recsys_spark.runs.manifest import ListFacts
 from recsys_spark.runs.served_tables import list_table
 from recsys_spark.runs.store import Run, RunStore
 
+Row = dict[str, Any]
+
 
 def explain(
     spark: SparkSession, config: Config, user: str, item: str, run_id: str | None, limit: int
@@ -37,12 +40,16 @@ def explain(
     side = ItemSide.from_model(model, data) if spec_class(model.summary).folds_in else None
     ids = data.items.ids
     target, history = ids.index(item).as_py(), _history(run, data, model, user)
-    if target < 0:
+    if target < 0 and not _is_in_catalogue(run, item):
         raise InputError(
             f"Run {run.id} has no rating of the item {item!r}, so no score to explain. It is "
-            "blocked, filtered out or without events in the window."
+            "blocked, filtered out or without events in the window, and in no catalogue."
         )
-    score, rows = _contributions(run, side, history, target, ids, limit) if side else (None, [])
+    score, rows = None, list[Row]()
+    if side and target >= 0:
+        score, rows = _contributions(run, side, history, target, ids, limit)
+    elif target < 0 or spec_class(model.summary).reads_catalogue:
+        score, rows = content_contributions(run, data, history, item, limit)
     titles = look_up_titles(
         spark, config.catalogue, [item, *filter(None, (row["item"] for row in rows))]
     )
@@ -54,12 +61,22 @@ def explain(
         "run_id": run.id,
     }
     has_lists = "recommend" in run.manifest.seconds
-    found["lists"] = listings(run, data, user, item, target) if has_lists else {}
-    found |= {"score": score, "contributions": rows}
+    found["lists"] = (
+        listings(run, data, user, item, target if target >= 0 else None) if has_lists else {}
+    )
+    found |= {
+        "score": score,
+        "contributions": rows,
+        "by_content": bool(rows) and (target < 0 or not side),
+    }
     if is_ranked:
         seen, is_listed = config.recommend.exclude_seen, has_lists and found["lists"][MAIN]["rank"]
-        found["ranker"] = reasons(run, history, target, seen, limit, bool(is_listed))
+        found["ranker"] = reasons(run, history, item, seen, limit, bool(is_listed))
     return found
+
+
+def _is_in_catalogue(run: Run, item: str) -> bool:
+    return run.has("titles") and bool(run.rows_with("titles", "item", [item]))
 
 
 def _contributions(
@@ -114,10 +131,7 @@ def _history(run: Run, data: Dataset, model: Model, user: str) -> pa.RecordBatch
     return row.append_column("features", features if len(features) else pa.nulls(1, features.type))
 
 
-Row = dict[str, Any]
-
-
-def listings(run: Run, data: Dataset, user: str, item: str, index: int) -> dict[str, Row]:
+def listings(run: Run, data: Dataset, user: str, item: str, index: int | None) -> dict[str, Row]:
     """Returns, for each list, the item's `rank` and `source`, or else the `reasons` against it."""
     rows: dict[str, Row] = {
         name: next(iter(run.rows_with(list_table(name), "user", [user])), {"items": []})
@@ -131,12 +145,15 @@ def listings(run: Run, data: Dataset, user: str, item: str, index: int) -> dict[
             continue
         reasons: list[str] = []
         if facts := run.manifest.served_lists.get(name):  # a run of release 0.2 has none
-            asked = Question(run, facts, user, item, index, data.item_counts[index], row["items"])
+            ratings = 0 if index is None else data.item_counts[index]
+            asked = Question(run, facts, user, item, index, ratings, row["items"])
             reasons += [reason for rule in FILTERS for reason in rule.reasons(asked)]
             reasons += _history_reasons(run, data, facts, user, item)
             shown = (other for other in facts.leave_out if item in rows[other]["items"])
             reasons += [f"the list {other} shows it" for other in shown]
             reasons = reasons or [reason for rule in REORDERINGS for reason in rule.reasons(asked)]
+        if index is None and not (reasons or (facts and facts.effects.get("entries_of_new_items"))):
+            reasons = ["it has no rating yet, and no list of this kind has such an item"]
         reasons = reasons or [f"it ranks below the list's {len(row['items'])} items"]
         found[name] = {"rank": None, "source": None, "reasons": reasons}
     return found

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.dataset.dataset import Dataset
@@ -13,9 +14,10 @@ from recsys_spark.engine.in_process import InProcess
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Ragged
 from recsys_spark.recommend.rules.availability import stock_of_user
-from recsys_spark.recommend.sharding import eligible_items
-from recsys_spark.recommend.side_tables import stored_eligibility
+from recsys_spark.recommend.sharding import ranker_items
+from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
+from recsys_spark.recommend.stored_filters import stored_filters
 from recsys_spark.recommend.user_batch import UserBatch
 from recsys_spark.runs import models
 from recsys_spark.runs.datasets import open_dataset
@@ -28,7 +30,7 @@ from recsys_spark.two_stage.retrieval import Candidates, retrieve
 def reasons(
     run: Run,
     history: pa.RecordBatch,
-    item: int,
+    item_id: str,
     exclude_seen: bool | list[str],
     limit: int,
     is_listed: bool,
@@ -41,7 +43,8 @@ def reasons(
     model = load_two_stage(run, models.load(run, data.engine))
     assert model
     trained, engine, rules = model.ranker, InProcess(), run.manifest.list_rules
-    eligible = eligible_items(data.items, data.stats, rules, stored_eligibility(run, data.engine))
+    tables, item = stored_filters(run, data), data.all_ids.index(item_id).as_py()
+    eligible = ranker_items(data, model.ensemble.main, rules, tables)
     sent = model.ensemble.share(data, eligible["index"], Cache(engine))
     row = engine.table(history).with_constants(source=pa.scalar(int(ListSource.MODEL), pa.int8()))
     row = with_shown(
@@ -49,11 +52,11 @@ def reasons(
     )
     context, table = sent.context.value, sent.with_embeddings(row).collect()
     users = UserBatch.from_table(table, context.co_rated, data.seen_by(exclude_seen))
-    (candidates,) = retrieve(sent.sources, users._replace(only=_in_stock(run, user, data)))
+    (candidates,) = retrieve(sent.sources, users._replace(only=_in_stock(run, user, data, tables)))
     found = {"chosen": run.manifest.ranked_by, "ranks": _ranks(candidates, item)}
     if not found["ranks"]:
         facts = run.manifest.served_lists.get(MAIN)
-        if not (is_listed and facts and "max_per_category" in facts.applied):
+        if item < 0 or not (is_listed and facts and "max_per_category" in facts.applied):
             return found | {"score": None, "reasons": []}
         candidates = candidates.with_more(Ragged(np.arange(2), np.array([item], np.int32)))
     features, at = build_features(candidates, context), candidates.items.items.tolist().index(item)
@@ -80,11 +83,11 @@ def _ranks(candidates: Candidates, item: int) -> dict[str, int]:
     return {label: items.index(item) + 1 for label, items in lists.items() if item in items}
 
 
-def _in_stock(run: Run, user: str, data: Dataset) -> ItemFilter:
+def _in_stock(run: Run, user: str, data: Dataset, tables: SideTables) -> ItemFilter:
     """The main list's `availability` for that user, under which the sources were asked."""
-    facts = run.manifest.served_lists.get(MAIN)
-    if not (facts and (folder := facts.tables.get("availability"))):
+    if not (folder := tables.folders.get("availability")):
         return EVERY_ITEM
-    bits, keys = stock_of_user(run, folder, user)[1], np.arange(data.items.size, dtype=np.int32)
+    bits, unknown = stock_of_user(run, folder, user)[1], len(tables.known_ids)
+    keys = pc.index_in(data.all_ids, tables.known_ids).fill_null(unknown).to_numpy()
     stores = Ragged(np.arange(2), np.zeros(1, np.int32))
-    return ItemFilter(keys, bits[None, :], stores, Ragged.nothing(len(keys)), Ragged.nothing(1))
+    return ItemFilter(keys, bits[None, :], stores, Ragged.nothing(unknown + 1), Ragged.nothing(1))

@@ -15,19 +15,20 @@ from recsys_spark.inference.visits import Visit, expanded
 from recsys_spark.models.base import Model
 from recsys_spark.models.embedders import Embedder, nothing
 from recsys_spark.models.registry import spec_class
+from recsys_spark.recommend.new_item_tables import eligible_ids, read_item_content, with_new_items
 from recsys_spark.recommend.requests import ListRequest, Recommender
 from recsys_spark.recommend.rules.base import CONTENT
-from recsys_spark.recommend.rules.registry import FILTERS
 from recsys_spark.recommend.sharding import ShardParts
-from recsys_spark.recommend.side_tables import SideTables, stored_eligibility
+from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.stage import ListJob
+from recsys_spark.recommend.stored_filters import stored_filters
 from recsys_spark.recommend.users import unknown_users
 from recsys_spark.runs import models
 from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.store import Run
 from recsys_spark.two_stage.model import load_two_stage
 
-_RULES_OF_A_VISITOR = "fresh", "new_items_share", "max_per_category"
+_RULES_OF_A_VISITOR = "fresh", "new_items_share", "recent_releases_share", "max_per_category"
 
 
 def main_embedder(run: Run, recommender: Recommender) -> Embedder:
@@ -122,14 +123,18 @@ def _stored_settings(run: Run) -> Recommend:
 
 
 def _stored_tables(run: Run, data: Dataset, settings: Recommend) -> SideTables:
-    facts = run.manifest.served_lists.get(MAIN)
     unrated = no_rows(data.engine, "user string, item string, behaviours int")
-    tables = stored_eligibility(run, data.engine)
-    if facts:  # the rules' own tables replace the stored eligible items, which are all rated
-        tables = replace(
-            tables, conditions=tuple(each for each in tables.conditions if each.is_denial)
-        )
-    tables = replace(tables, folders=facts.tables if facts else {}, unrated=unrated)
-    for rule in (*FILTERS, *settings.reorderings()):
+    tables = replace(stored_filters(run, data), unrated=unrated)
+    for rule in settings.reorderings():
         tables = rule.restore(run, data, tables)
-    return tables
+    facts = run.manifest.served_lists.get(MAIN)
+    if not (
+        run.has(CONTENT) and (settings.new_items_share or (facts and "new_items" in facts.effects))
+    ):
+        return tables
+    stored = run.table(CONTENT, data.engine)
+    ids = eligible_ids(stored, data, {MAIN: tables})
+    if not (content := read_item_content(stored, data, ids)):
+        return tables
+    fill = bool(facts and facts.fills_with_new)
+    return with_new_items(tables, content, ids[MAIN], settings.min_item_ratings, fill)

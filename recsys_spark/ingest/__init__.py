@@ -7,5 +7,5 @@
 they are rated, and `storing` puts the results into a run's folder. `cut_offs` plans where the
 ranker and the weights learn from.
 
-`block_lists`, `catalogue`, `groups` and `impressions` read the other inputs.
+`block_lists`, `catalogue` with `categories`, `groups` and `impressions` read the other inputs.
 """

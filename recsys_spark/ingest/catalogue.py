@@ -1,46 +1,40 @@
-"""Reads the item catalogue: titles, categories and keywords.
-
-In a cell of categories, brackets mark a list, as in ["A", "B"], {'A', 'B'} or {A,B}. Without them,
-a comma may separate categories or be part of a name, and a sample of the cells tells which.
-"""
-
-import re
-from collections import Counter
-from collections.abc import Sequence
+"""Reads the item catalogue: its titles, and the table of content that `dataset.content` defines."""
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType
+from pyspark.sql.types import AtomicType
 
 from recsys_spark.config.inputs import Catalogue
+from recsys_spark.dataset.content import CATEGORIES, LABELS, NUMBER, RELEASED, TEXT, column_for
+from recsys_spark.engine.spark.run_settings import use_time_zone
 from recsys_spark.errors import InputError
-from recsys_spark.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
+from recsys_spark.ingest.categories import as_array, as_labels, read_categories, split_at
+from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded
 from recsys_spark.tables.failures import explaining_read_failures
-from recsys_spark.tables.id_lists import is_unreadable, require_readable
+from recsys_spark.tables.id_lists import require_readable
+from recsys_spark.tables.listing import shown
+from recsys_spark.tables.notation import with_notation
 from recsys_spark.tables.opening import open_table
 
-_CELLS_SAMPLED = 2000
-_CHARACTERS_SAMPLED = 1000
+# The driver reads the words, so a large catalogue gives fewer characters of each text.
+_TITLE_CHARACTERS, _FEWEST_CHARACTERS, _MOST_CHARACTERS = 200, 60, 2000
+_CHARACTERS_OF_ALL_KEYWORDS = 60_000_000
+_CHARACTERS_WITH_MARKUP = 20_000
+_MARKUP = r"(?is)<(script|style)\b.*?(</\1>|$)|</?[a-z!][^<>]*>|&#?\w+;|https?://\S+"
 
-# Both Python and Java read these patterns.
-_IN_BRACKETS = r"""(?s)^\s*(\[.*\]|\{.*\}|c?\(\s*u?['"].*\)|set\(\))\s*$"""
-_TAGGED_NAME = r"""^\s*\[[^\[\]'"]*\]\s*[^\s,\]]"""  # such as [New] Shoes [Sale]
-_RECORDS = r"""^\s*\[?\s*\{\s*['"][^'"]*['"]\s*:"""  # such as [{"id": 1, "name": "Drama"}]
-_NAME_KEY = r"""['"]name['"]\s*:\s*"""
-_QUOTED = r"""u?"(?:[^"\\]++|\\.|"")*+"|u?'(?:[^'\\]++|\\.|'')*+'"""
-_ENTITY = r"&#?\w+;"  # HTML's, such as &amp;
-_ENDS_AS_PROSE = r",[^,]*(&|\b(and|und|et|y|e|en)\s)[^,]*$"  # such as Home, Garden & DIY
-
-_NULLS = "null", "none", "nan"
-_STRAY = 10  # a separator counts only if it is in this many times as many cells as the others
-_ENOUGH_CELLS = 3
+_MOST_LABELS, _LABEL_CHARACTERS = 50, 200  # of an item's attribute
+_ROWS_SAMPLED, _SHARE_OF_NUMBERS = 2000, 0.9
+_MISSING = "", "null", "nan", "nat", "n/a", "\\n"
 
 
 def column_spec(catalogue: Catalogue, has_other_use: bool = True) -> ColumnSpec:
-    named = catalogue.model_dump(include={"item", "title", "categories", "keywords"})
+    named = catalogue.model_dump(include={"item", "title", "categories", "released"})
+    for key in ("keywords", "attributes"):
+        names = getattr(catalogue, key)
+        named |= {key + f"[{at}]" * (len(names) > 1): name for at, name in enumerate(names)}
     # A catalogue that gives no content and that no condition reads must at least have titles.
-    if not (catalogue.categories or catalogue.keywords or has_other_use):
-        named["title"] = catalogue.title or "title"
+    if not (has_other_use or any(name for key, name in named.items() if key != "item")):
+        named["title"] = "title"
     columns = {f"catalogue.{key}": name for key, name in named.items() if name}
     return ColumnSpec(columns, ids=[catalogue.item])
 
@@ -67,153 +61,116 @@ def look_up_titles(
         return dict(map(tuple, titles.dropna().collect()))
 
 
-def read_content(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
-    """Returns a row for each item. Columns: id, and the arrays categories and keywords."""
-    table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
-    item = Field(table, catalogue.item)
-    parts = {
-        "categories": _labels(_categories(table, catalogue)),
-        "keywords": _labels(_keywords(table, catalogue.keywords)),
-    }
-    rows = table.select(item.id().alias("id"), *(part.alias(name) for name, part in parts.items()))
-    merged = (F.sort_array(F.array_distinct(F.flatten(F.collect_list(name)))) for name in parts)
-    return rows.dropna(subset="id").groupBy("id").agg(*merged).toDF("id", *parts)
+def read_content(spark: SparkSession, catalogue: Catalogue, zone: str = "UTC") -> DataFrame:
+    """Returns a row for each item, with text and not yet terms. It always has `categories`.
 
-
-def _categories(table: DataFrame, catalogue: Catalogue) -> Column:
-    """Returns each row's array of categories. It also checks that every row can be read."""
-    if (array := _as_array(table, catalogue.categories)) is not None:
-        require_readable(table, catalogue, "catalogue", Field(table, catalogue.item))
-        return array
-    field = Field(table, str(catalogue.categories))
-    cells = _checked_sample(table, catalogue, field)
-    _require_names(cells, field.name)
-    if "separator" in catalogue.model_fields_set:
-        return _split_at(field.text(), catalogue.separator)
-    separators = _detect_separators(cells, field.name)
-    return _split_at_any(field.text(), separators)
-
-
-def _checked_sample(table: DataFrame, catalogue: Catalogue, field: Field) -> list[str]:
-    """Returns the commonest distinct cells. The same pass looks for rows that cannot be read."""
-    item = Field(table, catalogue.item)
-    is_bad = is_unreadable(item).alias("is_bad")
-    cell = F.substring(field.text(), 1, _CHARACTERS_SAMPLED).alias("cell")
-    is_cut = F.length("cell") == _CHARACTERS_SAMPLED
-    counts = table.groupBy(is_bad, cell).count().where(F.col("is_bad") | ~is_cut)
-    in_order = counts.orderBy(F.desc("is_bad"), F.desc("count"), F.xxhash64("cell"))
-    rows = in_order.limit(_CELLS_SAMPLED).collect()
-    if rows and rows[0].is_bad:
+    An item with several rows has all their labels and texts, the mean of their numbers, and the
+    earliest of their releases. `zone` is the time zone in which days begin.
+    """
+    table = _with_notation(
+        open_table(spark, catalogue, "catalogue", column_spec(catalogue)), catalogue
+    )
+    item, columns = Field(table, catalogue.item), {CATEGORIES: F.array().cast("array<string>")}
+    if catalogue.categories:
+        columns[CATEGORIES] = as_labels(read_categories(table, catalogue))
+    elif catalogue.attributes or catalogue.released:  # rules depend on these too
         require_readable(table, catalogue, "catalogue", item)
-    return [row.cell for row in rows]
+    columns |= _texts(table, catalogue) | _attributes(table, catalogue.attributes)
+    if catalogue.released:
+        use_time_zone(spark, zone)
+        columns[RELEASED] = _release_days(table, catalogue, Field(table, catalogue.released))
+    rows = table.where(F.col(MALFORMED).isNull()).select(item.id(), *columns.values())
+    rows = rows.toDF("id", *columns).dropna(subset="id")
+    return rows.groupBy("id").agg(*(_merged(name).alias(name) for name in columns))
 
 
-def _keywords(table: DataFrame, name: str | None) -> Column:
-    if (array := _as_array(table, name)) is not None:
-        return array
-    return F.split(Field(table, str(name)).text(), r"[^\p{L}\p{N}\p{M}]+")
+def _with_notation(table: DataFrame, catalogue: Catalogue) -> DataFrame:
+    plain = [name for name in catalogue.attributes if as_array(table, name) is None]
+    times = [catalogue.released] if catalogue.released and not catalogue.time_format else []
+    return with_notation(table, catalogue, "catalogue", ColumnSpec({}, numbers=plain, times=times))
 
 
-def _as_array(table: DataFrame, name: str | None) -> Column | None:
-    """Returns an array column, an empty array if none is named, or None for plain values."""
-    if name is None:
-        return F.array().cast("array<string>")
-    (name,) = find_columns(table.columns, {name: name})
-    is_array = isinstance(table.schema[name].dataType, ArrayType)
-    return F.col(quoted(name)).cast("array<string>") if is_array else None
+def _merged(name: str) -> Column:
+    if name == RELEASED:
+        return F.min(name)
+    if name.startswith(NUMBER):
+        return F.avg(name)
+    if name.startswith(TEXT):
+        return F.substring(
+            F.array_join(F.sort_array(F.collect_set(name)), " "), 1, _MOST_CHARACTERS
+        )
+    return F.sort_array(F.array_distinct(F.flatten(F.collect_list(name))))
 
 
-def _labels(labels: Column) -> Column:
-    """Returns the labels in lower case, without the empty ones."""
-    return F.filter(
-        F.transform(labels, lambda each: F.lower(F.trim(each))), lambda each: each != ""
-    )
+def _texts(table: DataFrame, catalogue: Catalogue) -> dict[str, Column]:
+    """Returns the start of the title and of each column of keywords, without markup."""
+    plain = (folded(each.name) for each in table.schema if isinstance(each.dataType, AtomicType))
+    title = catalogue.title or ("title" if "title" in plain else None)
+    lengths = {title: _TITLE_CHARACTERS} if title else {}
+    if catalogue.keywords:
+        room = _CHARACTERS_OF_ALL_KEYWORDS // max(1, table.count() * len(catalogue.keywords))
+        length = min(max(room, _FEWEST_CHARACTERS), _MOST_CHARACTERS)
+        lengths |= dict.fromkeys(catalogue.keywords, length)
+    texts = {}
+    for name, length in lengths.items():
+        words = as_array(table, name)
+        text = Field(table, name).text() if words is None else F.array_join(words, " ")
+        text = F.regexp_replace(F.substring(text, 1, _CHARACTERS_WITH_MARKUP), _MARKUP, " ")
+        texts[column_for(TEXT, name)] = F.substring(F.regexp_replace(text, r"\s+", " "), 1, length)
+    return texts
 
 
-def _detect_separators(cells: Sequence[str], column: str) -> str:
-    """Returns the characters that separate categories in these distinct cells."""
-    plain = [re.sub(_ENTITY, "&", cell.lower()) for cell in cells if not _is_list(cell)]
-    unquoted = [re.sub(_QUOTED, "", cell) for cell in plain]
-    counts = Counter(next((mark for mark in "|;," if mark in cell), "") for cell in unquoted)
-    marks = "|;" if counts[";"] > _STRAY * counts["|"] else "|"
-    has_commas = counts[","] > _STRAY * (counts["|"] + counts[";"])
-    return marks + "," if has_commas and _commas_separate(plain, column) else marks
+def _attributes(table: DataFrame, names: list[str]) -> dict[str, Column]:
+    """Every attribute gives labels, since a whole number may be an id. Numbers also give values.
+
+    The label of a number with decimals, such as a price, is the band that it lies in.
+    """
+    columns, labels = {}, {name: as_array(table, name) for name in names}
+    fields = {name: Field(table, name) for name in names if labels[name] is None}
+    for name, numbers in _sampled_numbers(table, fields).items():
+        value = fields[name].number()
+        labels[name] = split_at(fields[name].text(), "|")
+        if numbers:
+            columns[column_for(NUMBER, name)] = value
+            labels[name] = F.array(_number_label(value, all(map(float.is_integer, numbers))))
+    for name, own in labels.items():
+        assert own is not None
+        known = F.filter(as_labels(own), lambda each: ~each.isin(*_MISSING))
+        columns[column_for(LABELS, name)] = F.transform(
+            F.slice(known, 1, _MOST_LABELS), lambda each: F.substring(each, 1, _LABEL_CHARACTERS)
+        )
+    return columns
 
 
-def _require_names(cells: Sequence[str], column: str) -> None:
-    """Raises InputError if a cell holds records, and they lack a `name`."""
-    for cell in cells:
-        if re.match(_RECORDS, cell) and not re.search(_NAME_KEY, cell):
-            raise InputError(
-                f"catalogue.categories: '{column}' holds records without a name, such as "
-                f"{cell[:40]!r}. Make an array of the categories with catalogue.sql."
-            )
+def _number_label(value: Column, is_whole: bool) -> Column:
+    if is_whole:
+        return value.cast("long").cast("string")
+    band = F.signum(value) * F.pow(F.lit(2), F.round(2 * F.log2(F.abs(value))) / 2)
+    return F.concat(F.lit("about "), F.format_number(F.when(value == 0, 0).otherwise(band), 2))
 
 
-def _split_at(text: Column, separator: str) -> Column:
-    """Splits at a configured separator, except for the lists in brackets."""
-    is_list = _in_brackets(text)
-    if separator.strip() not in (",", ";"):  # [A]|[B] and [A|B] are then split as they are
-        is_list &= ~text.contains(separator) | text.rlike(_QUOTED)
-    return F.when(is_list, _elements(text)).otherwise(F.split(text, re.escape(separator)))
+def _sampled_numbers(table: DataFrame, fields: dict[str, Field]) -> dict[str, list[float]]:
+    """Returns each column's first values if nearly all are numbers, and otherwise none."""
+    found = {}
+    for name, field in fields.items():
+        filled = table.where(~_is_missing(field)).select(field.number()).take(_ROWS_SAMPLED)
+        numbers = [value for (value,) in filled if value is not None]
+        found[name] = numbers if len(numbers) >= _SHARE_OF_NUMBERS * len(filled) else []
+    return found
 
 
-def _split_at_any(text: Column, separators: str) -> Column:
-    """Splits at each of these characters, except inside quotes."""
-    parts = F.transform(_tokens(text, separators), _unquoted)
-    return F.when(_in_brackets(text), _elements(text)).otherwise(parts)
+def _release_days(table: DataFrame, catalogue: Catalogue, field: Field) -> Column:
+    """Returns the days since 1970. An unreadable one is an error, since it may lie ahead."""
+    time = field.time(catalogue.time_format)
+    file = F.input_file_name() if catalogue.path else F.lit("")
+    if bad := table.where(time.isNull() & ~_is_missing(field)).select(file, field.text()).first():
+        raise InputError(
+            f"catalogue.released: {shown(bad[0]) or 'the table'} has {bad[1][:40]!r} in "
+            f"'{field.name}', which is no date. Write it as 2026-03-15, leave it empty, or set "
+            "catalogue.time_format."
+        )
+    return F.unix_date(F.to_date(time))
 
 
-def _is_list(cell: str) -> bool:
-    return bool(re.match(_IN_BRACKETS, cell) and not re.match(_TAGGED_NAME, cell))
-
-
-def _in_brackets(text: Column) -> Column:
-    return text.rlike(_IN_BRACKETS) & ~text.rlike(_TAGGED_NAME)
-
-
-def _commas_separate(cells: list[str], column: str) -> bool:
-    """Whether commas separate categories. A list's parts recur in other cells, unlike a name's."""
-    parts = {cell: {part.strip(" '\"") for part in cell.split(",")} - {""} for cell in cells}
-    uses = Counter(part for each in parts.values() for part in each)
-    with_commas = [cell for cell in parts if "," in cell]
-    recurring = [cell for cell in with_commas if any(uses[part] > 1 for part in parts[cell])]
-    like_lists = [
-        cell
-        for cell in recurring
-        if all(uses[part] > 1 for part in parts[cell]) or not re.search(_ENDS_AS_PROSE, cell)
-    ]
-    if not like_lists:
-        return False
-    if len(like_lists) >= _ENOUGH_CELLS and 2 * len(recurring) > len(with_commas):
-        return True
-    raise InputError(
-        f"catalogue.categories: {like_lists[0][:60]!r} in '{column}' may be one category or "
-        "several. Set catalogue.separator to ',' to split at commas, or to '|' to keep them."
-    )
-
-
-def _elements(text: Column) -> Column:
-    """Returns a bracketed list's elements at any depth, or the `name` of each of its records."""
-    names = F.regexp_extract_all(text, F.lit(f"{_NAME_KEY}({_QUOTED})"))
-    inside = F.regexp_replace(text, r"(?s)^\s*(?:c|set)?\((.*)\)\s*$", "$1")
-    elements = F.filter(
-        _tokens(inside, r",;|\[\]{}"), lambda each: ~F.lower(F.trim(each)).isin(*_NULLS)
-    )
-    return F.transform(F.when(text.rlike(_RECORDS), names).otherwise(elements), _unquoted)
-
-
-def _tokens(text: Column, marks: str) -> Column:
-    """Splits at the marks, and between quoted strings, which NumPy separates only by spaces."""
-    quoted = rf"""(?:{_QUOTED})(?=\s*(?:[{marks}'"]|$))"""
-    bare = rf"(?!\s)(?:{_ENTITY}|[^{marks}])++"
-    return F.regexp_extract_all(text, F.lit(f"({quoted}|{bare})"))
-
-
-def _unquoted(token: Column) -> Column:
-    """Removes a token's quotes and escapes. Spark's JSON parser takes either kind of quote."""
-    string = F.regexp_replace(token, "^u", "")
-    parsed = F.get_json_object(F.concat(F.lit("["), string, F.lit("]")), "$[0]")
-    inside = F.regexp_replace(string, r"(?s)^.(.*).$", "$1")
-    value = F.coalesce(F.when(token.contains("\\"), parsed), inside)
-    return F.when(token.rlike(f"^(?:{_QUOTED})$"), value).otherwise(token)
+def _is_missing(field: Field) -> Column:
+    return field.raw.isNull() | F.lower(F.trim(field.text())).isin(*_MISSING)

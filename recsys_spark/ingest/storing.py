@@ -7,7 +7,10 @@ from datetime import datetime, time, timedelta
 from functools import partial
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
+
 from recsys_spark.config.schema import Config
+from recsys_spark.dataset.content import RELEASED, newest_ids, rows_for
 from recsys_spark.dataset.dataset import IdMap
 from recsys_spark.dataset.encoding import encode
 from recsys_spark.dataset.event_tables import group_events
@@ -16,9 +19,12 @@ from recsys_spark.dataset.grouping import UserBlocks
 from recsys_spark.dataset.histories import FIRST_DAY, to_date
 from recsys_spark.dataset.pairs import RatingRule, untransformed
 from recsys_spark.dataset.statuses import USED
+from recsys_spark.dataset.words import with_terms
+from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.ingest.block_lists import read_block_lists
+from recsys_spark.ingest.catalogue import read_content
 from recsys_spark.ingest.event_log import EventLog
 from recsys_spark.ingest.impressions import storing as impressions
 from recsys_spark.ingest.ratings import rule_for
@@ -26,7 +32,12 @@ from recsys_spark.ingest.source import Window
 from recsys_spark.ingest.stage import group_pairs, rate
 from recsys_spark.ingest.weights import learned_weights
 from recsys_spark.kernels import bounds
-from recsys_spark.runs.datasets import behaviour_facts, stored_behaviours
+from recsys_spark.runs.datasets import (
+    CATALOGUE_TABLE,
+    behaviour_facts,
+    open_dataset,
+    stored_behaviours,
+)
 from recsys_spark.runs.days import recent_days
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
@@ -79,6 +90,25 @@ def store_encoded(
     }
     impressions.check_ids(run)
     impressions.store_shown(run)
+
+
+def store_catalogue(run: Run, config: Config) -> None:
+    """Stores the content that models learn from: of the items with events, and of new releases."""
+    assert config.catalogue
+    with explaining_read_failures():
+        content = from_frame(
+            read_content(run.folder.spark, config.catalogue, config.source.timezone)
+        )
+        # An item that tonight's filters removed may have passed them at a cut-off.
+        known = run.table("event_items" if run.has("event_items") else "items", content.engine)
+        rows = content.join(known, "id", "semi").collect()
+        if RELEASED in content.columns:
+            data = open_dataset(run)
+            released = content.where(RELEASED, high=data.last_day + data.days_to_serving)
+            new = rows_for(content, newest_ids(released.join(known, "id", "anti")))
+            rows = arrow.one_batch(pa.Table.from_batches([rows, new]))
+    if (described := with_terms(rows.sort_by("id"))).num_columns > 1:
+        run.write(CATALOGUE_TABLE, pa.table(described))
 
 
 def _utc_offset(run: Run, config: Config) -> int:

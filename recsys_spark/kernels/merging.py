@@ -7,7 +7,8 @@ import numpy as np
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.compiling import Matrix, Out, kernel
 from recsys_spark.kernels.heap import empty_heaps, push, to_lists
-from recsys_spark.kernels.lists import Lists, Ragged
+from recsys_spark.kernels.lists import Lists, Ragged, kept_indptr, select_rows
+from recsys_spark.kernels.objective import Csr
 
 
 def union(lists: Sequence[Lists], weights: Floats) -> tuple[Ragged, Floats]:
@@ -31,6 +32,19 @@ def best_entries(indptr: Longs, scores: Floats, k: int) -> Lists:
     heaps = empty_heaps(len(indptr) - 1, max(1, min(k, np.diff(indptr).max(initial=0))))
     _push_all(indptr, np.ascontiguousarray(scores, np.float32), heaps)
     return to_lists(heaps)
+
+
+def heaviest_entries(rows: Csr, most: int) -> Csr:
+    """Keeps the `most` largest values of each row, in their order."""
+    lengths = np.diff(rows.indptr)
+    if not len(long := np.flatnonzero(lengths > most)):
+        return rows
+    entries = select_rows(Ragged(rows.indptr, np.arange(len(rows.indices), dtype=np.int32)), long)
+    kept = np.repeat(lengths <= most, lengths)
+    kept[entries.items[best_entries(entries.indptr, rows.ratings[entries.items], most).items]] = (
+        True
+    )
+    return Csr(kept_indptr(rows.indptr, kept), rows.indices[kept], rows.ratings[kept])
 
 
 @kernel

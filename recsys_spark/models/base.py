@@ -92,7 +92,7 @@ class Model(ABC):
         """Collects the embeddings of some of so many items, with null for one that has none."""
         table = self.item_embeddings
         if self.item_bytes(items).sum() > table.engine.budget.shared_bytes:
-            is_wanted = np.zeros(items, bool)
+            is_wanted = np.zeros(items + 1, bool)  # the last stands for any larger index
             is_wanted[indices] = True
             table = table.map(partial(_only, is_wanted), table.schema)
         found = table.collect()
@@ -100,7 +100,7 @@ class Model(ABC):
 
 
 def _only(is_wanted: NDArray[np.bool_], items: pa.RecordBatch) -> list[pa.RecordBatch]:
-    return [items.filter(is_wanted[items["index"].to_numpy()])]
+    return [items.filter(is_wanted.take(items["index"].to_numpy(), mode="clip"))]
 
 
 @runtime_checkable

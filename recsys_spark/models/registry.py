@@ -5,6 +5,7 @@ from __future__ import annotations
 from recsys_spark.models.als.spec import Als
 from recsys_spark.models.als_variants import AlsNeighbours, AlsTrending
 from recsys_spark.models.base import Summary
+from recsys_spark.models.content import Content
 from recsys_spark.models.covisitation import Covisitation
 from recsys_spark.models.external import External
 from recsys_spark.models.lstm.spec import Lstm
@@ -28,6 +29,7 @@ MODELS: dict[str, type[ModelSpec]] = {
         Covisitation,
         AlsNeighbours,
         AlsTrending,
+        Content,
         Lstm,
     )
 }

@@ -5,6 +5,7 @@
     user_cf         their neighbours' similarities  its ratings, by user
     covisitation    their latest items              the items that lead to it
     als_neighbours  their latest items              its cosines to other items
+    content         the terms of their items        its terms
     repeat          their ratings, by item          1 for itself
     external        their list, by item             1 for itself
     popular         none                            none
@@ -60,8 +61,8 @@ class SparseModel(Model):
         return cls(users, data.engine.from_batches(items, EMBEDDINGS), summary)
 
     def item_bytes(self, items: int) -> Longs:
-        sizes = np.zeros(items, np.int64)
-        sizes[self._sizes["index"].to_numpy()] = self._sizes["size"].to_numpy()
+        indices, sizes = (self._sizes[name].to_numpy() for name in ("index", "size"))
+        sizes = np.bincount(indices, sizes, items)[:items].astype(np.int64)
         return 2 * sizes  # held twice: as shared, and in the inverted index
 
     @cached_property
@@ -135,12 +136,20 @@ def by_position(users: pa.RecordBatch) -> list[pa.RecordBatch]:
 
 
 class SparseScorer:
-    """The `Scorer` of sparse embeddings, which keeps the items in an inverted index."""
+    """The `Scorer` of sparse embeddings, which keeps the items in an inverted index.
 
-    def __init__(self, measure: Measure, items: pa.RecordBatch) -> None:
+    With `most`, each column of the index keeps only so many of its largest values.
+    """
+
+    def __init__(self, measure: Measure, items: pa.RecordBatch, most: int | None = None) -> None:
         rows = unpack_sparse(items["features"])
         self._measure = measure
         self._items = InvertedIndex.from_rows(items["index"].to_numpy(), rows, self._totals(rows))
+        if most:
+            from recsys_spark.kernels.merging import heaviest_entries  # it imports numba
+
+            indptr, members, values = heaviest_entries(Csr(*self._items[3:]), most)
+            self._items = self._items._replace(indptr=indptr, members=members, values=values)
 
     def _totals(self, rows: Csr) -> Floats:
         is_needed = self._measure.formula != Formula.SUM

@@ -44,7 +44,8 @@ class ModelSpec(BaseModel):
 
     name: ClassVar[str]  # as `model.name` gives it
     model_class: ClassVar[type[Model]] = SparseModel  # what `fit` returns
-    has_factors: ClassVar[bool] = False  # it is a `FactorModel`, which new items need
+    has_factors: ClassVar[bool] = False  # it is a `FactorModel`
+    reads_catalogue: ClassVar[bool] = False  # it needs `Dataset.content`
     relates_items: ClassVar[bool] = False  # its embeddings say which items are alike
     folds_in: ClassVar[bool] = False  # its vectors solve the ALS equations: fold-in, warm starts
     is_personal: ClassVar[bool] = True  # otherwise every list is the most popular unseen items

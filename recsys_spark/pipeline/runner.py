@@ -23,7 +23,7 @@ from recsys_spark.ingest.block_lists import block_table
 from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.impressions import storing as impressions
 from recsys_spark.ingest.source import today_in
-from recsys_spark.ingest.storing import record_log, store_encoded, store_ratings
+from recsys_spark.ingest.storing import record_log, store_catalogue, store_encoded, store_ratings
 from recsys_spark.masking import masked
 from recsys_spark.pipeline import capacity, preflight
 from recsys_spark.pipeline.preflight import check_outside_source
@@ -47,7 +47,7 @@ from recsys_spark.recommend.sharding import rules_for
 from recsys_spark.recommend.storing import store_served
 from recsys_spark.report.page import write_report
 from recsys_spark.runs import models, served_tables, settings
-from recsys_spark.runs.datasets import engine_for, open_dataset
+from recsys_spark.runs.datasets import CATALOGUE_TABLE, engine_for, open_dataset
 from recsys_spark.runs.leases import Busy
 from recsys_spark.runs.locks import RunLocks
 from recsys_spark.runs.settings import at_snapshots
@@ -186,7 +186,7 @@ class Runner:
             for undone in STAGES[STAGES.index(stage) :]:
                 manifest.seconds.pop(undone, None)
             if stage != "export":
-                manifest.lists = {}
+                manifest.lists, manifest.sameness = {}, None
             if "train" not in manifest.seconds:
                 manifest.evaluation = None
         settings.record_for(stage, manifest, self._loaded)
@@ -216,6 +216,9 @@ class Runner:
 
     def _train(self) -> None:
         run, live = self._run, self._store.live()
+        (run.folder / CATALOGUE_TABLE).delete()
+        if self._config.learns_from_catalogue:
+            store_catalogue(run, self._config)
         capacity.check_before_training(run, self._config, live)
         if self._config.evaluates_every_run:
             run.manifest.evaluation = evaluate_for_run(run, self._config, self._progress, live)

@@ -25,6 +25,7 @@ from recsys_spark.publish.days import source_delay, with_history
 from recsys_spark.publish.exports.base import Destination
 from recsys_spark.publish.ownership import is_own
 from recsys_spark.recommend.beyond_accuracy import ListSample
+from recsys_spark.recommend.sameness import measure_sameness
 from recsys_spark.recommend.side_tables import stored_eligibility
 from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.integrity import reading
@@ -100,6 +101,7 @@ def measure(run: Run, sample: ListSample, live: Run | None, config: Config) -> N
         except Damaged as damage:
             log.warning("%s, so the gate goes by its manifest alone", damage)
     manifest.lists = sample.metrics(previous, [manifest.list_rules.top])
+    manifest.sameness = measure_sameness(run, sample)
     manifest.notices = _carousel_notices(manifest, config.gate)
 
 

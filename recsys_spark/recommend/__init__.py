@@ -7,4 +7,5 @@
 `loading` and `list_tables` read the users' `side_tables` through Spark. `storing` saves the lists
 in their `published` form, and `item_lists` those of similar items and of items bought together.
 `due` scores a user's own `purchases`, and `predictions` gives predicted ratings.
+`new_items`, `new_item_tables` and `similar_content` are for the items that have no rating.
 """

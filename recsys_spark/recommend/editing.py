@@ -15,7 +15,7 @@ from recsys_spark.recommend.sources import ListSource
 
 
 def merge_shards(parts: list[Table], k: int) -> Table:
-    """Keeps the best `k` entries of each user, with any popular items last.
+    """Keeps the best `k` entries of each user, with any popular and then any new items last.
 
     The tables have a key column, and then the lists items, scores and perhaps sources. Ids sort as
     their indices do, so ties are broken as they are within a shard.
@@ -31,12 +31,13 @@ def _merged(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
     names, lengths = parts.schema.names[1:], arrow.list_lengths(parts["items"])
     entries = {name: parts[name].flatten() for name in names}
     owners = np.repeat(pc.list_parent_indices(users["parts"]).to_numpy(), lengths)
-    is_popular = np.asarray(entries.get("sources", np.zeros(len(owners)))) == ListSource.POPULAR
+    sources = np.asarray(entries.get("sources", np.zeros(len(owners))))
+    filler = (sources == ListSource.POPULAR) + 2 * (sources == ListSource.NEW)
     order = pc.sort_indices(
-        pa.table({"owner": owners, "popular": is_popular, **entries}),
+        pa.table({"owner": owners, "filler": filler, **entries}),
         [
             ("owner", "ascending"),
-            ("popular", "ascending"),
+            ("filler", "ascending"),
             ("scores", "descending"),
             ("items", "ascending"),
         ],

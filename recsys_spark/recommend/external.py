@@ -19,7 +19,8 @@ from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
 
 _AS_THEY_ARE = {"only_seen": False, "exclude_seen": False, "fill": False, "sink_after": 0}
-_AS_THEY_ARE |= dict.fromkeys(["fresh", "new_items_share", "explore", "min_item_ratings"], 0)
+_AS_THEY_ARE |= dict.fromkeys(["fresh", "explore", "min_item_ratings"], 0)
+_AS_THEY_ARE |= dict.fromkeys(["new_items_share", "recent_releases_share"], 0)
 
 
 def store_external(

@@ -18,11 +18,13 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import EVERY_EVENT
 from recsys_spark.dataset.item_stats import Extremes
 from recsys_spark.dataset.outliers import fit_bounds
-from recsys_spark.engine.base import Budget, Cache, Partitions, Table
+from recsys_spark.engine.base import Budget, Cache, Partitions, Shared, Table
 from recsys_spark.errors import ConfigError, InputError
+from recsys_spark.kernels.arrays import Longs
 from recsys_spark.kernels.sparse_rows import Formula
 from recsys_spark.models import sparse
 from recsys_spark.models.base import Model
+from recsys_spark.models.content_tasks import as_matrix
 from recsys_spark.models.factors import EMBEDDINGS, FactorModel, embedding_width, unit_vectors
 from recsys_spark.models.links import best_targets
 from recsys_spark.models.ranges import Ranges, balanced_bounds
@@ -33,15 +35,23 @@ from recsys_spark.recommend.by_store import DEPTH, StoresOfItems, first_of_each_
 from recsys_spark.recommend.decoding import SCHEMA
 from recsys_spark.recommend.due import events_for, purchase_rule
 from recsys_spark.recommend.item_shard import ListOptions
+from recsys_spark.recommend.new_items import NewItems
 from recsys_spark.recommend.rules.stock import Stock
 from recsys_spark.recommend.sharding import eligible_items, item_shards, rules_for
 from recsys_spark.recommend.side_tables import SideTables, stored_eligibility
+from recsys_spark.recommend.similar_content import (
+    ContentNeighbours,
+    lists_by_content,
+    with_new_neighbours,
+)
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.stage import ranked
 from recsys_spark.recommend.storing import store_published
 from recsys_spark.runs.manifest import ByStore, ListRules
 from recsys_spark.runs.served_tables import OF_ITEMS, by_store_table
 from recsys_spark.runs.store import Run
+
+_QUERIES_AT_A_TIME = 10_000
 
 
 def store_item_lists(
@@ -52,50 +62,95 @@ def store_item_lists(
         if not (k := getattr(config.recommend, key)):
             continue
         with Cache(data.engine) as cache:
-            lists = _made(
-                name, max(k, DEPTH) if tables.stores else k, run, data, model, config, cache
-            )
+            depth = max(k, DEPTH) if tables.stores else k
+            lists = _made(name, depth, run, data, model, config, tables, cache)
             if tables.stores:
-                _store_by_store(run, name, k, lists, tables.stores.stock, data, model)
+                counts = _store_by_store(run, name, k, lists, tables, model)
             else:
-                store_published(run, name, lists, model, "item")
+                counts = store_published(run, name, lists, model, "item")
+        run.manifest.counts[f"{name}_lists"] = counts["lists"]
 
 
 def _made(
-    name: str, k: int, run: Run, data: Dataset, model: Model, config: Config, cache: Cache
+    name: str,
+    k: int,
+    run: Run,
+    data: Dataset,
+    model: Model,
+    config: Config,
+    main: SideTables,
+    cache: Cache,
 ) -> Table:
     fewest = rules_for(config.recommend, model.summary).min_item_ratings
     settings = config.recommend.model_copy(update={OF_ITEMS[name]: k, "min_item_ratings": fewest})
-    tables = stored_eligibility(run, data.engine)
+    # Only the main list must have a rated item, so these lists go by their own name.
+    tables = replace(stored_eligibility(run, data.engine), name=name)
     if name == "similar":
-        return similar_items(data, model, settings, tables, cache)
+        return similar_items(data, model, settings, tables, main.new_items, cache)
     config = config.model_copy(update={"recommend": settings})
     return bought_together(run, data, config, tables, cache)
 
 
 def _store_by_store(
-    run: Run, name: str, k: int, deep: Table, stock: Stock, data: Dataset, model: Model
-) -> None:
+    run: Run, name: str, k: int, deep: Table, tables: SideTables, model: Model
+) -> dict[str, int]:
     """Stores what any store needs of the lists, and then the lists for a reader without a store."""
-    with Cache(data.engine) as cache:
+    assert tables.stores
+    stock = tables.stores.stock
+    with Cache(deep.engine) as cache:
 
         def first_of(stores: Stock, lists: Table) -> Table:
-            sent = cache.share(StoresOfItems.from_stock(stores, data.items.ids))
+            sent = cache.share(StoresOfItems.from_stock(stores, tables.known_ids))
             return lists.map(partial(first_of_each_store, sent, k), lists.schema)
 
         table = by_store_table(name)
         counts = store_published(run, table, first_of(stock, deep), model, "item")
         run.manifest.by_store[name] = ByStore(rows=counts["lists"], k=k)
-        run.save(name, first_of(stock.without_stores(), run.table(table, data.engine)))
+        run.save(name, first_of(stock.without_stores(), run.table(table, deep.engine)))
+    return counts
 
 
 def similar_items(
-    data: Dataset, model: Model, config: Recommend, side_tables: SideTables, cache: Cache
+    data: Dataset,
+    model: Model,
+    config: Recommend,
+    side_tables: SideTables,
+    new: NewItems | None,
+    cache: Cache,
 ) -> Table:
-    """Returns a list of similar eligible items for every rated item.
+    """Returns a list of similar eligible items for every rated item and every eligible new one.
 
     The schema is `decoding.SCHEMA`, with the item's id in `user`.
     """
+    k, reads_catalogue = config.similar_items, spec_class(model.summary).reads_catalogue
+    content = new.content if new else data.content if reads_catalogue else None
+    assert k
+    if not content:
+        return _by_model(data, model, config, side_tables, cache)
+    unrated = new.eligible if new else np.empty(0, np.int64)
+    admitted = unrated if new and new.are_admitted else unrated[:0]
+    rated = eligible_items(data.items, data.stats, rules_for(config, model.summary), side_tables)
+
+    def search_among(targets: Longs) -> Shared[ContentNeighbours]:
+        return cache.share(ContentNeighbours(content.ids, as_matrix(content.vectors), targets))
+
+    def by_content(rows: Longs) -> Table:
+        work = partial(lists_by_content, search_among(np.append(rated["index"], admitted)), k)
+        chunks = np.array_split(rows.astype(np.int32), len(rows) // _QUERIES_AT_A_TIME + 1)
+        batches = data.engine.partitions([pa.record_batch({"index": each}) for each in chunks])
+        return data.engine.from_batches(batches.flat_map(work), SCHEMA)
+
+    if reads_catalogue:
+        return by_content(np.append(np.arange(data.items.size), unrated))
+    lists = _by_model(data, model, config, side_tables, cache)
+    if len(admitted):
+        lists = lists.map(partial(with_new_neighbours, search_among(admitted), k), SCHEMA)
+    return lists.union(by_content(unrated)) if len(unrated) else lists
+
+
+def _by_model(
+    data: Dataset, model: Model, config: Recommend, side_tables: SideTables, cache: Cache
+) -> Table:
     assert config.similar_items
     scoring, as_users = (
         _by_cosine(model) if isinstance(model, FactorModel) else _by_links(model, data)

@@ -16,20 +16,23 @@ from numpy.typing import NDArray
 
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Counts, Shared
-from recsys_spark.kernels.arrays import positions_in
+from recsys_spark.kernels.arrays import Ints, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM
-from recsys_spark.kernels.lists import Lookup, Ragged, where
+from recsys_spark.kernels.lists import Lists, Lookup, Ragged, row_ids, taken, where
 from recsys_spark.models.base import Scorer
+from recsys_spark.models.embedders import Embedder
+from recsys_spark.recommend import new_items
 from recsys_spark.recommend.decoding import Decoder
 from recsys_spark.recommend.given import Given
-from recsys_spark.recommend.ranking import CandidateSources, Rerank, continued, rank
-from recsys_spark.recommend.sources import Sourced
+from recsys_spark.recommend.ranking import CandidateSources, Rerank, SubsetScorer, continued, rank
+from recsys_spark.recommend.sources import ListSource, Sourced
 from recsys_spark.recommend.user_batch import Draft, ItemFacts, Ranking, Step, UserBatch
 
 PREDICTIONS = "user string, index int, prediction float"
 
 _ENTRIES_PER_BATCH = 1_000_000
 _CANDIDATES_OF_A_USER = 500  # about as many as a ranker's sources find
+_NO_ITEMS = pa.record_batch([[], []], arrow.parse_schema("index int, id string"))
 
 
 class ListColumns(NamedTuple):
@@ -61,17 +64,38 @@ class ItemShard:
     items: pa.RecordBatch  # columns: index (ascending), id, popularity, features
     make_scorer: Callable[[pa.RecordBatch], Scorer]
     co_rated: NDArray[np.bool_]  # by item index: whether more than one user rated it
+    next_index: int  # the first that no item has
     facts: ItemFacts | None = None
+
+    # The items without a rating that a list may hold.
+    unrated: pa.RecordBatch = field(default_factory=lambda: _NO_ITEMS)  # columns: index, id
+    new_items: pa.RecordBatch | None = None  # those of the catalogue, from `NewItems.as_items`
+    embed_content: Embedder | None = None  # gives the users' embeddings for those
+    fills_with_new: bool = False
+    ranks_new_items: bool = False  # whether the list's ranker has learned to
+    counted_as_new: Ints | None = None  # ascending indices, whose entries the run counts
 
     # The rules set these.
     steps: list[tuple[Step, bool]] = field(default_factory=list)  # as `add` takes them, in order
-    unrated_items: list[pa.RecordBatch] = field(default_factory=list)  # those that steps insert
     further_entries: int = 0  # how many items beyond K the steps may rank for one user
     more_candidates: Callable[[Ragged, UserBatch, int, Ranking], Sourced] | None = None
 
     def add(self, step: Step, is_personal: bool = False) -> None:
         """A personal step is left out of the lists for unknown users."""
         self.steps.append((step, is_personal))
+
+    def number(self, ids: pa.Array) -> Ints:
+        """Returns the indices of distinct items without a rating, which a list may then hold."""
+        others = ids.filter(pc.invert(pc.is_in(ids, self.unrated["id"])))
+        added = {"index": self.next_index + np.arange(len(others), dtype=np.int32), "id": others}
+        both = [self.unrated, pa.record_batch(added, _NO_ITEMS.schema)]
+        self.unrated = arrow.one_batch(pa.Table.from_batches(both))
+        self.next_index += len(others)
+        return self.unrated["index"].take(pc.index_in(ids, self.unrated["id"])).to_numpy()
+
+    def unrated_ids(self, indices: pa.Array) -> pa.Array:
+        """The reverse of `number`."""
+        return self.unrated["id"].take(pc.index_in(indices, self.unrated["index"]))
 
     def users_at_a_time(self, options: ListOptions) -> int:
         candidates = _CANDIDATES_OF_A_USER * bool(options.rerank and self.steps)
@@ -86,12 +110,14 @@ class ItemShard:
             users = users.without(self._indices_in(table[column]))
         if options.rerank and self.steps:
             users = users._replace(given=self._scored_candidates(users, options))
-        draft = Draft(users, options.k, partial(self._ranked, options), self._decoder.encode_ids)
+        ranked = partial(self._ranked, options)
+        draft = Draft(users, options.k, ranked, self._decoder.encode_ids, self.embed_content)
         for step, is_personal in self.steps:
             if not (is_personal and options.for_unknown_users):
                 step(draft)
         if options.effects:
             draft.counts.update(self._effects(unruled, users, options))
+            draft.counts.update(self._new_entries(draft.lists.lists))
             options.effects.add(draft.counts)
         return self._decoder.decode(table["user"], draft.lists)
 
@@ -116,6 +142,19 @@ class ItemShard:
         return options.rerank(users, None, lambda of, some: missing(of, some, options.k, by_model))
 
     def _ranked(self, options: ListOptions, users: UserBatch, k: int) -> Sourced:
+        """Returns the rated items and any that the ranker places, and then any new items."""
+        made = self._by_models(options, users, k)
+        room = k - np.diff(made.lists.indptr)
+        if not (options.fill and self.fills_with_new and room.any()):
+            return made
+        assert self.embed_content
+        rest = users.without(made.lists).at(short := np.flatnonzero(room))
+        more = self._new_scorer.top_k(self.embed_content(rest.table), rest.seen, k, True, rest.only)
+        more = taken(more, room[short])
+        sources = np.full(len(more.items), ListSource.NEW, np.int8)
+        return made.followed_by(Sourced(more, sources).among(short, len(room)))
+
+    def _by_models(self, options: ListOptions, users: UserBatch, k: int) -> Sourced:
         if options.given:
             no_model = users._replace(embeddings=pa.nulls(len(users.table), users.embeddings.type))
             best = users.best_given(k)
@@ -150,6 +189,12 @@ class ItemShard:
                 found["sampled_shown_earlier"] = int(Lookup(users.seen, lists).is_there().sum())
         return found
 
+    def _new_entries(self, lists: Lists) -> dict[str, int]:
+        if self.counted_as_new is None:
+            return {}
+        owners = row_ids(lists)[positions_in(self.counted_as_new, lists.items) >= 0]
+        return {"entries_of_new_items": len(owners), "lists_with_new_items": len(np.unique(owners))}
+
     def predictions_for(self, users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Scores each user's `wanted` item indices, leaving out those that this shard lacks."""
         lengths, items = users["wanted"].value_lengths().to_numpy(), users["wanted"].flatten()
@@ -173,8 +218,12 @@ class ItemShard:
         return CandidateSources(self.items, self.make_scorer)
 
     @cached_property
+    def _new_scorer(self) -> SubsetScorer:
+        return SubsetScorer(self.new_items, new_items.make_scorer)
+
+    @cached_property
     def _decoder(self) -> Decoder:
-        return Decoder([self.items, *self.unrated_items])
+        return Decoder([self.items, self.unrated])
 
 
 Plans = dict[str, tuple[Shared[ItemShard], ListOptions]]  # by the list's name, in order

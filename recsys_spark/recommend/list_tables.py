@@ -22,9 +22,17 @@ from recsys_spark.ingest.external_lists import read_lists
 from recsys_spark.ingest.id_tables import IdTable, Side
 from recsys_spark.recommend.decoding import listed_ids
 from recsys_spark.recommend.due import store_due
+from recsys_spark.recommend.new_item_tables import (
+    eligible_ids,
+    fills_with_new,
+    inserts_new,
+    read_item_content,
+    with_new_items,
+)
 from recsys_spark.recommend.rules.base import ListDays, Rule
 from recsys_spark.recommend.rules.deny import DENIED
-from recsys_spark.recommend.rules.registry import FILTERS, RULES
+from recsys_spark.recommend.rules.min_item_ratings import fewest_ratings
+from recsys_spark.recommend.rules.registry import FILTERS, REORDERINGS
 from recsys_spark.recommend.side_tables import ALLOWED, SideTables
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.id_lists import read_ids
@@ -62,7 +70,7 @@ class TableReader:
         self._lists, self._settings = dict(lists), settings
         for rule in rules:
             for name, tables in self._lists.items():
-                if getattr(settings[name], rule.key):
+                if rule.is_set(settings[name], self.config):
                     self._lists[name] = rule.load(settings[name], tables, self)
         return self._lists
 
@@ -94,13 +102,45 @@ class TableReader:
 
     @cached_property
     def content(self) -> Table:
-        """The catalogue. Columns: id, categories, keywords."""
+        """The catalogue, as `read_content` gives it."""
         assert self.config.catalogue
-        return self.store(f"{self.folder}/content", read_content(self.spark, self.config.catalogue))
+        content = read_content(self.spark, self.config.catalogue, self.config.source.timezone)
+        return self.store(f"{self.folder}/content", content)
+
+    def with_new_items(self) -> dict[str, SideTables]:
+        """Returns the lists' tables, with `new_items` for those that may hold some."""
+        lists, ids = dict(self._lists), self._new_ids
+        if not (ids and (content := read_item_content(self.content, self.data, ids))):
+            return lists
+        for name, own in ids.items():
+            fewest = fewest_ratings(
+                self._settings[name].min_item_ratings, self.config.model.feedback
+            )
+            lists[name] = with_new_items(lists[name], content, own, fewest, self._fills[name])
+        return lists
+
+    @cached_property
+    def _fills(self) -> dict[str, bool]:
+        return {
+            name: fills_with_new(self.config, self._settings[name], tables, self.data)
+            for name, tables in self._lists.items()
+        }
+
+    @cached_property
+    def _new_ids(self) -> dict[str, pa.Array]:
+        """By list. It needs the lists' conditions, so those are loaded first."""
+        wanting = {
+            name: tables
+            for name, tables in self._lists.items()
+            if self._fills[name] or inserts_new(self.config, self._settings[name], name)
+        }
+        return eligible_ids(self.content, self.data, wanting) if wanting else {}
 
     @cached_property
     def known_ids(self) -> pa.Array:
         """The rated items by index, and then every other item that some list may hold."""
+        if self.is_for_training:
+            return self.data.all_ids
         if not self._unrated:
             return self.data.items.ids
         found = self._unrated.collect(_MOST_UNRATED + 1)
@@ -113,13 +153,12 @@ class TableReader:
 
     @cached_property
     def _unrated(self) -> Table | None:
-        if self.is_for_training:  # the ranker's candidates all have ratings
-            return None
-        parts = []
+        new = (ids for ids in (*self._new_ids.values(), self.data.new_ids) if len(ids))
+        parts: list[Table] = [self.run.spark_engine.table(pa.table({"id": ids})) for ids in new]
         for name, tables in self._lists.items():
             if tables.external:
                 parts.append(listed_ids(tables.external))
-            if self.config.catalogue and self._settings[name].lists_new_items:
+            if self.config.catalogue and self._settings[name].explore:
                 parts.append(tables.eligible(self.content.select("id")))
         if not parts:
             return None
@@ -134,7 +173,8 @@ def read_list_tables(reader: TableReader, shared: SideTables) -> SideTables:
         name: _with_candidates(replace(shared, name=name), each, reader)
         for name, each in settings.items()
     }
-    lists = reader.with_rules(lists, settings, RULES.values())
+    reader.with_rules(lists, settings, [*FILTERS, *REORDERINGS])
+    lists = reader.with_new_items()
     main = lists.pop(MAIN)
     _store_eligibility(reader, main)
     return replace(main, carousels=lists, watched=reader.watched)
@@ -143,13 +183,11 @@ def read_list_tables(reader: TableReader, shared: SideTables) -> SideTables:
 def read_filters(
     run: Run, data: Dataset, config: Config, settings: Recommend, folder: str
 ) -> SideTables:
-    """Returns one list's filters and the items' categories, for the ranker's training."""
+    """Returns one list's filters, for the ranker's training."""
     blocked = read_block_lists(run.folder.spark, config) if settings.availability else {}
     days = ListDays.after(to_date(data.last_day))
     reader = TableReader(run, data, config, days, blocked.get("user"), folder, is_for_training=True)
-    tables = reader.with_rules({MAIN: SideTables()}, {MAIN: settings}, FILTERS)[MAIN]
-    has_categories = config.catalogue and config.catalogue.categories
-    return replace(tables, content=reader.content if has_categories else None)
+    return reader.with_rules({MAIN: SideTables()}, {MAIN: settings}, FILTERS)[MAIN]
 
 
 def _with_candidates(tables: SideTables, settings: Recommend, reader: TableReader) -> SideTables:

@@ -6,7 +6,6 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Table
@@ -21,8 +20,8 @@ from recsys_spark.recommend.list_tables import TableReader, read_list_tables
 from recsys_spark.recommend.rules.base import BLOCKED, Condition, ListDays
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.side_tables import SideTables
+from recsys_spark.runs import served_tables
 from recsys_spark.runs.days import serving_day
-from recsys_spark.runs.served_tables import list_table
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.tables.id_lists import read_ids
@@ -55,7 +54,7 @@ def _read_shared_tables(
     """Also returns any blocked users. The items that a `live` run denied stay denied."""
     spark, settings = run.folder.spark, config.recommend
     (run.folder / "extras").delete()
-    lists_unrated = config.any_list_has("lists_unrated")
+    lists_unrated = config.any_list_has("lists_unrated") or bool(config.catalogue)
     # Such lists can hold items that did not pass through this run's filters.
     unfiltered = (
         live or lists_unrated or any(s.lists for s in config.experiment.strategies().values())
@@ -124,8 +123,8 @@ def listable_items(run: Run) -> DataFrame:
     items = run.read("items").select("id")
     has_external = any("external" in each.tables for each in run.manifest.served_lists.values())
     if run.manifest.serving or has_external or run.has("extras/content"):  # or new items
-        for name in (MAIN, *run.manifest.carousels):
-            items = items.union(run.read(list_table(name)).select(F.explode("items")))
+        for table in served_tables.run_tables(run.manifest):
+            items = items.union(run.read(table).select(F.explode("items")))
     return items
 
 

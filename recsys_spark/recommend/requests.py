@@ -26,6 +26,10 @@ from recsys_spark.recommend.users import users_to_serve
 class Reranker(Protocol):
     """What a two-stage model adds to its main model."""
 
+    @property
+    def ranks_new_items(self) -> bool:
+        """Whether it has learned where items without a rating belong."""
+
     def second_stage(
         self, data: Dataset, eligible: pa.Array, name: str, cache: Cache
     ) -> SecondStage:
@@ -74,10 +78,12 @@ class UserColumns:
             self.add_shown()
             self.keep_ratings()
             self._users = second.with_embeddings(self._users)
+        if tables.new_items:
+            self.keep_ratings()
         for rule in settings.reorderings():
             rule.add_columns(settings, tables, self)
         seen = None
-        if tables.unrated and settings.lists_unrated:
+        if tables.unrated and tables.lists_unrated(settings):
             seen = self._column(("seen", seen_by), self._seen_unrated(tables.unrated, seen_by))
         stores = self._column(id(tables.stores), tables.stores.homes) if tables.stores else None
         own = self._given(settings, tables)

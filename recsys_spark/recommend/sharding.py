@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys_spark.config.recommend import MAIN, Recommend
+from recsys_spark.dataset.content import MOST_NEW_ITEMS
 from recsys_spark.dataset.dataset import Dataset, IdMap
+from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Cache, Shared
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.lists import Ragged
@@ -20,8 +22,9 @@ from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.decoding import listed_ids
 from recsys_spark.recommend.item_shard import ItemShard
+from recsys_spark.recommend.new_items import NewItems
+from recsys_spark.recommend.requests import Reranker
 from recsys_spark.recommend.rules.min_item_ratings import fewest_ratings
-from recsys_spark.recommend.rules.new_items_embeddings import MOST_NEW_ITEMS
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.user_batch import ItemFacts
 from recsys_spark.runs.manifest import ListRules
@@ -63,6 +66,26 @@ def eligible_items(
     return items.filter(is_eligible)
 
 
+def ranker_items(
+    data: Dataset, model: Model, rules: ListRules, side_tables: SideTables
+) -> pa.RecordBatch:
+    """Returns the items that may be a ranker's candidates. Columns: index (ascending), id."""
+    rated = most_active(eligible_items(data.items, data.stats, rules, side_tables), data, model)
+    new = _eligible_new_items(data, rules, side_tables)
+    return arrow.one_batch(
+        pa.Table.from_batches([rated.select(["index", "id"]).cast(new.schema), new])
+    )
+
+
+def _eligible_new_items(data: Dataset, rules: ListRules, side_tables: SideTables) -> pa.RecordBatch:
+    """Returns the index and the id of those of the dataset's new items that may be listed."""
+    ids = data.new_ids
+    items = pa.record_batch({"index": data.items.size + np.arange(len(ids), dtype="i4"), "id": ids})
+    if not len(ids) or rules.min_item_ratings > 1:
+        return items[:0]
+    return items.filter(side_tables.is_eligible(IdMap.from_ids(ids, data.engine)))
+
+
 def with_column(items: pa.RecordBatch, other: pa.RecordBatch, name: str) -> pa.RecordBatch:
     """Adds the column `name` of `other`, matched by index."""
     return items.append_column(name, other[name].take(pc.index_in(items["index"], other["index"])))
@@ -74,18 +97,24 @@ def most_active(items: pa.RecordBatch, data: Dataset, model: Model) -> pa.Record
     A ranker needs this, since it orders all of a user's candidates together.
     """
     indices = items["index"].to_numpy()
-    sizes = model.item_bytes(data.items.size)[indices] + ID_BYTES
+    sizes = model.item_bytes(_size_with(items, data))[indices] + ID_BYTES
     if sizes.sum() <= (room := data.engine.budget.shared_bytes):
         return items
-    order = np.argsort(-data.stats["recent"].to_numpy()[indices], kind="stable")
+    recent = np.append(data.stats["recent"].to_numpy(), np.inf)  # new items come first
+    order = np.argsort(-recent.take(indices, mode="clip"), kind="stable")
     fitting = max(1, int(np.searchsorted(np.cumsum(sizes[order]), room, side="right")))
     return items.take(np.sort(order[:fitting]))
 
 
 def with_features(items: pa.RecordBatch, data: Dataset, model: Model) -> pa.RecordBatch:
     """Adds the embeddings of items that fit in one broadcast."""
-    features = model.features_of(items["index"].to_numpy(), data.items.size)
+    features = model.features_of(items["index"].to_numpy(), _size_with(items, data))
     return items.append_column("features", features)
+
+
+def _size_with(items: pa.RecordBatch, data: Dataset) -> int:
+    """The number of indices that covers the rated items, and any new ones among `items`."""
+    return max(data.items.size, int(items["index"].to_numpy().max(initial=0)) + 1)
 
 
 def item_shards(
@@ -94,26 +123,29 @@ def item_shards(
     config: Recommend,
     side_tables: SideTables,
     cache: Cache,
-    has_ranker: bool = False,
+    ranker: Reranker | None = None,
 ) -> list[Shared[ItemShard]]:
     """Returns the shared shards. A carousel without any eligible item gets one empty shard."""
     rules = rules_for(config, model.summary)
     items = eligible_items(data.items, data.stats, rules, side_tables)
     ranges = [(0, -1)]
-    if items or side_tables.name == MAIN:
+    if items or (side_tables.name == MAIN and not side_tables.new_items):
         ranges = shard_ranges(data, model, rules.min_item_ratings)
-    if not items and side_tables.name == MAIN:
+    new = side_tables.new_items
+    if not items and side_tables.name == MAIN and not (new and new.fill and len(new.eligible)):
         raise ConfigError(
             f"{' and '.join(side_tables.limiting_keys())} leave no rated item. Check that "
             "their ids are the source's, and any condition."
         )
     indices = items["index"].to_numpy()
     parts = [items.take(np.arange(*np.searchsorted(indices, [a, b + 1]))) for a, b in ranges]
-    if has_ranker and items:
+    if ranker and items:
         parts = [most_active(items, data, model)]
-    sent = []
+    sent: list[Shared[ItemShard]] = []
     for part in [each for each in parts if each] or [items]:
-        shard = _shard(with_features(part, data, model), data, model, config, side_tables)
+        shard = _shard(with_features(part, data, model), data, model, config, side_tables, ranker)
+        if sent:  # each new item is in the first shard alone
+            shard.fills_with_new, shard.new_items, shard.embed_content = False, None, None
         if shard.steps or not config.is_ranked:
             check_one_shard(len(ranges))
         sent.append(cache.share(shard))
@@ -155,48 +187,57 @@ def co_rated(data: Dataset, model: Model) -> NDArray[np.bool_]:
 
 
 def _shard(
-    items: pa.RecordBatch, data: Dataset, model: Model, config: Recommend, side_tables: SideTables
+    items: pa.RecordBatch,
+    data: Dataset,
+    model: Model,
+    config: Recommend,
+    side_tables: SideTables,
+    ranker: Reranker | None,
 ) -> ItemShard:
-    shard = ItemShard(items, model.make_scorer, co_rated(data, model))
+    shard = ItemShard(items, model.make_scorer, co_rated(data, model), data.items.size)
+    if ranker:
+        shard.unrated = _eligible_new_items(data, rules_for(config, model.summary), side_tables)
+        shard.next_index += len(data.new_ids)
+        shard.ranks_new_items = ranker.ranks_new_items
+    if side_tables.new_items:
+        _add_new_items(shard, data, side_tables.new_items)
     for rule in config.reorderings():
         parts = ShardParts(shard, data, model, config, side_tables)
         rule.add_to_shard(getattr(config, rule.key), parts)
-    if unrated := _external_items(shard, data, side_tables):
-        shard.unrated_items.append(unrated)
+    if side_tables.external:
+        shard.number(_unrated_external_ids(data, side_tables))
     if side_tables.known_ids is not None:
         shard.facts = _facts(shard, data, side_tables)
     return shard
 
 
-def _external_items(
-    shard: ItemShard, data: Dataset, side_tables: SideTables
-) -> pa.RecordBatch | None:
-    """Numbers the eligible items of external lists that the shard has no index for."""
-    if not side_tables.external:
-        return None
+def _add_new_items(shard: ItemShard, data: Dataset, new: NewItems) -> None:
+    indices, recent = shard.number(new.content.ids.take(new.eligible)), new.recent_releases(data)
+    shard.embed_content = new.embedder(data)
+    shard.counted_as_new = np.union1d(recent[recent < data.items.size], indices).astype(np.int32)
+    if len(indices):
+        shard.new_items, shard.fills_with_new = new.as_items(data, new.eligible, indices), new.fill
+
+
+def _unrated_external_ids(data: Dataset, side_tables: SideTables) -> pa.Array:
+    """Returns the eligible items of the external lists that have no rating."""
+    assert side_tables.external
     ids = listed_ids(side_tables.external).distinct()
     unrated = side_tables.eligible(ids.join(data.items.table, "id", "anti"))
-    if not (found := unrated.collect(MOST_NEW_ITEMS + 1)):
-        return None
-    if len(found) > MOST_NEW_ITEMS:
+    if len(found := unrated.collect(MOST_NEW_ITEMS + 1)) > MOST_NEW_ITEMS:
         raise ConfigError(
             f"The external lists hold over {MOST_NEW_ITEMS:,} items without a rating. "
             "Check that their ids are the source's."
         )
-    new, first = found["id"].sort(), data.items.size
-    for table in shard.unrated_items:
-        new = new.filter(pc.invert(pc.is_in(new, table["id"])))
-        first = max(first, pc.max(table["index"]).as_py() + 1)
-    return pa.record_batch({"index": np.arange(first, first + len(new), dtype=np.int32), "id": new})
+    return found["id"].sort()
 
 
 def _facts(shard: ItemShard, data: Dataset, side_tables: SideTables) -> ItemFacts:
     """An item's key is its position in `known_ids`, or one beyond them if it is not there."""
     ids, rated = side_tables.known_ids, data.items.size
-    last = max((pc.max(each["index"]).as_py() for each in shard.unrated_items), default=0)
-    keys = np.arange(max(rated, last + 1), dtype=np.int32)
+    keys = np.arange(shard.next_index, dtype=np.int32)
     keys[rated:] = len(ids)
-    for table in shard.unrated_items:
-        keys[table["index"].to_numpy()] = pc.index_in(table["id"], ids).fill_null(len(ids))
+    unrated = pc.index_in(shard.unrated["id"], ids).fill_null(len(ids))
+    keys[shard.unrated["index"].to_numpy()] = unrated
     categories = side_tables.categories or Ragged.nothing(len(ids) + 1)
     return ItemFacts(keys, side_tables.stores.stock if side_tables.stores else None, categories)

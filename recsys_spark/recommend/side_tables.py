@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recsys_spark.config.recommend import MAIN
+from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.dataset.dataset import IdMap
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.kernels.lists import Ragged
+from recsys_spark.recommend.new_items import NewItems
 from recsys_spark.recommend.rules.base import BLOCKED, Condition
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.stock import Stores
@@ -45,7 +46,8 @@ class SideTables:
     # The list's rules load these.
     conditions: tuple[Condition, ...] = ()
     stores: Stores | None = None
-    content: Table | None = None  # id, categories, keywords
+    content: Table | None = None  # as `read_content` gives it
+    new_items: NewItems | None = None  # if the list may hold catalogue items without a rating
     known_ids: pa.Array = None  # of the items that stock and categories are kept for
     categories: Ragged | None = None  # of each of those items, by number
     of_rules: dict[str, Table] = field(default_factory=dict)  # any other table, by its rule
@@ -60,6 +62,10 @@ class SideTables:
         own = self.carousels.get(name)
         return replace(own, audience=self.audience) if own else self
 
+    def lists_unrated(self, settings: Recommend) -> bool:
+        """Whether the list may hold any items that have no rating."""
+        return settings.lists_unrated or bool(self.new_items)
+
     def limiting_keys(self) -> list[str]:
         """The settings that limit the eligible items, for a message."""
         keys = dict.fromkeys(each.rule for each in self.conditions if each.rule != BLOCKED)
@@ -70,7 +76,7 @@ class SideTables:
         return reduce(lambda rest, condition: condition.passing(rest), self.conditions, items)
 
     def is_eligible(self, items: IdMap) -> NDArray[np.bool_]:
-        """Returns, by index, whether each rated item meets every condition."""
+        """Returns, by index, whether each item meets every condition."""
         passes = (items.is_in(each.ids) == each.keeps for each in self.conditions)
         return np.logical_and.reduce([np.ones(items.size, bool), *passes])
 

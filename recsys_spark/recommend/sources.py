@@ -32,12 +32,13 @@ class ListSource(IntEnum):
     AGAIN = 9
     OUTSIDE = 10
     BOUGHT_TOGETHER = 11
+    NEW_RELEASES = 12  # the ranker's source of that label shares the code
 
     @classmethod
     def names(cls, model: str, labels: Sequence[str] = ()) -> list[str]:
         """Returns the published names by code. A ranker's `labels` get further codes."""
         names = [model if source == cls.MODEL else source.name.lower() for source in cls]
-        return names + [label for label in labels if label != model]
+        return names + [label for label in labels if label not in names]
 
 
 class Sourced(NamedTuple):

@@ -23,9 +23,8 @@ from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.requests import ListRequest, Recommender, Reranker, UserColumns
 from recsys_spark.recommend.sharding import (
     check_one_shard,
-    eligible_items,
     item_shards,
-    most_active,
+    ranker_items,
     rules_for,
 )
 from recsys_spark.recommend.side_tables import SideTables
@@ -74,7 +73,7 @@ class ListJob:
         users = UserColumns(data, model, next(iter(requests.values())).side_tables, stored or {})
         for name, request in requests.items():
             self.shards[name] = item_shards(
-                data, model, request.settings, request.side_tables, cache, name in rankers
+                data, model, request.settings, request.side_tables, cache, rankers.get(name)
             )
             second = self._second_stage(recommender, name, request) if name in rankers else None
             for linked in (name, *request.leave_out) if request.leave_out else ():
@@ -108,8 +107,7 @@ class ListJob:
     ) -> SecondStage | None:
         data, model, rankers = recommender
         rules = rules_for(request.settings, model.summary)
-        eligible = eligible_items(data.items, data.stats, rules, request.side_tables)
-        eligible = most_active(eligible, data, model)["index"]
+        eligible = ranker_items(data, model, rules, request.side_tables)["index"]
         return (
             rankers[name].second_stage(data, eligible, name, self._cache) if len(eligible) else None
         )

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.config.schema import Config
-from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.dataset import Dataset, IdMap
 from recsys_spark.engine.base import Cache, Table
 from recsys_spark.models.base import Model
 from recsys_spark.recommend.by_store import NO_STORE, filter_stores
@@ -102,7 +102,8 @@ def store_one_list(
 def _needs_fallback(request: ListRequest) -> bool:
     """Whether an unknown user's list may be anything but the main list's most popular items."""
     settings, tables = request.settings, request.side_tables
-    has_rules = tables.stores or set(settings.reorderings()) - _ON_BY_DEFAULT
+    fills = tables.new_items and tables.new_items.fill
+    has_rules = fills or tables.stores or set(settings.reorderings()) - _ON_BY_DEFAULT
     return bool(has_rules or tables.name != MAIN or not settings.is_ranked)
 
 
@@ -140,6 +141,7 @@ def _facts(
         leave_out=list(request.leave_out),
         max_per_category=(cap.count, min(cap.within or settings.k, settings.k)) if cap else None,
         tables=tables.folders,
+        fills_with_new=bool(tables.new_items and tables.new_items.fill),
         applied={
             key: rule.recorded(value)
             for key, rule in RULES.items()
@@ -180,6 +182,14 @@ def _removed_items(data: Dataset, rules: ListRules, tables: SideTables) -> dict[
     counts = {f"items_removed_by_{rule}": int((~kept).sum()) for rule, kept in passes.items()}
     if tables.stores:
         counts["stores"] = len(tables.stores.stock.stores)
+    if new := tables.new_items:
+        recent = new.recent_releases(data)
+        counts["new_items"] = len(new.eligible) + int(
+            eligible[recent[recent < len(eligible)]].sum()
+        )
     if promoted := tables.of_rules.get("boost"):
         counts["items_promoted"] = int((data.items.is_in(promoted) & eligible).sum())
+        if new and len(new.eligible):
+            unrated = IdMap.from_ids(new.content.ids.take(new.eligible), data.engine)
+            counts["items_promoted"] += int(unrated.is_in(promoted).sum())
     return {"items_eligible": int(eligible.sum())} | counts

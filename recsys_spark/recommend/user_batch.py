@@ -119,12 +119,19 @@ class Draft:
     k: int
     rank: Ranking
     encode_ids: Callable[[pa.Array], Ragged]  # encodes lists of ids, with -1 for an ineligible one
+    embed_content: Callable[[pa.RecordBatch], pa.Array] | None = None  # as `ItemShard` has it
     counts: Counter[str] = field(default_factory=Counter)  # of what the steps changed
     _avoided: list[Lists] = field(default_factory=list)
 
     @cached_property
     def lists(self) -> Sourced:
         return self.rank(self.users, self.k)
+
+    @cached_property
+    def profiles(self) -> pa.Array:
+        """The users' embeddings for the scorer of new items."""
+        assert self.embed_content
+        return self.embed_content(self.users.table)
 
     def avoid(self, items: Lists) -> None:
         """Keeps later steps from inserting or raising these items, which may still be ranked."""

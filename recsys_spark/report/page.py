@@ -1,34 +1,40 @@
 """Writes a run's report.html."""
 
+from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.recommend.loading import stored_titles
-from recsys_spark.report import charts, summary
-from recsys_spark.report.facts import gather
+from recsys_spark.report import answers, charts, summary
+from recsys_spark.report.facts import ROWS, gather
 from recsys_spark.report.rendering import render
+from recsys_spark.report.users import UserView, view_users
 from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.nights import summarise_night
-from recsys_spark.runs.served_tables import list_table
+from recsys_spark.runs.served_tables import RECOMMENDATIONS, list_table
 from recsys_spark.runs.store import Run
 
-_FIRST_ITEMS = 5
+_EXAMPLES = 4
 
 
-def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
-    """Writes report.html in the run's folder. Without `sample` it shows only the manifest."""
+def write_report(
+    run: Run, config: Config, sample: ListSample | None, table: str = RECOMMENDATIONS
+) -> None:
+    """Writes report.html in the run's folder. `sample` is of the main lists in `table`.
+
+    Without it, the page shows only the manifest.
+    """
     manifest = run.manifest
     facts = gather(open_dataset(run), sample) if sample else None
-    carousels = _carousels(run, [example.user for example in facts.examples]) if facts else {}
-    in_carousels = [
-        item for lists in carousels.values() for items in lists.values() for item in items
-    ]
-    titles = stored_titles(run, config, facts.items_shown() + in_carousels) if facts else {}
+    titles = (
+        stored_titles(run, config, [item for item, _ in facts.most_recommended]) if facts else {}
+    )
     was_compared = manifest.earlier_nights and "recommend" in manifest.seconds
     page = render(
         "page.html",
         manifest=manifest,
         facts=facts,
-        carousels=carousels,
+        examples=_examples(run, config, sample, table) if sample else [],
+        answers=answers,
         nights=[*manifest.earlier_nights, summarise_night(manifest)] if was_compared else [],
         titles=titles,
         show_user_ids=config.report.show_user_ids,
@@ -39,12 +45,11 @@ def write_report(run: Run, config: Config, sample: ListSample | None) -> None:
     (run.folder / "report.html").write_text(page)
 
 
-def _carousels(run: Run, users: list[str]) -> dict[str, dict[str, list[str]]]:
-    """Returns the first items of each carousel, by user."""
-    return {
-        name: {
-            row["user"]: row["items"][:_FIRST_ITEMS]
-            for row in run.rows_with(list_table(name), "user", users)
-        }
-        for name in run.manifest.carousels
-    }
+def _examples(run: Run, config: Config, sample: ListSample, table: str) -> list[UserView]:
+    """Describes the first sampled users who have a rating."""
+    tried = sample.users[: 4 * _EXAMPLES].to_pylist()
+    rated = {row["id"] for row in run.rows_with("users", "id", tried)}
+    tables = {MAIN: table} | {name: list_table(name) for name in run.manifest.carousels}
+    return view_users(
+        run, config, [user for user in tried if user in rated][:_EXAMPLES], tables, ROWS
+    )

@@ -5,6 +5,7 @@ from typing import Any
 
 from recsys_spark.config.recommend import MAIN
 from recsys_spark.models.registry import spec_class
+from recsys_spark.report import answers
 from recsys_spark.runs.manifest import ListFacts, Manifest
 from recsys_spark.runs.results import ImpressionFacts, LastNight, Outcome, RankerSummary
 
@@ -134,13 +135,19 @@ def describe_settings(settings: dict[str, Any]) -> list[str]:
     ]
 
 
-def list_lines(manifest: Manifest) -> Lines:
+def list_lines(manifest: Manifest, with_answers: bool = True) -> Lines:
     counts = manifest.counts
-    popular = f", {counts['popular_lists']:,} of them popular" if "popular_lists" in counts else ""
+    popular = (
+        f", {counts['popular_lists']:,} of them for users who get only popular items"
+        if "popular_lists" in counts
+        else ""
+    )
     lines = [("Lists", f"{counts['lists']:,}{popular}")]
     if "entries_from_explore" in counts:
         lines.append(("Explored", f"{counts['entries_from_explore']:,} entries"))
     lines += _rule_lines(manifest)
+    found = {"New items": answers.new_items(manifest), "Sameness": answers.sameness(manifest)}
+    lines += [(label, text) for label, text in found.items() if text and with_answers]
     lines += [("Notice", notice) for notice in manifest.notices]
     if manifest.serving:
         groups = (f"{group} gets {strategy}" for group, strategy in manifest.serving.items())

@@ -1,5 +1,6 @@
 """Opens a run's dataset and its events, on the engine that suits their size."""
 
+from datetime import date
 from functools import partial
 
 from recsys_spark.dataset.behaviours import Behaviours
@@ -7,11 +8,12 @@ from recsys_spark.dataset.dataset import Dataset, IdMap
 from recsys_spark.dataset.histories import day_number
 from recsys_spark.engine.base import Engine
 from recsys_spark.kernels import bounds
+from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import BehaviourFacts
 from recsys_spark.runs.store import Run
 
-SHOWN_TABLE = "shown"
+SHOWN_TABLE, CATALOGUE_TABLE = "shown", "catalogue"
 
 
 def open_dataset(run: Run, engine: Engine | None = None) -> Dataset:
@@ -28,6 +30,8 @@ def open_dataset(run: Run, engine: Engine | None = None) -> Dataset:
         utc_offset=manifest.utc_offset,
         tracked=stored_behaviours(manifest),
         shown=table(SHOWN_TABLE) if manifest.impressions else None,
+        catalogue=table(CATALOGUE_TABLE) if run.has(CATALOGUE_TABLE) else None,
+        days_to_serving=max(1, (serving_day(manifest, date.max) - manifest.date).days),
     )
 
 

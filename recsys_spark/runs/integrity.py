@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +10,7 @@ from pyarrow import ArrowException
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
+from recsys_spark.engine import arrow
 from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.engine.spark.writing import read_by_driver
 from recsys_spark.engine.storage import parquet
@@ -50,13 +50,13 @@ def count_rows(folder: Location) -> int:
     return folder.spark.read.parquet(str(folder)).count()
 
 
-def rows_with(folder: Location, column: str, values: list[str]) -> list[dict[str, Any]]:
+def batch_with(folder: Location, column: str, values: list[str] | list[int]) -> pa.RecordBatch:
     with reading(f"{folder.name}/"):
         if read_by_driver(folder):
-            wanted = pc.field(column).isin(pa.array(values, pa.string()))
-            return parquet.Query(folder, condition=wanted).read().to_pylist()
+            wanted = pc.field(column).isin(values) if values else pc.scalar(False)
+            return arrow.one_batch(parquet.Query(folder, condition=wanted).read())
         rows = folder.spark.read.parquet(str(folder)).where(F.col(column).isin(values))
-        return from_frame(rows).collect().to_pylist()
+        return from_frame(rows).collect()
 
 
 def _count_readable_rows(folder: Location) -> int:

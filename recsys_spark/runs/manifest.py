@@ -15,6 +15,7 @@ from recsys_spark.runs.results import (
     Evaluation,
     ImpressionFacts,
     RankerSummary,
+    Sameness,
 )
 
 FORMAT_VERSION = 1
@@ -64,6 +65,7 @@ class ListFacts(BaseModel):
     max_per_category: tuple[int, int] | None  # the count, and the places that it applies within
     tables: dict[str, str]  # the folder of each rule's table
     applied: dict[str, Any] = {}  # the rules that were set, with what each has recorded
+    fills_with_new: bool = False  # whether a short list went on with items that have no rating
 
 
 class ByStore(BaseModel):
@@ -150,6 +152,7 @@ class Manifest(BaseModel):
     serving: dict[str, str] = {}  # in an experiment, what each group gets
     previous_run: str | None = None  # the one that was live when the lists were made
     lists: dict[str, Estimate] = {}  # their dispersion, and their change from that run's
+    sameness: Sameness | None = None
     figures: dict[str, float] = {}  # what the gate measured, besides `counts` and `lists`
     earlier_nights: list[Night] = []  # oldest first, and handed on from run to run
     forced: bool = False

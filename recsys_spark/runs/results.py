@@ -68,6 +68,11 @@ class RankerSummary(BaseModel):
     gain: Estimate | None = None  # the chosen option's NDCG over the main model's, if they differ
     recalls: dict[str, float] = {}  # the share of the labels among each source's candidates
     importances: dict[str, float] = {}  # of the features, highest first
+    source_weights: dict[str, float] = {}  # in a blend; they decide which one an entry is from
+    chances: list[
+        tuple[float, float]
+    ] = []  # ascending scores, and the share of each that was liked
+    ranks_new_items: bool = False  # whether it has learned from items that had no rating yet
     models: dict[str, dict[str, Any]] = {}  # the summaries of those in `candidates/`
     dropped: dict[str, datetime.date] = {}  # the sources that are not trained, and since when
     last_night: LastNight | None = None
@@ -84,6 +89,14 @@ class RankerSummary(BaseModel):
         if isinstance(learning, dict) and "settings" in learning:
             return {"settings": learning["settings"]} | stored
         return stored
+
+
+class Sameness(BaseModel):
+    """What a sample of the lists has in common."""
+
+    commonest_item: float  # the share of the lists that hold it
+    # By attribute: the share of the lists in which half of the first ten items have one label.
+    dominated: dict[str, float] = {}
 
 
 class SplitFacts(BaseModel):
@@ -128,6 +141,7 @@ class Outcome(BaseModel):
     ranker: RankerSummary | None = None
     seconds: dict[str, float]
     metrics: Metrics
+    by_group: Metrics = {}  # `Evaluation.compared_by`, by the items' age and the users' activity
 
 
 class NightResult(BaseModel):
@@ -143,6 +157,7 @@ class Evaluation(BaseModel):
     compared_by: str | None = None  # the metric of `gains` and `nights`
     baseline: str | None = None  # the best of the baselines
     gains: dict[str, Estimate] = {}  # over the baseline, with paired intervals
+    gains_over_lists: dict[str, dict[str, Estimate]] = {}  # the same, over each external list
     nights: list[NightResult] = []  # of a replay, oldest first
     carousels: dict[str, "Evaluation"] = {}  # each as it is served, beside its baselines
 
@@ -157,10 +172,15 @@ class Evaluation(BaseModel):
         for name in dict.fromkeys(name for outcome in outcomes for name in outcome.metrics):
             found = [outcome.metrics.get(name) for outcome in outcomes]
             rows.append((name, [str(each or "") for each in found], _best(name, found)))
-        if self.gains:
-            gains = [self.gains.get(label) for label in self.models]
-            cells = [("+" * (each.value >= 0) + str(each)) if each else "" for each in gains]
-            rows.insert(0, (f"{self.compared_by} over {self.baseline}", cells, None))
+        for name in dict.fromkeys(name for outcome in outcomes for name in outcome.by_group):
+            found = [outcome.by_group.get(name) for outcome in outcomes]
+            cells = [str(each or "") for each in found]
+            rows.append((f"{self.compared_by}, {name}", cells, _best(name, found)))
+        over = ({self.baseline: self.gains} if self.gains else {}) | self.gains_over_lists
+        for at, (other, gains) in enumerate(over.items()):
+            found = [gains.get(label) for label in self.models]
+            cells = [("+" * (each.value >= 0) + str(each)) if each else "" for each in found]
+            rows.insert(at, (f"{self.compared_by} over {other}", cells, None))
         for step in outcomes[0].seconds:
             times = (each.seconds.get(step) for each in outcomes)
             rows.append((f"{step}, s", ["" if t is None else f"{t:.1f}" for t in times], None))

@@ -35,7 +35,15 @@ DECLARED = {
     "train": Stage(
         "Fit the model, and any ranker.",
         sections=("model", "candidates", "ranker", "evaluate", "experiment"),
-        tables=("model", "candidates", "ranker", "carousel_rankers", "examples", "strategies"),
+        tables=(
+            "catalogue",
+            "model",
+            "candidates",
+            "ranker",
+            "carousel_rankers",
+            "examples",
+            "strategies",
+        ),
     ),
     "recommend": Stage(
         "Make each user's lists.",

@@ -133,12 +133,18 @@ class Run:
 
         return SparkEngine(self.folder.spark)
 
-    def rows_with(self, name: str, column: str, values: list[str]) -> list[dict[str, Any]]:
+    def rows_with(
+        self, name: str, column: str, values: list[str] | list[int]
+    ) -> list[dict[str, Any]]:
         """Looks up the rows of a table that have one of `values`. They must be few."""
+        return self.batch_with(name, column, values).to_pylist()
+
+    def batch_with(self, name: str, column: str, values: list[str] | list[int]) -> pa.RecordBatch:
+        """As `rows_with`, in columns."""
         from recsys_spark.runs import integrity  # it imports pyspark
 
         try:
-            return integrity.rows_with(self.folder / name, column, values)
+            return integrity.batch_with(self.folder / name, column, values)
         except Damaged as damage:
             raise Damaged(f"Run {self.id} is damaged: {damage}. Start a new `run`.") from None
 

@@ -5,7 +5,7 @@ rules.
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -14,10 +14,12 @@ import numpy as np
 from recsys_spark.config.model import RANKERS
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.runs.results import Estimate, RankerSummary
+from recsys_spark.two_stage.content_features import is_from_catalogue
 from recsys_spark.two_stage.examples import Examples, Flags, K
 from recsys_spark.two_stage.features import rank_feature, source_label
 from recsys_spark.two_stage.fitting import TRIAL_NEGATIVES, FittedRanker, fit_blend, fit_trees
 from recsys_spark.two_stage.rankers import Blend, Ranker
+from recsys_spark.two_stage.reading_scores import describe_lists
 
 FEWEST_USERS = dict.fromkeys(RANKERS, 10) | {"auto": 100}  # with a relevant candidate
 FEWEST_FOR_A_SOURCE = 10  # comparing single sources fits nothing, so it takes fewer
@@ -27,6 +29,7 @@ _FOLDS = 3
 _TIE = 1.0
 _OVER_THE_MAIN_MODEL = 2.5  # high, since the winner is the best of several
 _OVER_THE_LIVE_CHOICE = 2.0
+_FOR_THE_CATALOGUE = 1.5  # over the same ranker without it, unless the live run uses it
 # A source is dropped if its share of the importance and of the NDCG is below this, times its cost.
 # It is half as much for a source that the live run uses.
 _LEAST_SHARE = 0.02
@@ -72,6 +75,7 @@ def choose(
     live: RankerSummary | None,
     seed: int,
     costs: Mapping[str, float] | None,
+    content_sources: Sequence[str] = (),
 ) -> Chosen:
     """Fits the options, and picks one. The main model is the examples' first source.
 
@@ -79,6 +83,7 @@ def choose(
         name: That of `ranker.name`.
         live: What the live run chose.
         costs: A source must add this many times the least share, or 1. With None, all are kept.
+        content_sources: They and the catalogue's features stay only if they add to the rest.
     """
     options = {label: _one_source(examples, label) for label in examples.sources}
     least = None
@@ -89,8 +94,20 @@ def choose(
             for label in examples.sources
         }
     kinds = ("blend", "gbdt") if name == "auto" else (name,)
-    for kind in kinds:
-        options[kind] = _cross_validated(examples, _fit_function(kind), least, seed)
+    fit = _fit_function(kinds[-1])
+    strongest = _cross_validated(examples, fit, least, seed)
+    plain = examples.without_catalogue(content_sources)
+    if costs is not None and len(plain.features) < len(examples.features):
+        without = plain.select_sources(
+            [k for k in plain.sources if k in strongest.sources] or plain.sources
+        )
+        gain = Gain.between(strongest.ndcg, _held_out_ndcg(without, fit, seed), examples.users)
+        if not gain.exceeds(0 if _uses_catalogue(live, content_sources) else _FOR_THE_CATALOGUE):
+            return choose(plain, name, live, seed, costs)
+    options |= {
+        kind: _cross_validated(examples, _fit_function(kind), least, seed) for kind in kinds[:-1]
+    }
+    options[kinds[-1]] = strongest
     ndcg = {label: option.ndcg for label, option in options.items()}
     chosen, reason = name, "the config names it"
     if name == "auto":
@@ -101,7 +118,14 @@ def choose(
     if chosen == examples.sources[0]:
         return Chosen(None, summary, useful)
     summary.importances = highest_first(option.fitted.importances)
+    describe_lists(summary, option.fitted.ranker, examples)
     return Chosen(option.fitted.ranker, summary, useful)
+
+
+def _uses_catalogue(live: RankerSummary | None, content_sources: Sequence[str]) -> bool:
+    if not live:
+        return False
+    return any(map(is_from_catalogue, live.importances)) or bool({*live.used} & {*content_sources})
 
 
 def best_source(examples: Examples, shortage: str) -> tuple[Ranker | None, RankerSummary]:
@@ -133,8 +157,11 @@ def measured(
     ranker: Ranker | None, served: RankerSummary, examples: Examples, reason: str
 ) -> RankerSummary:
     """Returns the summary `served` with the figures of `judged`."""
-    choice = served.model_dump(include={"name", "chosen", "used", "importances"})
-    return _summary(examples, _later_ndcg(ranker, served, examples), reason=reason, **choice)
+    choice = served.model_dump(include={"name", "chosen", "used", "importances", "ranks_new_items"})
+    summary = _summary(examples, _later_ndcg(ranker, served, examples), reason=reason, **choice)
+    if ranker:
+        describe_lists(summary, ranker, examples)
+    return summary
 
 
 def _later_ndcg(
@@ -202,18 +229,24 @@ def _cross_validated(examples: Examples, fit: Fit, least: Shares | None, seed: i
         has_every_row = examples.weights[~examples.labels].sum() <= TRIAL_NEGATIVES
         served = first if has_every_row and kept == examples.sources else None
     fewer = examples.select_sources(kept)
-    users = np.searchsorted(np.unique(fewer.users[np.diff(fewer.indptr) > 0]), fewer.users)
-    folds = [fewer.for_rows(users % _FOLDS == fold) for fold in range(_FOLDS)]
+    with ThreadPoolExecutor(1) as beside:
+        whole = beside.submit(lambda: served or fit(fewer, np.ones_like(fewer.labels), seed, False))
+        ndcg = _held_out_ndcg(fewer, fit, seed)
+    return Option(whole.result(), kept, ndcg)
+
+
+def _held_out_ndcg(examples: Examples, fit: Fit, seed: int) -> Doubles:
+    """Scores each user's cases by a fit to the users of the other folds."""
+    with_hits = np.unique(examples.users[np.diff(examples.indptr) > 0])
+    users = np.searchsorted(with_hits, examples.users)
+    folds = [examples.for_rows(users % _FOLDS == fold) for fold in range(_FOLDS)]
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        whole = threads.submit(
-            lambda: served or fit(fewer, np.ones_like(fewer.labels), seed, False)
-        )
-        fits = list(threads.map(lambda rows: fit(fewer, ~rows, seed, True), folds))
-    scores = np.zeros(len(fewer.labels), np.float32)
+        fits = list(threads.map(lambda rows: fit(examples, ~rows, seed, True), folds))
+    scores = np.zeros(len(examples.labels), np.float32)
     for rows, (ranker, _) in zip(folds, fits, strict=True):
-        columns = {name: fewer.features[name][rows] for name in ranker.features}
+        columns = {name: examples.features[name][rows] for name in ranker.features}
         scores[rows] = ranker.scores(columns.__getitem__, rows.sum())
-    return Option(whole.result(), kept, fewer.ndcg(scores))
+    return examples.ndcg(scores)
 
 
 def _useful_sources(examples: Examples, fitted: FittedRanker, least: Shares) -> list[str]:

@@ -29,6 +29,7 @@ class CutOffTrainer:
     events: Events
     scratch: Location
     progress: Progress
+    catalogue: Table | None = None  # tonight's, of which a cut-off knows only what was released
     # The main model of the cut-off before: its summary, and its users' id and features.
     _earlier: tuple[Summary, Table] | None = None
 
@@ -59,7 +60,8 @@ class CutOffTrainer:
             self.examples[name].add(cut_off, None)
         split, folder = self.events.split(cut_off), self.scratch / "cut_off"
         try:
-            with self.events.dataset_before(split) as data:
+            with self.events.dataset_before(split) as past:
+                data = past and replace(past, catalogue=self.catalogue)
                 if not (names and data and (labels := self.events.labels_after(split, data))):
                     return
                 quiet = Workspace(folder / "checkpoints", QuietProgress())
@@ -69,7 +71,7 @@ class CutOffTrainer:
                     self._keep_for_warm_start(main, data)
                 specs = {k: v for name in names for k, v in self.lists[name].sources.items()}
                 trained = fit_sources(specs, data, main, quiet, folder / "sources")
-                features = item_features(data, self.lists[names[0]].filters.content)
+                features = item_features(data)
                 for name in names:
                     ranked, recent = self.lists[name], self.examples[name]
                     sources = {self.main.name: main} | {k: trained[k] for k in ranked.sources}

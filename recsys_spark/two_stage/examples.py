@@ -25,6 +25,7 @@ from recsys_spark.kernels.lists import (
 )
 from recsys_spark.kernels.ndcg import ideal_gains, ndcg
 from recsys_spark.recommend.user_batch import ItemFacts, UserBatch
+from recsys_spark.two_stage.content_features import is_from_catalogue
 from recsys_spark.two_stage.features import Context, build_features, rank_feature, source_label
 from recsys_spark.two_stage.retrieval import Candidates, CandidateSource, retrieve
 
@@ -124,6 +125,12 @@ class Examples(NamedTuple):
         names = (name for name in self.features if source_label(name) in (None, *sources))
         fewer = self._replace(features={name: self.features[name] for name in names})
         return fewer.select_rows(self.found_by(sources))
+
+    def without_catalogue(self, content_sources: Sequence[str]) -> Examples:
+        """Returns the examples as they would be without those sources and the catalogue."""
+        features = {k: v for k, v in self.features.items() if not is_from_catalogue(k)}
+        others = [label for label in self.sources if label not in content_sources]
+        return self._replace(features=features).select_sources(others)
 
     def ideal_gains(self) -> Doubles:
         return ideal_gains(self.relevant, K)

@@ -10,17 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy import sparse
 
 from recsys_spark.dataset.histories import History
 from recsys_spark.dataset.shown import Shown
-from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
-from recsys_spark.kernels.lists import Lookup, Ragged, row_ids, select_rows
-from recsys_spark.two_stage import behaviour_features
+from recsys_spark.kernels.lists import Lookup, Ragged, row_ids
+from recsys_spark.kernels.objective import Csr
+from recsys_spark.two_stage import behaviour_features, content_features
 from recsys_spark.two_stage.retrieval import Candidates, Retrieved
 
-CATEGORIES = "categories"
+SHARE_OF_RATINGS = "item's share of ratings"
 # Hashes, which only `wide_deep` reads. The first two are columns of the item features.
 IDS = (
     "item's id",
@@ -44,6 +43,7 @@ class Context(NamedTuple):
     neutral: float
     last_day: int
     behaviours: tuple[str, ...]  # those that have features, which takes a target
+    vectors: Csr | None = None  # of the items' content, if there is a catalogue
 
 
 def rank_feature(label: str) -> str:
@@ -61,8 +61,9 @@ def build_features(candidates: Candidates, context: Context) -> Features:
     for label, source in candidates.sources.items():
         features |= _source_features(label, source, items)
     rows = items.items.astype(np.intp)  # or NumPy would convert them for each feature
+    others = "index", *content_features.input_columns(context.items.schema.names)
     for name in context.items.schema.names:
-        if name not in ("index", CATEGORIES):
+        if name not in others:
             features[name] = partial(context.items[name].to_numpy().take, rows)
     for name, values in _user_features(history, context).items():
         features[name] = partial(values.astype(np.float32).repeat, np.diff(items.indptr))
@@ -73,8 +74,10 @@ def build_features(candidates: Candidates, context: Context) -> Features:
     features |= behaviour_features.build_features(candidates, own, context.behaviours)
     if shown := Shown.from_batch(candidates.users.table):
         features |= _impression_features(shown, items)
-    if CATEGORIES in context.items.schema.names:
-        features["user's share of the category"] = partial(_category_share, history, items, context)
+    if context.vectors is not None or len(others) > 1:
+        features |= content_features.pair_features(
+            history.liked(context.neutral), items, context.items, context.vectors, context.last_day
+        )
     return features
 
 
@@ -135,21 +138,3 @@ def _impression_features(shown: Shown, items: Ragged) -> Features:
         "own clicks": partial(own.values, shown.clicks, 0),
         "user's click-through": partial(rates.repeat, np.diff(items.indptr)),
     }
-
-
-def _category_share(history: History, items: Ragged, context: Context) -> Floats:
-    """The share of the user's liked items that are in the candidate's categories, on average."""
-    column, liked = context.items[CATEGORIES], history.liked(context.neutral)
-    indptr = arrow.list_indptr(column)
-    by_item = Ragged(indptr, column.flatten().to_numpy())
-    own, theirs = (select_rows(by_item, each.items.astype(np.int64)) for each in (liked, items))
-    if not (len(own.items) and len(theirs.items)):
-        return np.zeros(len(items.items), np.float32)
-    users = liked.owners()[row_ids(own)]
-    shape = len(liked.indptr) - 1, by_item.items.max() + 1
-    shares = sparse.csr_array((1 / np.diff(liked.indptr)[users], (users, own.items)), shape)
-    candidates = row_ids(theirs)
-    sums = np.bincount(
-        candidates, shares[row_ids(items)[candidates], theirs.items], len(items.items)
-    )
-    return (sums / np.maximum(np.diff(theirs.indptr), 1)).astype(np.float32)

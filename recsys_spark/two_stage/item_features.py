@@ -1,6 +1,6 @@
 """Computes the features of each item on the driver, which holds about 200 bytes for each.
 
-Each behaviour adds 12 bytes.
+Each behaviour adds 12 bytes, and each attribute of the catalogue about 30.
 """
 
 from functools import partial
@@ -13,29 +13,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.dataset.activity import HALF_LIVES, Activity
-from recsys_spark.dataset.dataset import Dataset, item_categories
+from recsys_spark.dataset.content import CATEGORIES, RELEASED
+from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import DAY
 from recsys_spark.dataset.shown import ItemClicks
-from recsys_spark.engine import arrow
-from recsys_spark.engine.base import Table
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Longs
-from recsys_spark.two_stage import behaviour_features
-from recsys_spark.two_stage.features import CATEGORIES, IDS
+from recsys_spark.two_stage import behaviour_features, content_features
+from recsys_spark.two_stage.features import IDS, NEVER, SHARE_OF_RATINGS
 
 _PRIOR_SUCCESSES = 2
+_ATTRIBUTE_HALF_LIVES = 3.0, 30.0
 _SINCE_LAST_RATING = "days since the item's last rating"
 _ROUNDING = 10**6  # microseconds; more than a recent age loses as a float32
 
 
-def item_features(data: Dataset, content: Table | None) -> pa.RecordBatch:
-    """Returns a row for each item index. `content` has the catalogue's `id` and `categories`.
+def item_features(data: Dataset) -> pa.RecordBatch:
+    """Returns a row for each item index, those of the new items included.
 
     Counts are shares of all items' counts, so that they mean the same at every cut-off.
     """
+    ids, content = data.all_ids, data.content
+    with_new = partial(np.pad, pad_width=(0, len(data.new_ids)))
+    features = {
+        name: with_new(values, constant_values=NEVER * (name == _SINCE_LAST_RATING))
+        for name, values in _rating_features(data).items()
+    }
+    stored = content.rows.schema.names if content else []
+    categories = content.rows[CATEGORIES] if content and CATEGORIES in stored else None
+    features |= dict(zip(IDS, _hashes(ids, categories), strict=False))
+    if content and RELEASED in stored:
+        ages = content.days_since_release(data.last_day + data.days_to_serving)
+        features["days since the item's release"] = np.nan_to_num(ages, nan=NEVER)
+    columns = {name: values.astype(np.float32) for name, values in features.items()}
+    if content:
+        columns |= content_features.item_columns(content, *map(with_new, _attribute_counts(data)))
+    return pa.record_batch({"index": np.arange(len(ids), dtype=np.int32), **columns})
+
+
+def _rating_features(data: Dataset) -> dict[str, Doubles]:
     counts = data.item_counts
     features = {
-        "item's share of ratings": counts / counts.sum(),
+        SHARE_OF_RATINGS: counts / counts.sum(),
         "item's mean rating": data.stats["popularity"].to_numpy() / counts,
     }
     if "days" in data.histories.columns:
@@ -44,13 +63,14 @@ def item_features(data: Dataset, content: Table | None) -> pa.RecordBatch:
         features |= _behaviour_features(data)
     if data.shown:
         features |= _click_features(ItemClicks.from_pairs(data.shown, data.items.ids))
-    names = item_categories(data, content)[CATEGORIES] if content else None
-    features |= dict(zip(IDS, _hashes(data.items.ids, names), strict=False))
-    columns = {name: values.astype(np.float32) for name, values in features.items()}
-    if names:
-        numbers = names.flatten().dictionary_encode().indices
-        columns[CATEGORIES] = arrow.to_lists(arrow.list_indptr(names), numbers)
-    return pa.record_batch({"index": data.stats["index"], **columns})
+    return features
+
+
+def _attribute_counts(data: Dataset) -> list[Doubles]:
+    """Returns the rated items' recent and lasting counts, which their attributes' trends sum."""
+    if "days" not in data.histories.columns:
+        return [data.item_counts.astype(float)] * 2
+    return [data.activity().decayed(days) for days in _ATTRIBUTE_HALF_LIVES]
 
 
 def latest_time(features: pa.RecordBatch, data: Dataset) -> int:

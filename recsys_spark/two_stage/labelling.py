@@ -11,11 +11,12 @@ from recsys_spark.dataset.histories import rated_users
 from recsys_spark.dataset.shown import with_shown
 from recsys_spark.engine.base import Cache, Partitions, Table
 from recsys_spark.models.spec import ModelSpec
-from recsys_spark.recommend.sharding import eligible_items, most_active
+from recsys_spark.recommend.sharding import ranker_items
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.users import with_embeddings
 from recsys_spark.runs.manifest import ListRules
 from recsys_spark.two_stage import examples
+from recsys_spark.two_stage.content_features import most_features
 from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.past_filters import filters_at
 from recsys_spark.two_stage.sources import Ensemble
@@ -35,6 +36,7 @@ class RankedList(NamedTuple):
         """How many of its examples' rows the driver may hold. A row has 4 bytes a feature."""
         features = _FEATURES_PER_SOURCE * (len(self.sources) + 1) + _OTHER_FEATURES
         features += _FEATURES_PER_BEHAVIOUR * len(data.behaviours)
+        features += most_features(data.catalogue.columns) if data.catalogue else 0
         return min(_MOST_ROWS, min(_MOST_BYTES, data.engine.budget.shared_bytes) // (4 * features))
 
 
@@ -45,7 +47,7 @@ def label_candidates(
     settings = ranked.config.recommend
     rules = ListRules(min_item_ratings=settings.min_item_ratings or 1)
     tables, facts = filters_at(ranked.filters, data, labels)
-    if not (eligible := eligible_items(data.items, data.stats, rules, tables)):
+    if not (eligible := ranker_items(data, ensemble.main, rules, tables)):
         return None
     users = with_shown(
         rated_users(data.histories).join(labels, "user"), data.items.table, data.shown
@@ -53,7 +55,7 @@ def label_candidates(
     if facts and tables.stores:
         users = users.join(tables.stores.homes, "user", "left")
     with Cache(data.engine) as cache:
-        sent = ensemble.share(data, most_active(eligible, data, ensemble.main)["index"], cache)
+        sent = ensemble.share(data, eligible["index"], cache)
         # A stored dataset has gaps if users were withdrawn from it.
         users = with_embeddings(
             sent.with_embeddings(users), data, ensemble.main, cache, not data.bounded

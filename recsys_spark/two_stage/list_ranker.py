@@ -11,6 +11,7 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.events import OpenEvents
 from recsys_spark.dataset.histories import to_date
 from recsys_spark.dataset.splits import AtDay
+from recsys_spark.models.content import is_plain_content
 from recsys_spark.runs.results import LastNight, Learning, RankerSummary
 from recsys_spark.two_stage import choice, online
 from recsys_spark.two_stage.labelling import RankedList
@@ -150,7 +151,10 @@ class ListRanker:
         )
         if examples and users >= fewest:
             costs = None if learns and name == "blend" else relative_costs(tried, self.data)
-            ranker, summary, useful = choice.choose(examples, name, self.live_choice, seed, costs)
+            content = [label for label, spec in tried.items() if is_plain_content(spec)]
+            ranker, summary, useful = choice.choose(
+                examples, name, self.live_choice, seed, costs, content
+            )
             # On little data a source takes weeks to come back, so one that may help stays on trial.
             kept = summary.used if self.examples.share_of_enough() >= 1 else useful
             summary.dropped = {k: self._tonight for k in examples.sources[1:] if k not in kept}

@@ -70,8 +70,13 @@ class TwoStageModel:
         codes = list(
             map(ListSource.names(self.ensemble.main.summary["name"], labels).index, labels)
         )
-        rank = partial(rankers.ranked_lists, self.ranker, sent.sources, sent.context, codes)
+        credit = rankers.Credit(codes, [self.summary.source_weights.get(k, 1.0) for k in labels])
+        rank = partial(rankers.ranked_lists, self.ranker, sent.sources, sent.context, credit)
         return SecondStage(labels, sent.with_embeddings, rank)
+
+    @property
+    def ranks_new_items(self) -> bool:
+        return self.summary.ranks_new_items
 
     def folding_in(self, data: Dataset) -> "TwoStageModel":
         """Returns the model for histories that are not among those of `data`, which it knows."""

@@ -32,7 +32,7 @@ def filters_at(
     if not (tables.conditions or tables.stores):
         return tables, None
     liked = arrow.unpack_cells(labels.select("labels").collect()["labels"], "<i4")[1]
-    liked = liked[liked >= 0]
+    liked = liked[(liked >= 0) & (liked < past.items.size)]
 
     def leaves_enough(passes: NDArray[np.bool_]) -> bool:
         return bool(passes[liked].sum() >= min(_ENOUGH_LABELS, len(liked) / 2))
@@ -44,7 +44,7 @@ def filters_at(
     if not tables.stores:
         return tables, None
     stock, unknown = tables.stores.stock, len(tables.known_ids)
-    keys = pc.index_in(past.items.ids, tables.known_ids).fill_null(unknown).to_numpy()
+    keys = pc.index_in(past.all_ids, tables.known_ids).fill_null(unknown).to_numpy()
     if not leaves_enough(stock.anywhere(unknown + 1)[keys]):
         return tables, None
     return tables, ItemFacts(keys, stock, Ragged.nothing(unknown + 1))

@@ -15,6 +15,7 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from recsys_spark.config.schema import Config
+from recsys_spark.dataset.content import CATEGORIES, LABELS, NUMBER, RELEASED
 from recsys_spark.dataset.dataset import Dataset, IdMap
 from recsys_spark.dataset.events import Events, OpenEvents
 from recsys_spark.dataset.histories import day_number, to_date
@@ -56,11 +57,15 @@ _LONGEST_CAUSE = 500  # in characters, since Spark's have a stack trace
 _TRAINED_ON = "trained_on"  # a key of an earlier model's summary
 
 
-def settings_hash(config: Config, has_impressions: bool | None) -> str:
+def settings_hash(config: Config, has_impressions: bool | None, content: Table | None) -> str:
     """A hash of what decides the features. A ranker and its state are good only for the same."""
     sections = {"ratings", "model", "candidates"}
     given = config.model_dump(mode="json", include=sections, exclude_defaults=True)
-    has_categories = bool(config.catalogue and config.catalogue.categories)
+    columns = content.columns if content else []
+    has_categories = CATEGORIES in columns
+    attributes = [name for name in columns if name.startswith((LABELS, NUMBER, RELEASED))]
+    if attributes or (columns and not has_categories):  # otherwise the hash is that of release 0.3
+        given["catalogue"] = attributes
     inputs = config.ranker.name, has_impressions, has_categories, config.recommend.exclude_seen
     given |= {"external": list(config.ranker.external)} if config.ranker.external else {}
     return _hash([given, inputs])
@@ -72,6 +77,7 @@ def example_settings_hash(config: Config) -> str:
     source = set(type(config.source).model_fields) - {"path", "table", "max_rejected_share"}
     filters = {"min_users_per_item", "min_items_per_user", "max_events_per_user_per_day"}
     parts = {"source": source, "filters": filters, "ranker": {"horizon_days"}}
+    parts["catalogue"] = {"title", "keywords", "categories", "attributes", "released"}
     return _hash(config.model_dump(mode="json", include=parts))
 
 

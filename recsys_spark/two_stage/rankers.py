@@ -81,18 +81,25 @@ def from_fields(fields: dict[str, Any]) -> Ranker:
     return Trees(fields["features"], Forest(base, **arrays))
 
 
+class Credit(NamedTuple):
+    """An entry is from the source whose weight times its reciprocal rank there is the largest."""
+
+    codes: list[int]  # each source's ListSource code
+    weights: list[float]
+
+
 def ranked_lists(
     ranker: Ranker,
     sources: dict[str, Shared[CandidateSource]],
     context: Shared[Context],
-    codes: list[int],
+    credit: Credit,
     users: UserBatch,
     k: int | None,
     more: MoreCandidates | None = None,
 ) -> Sourced:
-    """As `Rerank`, after the first four arguments. `codes` has each source's ListSource code."""
+    """As `Rerank`, after the first four arguments."""
     parts = [
-        _scored(ranker, each, context.value, codes, k, more) for each in retrieve(sources, users)
+        _scored(ranker, each, context.value, credit, k, more) for each in retrieve(sources, users)
     ]
     lengths, items, scores, found_by = map(np.concatenate, zip(*parts, strict=True))
     return Sourced(Lists(np.concatenate([[0], np.cumsum(lengths)]), items, scores), found_by)
@@ -102,11 +109,11 @@ def _scored(
     ranker: Ranker,
     candidates: Candidates,
     context: Context,
-    codes: list[int],
+    credit: Credit,
     k: int | None,
     more: MoreCandidates | None,
 ) -> tuple[Any, ...]:
-    """Returns the lists' lengths, and each entry's item, score and highest-ranking source."""
+    """Returns the lists' lengths, and each entry's item, score and source."""
     from recsys_spark.kernels.merging import best_entries
 
     added = more(candidates.items, candidates.users) if more else None
@@ -117,7 +124,9 @@ def _scored(
     if k:
         indptr, kept, scores = best_entries(indptr, scores, k)
     ranks = np.array([source.reciprocal_ranks[kept] for source in candidates.sources.values()])
-    found_by = np.array(codes, np.int8)[ranks.argmax(axis=0)]
+    found_by = np.array(credit.codes, np.int8)[
+        (ranks.T * np.array(credit.weights, "f4")).argmax(axis=1)
+    ]
     if added:
         assert not k  # or the added ones would be out of order
         found_by[~ranks.any(axis=0)] = added.sources

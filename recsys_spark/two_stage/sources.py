@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from recsys_spark.config.model import ModelConfig
 from recsys_spark.config.schema import Config
+from recsys_spark.dataset.content import RELEASED
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.latest import latest_ratings
 from recsys_spark.engine.base import Cache, Shared, Table
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.models import embedders
 from recsys_spark.models.base import ITEMS_ONLY, Model, Workspace
+from recsys_spark.models.content import NEW_RELEASES
 from recsys_spark.models.embedders import Embedder
 from recsys_spark.models.factors import embedding_width
 from recsys_spark.models.registry import spec_class
@@ -33,6 +35,7 @@ _BYTES_PER_NEIGHBOUR = 16  # as shared, and in the inverted index
 _RATINGS_THAT_TAKE_LONG = 5_000_000
 _FEWEST_NEIGHBOURS, _NEIGHBOURS = 10, 100
 _LINKS_OF_A_LARGE_LOG = 300  # item_cf's max_links
+_RELEASE_DAYS = 14
 
 
 def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
@@ -44,8 +47,11 @@ def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
     room = budget.shared_bytes // shape.items // _BYTES_PER_NEIGHBOUR
     sampled = {"max_links": _LINKS_OF_A_LARGE_LOG} if shape.ratings > SMALL_LOG else {}
     links = {"neighbours": max(_FEWEST_NEIGHBOURS, min(_NEIGHBOURS, room))}
-    tried: list[tuple[str, bool, Mapping[str, int | None]]] = [
+    has_releases = bool(dated and data.catalogue and RELEASED in data.catalogue.columns)
+    tried: list[tuple[str, bool, Mapping[str, object]]] = [
         ("trending", dated, {}),
+        (NEW_RELEASES, has_releases, {"name": "content", "released_within_days": _RELEASE_DAYS}),
+        ("content", bool(data.content and len(data.content.vectors.indices)), {}),
         ("repeat", config.predicts_repeats, {}),
         ("als_trending", dated and main.folds_in, {}),
         ("covisitation", dated, links),
@@ -62,7 +68,7 @@ def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
         ),
     ]
     return {
-        name: ModelConfig(name=name, **settings).spec
+        name: ModelConfig.model_validate({"name": name, **settings}).spec
         for name, applies, settings in tried
         if applies and name != main.name
     }
@@ -155,6 +161,7 @@ class Ensemble(NamedTuple):
         """
         sources: dict[str, Shared[CandidateSource]] = {}
         joined: list[Table] = []
+        rated = eligible.filter(eligible.to_numpy() < data.items.size)
         for label, model in self.sources.items():
             kind, width = spec_class(model.summary), 0
             embed = self.fold_ins.get(label) or kind.embedder(model.summary, data)
@@ -164,13 +171,19 @@ class Ensemble(NamedTuple):
             elif not embed:
                 embed = partial(embedders.column, name := f"features_{list_name}_{len(joined)}")
                 joined.append(model.user_embeddings.select("index", **{name: "features"}))
-            items = most_active(pa.record_batch({"index": eligible}), data, model)
+            own = eligible if kind.reads_catalogue else rated
+            items = most_active(pa.record_batch({"index": own}), data, model)
             items = with_features(items, data, model)
             sources[label] = cache.share(
                 CandidateSource(items, model.make_source_scorer, embed, width)
             )
         behaviours = data.behaviours if data.target else ()
         context = Context(
-            self.item_features, co_rated(data, self.main), data.neutral, data.last_day, behaviours
+            self.item_features,
+            co_rated(data, self.main),
+            data.neutral,
+            data.last_day,
+            behaviours,
+            data.content.vectors if data.content else None,
         )
         return Sent(sources, cache.share(context), joined)

@@ -11,6 +11,7 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.events import OpenEvents
 from recsys_spark.dataset.histories import FIRST_DAY
 from recsys_spark.dataset.splits import CutOff
+from recsys_spark.engine.in_process import InProcess
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.ingest.cut_offs import DAYS_OF_EXAMPLES
 from recsys_spark.models.base import Model, Workspace
@@ -91,7 +92,10 @@ class TwoStage:
         return without_ranker(self.config, reason)
 
     def _list_ranker(self, name: str, ranked: RankedList) -> ListRanker:
-        data, settings = self.data, previous.settings_hash(ranked.config, self.has_impressions)
+        data, settings = (
+            self.data,
+            previous.settings_hash(ranked.config, self.has_impressions, self.data.catalogue),
+        )
         days = min(DAYS_OF_EXAMPLES, self.config.source.window_days or DAYS_OF_EXAMPLES)
         examples = RecentExamples(data.last_day - days + 1, data.last_day, ranked.most_rows(data))
         before = PreviousNight.for_list(self.live, name, settings, data)
@@ -110,8 +114,10 @@ class TwoStage:
         assert scratch
         spec = limits.main_at_cut_offs(spec, self.data)
         events = self.events(FIRST_DAY, limits.share_at_cut_offs(self.data))
-        progress = self.workspace.progress
-        CutOffTrainer(lists, examples, spec, events, scratch, progress).fill(self.cut_offs)
+        progress, rows = self.workspace.progress, self.data.catalogue_rows
+        catalogue = None if rows is None else InProcess().table(rows)
+        trainer = CutOffTrainer(lists, examples, spec, events, scratch, progress, catalogue)
+        trainer.fill(self.cut_offs)
 
     def _with_sources(
         self, main: Model, rankers: Mapping[str, ListRanker], choices: dict[str, Choice]
@@ -129,7 +135,7 @@ class TwoStage:
             specs[name] = {k: v for k, v in own.items() if k in {*summary.used, *on_trial}}
         every = {label: spec for own in specs.values() for label, spec in own.items()}
         trained = fit_sources(every, self.data, main, self.workspace, self.folder) | earlier
-        features = item_features(self.data, next(iter(rankers.values())).ranked.filters.content)
+        features = item_features(self.data)
         results = {}
         for name, chosen in choices.items():
             labels = dict.fromkeys([main_name, *specs[name], *chosen.summary.used])

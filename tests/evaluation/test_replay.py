@@ -40,7 +40,7 @@ def test_a_replay_reads_once_and_scores_what_each_nights_run_would_serve(
 
     assert list(found["models"]) == ["covisitation", "trending", "popular", "theirs"]
     assert reads.value == len(log)
-    days, values, unknown = log["time"].dt.date, [], 0
+    days, values, of_rated, unknown = log["time"].dt.date, [], [], 0
     for eve, night in zip((date(2026, 3, 22), date(2026, 3, 25)), found["nights"], strict=True):
         seen = log[days.between(eve - timedelta(8), eve)].groupby("user")["item"].agg(set)
         later = log[days.between(eve + timedelta(1), eve + timedelta(3))]
@@ -57,7 +57,10 @@ def test_a_replay_reads_once_and_scores_what_each_nights_run_would_serve(
             stages = ["ingest", "encode", "train", "recommend"]
             lists[name] = lists_of(run_job(job, f"model.name={name}", stages=stages, day=eve))
         ndcg = {label: trec_metrics(each, wanted, 20)["ndcg@20"] for label, each in lists.items()}
-        values.append(pd.DataFrame(ndcg, list(wanted)))
+        recent = log[days.between(eve - timedelta(4), eve)].groupby("user")["item"].nunique()
+        values.append(pd.DataFrame(ndcg, list(wanted)).assign(ratings=recent))
+        rated = {user: items & known for user, items in wanted.items() if items & known}
+        of_rated += [*trec_metrics(lists["covisitation"], rated, 20)["ndcg@20"]]
         for label in ndcg:
             assert night["values"][label] == pytest.approx(ndcg[label].mean())
 
@@ -69,5 +72,12 @@ def test_a_replay_reads_once_and_scores_what_each_nights_run_would_serve(
     assert gain["value"] - gain["low"] == pytest.approx(1.965 * error, rel=0.01)
     pooled = found["models"]["covisitation"]["metrics"]["ndcg@20"]["value"]
     assert pooled == pytest.approx(values["covisitation"].mean())
+    over_theirs = found["gains_over_lists"]["theirs"]["covisitation"]["value"]
+    assert over_theirs == pytest.approx((values["covisitation"] - values["theirs"]).mean())
+    groups = {k: v["value"] for k, v in found["models"]["covisitation"]["by_group"].items()}
+    assert groups["items without a rating"] == 0
+    assert groups["items first rated in the last 7 days"] == pytest.approx(np.mean(of_rated))
+    few = values["covisitation"][values["ratings"] < 5]
+    assert groups["users with 1 to 4 ratings"] == pytest.approx(few.mean())
     assert found["split"]["unknown_pairs"] == unknown > 0
     assert "ndcg@20 by night" in Path(found["folder"], "report.html").read_text()

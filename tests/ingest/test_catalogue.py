@@ -90,3 +90,34 @@ def test_a_run_says_how_many_items_the_catalogue_covers(run_job, tmp_path, caplo
     line = "has 2 of 8 rated items (25.0%), and a category for 1 (12.5%)"
     assert ("Catalogue", line) in list_lines(run.manifest)
     assert line in (run.folder / "report.html").read_text()
+
+
+def content_of(spark, folder, columns, **settings):
+    pd.DataFrame(columns).to_csv(folder / "items.csv", index=False)
+    catalogue = Catalogue(path=str(folder / "items.csv"), item="id", **settings)
+    return read_content(spark, catalogue).toPandas().set_index("id").sort_index()
+
+
+def test_texts_attributes_and_releases_are_read_as_people_write_them(spark, tmp_path):
+    columns = {
+        "id": ["a", "b", "c", "c"],
+        "title": ["<b>Red</b>&nbsp;hat <script>x()</script>", "", "word " * 20_000, None],
+        "By": ["Ann|Bo", "NULL", "['Cy']", "Ann"],
+        "price": ["9,50", "", "1.000,25", "1.000,75"],
+        "year": [2004, None, 1999, 1999],
+        "out": ["13/03/1970", "", "20/01/1970", "15/01/1970"],
+    }
+    found = content_of(spark, tmp_path, columns, attributes=["by", "price", "year"], released="out")
+
+    assert found["text_title"].str.strip().tolist() == ["Red hat", "", ("word " * 40).strip()]
+    assert found["labels_by"].map(list).tolist() == [["ann", "bo"], [], ["ann", "cy"]]
+    assert found["labels_year"].map(list).tolist() == [["2004"], [], ["1999"]]
+    assert found["number_price"].fillna(0).tolist() == [9.5, 0, 1000.5]
+    assert found["released"].fillna(0).tolist() == [71, 0, 14]
+
+
+def test_an_unreadable_release_names_the_file_and_the_value(spark, tmp_path):
+    with pytest.raises(InputError, match=r"items\.csv has 'soon' in 'out', which is no date"):
+        content_of(
+            spark, tmp_path, {"id": ["a", "b"], "out": ["2026-03-01", "soon"]}, released="out"
+        )

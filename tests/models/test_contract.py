@@ -106,7 +106,21 @@ def by_pytorch(run):
     return pd.DataFrame(scores, ids).T
 
 
+def by_authors(run):
+    """An item's author is its id modulo 7, and its vector has that one term."""
+    counts, weights = ratings_of(run).sum(), 0 * ratings_of(run)
+    for user, items in sequences(run).items():
+        weights.loc[user, items[::-1]] = np.exp(-np.arange(len(items)) / 4) + 0.1
+    authors = counts.index.astype(int).to_numpy() % 7
+    matches = weights.div(weights.sum(axis=1), axis=0).to_numpy() @ (authors[:, None] == authors)
+    rates = counts / 3650 + sum(by_day(run, h, exactly=True).sum() / h for h in (0.5, 1, 7, 30))
+    ages = -np.log2(by_day(run, 1, exactly=True).replace(0, np.nan).min())
+    scores = pd.DataFrame(matches, weights.index, weights.columns) * rates**0.5 / (ages + 1) ** 0.25
+    return scores.where(scores > 0)
+
+
 ORACLES = {
+    "content": by_authors,
     "lstm": by_pytorch,
     "als": by_mllib,
     "mllib_als": by_mllib,
@@ -137,6 +151,10 @@ def test_lists_are_full_unseen_exported_and_the_best_by_an_oracle(spark, run_job
     model["epochs"] = 2
     model["neighbours"] = 60 if name == "user_cf" else NEIGHBOURS
     job = job_for(model, tmp_path, exclude_seen=not MODELS[name].lists_only_seen)
+    if MODELS[name].reads_catalogue:
+        rows = "".join(f"{item},a{item % 7}\n" for item in range(40))
+        path = write(tmp_path / "items.csv", f"id,author\n{rows}")
+        job["catalogue"] = {"path": path, "item": "id", "attributes": "author"}
     with as_on_a_cluster(spark):
         runs = [run_job(job)]
     if name.startswith("als_"):

@@ -23,6 +23,8 @@ class RandomShop(Grocer):
     def __init__(self, folder, seed):
         super().__init__(folder, seed)
         self.rows = [self._row(item) for item in [*self.items, *self.some(0.1), "new1", "new2"]]
+        self.releases = {"i07": SERVED_ON + timedelta(1), "i08": SERVED_ON, "new1": SERVED_ON}
+        self.releases["new2"] = SERVED_ON + timedelta(seed % 2)
         self.categories |= {"new1": {"c0"}, "new2": {"c1"}}
         self.stock["s2"].add("new1")
         self.homes |= {"child": {"s0"}, "visitor": {"s1", "s2"}}  # they have no events
@@ -42,7 +44,9 @@ class RandomShop(Grocer):
         job = super().job()
         rows = pd.DataFrame(self.rows)
         rows["aisles"] = ["|".join(self.categories[item]) for item in rows["id"]]
+        rows["released"] = rows["id"].map(self.releases)
         rows.to_csv(job["catalogue"]["path"], index=False)
+        job["catalogue"] |= {"released": "released"}
         return job
 
     def id_list(self, share):
@@ -96,6 +100,7 @@ class RandomShop(Grocer):
         if len(stores or ()) > 1:
             return set().union(*(self.may_list(main, own, [store]) for store in stores))
         found = {row["id"] for row in self.rows} - self.withdrawn
+        found -= {item for item, day in self.releases.items() if day > SERVED_ON}
         for key in ("where", "allow", "deny", "availability"):
             is_dropped = key != "deny" and (own.get(key) is False or key in own.get("drop", ()))
             for value in filter(None, [None if is_dropped else main.get(key), own.get(key)]):

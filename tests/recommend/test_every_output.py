@@ -87,7 +87,9 @@ def check_items_lists(shop, job, outputs, is_complete):
     baskets = shop.log.groupby("basket")["item"].agg(set)
     for name, read in OF_ITEMS.items():
         plain, for_stores = outputs.table(name), outputs.table(f"by_store/{name}")
-        assert set(plain) == set(for_stores) == set(shop.items) - shop.withdrawn
+        new = shop.may_list(main | {"availability": None}, {}, None) - {*shop.items}
+        keys = set(shop.items) | (new if name == "similar" else set())
+        assert set(plain) == set(for_stores) == keys - shop.withdrawn
         for store in (None, *shop.stock, "closed"):
             in_store = shop.may_list(main, {}, store and [store])
             for item in plain:
@@ -107,7 +109,7 @@ def check_everything(shop, job, client, is_complete=True):
     assert served == {f"lists/{name}" for name in job["lists"]}
     model = LiveModel(shop.folder / "out")
     for store in (None, *shop.stock, "closed"):
-        allowed = shop.may_list(job["recommend"], {}, store and [store]) & {*shop.items} - {"i00"}
+        allowed = shop.may_list(job["recommend"], {}, store and [store]) - {"i00"}
         assert set(dict(model.recommend({"i00": 1}, store=store))) == allowed
     return outputs
 

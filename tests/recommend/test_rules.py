@@ -2,9 +2,12 @@ import numpy as np
 import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.lists import Ragged
+from recsys_spark.kernels.objective import Csr
+from recsys_spark.models.embedders import pack_sparse
 from recsys_spark.models.factors import DotProductScorer
 from recsys_spark.recommend.ranking import CandidateSources, top_k
 from recsys_spark.recommend.rules.fresh_step import FreshStep
@@ -33,6 +36,10 @@ def shop(seed, k, first=0):
     seen = Ragged(np.arange(USERS + 1) * 10, np.tile(np.arange(10, dtype=np.int32), USERS))
     lists, _ = top_k(CandidateSources(items, make_scorer), features, seen, k, True)
     return items, features, seen, Sourced(lists, np.zeros(len(lists.items), np.int8)), x @ y.T
+
+
+def as_sparse(matrix):
+    return pack_sparse(Csr.from_scipy(sparse.csr_array(matrix)))
 
 
 def rows(made):
@@ -64,13 +71,16 @@ def test_fresh_interest_raises_a_category_up_to_the_cap(seed, k, share):
 
 @given(st.integers(0, 1000), st.sampled_from([1, 7, 20]), st.sampled_from([0.1, 0.35, 1.0]))
 def test_new_items_get_their_share_of_slots_spread_evenly(seed, k, share):
-    _, features, _, main, scores = shop(seed, k)
-    new, wanted = shop(seed, k, first=ITEMS)[0], slots(share, k)
+    _, features, _, main, _ = shop(seed, k)
+    random, wanted = np.random.default_rng(seed), slots(share, k)
+    profiles, vectors = (random.random((size, 3)).astype(np.float32) for size in (USERS, ITEMS))
+    scores = profiles @ vectors.T
+    new = arrow.with_columns(shop(seed, k, first=ITEMS)[0], features=as_sparse(vectors))
     seen = Ragged(np.minimum(np.arange(USERS + 1), 1), np.int32([ITEMS + scores[0].argmax()]))
+    users = UserBatch(None, features, seen)
+    draft = Draft(users, k, lambda *_: main, None, lambda _: as_sparse(profiles))
 
-    draft = Draft(UserBatch(None, features, seen), k, lambda *_: main, None)
-
-    NewItemsStep(new, make_scorer, share)(draft)
+    NewItemsStep(new, share)(draft)
     made = draft.lists
 
     for user, (before, after, sources) in enumerate(zip(rows(main)[0], *rows(made), strict=True)):

@@ -58,7 +58,7 @@ def test_the_page_is_true_self_contained_and_masks_users(job, run_job):
         "Users, by their number of ratings 1 1 2 to 3 2",
         "Items, by their number of ratings 1 2 2 to 3 1",
         f"<b> 66.7% {MARKUP} z 66.7%",
-        f"Recommended <b> 2.00 {MARKUP} z x 1.00",
+        f"Recommended <b> 2.00 {MARKUP} z ",
         f"export {run.manifest.seconds['export']:.1f} s",
     ):
         assert expected in page.text

@@ -61,6 +61,19 @@ def test_the_simplest_that_suits_the_signal_is_chosen(odds_of, chosen, used):
     assert chosen == "als" or summary.gain.low > 0
 
 
+@pytest.mark.parametrize("is_noise", [True, False])
+def test_the_catalogue_stays_only_if_it_adds_to_the_rest(is_noise):
+    examples = examples_with(
+        lambda als, hot, junk, flag: (als**3 + hot**3) / 3 * (flag + is_noise > 0)
+    )
+    examples.features["flag (catalogue)"] = examples.features.pop("flag")
+
+    summary = choose(examples, "gbdt", None, 0, {}, ["junk"]).summary
+
+    assert ("flag (catalogue)" in summary.importances) != is_noise
+    assert ("junk" in summary.ndcg) != is_noise and {"als", "hot"} <= set(summary.source_weights)
+
+
 def test_a_costly_source_must_add_more():
     examples = examples_with(lambda als, hot, junk, flag: als**3 / 2 + hot**3 / 4)
     used = [choose(examples, "blend", None, 0, {"hot": cost}).summary.used for cost in (1, 20)]

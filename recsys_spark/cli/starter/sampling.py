@@ -27,24 +27,29 @@ _ROWS_COMPARED = 1000
 
 
 def take_sample(
-    spark: SparkSession, table: InputTable, configured: Mapping[str, str]
+    spark: SparkSession, table: InputTable, configured: Mapping[str, str], key: str = "source"
 ) -> TableSample:
     """Samples the table's rows as text.
 
     `configured` maps config keys to column names. A nested name selects the array to explode.
     """
-    if table_files(spark, table, "source"):
+    if key == "source" and table_files(spark, table, key):
         _check_one_table(spark, table)
-    frame = open_table(spark, table, "source", ColumnSpec({}))
+    frame = open_table(spark, table, key, ColumnSpec({}))
     found = set(map(folded, frame.columns))
     if any("." in name and folded(name) not in found for name in configured.values()):
-        frame = open_table(spark, table, "source", ColumnSpec(configured))
+        frame = open_table(spark, table, key, ColumnSpec(configured))
     frame = _with_ids_expanded(frame, configured)
     frame = frame.where(F.col(MALFORMED).isNull())
+    if key == "catalogue":  # its arrays are lists of labels
+        arrays = {
+            name: F.col(quoted(name)).cast("array<string>") for name in plain_arrays(frame.schema)
+        }
+        frame = frame.withColumns({name: F.array_join(each, "|") for name, each in arrays.items()})
     plain = (field.name for field in frame.schema if isinstance(field.dataType, AtomicType))
     names = [name for name in plain if name != MALFORMED]
     if are_garbled(names):
-        raise not_decodable("The header", table, "source")
+        raise not_decodable("The header", table, key)
     size = min(_MOST_ROWS, _MOST_CELLS // max(len(names), 1))
     drawn = frame.select(F.struct(*map(quoted, names)), F.rand(0)).toDF("row", "draw")
     drawn = drawn.orderBy("draw").limit(size).select("row.*")  # only these rows become text

@@ -102,8 +102,13 @@ class Availability(Filter):
     def reasons(self, asked: Question) -> Iterator[str]:
         if not (folder := asked.facts.tables.get(self.key)):
             return
+        index, items = asked.item_index, f"{folder}/items"
+        if index is None and asked.run.has(items):
+            index = next(
+                (row["index"] for row in asked.run.rows_with(items, "id", [asked.item])), None
+            )
         stores, bits = stock_of_user(asked.run, folder, asked.user)
-        if not bits[asked.item_index >> 3] >> (asked.item_index & 7) & 1:
+        if index is not None and not bits[index >> 3] >> (index & 7) & 1:
             whose = f"the user's store ({', '.join(stores)}) lacks it"
             yield whose if stores else "the user has no store, and `without_store` leaves it out"
 
@@ -147,7 +152,8 @@ def _check_matches(key: str, stock: Stock, homes: DataFrame, reader: TableReader
             raise InputError(
                 f"{key}.items has no rows, so nothing could be listed. Check the stock table."
             )
-        if not stock.anywhere(reader.data.items.size).any():
+        may_have_new = reader.is_for_training and reader.config.catalogue
+        if not (may_have_new or stock.anywhere(len(reader.known_ids)).any()):
             raise InputError(f"{key}.items has no rated item. Check that its ids are the source's.")
         homes = homes.where(F.exists("stores", lambda store: store.isin(stock.stores.to_pylist())))
     if homes.join((reader.live or reader.run).read("histories"), "user", "left_semi").isEmpty():

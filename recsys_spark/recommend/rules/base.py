@@ -62,13 +62,13 @@ class Condition(NamedTuple):
 
 
 class Question(NamedTuple):
-    """Asks a stored run why one of a user's lists lacks a rated item."""
+    """Asks a stored run why one of a user's lists lacks an item."""
 
     run: Run
     facts: ListFacts  # of that list
     user: str
     item: str
-    item_index: int
+    item_index: int | None  # an item without a rating has none
     ratings: int  # how many the item has
     listed: list[str]  # what the list holds
 
@@ -91,6 +91,9 @@ class Rule:
     setting: ClassVar[tuple[Any, Any]]  # its type, and its pydantic Field
     adds_up: ClassVar[bool] = False  # whether a carousel's value applies beside the main list's
     may_be_dropped: ClassVar[bool] = True  # whether a carousel can do without the main list's
+
+    def is_set(self, settings: Recommend, config: Config) -> bool:
+        return bool(getattr(settings, self.key))
 
     def check(self, key: str, config: Config) -> None:
         """Raises ValueError if the rest of the config lacks something that the rule needs."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from recsys_spark.config.inputs import IdList
-from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.dataset import Dataset, IdMap
 from recsys_spark.recommend.rules.base import Question, Reordering
 from recsys_spark.recommend.rules.boost_step import BoostStep
 
@@ -49,10 +49,14 @@ class Boost(Reordering):
         shard, data, model, settings, tables = parts
         is_promoted = data.items.is_in(tables.of_rules[self.key])
         promoted = shard.items.filter(is_promoted[shard.items["index"].to_numpy()])
-        if promoted:
-            from_model = settings.is_ranked or (settings.fill and not settings.only_seen)
+        from_model = settings.is_ranked or (settings.fill and not settings.only_seen)
+        new = shard.new_items if from_model else None
+        if new:
+            ids = IdMap.from_ids(shard.unrated_ids(new["index"]), data.engine)
+            new = new.filter(ids.is_in(tables.of_rules[self.key]))
+        if promoted or new:
             promoted = promoted.select(["index", "popularity", "features"])
-            shard.add(BoostStep(promoted, model.make_scorer, value.share, from_model))
+            shard.add(BoostStep(promoted, model.make_scorer, value.share, from_model, new or None))
 
     def reasons(self, asked: Question) -> Iterator[str]:
         if (folder := asked.facts.tables.get(self.key)) and asked.is_in(folder):

@@ -42,7 +42,7 @@ class ImpressionDiscount(Reordering):
 
     def add_columns(self, settings: Recommend, tables: SideTables, users: UserColumns) -> None:
         users.add_shown()
-        if settings.lists_unrated and users.data.shown:
+        if tables.lists_unrated(settings) and users.data.shown:
             users.add(UNCLICKED, _unclicked_without_ratings(users.data))
 
     def recorded(self, value: float) -> float:

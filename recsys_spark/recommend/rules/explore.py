@@ -48,10 +48,10 @@ class Explore(Reordering):
         from recsys_spark.recommend.rules.explore_pool import for_run
 
         shard, data, _, _, tables = parts
-        placed, eligible = next(iter(shard.unrated_items), None), shard.items["index"]
-        if step := for_run(data, eligible, placed, value.share, value.seed, tables):
+        if step := for_run(
+            data, shard.items["index"], shard.number, value.share, value.seed, tables
+        ):
             shard.add(step, is_personal=True)
-            shard.unrated_items.append(step.pool)
 
     def add_columns(self, settings: Recommend, tables: SideTables, users: UserColumns) -> None:
         from recsys_spark.recommend.rules.explore_pool import shown_by_category

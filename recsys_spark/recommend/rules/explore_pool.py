@@ -1,5 +1,6 @@
 """Chooses tonight's items to explore, and works out on the driver what all users share of that."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,15 @@ import pyarrow.compute as pc
 from pyspark.sql import functions as F
 from scipy import sparse
 
+from recsys_spark.dataset.content import MOST_NEW_ITEMS
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.shown import ItemClicks
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.ingest.impressions.exposure import bounded_sums
 from recsys_spark.kernels import thompson
-from recsys_spark.kernels.arrays import Doubles, Longs
-from recsys_spark.recommend.rules import new_items_embeddings
+from recsys_spark.kernels.arrays import Doubles, Ints, Longs
 from recsys_spark.recommend.rules.explore_step import Categories, ExploreStep
-from recsys_spark.recommend.rules.new_items_embeddings import MOST_NEW_ITEMS
 from recsys_spark.recommend.side_tables import SideTables
 
 _POOL_SIZE, _MOST_CATEGORIES = 1000, 50
@@ -38,7 +38,7 @@ class Inventory(NamedTuple):
 def for_run(
     data: Dataset,
     eligible: pa.Array,
-    placed: pa.RecordBatch | None,
+    number: Callable[[pa.Array], Ints],
     share: float,
     seed: int,
     side_tables: SideTables,
@@ -48,19 +48,19 @@ def for_run(
     ids, categories = _catalogue(data, side_tables, int(random.integers(2**31)))
     ratings = np.pad(data.item_counts, (0, len(ids) - data.items.size))
     items = Inventory(ids, categories, ratings, ItemClicks.from_pairs(data.shown, ids))
-    return build(items, eligible, placed, share, data.neutral, data.last_day, random)
+    return build(items, eligible, number, share, data.neutral, data.last_day, random)
 
 
 def build(
     items: Inventory,
     eligible: pa.Array,
-    placed: pa.RecordBatch | None,
+    number: Callable[[pa.Array], Ints],
     share: float,
     neutral: float,
     last_day: int,
     random: np.random.Generator,
 ) -> ExploreStep | None:
-    """`eligible` has rated items' indices. New items keep any index that they have in `placed`.
+    """`eligible` has rated items' indices. `number` gives indices to the ids of new items.
 
     Returns None if no item is eligible.
     """
@@ -68,7 +68,10 @@ def build(
     rows = _pool(np.append(eligible, np.arange(rated, len(ratings))), clicks, ratings, random)
     if not len(rows):
         return None
-    indices = _indices(rows, items.ids, int(rated), placed)
+    rows = np.sort(rows)
+    indices = np.append(rows[rows < rated], number(items.ids.take(rows[rows >= rated]))).astype(
+        np.int32
+    )
     rows, indices = rows[np.argsort(indices)], np.sort(indices)
     shapes, rates = (each[rows] for each in clicks.posterior(_PRIOR_CLICKS))
     appeal = (shapes / rates).astype(np.float32)
@@ -119,14 +122,6 @@ def _pool(
     return rest[np.lexsort((ratings[rest], -hopes))[:_POOL_SIZE]]
 
 
-def _indices(rows: Longs, ids: pa.Array, rated: int, placed: pa.RecordBatch | None) -> np.ndarray:
-    indices = np.where(rows < rated, rows, rows + (len(placed) if placed else 0))
-    if placed:
-        known = placed["index"].take(pc.index_in(ids.take(rows), placed["id"]))
-        indices = pc.coalesce(known.cast(pa.int64()), pa.array(indices)).to_numpy()
-    return indices.astype(np.int32)
-
-
 def _members(categories: pa.Array, rows: Longs) -> tuple[pa.Array, sparse.csr_array]:
     """Returns the pool's commonest categories, and the matrix of items x those categories.
 
@@ -135,11 +130,18 @@ def _members(categories: pa.Array, rows: Longs) -> tuple[pa.Array, sparse.csr_ar
     counts = pa.RecordBatch.from_struct_array(pc.value_counts(categories.take(rows).flatten()))
     names = counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"]
     names = names[:_MOST_CATEGORIES]
-    members = new_items_embeddings.multi_hot(categories, names)
+    members = _multi_hot(categories, names)
     others = members.sum(axis=1) == 0
     if others[rows].any():
         members = sparse.hstack([members, sparse.csr_array(others[:, None].astype(float))], "csr")
     return names, members
+
+
+def _multi_hot(labels: pa.Array, vocabulary: pa.Array) -> sparse.csr_array:
+    """Returns the multi-hot matrix of items x `vocabulary`, ignoring unknown labels."""
+    columns = pc.index_in(labels.flatten(), vocabulary).fill_null(-1).to_numpy()
+    cells = pc.list_parent_indices(labels).to_numpy()[columns >= 0], columns[columns >= 0]
+    return sparse.csr_array((np.ones(len(cells[0])), cells), (len(labels), len(vocabulary)))
 
 
 def _within(

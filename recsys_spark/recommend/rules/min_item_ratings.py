@@ -23,7 +23,7 @@ class MinItemRatings(Filter):
     )
 
     def reasons(self, asked: Question) -> Iterator[str]:
-        if asked.ratings < (fewest := asked.facts.rules.min_item_ratings):
+        if 0 < asked.ratings < (fewest := asked.facts.rules.min_item_ratings):
             yield f"it has {asked.ratings} rating(s), and `min_item_ratings` is {fewest}"
 
 

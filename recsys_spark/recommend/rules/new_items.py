@@ -1,57 +1,68 @@
-"""`new_items_share`: gives some slots of each list to catalogue items that have no rating."""
+"""`new_items_share` and `recent_releases_share`: give some slots of each list to new items."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 from pydantic import Field
 
-from recsys_spark.config.model import models_with
-from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.models.registry import spec_class
-from recsys_spark.recommend.rules.base import CONTENT, ListShare, Reordering, require
-from recsys_spark.recommend.rules.new_items_embeddings import place
-from recsys_spark.recommend.rules.new_items_step import NewItemsStep
+from recsys_spark.recommend.rules.base import ListShare, Reordering, require
+from recsys_spark.recommend.rules.new_items_step import NewItemsStep, RecentReleasesStep
 
 if TYPE_CHECKING:
-    from recsys_spark.config.recommend import Recommend
     from recsys_spark.config.schema import Config
-    from recsys_spark.recommend.list_tables import TableReader
     from recsys_spark.recommend.sharding import ShardParts
-    from recsys_spark.recommend.side_tables import SideTables
-    from recsys_spark.runs.store import Run
 
 
-class NewItems(Reordering):
+class NewItemsShare(Reordering):
     key = "new_items_share"
     setting = (
         ListShare | None,
         Field(
             default=None,
             description="The share of each list that goes to catalogue items without a rating in "
-            "the window. It needs a model with factors, and the catalogue's categories or "
-            "keywords. If unset, no such items are inserted.",
+            "the window, by their content. If unset, no slots are kept for them.",
         ),
     )
     adds_unseen_items = lists_unrated = True
 
     def check(self, key: str, config: Config) -> None:
-        has_content = config.catalogue and (
-            config.catalogue.categories or config.catalogue.keywords
-        )
-        require(has_content, key, "catalogue.categories or keywords")
-        require(config.model.spec.has_factors, key, f"model.name {models_with('has_factors')}")
-
-    def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
-        return replace(tables, content=reader.content)
-
-    def restore(self, run: Run, data: Dataset, tables: SideTables) -> SideTables:
-        return replace(tables, content=run.table(CONTENT, data.engine))
+        require(config.catalogue, key, "a catalogue")
 
     def add_to_shard(self, value: float, parts: ShardParts) -> None:
-        shard, data, model, _, tables = parts
-        # A model that an evaluation compares may have no factors.
-        if spec_class(model.summary).has_factors and (placed := place(data, model, tables)):
-            shard.add(NewItemsStep(placed, model.make_scorer, value), is_personal=True)
-            shard.unrated_items.append(placed)
+        shard, _, model, _, _ = parts
+        if shard.new_items and spec_class(model.summary).is_personal:
+            shard.add(NewItemsStep(shard.new_items, value), is_personal=True)
+
+
+class RecentReleasesShare(Reordering):
+    key = "recent_releases_share"
+    setting = (
+        Annotated[float, Field(ge=0, le=0.5)],
+        Field(
+            default=0.05,
+            description="With `catalogue.released`, this share of each list goes to the releases "
+            "of the last 7 days, until the ranker has learned to place them. With 0, none does.",
+        ),
+    )
+
+    def applies_to(self, config: Config) -> bool:
+        return bool(config.catalogue and config.catalogue.released)
+
+    def add_to_shard(self, value: float, parts: ShardParts) -> None:
+        shard, data, model, settings, tables = parts
+        is_wanted = settings.is_ranked and spec_class(model.summary).is_personal
+        if not (is_wanted and tables.new_items) or shard.ranks_new_items:
+            return
+        positions = tables.new_items.recent_releases(data)
+        is_rated = positions < data.items.size
+        rated = positions[is_rated & np.isin(positions, shard.items["index"].to_numpy())]
+        # With `new_items_share`, the unrated ones have their slots already.
+        unrated = positions[~is_rated & (not settings.new_items_share)]
+        if len(rated) or len(unrated):
+            indices = shard.number(tables.new_items.content.ids.take(unrated))
+            positions, indices = np.append(rated, unrated), np.append(rated, indices).astype("i4")
+            step = RecentReleasesStep(tables.new_items.as_items(data, positions, indices), value)
+            shard.add(step, is_personal=True)
