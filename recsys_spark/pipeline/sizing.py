@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # In seconds of one core.
 _FOR_A_NIGHT, _FOR_AN_EVENT, _FOR_AN_ITEM = 25, 3.5e-6, 200e-6
 _FOR_RANKERS, _FOR_AN_EVENT_WITH_RANKERS = 15, 3.5e-6
-_FOR_A_RANKED_LIST, _FOR_ANOTHER_LIST = 250e-6, 60e-6
+_FOR_A_RANKED_LIST, _FOR_ANOTHER_LIST = 180e-6, 60e-6
 
 
 class Size(NamedTuple):
