@@ -40,7 +40,9 @@ def test_it_guesses_each_role_and_never_overwrites(init, tmp_path):
 
 def test_it_suggests_the_columns_of_a_catalogue(init, tmp_path):
     items, log = premieres.catalogue_and_log(days=2, users=20, premieres=2)
-    items = items.rename(columns={"item": "code"}).assign(tags="a", genre=items["title"].str[:2])
+    items = items.rename(columns={"item": "code", "released": "available_from"}).assign(
+        tags="a", genre=items["title"].str[:2]
+    )
     items.assign(tags=items["title"], views=range(len(items))).to_csv(
         tmp_path / "items.csv", index=False
     )
@@ -54,7 +56,7 @@ def test_it_suggests_the_columns_of_a_catalogue(init, tmp_path):
         "categories": "genre",
         "keywords": ["tags"],
         "attributes": ["author", "price"],
-        "released": "released",
+        "released": "available_from",
     }
 
 

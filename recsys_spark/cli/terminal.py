@@ -244,15 +244,15 @@ def print_user(user: dict[str, Any]) -> None:
         table.add_column(
             name, justify="right" if name in ("Rating", "Score") else "left", overflow="fold"
         )
-    for rated, listed in zip_longest(user["history"], user["recommendations"]):
+    for rated, listed in zip_longest(user["history"], _entry_rows(user["recommendations"])):
         left = (_label(rated), rated.get("time") or _rating(rated["rating"])) if rated else ("", "")
-        table.add_row(*left, *(_entry_cells(listed) if listed else ()))
+        table.add_row(*left, *(listed or ()))
     console = Console(width=None if sys.stdout.isatty() else 200)
     console.print(table)
     for name, entries in user.get("lists", {}).items():
         table = Table(f"Carousel {name}", *_ENTRY_COLUMNS, box=box.SIMPLE_HEAD)
-        for entry in entries:
-            table.add_row(*_entry_cells(entry))
+        for row in _entry_rows(entries):
+            table.add_row(*row)
         if not entries:
             table.add_row("(empty; `explain` says what keeps an item out)")
         console.print(table)
@@ -310,10 +310,13 @@ def print_fold_in(found: dict[str, Any]) -> None:
     _print_result(heading, table, [printable(f"All are in {found['folder']}/recommendations")])
 
 
-def _entry_cells(entry: dict[str, Any]) -> list[Text | str]:
-    """A ranker's score is given as the chance that it stands for."""
-    score = f"{entry['score']:.3f}" if entry["chance"] is None else f"{entry['chance']:.1%}"
-    return [_label(entry), score, _source(entry), Text(printable(entry["reason"]))]
+def _entry_rows(entries: list[dict[str, Any]]) -> Iterator[list[Text | str]]:
+    """A ranker's scores are given as chances. Other scores don't compare with those."""
+    has_chances = any(entry["chance"] is not None for entry in entries)
+    for entry in entries:
+        score = "" if has_chances else f"{entry['score']:.3f}"
+        score = score if entry["chance"] is None else f"{entry['chance']:.1%}"
+        yield [_label(entry), score, _source(entry), Text(printable(entry["reason"]))]
 
 
 def _source(entry: dict[str, Any]) -> str:

@@ -41,8 +41,10 @@ def column_for(prefix: str, name: str) -> str:
 
 def attribute_columns(columns: list[str], prefix: str) -> dict[str, str]:
     """Maps each attribute that has LABELS, or else a NUMBER, to its column."""
-    found = {"category": CATEGORIES} if prefix == LABELS and CATEGORIES in columns else {}
-    return found | {each.removeprefix(prefix): each for each in columns if each.startswith(prefix)}
+    found = {each.removeprefix(prefix): each for each in columns if each.startswith(prefix)}
+    if prefix == LABELS and CATEGORIES in columns:
+        return {"main category" if "category" in found else "category": CATEGORIES} | found
+    return found
 
 
 def rows_for(content: Table, ids: pa.Array) -> pa.RecordBatch:

@@ -120,6 +120,10 @@ class Dataset:
         return end_of_day(self.last_day, self.utc_offset)
 
     @property
+    def served_day(self) -> int:
+        return self.last_day + self.days_to_serving
+
+    @property
     def behaviours(self) -> tuple[str, ...]:
         """The name of each bit of the histories' masks."""
         return self.tracked.names if self.tracked else ()
@@ -168,7 +172,7 @@ class Dataset:
         if not (self.catalogue and RELEASED in self.catalogue.columns):
             return pa.array([], pa.string())
         assert self.catalogue_rows is not None
-        is_out = pc.field(RELEASED) <= self.last_day + self.days_to_serving
+        is_out = pc.field(RELEASED) <= self.served_day
         ids = pa.table(self.catalogue_rows).filter(is_out)["id"].combine_chunks()
         return ids.filter(pc.invert(pc.is_in(ids, self.items.ids))).sort()
 

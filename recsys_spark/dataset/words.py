@@ -1,5 +1,6 @@
 """Turns the catalogue's text into terms: the hashes of its words and of its pairs of words."""
 
+import html
 import unicodedata
 
 import numpy as np
@@ -38,7 +39,7 @@ def _terms(texts: pa.Array) -> pa.Array:
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
     vectoriser = HashingVectorizer(
-        preprocessor=lambda text: unicodedata.normalize("NFKC", text).casefold(),
+        preprocessor=lambda text: unicodedata.normalize("NFKC", html.unescape(text)).casefold(),
         token_pattern=_WORD,
         ngram_range=(1, 2),
         n_features=2**30,

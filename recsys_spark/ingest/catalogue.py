@@ -20,7 +20,7 @@ from recsys_spark.tables.opening import open_table
 _TITLE_CHARACTERS, _FEWEST_CHARACTERS, _MOST_CHARACTERS = 200, 60, 2000
 _CHARACTERS_OF_ALL_KEYWORDS = 60_000_000
 _CHARACTERS_WITH_MARKUP = 20_000
-_MARKUP = r"(?is)<(script|style)\b.*?(</\1>|$)|</?[a-z!][^<>]*>|&#?\w+;|https?://\S+"
+_MARKUP = r"(?is)<(script|style)\b.*?(</\1>|$)|</?[a-z!][^<>]*>|https?://\S+"
 
 _MOST_LABELS, _LABEL_CHARACTERS = 50, 200  # of an item's attribute
 _ROWS_SAMPLED, _SHARE_OF_NUMBERS = 2000, 0.9
@@ -42,12 +42,16 @@ def column_spec(catalogue: Catalogue, has_other_use: bool = True) -> ColumnSpec:
 def read_titles(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
     """Returns a row for each item. Columns: item, and its most frequent title, or null."""
     table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
-    title = F.lit(None).cast("string")
-    if catalogue.title or "title" in map(folded, table.columns):
-        title = Field(table, catalogue.title or "title").text()
+    name = _title_column(table, catalogue)
+    title = Field(table, name).text() if name else F.lit(None).cast("string")
     rows = table.groupBy(Field(table, catalogue.item).id().alias("item"), title.alias("title"))
     most_often = F.max(F.when(F.col("title").isNotNull(), F.struct("count", "title")))["title"]
     return rows.count().groupBy("item").agg(most_often.alias("title"))
+
+
+def _title_column(table: DataFrame, catalogue: Catalogue) -> str | None:
+    plain = (folded(each.name) for each in table.schema if isinstance(each.dataType, AtomicType))
+    return catalogue.title or ("title" if "title" in plain else None)
 
 
 def look_up_titles(
@@ -78,7 +82,7 @@ def read_content(spark: SparkSession, catalogue: Catalogue, zone: str = "UTC") -
     columns |= _texts(table, catalogue) | _attributes(table, catalogue.attributes)
     if catalogue.released:
         use_time_zone(spark, zone)
-        columns[RELEASED] = _release_days(table, catalogue, Field(table, catalogue.released))
+        columns[RELEASED] = _release_days(table, catalogue)
     rows = table.where(F.col(MALFORMED).isNull()).select(item.id(), *columns.values())
     rows = rows.toDF("id", *columns).dropna(subset="id")
     return rows.groupBy("id").agg(*(_merged(name).alias(name) for name in columns))
@@ -104,8 +108,7 @@ def _merged(name: str) -> Column:
 
 def _texts(table: DataFrame, catalogue: Catalogue) -> dict[str, Column]:
     """Returns the start of the title and of each column of keywords, without markup."""
-    plain = (folded(each.name) for each in table.schema if isinstance(each.dataType, AtomicType))
-    title = catalogue.title or ("title" if "title" in plain else None)
+    title = _title_column(table, catalogue)
     lengths = {title: _TITLE_CHARACTERS} if title else {}
     if catalogue.keywords:
         room = _CHARACTERS_OF_ALL_KEYWORDS // max(1, table.count() * len(catalogue.keywords))
@@ -132,7 +135,8 @@ def _attributes(table: DataFrame, names: list[str]) -> dict[str, Column]:
         labels[name] = split_at(fields[name].text(), "|")
         if numbers:
             columns[column_for(NUMBER, name)] = value
-            labels[name] = F.array(_number_label(value, all(map(float.is_integer, numbers))))
+            label = _number_label(value, all(map(float.is_integer, numbers)))
+            labels[name] = F.when(value.isNull(), labels[name]).otherwise(F.array(label))
     for name, own in labels.items():
         assert own is not None
         known = F.filter(as_labels(own), lambda each: ~each.isin(*_MISSING))
@@ -159,8 +163,16 @@ def _sampled_numbers(table: DataFrame, fields: dict[str, Field]) -> dict[str, li
     return found
 
 
-def _release_days(table: DataFrame, catalogue: Catalogue, field: Field) -> Column:
+def check_releases(spark: SparkSession, catalogue: Catalogue) -> None:
+    """Finds an unreadable release date before any training."""
+    only_dates = catalogue.model_copy(update={"attributes": []})
+    table = open_table(spark, only_dates, "catalogue", column_spec(only_dates))
+    _release_days(_with_notation(table, only_dates), only_dates)
+
+
+def _release_days(table: DataFrame, catalogue: Catalogue) -> Column:
     """Returns the days since 1970. An unreadable one is an error, since it may lie ahead."""
+    field = Field(table, str(catalogue.released))
     time = field.time(catalogue.time_format)
     file = F.input_file_name() if catalogue.path else F.lit("")
     if bad := table.where(time.isNull() & ~_is_missing(field)).select(file, field.text()).first():

@@ -103,8 +103,7 @@ def store_catalogue(run: Run, config: Config) -> None:
         known = run.table("event_items" if run.has("event_items") else "items", content.engine)
         rows = content.join(known, "id", "semi").collect()
         if RELEASED in content.columns:
-            data = open_dataset(run)
-            released = content.where(RELEASED, high=data.last_day + data.days_to_serving)
+            released = content.where(RELEASED, high=open_dataset(run).served_day)
             new = rows_for(content, newest_ids(released.join(known, "id", "anti")))
             rows = arrow.one_batch(pa.Table.from_batches([rows, new]))
     if (described := with_terms(rows.sort_by("id"))).num_columns > 1:

@@ -97,7 +97,7 @@ def _new_releases(data: Dataset, content: ItemContent, days: int) -> tuple[Longs
 
     An item starts at the mean rate of the others, and its own ratings gradually replace that.
     """
-    ages = content.days_since_release(data.last_day + 1)
+    ages = content.days_since_release(data.served_day)
     items = np.flatnonzero(ages < days)
     ages = np.maximum(ages[items], 0)
     counts = np.pad(data.item_counts, (0, len(content.ids) - data.items.size))[items]

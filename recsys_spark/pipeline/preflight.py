@@ -244,6 +244,8 @@ def check_other_tables(spark: SparkSession, config: Config) -> None:
         if config.catalogue:
             wanted = catalogue.column_spec(config.catalogue, config.any_list_has("where"))
             open_table(spark, config.catalogue, "catalogue", replace(wanted, only_names=True))
+        if config.catalogue and config.catalogue.released:
+            catalogue.check_releases(spark, config.catalogue)
         for rule, key, value in config.rules():
             rule.check_input(key, value, spark, config)
 

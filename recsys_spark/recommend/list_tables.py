@@ -107,7 +107,7 @@ class TableReader:
         content = read_content(self.spark, self.config.catalogue, self.config.source.timezone)
         return self.store(f"{self.folder}/content", content)
 
-    def with_new_items(self) -> dict[str, SideTables]:
+    def lists_with_new_items(self) -> dict[str, SideTables]:
         """Returns the lists' tables, with `new_items` for those that may hold some."""
         lists, ids = dict(self._lists), self._new_ids
         if not (ids and (content := read_item_content(self.content, self.data, ids))):
@@ -174,7 +174,7 @@ def read_list_tables(reader: TableReader, shared: SideTables) -> SideTables:
         for name, each in settings.items()
     }
     reader.with_rules(lists, settings, [*FILTERS, *REORDERINGS])
-    lists = reader.with_new_items()
+    lists = reader.lists_with_new_items()
     main = lists.pop(MAIN)
     _store_eligibility(reader, main)
     return replace(main, carousels=lists, watched=reader.watched)

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.schema import Config
-from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.dataset import Dataset, IdMap
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.ingest import coverage, id_tables
@@ -107,6 +107,8 @@ def warn_of_unmatched_ids(side_tables: SideTables, data: Dataset) -> None:
     A table whose ids are formatted differently would otherwise silently have no effect.
     """
     users, items = data.users.table, data.items.table
+    if side_tables.new_items:
+        items = IdMap.from_ids(side_tables.new_items.content.ids, data.engine).table
     tables = {
         "recommend.friends": (side_tables.friends, "friend", users),
         "recommend.segments": (side_tables.segments, "user", users),

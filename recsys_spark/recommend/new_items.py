@@ -39,7 +39,7 @@ class NewItems(NamedTuple):
 
     def recent_releases(self, data: Dataset) -> Longs:
         """Returns the positions of the rated items that are recent, and of the eligible others."""
-        is_recent = self.content.days_since_release(data.last_day + 1) < RECENT_DAYS
+        is_recent = self.content.days_since_release(data.served_day) < RECENT_DAYS
         others = self.eligible[is_recent[self.eligible] & self.are_admitted]
         return np.append(np.flatnonzero(is_recent[: data.items.size]), others)
 

@@ -43,7 +43,7 @@ def item_features(data: Dataset) -> pa.RecordBatch:
     categories = content.rows[CATEGORIES] if content and CATEGORIES in stored else None
     features |= dict(zip(IDS, _hashes(ids, categories), strict=False))
     if content and RELEASED in stored:
-        ages = content.days_since_release(data.last_day + data.days_to_serving)
+        ages = content.days_since_release(data.served_day)
         features["days since the item's release"] = np.nan_to_num(ages, nan=NEVER)
     columns = {name: values.astype(np.float32) for name, values in features.items()}
     if content:

@@ -101,7 +101,7 @@ def content_of(spark, folder, columns, **settings):
 def test_texts_attributes_and_releases_are_read_as_people_write_them(spark, tmp_path):
     columns = {
         "id": ["a", "b", "c", "c"],
-        "title": ["<b>Red</b>&nbsp;hat <script>x()</script>", "", "word " * 20_000, None],
+        "title": ["<b>Red</b> hat <script>x()</script>", "", "word " * 20_000, None],
         "By": ["Ann|Bo", "NULL", "['Cy']", "Ann"],
         "price": ["9,50", "", "1.000,25", "1.000,75"],
         "year": [2004, None, 1999, 1999],
@@ -114,6 +114,12 @@ def test_texts_attributes_and_releases_are_read_as_people_write_them(spark, tmp_
     assert found["labels_year"].map(list).tolist() == [["2004"], [], ["1999"]]
     assert found["number_price"].fillna(0).tolist() == [9.5, 0, 1000.5]
     assert found["released"].fillna(0).tolist() == [71, 0, 14]
+
+
+def test_a_word_among_numbers_is_still_a_label(spark, tmp_path):
+    columns = {"id": [*"abcdefghijkl"], "size": ["XL", *range(11)]}
+    labels = content_of(spark, tmp_path, columns, attributes="size")["labels_size"]
+    assert labels.map(list).tolist()[:2] == [["xl"], ["0"]]
 
 
 def test_an_unreadable_release_names_the_file_and_the_value(spark, tmp_path):

@@ -21,6 +21,8 @@ _TEXT = {
     "标签",
 }
 _RELEASE = {"release", "released", "publish", "published", "launch", "launched", "premiere", "上架"}
+_RELEASE |= {"available", "from", "since", "start", "added", "listed", "created"}
+_ENDING = {"to", "until", "till", "end", "expiry", "expires"}
 # Such a column changes with the log, so a ranker would learn from what came after its cut-offs.
 _MEASURED = {"views", "count", "sales", "sold", "likes", "clicks", "rating", "ratings", "votes"}
 _MEASURED |= {"popularity", "rank", "reviews", "score", "stock", "available", "status", "state"}
@@ -43,6 +45,7 @@ def guess_catalogue(draft: ConfigDraft, sample: TableSample, logged: set[str]) -
     suggest("title", titles, "by its name")
     suggest("categories", _with_words(texts, _CATEGORY), "by its name")
     releases = [each for each in _with_words(columns, _RELEASE) if each.is_time]
+    releases = [each for each in releases if not _ENDING & set(each.words)]
     suggest("released", releases, "an item is listed from that day on, even before its first event")
     suggest("keywords", list(filter(_is_text, texts)), "they hold free text", several=True)
     attributes = list(filter(_is_attribute, columns))
