@@ -59,6 +59,7 @@ def evaluate(
     label, first = next(iter(manifest.evaluation.models.items()))
     manifest.status = "evaluated"
     manifest.model = first.settings if config.recommend.is_ranked else manifest.model
+    manifest.ranker = first.ranker or manifest.ranker
     manifest.seconds |= first.seconds
     manifest.list_rules = ListRules(k=max(config.evaluate.k))
     top = manifest.list_rules.top

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys_spark.dataset.histories import EVERY_EVENT, unpack
+from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Ints, Longs, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM, NO_STOCK, ItemFilter
 from recsys_spark.kernels.lists import (
@@ -129,9 +131,19 @@ class Draft:
 
     @cached_property
     def profiles(self) -> pa.Array:
-        """The users' embeddings for the scorer of new items."""
+        """The users' embeddings for the scorer of new items.
+
+        For a user who gets a group's list, its entries stand in for a history.
+        """
         assert self.embed_content
-        return self.embed_content(self.users.table)
+        own = self.embed_content(self.users.table)
+        is_of_group = np.isin(self.lists.sources, (ListSource.FRIENDS, ListSource.SEGMENT))
+        if not is_of_group.any():
+            return own
+        indptr, items, _ = where(self.lists.lists, is_of_group)
+        columns = {"items": items, "ratings": np.full(len(items), np.inf, np.float32)}
+        liked = pa.record_batch({k: arrow.pack_cells(indptr, each) for k, each in columns.items()})
+        return pc.if_else(np.diff(indptr) > 0, self.embed_content(liked), own)
 
     def avoid(self, items: Lists) -> None:
         """Keeps later steps from inserting or raising these items, which may still be ranked."""

@@ -74,7 +74,7 @@ class Reasons:
         if model in _LINKING_MODELS and self._run.has(f"{folder}/items"):
             return partial(self._by_links, folder)
         by_content = model in ("content", *_IF_NOTHING_IS_ALIKE)
-        if by_content or not spec_class(self._run.manifest.model).has_factors:
+        if by_content or not self._has_factors:
             return self._by_content
         return self._by_factors
 
@@ -93,6 +93,12 @@ class Reasons:
             return np.zeros(len(liked))
         own, *others = np.searchsorted(self._ids, [item, *liked])
         return (self._vectors[others] @ self._vectors[[own]].T).toarray()[:, 0]
+
+    @cached_property
+    def _has_factors(self) -> bool:
+        """An evaluation keeps no model that it has compared alone."""
+        model = self._run.manifest.model
+        return self._run.has("model/itemFactors") and spec_class(model).has_factors
 
     @cached_property
     def _indices(self) -> dict[str, int]:

@@ -112,9 +112,12 @@ def test_similar_items_equal_brute_force_and_reach_every_export(spark, shop, sta
         assert similar_items(server.client, item)["items"] == list(similar["items"][item])
     assert similar_items(server.client, "unknown")["items"] == []
     assert set(ids) - set(recommendations(server.client, "unknown")["items"]) >= {"i03"}
-    assert spark.table("shop_similar").count() == len(ids)
+    new = {f"n{item}" for item in range(9)} - {"n0", "n5"}  # which are denied and blocked
+    assert set(similar.index) == {*ids, *new} and spark.table("shop_similar").count() == len(
+        similar
+    )
     rows = pd.concat(map(pd.read_csv, Path(run.folder.shown).glob("similar_csv/part-*")))
-    assert (len(rows), list(rows)[:3]) == (5 * len(ids), ["item", "rank", "similar_item"])
+    assert (len(rows), list(rows)[:3]) == (5 * len(similar), ["item", "rank", "similar_item"])
 
 
 def test_a_folded_in_vector_equals_a_direct_solve(shop, tmp_path, capsys):
