@@ -6,7 +6,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 # One Spark session keeps little more than a core busy, so the tests run in several processes.
 PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-slow test-deployment test-data test-references test-spark35 test-deep test-yarn test-cluster dist lint bench bench-quick
+.PHONY: install other-installs demo test test-slow test-deployment test-data test-references test-spark35 test-deep test-yarn test-cluster dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -87,6 +87,8 @@ $(CLUSTER)/airflow/bin/airflow:
 
 $(CLUSTER)/mlflow/bin/mlflow:
 	$(PYTHON) -m venv $(CLUSTER)/mlflow && $(CLUSTER)/mlflow/bin/pip install --quiet mlflow==3.19.0
+
+other-installs: $(OLD)/installed $(DEEP)/installed $(CLUSTER)/hadoop
 
 test-yarn: install $(CLUSTER)/hadoop
 	@$(RUN) pytest -m yarn_smoke
