@@ -1,6 +1,7 @@
 """Known answers on public data. docs/reference/quality.md credits the data sets."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -107,10 +108,12 @@ def test_the_published_citeulike_rows_and_ir_measures(spark, datasets, tmp_path,
         assert metrics[name]["value"] == pytest.approx(values.mean())
 
 
-def test_default_lists_pass_the_best_published_next_item_result(spark, datasets, tmp_path, capsys):
+def test_default_lists_pass_the_best_published_next_item_result(datasets, tmp_path):
+    """It starts the command's own session, since the tests' small one keeps half the examples."""
     settings = "--set", f"output.path={tmp_path}", "--set", "evaluate.models=[auto]"
     config = ROOT / "conf/public/amazon_beauty.yaml"
-    found = json.loads(invoke(capsys, "evaluate", config, *settings, "--json")[1])
+    command = ["recsys-spark", "evaluate", config, *settings, "--json"]
+    found = json.loads(subprocess.check_output(command))
 
     test = pd.read_csv(datasets / "amazon-beauty/test.csv.gz", dtype=str)
     lists = pd.read_parquet(Path(found["folder"], "lists/auto")).set_index("user")["items"]

@@ -1,7 +1,8 @@
 """The catalogue's items that have no rating, and how a list finds those that suit a user.
 
-They are ranked by their content's match with the user's items. They fill a short list, and the
-rules `new_items_share`, `recent_releases_share` and `boost` insert them.
+They are ranked by their content: its match with the user's items, times the popularity that it
+predicts. They fill a short list, and the rules `new_items_share`, `recent_releases_share` and
+`boost` insert them.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse.linalg import lsqr
 
 from recsys_spark.dataset.content import ItemContent
 from recsys_spark.dataset.dataset import Dataset
@@ -23,7 +25,8 @@ RECENT_DAYS = 7  # a release counts as new for so long, with or without ratings
 
 make_scorer: Callable[[pa.RecordBatch], Scorer] = partial(content_tasks.limited_scorer, 2048)
 
-_FLOOR = 0.01  # the most that an item scores for a user who shares nothing with it
+_FLOOR = 0.001  # the match of an item with a user who shares nothing with it
+_MOST_FITTED_ITEMS, _ITERATIONS = 100_000, 20
 
 
 class NewItems(NamedTuple):
@@ -43,18 +46,21 @@ class NewItems(NamedTuple):
         others = self.eligible[is_recent[self.eligible] & self.are_admitted]
         return np.append(np.flatnonzero(is_recent[: data.items.size]), others)
 
-    def as_items(self, data: Dataset, positions: Longs, indices: Ints) -> pa.RecordBatch:
+    def predicted_popularity(self, data: Dataset) -> Doubles:
+        """Returns how popular each eligible item will be, as a multiple of a usual item.
+
+        It is a ridge regression of the rated items' log counts on their terms.
+        """
+        vectors = as_matrix(self.content.vectors)
+        fitted = np.arange(0, data.items.size, data.items.size // _MOST_FITTED_ITEMS + 1)
+        terms, logs = vectors[fitted].sqrt().astype(np.float64), np.log1p(data.item_counts[fitted])
+        weights = lsqr(terms, logs - logs.mean(), damp=1.0, iter_lim=_ITERATIONS)[0]
+        return np.exp(vectors[self.eligible].sqrt() @ weights)
+
+    def as_items(self, positions: Longs, indices: Ints, scales: Doubles) -> pa.RecordBatch:
         """Returns items for `make_scorer`. Columns: index (ascending), popularity, features."""
         order, vectors = np.argsort(indices), as_matrix(self.content.vectors)
-        popularity = self._match_with_everyone(data, positions[order])
-        rows = content_tasks.item_embeddings(
-            vectors, positions[order], np.ones(len(order)), _FLOOR * popularity
-        )
-        columns = {"popularity": (_FLOOR * popularity).astype("f4"), "features": pack_sparse(rows)}
+        scales, floors = scales[order], np.full(len(order), _FLOOR)
+        rows = content_tasks.item_embeddings(vectors, positions[order], scales, floors)
+        columns = {"popularity": (floors * scales).astype("f4"), "features": pack_sparse(rows)}
         return pa.record_batch({"index": indices[order], **columns})
-
-    def _match_with_everyone(self, data: Dataset, positions: Longs) -> Doubles:
-        """Returns a number from 0.5 to 1, which grows with the popularity of the item's terms."""
-        vectors, recent = as_matrix(self.content.vectors), data.stats["recent"].to_numpy()
-        matches = vectors[positions] @ (np.maximum(recent, 0) @ vectors[: data.items.size])
-        return 0.5 + 0.5 * matches / (matches.max(initial=0) or 1)

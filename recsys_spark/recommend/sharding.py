@@ -216,7 +216,8 @@ def _add_new_items(shard: ItemShard, data: Dataset, new: NewItems) -> None:
     shard.embed_content = new.embedder(data)
     shard.counted_as_new = np.union1d(recent[recent < data.items.size], indices).astype(np.int32)
     if len(indices):
-        shard.new_items, shard.fills_with_new = new.as_items(data, new.eligible, indices), new.fill
+        shard.new_items = new.as_items(new.eligible, indices, new.predicted_popularity(data))
+        shard.fills_with_new = new.fill
 
 
 def _unrated_external_ids(data: Dataset, side_tables: SideTables) -> pa.Array:

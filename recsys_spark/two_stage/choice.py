@@ -13,6 +13,7 @@ import numpy as np
 
 from recsys_spark.config.model import RANKERS
 from recsys_spark.kernels.arrays import Doubles
+from recsys_spark.models.content import NEW_RELEASES
 from recsys_spark.runs.results import Estimate, RankerSummary
 from recsys_spark.two_stage.content_features import is_from_catalogue
 from recsys_spark.two_stage.examples import Examples, Flags, K
@@ -111,7 +112,7 @@ def choose(
     ndcg = {label: option.ndcg for label, option in options.items()}
     chosen, reason = name, "the config names it"
     if name == "auto":
-        chosen, reason = decide(ndcg, examples.users, live.chosen if live else None)
+        chosen, reason = decide(_servable(ndcg), examples.users, live.chosen if live else None)
     option = options[chosen]
     summary = _summary(examples, ndcg, name=name, chosen=chosen, reason=reason, used=option.sources)
     useful = [label for kind in (chosen, *kinds) for label in options[kind].sources]
@@ -132,12 +133,17 @@ def best_source(examples: Examples, shortage: str) -> tuple[Ranker | None, Ranke
     """As `choose`, among the single sources alone. `shortage` says why nothing can be fitted."""
     options = {label: _one_source(examples, label) for label in examples.sources}
     ndcg, main = {label: option.ndcg for label, option in options.items()}, examples.sources[0]
-    best = max(ndcg, key=lambda label: ndcg[label].mean())
+    best = max(_servable(ndcg), key=lambda label: ndcg[label].mean())
     chosen = best if Gain.between(ndcg[best], ndcg[main], examples.users).exceeds(_TIE) else main
     verdict = "no single source does clearly better" if chosen == main else "it is the best source"
     reason = f"{shortage}, and {verdict}"
     summary = _summary(examples, ndcg, name="auto", chosen=chosen, reason=reason, used=[chosen])
     return None if chosen == main else options[chosen].fitted.ranker, summary
+
+
+def _servable(ndcg: dict[str, Doubles]) -> dict[str, Doubles]:
+    """The source of new releases knows too few items to make the lists alone."""
+    return {label: each for label, each in ndcg.items() if label != NEW_RELEASES}
 
 
 def _fit_function(kind: str) -> Fit:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -15,6 +17,7 @@ from recsys_spark.kernels.merging import heaviest_entries
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.kernels.profiles import match_profiles
 from recsys_spark.models.content_tasks import as_matrix
+from recsys_spark.recommend.new_items import NewItems
 
 
 def cosines(titles, new=0):
@@ -38,6 +41,19 @@ def test_cosines_are_those_of_dense_tf_idf():
     dense = has * np.log(31 / (has.sum(axis=0) + 0.5))
     dense /= np.linalg.norm(dense, axis=1, keepdims=True)
     assert cosines(titles) == pytest.approx(dense @ dense.T * (1 - np.eye(30)), abs=1e-5)
+
+
+def test_predicted_popularity_is_that_of_a_dense_ridge_regression():
+    rows = pa.record_batch({"id": list(map(str, range(40))), "text_title": random_titles(2, 40)})
+    described, counts = ItemContent(with_terms(rows), 30), np.arange(30) ** 2 + 1
+    data = SimpleNamespace(items=SimpleNamespace(size=30), item_counts=counts)
+
+    found = NewItems(described, np.arange(30, 40), True, True).predicted_popularity(data)
+
+    rated, new = np.split(np.sqrt(as_matrix(described.vectors).toarray()), [30])
+    logs, penalty = np.log1p(counts), np.eye(rated.shape[1])
+    weights = np.linalg.solve(rated.T @ rated + penalty, rated.T @ (logs - logs.mean()))
+    assert found == pytest.approx(np.exp(new @ weights), rel=0.01)
 
 
 def test_new_items_change_no_cosine_of_rated_ones():

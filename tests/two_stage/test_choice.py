@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from recsys_spark.two_stage.choice import choose, decide
+from recsys_spark.two_stage.choice import best_source, choose, decide
 from recsys_spark.two_stage.examples import Examples
 from recsys_spark.two_stage.features import rank_feature
 from tests.helpers import trec_metrics
@@ -78,6 +78,14 @@ def test_a_costly_source_must_add_more():
     examples = examples_with(lambda als, hot, junk, flag: als**3 / 2 + hot**3 / 4)
     used = [choose(examples, "blend", None, 0, {"hot": cost}).summary.used for cost in (1, 20)]
     assert ["hot" in each for each in used] == [True, False]
+
+
+@pytest.mark.parametrize("label", ["other", "new_releases"])
+def test_any_source_but_that_of_new_releases_may_be_served_alone(label):
+    examples = examples_with(lambda als, hot, junk, flag: hot**3)
+    examples.features[rank_feature(label)] = examples.features.pop(rank_feature("hot"))
+    for summary in (best_source(examples, "")[1], choose(examples, "auto", None, 0, {}).summary):
+        assert (summary.chosen == label) == (label == "other")
 
 
 def test_noise_is_seldom_a_gain_and_does_not_replace_the_live_choice():

@@ -64,5 +64,6 @@ class RecentReleasesShare(Reordering):
         if len(rated) or len(unrated):
             indices = shard.number(tables.new_items.content.ids.take(unrated))
             positions, indices = np.append(rated, unrated), np.append(rated, indices).astype("i4")
-            step = RecentReleasesStep(tables.new_items.as_items(data, positions, indices), value)
-            shard.add(step, is_personal=True)
+            # Every release should be shown, so none is favoured for its predicted popularity.
+            items = tables.new_items.as_items(positions, indices, np.ones(len(positions)))
+            shard.add(RecentReleasesStep(items, value), is_personal=True)
