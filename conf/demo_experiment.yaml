@@ -4,7 +4,7 @@ experiment:
   old: {model: {name: popular}}
   swap: 2026-03-21
   log: {path: data/demo/synthetic_clicks.csv}
-  user: imei
+  user: profile
   group: group
   time: day
   clicks: clicked

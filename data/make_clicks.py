@@ -7,27 +7,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-TOPICS = 12  # video v0013 is of topic 1
-
-
-def topic_of(videos: pd.Series) -> pd.Series:
-    return videos.str[1:].astype(int) % TOPICS
-
 
 def main(demo: Path, output: Path) -> None:
-    """Each day a user sees their first ten items, and prefers the topic that they watch most."""
-    random, log = np.random.default_rng(0), pd.read_csv(demo / "synthetic_video_log.csv")
-    favourites = topic_of(log["content_id"]).groupby(log["imei"]).agg(lambda own: own.mode()[0])
+    """Each day a user sees their first ten items, and prefers the genre that they watch most."""
+    random, log = np.random.default_rng(0), pd.read_csv(demo / "synthetic_plays.csv")
+    genres = pd.read_csv(demo / "synthetic_catalogue.csv", index_col="video")["genre"]
+    favourites = log["video"].map(genres).groupby(log["profile"]).agg(lambda own: own.mode()[0])
     eagerness = pd.Series(random.beta(2, 30, len(favourites)), favourites.index)
     lists = pd.concat(map(pd.read_parquet, output.glob("runs/*/recommendations")))
     lists = lists.sort_values(["date", "user"]).drop_duplicates(["date", "user"])
     shown = lists.assign(items=lists["items"].str[:10]).explode("items", ignore_index=True)
-    liked = topic_of(shown["items"]) == shown["user"].map(favourites)
+    liked = shown["items"].map(genres) == shown["user"].map(favourites)
     odds = shown["user"].map(eagerness) * np.where(liked, 1.4, 1)
     clicks = {
-        "imei": shown["user"],
+        "profile": shown["user"],
         "group": shown["group"],
-        "content_id": shown["items"],
+        "video": shown["items"],
         "day": shown["date"] + timedelta(1),
         "clicked": random.random(len(shown)) < odds,
     }

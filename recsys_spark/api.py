@@ -20,6 +20,7 @@ from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.errors import ConfigError, Held, InputError, suggest
 from recsys_spark.estimator.model import ALSModel
 from recsys_spark.evaluation import carousels, replay
+from recsys_spark.inference import audience
 from recsys_spark.models.registry import spec_class
 from recsys_spark.pipeline import resume as retry
 from recsys_spark.pipeline.runner import Consent, run_stages
@@ -131,6 +132,30 @@ class Result:
         if not (rows := self._run.rows_with(table, "user", [str(user)])):
             raise InputError(f"Run {self.run_id} has no list for {user!r}. Check the id.")
         return rows[0]["items"]
+
+    def users_for(self, items: Sequence[str | int] | str | int, k: int = 1000) -> DataFrame:
+        """Returns the users to tell about some items, by the run's ranker and under its rules.
+
+        A user is among them only if their main list could hold the item. For an episode, it must
+        be their next.
+
+        Args:
+            items: The items' ids, up to 1,000. A new item needs `catalogue.released`.
+            k: The most users for each item.
+
+        Returns:
+            The columns item, rank (from 1), user and score.
+
+        Raises:
+            InputError: The run does not know an item, or its rules let no list hold it.
+
+        Example::
+
+            recsys_spark.open_run("out/").users_for(["v42"], k=1000).show()
+        """
+        ids = [items] if isinstance(items, str | int) else items
+        with library_session(self._run.folder.spark, SessionSpec({})):
+            return audience.users_for(self._run, [str(each) for each in ids], k)
 
     def __repr__(self) -> str:
         return f"<Result of {self.run_id} for {self.date}: {self._manifest.status}>"

@@ -27,6 +27,7 @@ for _name, _stage in DECLARED.items():
     app.command(_name, help=_stage.help, rich_help_panel="One stage")(run.stage_command(_name))
 app.command(context_settings=_TAKES_IDS)(inspect.show)
 app.command(context_settings=_TAKES_IDS)(inspect.explain)
+app.command("users-for")(inspect.users_for)
 app.command("fold-in")(inspect.fold_in)
 for _command in (inspect.evaluate, inspect.tune, inspect.experiment):
     app.command(rich_help_panel="Quality")(_command)

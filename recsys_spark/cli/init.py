@@ -83,7 +83,7 @@ def _add_catalogue(spark: Any, draft: ConfigDraft, table: InputTable, log: "Tabl
 
     items = named(log.profiles(), [draft.get("source", "item")])
     logged = {item for column in items for item in column.values}
-    guess_catalogue(draft, take_sample(spark, table, {}, "catalogue"), logged)
+    guess_catalogue(draft, take_sample(spark, table, {}, "catalogue"), logged, log.profiles())
     if draft.questions:
         raise OpenQuestions(draft.questions)
 
@@ -122,7 +122,8 @@ def _with_dummies(draft: ConfigDraft) -> ConfigDraft:
         ratings = ratings | {"events": {"column": "the kind", "weights": {"a kind": 1}} | events}
     sections = {"source": source, "ratings": ratings}
     if isinstance(catalogue := draft.get("catalogue"), dict):
-        sections["catalogue"] = {"item": "the item"} | catalogue
+        duration = {"duration": "the duration"} if ratings.get("watched") else {}
+        sections["catalogue"] = {"item": "the item"} | duration | catalogue
     return ConfigDraft(draft.tree | sections)
 
 
@@ -151,7 +152,11 @@ def _try_out(spark: Any, config: Config, draft: ConfigDraft) -> None:
         why = f"they stand for no {side}, so their rows are skipped; [] keeps them"
         draft.guess(("source", "placeholder_ids", side), ids, why)
     neutral_stars(log.events, ratings, config.model.implicit)
-    if source.dated and not ratings.column:
+    has_order = config.catalogue and config.catalogue.order
+    if (has_order or ratings.watched) and not draft.get("lists"):
+        why = "what each user has begun and not finished"
+        draft.guess(("lists", "resume"), {"continue_watching": True, "k": 20}, why)
+    elif source.dated and not ratings.column:
         days = _DAYS_FOR_HABITS if source.partition else None
         window = Window.ending(log.window.end, days)
         with suppress(InputError):  # errors in earlier partitions are left for the run to report

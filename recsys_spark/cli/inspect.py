@@ -1,4 +1,4 @@
-"""`evaluate`, `tune`, `show`, `explain`, `fold-in` and `experiment`, which publish nothing."""
+"""`evaluate`, `tune`, `show`, `explain` and the other commands that publish nothing."""
 
 from datetime import date
 from pathlib import Path
@@ -21,7 +21,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.evaluation.overlay import format_overlay, overlay_file
 from recsys_spark.evaluation.search import check_search
 
-_LISTS_SHOWN = 100
+_LISTS_SHOWN, _ROWS_AS_JSON = 100, 100_000
 
 
 def evaluate(
@@ -123,6 +123,35 @@ def explain(
 
         found = explaining.explain(spark, config, user, item, run_id, limit)
     (print_json if as_json else terminal.print_explanation)(found)
+
+
+def users_for(
+    configs: Configs,
+    items: Annotated[list[str], typer.Option("--item", help="An item's id. It may be repeated.")],
+    overrides: Overrides = None,
+    k: Annotated[int, typer.Option("--k", "-k", min=1, help="Users for each item.")] = 1000,
+    run_id: Annotated[str | None, typer.Option(help="Default: the live run.")] = None,
+    out: Annotated[str | None, typer.Option(help="A new folder for all rows, as Parquet.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the users to tell about some items, by the run's ranker and under its rules."""
+    config = load_config(configs, overrides or ()).config
+    with spark_for(config) as spark:
+        from recsys_spark.inference import audience
+        from recsys_spark.runs.store import RunStore
+
+        store = RunStore(spark, config.output.path)
+        run = store.open(run_id) if run_id else store.open_live()
+        found = audience.summary(run, items, k, out, _ROWS_AS_JSON if as_json else _LISTS_SHOWN)
+    if as_json:
+        return print_json(found)
+    rows = [
+        (row["item"], str(row["rank"]), row["user"], f"{row['score']:.4g}")
+        for row in found["users"]
+    ]
+    counts = ", ".join(f"{count:,} for {item}" for item, count in found["counts"].items())
+    notes = f"Users: {counts}.", f"All are in {out}." if out else "--out FOLDER saves all of them."
+    terminal.print_table("Users to tell", ("item", "rank", "user", "score"), rows, notes)
 
 
 def fold_in(

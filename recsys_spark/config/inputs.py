@@ -231,8 +231,22 @@ class Catalogue(InputTable):
     be listed before its first event. An empty cell holds no item back."""
     time_format: Text | None = None
     """The Spark datetime pattern of `released`. If unset, it is detected from the data."""
+    group: Text | None = None
+    """The column that names an episode's series, or a variant's product. A group's items share what
+    is learned, and a list holds at most one of them. An item with an empty cell is its own."""
+    order: Annotated[Names, Field(max_length=_MOST_COLUMNS)] = []
+    """One or several columns of numbers or dates, as in `[season, episode]`. With them, a list
+    holds the user's next item of a group."""
+    duration: Text | None = None
+    """The column of the items' lengths, in the unit of `ratings.watched`."""
 
-    @field_validator("keywords", "attributes", mode="before")
+    @model_validator(mode="after")
+    def _order_has_groups(self) -> Self:
+        if self.order and not self.group:
+            raise ValueError("order needs group")
+        return self
+
+    @field_validator("keywords", "attributes", "order", mode="before")
     @classmethod
     def _null_is_no_column(cls, given: object) -> object:
         return [] if given is None else given

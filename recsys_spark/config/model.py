@@ -39,6 +39,7 @@ RESERVED_LABELS = {
     "promoted",
     "again",
     "bought_together",
+    "continue_watching",
     *RANKERS,
 }
 

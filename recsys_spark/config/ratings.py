@@ -63,7 +63,7 @@ class EventWeights(Section):
 class Ratings(Section):
     """How events become one rating for each pair of a user and an item.
 
-    With none of `weights`, `events` and `column`, each row counts 1.
+    With none of `weights`, `events`, `watched` and `column`, each row counts 1.
     """
 
     weights: Weights | None = None
@@ -72,9 +72,12 @@ class Ratings(Section):
     events: EventWeights | None = None
     """Gives each row the weight of its kind of event. If `weights` is set too, the two are
     added."""
+    watched: Text | None = None
+    """The column that says how long each session played, in the unit of `catalogue.duration`. The
+    share of an item that a user has watched, up to 1, is added to any other weights."""
     column: Text | None = None
     """The column of stars that users gave. A pair's latest value counts, or the mean of its values
-    if rows have no time. It cannot be combined with `weights` or `events`."""
+    if rows have no time. It cannot be combined with the three settings above."""
     neutral: Weight | None = None
     """With `column`, the value that separates a dislike from a liking. If unset, it is half of the
     99th percentile, or 0 if over 1% of the values are negative."""
@@ -121,13 +124,20 @@ class Ratings(Section):
                     f"{suggest(name, known)} Give it one, or use one of: {', '.join(known)}"
                 )
 
+    def kind_weights(self) -> tuple[float, ...]:
+        """The weights of the kinds of event, in the order of their names."""
+        weights = self.events.numbers() if self.events else {}
+        return tuple(weights[kind] for kind in sorted(weights))
+
     def counters(self) -> dict[str, float]:
         """The counter columns whose weight is not 0, with their weights."""
         return {name: weight for name, weight in (self.weights or {}).items() if weight}
 
     def numbers(self) -> dict[str, float]:
         """The columns that are read as numbers, and their weights."""
-        return {self.column: 1.0} if self.column else self.counters()
+        if self.column:
+            return {self.column: 1.0}
+        return self.counters() | ({self.watched: 0.0} if self.watched else {})
 
     @property
     def takes_log(self) -> bool:
@@ -135,8 +145,10 @@ class Ratings(Section):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if self.column and (self.weights or self.events):
-            raise ValueError("column cannot be combined with weights or events")
+        if self.column and (self.weights or self.events or self.watched):
+            raise ValueError("column cannot be combined with weights, events or watched")
+        if (self.watched or "").strip().lower() in dict(_in_lower_case(self.counters())):
+            raise ValueError(f"watched rates '{self.watched}' already, so remove it from weights")
         if self.neutral is not None and not self.column:
             raise ValueError("neutral needs column")
         if self.zero and not self.column:

@@ -64,6 +64,9 @@ class _ListBasics(Section):
     only_seen: bool = False
     """Whether to list only the user's own items, by what is due, as in "buy it again". A list of
     behaviours in `exclude_seen`, or else `ratings.target`, says which events count."""
+    continue_watching: bool = False
+    """Whether to list only what the user has begun and not finished, and their next episodes. It
+    needs `catalogue.order` or `ratings.watched`."""
     external: ExternalLists | None = None
     """Lists that another system made, in place of the model's."""
     fill: bool = True
@@ -124,10 +127,17 @@ class ListSettings(_ListFields):
         except ValidationError:
             raise ValueError("use true, false, or a list of behaviours, as in [buy]") from None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _continue_watching_has_only_seen(cls, given: Any) -> Any:
+        is_on = isinstance(given, dict) and str(given.get("continue_watching")).lower() == "true"
+        return given | {"only_seen": True} if is_on else given
+
     @model_validator(mode="after")
     def _only_seen_adds_no_others(self) -> Self:
         if added := [key for key in _ADD_UNSEEN_ITEMS if self.only_seen and getattr(self, key)]:
-            raise ValueError(f"{added[0]} would add other items to a list with only_seen; drop one")
+            kind = "continue_watching" if self.continue_watching else "only_seen"
+            raise ValueError(f"{added[0]} would add other items to a list with {kind}; drop one")
         return self
 
 
@@ -186,7 +196,7 @@ class Carousel(ListSettings):
         """Merges these settings over the main list's. With only_seen, no rule adds unseen items."""
         own = {key: getattr(self, key) for key in self.model_fields_set - {"leave_out", "drop"}}
         own = {k: v for k, v in own.items() if v or k not in RULES or RULES[k].may_be_dropped}
-        changes = dict.fromkeys(self.drop) | own
+        changes = dict.fromkeys(self.drop) | {"continue_watching": False} | own
         if own.get("only_seen", main.only_seen and not self.external):
             settings = main.model_copy(update=changes | dict.fromkeys(_ADD_UNSEEN_ITEMS))
         else:

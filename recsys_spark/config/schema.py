@@ -90,6 +90,8 @@ def _sections_agree(config: Config) -> None:
         raise ValueError(
             f"evaluate.test_days, which is {days}, cannot be more than source.window_days"
         )
+    if config.ratings.watched and not (config.catalogue and config.catalogue.duration):
+        raise ValueError("ratings.watched needs catalogue.duration")
     if config.ratings.column and config.ratings.half_life_days and not config.model.implicit:
         raise ValueError(
             "ratings.half_life_days would change the stars that explicit feedback predicts; "
@@ -116,6 +118,10 @@ def _check_list(config: Config, name: str, settings: Recommend) -> None:
     if settings.seen_behaviours:
         key = settings.config_key("exclude_seen")
         config.ratings.check_behaviours(key, settings.seen_behaviours)
+    has_order = config.catalogue and config.catalogue.order
+    if settings.continue_watching and not (has_order or config.ratings.watched):
+        key = settings.config_key("continue_watching")
+        raise ValueError(f"{key} needs catalogue.order or ratings.watched")
     if name.endswith("_by_store") and config.any_list_has("availability"):
         raise ValueError(f"lists.{name}: exports by store have such names, so choose another")
     earlier = [*config.served_lists()][: [*config.served_lists()].index(name)]

@@ -7,4 +7,5 @@ a rating, and `filters` drops some. `encoding` numbers the ids, limits `outliers
 and packs `histories`. `events` repeats those steps as of any of the `splits`.
 
 `content` holds what the catalogue says about each item, and `words` finds the terms of its text.
+`groups` makes one item of a series or of a product's variants, and `watching` rates play time.
 """

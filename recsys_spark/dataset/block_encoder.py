@@ -11,6 +11,7 @@ from recsys_spark.dataset import outliers
 from recsys_spark.dataset.histories import DAY
 from recsys_spark.dataset.item_stats import Extremes, rating_sums
 from recsys_spark.dataset.user_rows import UserRows
+from recsys_spark.dataset.watching import is_bounce
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared
 from recsys_spark.errors import SOURCE_CHANGED, InputError
@@ -71,7 +72,7 @@ class BlockEncoder(NamedTuple):
             block = block.in_time_order(self._ties(block)) if "days" in names else block
             items, rated = indices[block.columns["item"]], _is_rated(block, item_map)
             ratings = capped(block.columns["rating"], limits[block.columns["item"]], self.neutral)
-            only_seen = ~rated & (items >= 0)
+            only_seen = ~rated & (items >= 0) & ~is_bounce(block.columns)
             parts = {
                 "items": (items, rated),
                 "ratings": (ratings, rated),
@@ -88,6 +89,7 @@ class BlockEncoder(NamedTuple):
                 for name, (values, kept) in parts.items()
                 if name in names
             }
+            packed |= {"members": block.members} if "members" in names else {}
             has_index = np.diff(block.kept_indptr(rated)) > 0
             first = first_indices[number] if first_indices else 0
             if first_indices and has_index.sum() != first_indices[number + 1] - first:

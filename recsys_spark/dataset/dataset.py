@@ -14,6 +14,7 @@ from scipy import sparse
 from recsys_spark.dataset.activity import HALF_LIVES, Activity
 from recsys_spark.dataset.behaviours import Behaviours
 from recsys_spark.dataset.content import RELEASED, ItemContent
+from recsys_spark.dataset.groups import Groups, with_lead_ids
 from recsys_spark.dataset.histories import (
     EVERY_EVENT,
     behaviour_mask,
@@ -23,6 +24,7 @@ from recsys_spark.dataset.histories import (
 )
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Engine, Table
+from recsys_spark.engine.in_process import InProcess
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.kernels.bounds import Bounds
@@ -81,6 +83,7 @@ class Dataset:
         also_seen: the items that were seen but not rated, also packed
         days, ages: the day of each rating and its exact age, if a model needs them
         behaviours, also_seen_by: what the user did with each of those items, if that is tracked
+        members: with groups, what the user did with each episode or variant
 
     `item_stats` has a row for each item. Columns:
         index
@@ -95,6 +98,9 @@ class Dataset:
 
     `catalogue` is a table of content with terms. Its items that have been released but not yet
     rated are the new items, whose indices follow those of `items`.
+
+    With `group_table`, which has the rows of `Groups`, a whole group is one item. `member_stats`
+    then has each member's index and popularity.
     """
 
     users: IdMap
@@ -109,6 +115,8 @@ class Dataset:
     utc_offset: int = 0  # of the days' time zone, in seconds
     catalogue: Table | None = None
     days_to_serving: int = 1  # from the last day to that on which the lists are served
+    group_table: Table | None = None
+    member_stats: Table | None = None
 
     @property
     def engine(self) -> Engine:
@@ -160,6 +168,36 @@ class Dataset:
     def stats(self) -> pa.RecordBatch:
         """`item_stats` on the driver, in index order."""
         return self.item_stats.collect().sort_by("index")  # 40 bytes an item
+
+    @cached_property
+    def groups(self) -> Groups | None:
+        return Groups.from_table(self.group_table) if self.group_table else None
+
+    @property
+    def has_series(self) -> bool:
+        return bool(self.groups and self.groups.episodes.any())
+
+    @cached_property
+    def member_popularity(self) -> Doubles:
+        assert self.member_stats
+        return self.member_stats.collect().sort_by("index")["popularity"].to_numpy()
+
+    def lead_ids(self, ids: pa.Array) -> pa.Array:
+        """Returns the id by which the dataset knows each of these items."""
+        return self.groups.lead_ids(ids) if self.groups else ids
+
+    def with_lead_ids(self, table: Table, column: str) -> Table:
+        """The same for a column of a table."""
+        return with_lead_ids(table, column, self.group_table) if self.group_table else table
+
+    def without_other_members(self, items: Table) -> Table:
+        """Keeps the rows whose `id` is a lead, or is in no group."""
+        if not self.groups:
+            return items
+        others = np.setdiff1d(np.arange(len(self.groups.ids)), self.groups.starts)
+        return items.join(
+            InProcess().table(pa.table({"id": self.groups.ids.take(others)})), "id", "anti"
+        )
 
     @cached_property
     def catalogue_rows(self) -> pa.RecordBatch | None:

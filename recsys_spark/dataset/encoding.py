@@ -13,10 +13,12 @@ from recsys_spark.dataset import outliers
 from recsys_spark.dataset.block_encoder import BlockEncoder, BlockTotals, ItemMap, user_ids
 from recsys_spark.dataset.dataset import Bounded, Dataset, IdMap
 from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.groups import Groups, roll_up
 from recsys_spark.dataset.histories import TIMES, end_of_day
 from recsys_spark.dataset.item_stats import Extremes
 from recsys_spark.dataset.pairs import RatingRule
 from recsys_spark.engine.base import Shared, Store, Table
+from recsys_spark.engine.in_process import InProcess
 from recsys_spark.kernels.bounds import UNBOUNDED, Bounds
 
 
@@ -26,6 +28,7 @@ def encode(
     store: Store = lambda _, table: table,
     rule: RatingRule | None = None,
     with_days: bool = False,
+    groups: Groups | None = None,
 ) -> Dataset:
     """Numbers the users and items, and packs each user's history into one row.
 
@@ -36,7 +39,13 @@ def encode(
             cache of `pairs`, and the dataset is valid until that is closed.
         rule: How the ratings were made. Without it, nothing is capped or sampled.
         with_days: Whether the histories get the day and the age of each rating.
+        groups: With them, each is one item, and `store` also gets member_stats. They need `rule`.
     """
+    member_stats = None
+    if groups and rule:
+        pairs, likes = roll_up(pairs, groups, rule)
+        rows = pa.table({"index": groups.rows["index"], "popularity": likes})
+        member_stats = store("member_stats", pairs.blocks.engine.table(rows))
     engine, last_day = pairs.blocks.engine, rule.last_day if rule else 0
     bounds = outliers.fit_bounds(pairs.blocks, neutral, rule.stars) if rule else UNBOUNDED
     offset = rule.utc_offset if rule else 0
@@ -73,14 +82,20 @@ def encode(
         bounded,
         tracked,
         utc_offset=offset,
+        group_table=InProcess().table(groups.rows) if groups else None,
+        member_stats=member_stats,
     )
 
 
-def encode_against(data: Dataset, bounds: Bounds, pairs: UserBlocks, store: Store) -> Dataset:
+def encode_against(
+    data: Dataset, bounds: Bounds, rule: RatingRule, pairs: UserBlocks, store: Store
+) -> Dataset:
     """Encodes other users for fold-in, with the item indices of `data` and the given bounds.
 
     Items that `data` lacks are dropped.
     """
+    if data.groups:
+        pairs, _ = roll_up(pairs, data.groups, rule)
     indices = pc.index_in(pairs.item_ids.value, data.items.ids).fill_null(-1).to_numpy()
     limits = np.full(len(indices), np.inf) if bounds == UNBOUNDED else data.item_limits[indices]
     item_map = pairs.cache.share(ItemMap(indices, limits))
@@ -111,6 +126,7 @@ def _store_users(
     first_indices = list(accumulate(counts, initial=0))
     names = ["items", "ratings", "also_seen", *times]
     names += ["behaviours", "also_seen_by"] * ("behaviours" in pairs.columns)
+    names += ["members"] * ("members" in pairs.columns)
     work = partial(encoder.histories, item_map, first_indices, names)
     schema = ", ".join(["user string, index int", *(f"{name} binary" for name in names)])
     histories = pairs.blocks.engine.from_batches(

@@ -12,7 +12,8 @@ from recsys_spark.dataset.grouping import Packed, UserBlocks, read_by_user
 from recsys_spark.dataset.histories import EVERY_EVENT, FIRST_DAY
 from recsys_spark.dataset.splits import between, user_draws
 from recsys_spark.dataset.statuses import BLOCKED_ITEM, BLOCKED_USER
-from recsys_spark.dataset.user_rows import Chunk, Columns, UserRows, narrowed
+from recsys_spark.dataset.user_rows import Chunk, UserRows, narrowed
+from recsys_spark.dataset.watching import BEGUN, WATCHED
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Shared, Table
 from recsys_spark.kernels.arrays import Longs
@@ -25,6 +26,7 @@ PACKED_EVENTS = {
     "day": ("days", "<i4"),
     "kind": ("kinds", "<i4"),
     "basket": ("baskets", "<i8"),
+    WATCHED: (WATCHED, "<f4"),
     **{name: (name, "<f8") for name in map(counter_column, range(np.iinfo(np.uint16).bits))},
 }
 
@@ -96,10 +98,17 @@ def pack_pairs(pairs: pa.Table) -> Packed:
 
 
 def seen_pairs(pairs: Table, seen_by: int) -> Table:
-    """Keeps the pairs that have a behaviour of that mask. Columns: user, item."""
+    """Keeps the pairs that have a behaviour of that mask, but no bounce. Columns: user, item."""
+    if WATCHED in pairs.columns:
+        pairs = pairs.map(partial(watched_at_least, BEGUN), pairs.schema)
     if seen_by == EVERY_EVENT:
         return pairs.select("user", "item")
     return pairs.map(partial(_with_behaviour, seen_by), "user string, item string")
+
+
+def watched_at_least(share: float, pairs: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Also keeps the pairs without a share."""
+    return [pairs.filter(~(arrow.to_numpy(pairs[WATCHED]) < share))]
 
 
 def _with_behaviour(mask: int, pairs: pa.RecordBatch) -> list[pa.RecordBatch]:
@@ -122,19 +131,19 @@ def last_days(events: UserRows) -> list[pa.RecordBatch]:
 
 
 def rating_rows(item_ids: Shared[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
-    """Columns: user, item, rating, and time, day and behaviours if the pairs have them."""
+    """Columns: user, item, rating, and any of time, day, behaviours and WATCHED."""
     rated = pairs.where(~np.isnan(pairs.columns["rating"]))
     columns = _ids(item_ids.value, rated) | {"rating": rated.columns["rating"]}
     if "time" in rated.columns:
         columns["time"] = pa.array(rated.columns["time"], pa.timestamp("us", "UTC"))
         columns["day"] = pa.array(rated.columns["day"], pa.date32())
-    return [pa.record_batch(columns | _behaviours(rated))] if rated.size else []
+    return [pa.record_batch(columns | _details(rated))] if rated.size else []
 
 
 def unrated_rows(item_ids: Shared[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
-    """Columns: user, item, and behaviours if the pairs have them."""
+    """Columns: user, item, and any of behaviours and WATCHED."""
     unrated = pairs.where(np.isnan(pairs.columns["rating"]))
-    columns = _ids(item_ids.value, unrated) | _behaviours(unrated)
+    columns = _ids(item_ids.value, unrated) | _details(unrated)
     return [pa.record_batch(columns)] if unrated.size else []
 
 
@@ -162,8 +171,9 @@ def _ids(item_ids: pa.Array, rows: UserRows) -> dict[str, pa.Array]:
     }
 
 
-def _behaviours(pairs: UserRows) -> Columns:
-    return {name: values for name, values in pairs.columns.items() if name == "behaviours"}
+def _details(pairs: UserRows) -> dict[str, pa.Array]:
+    names = (name for name in ("behaviours", WATCHED) if name in pairs.columns)
+    return {name: pa.array(pairs.columns[name], from_pandas=True) for name in names}
 
 
 def _unblocked(events: UserRows) -> UserRows:

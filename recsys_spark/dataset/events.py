@@ -15,6 +15,7 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.encoding import encode
 from recsys_spark.dataset.filters import LIKED, filtered_pairs
 from recsys_spark.dataset.grouping import UserBlocks
+from recsys_spark.dataset.groups import GroupCodes, Groups, pairs_by_group
 from recsys_spark.dataset.histories import FIRST_DAY
 from recsys_spark.dataset.pairs import RatingRule
 from recsys_spark.dataset.shown import SHOWN_LATER, with_shown
@@ -43,6 +44,7 @@ class Events:
     fewest_users: int = 1  # of an item
     fewest_items: int = 1  # of a user
     shown_between: ShownBetween | None = None
+    groups: Groups | None = None
 
     def unread_as_next_day(self, day: int, read_until: int) -> "Events":
         """Moves that day's events after the time `read_until` to the next day.
@@ -65,7 +67,8 @@ class Events:
             if not counts[LIKED]:
                 yield None
                 return
-            data = encode(pairs, self.neutral, rule=rule, with_days="day" in pairs.columns)
+            with_days = "day" in pairs.columns
+            data = encode(pairs, self.neutral, rule=rule, with_days=with_days, groups=self.groups)
             data = replace(data, histories=data.histories.map(_in_slices, data.histories.schema))
             if self.shown_between:
                 data = replace(data, shown=self.shown_between(FIRST_DAY, rule.last_day, True))
@@ -86,11 +89,18 @@ class Events:
         pairs, _ = filtered_pairs(self.blocks.select(split.after), rule, self.neutral)
         with closing(pairs):
             liked = pairs.blocks.map(partial(_liked, self.neutral))
+            ids = pairs.item_ids.value
+            if past.groups:
+                codes = GroupCodes.for_items(ids, past.groups)
+                liked, ids = (
+                    liked.map(partial(_by_group, pairs.cache.share(codes), rule)),
+                    codes.ids,
+                )
             counts = liked.map(lambda block: np.array([len(block.users), block.size]))
             users, entries = counts.reduce(add, np.zeros(2))
             if not users:
                 return None
-            indices = pc.index_in(pairs.item_ids.value, past.all_ids).fill_null(-1).to_numpy()
+            indices = pc.index_in(ids, past.all_ids).fill_null(-1).to_numpy()
             share = size * min(_MOST_USERS / users, _MOST_LABELS / entries)
             rows = partial(_label_rows, pairs.cache.share(indices), rule.last_day * _TURN, share)
             labels = past.engine.from_batches(liked.flat_map(rows), _LABELS)
@@ -130,6 +140,10 @@ def _moved_on(day: int, after: int, events: UserRows) -> UserRows:
 
 def _liked(neutral: float, pairs: UserRows) -> UserRows:
     return pairs.where(pairs.columns["rating"] > np.float32(neutral))
+
+
+def _by_group(codes: Shared[GroupCodes], rule: RatingRule, pairs: UserRows) -> UserRows:
+    return pairs_by_group(pairs, codes.value, rule) if pairs.size else pairs
 
 
 def _label_rows(

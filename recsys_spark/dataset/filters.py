@@ -16,6 +16,7 @@ from recsys_spark.dataset.grouping import UserBlocks
 from recsys_spark.dataset.pairs import RatingRule, to_pairs
 from recsys_spark.dataset.statuses import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.dataset.user_rows import Columns, UserRows
+from recsys_spark.dataset.watching import WATCHED, count_shares
 from recsys_spark.engine.base import Cache
 from recsys_spark.engine.mapped import ArrayFolder
 from recsys_spark.kernels.arrays import Longs
@@ -25,7 +26,7 @@ DAILY_CAP = "max_events_per_user_per_day"
 # Keys of the counts, besides those that go into the manifest.
 SEEN_ONLY, LIKED, GROUPED = "pairs only seen", "ratings above neutral", "events grouped"
 
-# The pairs have item and rating, and any of time, day and behaviours.
+# The pairs have item and rating, and any of time, day, behaviours and WATCHED.
 Filtered = tuple[UserRows, Counter[str]]
 
 
@@ -40,6 +41,7 @@ class BlockFilter(NamedTuple):
         pairs, counts = self.filtered(events)
         counts[GROUPED], counts[SEEN_ONLY] = events.size, pairs.size - counts["ratings"]
         counts[LIKED] = int((pairs.columns["rating"] > self.neutral).sum())
+        counts.update(count_shares(pairs.columns))
         return pairs.map_columns(arrays.put), counts
 
     def filtered(self, events: UserRows) -> Filtered:
@@ -65,7 +67,8 @@ def filtered_pairs(
     with cache.closing_on_error():
         results = cache.keep(events.blocks.map(partial(block_filter.apply, cache.arrays)))
         counts = sum(results.map(itemgetter(1)).collect(), Counter[str]())
-    columns = events.columns & {"time", "day"} | ({"behaviours"} if rule.behaviours else set())
+    columns = events.columns & {"time", "day", WATCHED}
+    columns |= {"behaviours"} if rule.behaviours else set()
     return UserBlocks(results.flat_map(_pairs_if_any), events.item_ids, columns, cache), counts
 
 
@@ -103,7 +106,7 @@ def _filtered(pairs: UserRows, rare_items: NDArray[np.bool_] | None, fewest_item
         )
     counts.update(ratings=int(kept.sum()), events=int(events[kept].sum()))
 
-    names = "item", "time", "day", "behaviours"
+    names = "item", "time", "day", "behaviours", WATCHED
     columns: Columns = {name: pairs.columns[name] for name in names if name in pairs.columns}
     columns["rating"] = np.where(kept, pairs.columns["rating"], np.float32("nan"))
     pairs = pairs._replace(columns=columns)

@@ -6,7 +6,7 @@ copy. `items` and `also_seen` (seen but not rated) hold little-endian int32 item
 int32, and the ratings are then in the order of their last events. If those have exact times, `ages`
 holds the days from each to the end of the run's date, as float32. If the run tells behaviours
 apart, `behaviours` and `also_seen_by` hold those of each entry of `items` and `also_seen`, as
-uint16 bit masks.
+uint16 bit masks. With groups, `members` holds a MEMBER for each episode or variant of the user's.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,12 +22,22 @@ from recsys_spark.engine.base import Table
 from recsys_spark.kernels.arrays import Floats, Ints, Longs
 from recsys_spark.kernels.lists import kept_indptr
 
-PACKED = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
-PACKED |= {"ages": "<f4", "behaviours": "<u2", "also_seen_by": "<u2"}
+MEMBER = np.dtype(
+    [
+        ("member", "<i4"),  # as `Groups` numbers them
+        ("share", "<f4"),  # that was watched, which is 1 without `ratings.watched`
+        ("gain", "<f4"),  # its own rating over the neutral one, or NaN
+        ("age", "<f4"),
+        ("behaviours", "<u2"),
+    ]
+)
+PACKED: dict[str, Any] = {"items": "<i4", "ratings": "<f4", "also_seen": "<i4", "days": "<i4"}
+PACKED |= {"ages": "<f4", "behaviours": "<u2", "also_seen_by": "<u2", "members": MEMBER}
 TIMES = "days", "ages"
-NOT_FOR_TRAINING = "user", "also_seen", "behaviours", "also_seen_by"
+NOT_FOR_TRAINING = "user", "also_seen", "behaviours", "also_seen_by", "members"
 
 DAY = 86_400_000_000  # in microseconds
+NEVER = 36_500  # days since something that has not happened
 EVERY_EVENT = -1  # in place of a mask of behaviours. It also takes events that have none.
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from recsys_spark.dataset.behaviours import Behaviours
 from recsys_spark.dataset.user_rows import Columns, UserRows
+from recsys_spark.dataset.watching import WATCHED, is_bounce, rate_viewing
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
 
 
@@ -22,11 +23,14 @@ class RatingRule(NamedTuple):
     daily_cap: int | None = None  # a user's events on a day with more than this don't count
     behaviours: Behaviours | None = None  # if they are tracked; their weights then give the values
     utc_offset: int = 0  # of the days' time zone, in seconds
+    kind_weights: tuple[float, ...] = ()  # by the events' column `kind`
+    viewing_weight: float = 1.0  # with `ratings.watched`, the value of a whole viewing
 
     def for_labels(self) -> "RatingRule":
         """Held-out events are rated without decay, and only by the target if there is one."""
         target = self.behaviours.only_target() if self.behaviours else None
-        return self._replace(half_life_days=None, behaviours=target)
+        weight = 0.0 if target and target.target else self.viewing_weight
+        return self._replace(half_life_days=None, behaviours=target, viewing_weight=weight)
 
 
 def to_pairs(events: UserRows, rule: RatingRule) -> UserRows:
@@ -35,7 +39,8 @@ def to_pairs(events: UserRows, rule: RatingRule) -> UserRows:
     Columns: item, rating, events (how many counted) and capped (how many the daily cap removed).
     If the events have them, also blocked, and the time and day of the last counted event. A pair
     with no counted event has NaN as its rating, and is kept because it was seen. If behaviours
-    are tracked, `behaviours` has the mask of all that its events have, counted or not.
+    are tracked, `behaviours` has the mask of all that its events have, counted or not. If the
+    events have WATCHED, so do the pairs.
     """
     columns = events.columns
     is_first = starts_pair(events)
@@ -44,13 +49,16 @@ def to_pairs(events: UserRows, rule: RatingRule) -> UserRows:
     found: Columns = {
         name: columns[name][starts] for name in ("item", "blocked") if name in columns
     }
+    if rule.behaviours:
+        found["behaviours"] = np.bitwise_or.reduceat(rule.behaviours.masks(events), starts)
+        events = events.with_columns(value=rule.behaviours.values(events))
+    if WATCHED in columns:
+        found[WATCHED], events = with_viewing(events, pairs, counted, rule)
+        counted = counted & ~is_bounce(found)[pairs]
     found["events"] = np.bincount(pairs[counted], minlength=len(starts))
     found["capped"] = np.bincount(pairs[is_capped], minlength=len(starts))
     for name in {"time", "day"} & set(columns):
         found[name] = largest(columns[name], counted, pairs, np.iinfo(columns[name].dtype).min)
-    if rule.behaviours:
-        found["behaviours"] = np.bitwise_or.reduceat(rule.behaviours.masks(events), starts)
-        events = events.with_columns(value=rule.behaviours.values(events))
 
     values = np.where(counted, _decayed(events, rule), 0)
     if not rule.stars:
@@ -63,6 +71,18 @@ def to_pairs(events: UserRows, rule: RatingRule) -> UserRows:
         totals = np.bincount(pairs, values) / np.maximum(found["events"], 1)
     found["rating"] = transformed(np.where(found["events"], totals, np.nan), rule.takes_log)
     return UserRows(events.users, np.append(pairs[events.indptr[:-1]], len(starts)), found)
+
+
+def with_viewing(
+    events: UserRows, pairs: Longs, counted: NDArray[np.bool_], rule: RatingRule
+) -> tuple[Floats, UserRows]:
+    """Returns each pair's share that was watched, and the events with that in their values."""
+    weights = np.append(rule.kind_weights, 0.0)
+    if rule.behaviours:
+        weights[list(rule.behaviours.kinds)] = rule.behaviours.weights[: len(rule.behaviours.kinds)]
+    of_events = weights[events.columns.get("kind", -1)]
+    shares, values = rate_viewing(events, pairs, counted, of_events, rule.viewing_weight)
+    return shares, events.with_columns(value=values)
 
 
 def starts_pair(events: UserRows) -> NDArray[np.bool_]:

@@ -25,6 +25,7 @@ class UserRows(NamedTuple):
     users: pa.Array
     indptr: Longs
     columns: Columns
+    members: pa.Array = None  # once pairs are summed by group, each user's cell of that column
 
     @property
     def size(self) -> int:
@@ -45,7 +46,8 @@ class UserRows(NamedTuple):
         indptr = self.kept_indptr(kept)
         present = np.diff(indptr) > 0
         columns = {name: values[kept] for name, values in self.columns.items()}
-        return UserRows(self.users.filter(present), np.append(0, indptr[1:][present]), columns)
+        users, members = self.users.filter(present), self.members and self.members.filter(present)
+        return UserRows(users, np.append(0, indptr[1:][present]), columns, members)
 
     def with_columns(self, **columns: NDArray[Any]) -> "UserRows":
         return self._replace(columns=self.columns | columns)

@@ -69,6 +69,8 @@ def measure_lists(
 
 
 def _label(config: Config, settings: Recommend) -> str:
+    if settings.continue_watching:
+        return "continue_watching"
     if not settings.is_ranked:
         return "due" if settings.only_seen else "external"
     return config.model.name if config.ranker.name == "none" else config.ranker.name
@@ -76,7 +78,8 @@ def _label(config: Config, settings: Recommend) -> str:
 
 def _as_served(run: Run, config: Config, name: str, settings: Recommend) -> Outcome:
     if not settings.is_ranked:
-        summary = {"name": "the user's own items, by what is due"} if settings.only_seen else {}
+        order = "what they have begun" if settings.continue_watching else "what is due"
+        summary = {"name": f"the user's own items, by {order}"} if settings.only_seen else {}
         return Outcome(settings=summary, seconds={}, metrics={})
     own = run.manifest.carousel_rankers.get(config.ranker_owner(name), run.manifest.ranker)
     return Outcome(settings=run.manifest.model, ranker=own, seconds={}, metrics={})
@@ -95,7 +98,9 @@ def _baseline(
     settings, data = config.served_lists()[name].without_exploring(), holdout.data
     tables = holdout.side_tables.for_list(name)
     if settings.only_seen:
-        tables = replace(tables, due=None, own_half_life_days=_OWN_HALF_LIVES[label])
+        tables = replace(
+            tables, due=None, own_half_life_days=_OWN_HALF_LIVES[label], is_baseline=True
+        )
         model, summary = (
             models.load(run, data.engine),
             {"name": "the user's own items, by their ratings"},

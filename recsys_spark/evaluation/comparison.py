@@ -17,6 +17,7 @@ from recsys_spark.recommend.external import store_external
 from recsys_spark.recommend.requests import Recommender
 from recsys_spark.recommend.storing import store_one_list
 from recsys_spark.runs import models
+from recsys_spark.runs.datasets import GROUPS_TABLE
 from recsys_spark.runs.results import Outcome
 from recsys_spark.runs.stages import DECLARED
 from recsys_spark.runs.store import Run
@@ -102,7 +103,9 @@ class ModelComparison:
             return
         self.earlier[label] = copy = Run(self.archive / label, run.manifest.model_copy(deep=True))
         copy.folder.delete()
-        for name in filter(run.has, (*DECLARED["encode"].tables, *DECLARED["train"].tables)):
+        for name in filter(
+            run.has, (GROUPS_TABLE, *DECLARED["encode"].tables, *DECLARED["train"].tables)
+        ):
             (run.folder / name).copy_to(copy.folder / name)
 
     def alone(self, run: Run, holdout: Holdout, label: str, spec: ModelSpec) -> Outcome:

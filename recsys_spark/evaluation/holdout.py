@@ -18,7 +18,7 @@ from recsys_spark.dataset.grouping import UserBlocks
 from recsys_spark.dataset.histories import EVERY_EVENT, behaviour_mask
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.errors import InputError
-from recsys_spark.evaluation import hits
+from recsys_spark.evaluation import by_group, hits
 from recsys_spark.evaluation.splits import Parts, split_at, split_for_testing, split_for_validation
 from recsys_spark.ingest.event_log import EventLog, goes_by_times, read_log
 from recsys_spark.ingest.impressions import storing as impressions
@@ -210,12 +210,16 @@ def _store_test(
     # With `exclude_seen: false`, a seen pair stays in the test only in a split by time.
     seen_by = behaviour_mask(settings.seen_behaviours, list(run.manifest.behaviours))
     seen = seen_pairs(trained, seen_by or EVERY_EVENT)
+    groups = split.train.groups
+    if groups:
+        pairs, seen = by_group.matchable_pairs(pairs, trained, groups, settings, seen_by)
     if settings.only_seen and split.kind != "time":
         raise InputError("only_seen can be measured only on later days, in a split by time.")
     if settings.only_seen:
         pairs = pairs.join(seen, ["user", "item"], "semi")
     elif settings.exclude_seen or split.kind != "time":
         pairs = pairs.join(seen, ["user", "item"], "anti")
+    pairs = by_group.once_each(pairs, groups) if groups else pairs
     pairs = pairs.join(known, "user", "inner" if config.evaluate.new_users == "skip" else "left")
     flagged = pairs.map(hits.with_known, f"{hits.TEST_PAIRS}, known bool")
     pairs = run.save("test" if name == MAIN else f"tests/{name}", flagged)

@@ -11,14 +11,16 @@ from pyspark.sql import DataFrame
 from recsys_spark.config.schema import Config
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Table
-from recsys_spark.engine.spark.engine import to_frame
+from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.evaluation import hits
+from recsys_spark.evaluation.by_group import as_groups
 from recsys_spark.evaluation.holdout import Holdout
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.kernels.ratios import ratio
 from recsys_spark.recommend.beyond_accuracy import ListSample, item_coverage
 from recsys_spark.recommend.predictions import predict
 from recsys_spark.runs import models
+from recsys_spark.runs.datasets import GROUPS_TABLE, open_dataset
 from recsys_spark.runs.results import Estimate, Metrics
 from recsys_spark.runs.store import Run
 
@@ -83,13 +85,17 @@ def error_metrics(predicted: Table) -> Metrics:
 def list_metrics(run: Run, config: Config, lists: Table, users: int, holdout: Holdout) -> Metrics:
     """Returns the ranking, coverage and beyond-accuracy metrics of `lists`."""
     ks = sorted(set(config.evaluate.k))
-    metrics = ranking_metrics(lists, holdout.wanted(), ks)
+    metrics = ranking_metrics(as_groups(lists, holdout.data), holdout.wanted(), ks)
     return metrics | beyond_accuracy(run, to_frame(lists), users, ks, None)
 
 
 def beyond_accuracy(
     run: Run, lists: DataFrame, users: int, ks: list[int], live_lists: DataFrame | None
 ) -> Metrics:
+    if run.has(GROUPS_TABLE):
+        data = open_dataset(run)
+        lists = to_frame(as_groups(from_frame(lists), data))
+        live_lists = live_lists and to_frame(as_groups(from_frame(live_lists), data))
     metrics = item_coverage(lists, run.manifest.counts["items"], ks)
     live = ListSample.from_lists(live_lists, users, ks[-1]) if live_lists else None
     return metrics | ListSample.from_lists(lists, users, ks[-1]).metrics(live, ks)

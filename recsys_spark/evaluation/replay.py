@@ -15,6 +15,7 @@ from recsys_spark.config.schema import Config
 from recsys_spark.engine.base import Engine, Table
 from recsys_spark.evaluation import carousels
 from recsys_spark.evaluation.breakdown import ndcg_by_group, wanted_with_groups
+from recsys_spark.evaluation.by_group import as_groups
 from recsys_spark.evaluation.comparison import ModelComparison
 from recsys_spark.evaluation.holdout import engine_for_metrics, hold_out_nights
 from recsys_spark.evaluation.metrics import beyond_accuracy, build_cases, case_metrics, paired_gain
@@ -172,7 +173,9 @@ def _nights(
                 )
                 for table in (carousels.table_name(name, label) for label in outcomes):
                     lists = night.table(f"lists/{table}", holdout.data.engine)
-                    cases = build_cases(lists, wanted, max(config.evaluate.k))
+                    cases = build_cases(
+                        as_groups(lists, holdout.data), wanted, max(config.evaluate.k)
+                    )
                     run.save(f"cases/{table}/night={number}", cases)
                 yield number, name, test.facts, outcomes
     archive.delete()

@@ -12,6 +12,7 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.engine.base import Table
 from recsys_spark.errors import ConfigError
 from recsys_spark.evaluation import search
+from recsys_spark.evaluation.by_group import as_groups
 from recsys_spark.evaluation.holdout import Holdout, engine_for_metrics, hold_out
 from recsys_spark.evaluation.metrics import error_metrics, ranking_metrics
 from recsys_spark.evaluation.search import TrialSettings
@@ -84,7 +85,7 @@ class _Judge:
                 return error_metrics(predicted)[self.metric]
         settings = self.config.recommend.without_exploring(k=self.config.tune.k)
         with recommend(self.data, model, settings, self.side_tables) as made:
-            lists = self.wanted.engine.table(made.select("user", "items"))
+            lists = self.wanted.engine.table(as_groups(made.select("user", "items"), self.data))
             return ranking_metrics(lists, self.wanted, [settings.k])[self.metric]
 
 

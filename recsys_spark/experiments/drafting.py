@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recsys_spark.dataset.groups import Groups
 from recsys_spark.engine import arrow
+from recsys_spark.engine.base import Shared
 from recsys_spark.kernels.arrays import Ints, Longs
 from recsys_spark.kernels.objective import scrambled
 
@@ -21,7 +23,9 @@ FIELDS = ("items", "scores", "sources")
 UNOPPOSED = "fill"  # picked after the other strategy ran out, so left out of the comparison
 
 
-def interleaved(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
+def interleaved(
+    k: int, users: pa.RecordBatch, groups: Shared[Groups] | None = None
+) -> list[pa.RecordBatch]:
     """Interleaves each user's two lists into one of up to `k` items, in SCHEMA.
 
     `users` has the columns user, group, key (the seed of their coin flips), and each of FIELDS with
@@ -33,7 +37,8 @@ def interleaved(k: int, users: pa.RecordBatch) -> list[pa.RecordBatch]:
     }
     lengths = np.array([users[f"{team}_items"].value_lengths().to_numpy() for team in TEAMS])
     owners = np.repeat(np.tile(np.arange(len(users)), 2), lengths.reshape(-1))
-    codes = flat["items"].dictionary_encode().indices.to_numpy()
+    ids = groups.value.lead_ids(flat["items"]) if groups else flat["items"]
+    codes = ids.dictionary_encode().indices.to_numpy()
     _, pairs = np.unique(owners << 32 | codes, return_inverse=True)
     picks, labels = _draft(pairs, lengths, users["key"].to_numpy(), k)
     made = picks >= 0

@@ -97,7 +97,8 @@ def store_tested(
             made[team].toDF("user", *(f"{team}_{name}" for name in FIELDS)) for team in TEAMS
         )
         both = old.join(new, "user", "inner").where(getting == BOTH).select("*", group, coins)
-        draft = partial(drafting.interleaved, settings.k)
+        groups = run.spark_engine.share(side_tables.groups) if side_tables.groups else None
+        draft = partial(drafting.interleaved, settings.k, groups=groups)
         parts.append(from_frame(both).map(draft, drafting.SCHEMA).frame())
     whole = reduce(DataFrame.union, parts).toDF("user", *FIELDS, "group", "strategies", *drawn)
     stamps = F.lit(run.manifest.date).alias("date"), F.lit(run.id).alias("run_id")

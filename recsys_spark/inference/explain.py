@@ -1,6 +1,7 @@
 """`explain`: where an item is in a user's lists or why it is not, and what makes up its score."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import EVERY_EVENT, History, rated_users
+from recsys_spark.dataset.watching import BEGUN, WATCHED
 from recsys_spark.errors import InputError
 from recsys_spark.inference.explain_content import content_contributions
+from recsys_spark.inference.explain_groups import group_reasons
 from recsys_spark.inference.explain_ranker import reasons
 from recsys_spark.ingest.catalogue import look_up_titles
 from recsys_spark.models.als.fold_in import ItemSide
@@ -39,7 +42,8 @@ def explain(
     data, model = open_dataset(run), models.load(run, run.spark_engine)
     side = ItemSide.from_model(model, data) if spec_class(model.summary).folds_in else None
     ids = data.items.ids
-    target, history = ids.index(item).as_py(), _history(run, data, model, user)
+    lead = data.lead_ids(pa.array([item]))[0].as_py()
+    target, history = ids.index(lead).as_py(), _history(run, data, model, user)
     if target < 0 and not _is_in_catalogue(run, item):
         raise InputError(
             f"Run {run.id} has no rating of the item {item!r}, so no score to explain. It is "
@@ -49,7 +53,7 @@ def explain(
     if side and target >= 0:
         score, rows = _contributions(run, side, history, target, ids, limit)
     elif target < 0 or spec_class(model.summary).reads_catalogue:
-        score, rows = content_contributions(run, data, history, item, limit)
+        score, rows = content_contributions(run, data, history, lead, limit)
     titles = look_up_titles(
         spark, config.catalogue, [item, *filter(None, (row["item"] for row in rows))]
     )
@@ -62,7 +66,7 @@ def explain(
     }
     has_lists = "recommend" in run.manifest.seconds
     found["lists"] = (
-        listings(run, data, user, item, target if target >= 0 else None) if has_lists else {}
+        listings(run, data, history, item, target if target >= 0 else None) if has_lists else {}
     )
     found |= {
         "score": score,
@@ -71,7 +75,7 @@ def explain(
     }
     if is_ranked:
         seen, is_listed = config.recommend.exclude_seen, has_lists and found["lists"][MAIN]["rank"]
-        found["ranker"] = reasons(run, history, item, seen, limit, bool(is_listed))
+        found["ranker"] = reasons(run, history, lead, seen, limit, bool(is_listed))
     return found
 
 
@@ -131,8 +135,11 @@ def _history(run: Run, data: Dataset, model: Model, user: str) -> pa.RecordBatch
     return row.append_column("features", features if len(features) else pa.nulls(1, features.type))
 
 
-def listings(run: Run, data: Dataset, user: str, item: str, index: int | None) -> dict[str, Row]:
+def listings(
+    run: Run, data: Dataset, history: pa.RecordBatch, item: str, index: int | None
+) -> dict[str, Row]:
     """Returns, for each list, the item's `rank` and `source`, or else the `reasons` against it."""
+    user = history["user"][0].as_py()
     rows: dict[str, Row] = {
         name: next(iter(run.rows_with(list_table(name), "user", [user])), {"items": []})
         for name in (MAIN, *run.manifest.carousels)
@@ -147,9 +154,12 @@ def listings(run: Run, data: Dataset, user: str, item: str, index: int | None) -
         if facts := run.manifest.served_lists.get(name):  # a run of release 0.2 has none
             ratings = 0 if index is None else data.item_counts[index]
             asked = Question(run, facts, user, item, index, ratings, row["items"])
-            reasons += [reason for rule in FILTERS for reason in rule.reasons(asked)]
-            reasons += _history_reasons(run, data, facts, user, item)
-            shown = (other for other in facts.leave_out if item in rows[other]["items"])
+            reasons += _filter_reasons(asked, item)
+            if data.groups and data.groups.members(pa.array([item]))[0] >= 0:
+                reasons += group_reasons(data, asked, history, partial(_filter_reasons, asked))
+            else:
+                reasons += _history_reasons(run, data, facts, user, item)
+            shown = (other for other in facts.leave_out if _has_group(data, rows[other], item))
             reasons += [f"the list {other} shows it" for other in shown]
             reasons = reasons or [reason for rule in REORDERINGS for reason in rule.reasons(asked)]
         if index is None and not (reasons or (facts and facts.effects.get("entries_of_new_items"))):
@@ -159,11 +169,21 @@ def listings(run: Run, data: Dataset, user: str, item: str, index: int | None) -
     return found
 
 
+def _filter_reasons(asked: Question, item: str) -> list[str]:
+    return [reason for rule in FILTERS for reason in rule.reasons(asked._replace(item=item))]
+
+
+def _has_group(data: Dataset, row: Row, item: str) -> bool:
+    own, *others = data.lead_ids(pa.array([item, *row["items"]])).to_pylist()
+    return own in others
+
+
 def _history_reasons(
     run: Run, data: Dataset, facts: ListFacts, user: str, item: str
 ) -> Iterator[str]:
     pairs = (row for name in ("ratings", "unrated") for row in run.rows_with(name, "user", [user]))
     own = next((row for row in pairs if row["item"] == item), None)
+    own = None if own and own.get(WATCHED) is not None and own[WATCHED] < BEGUN else own
 
     def has(behaviours: int) -> bool:
         return bool(own and (behaviours == EVERY_EVENT or own.get("behaviours", 0) & behaviours))

@@ -6,19 +6,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys_spark.config.recommend import MAIN
+from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.shown import with_shown
 from recsys_spark.engine.base import Cache
 from recsys_spark.engine.in_process import InProcess
-from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Ragged
+from recsys_spark.recommend.groups.building import member_choice
 from recsys_spark.recommend.rules.availability import stock_of_user
+from recsys_spark.recommend.rules.stock import Stock
 from recsys_spark.recommend.sharding import ranker_items
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.sources import ListSource
 from recsys_spark.recommend.stored_filters import stored_filters
-from recsys_spark.recommend.user_batch import UserBatch
+from recsys_spark.recommend.user_batch import ItemFacts, UserBatch
 from recsys_spark.runs import models
 from recsys_spark.runs.datasets import open_dataset
 from recsys_spark.runs.store import Run
@@ -52,7 +53,12 @@ def reasons(
     )
     context, table = sent.context.value, sent.with_embeddings(row).collect()
     users = UserBatch.from_table(table, context.co_rated, data.seen_by(exclude_seen))
-    (candidates,) = retrieve(sent.sources, users._replace(only=_in_stock(run, user, data, tables)))
+    if stock := _stock_facts(run, user, data, tables):
+        no_stores = pa.record_batch({"stores": pa.array([[]], pa.list_(pa.string()))})
+        users = users._replace(only=stock.filter_for(no_stores, "stores"))
+    settings = Recommend(exclude_seen=exclude_seen)
+    choice = member_choice(data, settings, tables, data.all_ids, stock)
+    (candidates,) = retrieve(sent.sources, choice.prepared(users) if choice else users)
     found = {"chosen": run.manifest.ranked_by, "ranks": _ranks(candidates, item)}
     if not found["ranks"]:
         facts = run.manifest.served_lists.get(MAIN)
@@ -83,11 +89,11 @@ def _ranks(candidates: Candidates, item: int) -> dict[str, int]:
     return {label: items.index(item) + 1 for label, items in lists.items() if item in items}
 
 
-def _in_stock(run: Run, user: str, data: Dataset, tables: SideTables) -> ItemFilter:
-    """The main list's `availability` for that user, under which the sources were asked."""
+def _stock_facts(run: Run, user: str, data: Dataset, tables: SideTables) -> ItemFacts | None:
+    """The main list's `availability` for that user, as the stock of a user without a store."""
     if not (folder := tables.folders.get("availability")):
-        return EVERY_ITEM
+        return None
     bits, unknown = stock_of_user(run, folder, user)[1], len(tables.known_ids)
     keys = pc.index_in(data.all_ids, tables.known_ids).fill_null(unknown).to_numpy()
-    stores = Ragged(np.arange(2), np.zeros(1, np.int32))
-    return ItemFilter(keys, bits[None, :], stores, Ragged.nothing(unknown + 1), Ragged.nothing(1))
+    stock = Stock(pa.array([], pa.string()), bits[None, :])
+    return ItemFacts(keys, stock, Ragged.nothing(unknown + 1))

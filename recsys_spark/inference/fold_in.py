@@ -16,6 +16,7 @@ from recsys_spark.dataset.encoding import encode_against
 from recsys_spark.dataset.histories import as_of
 from recsys_spark.dataset.pairs import untransformed
 from recsys_spark.dataset.statuses import UNRATED, USED
+from recsys_spark.dataset.watching import WATCHED
 from recsys_spark.engine.base import Cache
 from recsys_spark.engine.spark.engine import to_frame
 from recsys_spark.errors import ConfigError, InputError
@@ -25,13 +26,18 @@ from recsys_spark.ingest.ratings import rule_for, unrated_events
 from recsys_spark.ingest.source import SourceReader, Window
 from recsys_spark.ingest.stage import group_pairs, unfiltered_ratings
 from recsys_spark.ingest.stars import without_negative_stars
-from recsys_spark.ingest.storing import record_log
+from recsys_spark.ingest.storing import record_log, stored_rule
 from recsys_spark.models.embedders import Embedder, by_shared, embed_users
 from recsys_spark.models.factors import FactorModel
 from recsys_spark.recommend.loading import load_side_tables
 from recsys_spark.recommend.requests import Recommender
 from recsys_spark.recommend.storing import store_one_list
-from recsys_spark.runs.datasets import open_dataset, stored_behaviours, stored_bounds
+from recsys_spark.runs.datasets import (
+    open_dataset,
+    stored_behaviours,
+    stored_bounds,
+    stored_members,
+)
 from recsys_spark.runs.settings import changed_sections
 from recsys_spark.runs.store import Run, RunStore
 from recsys_spark.runs.studies import remove_old_studies
@@ -104,9 +110,14 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     )
     sums = config.ratings.model_copy(update={"transform": "none"})
     days_later, neutral = (end - live.manifest.date).days, live.manifest.neutral_rating
+    is_watched = bool(config.ratings.watched)
+    old = _with_old_shares(old, live) if is_watched else old
+    shares = [_total_share().alias(WATCHED)] if is_watched else []
     rating = _combined(config.ratings, days_later, neutral).alias("rating")
     time = F.coalesce("time", "counted_until").alias("time")
-    rule = rule_for(sums, Window(log.window.start, end), neutral, tracked)
+    rule = rule_for(sums, Window(log.window.start, end), neutral, tracked)._replace(
+        viewing_weight=0
+    )
     unread = replace(log, behaviours=tracked).with_events(_unread(events, old))
     with closing(unread), unfiltered_ratings(unread, rule) as rated:
         untimed = run.folder.spark.createDataFrame([], "time timestamp")
@@ -116,14 +127,30 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
                 f"Run {live.id} has read all of these events, so no list would change."
             )
         both = old.join(new, "user", "left_semi").join(new, ["user", "item"], "full")
+        both = both.where(F.col("old").isNotNull() | F.col("rating").isNotNull())
         every = (F.expr(f"coalesce(before, 0) | coalesce({m}, 0)").alias(m) for m in masks)
-        ratings = run.write("ratings", both.select("user", "item", rating, time, *every))
+        ratings = run.write("ratings", both.select("user", "item", rating, time, *every, *shares))
     unrated = live.read("unrated").join(ratings, "user", "left_semi")
+    unrated = unrated.join(ratings, ["user", "item"], "left_anti") if is_watched else unrated
     unknown = ratings.join(live.read("items").selectExpr("id as item"), "item", "left_anti")
+    if members := stored_members(live):  # the histories hold these, with or without an index
+        unknown = unknown.join(members.selectExpr("id as item"), "item", "left_anti")
     seen = [unrated, unknown]
     if log.row_counts.statuses[UNRATED] or config.ratings.column:
         seen.append(unrated_events(events, tracked).join(ratings, "user", "left_semi"))
-    run.write("unrated", reduce(DataFrame.union, (part.select(unrated.columns) for part in seen)))
+    every_kind = reduce(partial(DataFrame.unionByName, allowMissingColumns=True), seen)
+    run.write("unrated", every_kind.select(unrated.columns))
+
+
+def _with_old_shares(old: DataFrame, live: Run) -> DataFrame:
+    """Adds `old_share`. A bounce or a viewing from before the window has that, but no rating."""
+    parts = (live.read(name).select("user", "item", WATCHED) for name in ("ratings", "unrated"))
+    shares = reduce(DataFrame.union, parts).withColumnRenamed(WATCHED, "old_share")
+    return old.join(shares, ["user", "item"], "full")
+
+
+def _total_share() -> Column:
+    return F.coalesce(F.col("old_share") + F.col(WATCHED), "old_share", WATCHED).cast("float")
 
 
 def _last_day(reader: SourceReader, live: Run) -> date:
@@ -154,6 +181,10 @@ def _combined(ratings: Ratings, days_later: int, neutral: float) -> Column:
         value = F.coalesce(new, neutral + (old - neutral) * decay)
     else:
         value = F.coalesce(old * decay, F.lit(0.0)) + F.coalesce(new, F.lit(0.0))
+    if ratings.watched:  # `new` has only the other weights
+        rated = F.when(F.col("old").isNotNull(), F.col("old_share"))
+        before, more = (F.coalesce(each, F.lit(0.0)) for each in (rated, F.col(WATCHED)))
+        value += F.least(before + more, F.lit(1.0)) - F.least(before, F.lit(1.0))
     if ratings.takes_log:
         value = F.signum(value) * F.log1p(F.abs(value)) / math.log(2)
     return value.cast("float")
@@ -172,7 +203,9 @@ def _store_lists(
         time = F.coalesce("time", F.lit(run.manifest.date).cast("timestamp"))
         ratings = ratings.withColumns({"time": time, "day": F.to_date(time)})
     with closing(group_pairs(ratings, run.read("unrated"))) as pairs:
-        data = encode_against(known, stored_bounds(live), pairs, run.save)
+        data = encode_against(
+            known, stored_bounds(live), stored_rule(live, config), pairs, run.save
+        )
     histories = data.histories.map(partial(as_of, data.last_day), data.histories.schema)
     data = replace(data, histories=histories)
     with Cache(data.engine) as cache:

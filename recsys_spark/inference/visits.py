@@ -1,7 +1,7 @@
 """Turns one visitor's events into the row that a night would have for them, without Spark."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,16 +14,18 @@ from recsys_spark.config.ratings import Ratings
 from recsys_spark.dataset.behaviours import counter_column
 from recsys_spark.dataset.block_encoder import BlockEncoder, ItemMap
 from recsys_spark.dataset.dataset import Dataset
+from recsys_spark.dataset.groups import GroupCodes, pairs_by_group
 from recsys_spark.dataset.histories import DAY, FIRST_DAY, as_of, day_number
 from recsys_spark.dataset.pairs import RatingRule, to_pairs, transformed, untransformed
 from recsys_spark.dataset.user_rows import Columns, UserRows
+from recsys_spark.dataset.watching import WATCHED, Durations, is_bounce
 from recsys_spark.errors import ConfigError
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Ints
 from recsys_spark.runs.datasets import stored_bounds
 from recsys_spark.runs.store import Run
 
-_HISTORY = "items", "ratings", "also_seen", "days", "ages", "behaviours", "also_seen_by"
+_HISTORY = "items", "ratings", "also_seen", "days", "ages", "behaviours", "also_seen_by", "members"
 _EPOCH_UNITS = {"s": 1e11, "ms": 1e14, "us": 1e17, "ns": np.inf}  # each holds numbers below that
 _OLDEST_EPOCH = 1e8  # a smaller number is more likely a day, such as 20260315
 _ZONE = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
@@ -46,6 +48,8 @@ class VisitReader:
         self._limits = data.item_limits if is_bounded else np.full(data.items.size, np.inf)
         self._names = [name for name in _HISTORY if name in data.histories.columns]
         self._takes_log = _takes_log(run)
+        members = data.groups.ids.to_pylist() if data.groups else []
+        self._members = {item: at for at, item in enumerate(members)}
 
     def read(self, events: Any, seen_by: int) -> Visit:
         """`seen_by` is the mask of the behaviours that a mapping's items are taken to have."""
@@ -83,6 +87,8 @@ class VisitReader:
         items = rows.text(source["item"])
         columns, is_used = rows.values(ratings, self._data.neutral)
         is_used &= items != ""
+        if ratings.watched:
+            columns[WATCHED] = columns[WATCHED] / self._durations[self._member_numbers(items)]
         if not is_used.any():
             return self._from_values({}, 0)
         if "time" in source:
@@ -121,13 +127,37 @@ class VisitReader:
             last_day=last_day,
             daily_cap=cap and int(expanded(self._run, "filters", cap)),
             behaviours=self._data.tracked,
+            kind_weights=self._ratings.kind_weights(),
         )
 
+    def _member_numbers(self, ids: Iterable[str]) -> Ints:
+        return np.array([self._members.get(each, -1) for each in ids], np.int32)
+
+    @cached_property
+    def _durations(self) -> Doubles:
+        """By member, and last that of any other item."""
+        assert self._data.groups
+        ids = pa.concat_arrays([self._data.groups.ids, pa.nulls(1, pa.string())])
+        return Durations.from_rows(self._data.groups.rows).for_items(ids)
+
+    def _by_group(self, pairs: UserRows, ids: pa.Array) -> tuple[UserRows, pa.Array]:
+        if not (self._data.groups and pairs.size):
+            return pairs, ids
+        members = self._member_numbers(ids.to_pylist())
+        codes = GroupCodes.for_members(ids, members, self._data.groups)
+        rule = self._rule(int(pairs.columns["day"].max()))
+        return pairs_by_group(
+            pairs, codes, rule._replace(utc_offset=self._data.utc_offset)
+        ), codes.ids
+
     def _encoded(self, pairs: UserRows, ids: pa.Array) -> Visit:
+        pairs, ids = self._by_group(pairs, ids)
         data, names, engine = self._data, ids.to_pylist(), self._data.engine
         indices = np.array([self._indices.get(name, -1) for name in names], np.int32)
         known, ratings = indices[pairs.columns["item"]], pairs.columns["rating"]
-        unknown = [names[at] for at in pairs.columns["item"][known < 0]]
+        unknown = [
+            names[at] for at in pairs.columns["item"][(known < 0) & ~is_bounce(pairs.columns)]
+        ]
         if not pairs.size:
             empty = {"user": pairs.users, "index": pa.nulls(1, pa.int32())}
             row = pa.record_batch(empty | dict.fromkeys(self._names, pa.array([b""])))
@@ -192,8 +222,14 @@ class _EventColumns:
             return {"value": np.where(is_unrated, np.nan, stars)}, ~np.isnan(stars)
         counters = sorted(ratings.counters().items(), key=lambda each: each[0].strip().lower())
         columns: Columns = {
-            "value": np.full(self._size, float(not (ratings.weights or ratings.events)))
+            "value": np.full(
+                self._size, float(not (ratings.weights or ratings.events or ratings.watched))
+            )
         }
+        is_watched = np.zeros(self._size, bool)
+        if ratings.watched:
+            is_watched = ~np.isnan(times := self._numbers(ratings.watched))
+            columns[WATCHED] = np.nan_to_num(times).clip(min=0)
         for number, (name, weight) in enumerate(counters):
             columns[counter_column(number)] = np.nan_to_num(self._numbers(name))
             columns["value"] += weight * columns[counter_column(number)]
@@ -211,7 +247,7 @@ class _EventColumns:
         )
         columns["kind"] = np.searchsorted(sorted(weights), kinds).astype(np.int32)
         columns["value"] = np.where(is_seen, np.nan, columns["value"] + own)
-        return columns, (own != 0) | is_seen
+        return columns, (own != 0) | is_seen | is_watched
 
     def times(self, name: str, zone: str) -> Columns:
         """Takes datetimes, ISO text or numbers since 1970. Those without a zone are in `zone`."""

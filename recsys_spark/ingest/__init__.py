@@ -7,5 +7,6 @@
 they are rated, and `storing` puts the results into a run's folder. `cut_offs` plans where the
 ranker and the weights learn from.
 
-`block_lists`, `catalogue` with `categories`, `groups` and `impressions` read the other inputs.
+`block_lists`, `catalogue` with `categories` and `item_groups`, `groups` and `impressions` read the
+other inputs.
 """

@@ -28,8 +28,10 @@ _MISSING = "", "null", "nan", "nat", "n/a", "\\n"
 
 
 def column_spec(catalogue: Catalogue, has_other_use: bool = True) -> ColumnSpec:
-    named = catalogue.model_dump(include={"item", "title", "categories", "released"})
-    for key in ("keywords", "attributes"):
+    named = catalogue.model_dump(
+        include={"item", "title", "categories", "released", "group", "duration"}
+    )
+    for key in ("keywords", "attributes", "order"):
         names = getattr(catalogue, key)
         named |= {key + f"[{at}]" * (len(names) > 1): name for at, name in enumerate(names)}
     # A catalogue that gives no content and that no condition reads must at least have titles.
@@ -42,14 +44,14 @@ def column_spec(catalogue: Catalogue, has_other_use: bool = True) -> ColumnSpec:
 def read_titles(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
     """Returns a row for each item. Columns: item, and its most frequent title, or null."""
     table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
-    name = _title_column(table, catalogue)
+    name = title_column(table, catalogue)
     title = Field(table, name).text() if name else F.lit(None).cast("string")
     rows = table.groupBy(Field(table, catalogue.item).id().alias("item"), title.alias("title"))
     most_often = F.max(F.when(F.col("title").isNotNull(), F.struct("count", "title")))["title"]
     return rows.count().groupBy("item").agg(most_often.alias("title"))
 
 
-def _title_column(table: DataFrame, catalogue: Catalogue) -> str | None:
+def title_column(table: DataFrame, catalogue: Catalogue) -> str | None:
     plain = (folded(each.name) for each in table.schema if isinstance(each.dataType, AtomicType))
     return catalogue.title or ("title" if "title" in plain else None)
 
@@ -65,15 +67,18 @@ def look_up_titles(
         return dict(map(tuple, titles.dropna().collect()))
 
 
-def read_content(spark: SparkSession, catalogue: Catalogue, zone: str = "UTC") -> DataFrame:
+def read_content(
+    spark: SparkSession, catalogue: Catalogue, zone: str = "UTC", members: DataFrame | None = None
+) -> DataFrame:
     """Returns a row for each item, with text and not yet terms. It always has `categories`.
 
     An item with several rows has all their labels and texts, the mean of their numbers, and the
     earliest of their releases. `zone` is the time zone in which days begin.
+
+    `members` has the id and the lead of the groups' members. Each then gets the content of its
+    whole group. An item that has joined a group since is left out.
     """
-    table = _with_notation(
-        open_table(spark, catalogue, "catalogue", column_spec(catalogue)), catalogue
-    )
+    table = open_catalogue(spark, catalogue)
     item, columns = Field(table, catalogue.item), {CATEGORIES: F.array().cast("array<string>")}
     if catalogue.categories:
         columns[CATEGORIES] = as_labels(read_categories(table, catalogue))
@@ -82,16 +87,40 @@ def read_content(spark: SparkSession, catalogue: Catalogue, zone: str = "UTC") -
     columns |= _texts(table, catalogue) | _attributes(table, catalogue.attributes)
     if catalogue.released:
         use_time_zone(spark, zone)
-        columns[RELEASED] = _release_days(table, catalogue)
-    rows = table.where(F.col(MALFORMED).isNull()).select(item.id(), *columns.values())
-    rows = rows.toDF("id", *columns).dropna(subset="id")
-    return rows.groupBy("id").agg(*(_merged(name).alias(name) for name in columns))
+        columns[RELEASED] = release_days(table, catalogue)
+    ids = item.id(), group_names(table, catalogue)
+    rows = table.where(F.col(MALFORMED).isNull()).select(*ids, *columns.values())
+    rows = rows.toDF("id", "group", *columns).dropna(subset="id")
+    merged = [_merged(name).alias(name) for name in columns]
+    if members is None or not catalogue.group:
+        return rows.groupBy("id").agg(*merged)
+    rows = rows.join(members.select("id", "lead"), "id", "left")
+    rows = rows.where("lead is not null or `group` is null")
+    rows = rows.withColumn("lead", F.coalesce("lead", "id"))
+    if catalogue.released:  # a member without a date has always been there, and so has its group
+        merged[-1] = F.when(F.count(RELEASED) == F.count("*"), F.min(RELEASED)).alias(RELEASED)
+    whole = rows.groupBy("lead").agg(F.collect_set("id").alias("ids"), *merged)
+    return whole.select(F.explode("ids").alias("id"), *columns)
 
 
-def _with_notation(table: DataFrame, catalogue: Catalogue) -> DataFrame:
+def open_catalogue(spark: SparkSession, catalogue: Catalogue) -> DataFrame:
+    """Opens the table, with the notation of its numbers and dates."""
+    table = open_table(spark, catalogue, "catalogue", column_spec(catalogue))
+    durations = [catalogue.duration] if catalogue.duration else []
     plain = [name for name in catalogue.attributes if as_array(table, name) is None]
     times = [catalogue.released] if catalogue.released and not catalogue.time_format else []
-    return with_notation(table, catalogue, "catalogue", ColumnSpec({}, numbers=plain, times=times))
+    numbers = list(dict.fromkeys([*plain, *durations]))
+    wanted = ColumnSpec({}, numbers=numbers, weighted=durations, times=times)
+    return with_notation(table, catalogue, "catalogue", wanted)
+
+
+def group_names(table: DataFrame, catalogue: Catalogue) -> Column:
+    """Returns each row's group, or null."""
+    if not catalogue.group:
+        return F.lit(None).cast("string")
+    field = Field(table, catalogue.group)
+    is_none = is_missing(field) | F.lower(F.trim(field.text())).isin("none", "-")
+    return F.when(~is_none, F.trim(F.coalesce(field.id(), field.text())))
 
 
 def _merged(name: str) -> Column:
@@ -108,7 +137,7 @@ def _merged(name: str) -> Column:
 
 def _texts(table: DataFrame, catalogue: Catalogue) -> dict[str, Column]:
     """Returns the start of the title and of each column of keywords, without markup."""
-    title = _title_column(table, catalogue)
+    title = title_column(table, catalogue)
     lengths = {title: _TITLE_CHARACTERS} if title else {}
     if catalogue.keywords:
         room = _CHARACTERS_OF_ALL_KEYWORDS // max(1, table.count() * len(catalogue.keywords))
@@ -157,7 +186,7 @@ def _sampled_numbers(table: DataFrame, fields: dict[str, Field]) -> dict[str, li
     """Returns each column's first values if nearly all are numbers, and otherwise none."""
     found = {}
     for name, field in fields.items():
-        filled = table.where(~_is_missing(field)).select(field.number()).take(_ROWS_SAMPLED)
+        filled = table.where(~is_missing(field)).select(field.number()).take(_ROWS_SAMPLED)
         numbers = [value for (value,) in filled if value is not None]
         found[name] = numbers if len(numbers) >= _SHARE_OF_NUMBERS * len(filled) else []
     return found
@@ -166,16 +195,26 @@ def _sampled_numbers(table: DataFrame, fields: dict[str, Field]) -> dict[str, li
 def check_releases(spark: SparkSession, catalogue: Catalogue) -> None:
     """Finds an unreadable release date before any training."""
     only_dates = catalogue.model_copy(update={"attributes": []})
-    table = open_table(spark, only_dates, "catalogue", column_spec(only_dates))
-    _release_days(_with_notation(table, only_dates), only_dates)
+    release_days(open_catalogue(spark, only_dates), only_dates)
 
 
-def _release_days(table: DataFrame, catalogue: Catalogue) -> Column:
+def read_releases(spark: SparkSession, catalogue: Catalogue, zone: str) -> DataFrame:
+    """Returns each item's own release, whatever its group's is. Columns: id, released."""
+    others: dict[str, object] = {
+        "title": None,
+        "categories": None,
+        "keywords": [],
+        "attributes": [],
+    }
+    return read_content(spark, catalogue.model_copy(update=others), zone).select("id", RELEASED)
+
+
+def release_days(table: DataFrame, catalogue: Catalogue) -> Column:
     """Returns the days since 1970. An unreadable one is an error, since it may lie ahead."""
     field = Field(table, str(catalogue.released))
     time = field.time(catalogue.time_format)
     file = F.input_file_name() if catalogue.path else F.lit("")
-    if bad := table.where(time.isNull() & ~_is_missing(field)).select(file, field.text()).first():
+    if bad := table.where(time.isNull() & ~is_missing(field)).select(file, field.text()).first():
         raise InputError(
             f"catalogue.released: {shown(bad[0]) or 'the table'} has {bad[1][:40]!r} in "
             f"'{field.name}', which is no date. Write it as 2026-03-15, leave it empty, or set "
@@ -184,5 +223,5 @@ def _release_days(table: DataFrame, catalogue: Catalogue) -> Column:
     return F.unix_date(F.to_date(time))
 
 
-def _is_missing(field: Field) -> Column:
+def is_missing(field: Field) -> Column:
     return field.raw.isNull() | F.lower(F.trim(field.text())).isin(*_MISSING)

@@ -18,15 +18,18 @@ from recsys_spark.config.schema import Config
 from recsys_spark.dataset import event_tables
 from recsys_spark.dataset.behaviours import Behaviours
 from recsys_spark.dataset.grouping import Scan, UserBlocks, group_by_user, scan
+from recsys_spark.dataset.groups import Groups
 from recsys_spark.dataset.histories import day_number
 from recsys_spark.dataset.splits import between
 from recsys_spark.dataset.statuses import EARLIER, OUTSIDE, UNRATED, USED
 from recsys_spark.dataset.user_rows import UserRows
+from recsys_spark.dataset.watching import Durations
 from recsys_spark.engine.base import Table, no_rows
 from recsys_spark.engine.spark.engine import SparkEngine, from_frame, to_frame
 from recsys_spark.ingest import packing, placeholders
 from recsys_spark.ingest.block_lists import read_block_lists
 from recsys_spark.ingest.events import for_packing, read_events
+from recsys_spark.ingest.item_groups import read_groups
 from recsys_spark.ingest.ratings import configured_behaviours
 from recsys_spark.ingest.row_counts import (
     RowCounts,
@@ -56,6 +59,7 @@ class EventLog:
     behaviours: Behaviours | None  # if they are tracked
     blocked: dict[str, DataFrame]
     reader: SourceReader  # for another window of the same files
+    groups: Groups | None
     placeholder_ids: dict[str, list[str]] = field(default_factory=dict)  # those that were detected
     # The parts of random splits that it is limited to. `events` and the counts ignore them.
     selections: tuple[Callable[[UserRows], UserRows], ...] = ()
@@ -87,7 +91,8 @@ class EventLog:
 
     def with_events(self, events: DataFrame) -> "EventLog":
         """A log of some of `self.events`. This reads the source again, into a cache of its own."""
-        scanned = _scan(events, self.ratings, self.reader, self.blocked, bool(self.behaviours))
+        tracked = bool(self.behaviours)
+        scanned = _scan(events, self.ratings, self.reader, self.blocked, tracked, self.groups)
         return replace(self, events=events, scanned=scanned)
 
     def by_user(self) -> UserBlocks:
@@ -169,20 +174,23 @@ def _windows(config: Config, day: date) -> tuple[Window, date]:
 
 def _read(spark: SparkSession, config: Config, day: date | None, reader: SourceReader) -> EventLog:
     source = config.source
-    with ThreadPoolExecutor() as beside:  # both reads are short, and mostly wait
+    with ThreadPoolExecutor() as beside:  # these reads are short, and mostly wait
         blocked = beside.submit(read_block_lists, spark, config)
+        grouped = beside.submit(read_groups, spark, config)
         window, seen_from = _windows(config, day or reader.newest_day())
         seen_window = Window(seen_from, window.end)
         rows = reader.rows(seen_window)
         events = _parsed(rows, source, config.ratings, window, seen_window)
-    ratings, lists = config.ratings, blocked.result()
+    ratings, lists, groups = config.ratings, blocked.result(), grouped.result()
     behaviours = configured_behaviours(ratings) if config.tracks_behaviours else None
-    scanned = _scan(events, ratings, reader, lists, bool(behaviours))
+    scanned = _scan(events, ratings, reader, lists, bool(behaviours), groups)
     if found := _detected_placeholders(scanned, source):
         scanned.close()
         events = _parsed(rows, source.without_ids(found), ratings, window, seen_window)
-        scanned = _scan(events, ratings, reader, lists, bool(behaviours))
-    log = EventLog(events, scanned, window, seen_from, ratings, behaviours, lists, reader, found)
+        scanned = _scan(events, ratings, reader, lists, bool(behaviours), groups)
+    log = EventLog(
+        events, scanned, window, seen_from, ratings, behaviours, lists, reader, groups, found
+    )
     if log.scanned.survey.tally[packing.SUSPECT_IDS]:
         with log.scanned.cache.closing_on_error():
             reader.check_ids(rows)
@@ -218,6 +226,10 @@ def _scan(
     reader: SourceReader,
     blocked: dict[str, DataFrame],
     tracked: bool,
+    groups: Groups | None,
 ) -> Scan:
-    rows = for_packing(events, ratings, reader.is_dated, blocked, tracked)
-    return scan(from_frame(rows), packing.pack)
+    rows = from_frame(for_packing(events, ratings, reader.is_dated, blocked, tracked))
+    durations = None
+    if groups and ratings.watched:
+        durations = rows.engine.share(Durations.from_rows(groups.rows))
+    return scan(rows, partial(packing.pack, durations=durations))

@@ -17,6 +17,7 @@ from recsys_spark.dataset.statuses import (
     BLOCKED_ITEM,
     BLOCKED_USER,
 )
+from recsys_spark.dataset.watching import WATCHED
 from recsys_spark.ingest import placeholders
 from recsys_spark.ingest.source import Window, configured_columns, event_time
 from recsys_spark.tables.columns import MALFORMED, Field, folded
@@ -41,8 +42,9 @@ def read_events(
 ) -> DataFrame:
     """Parses every row, and drops none.
 
-    Columns: user, item, time, day, value, kind, status, any basket, one for each counter, and
-    `written`, a struct of the configured columns' original text, which only a rejected row has.
+    Columns: user, item, time, day, value, kind, status, any basket and WATCHED, one for each
+    counter, and `written`, a struct of the configured columns' original text, which only a
+    rejected row has.
     """
     user, item = Field(rows, source.user), Field(rows, source.item)
     time, listed = event_time(rows, source), source.listed_ids
@@ -82,7 +84,9 @@ def read_events(
         for cell, name in zip(cells, counter_columns(ratings), strict=False)
     )
     columns = "user", "item", "time", "day", "value", "kind", "status"
-    return judged.select(*columns, *["basket"] * bool(source.basket), *counters, if_rejected)
+    watched = [F.greatest(cells[-1].number, F.lit(0.0)).alias(WATCHED)] if ratings.watched else []
+    basket = ["basket"] * bool(source.basket)
+    return judged.select(*columns, *basket, *watched, *counters, if_rejected)
 
 
 def for_packing(
@@ -104,8 +108,7 @@ def for_packing(
         columns |= {"time": F.unix_micros("time"), "day": F.unix_date("day")}
     if ratings.events:
         columns["kind"] = _by_kind({name: at for at, name in enumerate(weighted_kinds(ratings))})
-    if "basket" in events.columns:
-        columns["basket"] = F.col("basket")
+    columns |= {name: F.col(name) for name in ("basket", WATCHED) if name in events.columns}
     if tracked:
         columns |= {name: F.col(name) for name in counter_columns(ratings)}
     marks = {"user": BLOCKED_USER, "item": BLOCKED_ITEM}
@@ -189,12 +192,13 @@ def _by_kind(values: Mapping[str, float]) -> Column:
 
 
 def _ignored(cells: list[_Cell], ratings: Ratings) -> Column:
-    """Whether the row's event kind has weight 0, or its stars are empty."""
+    """Whether the row's stars are empty, or its kind has weight 0 and it has no watched time."""
     if ratings.column:
         return cells[0].empty
     if not ratings.events:
         return F.lit(False)
-    return (_by_kind(ratings.events.numbers()) == 0) & ~_is_only_seen(ratings)
+    is_ignored = (_by_kind(ratings.events.numbers()) == 0) & ~_is_only_seen(ratings)
+    return is_ignored & cells[-1].empty if ratings.watched else is_ignored
 
 
 def _is_only_seen(ratings: Ratings) -> Column:

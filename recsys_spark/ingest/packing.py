@@ -1,9 +1,9 @@
 """Packs parsed events into chunks, and counts and sets aside the other rows. This runs in tasks.
 
 A chunk's columns are `item` and `value`, and where they apply `time` (microseconds since 1970),
-`day`, `kind` (a position in `events.weighted_kinds`), `blocked`, `basket` (a hash, or -1) and one
-for each counter. The value is NaN for "not rated", and if it cannot be read in an event from before
-the window.
+`day`, `kind` (a position in `events.weighted_kinds`), `blocked`, `basket` (a hash, or -1), WATCHED
+and one for each counter. The value is NaN for "not rated", and if it cannot be read in an
+event from before the window.
 """
 
 from collections import Counter
@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 from recsys_spark.dataset.grouping import Packed
 from recsys_spark.dataset.statuses import SEEN, UNRATED, USED
 from recsys_spark.dataset.user_rows import Chunk, Columns, narrowed
+from recsys_spark.dataset.watching import WATCHED, Durations
+from recsys_spark.engine.base import Shared
 from recsys_spark.ingest import placeholders
 from recsys_spark.kernels.arrays import Ints
 
@@ -34,7 +36,7 @@ class RowGroup(NamedTuple):
     day: int | None  # since 1970
 
 
-def pack(events: pa.Table) -> Packed:
+def pack(events: pa.Table, durations: Shared[Durations] | None = None) -> Packed:
     """`events` has the columns of `events.for_packing`."""
     coded = events["status"].dictionary_encode().combine_chunks()
     names = [*coded.dictionary.to_pylist(), USED]
@@ -50,12 +52,21 @@ def pack(events: pa.Table) -> Packed:
     seen = events.drop_columns(["status", "written"])
     seen = seen if is_seen.all() else seen.filter(is_seen)
     chunk = Chunk.from_columns(seen["user"], seen["item"], _columns(seen, is_unrated[is_seen]))
+    if durations:
+        chunk = _with_shares(chunk, durations.value)
     for ids in (chunk.rows.users, chunk.item_ids):
         tally[SUSPECT_IDS] += _has_suspect(ids)
     tally.update(placeholders.count_ids("user", chunk.rows.users, np.diff(chunk.rows.indptr)))
     item_rows = np.bincount(chunk.rows.columns["item"])
     tally.update(placeholders.count_ids("item", chunk.item_ids, item_rows))
     return Packed(chunk, tally, rejected)
+
+
+def _with_shares(chunk: Chunk, durations: Durations) -> Chunk:
+    """Turns the times that were watched into shares of their items."""
+    columns = chunk.rows.columns
+    shares = columns[WATCHED] / durations.for_items(chunk.item_ids)[columns["item"]]
+    return chunk._replace(rows=chunk.rows.with_columns(**{WATCHED: shares.astype(np.float32)}))
 
 
 def _count(events: pa.Table, statuses: Ints, names: list[str]) -> dict[RowGroup, int]:
@@ -80,7 +91,7 @@ def _count(events: pa.Table, statuses: Ints, names: list[str]) -> dict[RowGroup,
 def _columns(seen: pa.Table, is_unrated: NDArray[np.bool_]) -> Columns:
     values = np.where(is_unrated, np.nan, seen["value"].to_numpy())
     columns = {"value": narrowed(values)}
-    counters = (name for name in seen.column_names if name.startswith("counter"))
+    counters = (name for name in seen.column_names if name.startswith(("counter", WATCHED)))
     columns |= {name: narrowed(seen[name].to_numpy()) for name in counters}
     rest = (
         name for name in ("time", "day", "kind", "blocked", "basket") if name in seen.column_names

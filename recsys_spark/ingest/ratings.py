@@ -23,7 +23,7 @@ def rule_for(
     """`neutral` is the result of `neutral_stars`."""
     days = day_number(window.start), day_number(window.end)
     how = bool(ratings.column), ratings.takes_log, ratings.half_life_days, neutral
-    return RatingRule(*how, *days, behaviours=behaviours)
+    return RatingRule(*how, *days, behaviours=behaviours, kind_weights=ratings.kind_weights())
 
 
 def configured_behaviours(ratings: Ratings) -> Behaviours:

@@ -65,6 +65,7 @@ def configured_columns(source: Source, ratings: Ratings) -> dict[str, str]:
         "source.basket": source.basket,
         "source.partition.column": source.partition and source.partition.column,
         "ratings.column": ratings.column,
+        "ratings.watched": ratings.watched,
         "ratings.events.column": ratings.events and ratings.events.column,
         **{f"ratings.weights.{name}": name for name in ratings.counters()},
     }
@@ -103,7 +104,7 @@ class SourceReader:
         self._wanted = ColumnSpec(
             configured_columns(source, ratings),
             numbers=list(ratings.numbers()),
-            weighted=list(ratings.weights or ()),
+            weighted=[*(ratings.weights or ()), *filter(None, [ratings.watched])],
             times=[source.time] if source.time and not source.time_format else [],
             ids=[source.user, source.item],
             expanded=[source.user, source.item],

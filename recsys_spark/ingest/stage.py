@@ -20,13 +20,16 @@ from recsys_spark.dataset.grouping import UserBlocks, read_by_user
 from recsys_spark.dataset.pairs import RatingRule
 from recsys_spark.dataset.statuses import SEEN, UNRATED
 from recsys_spark.dataset.user_rows import UserRows
+from recsys_spark.dataset.watching import WATCHED, check_units
 from recsys_spark.engine.base import Store, Table, no_rows
+from recsys_spark.engine.in_process import InProcess
 from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.errors import SOURCE_CHANGED, InputError
 from recsys_spark.ingest.event_log import EventLog
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for
+from recsys_spark.runs.datasets import GROUPS_TABLE
 
-_IDS, _BEHAVIOURS = "user string, item string", ", behaviours int"
+_IDS, _DETAILS = "user string, item string", {"behaviours": "int", WATCHED: "float"}
 _RATINGS, _TIMES = f"{_IDS}, rating float", ", time timestamp, day date"
 
 
@@ -64,6 +67,8 @@ def rate(
         pairs, found = filtered_pairs(events, rule, neutral, *fewest)
         with pairs.cache.closing_on_error():
             _check_usable(found, log, config.model.implicit)
+            if log.groups:
+                store(GROUPS_TABLE, InProcess().table(log.groups.rows))
             if keep_events:
                 _store_events(events, config, store)
             store("ratings", _ratings(pairs))
@@ -86,7 +91,7 @@ def unfiltered_ratings(log: EventLog, rule: RatingRule) -> Iterator[Table]:
 def group_pairs(ratings: DataFrame, unrated: DataFrame) -> UserBlocks:
     """Groups the stored tables `ratings` and `unrated` by user again, into blocks to encode."""
     columns = ["user", "item", "rating", *["day", "time"] * ("day" in ratings.columns)]
-    columns += ["behaviours"] * ("behaviours" in ratings.columns)
+    columns += [name for name in _DETAILS if name in ratings.columns]
     both = ratings.select(columns).unionByName(unrated, allowMissingColumns=True)
     if "day" in columns:
         numbers = {"day": F.unix_date("day"), "time": F.unix_micros("time")}
@@ -95,16 +100,19 @@ def group_pairs(ratings: DataFrame, unrated: DataFrame) -> UserBlocks:
 
 
 def _ratings(pairs: UserBlocks) -> Table:
-    schema = _RATINGS + _TIMES * ("time" in pairs.columns)
-    schema += _BEHAVIOURS * ("behaviours" in pairs.columns)
+    schema = _RATINGS + _TIMES * ("time" in pairs.columns) + _details(pairs)
     return _table(pairs, partial(event_tables.rating_rows, pairs.item_ids), schema)
 
 
 def _unrated(pairs: UserBlocks, count: int) -> Table:
-    schema = _IDS + _BEHAVIOURS * ("behaviours" in pairs.columns)
+    schema = _IDS + _details(pairs)
     if not count:
         return no_rows(pairs.blocks.engine, schema)
     return _table(pairs, partial(event_tables.unrated_rows, pairs.item_ids), schema)
+
+
+def _details(pairs: UserBlocks) -> str:
+    return "".join(f", {name} {kind}" for name, kind in _DETAILS.items() if name in pairs.columns)
 
 
 def _table(
@@ -143,6 +151,7 @@ def _check_usable(found: Counter[str], log: EventLog, implicit: bool) -> None:
     rows = sum(log.row_counts.statuses[status] for status in SEEN)
     if not log.selections and found[GROUPED] != rows:
         raise InputError(SOURCE_CHANGED)
+    check_units(found)
     if not found["ratings"]:
         raise InputError("The filters removed every rating. Loosen them, or widen the window.")
     if implicit and not found[LIKED]:

@@ -37,6 +37,8 @@ from recsys_spark.runs.datasets import (
     behaviour_facts,
     open_dataset,
     stored_behaviours,
+    stored_groups,
+    stored_members,
 )
 from recsys_spark.runs.days import recent_days
 from recsys_spark.runs.store import Run
@@ -78,7 +80,8 @@ def store_encoded(
     run.manifest.utc_offset = _utc_offset(run, config)
     with closing(pairs or group_pairs(run.read("ratings"), run.read("unrated"))) as grouped:
         with_days = (keep_days or config.keeps_days) and "day" in grouped.columns
-        data = encode(grouped, neutral, run.save, stored_rule(run, config), with_days)
+        rule = stored_rule(run, config)
+        data = encode(grouped, neutral, run.save, rule, with_days, stored_groups(run))
     assert data.bounded
     (run.folder / bounds.FILE).write_text(data.bounded.bounds.text())
     counts |= {
@@ -96,14 +99,15 @@ def store_catalogue(run: Run, config: Config) -> None:
     """Stores the content that models learn from: of the items with events, and of new releases."""
     assert config.catalogue
     with explaining_read_failures():
-        content = from_frame(
-            read_content(run.folder.spark, config.catalogue, config.source.timezone)
-        )
+        zone, data = config.source.timezone, open_dataset(run)
+        every = read_content(run.folder.spark, config.catalogue, zone, stored_members(run))
+        content = data.without_other_members(from_frame(every))
         # An item that tonight's filters removed may have passed them at a cut-off.
         known = run.table("event_items" if run.has("event_items") else "items", content.engine)
+        known = data.with_lead_ids(known, "id")
         rows = content.join(known, "id", "semi").collect()
         if RELEASED in content.columns:
-            released = content.where(RELEASED, high=open_dataset(run).served_day)
+            released = content.where(RELEASED, high=data.served_day)
             new = rows_for(content, newest_ids(released.join(known, "id", "anti")))
             rows = arrow.one_batch(pa.Table.from_batches([rows, new]))
     if (described := with_terms(rows.sort_by("id"))).num_columns > 1:
@@ -127,7 +131,8 @@ def open_events(
         items = replace(items, size=len(items.ids))
         blocked = read_block_lists(run.folder.spark, config).get("item")
         is_blocked = items.is_in(from_frame(blocked.toDF("id"))) if blocked else None
-        unused = "baskets", *["kinds"] * (not manifest.behaviours)  # less to shuffle
+        needs_kinds = manifest.behaviours or config.ratings.watched
+        unused = "baskets", *["kinds"] * (not needs_kinds)  # less to shuffle
         stored = run.table("events", engine).drop(*unused)
         blocks = group_events(stored, items.ids, is_blocked, first_day, share)
 
@@ -144,6 +149,7 @@ def open_events(
             max(1, round(share * filters.min_users_per_item)),
             filters.min_items_per_user,
             shown_between if manifest.impressions else None,
+            stored_groups(run),
         )
 
 

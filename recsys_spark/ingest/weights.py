@@ -78,7 +78,7 @@ def _samples(
 def _for_each_behaviour(rule: RatingRule) -> list[RatingRule]:
     assert rule.behaviours
     alone = map(rule.behaviours.weighted, np.eye(len(rule.behaviours.names)))
-    return [rule._replace(behaviours=each) for each in alone]
+    return [rule._replace(behaviours=each, viewing_weight=0) for each in alone]
 
 
 def _is_seen(pairs: UserRows, rule: RatingRule, config: Config) -> np.ndarray:

@@ -5,20 +5,24 @@ import numpy as np
 from recsys_spark.kernels.arrays import Bools, Bytes, Ints, Longs
 from recsys_spark.kernels.compiling import Matrix, Out, helper, kernel
 
-# What `ItemFilter.as_arguments` returns: keys, stock, and three pairs of an indptr and its entries.
-Filter = tuple[Ints, Matrix[Bytes], Longs, Ints, Longs, Ints, Longs, Ints]
+# What `ItemFilter.as_arguments` returns: keys, stock, and four pairs of an indptr and its entries.
+Filter = tuple[Ints, Matrix[Bytes], Longs, Ints, Longs, Ints, Longs, Ints, Longs, Ints]
 
 
 @helper
 def passes(only: Filter, user: int, item: int) -> bool:
     """Whether the item is in one of the user's stores, and in none of their full categories."""
-    keys, stock, store_starts, stores, category_starts, categories, closed_starts, closed = only
+    keys, stock, store_starts, stores, category_starts, categories, closed_starts, closed = only[:8]
+    exempt_starts, exempt = only[8:]
     if not len(keys):
         return True
     key = keys[item]
     is_allowed = len(stock) == 0
     for at in range(store_starts[user], store_starts[user + 1]):
         is_allowed |= stock[stores[at], key >> 3] >> (key & 7) & 1 == 1
+    if len(exempt) and not is_allowed:
+        for at in range(exempt_starts[user], exempt_starts[user + 1]):
+            is_allowed |= exempt[at] == key
     for at in range(closed_starts[user], closed_starts[user + 1]):
         for own in range(category_starts[key], category_starts[key + 1]):
             is_allowed &= categories[own] != closed[at]

@@ -22,6 +22,7 @@ class ItemFilter(NamedTuple):
     stores: Ragged  # each user's rows of `stock`. An item must be in one of them.
     categories: Ragged  # each key's categories
     closed: Ragged  # each user's full categories
+    exempt: Ragged = Ragged.nothing(0)  # any keys of each user that need not be in stock
 
     @classmethod
     def none(cls) -> "ItemFilter":
@@ -32,7 +33,8 @@ class ItemFilter(NamedTuple):
         if not len(self.keys):
             return self
         stores, closed = (select_rows(each, users) for each in (self.stores, self.closed))
-        return self._replace(stores=stores, closed=closed)
+        exempt = select_rows(self.exempt, users) if len(self.exempt.items) else self.exempt
+        return self._replace(stores=stores, closed=closed, exempt=exempt)
 
     def for_items(self, indices: Ints) -> "ItemFilter":
         """Returns the filter for a scorer that numbers those items from 0."""
@@ -40,8 +42,9 @@ class ItemFilter(NamedTuple):
 
     def as_arguments(self, start: int = 0) -> tuple[Any, ...]:
         """Returns the arrays that `filtering.passes` takes, with users counted from `start`."""
-        stores, closed = ((each.indptr[start:], each.items) for each in (self.stores, self.closed))
-        return self.keys, self.stock, *stores, *self.categories, *closed
+        by_user = self.stores, self.closed, self.exempt
+        stores, closed, exempt = ((each.indptr[start:], each.items) for each in by_user)
+        return self.keys, self.stock, *stores, *self.categories, *closed, *exempt
 
     def allows(self, lists: Ragged | Lists) -> Bools:
         """Whether each entry passes."""

@@ -89,6 +89,10 @@ class Lookup:
         """Returns the value of each wanted item, given one for each entry."""
         return np.append(otherwise, entry_values).astype(np.float32)[self._matches]
 
+    def positions(self) -> Longs:
+        """Returns each wanted item's position in the entries, or -1."""
+        return self._matches - 1
+
     def is_there(self) -> Bools:
         return self._matches > 0
 

@@ -12,6 +12,10 @@ from recsys_spark.models.embedders import Embedder, own_ratings
 from recsys_spark.models.sparse import SparseModel, identity
 from recsys_spark.models.spec import Decaying, ImplicitOnly, SearchSpace
 
+# The label of this model as a default source for series. Those that go on are not seen, so they are
+# the only own items that it can propose.
+NEXT_EPISODE = "next_episode"
+
 _HALF_LIFE_DAYS = 90.0
 
 

@@ -115,7 +115,7 @@ def _encoded(events: EventLog, config: Config) -> Iterator[Dataset]:
     """Filters and encodes the events as a run would, and stores nothing."""
     rated = rate(events, config, lambda _, table: table)
     with closing(rated.pairs):
-        yield encode(rated.pairs, rated.neutral, rule=rated.rule)
+        yield encode(rated.pairs, rated.neutral, rule=rated.rule, groups=events.groups)
 
 
 def _live_summary(spark: SparkSession, loaded: LoadedConfig) -> Summary:

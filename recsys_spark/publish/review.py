@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from statistics import median_low
@@ -27,7 +28,7 @@ from recsys_spark.publish.ownership import is_own
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.recommend.sameness import measure_sameness
 from recsys_spark.recommend.side_tables import stored_eligibility
-from recsys_spark.runs.datasets import open_dataset
+from recsys_spark.runs.datasets import by_group, open_dataset, stored_groups
 from recsys_spark.runs.integrity import reading
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.nights import LENGTH, recent_nights, summarise_night
@@ -61,7 +62,12 @@ def sample_lists(run: Run, sized_as: Manifest) -> ListSample:
         lists = lists.withColumn(
             "items", F.expr("filter(items, (_, at) -> sources[at] != 'explore')")
         )
-    return ListSample.from_lists(lists, sized_as.counts["lists"], sized_as.list_rules.top)
+    sample = ListSample.from_lists(lists, sized_as.counts["lists"], sized_as.list_rules.top)
+    if not (groups := stored_groups(run)):
+        return sample
+    # A series that has moved on to its next episode is no change of a list.
+    leads = groups.lead_ids(sample.lists.flatten())
+    return replace(sample, lists=arrow.to_lists(arrow.list_indptr(sample.lists), leads))
 
 
 def baseline(store: RunStore, loaded: LoadedConfig) -> Run | None:
@@ -227,7 +233,7 @@ def _sampled(table: DataFrame, share: float) -> DataFrame:
 def _familiar_ids(run: Run, live: Run) -> dict[str, float]:
     """Returns the shares of the new ratings whose user, item or either the live run knew."""
     share = _sampled_share(run)
-    ratings = _sampled(run.read("ratings"), share)
+    ratings = by_group(live, _sampled(run.read("ratings"), share), "item")
     users = _sampled(live.read("users").selectExpr("id as user", "true as known_user"), share)
     items = live.read("items").selectExpr("id as item", "true as known_item")
     new_user, new_item = F.col("known_user").isNull(), F.col("known_item").isNull()

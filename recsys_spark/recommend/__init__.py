@@ -8,4 +8,5 @@
 in their `published` form, and `item_lists` those of similar items and of items bought together.
 `due` scores a user's own `purchases`, and `predictions` gives predicted ratings.
 `new_items`, `new_item_tables` and `similar_content` are for the items that have no rating.
+`groups` chooses the episode or the variant that stands for a group.
 """

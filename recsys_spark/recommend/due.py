@@ -38,10 +38,12 @@ def purchase_rule(
             f"Run {run.id} has no events/, which these lists need. Start a new `run`."
         )
     ids = run.table("event_items", data.engine).collect().sort_by("index")["id"]
-    indices = pc.index_in(ids, data.items.ids).fill_null(-1).to_numpy()
+    indices = pc.index_in(data.lead_ids(ids), data.items.ids).fill_null(-1).to_numpy()
     rating = _rating_rule(run, config, data.last_day, data.tracked)
     fewest_items = _as_ingested(run, config, "filters", "min_items_per_user") or 1
-    items = cache.share(EventItems(ids, indices, _removed_items(run, ids, indices)))
+    items = cache.share(
+        EventItems(ids, indices, _removed_items(run, ids, indices), bool(data.groups))
+    )
     return PurchaseRule(items, rating, fewest_items, data.neutral, stored_bounds(run), behaviours)
 
 
@@ -81,6 +83,7 @@ def _rating_rule(run: Run, config: Config, last_day: int, tracked: Behaviours | 
         last_day=last_day,
         daily_cap=setting("filters", "max_events_per_user_per_day"),
         behaviours=tracked,
+        kind_weights=config.ratings.kind_weights(),
     )
 
 

@@ -19,7 +19,7 @@ from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
 
 _AS_THEY_ARE = {"only_seen": False, "exclude_seen": False, "fill": False, "sink_after": 0}
-_AS_THEY_ARE |= dict.fromkeys(["fresh", "explore", "min_item_ratings"], 0)
+_AS_THEY_ARE |= dict.fromkeys(["continue_watching", "fresh", "explore", "min_item_ratings"], 0)
 _AS_THEY_ARE |= dict.fromkeys(["new_items_share", "recent_releases_share"], 0)
 
 
@@ -39,11 +39,13 @@ def store_external(
     """
     settings = config.served_lists()[name].model_copy(update=_AS_THEY_ARE | {"external": external})
     tables = side_tables.for_list(name)
-    has_rules = tables.stores or settings.reorderings() or config.lists_left_out(name)
+    has_rules = any(
+        [tables.stores, tables.groups, settings.reorderings(), config.lists_left_out(name)]
+    )
     blocked = to_frame(tables.blocked_users) if tables.blocked_users else None
 
     def eligible(ids: DataFrame) -> DataFrame:
-        return to_frame(tables.eligible(from_frame(ids)))
+        return to_frame(tables.passing(from_frame(ids)))
 
     with explaining_read_failures():
         longest = max(settings.k, LONGEST_EXTERNAL) if has_rules else settings.k

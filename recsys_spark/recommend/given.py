@@ -9,6 +9,7 @@ import pyarrow as pa
 from recsys_spark.kernels.lists import Lists, entry_ranks, where
 from recsys_spark.models.embedders import own_ratings, unpack_sparse
 from recsys_spark.recommend.decoding import Decoder
+from recsys_spark.recommend.groups.choice import first_of_each_item
 from recsys_spark.recommend.sources import ListSource
 
 
@@ -32,4 +33,5 @@ def external(column: str, users: pa.RecordBatch, decoder: Decoder) -> Lists:
     """`column` has lists of ids, which are scored 1 / position."""
     found = decoder.encode_ids(users[column])
     lists = Lists(*found, (1 / (entry_ranks(found) + 1)).astype(np.float32))
-    return where(lists, lists.items >= 0)
+    lists = where(lists, lists.items >= 0)
+    return first_of_each_item(lists) if decoder.has_members else lists

@@ -34,8 +34,10 @@ from recsys_spark.recommend import baskets
 from recsys_spark.recommend.by_store import DEPTH, StoresOfItems, first_of_each_store
 from recsys_spark.recommend.decoding import SCHEMA
 from recsys_spark.recommend.due import events_for, purchase_rule
+from recsys_spark.recommend.groups.of_items import for_members
 from recsys_spark.recommend.item_shard import ListOptions
 from recsys_spark.recommend.new_items import NewItems
+from recsys_spark.recommend.rules.base import BLOCKED
 from recsys_spark.recommend.rules.stock import Stock
 from recsys_spark.recommend.sharding import eligible_items, item_shards, rules_for
 from recsys_spark.recommend.side_tables import SideTables, stored_eligibility
@@ -64,6 +66,7 @@ def store_item_lists(
         with Cache(data.engine) as cache:
             depth = max(k, DEPTH) if tables.stores else k
             lists = _made(name, depth, run, data, model, config, tables, cache)
+            lists = _for_members(lists, data, tables, cache) if data.groups else lists
             if tables.stores:
                 counts = _store_by_store(run, name, k, lists, tables, model)
             else:
@@ -85,10 +88,19 @@ def _made(
     settings = config.recommend.model_copy(update={OF_ITEMS[name]: k, "min_item_ratings": fewest})
     # Only the main list must have a rated item, so these lists go by their own name.
     tables = replace(stored_eligibility(run, data.engine), name=name)
+    if data.groups:  # the allowed groups have a member that is not denied, if not their lead
+        tables = replace(tables, conditions=tuple(c for c in tables.conditions if not c.is_denial))
     if name == "similar":
         return similar_items(data, model, settings, tables, main.new_items, cache)
     config = config.model_copy(update={"recommend": settings})
     return bought_together(run, data, config, tables, cache)
+
+
+def _for_members(lists: Table, data: Dataset, main: SideTables, cache: Cache) -> Table:
+    assert data.groups
+    blocking = replace(main, conditions=tuple(c for c in main.conditions if c.rule == BLOCKED))
+    flags = main.stocked_members, ~blocking.eligible_members
+    return for_members(lists, data.groups, data.member_popularity, *flags, cache)
 
 
 def _store_by_store(

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Counts, Shared
-from recsys_spark.kernels.arrays import Ints, positions_in
+from recsys_spark.kernels.arrays import Floats, Ints, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM
 from recsys_spark.kernels.lists import Lists, Lookup, Ragged, row_ids, taken, where
 from recsys_spark.models.base import Scorer
@@ -24,6 +24,8 @@ from recsys_spark.models.embedders import Embedder
 from recsys_spark.recommend import new_items
 from recsys_spark.recommend.decoding import Decoder
 from recsys_spark.recommend.given import Given
+from recsys_spark.recommend.groups.choice import MemberChoice
+from recsys_spark.recommend.groups.progress import new_episodes, with_new_episodes
 from recsys_spark.recommend.ranking import CandidateSources, Rerank, SubsetScorer, continued, rank
 from recsys_spark.recommend.sources import ListSource, Sourced
 from recsys_spark.recommend.user_batch import Draft, ItemFacts, Ranking, Step, UserBatch
@@ -66,6 +68,7 @@ class ItemShard:
     co_rated: NDArray[np.bool_]  # by item index: whether more than one user rated it
     next_index: int  # the first that no item has
     facts: ItemFacts | None = None
+    choice: MemberChoice | None = None  # if there are groups
 
     # The items without a rating that a list may hold.
     unrated: pa.RecordBatch = field(default_factory=lambda: _NO_ITEMS)  # columns: index, id
@@ -103,9 +106,8 @@ class ItemShard:
 
     def lists_for(self, table: pa.RecordBatch, options: ListOptions) -> pa.RecordBatch:
         """Returns the lists, in `decoding.SCHEMA`, of a batch from `users.with_embeddings`."""
-        unruled = self._users(table, options)
-        only = self.facts.filter_for(table, options.columns.stores) if self.facts else EVERY_ITEM
-        users = unruled._replace(only=only)
+        users = self.users_for(table, options)
+        unruled = users._replace(only=EVERY_ITEM)
         for column in options.columns.shown:
             users = users.without(self._indices_in(table[column]))
         if options.rerank and self.steps:
@@ -119,16 +121,24 @@ class ItemShard:
             draft.counts.update(self._effects(unruled, users, options))
             draft.counts.update(self._new_entries(draft.lists.lists))
             options.effects.add(draft.counts)
-        return self._decoder.decode(table["user"], draft.lists)
+        return self.decode(users, draft.lists)
 
-    def _users(self, table: pa.RecordBatch, options: ListOptions) -> UserBatch:
-        """Returns the users with their seen items, and any candidates that their rows hold."""
+    def decode(self, users: UserBatch, made: Sourced) -> pa.RecordBatch:
+        members = self.choice.members_for(users, made.lists) if self.choice else None
+        return self._decoder.decode(users.table["user"], made, members)
+
+    def users_for(self, table: pa.RecordBatch, options: ListOptions) -> UserBatch:
+        """Returns the users with their seen items, filters, and any candidates of their rows."""
         users = UserBatch.from_table(table, self.co_rated, options.seen_by)
         if column := options.columns.seen:
             users = users.without(self._indices_in(table[column]))
+        if self.facts:
+            users = users._replace(only=self.facts.filter_for(table, options.columns.stores))
+        if self.choice:
+            users = self.choice.prepared(users)
         if not options.given:
             return users
-        found = options.given.candidates(table, self._decoder)
+        found = options.given.candidates(users.table, self._decoder)
         found = where(found, positions_in(self._decoder.indices, found.items) >= 0)
         sources = np.full(len(found.items), options.given.source, np.int8)
         return users._replace(given=Sourced(found, sources))
@@ -144,6 +154,8 @@ class ItemShard:
     def _ranked(self, options: ListOptions, users: UserBatch, k: int) -> Sourced:
         """Returns the rated items and any that the ranker places, and then any new items."""
         made = self._by_models(options, users, k)
+        if self.choice and not options.given:
+            made = self._with_new_episodes(made, users, k)
         room = k - np.diff(made.lists.indptr)
         if not (options.fill and self.fills_with_new and room.any()):
             return made
@@ -153,6 +165,15 @@ class ItemShard:
         more = taken(more, room[short])
         sources = np.full(len(more.items), ListSource.NEW, np.int8)
         return made.followed_by(Sourced(more, sources).among(short, len(room)))
+
+    def _with_new_episodes(self, made: Sourced, users: UserBatch, k: int) -> Sourced:
+        """A new episode reaches its followers whatever the models make of its series."""
+        found = new_episodes(users.table)
+        found = where(found, positions_in(self._decoder.indices, found.items) >= 0)
+        if not len(found.items):
+            return made
+        waiting = users._replace(given=Sourced(found, np.zeros(len(found.items), np.int8)))
+        return with_new_episodes(made, waiting.best_given((k + 1) // 2).lists, k)
 
     def _by_models(self, options: ListOptions, users: UserBatch, k: int) -> Sourced:
         if options.given:
@@ -195,6 +216,23 @@ class ItemShard:
         owners = row_ids(lists)[positions_in(self.counted_as_new, lists.items) >= 0]
         return {"entries_of_new_items": len(owners), "lists_with_new_items": len(np.unique(owners))}
 
+    def indices_for(self, ids: pa.Array) -> Ints:
+        """Returns the distinct indices of those of `ids` that a list may hold."""
+        found = self._decoder.encode_ids(pa.array([ids], pa.list_(ids.type))).items
+        return np.intersect1d(found, self._decoder.indices)
+
+    def model_scores(self, users: UserBatch, wanted: Ragged) -> Floats:
+        """Scores these items by the main model, or those without a rating by their content."""
+        scores = np.zeros(len(wanted.items), np.float32)
+        if (is_rated := positions_in(self.items["index"].to_numpy(), wanted.items) >= 0).any():
+            scorer = self._candidates.scorer
+            scores[is_rated] = scorer.predict(users.embeddings, where(wanted, is_rated))
+        if self.new_items and self.embed_content:
+            is_new = positions_in(self._new_scorer.indices, wanted.items) >= 0
+            profiles = self.embed_content(users.table)
+            scores[is_new] = self._new_scorer.predict(profiles, where(wanted, is_new))
+        return np.nan_to_num(scores)
+
     def predictions_for(self, users: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """Scores each user's `wanted` item indices, leaving out those that this shard lacks."""
         lengths, items = users["wanted"].value_lengths().to_numpy(), users["wanted"].flatten()
@@ -223,7 +261,11 @@ class ItemShard:
 
     @cached_property
     def _decoder(self) -> Decoder:
-        return Decoder([self.items, self.unrated])
+        members = None
+        if self.choice:
+            ids, groups = self.choice.members[:2]
+            members = pa.record_batch({"id": ids, "index": self.choice.items[groups]})
+        return Decoder([self.items, self.unrated], members)
 
 
 Plans = dict[str, tuple[Shared[ItemShard], ListOptions]]  # by the list's name, in order

@@ -6,6 +6,7 @@ from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from recsys_spark.config.inputs import IdList
@@ -34,6 +35,7 @@ from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.rules.min_item_ratings import fewest_ratings
 from recsys_spark.recommend.rules.registry import FILTERS, REORDERINGS
 from recsys_spark.recommend.side_tables import ALLOWED, SideTables
+from recsys_spark.runs.datasets import stored_members
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.id_lists import read_ids
 
@@ -104,7 +106,9 @@ class TableReader:
     def content(self) -> Table:
         """The catalogue, as `read_content` gives it."""
         assert self.config.catalogue
-        content = read_content(self.spark, self.config.catalogue, self.config.source.timezone)
+        members = stored_members(self.live or self.run)
+        zone = self.config.source.timezone
+        content = read_content(self.spark, self.config.catalogue, zone, members)
         return self.store(f"{self.folder}/content", content)
 
     def lists_with_new_items(self) -> dict[str, SideTables]:
@@ -139,8 +143,11 @@ class TableReader:
     @cached_property
     def known_ids(self) -> pa.Array:
         """The rated items by index, and then every other item that some list may hold."""
-        if self.is_for_training:
-            return self.data.all_ids
+        ids = self.data.all_ids if self.is_for_training else self._rated_and_unrated_ids()
+        groups = self.data.groups
+        return pc.unique(pa.concat_arrays([ids, groups.ids])) if groups else ids
+
+    def _rated_and_unrated_ids(self) -> pa.Array:
         if not self._unrated:
             return self.data.items.ids
         found = self._unrated.collect(_MOST_UNRATED + 1)
@@ -187,7 +194,9 @@ def read_filters(
     blocked = read_block_lists(run.folder.spark, config) if settings.availability else {}
     days = ListDays.after(to_date(data.last_day))
     reader = TableReader(run, data, config, days, blocked.get("user"), folder, is_for_training=True)
-    return reader.with_rules({MAIN: SideTables()}, {MAIN: settings}, FILTERS)[MAIN]
+    return reader.with_rules({MAIN: SideTables(groups=data.groups)}, {MAIN: settings}, FILTERS)[
+        MAIN
+    ]
 
 
 def _with_candidates(tables: SideTables, settings: Recommend, reader: TableReader) -> SideTables:
@@ -196,7 +205,7 @@ def _with_candidates(tables: SideTables, settings: Recommend, reader: TableReade
         read = partial(_external, tables.name, settings, reader)
         folder, lists = reader.stored(tables.name, "external", settings.external, read)
         return replace(tables, external=lists, folders={"external": folder})
-    if settings.only_seen and reader.config.source.dated:
+    if settings.only_seen and reader.config.source.dated and not settings.continue_watching:
         mask = reader.data.purchases(settings.exclude_seen)
         folder, due = reader.once(
             tables.name,
@@ -224,7 +233,6 @@ def _store_eligibility(reader: TableReader, main: SideTables) -> None:
     if denied:
         run.save(DENIED, reduce(lambda a, b: a.union(b), denied).distinct())
     others = replace(main, conditions=tuple(c for c in main.conditions if not c.is_denial))
-    if others.conditions or main.stores:
-        is_allowed = others.is_eligible(items)
-        is_allowed &= main.stores.stock.anywhere(items.size) if main.stores else True
+    if others.conditions or main.stores or main.groups:
+        is_allowed = (main if main.groups else others).is_open_to_newcomers(items)
         run.write(ALLOWED, pa.table({"id": items.ids.filter(is_allowed)}))

@@ -1,6 +1,7 @@
 """Reads, through Spark, the tables that a run's lists are made with, and stores copies of them."""
 
 import logging
+from dataclasses import replace
 from functools import reduce
 
 from pyspark.sql import DataFrame
@@ -21,6 +22,7 @@ from recsys_spark.recommend.rules.base import BLOCKED, Condition, ListDays
 from recsys_spark.recommend.rules.deny import DENIED
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.runs import served_tables
+from recsys_spark.runs.datasets import GROUPS_TABLE
 from recsys_spark.runs.days import serving_day
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
@@ -43,7 +45,8 @@ def load_side_tables(
     with explaining_read_failures():
         shared, blocked_users = _read_shared_tables(run, config, live)
         tables = read_list_tables(
-            TableReader(run, data, config, days, blocked_users, live=live), shared
+            TableReader(run, data, config, days, blocked_users, live=live),
+            replace(shared, groups=data.groups),
         )
     return tables if live else tables.with_users_of_stores()
 
@@ -84,14 +87,14 @@ def _read_shared_tables(
         audience=store("audience", *named),
         friends=store("friends", friends),
         segments=store("segments", segments),
-        unrated=_pairs_seen(run) if lists_unrated else None,
+        unrated=pairs_seen(run) if lists_unrated else None,
         blocked_users=from_frame(blocked["user"]) if "user" in blocked else None,
         conditions=(Condition(BLOCKED, items, keeps=False),) if items else (),
     )
     return shared, blocked.get("user")
 
 
-def _pairs_seen(run: Run) -> Table:
+def pairs_seen(run: Run) -> Table:
     """Returns seen (user, item) pairs, including all whose item the model does not know.
 
     Sampling can drop an item's only rating, so if any user was sampled, rated pairs are included.
@@ -116,6 +119,7 @@ def warn_of_unmatched_ids(side_tables: SideTables, data: Dataset) -> None:
     }
     for key, (table, column, known) in tables.items():
         ids = table.select(id=column) if table else None
+        ids = data.with_lead_ids(ids, "id") if ids and known is items else ids
         if ids and ids.collect(1) and not ids.join(known, "id", "semi").collect(1):
             log.warning("No id in %s has a rating. Check that its ids are the source's.", key)
 
@@ -124,7 +128,8 @@ def listable_items(run: Run) -> DataFrame:
     """Returns the `id` of the rated items, and of any others that are in a list. Ids may repeat."""
     items = run.read("items").select("id")
     has_external = any("external" in each.tables for each in run.manifest.served_lists.values())
-    if run.manifest.serving or has_external or run.has("extras/content"):  # or new items
+    has_others = run.has("extras/content") or run.has(GROUPS_TABLE)  # new items, or members
+    if run.manifest.serving or has_external or has_others:
         for table in served_tables.run_tables(run.manifest):
             items = items.union(run.read(table).select(F.explode("items")))
     return items

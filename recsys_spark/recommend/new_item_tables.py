@@ -46,7 +46,7 @@ def eligible_ids(
 ) -> dict[str, pa.Array]:
     """Returns, for each list, the ids of the items without a rating that meet its conditions."""
     unrated = content.select(*(name for name in ("id", RELEASED) if name in content.columns))
-    unrated = unrated.join(data.items.table, "id", "anti")
+    unrated = data.without_other_members(unrated.join(data.items.table, "id", "anti"))
     every = newest_ids(unrated)
     return {
         name: newest_ids(tables.eligible(unrated)) if len(every) and tables.conditions else every

@@ -9,8 +9,15 @@ from numpy.typing import NDArray
 from recsys_spark.dataset import outliers
 from recsys_spark.dataset.event_tables import unpacked_events
 from recsys_spark.dataset.filters import BlockFilter
-from recsys_spark.dataset.pairs import RatingRule, largest, over_daily_cap, starts_pair
+from recsys_spark.dataset.pairs import (
+    RatingRule,
+    largest,
+    over_daily_cap,
+    starts_pair,
+    with_viewing,
+)
 from recsys_spark.dataset.user_rows import UserRows
+from recsys_spark.dataset.watching import BEGUN, WATCHED
 from recsys_spark.engine.base import Shared
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Ints, Longs, stable_order
@@ -29,6 +36,7 @@ class EventItems(NamedTuple):
     ids: pa.Array
     indices: Ints  # -1 for an item without a rating
     is_removed: NDArray[np.bool_] | None  # by a filter, if any removed an item
+    has_groups: bool = False  # several items may then have one index
 
 
 class PurchaseRule(NamedTuple):
@@ -60,14 +68,22 @@ class PurchaseRule(NamedTuple):
         pairs = np.cumsum(starts_pair(rows)) - 1
         is_kept, is_drawn = self._kept_and_drawn(rows)
         items = self.items.value.indices[rows.columns["item"]]
+        if WATCHED in rows.columns:
+            shares, rows = with_viewing(rows, pairs, np.ones(rows.size, bool), self.rating)
+            is_kept = is_kept & ~(shares < BEGUN)
         is_wanted = self._is_purchase(rows, pairs) & is_kept[pairs] & (items >= 0)
         kept = {name: each for name, each in rows.columns.items() if name in ("day", "basket")}
         columns = kept | {"item": items, "drawn": is_drawn[pairs]}
-        return rows._replace(columns=columns).where(is_wanted)
+        rows = rows._replace(columns=columns).where(is_wanted)
+        if not self.items.value.has_groups:
+            return rows
+        items = rows.columns["item"]
+        order = np.lexsort((rows.columns.get("day", items), items, rows.owners()))
+        return rows.map_columns(lambda each: each[order])
 
     def _kept_and_drawn(self, rows: UserRows) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """For each user and item: whether the filters keep the user, and their sample the item."""
-        ids, _, is_removed = self.items.value
+        ids, _, is_removed, _ = self.items.value
         pairs, _ = BlockFilter(self.rating, is_removed, self.fewest_items).filtered(rows)
         has_ratings = np.diff(pairs.kept_indptr(~np.isnan(pairs.columns["rating"]))) > 0
         # Without that filter, a user who was active only before the window keeps their items.

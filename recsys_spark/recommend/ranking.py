@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recsys_spark.engine.base import Table
-from recsys_spark.kernels.arrays import Ints, Longs, positions_in
+from recsys_spark.kernels.arrays import Floats, Ints, Longs, positions_in
 from recsys_spark.kernels.item_filter import EVERY_ITEM, ItemFilter
 from recsys_spark.kernels.lists import Lists, Ragged, entry_ranks, joined, row_ids, taken
 from recsys_spark.models.base import Scorer
@@ -127,6 +127,11 @@ class SubsetScorer:
         self._candidates = CandidateSources(
             pa.record_batch({"index": numbers, **columns}), make_scorer
         )
+
+    def predict(self, embeddings: pa.Array, wanted: Ragged) -> Floats:
+        """Scores items of the subset, which are given by their global indices."""
+        own = wanted._replace(items=positions_in(self.indices, wanted.items))
+        return self._candidates.scorer.predict(embeddings, own)
 
     def top_k(
         self, embeddings: pa.Array, seen: Ragged, k: int, fill: bool, only: ItemFilter

@@ -16,6 +16,7 @@ from recsys_spark.models.base import Model
 from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend import given
 from recsys_spark.recommend.given import Given
+from recsys_spark.recommend.groups.progress import to_continue
 from recsys_spark.recommend.item_shard import ListColumns, ListOptions, list_column
 from recsys_spark.recommend.ranking import SecondStage
 from recsys_spark.recommend.side_tables import SideTables
@@ -118,6 +119,8 @@ class UserColumns:
             return Given(partial(given.external, column), ListSource.OUTSIDE)
         if not settings.only_seen:
             return None
+        if settings.continue_watching and not tables.is_baseline:
+            return Given(to_continue, ListSource.CONTINUE_WATCHING)
         if tables.due:
             column = self._column(id(tables.due), tables.due)
             return Given(partial(given.due, column), ListSource.AGAIN)

@@ -9,7 +9,7 @@ from recsys_spark.engine import arrow
 from recsys_spark.kernels.lists import row_ids
 from recsys_spark.recommend.beyond_accuracy import ListSample
 from recsys_spark.recommend.rules.base import CONTENT
-from recsys_spark.runs.datasets import CATALOGUE_TABLE
+from recsys_spark.runs.datasets import CATALOGUE_TABLE, lead_ids
 from recsys_spark.runs.results import Sameness
 from recsys_spark.runs.store import Run
 
@@ -23,8 +23,10 @@ def measure_sameness(run: Run, sample: ListSample) -> Sameness | None:
     found = Sameness(commonest_item=counts.max() / len(sample.lists))
     if table := next(filter(run.has, (CATALOGUE_TABLE, CONTENT)), None):
         heads = pc.list_slice(sample.lists[:_LISTS], 0, _FIRST_ITEMS)
-        rows = run.batch_with(table, "id", pc.unique(heads.flatten()).to_pylist())
-        rows = rows.take(pc.index_in(heads.flatten(), rows["id"]))
+        leads = lead_ids(run, pc.unique(heads.flatten()).to_pylist())
+        rows = run.batch_with(table, "id", [*leads.values()])
+        own = pc.index_in(pa.array(leads.values(), pa.string()), rows["id"])
+        rows = rows.take(own.take(pc.index_in(heads.flatten(), pa.array([*leads], pa.string()))))
         for attribute, column in attribute_columns(rows.schema.names, LABELS).items():
             if len(rows[column].flatten()):
                 found.dominated[attribute] = _dominated_share(heads, rows[column])

@@ -21,6 +21,7 @@ from recsys_spark.kernels.lists import Ragged
 from recsys_spark.models.base import Model, Summary
 from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.decoding import listed_ids
+from recsys_spark.recommend.groups.building import dormant_ids, member_choice
 from recsys_spark.recommend.item_shard import ItemShard
 from recsys_spark.recommend.new_items import NewItems
 from recsys_spark.recommend.requests import Reranker
@@ -148,6 +149,8 @@ def item_shards(
             shard.fills_with_new, shard.new_items, shard.embed_content = False, None, None
         if shard.steps or not config.is_ranked:
             check_one_shard(len(ranges))
+        if side_tables.groups and side_tables.groups.episodes.any():
+            check_one_shard(len(parts))
         sent.append(cache.share(shard))
     return sent
 
@@ -156,9 +159,9 @@ def check_one_shard(shards: int) -> None:
     """Merging the shards' lists would undo a rule."""
     if shards > 1:
         raise ConfigError(
-            "Settings such as fresh, boost, explore, max_per_category, only_seen and leave_out "
-            f"need all items in one broadcast, and these take {shards}. Give the driver and the "
-            "executors more memory."
+            "Settings such as fresh, boost, explore, max_per_category, only_seen, leave_out and "
+            f"catalogue.order need all items in one broadcast, and these take {shards}. Give the "
+            "driver and the executors more memory."
         )
 
 
@@ -206,8 +209,16 @@ def _shard(
         rule.add_to_shard(getattr(config, rule.key), parts)
     if side_tables.external:
         shard.number(_unrated_external_ids(data, side_tables))
+    if side_tables.groups and rules_for(config, model.summary).min_item_ratings == 1:
+        shard.number(dormant_ids(data, config, side_tables))
     if side_tables.known_ids is not None:
         shard.facts = _facts(shard, data, side_tables)
+    if side_tables.groups:
+        unrated = shard.unrated_ids(
+            pa.array(np.arange(data.items.size, shard.next_index, dtype="i4"))
+        )
+        ids = pa.concat_arrays([data.items.ids, unrated])
+        shard.choice = member_choice(data, config, side_tables, ids, shard.facts)
     return shard
 
 
@@ -223,7 +234,7 @@ def _add_new_items(shard: ItemShard, data: Dataset, new: NewItems) -> None:
 def _unrated_external_ids(data: Dataset, side_tables: SideTables) -> pa.Array:
     """Returns the eligible items of the external lists that have no rating."""
     assert side_tables.external
-    ids = listed_ids(side_tables.external).distinct()
+    ids = data.with_lead_ids(listed_ids(side_tables.external), "id").distinct()
     unrated = side_tables.eligible(ids.join(data.items.table, "id", "anti"))
     if len(found := unrated.collect(MOST_NEW_ITEMS + 1)) > MOST_NEW_ITEMS:
         raise ConfigError(

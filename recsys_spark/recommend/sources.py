@@ -33,6 +33,8 @@ class ListSource(IntEnum):
     OUTSIDE = 10
     BOUGHT_TOGETHER = 11
     NEW_RELEASES = 12  # the ranker's source of that label shares the code
+    NEXT_EPISODE = 13  # and so does this one's
+    CONTINUE_WATCHING = 14
 
     @classmethod
     def names(cls, model: str, labels: Sequence[str] = ()) -> list[str]:

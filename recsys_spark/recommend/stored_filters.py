@@ -12,6 +12,7 @@ from recsys_spark.runs.store import Run
 def stored_filters(run: Run, data: Dataset) -> SideTables:
     """Unlike `stored_eligibility`, these also judge the items that have no rating."""
     facts, tables = run.manifest.served_lists.get(MAIN), stored_eligibility(run, data.engine)
+    tables = replace(tables, groups=data.groups)
     if facts:  # a run of release 0.2 has none
         denials = tuple(each for each in tables.conditions if each.is_denial)
         tables = replace(tables, conditions=denials, folders=facts.tables)

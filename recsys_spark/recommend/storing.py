@@ -1,6 +1,7 @@
 """Makes and stores the users' lists: the main one and the carousels, in one pass."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from recsys_spark.recommend.by_store import NO_STORE, filter_stores
 from recsys_spark.recommend.published import as_published, without_stamps
 from recsys_spark.recommend.requests import ListRequest, Recommender
 from recsys_spark.recommend.rules.base import BLOCKED
+from recsys_spark.recommend.rules.boost import promoted_items
 from recsys_spark.recommend.rules.registry import RULES
 from recsys_spark.recommend.sharding import rules_for
 from recsys_spark.recommend.side_tables import SideTables
@@ -104,7 +106,7 @@ def _needs_fallback(request: ListRequest) -> bool:
     settings, tables = request.settings, request.side_tables
     fills = tables.new_items and tables.new_items.fill
     has_rules = fills or tables.stores or set(settings.reorderings()) - _ON_BY_DEFAULT
-    return bool(has_rules or tables.name != MAIN or not settings.is_ranked)
+    return bool(has_rules or tables.groups or tables.name != MAIN or not settings.is_ranked)
 
 
 def _store_fallbacks(
@@ -138,6 +140,7 @@ def _facts(
         rules=rules,
         exclude_seen=settings.exclude_seen,
         only_seen=settings.only_seen,
+        continue_watching=settings.continue_watching,
         leave_out=list(request.leave_out),
         max_per_category=(cap.count, min(cap.within or settings.k, settings.k)) if cap else None,
         tables=tables.folders,
@@ -171,13 +174,14 @@ def store_published(
 def _removed_items(data: Dataset, rules: ListRules, tables: SideTables) -> dict[str, int]:
     """Counts the rated items that each filter leaves out. One may count under several."""
     passes: dict[str, np.ndarray] = {}
-    for rule, ids, keeps, _ in tables.conditions:
-        if rule != BLOCKED:
-            passes[rule] = passes.get(rule, True) & (data.items.is_in(ids) == keeps)
+    for each in tables.conditions:
+        if each.rule != BLOCKED:
+            own = replace(tables, conditions=(each,)).is_eligible(data.items)
+            passes[each.rule] = passes.get(each.rule, True) & own
     if rules.min_item_ratings > 1:
         passes["min_item_ratings"] = data.item_counts >= rules.min_item_ratings
     if tables.stores:
-        passes["availability"] = tables.stores.stock.anywhere(data.items.size)
+        passes["availability"] = replace(tables, conditions=()).is_open_to_newcomers(data.items)
     eligible = np.logical_and.reduce([np.ones(data.items.size, bool), *passes.values()])
     counts = {f"items_removed_by_{rule}": int((~kept).sum()) for rule, kept in passes.items()}
     if tables.stores:
@@ -187,7 +191,8 @@ def _removed_items(data: Dataset, rules: ListRules, tables: SideTables) -> dict[
         counts["new_items"] = len(new.eligible) + int(
             eligible[recent[recent < len(eligible)]].sum()
         )
-    if promoted := tables.of_rules.get("boost"):
+    if "boost" in tables.of_rules:
+        promoted = promoted_items(data, tables)
         counts["items_promoted"] = int((data.items.is_in(promoted) & eligible).sum())
         if new and len(new.eligible):
             unrated = IdMap.from_ids(new.content.ids.take(new.eligible), data.engine)

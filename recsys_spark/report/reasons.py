@@ -17,7 +17,7 @@ from recsys_spark.models.content_tasks import as_matrix
 from recsys_spark.models.embedders import unpack_sparse
 from recsys_spark.models.registry import spec_class
 from recsys_spark.recommend.rules.base import CONTENT
-from recsys_spark.runs.datasets import CATALOGUE_TABLE
+from recsys_spark.runs.datasets import CATALOGUE_TABLE, GROUPS_TABLE
 from recsys_spark.runs.store import Run
 
 MOST_LIKED = 50  # of a user's items, a reason names one of so many
@@ -37,6 +37,7 @@ _WITHOUT_AN_ITEM = {
     "outside": "from another system's list",
     "external": "from another system's list",
 }
+_GOING_ON = "next_episode", "continue_watching"
 _IF_NOTHING_IS_ALIKE = {"new": "new", "new_releases": "just released"}
 
 # Takes an item and a user's liked items, and returns how close it is to each.
@@ -53,6 +54,8 @@ class Reasons:
     def for_entry(self, item: str, source: str, liked: Sequence[str]) -> tuple[str, str | None]:
         """Returns the reason, and any item that ends it. `liked` has the latest first."""
         folder, model = self._model_behind(source)
+        if source in _GOING_ON or (source != "again" and item in liked and item in self._series):
+            return "you have begun it", None
         if reason := _WITHOUT_AN_ITEM.get(model):
             return reason, None
         liked = [each for each in liked if each != item]
@@ -61,6 +64,12 @@ class Reasons:
         if closeness.max(initial=0) > 0:
             return "because you liked", liked[closeness.argmax()]
         return _IF_NOTHING_IS_ALIKE.get(source, "it suits your history"), None
+
+    @cached_property
+    def _series(self) -> set[str]:
+        has_groups = self._run.has(GROUPS_TABLE)
+        rows = self._run.rows_with(GROUPS_TABLE, "id", self._ids) if has_groups else []
+        return {row["id"] for row in rows if row["is_episode"]}
 
     def _model_behind(self, source: str) -> tuple[str, str]:
         """Returns the folder and the name of that source's model, or else just the source."""

@@ -9,6 +9,7 @@ from recsys_spark.config.recommend import MAIN
 from recsys_spark.config.schema import Config
 from recsys_spark.recommend.loading import stored_titles
 from recsys_spark.report.reasons import MOST_LIKED, Reasons
+from recsys_spark.runs.datasets import lead_ids
 from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.store import Run
 
@@ -89,9 +90,13 @@ def _add_reasons_and_titles(
     entries = [(view.user, row) for view in views for row in chain(*view.lists.values())]
     rows = [row for _, row in entries] + [row for view in views for row in view.history]
     ids = [*(row["item"] for row in rows), *chain(*liked.values())]
-    reasons, titles = Reasons(run, ids), stored_titles(run, config, ids)
+    leads = lead_ids(run, ids)
+    reasons, titles = Reasons(run, [*leads.values()]), stored_titles(run, config, ids)
     for user, row in entries:
-        reason, item = reasons.for_entry(row["item"], row["source"], liked[user])
+        latest = {leads[item]: item for item in reversed(liked[user])}  # of each group
+        own = [leads[item] for item in liked[user] if latest[leads[item]] == item]
+        reason, lead = reasons.for_entry(leads[row["item"]], row["source"], own)
+        item = lead and latest[lead]
         row |= {
             "reason": f"{reason} {titles.get(item) or item}" if item else reason,
             "because": item,

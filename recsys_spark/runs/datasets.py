@@ -1,10 +1,14 @@
 """Opens a run's dataset and its events, on the engine that suits their size."""
 
+from __future__ import annotations
+
 from datetime import date
 from functools import partial
+from typing import TYPE_CHECKING
 
 from recsys_spark.dataset.behaviours import Behaviours
 from recsys_spark.dataset.dataset import Dataset, IdMap
+from recsys_spark.dataset.groups import Groups
 from recsys_spark.dataset.histories import day_number
 from recsys_spark.engine.base import Engine
 from recsys_spark.kernels import bounds
@@ -13,12 +17,16 @@ from recsys_spark.runs.manifest import Manifest
 from recsys_spark.runs.results import BehaviourFacts
 from recsys_spark.runs.store import Run
 
-SHOWN_TABLE, CATALOGUE_TABLE = "shown", "catalogue"
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+SHOWN_TABLE, CATALOGUE_TABLE, GROUPS_TABLE = "shown", "catalogue", "groups"
 
 
 def open_dataset(run: Run, engine: Engine | None = None) -> Dataset:
     """Opens the tables of the encode stage, by default on Spark. Nothing is read yet."""
     manifest, table = run.manifest, partial(run.table, engine=engine or run.spark_engine)
+    has_groups = run.has(GROUPS_TABLE)
     assert manifest.date
     return Dataset(
         users=IdMap(table("users"), manifest.counts.get("users", 0)),
@@ -32,7 +40,37 @@ def open_dataset(run: Run, engine: Engine | None = None) -> Dataset:
         shown=table(SHOWN_TABLE) if manifest.impressions else None,
         catalogue=table(CATALOGUE_TABLE) if run.has(CATALOGUE_TABLE) else None,
         days_to_serving=max(1, (serving_day(manifest, date.max) - manifest.date).days),
+        group_table=table(GROUPS_TABLE) if has_groups else None,
+        member_stats=table("member_stats") if has_groups else None,
     )
+
+
+def stored_groups(run: Run) -> Groups | None:
+    if not run.has(GROUPS_TABLE):
+        return None
+    return Groups.from_table(run.table(GROUPS_TABLE, run.spark_engine))
+
+
+def stored_members(run: Run) -> DataFrame | None:
+    """The rows of the run's `Groups`, for Spark SQL."""
+    return run.read(GROUPS_TABLE) if run.has(GROUPS_TABLE) else None
+
+
+def by_group(run: Run, rows: DataFrame, column: str) -> DataFrame:
+    """Replaces the item ids of that column with those by which the run's dataset knows them."""
+    from pyspark.sql import functions as F
+
+    if (members := stored_members(run)) is None:
+        return rows
+    leads = members.select(F.col("id").alias(column), "lead")
+    joined = rows.join(leads, column, "left").withColumn(column, F.coalesce("lead", column))
+    return joined.select(rows.columns)
+
+
+def lead_ids(run: Run, ids: list[str]) -> dict[str, str]:
+    """The same for a few ids."""
+    rows = run.rows_with(GROUPS_TABLE, "id", ids) if run.has(GROUPS_TABLE) else []
+    return dict(zip(ids, ids, strict=True)) | {row["id"]: row["lead"] for row in rows}
 
 
 def engine_for(run: Run, *others: Run | None, entries: int = 0) -> Engine:

@@ -61,6 +61,7 @@ class ListFacts(BaseModel):
     rules: ListRules
     exclude_seen: bool | list[str]
     only_seen: bool
+    continue_watching: bool = False
     leave_out: list[str]
     max_per_category: tuple[int, int] | None  # the count, and the places that it applies within
     tables: dict[str, str]  # the folder of each rule's table

@@ -25,12 +25,13 @@ DECLARED = {
             "rejected",
             "activity",
             "impressions",
+            "groups",
         ),
     ),
     "encode": Stage(
         "Number the run's users and items.",
         sections=(),
-        tables=("users", "items", "histories", "item_stats", "shown"),
+        tables=("users", "items", "histories", "item_stats", "member_stats", "shown"),
     ),
     "train": Stage(
         "Fit the model, and any ranker.",

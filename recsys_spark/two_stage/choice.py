@@ -14,6 +14,7 @@ import numpy as np
 from recsys_spark.config.model import RANKERS
 from recsys_spark.kernels.arrays import Doubles
 from recsys_spark.models.content import NEW_RELEASES
+from recsys_spark.models.repeat import NEXT_EPISODE
 from recsys_spark.runs.results import Estimate, RankerSummary
 from recsys_spark.two_stage.content_features import is_from_catalogue
 from recsys_spark.two_stage.examples import Examples, Flags, K
@@ -142,8 +143,10 @@ def best_source(examples: Examples, shortage: str) -> tuple[Ranker | None, Ranke
 
 
 def _servable(ndcg: dict[str, Doubles]) -> dict[str, Doubles]:
-    """The source of new releases knows too few items to make the lists alone."""
-    return {label: each for label, each in ndcg.items() if label != NEW_RELEASES}
+    """The sources of new releases and of next episodes know too few items to make lists alone."""
+    return {
+        label: each for label, each in ndcg.items() if label not in (NEW_RELEASES, NEXT_EPISODE)
+    }
 
 
 def _fit_function(kind: str) -> Fit:

@@ -24,6 +24,7 @@ from recsys_spark.kernels.lists import (
     where,
 )
 from recsys_spark.kernels.ndcg import ideal_gains, ndcg
+from recsys_spark.recommend.groups.choice import MemberChoice
 from recsys_spark.recommend.user_batch import ItemFacts, UserBatch
 from recsys_spark.two_stage.content_features import is_from_catalogue
 from recsys_spark.two_stage.features import Context, build_features, rank_feature, source_label
@@ -155,18 +156,19 @@ def in_larger_batches(
 def labelled(
     sources: dict[str, Shared[CandidateSource]],
     context: Shared[Context],
-    facts: Shared[ItemFacts | None],
+    filters: Shared[tuple[ItemFacts | None, MemberChoice | None]],
     seen_by: int,
     table: pa.RecordBatch,
 ) -> Iterator[Examples]:
     """Yields the examples of a batch of users, which also has the columns of their labels.
 
-    With `facts`, it has each user's `stores` too.
+    With `ItemFacts`, it has each user's `stores` too.
     """
     users = UserBatch.from_table(table, context.value.co_rated, seen_by)
-    if facts.value:
-        users = users._replace(only=facts.value.filter_for(table, "stores"))
-    for candidates in retrieve(sources, users):
+    facts, choice = filters.value
+    if facts:
+        users = users._replace(only=facts.filter_for(table, "stores"))
+    for candidates in retrieve(sources, choice.prepared(users) if choice else users):
         yield _examples(candidates, context.value)
 
 

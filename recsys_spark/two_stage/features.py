@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recsys_spark.dataset.histories import History
+from recsys_spark.dataset.histories import NEVER, History
 from recsys_spark.dataset.shown import Shown
 from recsys_spark.kernels.arrays import Doubles, Floats, Longs
 from recsys_spark.kernels.lists import Lookup, Ragged, row_ids
 from recsys_spark.kernels.objective import Csr
+from recsys_spark.recommend.groups.progress import read_progress
 from recsys_spark.two_stage import behaviour_features, content_features
 from recsys_spark.two_stage.retrieval import Candidates, Retrieved
 
@@ -27,7 +28,6 @@ IDS = (
     "id of the user's last item",
     "category of the user's last item",
 )
-NEVER = 36_500  # days since something that has not happened
 
 _PRIOR_EXPOSURE = 10
 
@@ -44,6 +44,7 @@ class Context(NamedTuple):
     last_day: int
     behaviours: tuple[str, ...]  # those that have features, which takes a target
     vectors: Csr | None = None  # of the items' content, if there is a catalogue
+    has_series: bool = False
 
 
 def rank_feature(label: str) -> str:
@@ -74,6 +75,8 @@ def build_features(candidates: Candidates, context: Context) -> Features:
     features |= behaviour_features.build_features(candidates, own, context.behaviours)
     if shown := Shown.from_batch(candidates.users.table):
         features |= _impression_features(shown, items)
+    if context.has_series:
+        features |= _progress_features(candidates.users.table, items)
     if context.vectors is not None or len(others) > 1:
         features |= content_features.pair_features(
             history.liked(context.neutral), items, context.items, context.vectors, context.last_day
@@ -127,6 +130,18 @@ def _pair_features(history: History, own: Lookup, context: Context) -> Features:
         ages = history.ages(context.last_day)
         features["days since the own rating"] = partial(own.values, ages, NEVER)
     return features
+
+
+def _progress_features(users: pa.RecordBatch, items: Ragged) -> Features:
+    """Where the user stands in a series that they have begun."""
+    groups, own = read_progress(users)
+    found = Lookup(groups, items).values
+    return {
+        "episodes before the user's next": partial(found, own["place"], -1),
+        "episodes that the user watched": partial(found, own["viewings"], 0),
+        "share watched of the next episode": partial(found, own["share"], -1),
+        "days since the next episode's release": partial(found, own["age"], NEVER),
+    }
 
 
 def _impression_features(shown: Shown, items: Ragged) -> Features:

@@ -11,6 +11,7 @@ from recsys_spark.dataset.histories import rated_users
 from recsys_spark.dataset.shown import with_shown
 from recsys_spark.engine.base import Cache, Partitions, Table
 from recsys_spark.models.spec import ModelSpec
+from recsys_spark.recommend.groups.building import member_choice
 from recsys_spark.recommend.sharding import ranker_items
 from recsys_spark.recommend.side_tables import SideTables
 from recsys_spark.recommend.users import with_embeddings
@@ -23,6 +24,7 @@ from recsys_spark.two_stage.sources import Ensemble
 
 _MOST_ROWS, _MOST_BYTES = 2_000_000, 600_000_000
 _FEATURES_PER_SOURCE, _FEATURES_PER_BEHAVIOUR, _OTHER_FEATURES = 3, 7, 29
+_FEATURES_OF_SERIES = 4
 
 
 class RankedList(NamedTuple):
@@ -36,6 +38,7 @@ class RankedList(NamedTuple):
         """How many of its examples' rows the driver may hold. A row has 4 bytes a feature."""
         features = _FEATURES_PER_SOURCE * (len(self.sources) + 1) + _OTHER_FEATURES
         features += _FEATURES_PER_BEHAVIOUR * len(data.behaviours)
+        features += _FEATURES_OF_SERIES * data.has_series
         features += most_features(data.catalogue.columns) if data.catalogue else 0
         return min(_MOST_ROWS, min(_MOST_BYTES, data.engine.budget.shared_bytes) // (4 * features))
 
@@ -61,7 +64,8 @@ def label_candidates(
             sent.with_embeddings(users), data, ensemble.main, cache, not data.bounded
         )
         seen_by = data.seen_by(settings.exclude_seen)
-        label = partial(examples.labelled, sent.sources, sent.context, cache.share(facts), seen_by)
+        filters = cache.share((facts, member_choice(data, settings, tables, data.all_ids, facts)))
+        label = partial(examples.labelled, sent.sources, sent.context, filters, seen_by)
         parts = users.partitions().map_partitions(partial(examples.in_larger_batches, label))
         return _collect(cache.keep(parts), most_rows)
 

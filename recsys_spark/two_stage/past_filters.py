@@ -29,6 +29,7 @@ def filters_at(
     tables: SideTables, past: Dataset, labels: Table
 ) -> tuple[SideTables, ItemFacts | None]:
     """Returns the tables with the conditions that apply, and the stock by `past`'s item indices."""
+    tables = replace(tables, groups=past.groups)
     if not (tables.conditions or tables.stores):
         return tables, None
     liked = arrow.unpack_cells(labels.select("labels").collect()["labels"], "<i4")[1]
@@ -39,7 +40,8 @@ def filters_at(
 
     days = ListDays.after(to_date(past.last_day))
     dated = (c._replace(ids=c.on_day(days)) if c.on_day else c for c in tables.conditions)
-    conditions = (c for c in dated if leaves_enough(past.items.is_in(c.ids) == c.keeps))
+    alone = (replace(tables, conditions=(each,)) for each in dated)
+    conditions = (c.conditions[0] for c in alone if leaves_enough(c.is_eligible(past.items)))
     tables = replace(tables, conditions=tuple(conditions))
     if not tables.stores:
         return tables, None

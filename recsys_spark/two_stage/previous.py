@@ -66,6 +66,8 @@ def settings_hash(config: Config, has_impressions: bool | None, content: Table |
     attributes = [name for name in columns if name.startswith((LABELS, NUMBER, RELEASED))]
     if attributes or (columns and not has_categories):  # otherwise the hash is that of release 0.3
         given["catalogue"] = attributes
+    if config.catalogue and config.catalogue.group:
+        given["groups"] = config.catalogue.group, config.catalogue.order
     inputs = config.ranker.name, has_impressions, has_categories, config.recommend.exclude_seen
     given |= {"external": list(config.ranker.external)} if config.ranker.external else {}
     return _hash([given, inputs])

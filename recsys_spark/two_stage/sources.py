@@ -20,6 +20,7 @@ from recsys_spark.models.content import NEW_RELEASES
 from recsys_spark.models.embedders import Embedder
 from recsys_spark.models.factors import embedding_width
 from recsys_spark.models.registry import spec_class
+from recsys_spark.models.repeat import NEXT_EPISODE
 from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import QuietProgress
 from recsys_spark.recommend.sharding import co_rated, most_active, with_features
@@ -53,6 +54,7 @@ def sources_for(config: Config, data: Dataset) -> dict[str, ModelSpec]:
         (NEW_RELEASES, has_releases, {"name": "content", "released_within_days": _RELEASE_DAYS}),
         ("content", bool(data.content and len(data.content.vectors.indices)), {}),
         ("repeat", config.predicts_repeats, {}),
+        (NEXT_EPISODE, data.has_series and dated, {"name": "repeat", "half_life_days": 7}),
         ("als_trending", dated and main.folds_in, {}),
         ("covisitation", dated, links),
         ("als_neighbours", dated and main.folds_in, links),
@@ -185,5 +187,6 @@ class Ensemble(NamedTuple):
             data.last_day,
             behaviours,
             data.content.vectors if data.content else None,
+            data.has_series,
         )
         return Sent(sources, cache.share(context), joined)

@@ -21,6 +21,7 @@ from recsys_spark.models.spec import ModelSpec
 from recsys_spark.progress import Progress
 from recsys_spark.recommend.list_tables import read_filters
 from recsys_spark.runs import models
+from recsys_spark.runs.datasets import by_group
 from recsys_spark.runs.store import Run
 from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.two_stage.labelling import RankedList
@@ -124,7 +125,9 @@ def _external_sources(run: Run, config: Config) -> dict[str, ModelSpec]:
     for label, lists in config.ranker.external.items():
         key, name = f"ranker.external.{label}", f"{_INPUTS}/external/{label}"
         with explaining_read_failures():
-            entries = run.write(name, read_entries(run.folder.spark, lists, key))
+            entries = run.write(
+                name, by_group(run, read_entries(run.folder.spark, lists, key), "id")
+            )
         known = entries.join(run.read("items"), "id", "left_semi")
         if known.join(run.read("histories"), "user", "left_semi").isEmpty():
             raise InputError(f"{key} lists no rated item for any user. Check that the ids match.")

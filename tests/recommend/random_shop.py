@@ -30,6 +30,39 @@ class RandomShop(Grocer):
         self.homes |= {"child": {"s0"}, "visitor": {"s1", "s2"}}  # they have no events
         self.id_lists, self.stocks, self.withdrawn = {}, {}, set()
         self._homes = self.write_homes()
+        self.groups, self.series = {}, {}
+        if seed % 2:
+            self._draw_groups()
+
+    def _draw_groups(self):
+        """Half of the groups are series, of which a few have a special."""
+        rest = list(self.random.permutation([*self.items[1:], "new1", "new2"]))
+        for number in range(14):
+            members = [str(rest.pop()) for _ in range(self.random.integers(2, 6))]
+            self.groups |= dict.fromkeys(members, f"g{number}")
+            if number % 2:
+                self.series[f"g{number}"] = members[: -1 if number % 3 == 0 else None]
+
+    def group(self, item):
+        return self.groups.get(item, item)
+
+    def siblings(self, items):
+        groups = set(map(self.group, items))
+        return {*items} | {item for item, group in self.groups.items() if group in groups}
+
+    def for_user(self, allowed, seen=frozenset(), settings=None):
+        """Those of the allowed items that a list may hold for a user who has seen these."""
+        settings = settings or {}
+        if settings.get("only_seen"):
+            return allowed & seen
+        hides = settings.get("exclude_seen", True)
+        found = {item for item in allowed if self.group(item) not in self.series}
+        found -= self.siblings(seen) if hides else set()
+        for episodes in self.series.values():
+            coming = max((at + 1 for at, each in enumerate(episodes) if each in seen), default=0)
+            coming = coming if hides else coming % len(episodes)
+            found |= allowed & set(episodes[coming : coming + 1])
+        return found
 
     def write_homes(self):
         pairs = [(user, store.upper()) for user, own in self.homes.items() for store in own]
@@ -45,8 +78,12 @@ class RandomShop(Grocer):
         rows = pd.DataFrame(self.rows)
         rows["aisles"] = ["|".join(self.categories[item]) for item in rows["id"]]
         rows["released"] = rows["id"].map(self.releases)
+        rows["group"] = rows["id"].map(self.groups)
+        places = {item: 5 * at for each in self.series.values() for at, item in enumerate(each)}
+        rows["place"] = rows["id"].map(places)
         rows.to_csv(job["catalogue"]["path"], index=False)
         job["catalogue"] |= {"released": "released"}
+        job["catalogue"] |= {"group": "group", "order": "place"} if self.groups else {}
         return job
 
     def id_list(self, share):
@@ -124,14 +161,15 @@ class RandomShop(Grocer):
 
         def breaks_cap(items):
             head = items[: cap["within"]] if cap else []
-            counts = Counter(name for item in head for name in self.categories[item])
+            labels = (set().union(*map(self.categories.get, self.siblings([i]))) for i in head)
+            counts = Counter(name for each in labels for name in each)
             return any(count > cap["count"] for count in counts.values())
 
-        assert len(set(items)) == len(items) <= k
+        assert len(set(map(self.group, items))) == len(items) <= k
         assert set(items) <= allowed
         assert not breaks_cap(items)
         if is_complete and len(items) < k:
-            others = allowed & {*self.items} - {*items}
+            others = allowed & {*self.items} - self.siblings(items)
             assert not [each for each in others if not breaks_cap([*items, each])]
 
 

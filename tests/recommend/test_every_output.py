@@ -1,4 +1,7 @@
-"""Rules drawn at random hold in every list, by every way of reading it, and on later changes."""
+"""Rules drawn at random hold in every list, by every way of reading it, and on later changes.
+
+A shop with an odd seed has series and variants.
+"""
 
 import os
 from pathlib import Path
@@ -55,11 +58,9 @@ def check_users_lists(shop, job, outputs, is_complete):
         assert set(made[name]) == {*shop.users, "child", "visitor"}
         for user, items in made[name].items():
             allowed, seen = shop.may_list(main, own, shop.homes[user]), shop.own.get(user, set())
-            if own.get("only_seen"):
-                allowed &= seen
-            elif own.get("exclude_seen", True):
-                allowed -= seen
-            allowed = allowed.difference(*(made[other][user] for other in own.get("leave_out", ())))
+            allowed = shop.for_user(allowed, seen, own)
+            for other in own.get("leave_out", ()):
+                allowed -= shop.siblings(made[other][user])
             shop.check(items, allowed, *limits)
             assert outputs.of_user(user, name) == items
         check_fallbacks(shop, main, name, own, outputs, limits)
@@ -71,9 +72,9 @@ def check_fallbacks(shop, main, name, own, outputs, limits):
     assert set(by_store) == (set(shop.stock) if has_stores else set())
     for store in (None, *shop.stock, "closed"):
         items = outputs.of_user("stranger", name, store and f" {store.upper()}")
-        allowed = set() if own.get("only_seen") else shop.may_list(main, own, store and [store])
+        allowed = shop.for_user(shop.may_list(main, own, store and [store]), settings=own)
         for other in own.get("leave_out", ()):
-            allowed -= set(outputs.of_user("stranger", other, store))
+            allowed -= shop.siblings(outputs.of_user("stranger", other, store))
         shop.check(items, allowed, *limits)
         assert items == by_store.get(store, items)
         if store:
@@ -88,15 +89,17 @@ def check_items_lists(shop, job, outputs, is_complete):
     for name, read in OF_ITEMS.items():
         plain, for_stores = outputs.table(name), outputs.table(f"by_store/{name}")
         new = shop.may_list(main | {"availability": None}, {}, None) - {*shop.items}
-        keys = set(shop.items) | (new if name == "similar" else set())
+        keys = shop.siblings(set(shop.items) | (new if name == "similar" else set()))
         assert set(plain) == set(for_stores) == keys - shop.withdrawn
         for store in (None, *shop.stock, "closed"):
-            in_store = shop.may_list(main, {}, store and [store])
+            in_store = shop.for_user(shop.may_list(main, {}, store and [store]))
             for item in plain:
-                partners = set().union(*(each for each in baskets if item in each))
-                allowed = in_store & (partners if name == "bought_together" else in_store) - {item}
+                own = shop.siblings([item])
+                partners = shop.siblings(set().union(*(each for each in baskets if own & each)))
+                allowed = in_store & (partners if name == "bought_together" else in_store) - own
                 items = read(outputs.client, item, store=store)["items"]
-                shop.check(items, allowed, 4, None, is_complete)
+                # A store may lack the one variant that an item's list has for all stores.
+                shop.check(items, allowed, 4, None, is_complete and not shop.groups)
                 from_file = [each for each in for_stores[item] if each in in_store][:4]
                 assert items == (from_file if store else plain[item])
 
@@ -109,8 +112,11 @@ def check_everything(shop, job, client, is_complete=True):
     assert served == {f"lists/{name}" for name in job["lists"]}
     model = LiveModel(shop.folder / "out")
     for store in (None, *shop.stock, "closed"):
-        allowed = shop.may_list(job["recommend"], {}, store and [store]) - {"i00"}
-        assert set(dict(model.recommend({"i00": 1}, store=store))) == allowed
+        seen = {"i00", *(episodes[0] for episodes in [*shop.series.values()][::2])}
+        allowed = shop.for_user(shop.may_list(job["recommend"], {}, store and [store]), seen)
+        items = [item for item, _ in model.recommend(dict.fromkeys(seen, 1), store=store)]
+        assert set(items) <= allowed
+        assert sorted(map(shop.group, items)) == sorted(set(map(shop.group, allowed)))
     return outputs
 
 
@@ -123,7 +129,7 @@ def check_fold_in(shop, job, call):
     main, lists = job["recommend"], _by_key(pd.read_parquet(folder / "recommendations"))
     assert set(lists) == {"child", "stranger"}
     for user, items in lists.items():
-        allowed = shop.may_list(main, {}, shop.homes.get(user)) - {"i00"}
+        allowed = shop.for_user(shop.may_list(main, {}, shop.homes.get(user)), {"i00"})
         shop.check(items, allowed, main["k"], main["max_per_category"], is_complete=True)
 
 

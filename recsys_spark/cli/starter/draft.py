@@ -19,6 +19,7 @@ _COLUMN_KEYS = (
     ("source", "basket"),
     ("source", "partition", "column"),
     ("ratings", "column"),
+    ("ratings", "watched"),
     ("ratings", "events", "column"),
 )
 _TARGET = """

@@ -53,7 +53,7 @@ def _as_number(weight: object) -> float:
 
 
 def _has_weights(draft: ConfigDraft) -> bool:
-    return bool(draft.get("ratings", "weights") or draft.get("ratings", "events"))
+    return any(draft.get("ratings", key) for key in ("weights", "events", "watched"))
 
 
 def _having(signals: Signals, *wanted: Signal) -> list[Profile]:

@@ -21,7 +21,7 @@ from recsys_spark.ingest.impressions import exposure
 from recsys_spark.ingest.impressions.log import KEY, SCHEMA, Log, read_impressions
 from recsys_spark.ingest.source import BEGINNING, Window
 from recsys_spark.runs import integrity
-from recsys_spark.runs.datasets import SHOWN_TABLE
+from recsys_spark.runs.datasets import SHOWN_TABLE, by_group
 from recsys_spark.runs.results import ImpressionFacts
 from recsys_spark.runs.store import Run
 
@@ -123,7 +123,8 @@ def sums(run: Run, first: date, last: date, decayed: bool) -> DataFrame:
     facts = run.manifest.impressions
     assert facts
     half_life = facts.half_life_days if decayed else None
-    return exposure.pair_sums(run.read(LOG), Window(first, last), facts.examination, half_life)
+    rows = by_group(run, run.read(LOG), "item")
+    return exposure.pair_sums(rows, Window(first, last), facts.examination, half_life)
 
 
 def store_shown(run: Run) -> None:
@@ -137,7 +138,7 @@ def check_ids(run: Run) -> None:
     if not ((facts := run.manifest.impressions) and facts.days):
         return
     known = {"user": run.read("histories").select("user"), "item": run.read("items").select("id")}
-    rows, newest = run.read(LOG), max(facts.days)
+    rows, newest = by_group(run, run.read(LOG), "item"), max(facts.days)
     for side, ids in known.items():
         rows = rows.join(ids.toDF(side).withColumn(f"{side}_known", F.lit(1)), side, "left")
     counts = (F.count(f"{side}_known").alias(side) for side in known)

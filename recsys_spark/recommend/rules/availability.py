@@ -103,7 +103,7 @@ class Availability(Filter):
         if not (folder := asked.facts.tables.get(self.key)):
             return
         index, items = asked.item_index, f"{folder}/items"
-        if index is None and asked.run.has(items):
+        if asked.run.has(items):
             index = next(
                 (row["index"] for row in asked.run.rows_with(items, "id", [asked.item])), None
             )

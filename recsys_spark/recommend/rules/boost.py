@@ -11,6 +11,7 @@ from pydantic import Field
 
 from recsys_spark.config.inputs import IdList
 from recsys_spark.dataset.dataset import Dataset, IdMap
+from recsys_spark.engine.base import Table
 from recsys_spark.recommend.rules.base import Question, Reordering
 from recsys_spark.recommend.rules.boost_step import BoostStep
 
@@ -47,13 +48,14 @@ class Boost(Reordering):
 
     def add_to_shard(self, value: Promoted, parts: ShardParts) -> None:
         shard, data, model, settings, tables = parts
-        is_promoted = data.items.is_in(tables.of_rules[self.key])
+        leads = promoted_items(data, tables)
+        is_promoted = data.items.is_in(leads)
         promoted = shard.items.filter(is_promoted[shard.items["index"].to_numpy()])
         from_model = settings.is_ranked or (settings.fill and not settings.only_seen)
         new = shard.new_items if from_model else None
         if new:
             ids = IdMap.from_ids(shard.unrated_ids(new["index"]), data.engine)
-            new = new.filter(ids.is_in(tables.of_rules[self.key]))
+            new = new.filter(ids.is_in(leads))
         if promoted or new:
             promoted = promoted.select(["index", "popularity", "features"])
             shard.add(BoostStep(promoted, model.make_scorer, value.share, from_model, new or None))
@@ -61,3 +63,9 @@ class Boost(Reordering):
     def reasons(self, asked: Question) -> Iterator[str]:
         if (folder := asked.facts.tables.get(self.key)) and asked.is_in(folder):
             yield "it is promoted, but those slots went to other items"
+
+
+def promoted_items(data: Dataset, tables: SideTables) -> Table:
+    """Returns their `id`. An eligible member promotes its group."""
+    ids = tables.of_rules[Boost.key]
+    return data.with_lead_ids(tables.passing(ids), "id") if data.groups else ids

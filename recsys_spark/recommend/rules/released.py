@@ -30,8 +30,7 @@ class Released(Filter):
         return bool(config.catalogue and config.catalogue.released)
 
     def load(self, settings: Recommend, tables: SideTables, reader: TableReader) -> SideTables:
-        content = reader.data.catalogue if reader.is_for_training else reader.content
-        assert content
+        content = _releases(reader)
         folder, ids = reader.once(
             tables.name,
             self.key,
@@ -50,6 +49,22 @@ class Released(Filter):
     def reasons(self, asked: Question) -> Iterator[str]:
         if (folder := asked.facts.tables.get(self.key)) and asked.is_in(folder):
             yield "it has not been released yet"
+
+
+def _releases(reader: TableReader) -> Table:
+    """Returns `id` and RELEASED. The content of a group's member has only the group's release."""
+    from recsys_spark.engine.spark.engine import from_frame
+    from recsys_spark.ingest.catalogue import read_releases
+
+    config, data, members = reader.config, reader.data, reader.data.group_table
+    assert config.catalogue
+    if not reader.is_for_training:
+        if not config.catalogue.group:
+            return reader.content
+        return from_frame(read_releases(reader.spark, config.catalogue, config.source.timezone))
+    assert data.catalogue
+    own = data.catalogue.select("id", RELEASED)
+    return own.join(members, "id", "anti").union(members.select(*own.columns)) if members else own
 
 
 def _later(content: Table, days: ListDays) -> Table:
