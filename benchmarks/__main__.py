@@ -75,6 +75,9 @@ def contenders(
         log = f"source.path={tables.with_times(table)}", "source.time=time"
         return ours(table, work, *log, *overrides)
 
+    def with_groups(night: Callable[..., Figures]) -> Figures:
+        return night(f"catalogue={json.dumps(tables.grouped_catalogue(table))}")
+
     peers = Peers(table, work)
     nights = {
         "first-night": partial(default_job, table, work, 1),
@@ -96,6 +99,7 @@ def contenders(
         "als-warm-up": partial(ours, table, work, "spark.spark.recsys.warmUp=true"),
         "als-timed": timed,
         **nights,
+        **{f"{name}-groups": partial(with_groups, night) for name, night in nights.items()},
         "carousels": lambda: timed(*with_carousels(tables.shop_tables(table))),
         "later-night-carousels": lambda: default_job(
             table, work, 2, *with_carousels(tables.shop_tables(table))

@@ -175,6 +175,17 @@ def last_day(log: Path) -> date:
     return pc.max(pq.read_table(log, columns=["time"])["time"]).as_py().date()
 
 
+def grouped_catalogue(table: Path) -> dict[str, str]:
+    """A `catalogue` section in which half of the items are in series or products of four."""
+    items = pq.read_table(table / "log", columns=["item"])["item"].unique().sort()
+    numbers = np.random.default_rng(0).permutation(len(items))
+    groups = pa.array(numbers // 4, mask=numbers >= len(items) // 2)
+    episodes = pa.array(numbers % 4, mask=numbers >= len(items) // 4)
+    file = table / "groups.parquet"
+    pq.write_table(pa.table({"item": items, "series": groups, "episode": episodes}), file)
+    return {"path": str(file), "item": "item", "group": "series", "order": "episode"}
+
+
 def shop_tables(table: Path, stores: int = 200, categories: int = 50) -> Path:
     """A catalogue, a store for each user, and a stock of 85% of the items for each store."""
     folder, random = table / "shop", np.random.default_rng(0)
