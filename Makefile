@@ -6,7 +6,7 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 # One Spark session keeps little more than a core busy, so the tests run in several processes.
 PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: install other-installs demo test test-slow test-deployment test-data test-references test-spark35 test-deep test-yarn test-cluster dist lint bench bench-quick
+.PHONY: install other-installs demo test test-slow test-deployment test-data test-references test-spark35 test-deep test-connect test-yarn test-cluster dist lint bench bench-quick
 
 install: $(VENV)/installed
 
@@ -23,7 +23,7 @@ demo: install
 	@$(RUN) recsys-spark show conf/demo.yaml synthetic-0001
 
 test: install
-	@$(RUN) $(PYTEST) -m 'not (slow or deployment or cluster or public_data or references or deep)'
+	@$(RUN) $(PYTEST) -m 'not (slow or deployment or cluster or public_data or references or deep or connect)'
 
 test-slow: install
 	@$(RUN) $(PYTEST) -m 'slow and not (deep or deployment)'
@@ -62,9 +62,20 @@ $(DEEP)/installed: pyproject.toml constraints.txt
 test-deep: $(DEEP)/installed
 	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java $(PYTEST) -m 'deep and not deployment'
 
-test-deployment: install $(DEEP)/installed
+test-deployment: install $(DEEP)/installed .venv-client/installed
 	@$(RUN) scripts/with-redis pytest -m 'deployment and not deep'
 	@PATH="$(CURDIR)/$(DEEP)/bin:$$PATH" scripts/with-java pytest -m 'deployment and deep'
+
+# A client as on a managed platform: without a JVM, py4j or this package. It also runs the tasks.
+CLIENT := .venv-client
+
+$(CLIENT)/installed: deploy/requirements.txt constraints.txt
+	$(PYTHON) -m venv $(CLIENT)
+	$(CLIENT)/bin/pip install --quiet --constraint constraints.txt --requirement $< pyspark-client redis
+	@touch $@
+
+test-connect: install $(CLIENT)/installed
+	@$(RUN) scripts/with-redis pytest -m 'connect and not deployment'
 
 # What the tests on real systems need. Hadoop's version is that of pyspark's own client jars.
 CLUSTER := .cluster
@@ -88,7 +99,7 @@ $(CLUSTER)/airflow/bin/airflow:
 $(CLUSTER)/mlflow/bin/mlflow:
 	$(PYTHON) -m venv $(CLUSTER)/mlflow && $(CLUSTER)/mlflow/bin/pip install --quiet mlflow==3.19.0
 
-other-installs: $(OLD)/installed $(DEEP)/installed $(CLUSTER)/hadoop
+other-installs: $(CLIENT)/installed $(OLD)/installed $(DEEP)/installed $(CLUSTER)/hadoop
 
 test-yarn: install $(CLUSTER)/hadoop
 	@$(RUN) pytest -m yarn_smoke

@@ -14,7 +14,6 @@ from pyspark.sql import DataFrame, SparkSession
 from recsys_spark.config.documents import Layer
 from recsys_spark.config.loading import LoadedConfig, as_date, load_config
 from recsys_spark.config.recommend import MAIN
-from recsys_spark.engine.spark.compatibility import check_not_connect
 from recsys_spark.engine.spark.session import library_session
 from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.errors import ConfigError, Held, InputError, suggest
@@ -273,7 +272,7 @@ def open_run(
 
         recsys_spark.open_run("out/").list_of("some-user")
     """
-    with library_session(spark, SessionSpec({})) as spark:
+    with library_session(spark, SessionSpec({}, output_path=os.fspath(output))) as spark:
         runs = RunStore(spark, os.fspath(output))
         if run_id is None:
             return Result(runs.open_live())
@@ -291,7 +290,6 @@ def _job(
         if not hasattr(events, "sparkSession"):
             raise ConfigError("events must be a Spark DataFrame. Use spark.createDataFrame.")
         spark = spark or events.sparkSession
-        check_not_connect(spark, {})
         layers.append(_GIVEN_SOURCE)
     loaded = load_config(layers)
     with giving(events), library_session(spark, loaded.config.session) as spark:

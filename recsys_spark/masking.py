@@ -11,7 +11,7 @@ MASK = "***"
 # A password runs to the last @, since people forget to escape one inside it. In a Redis URL, a lone
 # name before the @ is taken as a password with its colon missing.
 _URL_PASSWORD = re.compile(r"(://[^/:\s]*:|rediss?://(?=[^:\s]+@))(\S+|(?!\d+\s)[^/\n]+)(?=@)")
-_PASSWORD_OPTION = re.compile(r"(?i)(password=)([^&;\s'\"]+)")
+_PASSWORD_OPTION = re.compile(r"(?i)(password=|;token=)([^&;\s'\"]+)")
 _SHORTEST = 4  # hiding a value such as 1 would garble every message, and protect nothing
 
 _hidden: dict[str, str] = {}
@@ -36,7 +36,7 @@ def forget() -> None:
 
 
 def without_passwords(text: str) -> str:
-    """Masks passwords in URLs and password= options, registered or not. ${NAME} is kept."""
+    """Masks passwords in URLs, password= and ;token=, registered or not. ${NAME} is kept."""
 
     def mask(match: re.Match[str]) -> str:
         return match[0] if re.fullmatch(r"\$\{\w+\}", match[2]) else match[1] + MASK

@@ -11,6 +11,7 @@ from recsys_spark.config.loading import load_config
 from recsys_spark.engine.spark.lazy import LazySession
 from recsys_spark.engine.spark.local_machine import BRIEF_JOB, JVM_OPTIONS
 from recsys_spark.engine.spark.session import spark_session
+from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.models.base import Workspace
 from recsys_spark.pipeline.runner import run_stages
@@ -25,7 +26,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    """One session, started as the command starts its own, with an embedded Hive metastore."""
+    """One session, started as the command starts its own, with an embedded Hive metastore.
+
+    With SPARK_REMOTE, it is a session of that Spark Connect server.
+    """
+    if "SPARK_REMOTE" in os.environ:
+        with spark_session(SessionSpec({})) as session:
+            yield session
+        return
     home = tmp_path_factory.mktemp("spark")
     options = {
         "spark.master": "local[2]",

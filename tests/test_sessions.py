@@ -12,7 +12,7 @@ from recsys_spark.engine.spark.session import spark_session
 from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.errors import ConfigError
 from tests.helpers import ROOT, TOY, write
-from tests.processes import Job
+from tests.processes import Job, free_port
 
 PRINT_SETTINGS = """
 import json, sys
@@ -94,10 +94,10 @@ def test_a_running_session_s_executors_get_the_code(tmp_path):
     assert len(places) == 2 and all("recsys_spark_code.zip" in place for place in places)
 
 
-def test_spark_connect_is_refused(monkeypatch):
+def test_a_connect_server_that_is_not_there_is_a_quick_error(monkeypatch):
     monkeypatch.setattr("pyspark.sql.SparkSession.getActiveSession", lambda: None)
-    spec = SessionSpec({"spark.remote": "sc://127.0.0.1"})
-    with pytest.raises(ConfigError, match="Spark Connect"), spark_session(spec):
+    spec = SessionSpec({"spark.remote": f"sc://127.0.0.1:{free_port()}"})
+    with pytest.raises(ConfigError, match="No Spark Connect server answers"), spark_session(spec):
         pass
 
 

@@ -73,7 +73,7 @@ class Sections(Section):
     """Where each run's figures are sent."""
     spark: dict[str, str] = {}
     """Spark settings by name, as in `{spark.driver.memory: 4g}`. ANSI mode is on unless you turn it
-    off."""
+    off. With `spark.remote`, the job runs on that Spark Connect server."""
 
     def served_lists(self) -> dict[str, Recommend]:
         """The whole settings of the main list, and then of each carousel."""
@@ -207,7 +207,9 @@ class Sections(Section):
     @property
     def session(self) -> SessionSpec:
         in_jvm = self.model.spec.trains_in_jvm
-        return SessionSpec(self.spark, self.source.path, self.uses_catalog, in_jvm)
+        return SessionSpec(
+            self.spark, self.source.path, self.uses_catalog, in_jvm, self.output.path
+        )
 
     @model_validator(mode="before")
     @classmethod

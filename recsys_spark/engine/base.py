@@ -142,9 +142,10 @@ class Partitions(ABC, Generic[T]):
         """Combines `zero` and all values in a tree, so that the driver receives only a few."""
         combined = partial(_combined, combine)
         values = self.map_partitions(combined)
-        rounds = math.ceil(math.log(self.size, _FAN_IN)) if self.size > _FAN_IN else 0
+        size = values.size
+        rounds = math.ceil(math.log(size, _FAN_IN)) if size > _FAN_IN else 0
         for left in reversed(range(rounds)):
-            parents = values.map_partitions(_to_parent).shuffle(min(_FAN_IN**left, self.size))
+            parents = values.map_partitions(_to_parent).shuffle(min(_FAN_IN**left, size))
             values = parents.map_partitions(combined)
         return reduce(combine, values.collect(), zero)
 

@@ -10,7 +10,9 @@ from pyspark.sql.types import ArrayType, DataType, FloatType, StructField, Struc
 
 from recsys_spark.engine.base import Budget, Shared
 from recsys_spark.engine.spark import internals
-from recsys_spark.engine.spark.engine import SparkTable, from_frame
+from recsys_spark.engine.spark.engine import SparkEngine, SparkTable, from_frame
+from recsys_spark.engine.spark.lazy import is_remote
+from recsys_spark.engine.spark.resources import total_cores
 from recsys_spark.estimator import tasks
 from recsys_spark.estimator.tasks import FactorShard
 
@@ -37,15 +39,16 @@ class Factors:
     @classmethod
     def from_rows(cls, spark: SparkSession, rows: pa.RecordBatch, width: int) -> "Factors":
         """Keeps the rows in a broadcast, which outlives any executor."""
-        context, parts = spark.sparkContext, _PARTS_PER_CORE * spark.sparkContext.defaultParallelism
-        whole = context.broadcast(FactorShard(rows, width))
+        engine, parts = SparkEngine(spark), _PARTS_PER_CORE * total_cores(spark)
+        whole = engine.share(FactorShard(rows, width))
         kind = internals.spark_schema(rows.schema)["id"].dataType
         features = StructField("features", ArrayType(FloatType(), containsNull=False))
         schema = StructType([StructField("id", kind, nullable=False), features])
-        # Spark would take a table that came from `spark.range` for a tiny one, and broadcast it.
-        numbers = spark.createDataFrame(
-            context.parallelize([*zip(range(parts))], parts), "part int"
-        )
+        if is_remote(spark):
+            numbers = spark.range(0, parts, 1, parts).toDF("part")
+        else:  # Spark would take a table from `spark.range` for a tiny one, and broadcast it
+            each = spark.sparkContext.parallelize([*zip(range(parts))], parts)
+            numbers = spark.createDataFrame(each, "part int")
         table = from_frame(numbers).map(partial(tasks.part_rows, whole, parts), rows.schema)
         return cls(table, width, whole, schema)
 

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import IntegerType
 
 from recsys_spark.engine.spark import ml_internals
+from recsys_spark.engine.spark.compatibility import refuse_on_connect
 from recsys_spark.engine.spark.shipping import prepare_executors
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.estimator import ids, ranking, saving
@@ -136,6 +137,7 @@ class ALSModel(Model, ml_internals.ModelParams, MLWritable, MLReadable["ALSModel
 
             model.toStock().save("for_scala")
         """
+        refuse_on_connect(self.userFactors.sparkSession, "toStock")
         if not all(isinstance(side.factors.id_type, IntegerType) for side in self._sides()):
             raise InputError("MLlib's model takes only 32-bit integer ids. Use this one as it is.")
         return ml_internals.stock_model(self, self.rank, self.userFactors, self.itemFactors)

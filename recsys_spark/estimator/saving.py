@@ -7,6 +7,7 @@ from pyspark.ml.param import Params
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 from pyspark.sql import DataFrame
 
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.engine.storage.location import Location, as_pattern
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.estimator.factors import Factors
@@ -42,7 +43,9 @@ class ModelWriter(MLWriter):
         for name, side in zip(_SIDES, (users, items), strict=True):
             side.frame.write.parquet(f"{path}/{name}")
         more = {"rank": users.width, "summary": summary, "trainingParams": params}
-        DefaultParamsWriter.saveMetadata(self._model, path, self.sc, more)  # last: it is now whole
+        DefaultParamsWriter.saveMetadata(
+            self._model, path, _context(self), more
+        )  # last: it is now whole
 
 
 class Reader(MLReader[Any]):
@@ -56,7 +59,7 @@ class Reader(MLReader[Any]):
         folder = Location(self.sparkSession, str(path))
         if not (folder / "metadata").exists():
             raise InputError(f"{folder.shown} holds no saved {self._name}. Check the path.")
-        metadata = DefaultParamsReader.loadMetadata(as_pattern(str(folder)), self.sc)
+        metadata = DefaultParamsReader.loadMetadata(as_pattern(str(folder)), _context(self))
         if metadata["class"].rpartition(".")[2] != self._name:
             raise InputError(
                 f"{folder.shown} holds a {metadata['class']}. Load it with that class."
@@ -67,6 +70,11 @@ class Reader(MLReader[Any]):
             metadata[key] = {k: v for k, v in metadata.get(key, {}).items() if found.hasParam(k)}
         DefaultParamsReader.getAndSetParams(found, metadata)
         return found
+
+
+def _context(owner: MLWriter | MLReader[Any]) -> Any:
+    """Spark 3 reads and writes metadata with a SparkContext, and Spark 4 also with a session."""
+    return owner.sparkSession if is_remote(owner.sparkSession) else owner.sc
 
 
 def read_fitted(folder: Location, metadata: dict[str, Any]) -> FittedAls:

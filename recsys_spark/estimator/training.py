@@ -14,6 +14,7 @@ from recsys_spark.dataset.dataset import Dataset, IdMap
 from recsys_spark.dataset.encoding import encode
 from recsys_spark.engine.base import Table
 from recsys_spark.engine.spark.engine import SparkTable, from_frame, to_frame
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.errors import InputError
 from recsys_spark.estimator import ids, tasks
 from recsys_spark.estimator.factors import Factors, shards_for
@@ -46,8 +47,8 @@ def fit(
     checkpoint_every: int,
     start: FittedAls | None,
 ) -> FittedAls:
-    context = dataset.sparkSession.sparkContext
-    every = checkpoint_every if context.getCheckpointDir() else 0
+    spark = dataset.sparkSession
+    every = checkpoint_every if is_remote(spark) or spark.sparkContext.getCheckpointDir() else 0
     with _encoded(dataset, columns) as (data, id_types):
         warm = _warm_start(start, data) if start else None
         workspace = Workspace(
@@ -123,5 +124,4 @@ def _with_ids(names: IdMap, vectors: Table, kind: str, width: int) -> Factors:
         return Factors.from_rows(spark, rows, width)
     frame = to_frame(names.table).join(vectors.frame(), "index", "inner")
     frame = frame.select(F.col("id").cast(kind), "features")
-    is_reliable = spark.sparkContext.getCheckpointDir()
-    return Factors.from_frame(frame.checkpoint() if is_reliable else frame.localCheckpoint(), width)
+    return Factors.from_frame(vectors.engine.backend.fixed(frame), width)

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from recsys_spark.config.evaluation import UNIFORM, Policy
 from recsys_spark.config.fields import MAX_K
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.spark.caching import cached
 from recsys_spark.engine.spark.run_settings import use_time_zone
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.evaluation import estimators
@@ -30,8 +31,8 @@ def evaluate_policies(
 ) -> dict[str, PolicyValue]:
     """Returns each policy's estimates, from the window that ends on `day` or the log's last day."""
     with explaining_read_failures():
-        log, found = _randomised_rows(spark, config, day).persist(), {}
-        try:
+        found = {}
+        with cached(_randomised_rows(spark, config, day)) as log:
             if log.isEmpty():
                 raise InputError(
                     f"No row of {KEY} in the window has a propensity below 1, so it says nothing "
@@ -42,8 +43,6 @@ def evaluate_policies(
                 found[label] = estimators.supported(
                     values.get(label, PolicyValue()), label == UNIFORM
                 )
-        finally:
-            log.unpersist()
     if not any(value.self_normalised for value in found.values()):
         reasons = (f"For {label}, {value.note}." for label, value in found.items())
         raise InputError(f"The log supports no estimate. {' '.join(reasons)}")

@@ -9,6 +9,7 @@ from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.experiment import Experiment
+from recsys_spark.engine.spark.caching import cached
 from recsys_spark.engine.spark.engine import from_frame
 from recsys_spark.errors import InputError
 from recsys_spark.experiments import moments, verdict
@@ -28,16 +29,13 @@ def analyse(spark: SparkSession, config: Experiment) -> dict[str, Any]:
     with explaining_read_failures():
         log = read_groups(spark, config)
         rows = log.rows.withColumn("period", _period(config))
-        labelled = _by_user(rows).persist()
-        try:
+        with cached(_by_user(rows)) as labelled:
             follow = _labels_follow_the_strategy(labelled) if config.swap else False
             users = _assign_groups(labelled, bool(follow))
             counts = F.count("*"), F.count_if("launched"), F.count_if("off_plan")
             row_counts = users.groupBy("fault", "treated").agg(*counts).collect()
             users = users.where(F.col("fault").isNull())
             groups, daily = _moments(users), _daily(rows, users) if config.time else []
-        finally:
-            labelled.unpersist()
     names = config.control, log.treatment
     result = _result(log, dict(zip(names, groups, strict=True)), config)
     result |= _counts(row_counts, names, config)

@@ -54,7 +54,7 @@ def users_for(run: Run, items: Sequence[str], k: int) -> DataFrame:
         order = Window.partitionBy("item").orderBy(F.desc("score"), F.desc("match"), "user")
         found = to_frame(job.users.map(score, SCORED))
         found = found.withColumn("rank", F.row_number().over(order)).where(F.col("rank") <= k)
-        found = found.select("item", "rank", "user", "score").localCheckpoint()
+        found = run.spark_engine.backend.fixed(found.select("item", "rank", "user", "score"))
     return found.orderBy("item", "rank")
 
 

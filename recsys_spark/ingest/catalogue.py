@@ -12,7 +12,7 @@ from recsys_spark.ingest.categories import as_array, as_labels, read_categories,
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field, folded
 from recsys_spark.tables.failures import explaining_read_failures
 from recsys_spark.tables.id_lists import require_readable
-from recsys_spark.tables.listing import shown
+from recsys_spark.tables.listing import file_name, shown
 from recsys_spark.tables.notation import with_notation
 from recsys_spark.tables.opening import open_table
 
@@ -213,7 +213,7 @@ def release_days(table: DataFrame, catalogue: Catalogue) -> Column:
     """Returns the days since 1970. An unreadable one is an error, since it may lie ahead."""
     field = Field(table, str(catalogue.released))
     time = field.time(catalogue.time_format)
-    file = F.input_file_name() if catalogue.path else F.lit("")
+    file = file_name(table) if catalogue.path else F.lit("")
     if bad := table.where(time.isNull() & ~is_missing(field)).select(file, field.text()).first():
         raise InputError(
             f"catalogue.released: {shown(bad[0]) or 'the table'} has {bad[1][:40]!r} in "

@@ -16,6 +16,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
+from recsys_spark.engine.spark.frames import analysed
 from recsys_spark.ingest.condition_text import ConditionText, Edit, Mention
 
 ISO_DAY = r"^\d{4}-\d\d-\d\d"
@@ -137,7 +138,7 @@ def _with_valid(table: DataFrame, text: ConditionText, edits: Iterable[Edit]) ->
 
 def _is_valid(table: DataFrame, text: ConditionText) -> bool:
     try:
-        table.select(F.expr(str(text)))  # `where` would find a column that was dropped
+        analysed(table.select(F.expr(str(text))))  # `where` would find a column that was dropped
     except AnalysisException:
         return False
     return True

@@ -14,6 +14,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import Catalogue
+from recsys_spark.engine.spark.frames import analysed
 from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.catalogue import column_spec
 from recsys_spark.ingest.condition_text import ConditionText, Mention
@@ -57,7 +58,7 @@ def parse(table: DataFrame, condition: str, key: str) -> Column:
     """Raises ConfigError unless the condition fits the table."""
     try:
         expression = F.expr(condition)
-        table.where(expression)
+        analysed(table.where(expression))
     except AnalysisException as error:
         raise ConfigError(f"{key}: {first_line(error)}") from None
     _refuse_numbers_with_commas(ConditionText.tokenize(condition), key)
@@ -99,7 +100,7 @@ def _with_types(
             field = Field(table, each.column)
             columns[field.name] = F.when(~field.is_empty(), field.raw)  # for `is null`
     edits = (each.replaced_by(quoted(name)) for each, name in names.items())
-    return table.withColumns(columns), text.edited(*edits)
+    return table.withColumns(columns) if columns else table, text.edited(*edits)
 
 
 def _as_numbers(table: DataFrame, name: str, key: str) -> Column:

@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.inputs import PLACEHOLDER, Source
 from recsys_spark.config.ratings import Ratings
+from recsys_spark.engine.spark.frames import analysed
 from recsys_spark.engine.spark.run_settings import use_time_zone
 from recsys_spark.errors import ConfigError, InputError, first_line
 from recsys_spark.ingest.stray_days import DAYS_COMPARED, is_clearly_filled, newest_filled
@@ -252,8 +253,7 @@ class SourceReader:
         if not self._source.where:
             return frame
         try:
-            return frame.where(
-                F.expr(window.fill(self._source.where)) | F.col(MALFORMED).isNotNull()
-            )
+            meets = F.expr(window.fill(self._source.where))
+            return analysed(frame.where(meets | F.col(MALFORMED).isNotNull()))
         except AnalysisException as error:
             raise ConfigError(f"source.where: {first_line(error)}") from None

@@ -29,11 +29,11 @@ class MllibAls(FactorSpec):
     }
 
     def fit(self, data: Dataset, workspace: Workspace, cache: Cache) -> Model:
-        from py4j.protocol import Py4JJavaError
         from pyspark.ml.recommendation import ALS
         from pyspark.sql import functions as F
 
         from recsys_spark.engine.spark.engine import SparkEngine, from_frame, to_frame
+        from recsys_spark.engine.spark.java_errors import Py4JJavaError
 
         shape = data.shape()
         settings, summary = self.hyperparameters(data, workspace.earlier)

@@ -9,14 +9,17 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from recsys_spark.config.inputs import ExternalLists, IdList, InputTable
 from recsys_spark.config.loading import LoadedConfig
 from recsys_spark.config.schema import Config
+from recsys_spark.engine.connect import session as connect
+from recsys_spark.engine.connect.scratch import is_reached_by_executors
 from recsys_spark.engine.spark.containers import check_containers
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.engine.spark.resources import (
     has_local_executors,
     on_executors,
@@ -62,6 +65,8 @@ def check_all(spark: SparkSession, loaded: LoadedConfig) -> dict[str, str | None
             "memory": partial(_check_memory, spark, loaded.config),
         }
     )
+    if is_remote(spark):
+        checks["versions"] = partial(connect.check_versions, spark)
     if capacity.settings_that_need_one_shard(loaded.config):
         checks["capacity"] = partial(capacity.check_source, spark, loaded)
     if mlflow := loaded.config.monitoring.mlflow:
@@ -140,6 +145,9 @@ def _check_executors(spark: SparkSession, config: Config) -> None:
     """A folder on the driver's own disk is fine only if executors see a file put there."""
     written = {"output.path": config.output.path, **config.export.folders()}
     places = {key: Location(spark, path) for key, path in written.items()}
+    if is_remote(spark):
+        _check_shared(spark, places)
+        places = {}
     marks = {key: at / f".check-{uuid4().hex}" for key, at in places.items() if at.local_path}
     paths = {key: str(mark.local_path) for key, mark in marks.items()}
     try:
@@ -159,6 +167,18 @@ def _check_executors(spark: SparkSession, config: Config) -> None:
             )
     if config.export.redis and not has_local_executors(spark):
         _check_redis_from_executors(spark, config.export.redis)
+
+
+def _check_shared(spark: SparkSession, places: dict[str, Location]) -> None:
+    for key, place in places.items():
+        if not is_reached_by_executors(place):
+            raise ConfigError(
+                f"This client reaches {key} ({place.shown}), but the executors don't. Use a "
+                "mounted volume, or a URI such as s3://."
+            )
+    assert (
+        connect.state(spark).scratch and connect.state(spark).budget
+    )  # which checks their settings
 
 
 def _probe(spark: SparkSession, libraries: list[str], paths: dict[str, str]) -> list[Any]:

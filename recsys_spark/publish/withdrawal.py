@@ -181,8 +181,8 @@ def _copy_table(
         columns = {"users": ["id"], "rejected": stored.columns[:1]}.get(name, ["user", "friend"])
         kept = without_ids(stored, columns, removal.users)
     if has_lists:
-        stamp = {"run_id": F.lit(copy.id)} if "run_id" in kept.columns else {}
-        lists = from_frame(kept.withColumns(stamp))
+        stamped = kept.withColumn("run_id", F.lit(copy.id)) if "run_id" in kept.columns else kept
+        lists = from_frame(stamped)
         copy.save(name, lists.map(clean_lists(list_name(name)), lists.schema))
     elif kept is stored and run.folder.local_path:  # elsewhere, the tasks share the copying
         (run.folder / name).copy_to(copy.folder / name)

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from py4j.protocol import Py4JJavaError
 from pyarrow import ArrowException
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from recsys_spark.engine import arrow
 from recsys_spark.engine.spark.engine import from_frame
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.engine.spark.writing import read_by_driver
 from recsys_spark.engine.storage import parquet
 from recsys_spark.engine.storage.location import Location

@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from py4j.protocol import Py4JJavaError
 
 from recsys_spark.engine.base import Engine, Table
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.engine.spark.lazy import Session
 from recsys_spark.engine.storage.location import GLOB, Location
 from recsys_spark.errors import ConfigError, Damaged, InputError, UserError

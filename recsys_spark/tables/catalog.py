@@ -2,12 +2,12 @@
 
 import re
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
 from recsys_spark.config.fields import LAKE_FORMATS, LakeFormat
 from recsys_spark.engine.spark import connectors
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.tables.columns import quoted
 
 _DELTA_PATH = re.compile(r"(?i)delta\s*\.\s*`.*/")

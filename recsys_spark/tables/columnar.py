@@ -1,12 +1,13 @@
 """Reads Parquet and ORC files, including those with differing schemas or nanosecond times."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
@@ -14,6 +15,8 @@ from pyspark.sql.types import LongType
 
 from recsys_spark.engine.spark import internals
 from recsys_spark.engine.spark.interruptions import with_causes
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
+from recsys_spark.engine.storage.arrow_files import ArrowFileSystem
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import ColumnSpec, folded, quoted
@@ -80,8 +83,10 @@ def has_nanoseconds_outside_utc(location: Location, files: Sequence[DataFile]) -
 
 def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[str]:
     """Reads each file's schema from its footer, as text."""
-    jvm = internals.jvm(location.spark)
-    settings = location.hadoop.settings
+    system = location.files
+    if isinstance(system, ArrowFileSystem):
+        return in_threads(partial(_schema_by_arrow, system, kind), files)
+    jvm, settings = internals.jvm(location.spark), system.settings
     if kind == "orc":
         orc = jvm.org.apache.orc.OrcFile
     else:
@@ -89,7 +94,7 @@ def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[s
         input_file, parquet_reader = parquet.util.HadoopInputFile, parquet.ParquetFileReader
 
     def read_schema(file: DataFile) -> str:
-        path = location.hadoop.path(file.uri)
+        path = system.path(file.uri)
         with explaining_read_failures(file.shown):
             if kind == "orc":
                 with closing(orc.createReader(path, orc.readerOptions(settings))) as reader:
@@ -98,6 +103,24 @@ def _schemas(location: Location, kind: str, files: Sequence[DataFile]) -> list[s
                 return reader.getFileMetaData().getSchema().getColumns().toString()
 
     return in_threads(read_schema, files)
+
+
+def _schema_by_arrow(system: ArrowFileSystem, kind: str, file: DataFile) -> str:
+    """Writes a nanosecond column as Parquet's Java library does."""
+    from pyarrow import orc, parquet
+
+    with system.files.open_input_file(system.path(file.uri)) as opened:
+        if kind == "orc":
+            return str(orc.ORCFile(opened).schema)
+        stored = parquet.read_metadata(opened).schema
+    described = []
+    for column in map(stored.column, range(len(stored))):
+        meaning = json.loads(column.logical_type.to_json())
+        text = f"{column.physical_type} {meaning}"
+        if meaning["Type"] == "Timestamp" and meaning["timeUnit"] == "nanoseconds":
+            text = f"a int64 a (TIMESTAMP(NANOS,{json.dumps(meaning['isAdjustedToUTC'])}))"
+        described.append(f"[{column.path.replace('.', ', ')}] {text}")
+    return ", ".join(described)
 
 
 def _nanosecond_columns(schema: str) -> dict[str, bool]:

@@ -20,7 +20,7 @@ from recsys_spark.tables.failures import (
     not_decodable,
 )
 from recsys_spark.tables.headers import MARK, CsvLayout, Fields, Head, read_head
-from recsys_spark.tables.listing import in_threads, is_compressed, read_start, shown
+from recsys_spark.tables.listing import file_name, in_threads, is_compressed, read_start, shown
 
 _HEAD_BYTES = 2**16
 _CASES: tuple[Callable[[str], str], ...] = (str, str.lower, str.upper, str.title)
@@ -183,7 +183,7 @@ def _has_quoted_line_breaks(lines: DataFrame, separator: str, table: InputTable,
         (F.sum(odd_quotes) % 2 == 1).alias("odd"),
         F.max(line.rlike(rf'{fields} *"[^"]*\\"[^"{MARK}]')).alias("escaped"),
     )
-    files = lines.where(F.col("value").contains('"')).groupBy(F.input_file_name().alias("file"))
+    files = lines.where(F.col("value").contains('"')).groupBy(file_name(lines).alias("file"))
     faults = F.col("escaped") & F.lit(not table.quotes), F.col("open") & F.col("odd"), F.col("open")
     worst = files.agg(*facts).select("file", *faults).toDF("file", "escaped", "unclosed", "open")
     found = worst.orderBy(*map(F.desc, worst.columns[1:])).first()
@@ -215,7 +215,7 @@ def _check_nothing_swallowed(
         )
         for number, cell in enumerate(cells, 1)
     )
-    values = frame.select(F.input_file_name(), F.coalesce(*swallowing)).toDF("file", "value")
+    values = frame.select(file_name(frame), F.coalesce(*swallowing)).toDF("file", "value")
     if found := values.dropna().first():
         raise InputError(
             f"{shown(found[0])}: a quote in column {found[1]} seems to swallow whole rows. If "

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, SparkSession
 
 from recsys_spark.config.inputs import InputTable
 from recsys_spark.engine.spark import internals
 from recsys_spark.engine.spark.interruptions import with_causes
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.errors import ConfigError, InputError
 
 # Patterns in Spark's errors that show a file or a user's SQL is at fault, with our advice.
@@ -71,7 +72,7 @@ def explaining_read_failures(suspect: str = "the input") -> Iterator[None]:
 def java_charset(spark: SparkSession, table: InputTable, key: str) -> str:
     """Translates the configured encoding from Python's name to Java's."""
     name = table.encoding.replace("_", "-").replace("-le", "le").replace("-be", "be")
-    if not internals.jvm(spark).java.nio.charset.Charset.isSupported(name):
+    if not is_remote(spark) and not internals.jvm(spark).java.nio.charset.Charset.isSupported(name):
         raise ConfigError(f"{key}.encoding: Java cannot read {name}. Save the file as UTF-8.")
     return name
 

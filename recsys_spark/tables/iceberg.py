@@ -8,12 +8,12 @@ import json
 from operator import itemgetter
 from typing import Any
 
-from py4j.java_gateway import get_java_class
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from recsys_spark.engine.spark import iceberg_internals, internals
+from recsys_spark.engine.spark.compatibility import refuse_on_connect
 from recsys_spark.tables.columns import quoted
 
 MAIN = "main"
@@ -26,10 +26,12 @@ class IcebergTable:
 
     @classmethod
     def named(cls, spark: SparkSession, name: str) -> "IcebergTable":
+        refuse_on_connect(spark, "Reading an Iceberg table at one snapshot")
         return cls(spark, iceberg_internals.load_table(spark, name))
 
     @classmethod
     def at(cls, spark: SparkSession, uri: str) -> "IcebergTable":
+        refuse_on_connect(spark, "Reading an Iceberg table at one snapshot")
         tables = internals.jvm(spark).org.apache.iceberg.hadoop.HadoopTables
         return cls(spark, tables(internals.hadoop_settings(spark)).load(uri))
 
@@ -41,6 +43,8 @@ class IcebergTable:
     @property
     def holds_metadata(self) -> bool:
         """Whether it only describes another table, as `events.snapshots` does."""
+        from py4j.java_gateway import get_java_class
+
         return get_java_class(self._library.BaseMetadataTable).isInstance(self._table)
 
     @property

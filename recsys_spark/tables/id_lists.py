@@ -10,7 +10,7 @@ from recsys_spark.config.inputs import IdList, InputTable
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import MALFORMED, ColumnSpec, Field
 from recsys_spark.tables.failures import is_undecodable, not_decodable
-from recsys_spark.tables.listing import shown
+from recsys_spark.tables.listing import file_name, shown
 from recsys_spark.tables.opening import open_table
 
 
@@ -37,7 +37,7 @@ def is_unreadable(*ids: Field) -> Column:
 
 def require_readable(frame: DataFrame, table: InputTable, key: str, *ids: Field) -> None:
     """Raises InputError if any row is malformed, or has an unreadable value in `ids`."""
-    file = F.input_file_name() if table.path else F.lit("")
+    file = file_name(frame) if table.path else F.lit("")
     undecodable = is_undecodable(F.concat_ws("", *(field.text() for field in ids)))
     rows = frame.where(is_unreadable(*ids)).select(file, undecodable).toDF("file", "undecodable")
     if not (first := rows.first()):

@@ -15,6 +15,7 @@ from recsys_spark.tables.columns import MALFORMED, quoted
 from recsys_spark.tables.failures import explaining_read_failures, java_charset
 from recsys_spark.tables.listing import (
     DataFile,
+    file_name,
     in_threads,
     is_longer_than,
     read_start,
@@ -103,7 +104,7 @@ def _check_arrays_whole(frame: DataFrame, files: list[DataFile]) -> None:
     if others := [name for name in frame.columns if name != MALFORMED]:
         broken = F.min(F.col(MALFORMED).isNotNull()).alias("broken")
         other = F.count(quoted(others[0]))  # Spark refuses to read MALFORMED alone
-        found = frame.groupBy(F.input_file_name()).agg(broken, other).where("broken").first()
+        found = frame.groupBy(file_name(frame)).agg(broken, other).where("broken").first()
         if not found:
             return
         file = shown(found[0])
@@ -112,7 +113,7 @@ def _check_arrays_whole(frame: DataFrame, files: list[DataFile]) -> None:
 
 def _check_one_array_each(lines: DataFrame) -> None:
     """Refuses a file with several arrays, of which Spark would read only the first."""
-    starts = lines.where(F.col("value").rlike("^[\\]\ufeff]?\\[")).groupBy(F.input_file_name())
+    starts = lines.where(F.col("value").rlike("^[\\]\ufeff]?\\[")).groupBy(file_name(lines))
     if found := starts.count().where("count > 1").first():
         raise InputError(
             f"{shown(found[0])} holds {found[1]} JSON arrays. Give each a file of its own."

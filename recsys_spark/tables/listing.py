@@ -3,18 +3,26 @@
 A path is listed once, so that all of a run's reads see the same files.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
-from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.frames import analysed
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.engine.spark.resources import total_cores
 from recsys_spark.engine.storage.location import GLOB, Location, as_pattern
+from recsys_spark.errors import InputError
 
 _THREADS = 16
+_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
 _COMPRESSED = (".gz", ".gzip", ".deflate", ".bz2", ".zst", ".zstd", ".lz4", ".snappy", ".lzo")
 
 Item = TypeVar("Item")
@@ -51,11 +59,16 @@ def list_files(location: Location) -> list[DataFile]:
     reader = spark.read.options(recursiveFileLookup=True, ignoreMissingFiles=True)
     try:
         listing = reader.load(str(location), "binaryFile").select("path", "length")
+        rows = listing.coalesce(total_cores(spark)).collect()
     except AnalysisException as error:
         if "PATH_NOT_FOUND" in str(error):
             return []
         raise
-    rows = listing.coalesce(total_cores(spark)).collect()
+    if rows and is_remote(spark) and not location.at(rows[0].path).exists():
+        raise InputError(
+            f"The Spark Connect server has {location.shown}, but this client does not reach it. "
+            "Put it where both do, or read it with `table` or `sql`."
+        )
     # A glob also matches folders such as _temporary, which Spark otherwise leaves out.
     base = base_folder(location)
     asked = any(map(is_hidden, str(location).removeprefix(base).split("/")))
@@ -82,6 +95,17 @@ def spark_paths(files: Iterable[DataFile]) -> list[str]:
     return [as_pattern(file.uri) for file in files]
 
 
+def file_name(rows: DataFrame) -> Column:
+    """Returns each row's file. Databricks' Unity Catalog refuses `input_file_name`."""
+    if not is_remote(rows.sparkSession):
+        return F.input_file_name()
+    for make in (F.input_file_name, lambda: F.col("_metadata.file_path")):
+        with suppress(AnalysisException):
+            analysed(rows.select(make()))
+            return make()
+    return F.lit("")
+
+
 def shown(input_file_name: str) -> str:
     """Turns a URI from Spark's `input_file_name` into a readable path for messages."""
     return unquote(input_file_name).removeprefix("file://").removeprefix("file:")
@@ -94,20 +118,20 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 
 
 def is_compressed(file: Location) -> bool:
-    return file.hadoop.is_compressed(str(file))
+    return file.files.is_compressed(str(file))
 
 
 def read_start(file: Location, size: int) -> bytes:
     """Returns the first `size` bytes of the file's content."""
     if is_compressed(file):
-        return file.hadoop.decompressed_head(str(file), size)
+        return file.files.decompressed_head(str(file), size)
     return file.read_at(0, size)
 
 
 def is_longer_than(file: Location, size: int) -> bool:
     """Whether the file's content has more than `size` bytes."""
     if is_compressed(file):
-        return file.hadoop.decompresses_to_more_than(str(file), size)
+        return file.files.decompresses_to_more_than(str(file), size)
     return file.file_size() > size
 
 
@@ -116,13 +140,12 @@ def reads_from(source: Location, folder: Location, children: Sequence[str] = ())
 
     `children` are the names written in the folder, if they are known.
     """
-    hadoop = internals.jvm(source.spark).org.apache.hadoop.fs
     base = base_folder(source)
     pattern = _resolved(source.at(base)) + str(source).removeprefix(base)
     written = [f"{_resolved(folder)}/{name}" for name in children] or [_resolved(folder)]
     return any(
-        _reaches(hadoop, each.split("/"), path.split("/"))
-        for each in hadoop.GlobExpander.expand(pattern)
+        _reaches(each.split("/"), path.split("/"))
+        for each in _without_braces(pattern)
         for path in written
     )
 
@@ -132,11 +155,22 @@ def _resolved(location: Location) -> str:
     return (f"file:{path.resolve()}" if path else str(location)).rstrip("/")
 
 
-def _reaches(hadoop: internals.Java, pattern: list[str], path: list[str]) -> bool:
+def _without_braces(pattern: str) -> list[str]:
+    """Returns a glob for each alternative of those in braces, as in {a,b}."""
+    if not (inner := _BRACES.search(pattern)):
+        return [pattern]
+    start, end = pattern[: inner.start()], pattern[inner.end() :]
+    return [each for one in inner[1].split(",") for each in _without_braces(start + one + end)]
+
+
+def _matches(glob: str, name: str) -> bool:
+    """Hadoop's globs escape with a backslash, and also negate with ^."""
+    return fnmatchcase(name, re.sub(r"\\(.)", r"[\1]", glob.replace("[^", "[!")))
+
+
+def _reaches(pattern: list[str], path: list[str]) -> bool:
     for part, name in zip(pattern, path, strict=False):
-        matches = (
-            GLOB.search(part) and not is_hidden(name) and hadoop.GlobPattern(part).matches(name)
-        )
+        matches = GLOB.search(part) and not is_hidden(name) and _matches(part, name)
         if not (part == name or matches):
             return False
     if len(pattern) <= len(path):

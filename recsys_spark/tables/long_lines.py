@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from recsys_spark.engine.spark.interruptions import with_causes
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.failures import explaining_read_failures

@@ -25,7 +25,7 @@ from recsys_spark.tables.columns import (
     quoted,
     text_fields,
 )
-from recsys_spark.tables.listing import shown
+from recsys_spark.tables.listing import file_name, shown
 
 Forms = dict[str, tuple[int, str]]  # for each written form: its count and an example
 Probe = tuple[str, Field, Column]  # the name to count under, the field, and its value's form
@@ -126,7 +126,7 @@ def _survey(frame: DataFrame, probes: list[Probe], by_file: bool) -> dict[str, d
     rows = frame.where(F.col(MALFORMED).isNull())
     is_csv = any(field.separator for _, field, _ in probes)
     if probes and (is_csv or not _unusual(rows.limit(_SAMPLE_ROWS), probes).isEmpty()):
-        file = F.input_file_name() if by_file else F.lit("")
+        file = file_name(frame) if by_file else F.lit("")
         groups = _unusual(rows, probes).withColumn("file", file).groupBy("name", "file", "form")
         for name, place, form, count, example in groups.agg(F.count("*"), F.min("value")).collect():
             found[name][place][form] = count, example[:40]
@@ -168,7 +168,7 @@ def check_not_mangled(frame: DataFrame, ids: Sequence[Field]) -> None:
         for field in ids
     )
     rows = frame.where(F.col(MALFORMED).isNull())
-    files = sorted(rows.groupBy(F.input_file_name()).agg(*counts).collect())
+    files = sorted(rows.groupBy(file_name(rows)).agg(*counts).collect())
     for at, field in enumerate(ids, 1):
         _check_column(field.name, {shown(file[0]): file[at] for file in files})
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
-from pyspark import StorageLevel
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recsys_spark.config.fields import LAKE_FORMATS, LakeFormat
 from recsys_spark.config.inputs import InputTable
+from recsys_spark.engine.spark.caching import cached
 from recsys_spark.engine.spark.run_settings import prepare_readers
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError, first_line
@@ -119,8 +119,6 @@ def giving(frame: DataFrame | None) -> Iterator[None]:
     """
     with ExitStack() as cleanup:
         if frame is not None:
-            if not (frame.storageLevel.useMemory or frame.storageLevel.useDisk):
-                cleanup.callback(frame.persist(StorageLevel.DISK_ONLY).unpersist)
-            frame.count()
+            frame = cleanup.enter_context(cached(frame))
         cleanup.callback(_given.reset, _given.set(frame))
         yield

@@ -11,11 +11,12 @@ from itertools import product
 from typing import NamedTuple
 from uuid import uuid4
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.errors import describe
 from recsys_spark.tables import snapshots
 from recsys_spark.tables.catalog import details, lake_format
@@ -41,7 +42,8 @@ class TemporaryViews(ExitStack):
             self._spark.sql(f"CREATE TEMPORARY VIEW {name} AS {rows}")
         else:
             rows.createTempView(name)
-        self.callback(self._spark.catalog.dropTempView, name)
+        if not is_remote(self._spark):  # where each use of a frame looks its views up again
+            self.callback(self._spark.catalog.dropTempView, name)
         return name
 
 

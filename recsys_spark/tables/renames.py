@@ -10,6 +10,7 @@ from pyspark.sql.types import BooleanType, NumericType, StringType
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.columns import ColumnSpec, Field, find_columns, folded, quoted
+from recsys_spark.tables.listing import file_name
 from recsys_spark.tables.nesting import names_in
 
 _FILES_OPENED = 20  # for each column, only this many of the largest suspect files are opened
@@ -67,7 +68,7 @@ def _survey(frame: DataFrame, names: list[str], spare: list[str]) -> list[_File]
     """Finds each file's non-empty columns, largest file first. In `spare` only numbers count."""
     values = [F.col(quoted(name)) for name in names]
     values += [F.expr(f"try_cast({quoted(name)} as double)") for name in spare]
-    counted = frame.groupBy(F.input_file_name()).agg(F.count("*"), F.array(*map(F.count, values)))
+    counted = frame.groupBy(file_name(frame)).agg(F.count("*"), F.array(*map(F.count, values)))
     return [
         _File(uri, {name for name, count in zip(names + spare, counts, strict=True) if count})
         for uri, _, counts in sorted(counted.collect(), key=lambda row: (-row[1], row[0]))

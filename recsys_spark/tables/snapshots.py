@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from recsys_spark.config.fields import LakeFormat
 from recsys_spark.engine.spark import connectors
+from recsys_spark.engine.spark.frames import analysed
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.engine.spark.run_settings import prepare_time_travel
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError, first_line
@@ -63,7 +64,8 @@ def read_path(location: Location, kind: LakeFormat, key: str) -> DataFrame:
 
     def read(snapshot: Snapshot) -> DataFrame:
         with _time_travel(spark, location.shown, snapshot):
-            return spark.read.format(kind).option("versionAsOf", snapshot.version).load(uri)
+            reader = spark.read.format(kind).option("versionAsOf", snapshot.version)
+            return analysed(reader.load(uri))
 
     if kind == "delta":
         return read(_pin_delta(spark, location.shown, quoted_path("delta", uri)))
@@ -157,7 +159,7 @@ def _travel(spark: SparkSession, name: str, snapshot: Snapshot) -> tuple[str, Da
     """Returns the SQL that names the table at the snapshot, and its rows."""
     clause = f"{name} VERSION AS OF {snapshot.version}"
     with _time_travel(spark, name, snapshot):
-        return clause, spark.sql(f"SELECT * FROM {clause}")
+        return clause, analysed(spark.sql(f"SELECT * FROM {clause}"))
 
 
 @contextmanager

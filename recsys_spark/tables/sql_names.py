@@ -7,6 +7,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.frames import analysed
 
 _PART = r"(?:\w+|`(?:[^`]|``)+`)"
 _TEXT_OR_COMMENT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|--[^\n]*|/\*.*?\*/"""
@@ -68,7 +69,7 @@ def _is_with_query(spark: SparkSession, sql: str, name: re.Match[str]) -> bool:
         return False
     renamed = dict.fromkeys(namesakes, _UNUSED) | {name.span(): f"{_UNUSED} VERSION AS OF 0"}
     try:
-        spark.sql(replaced(sql, renamed))
+        analysed(spark.sql(replaced(sql, renamed)))
     except AnalysisException as error:
         return "UNSUPPORTED_FEATURE.TIME_TRAVEL" in str(error)
     return True

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from py4j.protocol import Py4JJavaError
-
 from recsys_spark.config.fields import LakeFormat
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.engine.storage.location import GLOB, Location, as_pattern
 from recsys_spark.errors import InputError
 from recsys_spark.tables.listing import DataFile, in_threads, list_files
@@ -60,7 +59,7 @@ def _log_kind(location: Location, folders: set[str], folder: str) -> str | None:
     try:
         if {f"{folder.rstrip('/')}/{name}" for name in ("data", "metadata")} & folders:
             metadata = f"{as_pattern(folder.rstrip('/'))}/metadata/*.metadata.json*"
-            if any(location.hadoop.glob(metadata)):
+            if any(location.files.glob(metadata)):
                 return "Iceberg"
         return next((kind for name, kind in _LOGS.items() if (root / name).exists()), None)
     except Py4JJavaError as error:

@@ -9,7 +9,7 @@ from tests.helpers import write
 
 
 def through_hadoop(location):
-    location._system = location.hadoop
+    location._system = location.files
     return location
 
 
@@ -48,7 +48,7 @@ def test_both_file_systems_write_list_move_and_delete_alike(folder, tmp_path):
     "path", ["/a/b/", "/a//b/../c/.", "file:/a b/50%", "file:///a/x:y", "/a/[0-9]*", "/a#b?c", "/"]
 )
 def test_a_local_path_gets_the_uri_that_hadoop_gives_it(spark, no_spark, path):
-    ours, hadoop = Location(no_spark, path), Location(spark, path).hadoop
+    ours, hadoop = Location(no_spark, path), Location(spark, path).files
     assert str(ours) == hadoop.uri
     parent = hadoop.path(hadoop.uri).getParent()
     assert str(ours.parent) == (parent.toString() if parent else "file:/")
@@ -85,7 +85,7 @@ def test_spark_starts_at_once_if_config_files_may_name_another_file_system(monke
 def test_a_file_is_never_overwritten_in_place_on_adls(spark, tmp_path):
     """The local file system stands in for it, through Hadoop's calls."""
     pointer = through_hadoop(Location(spark, write(tmp_path / "CURRENT", "old")))
-    pointer.hadoop.overwrite = Overwrite.BY_DELETE
+    pointer.files.overwrite = Overwrite.BY_DELETE
     with (tmp_path / "CURRENT").open() as reader:
         pointer.write_text("new")
         assert reader.read() == "old"
@@ -98,6 +98,6 @@ def test_a_file_is_never_overwritten_in_place_on_adls(spark, tmp_path):
 def test_hadoop_copies_a_folder_below_missing_ones(spark, tmp_path):
     root = Location(spark, str(tmp_path))
     (root / "model/items/part-0").write_text("vectors")
-    root.hadoop.copy(str(root / "model"), str(root / "earlier/blend/model"))
+    root.files.copy(str(root / "model"), str(root / "earlier/blend/model"))
     for folder in ("model", "earlier/blend/model"):
         assert (root / folder / "items/part-0").read_text() == "vectors"

@@ -1,24 +1,20 @@
 """Refuses versions of Spark, Java and Python that would fail together in the middle of a run."""
 
-import os
 from importlib.util import find_spec
 
 from pyspark.sql import SparkSession
 
 from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.errors import ConfigError
 
 _ARROW_ALLOCATOR = "org.apache.arrow.memory.RootAllocator"
 _FIRST_ARROW_FOR_JAVA_21 = 13
 
 
-def check_not_connect(running: SparkSession | None, settings: dict[str, str]) -> None:
-    asked_for = "spark.remote" in settings or "SPARK_REMOTE" in os.environ
-    if ".connect." in type(running).__module__ if running else asked_for:
-        raise ConfigError(
-            "The job needs RDDs and broadcasts, which Spark Connect lacks. Use spark-submit or a "
-            "classic cluster, without spark.remote and SPARK_REMOTE."
-        )
+def refuse_on_connect(spark: SparkSession, what: str) -> None:
+    if is_remote(spark):
+        raise ConfigError(f"{what} needs a JVM, which Spark Connect lacks. Use a classic session.")
 
 
 def check_versions(spark: SparkSession) -> None:

@@ -1,9 +1,11 @@
 """The jars and settings that Spark needs for Delta, Iceberg and S3, and errors that name them."""
 
-from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.compatibility import refuse_on_connect
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.errors import ConfigError
 
 # A release of each connector, by the version of Spark that it was built for.
@@ -30,6 +32,8 @@ _DELTA_SETTINGS = {
 
 def advice(spark: SparkSession, kind: str) -> str:
     """Says how to start this version of Spark with the connector: delta, iceberg or s3a."""
+    if is_remote(spark):
+        return "Add it to the Spark Connect server."
     jvm = internals.jvm(spark)
     if kind == "s3a":
         hadoop = jvm.org.apache.hadoop.util.VersionInfo.getVersion()
@@ -58,20 +62,22 @@ def _flags(package: str, settings: dict[str, str]) -> str:
 
 def require(spark: SparkSession, kind: str, needed_by: str) -> None:
     """Refuses to go on unless the session can use tables of `kind`: delta or iceberg."""
+    if kind == "iceberg":
+        refuse_on_connect(spark, f"Iceberg in {needed_by}")
     if not (_has_delta(spark) if kind == "delta" else _has_class(spark, _CLASSES[kind])):
         raise _missing(spark, kind, needed_by)
 
 
 def _has_delta(spark: SparkSession) -> bool:
     """A vendor's Spark, such as Databricks', has Delta's SQL built in, with classes of its own."""
-    if _has_class(spark, _CLASSES["delta"]):
+    if not is_remote(spark) and _has_class(spark, _CLASSES["delta"]):
         return spark.conf.get(_SESSION_CATALOG, None) not in (None, "builtin")
     return internals.parses(spark, "DESCRIBE HISTORY events LIMIT 1")
 
 
 def check_configured(spark: SparkSession) -> None:
     """Refuses a catalog whose jar is missing. Spark would fail at some later query."""
-    for key, value in spark.sparkContext.getConf().getAll():
+    for key, value in () if is_remote(spark) else spark.sparkContext.getConf().getAll():
         if key.startswith("spark.sql.catalog.") and key.count(".") == 3:
             for kind in _CLASSES:
                 if f".{kind}." in value and not _has_class(spark, value):

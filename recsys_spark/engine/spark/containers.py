@@ -1,12 +1,20 @@
-"""Whether YARN's or Kubernetes's containers leave room for the job's Python processes."""
+"""Whether a cluster's containers leave room for the job's Python processes."""
 
-from pyspark import SparkContext
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from pyspark.sql import SparkSession
 
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.engine.spark.resources import size_setting
 from recsys_spark.errors import ConfigError
 
+if TYPE_CHECKING:  # pyspark-client lacks it
+    from pyspark import SparkContext
+
 _CORES = "spark.executor.cores", "spark.task.cpus"
+_WITHOUT_CONTAINERS = "local", "spark://"  # a standalone cluster has no overhead to set
 _IN_DRIVER_POD = "spark.kubernetes.submitInDriver"
 
 _MIB = 2**20
@@ -17,10 +25,10 @@ _LEAST_PER_TASK_MIB = 512  # a worker with its libraries, and its share of the J
 
 def check_containers(spark: SparkSession, has_ranker: bool) -> None:
     """The arrays live outside the heap. docs/reference/performance.md has their sizes."""
+    if is_remote(spark) or str(spark.sparkContext.master).startswith(_WITHOUT_CONTAINERS):
+        return
     context = spark.sparkContext
     settings = context.getConf()
-    if not str(context.master).startswith(("yarn", "k8s")):
-        return
     cores, task_cpus = (float(str(settings.get(key, "1"))) for key in _CORES)
     least = {"executor": int(cores // task_cpus) * _LEAST_PER_TASK_MIB}
     if settings.get("spark.submit.deployMode") == "cluster" or settings.get(_IN_DRIVER_POD):

@@ -1,20 +1,32 @@
 """Moves Arrow record batches into and through DataFrames."""
 
+from __future__ import annotations
+
 import pickle
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from recsys_spark.engine import arrow
 from recsys_spark.engine.base import BatchFunction, Join, Shared
+from recsys_spark.engine.spark.lazy import is_remote
+
+if TYPE_CHECKING:  # pyspark-client lacks it
+    from pyspark import RDD
 
 _ROWS_FOR_THE_JVM = 100_000  # in one batch, once its dictionaries have been expanded
+
+
+def analysed(frame: DataFrame) -> DataFrame:
+    """Raises any error in the frame's query now. Spark Connect would wait until it is used."""
+    if is_remote(frame.sparkSession):
+        frame.schema  # noqa: B018
+    return frame
 
 
 def through(

@@ -3,16 +3,22 @@
 Those of `pyspark.ml` are in `ml_internals`.
 """
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import pyarrow as pa
-from pyspark import RDD, SparkContext
-from pyspark.errors import ParseException
+from pyspark.errors import ParseException, PySparkException
 from pyspark.serializers import BatchedSerializer, CPickleSerializer, NoOpSerializer
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType, TimestampType
+
+from recsys_spark.engine.spark.lazy import is_remote
+
+if TYPE_CHECKING:  # pyspark-client lacks it
+    from pyspark import RDD, SparkContext
 
 Java: TypeAlias = Any  # py4j's proxy of a Java object, class or package
 
@@ -41,16 +47,21 @@ def hadoop_settings(spark: SparkSession) -> Java:
 
 def connect_to_submitted_jvm() -> Java:
     """As `jvm`, before there is a session. After this, `SparkConf()` holds spark-submit's flags."""
+    from pyspark import SparkContext
+
     SparkContext._ensure_initialized()
     return SparkContext._jvm
 
 
 def parses(spark: SparkSession, sql: str) -> bool:
-    """Whether the text is valid SQL. No table is looked up."""
+    """Whether the text is valid SQL, whether or not its tables exist."""
     try:
-        spark._jsparkSession.sessionState().sqlParser().parsePlan(sql)
-    except ParseException:
-        return False
+        if is_remote(spark):
+            spark.sql(f"EXPLAIN {sql}")
+        else:
+            spark._jsparkSession.sessionState().sqlParser().parsePlan(sql)
+    except PySparkException as error:
+        return not isinstance(error, ParseException)
     return True
 
 
@@ -83,6 +94,8 @@ def batch_rdd(frame: DataFrame) -> RDD[pa.RecordBatch]:
     `mapInArrow` would take a second pool of Python workers, each with its own libraries and
     kernels, and its results would pass through the JVM once more. The frame has no timestamps.
     """
+    from pyspark import RDD
+
     spark, schema = frame.sparkSession, to_arrow_schema(frame.schema)
     # The messages carry no schema, so they must have the types that `schema` has.
     is_large = str(spark.conf.get(_LARGE_TYPES, None)).lower() == "true"

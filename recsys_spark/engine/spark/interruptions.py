@@ -59,6 +59,7 @@ def with_causes(error: BaseException) -> str:
     """The error's text and its Java causes, which pyspark 4 leaves out."""
     texts = [str(error)]
     with suppress(Exception):  # the JVM may have gone
+        texts.append(getattr(error, "getStackTrace", str)() or "")  # as Spark Connect has them
         cause = getattr(error, "_origin", None)
         while cause is not None:
             texts.append(cause.toString())

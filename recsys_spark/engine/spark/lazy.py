@@ -29,13 +29,18 @@ NO_SESSION = LazySession(_refuse)
 Session: TypeAlias = "SparkSession | LazySession"
 
 
+def is_remote(session: Session) -> bool:
+    """Whether it is a session of Spark Connect, which has no JVM on this side."""
+    return any(".connect." in each.__module__ for each in type(session).__mro__)
+
+
 def started(session: Session) -> SparkSession:
     return session.get() if isinstance(session, LazySession) else session
 
 
 def defaults_to_local_files(session: Session) -> bool:
     """Whether a path without a scheme is a local one."""
-    if isinstance(session, LazySession):
+    if isinstance(session, LazySession) or is_remote(session):
         return True
     from recsys_spark.engine.spark import internals
 

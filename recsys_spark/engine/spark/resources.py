@@ -1,15 +1,22 @@
 """Memory and thread budgets for tasks and broadcasts, from the session's settings."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from recsys_spark.engine.base import Budget
+from recsys_spark.engine.connect import jobs
+from recsys_spark.engine.connect import session as connect
 from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.lazy import is_remote
+
+if TYPE_CHECKING:  # pyspark-client lacks it
+    from pyspark import SparkContext
 
 _MOST_PROBES = 200
 _ASSUMED_EXECUTORS = "100"  # if dynamic allocation has no stated limit
@@ -57,7 +64,7 @@ def in_one_process(context: SparkContext) -> bool:
 
 
 def has_local_executors(spark: SparkSession) -> bool:
-    return in_one_process(spark.sparkContext)
+    return not is_remote(spark) and in_one_process(spark.sparkContext)
 
 
 def worker_python(spark: SparkSession) -> str:
@@ -65,15 +72,17 @@ def worker_python(spark: SparkSession) -> str:
 
 
 def total_cores(spark: SparkSession) -> int:
-    return spark.sparkContext.defaultParallelism
+    return connect.state(spark).cores if is_remote(spark) else spark.sparkContext.defaultParallelism
 
 
 def on_executors(spark: SparkSession, work: Callable[[int], Any]) -> list[Any]:
     """Runs `work` in one task for each core, which reaches every executor that has started.
 
-    The tasks need none of this package's code, unless `work` does.
+    On a classic session, the tasks need none of this package's code, unless `work` does.
     """
     tasks = min(total_cores(spark), _MOST_PROBES)
+    if is_remote(spark):
+        return [*jobs.run(jobs.numbered(spark, tasks), lambda number, _: work(number)).values()]
     return spark.sparkContext.parallelize(range(tasks), tasks).map(work).collect()
 
 

@@ -1,13 +1,15 @@
 """The session settings that a run changes, and how a caller's session gets its own back."""
 
 import logging
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from pyspark.errors import AnalysisException
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.lazy import is_remote
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +31,22 @@ _TIME_TRAVEL_SETTINGS = {
 }
 _LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
 _TIME_ZONE = "spark.sql.session.timeZone"
+_ALLOWED_ON_SERVERLESS = {  # by Databricks, which sets IS_SERVERLESS there
+    "spark.databricks.execution.timeout",
+    "spark.sql.ansi.enabled",
+    "spark.sql.files.maxPartitionBytes",
+    "spark.sql.legacy.timeParserPolicy",
+    "spark.sql.shuffle.partitions",
+    _TIME_ZONE,
+}
 
 
 def prepare_readers(spark: SparkSession) -> None:
     for setting, value in _READER_SETTINGS.items():
-        spark.conf.set(setting, value)
+        _try_to_set(spark, setting, value)
     # Readers are given files by name, and Spark would start a task for each.
-    spark.conf.set(_LISTING_TASKS, max(16, 4 * spark.sparkContext.defaultParallelism))
+    cores = 0 if is_remote(spark) else spark.sparkContext.defaultParallelism
+    _try_to_set(spark, _LISTING_TASKS, str(max(16, 4 * cores)))
 
 
 def prepare_time_travel(spark: SparkSession) -> None:
@@ -56,8 +67,8 @@ def borrowing(
     Afterwards it undoes those, the functions above and any change of the checkpoint folder.
     """
     keys = *_READER_SETTINGS, *_TIME_TRAVEL_SETTINGS, _LISTING_TASKS, _TIME_ZONE, *defaults, *wanted
-    before = {key: spark.conf.get(key, None) for key in keys}
-    checkpoints = internals.checkpoint_folder(spark.sparkContext)
+    before = {key: setting_or_none(spark, key) for key in keys}
+    checkpoints = None if is_remote(spark) else internals.checkpoint_folder(spark.sparkContext)
     try:
         for key, value in defaults.items():
             if before[key] is None:
@@ -71,18 +82,31 @@ def borrowing(
             )
         yield spark
     finally:
-        internals.restore_checkpoint_folder(spark.sparkContext, checkpoints)
+        if checkpoints is not None:
+            internals.restore_checkpoint_folder(spark.sparkContext, checkpoints)
         for key, old in before.items():
-            if spark.conf.get(key, None) != old:
+            if setting_or_none(spark, key) != old:
                 spark.conf.unset(key) if old is None else spark.conf.set(key, old)
 
 
 def _try_to_set(spark: SparkSession, key: str, value: str) -> bool:
     """Returns whether that took effect. Spark also accepts keys that nothing will read again."""
-    if not key.startswith(_READ_BY_EACH_QUERY):
+    if not (key.startswith(_READ_BY_EACH_QUERY) and _may_use(spark, key)):
         return False
     try:
         spark.conf.set(key, value)
-    except AnalysisException:  # it is a static one
+    except PySparkException:  # it is a static one, or the service refuses it
         return False
     return True
+
+
+def setting_or_none(spark: SparkSession, key: str) -> str | None:
+    """A managed service also refuses to tell most settings."""
+    with suppress(PySparkException):
+        return spark.conf.get(key, None) if _may_use(spark, key) else None
+    return None
+
+
+def _may_use(spark: SparkSession, key: str) -> bool:
+    is_serverless = is_remote(spark) and os.environ.get("IS_SERVERLESS", "").lower() == "true"
+    return key in _ALLOWED_ON_SERVERLESS or not is_serverless

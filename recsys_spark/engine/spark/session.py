@@ -8,14 +8,18 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from recsys_spark.engine.spark import connectors, local_machine, submitted
-from recsys_spark.engine.spark.compatibility import check_not_connect, check_versions
+from recsys_spark.engine.connect import session as connect
+from recsys_spark.engine.connect.scratch import IN_OUTPUT
+from recsys_spark.engine.spark import connectors, local_machine, own_settings, submitted
+from recsys_spark.engine.spark.compatibility import check_versions
 from recsys_spark.engine.spark.interruptions import one_line_failures
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.engine.spark.resources import in_one_process
 from recsys_spark.engine.spark.run_settings import borrowing
 from recsys_spark.engine.spark.shipping import prepare_executors, ship_package
@@ -51,16 +55,24 @@ _DEFAULTS = {
     "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
     "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
 }
+_REMOTE = "spark.remote"
+_REMOTE_DEFAULTS = {"spark.sql.ansi.enabled": "true"}  # a managed service allows few others
 
 
 @contextmanager
 def spark_session(spec: SessionSpec) -> Iterator[SparkSession]:
     """The session for one command. One that is running already is used, and left running."""
     running = SparkSession.getActiveSession()
-    check_not_connect(running, spec.settings)
+    if is_remote(running) if running else _remote_url(spec.settings):
+        _quieten_pyspark()
+        with one_line_failures(), library_session(running, spec) as spark:
+            yield spark
+        if not running:
+            spark.stop()
+        return
     with (
         one_line_failures(),
-        borrowing(running, _DEFAULTS, spec.settings) if running else _new(spec) as spark,
+        _borrowing(running, spec) if running else _new(spec) as spark,
         one_line_failures(),  # again, since pyspark sets a handler of its own as it starts
     ):
         check_versions(spark)
@@ -74,13 +86,34 @@ def spark_session(spec: SessionSpec) -> Iterator[SparkSession]:
 def library_session(spark: SparkSession | None, spec: SessionSpec) -> Iterator[SparkSession]:
     """As `spark_session`, but it leaves signals and logging alone, and stops no session."""
     if not (spark := spark or SparkSession.getActiveSession()):
-        check_not_connect(None, spec.settings)
+        url = _remote_url(spec.settings)
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        spark = _start(session_settings(spec))
+        spark = connect.connect(url) if url else _start(session_settings(spec))
     prepare_executors(spark)
-    with borrowing(spark, _DEFAULTS, spec.settings):
+    with _borrowing(spark, spec):
         connectors.check_configured(spark)
         yield spark
+
+
+@contextmanager
+def _borrowing(spark: SparkSession, spec: SessionSpec) -> Iterator[SparkSession]:
+    if not is_remote(spark):
+        with borrowing(spark, _DEFAULTS, spec.settings):
+            yield spark
+        return
+    own = own_settings.PREFIX, _REMOTE
+    wanted = {key: value for key, value in spec.settings.items() if not key.startswith(own)}
+    scratch = spec.output_path and f"{spec.output_path.rstrip('/')}/{IN_OUTPUT}"
+    with (
+        own_settings.using(spark, spec.settings),
+        borrowing(spark, _REMOTE_DEFAULTS, wanted),
+        connect.for_job(spark, scratch),
+    ):
+        yield spark
+
+
+def _remote_url(settings: dict[str, str]) -> str | None:
+    return settings.get(_REMOTE) or os.environ.get("SPARK_REMOTE")
 
 
 def _new(spec: SessionSpec) -> AbstractContextManager[SparkSession]:
@@ -123,6 +156,8 @@ def _join_submitted(spec: SessionSpec) -> Iterator[SparkSession]:
 def _launch(spec: SessionSpec) -> Iterator[SparkSession]:
     """Start a JVM whose output goes to a file, which is kept only after an unexpected failure."""
     local_machine.keep_freed_memory()
+    if not find_spec("py4j"):
+        raise ConfigError("pyspark-client needs a server. Set spark.remote, or SPARK_REMOTE.")
     java_home = os.environ.get("JAVA_HOME")
     if not shutil.which(Path(java_home, "bin", "java") if java_home else "java"):
         raise ConfigError("Spark needs Java 17 or 21. Install it, or point JAVA_HOME at it.")
@@ -190,7 +225,7 @@ def can_start_lazily(settings: dict[str, str]) -> bool:
     Hadoop's and Spark's own config files may name another default file system or master.
     """
     master = settings.get("spark.master", "local")
-    if SparkSession.getActiveSession() or not master.startswith("local"):
+    if SparkSession.getActiveSession() or _remote_url(settings) or not master.startswith("local"):
         return False
     if any(key.lower().startswith("spark.hadoop.fs.default") for key in settings):
         return False

@@ -8,3 +8,4 @@ class SessionSpec(NamedTuple):
     source_path: str | None = None  # a local source's size tunes a local session
     uses_catalog: bool = False
     trains_in_jvm: bool = False
+    output_path: str | None = None  # on Spark Connect, the scratch files are in it

@@ -8,8 +8,6 @@ import os
 from contextlib import closing
 from pathlib import Path
 
-from pyspark import SparkConf
-
 from recsys_spark.engine.spark import internals
 
 log = logging.getLogger(__name__)
@@ -48,6 +46,8 @@ def defaults_folder() -> Path | None:
 
 def with_config(wanted: dict[str, str]) -> dict[str, str]:
     """The submitted JVM's settings, with those of the config that can take effect."""
+    from pyspark import SparkConf  # pyspark-client lacks it
+
     jvm = internals.connect_to_submitted_jvm()
     settings = dict(SparkConf().getAll())
     command = jvm.System.getProperty("sun.java.command") or ""

@@ -5,20 +5,25 @@ Arrow does. So tasks encode their Arrow batches as whole files, and Spark only s
 Those files must then be renamed, so under an untested committer Spark's own writer is used.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from pyspark import RDD
 from pyspark.sql import DataFrame
 
-from recsys_spark.engine.spark.lazy import LazySession
+from recsys_spark.engine.spark.lazy import LazySession, is_remote
 from recsys_spark.engine.spark.resources import shared_folder
 from recsys_spark.engine.storage import parquet
 from recsys_spark.engine.storage.committers import has_tested_committer
 from recsys_spark.engine.storage.location import Location, move_all
 from recsys_spark.engine.storage.parquet import SUCCESS, SUFFIX
+
+if TYPE_CHECKING:  # pyspark-client lacks it
+    from pyspark import RDD
 
 # Dictionaries cost more than they save on values that seldom repeat, and nobody searches lists by
 # their least and greatest values.
@@ -36,7 +41,8 @@ _MAGIC = "PAR1"  # the last bytes of every Parquet file
 
 def seen_by_tasks(folder: Location) -> Path | None:
     """The folder's path, if tasks can open it without Hadoop."""
-    return folder.local_path if shared_folder(folder.spark.sparkContext) else None
+    is_shared = not is_remote(folder.spark) and shared_folder(folder.spark.sparkContext)
+    return folder.local_path if is_shared else None
 
 
 def read_by_driver(folder: Location) -> Path | None:

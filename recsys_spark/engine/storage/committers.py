@@ -8,6 +8,7 @@ every file that its marker does not name.
 from urllib.parse import unquote
 
 from recsys_spark.engine.spark import internals
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.engine.storage.location import Location, as_pattern
 
 _PROTOCOL = "spark.sql.sources.commitProtocolClass"
@@ -23,6 +24,8 @@ _TESTED_ON_S3A = {"file", "directory", "magic"}
 def has_tested_committer(folder: Location) -> bool:
     """Whether Spark commits to the folder by Hadoop's classic committer, or one of S3A's above."""
     spark, scheme = folder.spark, str(folder).partition(":")[0]
+    if is_remote(spark):
+        return False
     settings = internals.hadoop_settings(spark)
     is_replaced = settings.get("spark.sql.sources.outputCommitterClass")
     if is_replaced or spark.conf.get(_PROTOCOL) not in _TESTED_PROTOCOLS:

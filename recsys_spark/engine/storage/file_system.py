@@ -3,8 +3,6 @@
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
-from pyarrow import fs
-
 
 class Entry(NamedTuple):
     """A file or folder in a listing."""
@@ -56,23 +54,3 @@ class FileSystem(Protocol):
 
     def delete(self, uri: str) -> None:
         """Deletes a file, or a folder with its contents. It need not exist."""
-
-
-class ReadOnlyArrowFiles:
-    """The reading half of a `FileSystem`, for pyarrow's file systems and their kind of path."""
-
-    overwrite = Overwrite.IN_PLACE
-
-    def __init__(self, files: fs.FileSystem) -> None:
-        self.files = files
-
-    def exists(self, uri: str) -> bool:
-        return bool(self.files.get_file_info(uri).type != fs.FileType.NotFound)
-
-    def entries(self, uri: str) -> list[Entry]:
-        found = self.files.get_file_info(fs.FileSelector(uri, allow_not_found=True))
-        return [Entry(each.base_name, each.size or 0, (each.mtime_ns or 0) / 1e9) for each in found]
-
-    def read(self, uri: str, start: int, size: int) -> bytes:
-        with self.files.open_input_file(uri) as file:
-            return file.read_at(min(size, file.size() - start), start)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
 
-from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from recsys_spark.engine.spark import connectors, internals
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.engine.storage.file_system import Entry, Overwrite
 from recsys_spark.errors import ConfigError, first_line
 

@@ -10,16 +10,23 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 from uuid import uuid4
 
-from py4j.protocol import Py4JJavaError
 from pyarrow import fs
 
 from recsys_spark.engine.spark.interruptions import is_full_disk
-from recsys_spark.engine.spark.lazy import NO_SESSION, Session, defaults_to_local_files, started
-from recsys_spark.engine.storage.file_system import Entry, FileSystem, Overwrite, ReadOnlyArrowFiles
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
+from recsys_spark.engine.spark.lazy import (
+    NO_SESSION,
+    Session,
+    defaults_to_local_files,
+    is_remote,
+    started,
+)
+from recsys_spark.engine.storage.arrow_files import VOLUMES, ArrowFileSystem
+from recsys_spark.engine.storage.file_system import Entry, FileSystem, Overwrite
 from recsys_spark.engine.storage.local import LocalFileSystem, to_path
 from recsys_spark.errors import ConfigError, describe
 
@@ -58,7 +65,9 @@ def _local_uri(session: Session, path: str) -> str | None:
     return f"file:{posixpath.normpath(Path(path).absolute())}"
 
 
-def _hadoop_files(session: Session, path: str) -> HadoopFileSystem:
+def _spark_files(session: Session, path: str) -> HadoopFileSystem | ArrowFileSystem:
+    if session is NO_SESSION or is_remote(session):
+        return ArrowFileSystem(_local_uri(session, path) or path)
     from recsys_spark.engine.storage.hadoop import HadoopFileSystem  # it imports pyspark
 
     return HadoopFileSystem(started(session), path)
@@ -67,27 +76,26 @@ def _hadoop_files(session: Session, path: str) -> HadoopFileSystem:
 class Location:
     """A file or folder. `str()` gives its full URI, which Spark's readers and writers take.
 
-    A local one starts no lazy session, until `spark` or `hadoop` is used.
+    A local one starts no lazy session, until `spark` or `files` is used.
     """
 
     def __init__(self, session: Session, path: str) -> None:
         self.session = session
         self._check: Callable[[], None] = lambda: None
-        self._hadoop = cache(partial(_hadoop_files, session, path))
-        self._uri = _local_uri(session, path) or self.hadoop.uri
-        self._system: FileSystem = LocalFileSystem() if self.local_path else self.hadoop
+        if is_remote(session) and f"dbfs:{path}".startswith(VOLUMES):
+            path = f"dbfs:{path}"
+        self._files = cache(partial(_spark_files, session, path))
+        self._uri = _local_uri(session, path) or self.files.uri
+        self._system: FileSystem = LocalFileSystem() if self.local_path else self.files
 
     @classmethod
     def without_spark(cls, path: str) -> Location:
-        """A local folder, or one to read from at a URI that pyarrow opens."""
+        """A local folder, or one at a URI that pyarrow opens."""
         if "://" not in path or path.startswith("file:"):
             return cls(
                 NO_SESSION, str(Path(path).resolve()) if "://" not in path else unquote(path)
             )
-        files, root = fs.FileSystem.from_uri(path)
-        place = cls(NO_SESSION, "/").at(root)
-        place._system = cast(FileSystem, ReadOnlyArrowFiles(files))
-        return place
+        return cls(NO_SESSION, path)
 
     def __str__(self) -> str:
         return self._uri
@@ -121,9 +129,9 @@ class Location:
         return started(self.session)
 
     @property
-    def hadoop(self) -> HadoopFileSystem:
-        """Hadoop's view of this file system, even if it is the local one."""
-        return self._hadoop()
+    def files(self) -> HadoopFileSystem | ArrowFileSystem:
+        """This file system with its globs and codecs, even if it is the local one."""
+        return self._files()
 
     @property
     def name(self) -> str:
@@ -147,8 +155,8 @@ class Location:
     @property
     def arrow_path(self) -> tuple[fs.FileSystem, str] | None:
         """The file system and the path by which pyarrow can open it, if it can."""
-        if isinstance(self._system, ReadOnlyArrowFiles):
-            return self._system.files, self._uri
+        if isinstance(self._system, ArrowFileSystem):
+            return self._system.files, self._system.path(self._uri)
         return (fs.LocalFileSystem(), str(self.local_path)) if self.local_path else None
 
     @property

@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, describe
 from recsys_spark.tables.catalog import quoted_path

@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
 
-from py4j.protocol import Py4JJavaError
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recsys_spark.config.publishing import CsvExport, FileExport
+from recsys_spark.engine.spark.java_errors import Py4JJavaError
 from recsys_spark.engine.spark.lazy import Session
 from recsys_spark.engine.spark.writing import read_by_driver
 from recsys_spark.engine.storage.committers import committed_files

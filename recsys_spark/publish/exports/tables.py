@@ -13,6 +13,7 @@ from recsys_spark.config.fields import LakeFormat
 from recsys_spark.config.publishing import TableExport, TableFormat
 from recsys_spark.engine.spark import connectors
 from recsys_spark.engine.spark.lazy import Session, started
+from recsys_spark.engine.spark.run_settings import setting_or_none
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Damaged
 from recsys_spark.masking import masked
@@ -83,8 +84,8 @@ def _leftover(target: CatalogTable, ending: str, store: RunStore) -> Leftover | 
 def _implied_format(target: CatalogTable) -> TableFormat | None:
     """Returns the format that the catalog requires, or parquet if a plain table exists."""
     spark, (first, *rest) = target.spark, target.name.split(".")
-    named = spark.conf.get(f"spark.sql.catalog.{first}", None) if rest else None
-    catalog = named or spark.conf.get(f"spark.sql.catalog.{spark.catalog.currentCatalog()}", None)
+    named = setting_or_none(spark, f"spark.sql.catalog.{first}") if rest else None
+    catalog = named or setting_or_none(spark, f"spark.sql.catalog.{spark.catalog.currentCatalog()}")
     if catalog == connectors.ICEBERG_CATALOG:
         return "iceberg"
     return "parquet" if target.exists() else None

@@ -139,7 +139,7 @@ class RedisLists:
         key = F.concat(F.lit(stem), "bucket").alias("key")
         rows = entries.select(key, "field", "value", "bytes").coalesce(self._config.connections)
         rate = self._config.max_lists_per_second
-        each = rate and rate / max(1, from_frame(rows).partitions().size)
+        each = rate and rate / from_frame(rows.select(F.lit(0))).partitions().size
         written = rows.mapInArrow(partial(writer.write_partition, watch, each), writer.SCHEMA)
         if problems := written.collect():
             raise Failure(problems[0].problem)
