@@ -155,6 +155,10 @@ def _try_out(spark: Any, config: Config, draft: ConfigDraft) -> None:
     has_order = config.catalogue and config.catalogue.order
     if (has_order or ratings.watched) and not draft.get("lists"):
         why = "what each user has begun and not finished"
+        if source.dated and not draft.get("recommend", "seen_days"):
+            draft.remarks.append(
+                "With source.window_days, also set recommend.seen_days, or older progress is lost."
+            )
         draft.guess(("lists", "resume"), {"continue_watching": True, "k": 20}, why)
     elif source.dated and not ratings.column:
         days = _DAYS_FOR_HABITS if source.partition else None

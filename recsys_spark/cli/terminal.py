@@ -324,7 +324,7 @@ def _source(entry: dict[str, Any]) -> str:
 
 
 def _rating(rating: float | None) -> str:
-    return "not used" if rating is None else f"{rating:.2f}"
+    return "not rated" if rating is None else f"{rating:.2f}"
 
 
 def _label(entry: dict[str, Any]) -> Text:

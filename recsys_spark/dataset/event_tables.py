@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from recsys_spark.dataset.behaviours import counter_column
 from recsys_spark.dataset.grouping import Packed, UserBlocks, read_by_user
 from recsys_spark.dataset.histories import EVERY_EVENT, FIRST_DAY
+from recsys_spark.dataset.pairs import LAST_EVENT
 from recsys_spark.dataset.splits import between, user_draws
 from recsys_spark.dataset.statuses import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.dataset.user_rows import Chunk, UserRows, narrowed
@@ -29,6 +30,9 @@ PACKED_EVENTS = {
     WATCHED: (WATCHED, "<f4"),
     **{name: (name, "<f8") for name in map(counter_column, range(np.iinfo(np.uint16).bits))},
 }
+
+
+DETAILS = {"behaviours": "int", WATCHED: "float", LAST_EVENT: "long"}  # that a pair may have
 
 
 def packed_events(events: UserRows) -> list[pa.RecordBatch]:
@@ -131,7 +135,7 @@ def last_days(events: UserRows) -> list[pa.RecordBatch]:
 
 
 def rating_rows(item_ids: Shared[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
-    """Columns: user, item, rating, and any of time, day, behaviours and WATCHED."""
+    """Columns: user, item, rating, and any of time, day and DETAILS."""
     rated = pairs.where(~np.isnan(pairs.columns["rating"]))
     columns = _ids(item_ids.value, rated) | {"rating": rated.columns["rating"]}
     if "time" in rated.columns:
@@ -141,7 +145,7 @@ def rating_rows(item_ids: Shared[pa.Array], pairs: UserRows) -> list[pa.RecordBa
 
 
 def unrated_rows(item_ids: Shared[pa.Array], pairs: UserRows) -> list[pa.RecordBatch]:
-    """Columns: user, item, and any of behaviours and WATCHED."""
+    """Columns: user, item, and any DETAILS."""
     unrated = pairs.where(np.isnan(pairs.columns["rating"]))
     columns = _ids(item_ids.value, unrated) | _details(unrated)
     return [pa.record_batch(columns)] if unrated.size else []
@@ -172,7 +176,7 @@ def _ids(item_ids: pa.Array, rows: UserRows) -> dict[str, pa.Array]:
 
 
 def _details(pairs: UserRows) -> dict[str, pa.Array]:
-    names = (name for name in ("behaviours", WATCHED) if name in pairs.columns)
+    names = (name for name in DETAILS if name in pairs.columns)
     return {name: pa.array(pairs.columns[name], from_pandas=True) for name in names}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys_spark.dataset.grouping import UserBlocks
-from recsys_spark.dataset.pairs import RatingRule, to_pairs
+from recsys_spark.dataset.pairs import LAST_EVENT, RatingRule, to_pairs
 from recsys_spark.dataset.statuses import BLOCKED_ITEM, BLOCKED_USER
 from recsys_spark.dataset.user_rows import Columns, UserRows
 from recsys_spark.dataset.watching import WATCHED, count_shares
@@ -26,7 +26,7 @@ DAILY_CAP = "max_events_per_user_per_day"
 # Keys of the counts, besides those that go into the manifest.
 SEEN_ONLY, LIKED, GROUPED = "pairs only seen", "ratings above neutral", "events grouped"
 
-# The pairs have item and rating, and any of time, day, behaviours and WATCHED.
+# The pairs have item and rating, and any of time, day, behaviours, WATCHED and LAST_EVENT.
 Filtered = tuple[UserRows, Counter[str]]
 
 
@@ -69,6 +69,7 @@ def filtered_pairs(
         counts = sum(results.map(itemgetter(1)).collect(), Counter[str]())
     columns = events.columns & {"time", "day", WATCHED}
     columns |= {"behaviours"} if rule.behaviours else set()
+    columns |= {LAST_EVENT} if rule.has_groups and "time" in columns else set()
     return UserBlocks(results.flat_map(_pairs_if_any), events.item_ids, columns, cache), counts
 
 
@@ -106,7 +107,7 @@ def _filtered(pairs: UserRows, rare_items: NDArray[np.bool_] | None, fewest_item
         )
     counts.update(ratings=int(kept.sum()), events=int(events[kept].sum()))
 
-    names = "item", "time", "day", "behaviours", WATCHED
+    names = "item", "time", "day", "behaviours", WATCHED, LAST_EVENT
     columns: Columns = {name: pairs.columns[name] for name in names if name in pairs.columns}
     columns["rating"] = np.where(kept, pairs.columns["rating"], np.float32("nan"))
     pairs = pairs._replace(columns=columns)

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from recsys_spark.dataset.grouping import UserBlocks
 from recsys_spark.dataset.histories import DAY, MEMBER, NEVER, end_of_day
-from recsys_spark.dataset.pairs import RatingRule, starts_pair, transformed
+from recsys_spark.dataset.pairs import LAST_EVENT, RatingRule, starts_pair, transformed
 from recsys_spark.dataset.user_rows import Columns, UserRows
 from recsys_spark.dataset.watching import WATCHED, is_bounce
 from recsys_spark.engine import arrow
@@ -70,6 +70,19 @@ class Groups:
         """Each group's number of episodes, which is 0 unless it is a series."""
         is_episode = arrow.to_numpy(self.rows["is_episode"])
         return np.bincount(self.by_member, is_episode, len(self.starts) - 1).astype(np.int32)
+
+    def counts(self) -> dict[str, int]:
+        """For the run's summary, so that a misread catalogue shows."""
+        sizes, is_series = np.diff(self.starts), self.episodes > 0
+        has_variants = ~is_series & (sizes > 1)
+        found = {
+            "series": is_series.sum(),
+            "episodes": self.episodes.sum(),
+            "specials": (sizes - self.episodes)[is_series].sum(),
+            "products": has_variants.sum(),
+            "variants": sizes[has_variants].sum(),
+        }
+        return {name: int(count) for name, count in found.items() if count}
 
     def members(self, ids: pa.Array) -> Ints:
         """Returns the member that each id is, or -1."""
@@ -175,13 +188,14 @@ def _member_cells(pairs: UserRows, members: Ints, rule: RatingRule) -> pa.Array:
     found["share"] = columns[WATCHED][kept] if WATCHED in columns else 1
     found["gain"] = ratings - transformed(np.array([rule.neutral]), rule.takes_log) * rule.stars
     found["behaviours"] = columns["behaviours"][kept] if "behaviours" in columns else 0
-    if "time" in columns:
-        ages = (end_of_day(rule.last_day, rule.utc_offset) - 1.0 * columns["time"][kept]) / DAY
-        found["age"] = np.clip(ages, 0, NEVER)
+    if (times := columns.get(LAST_EVENT, columns.get("time"))) is not None:
+        ages = (end_of_day(rule.last_day, rule.utc_offset) - 1.0 * times[kept]) / DAY
+        found["age"] = np.nan_to_num(ages).clip(0, NEVER)
     return arrow.pack_cells(pairs.kept_indptr(kept), found)
 
 
 def _recent_likes(size: int, block: UserRows) -> Doubles:
+    """A pair from before the window has no gain, and counts as liked."""
     own = arrow.unpack_cells(block.members, MEMBER)[1]
     weights = np.exp2(-np.minimum(own["age"] / _HALF_LIFE_DAYS, _MOST_HALVINGS))
-    return np.bincount(own["member"], weights * (own["gain"] > 0), size).astype(float)
+    return np.bincount(own["member"], weights * ~(own["gain"] <= 0), size).astype(float)

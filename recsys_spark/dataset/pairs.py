@@ -10,6 +10,8 @@ from recsys_spark.dataset.user_rows import Columns, UserRows
 from recsys_spark.dataset.watching import WATCHED, is_bounce, rate_viewing
 from recsys_spark.kernels.arrays import Doubles, Floats, Ints, Longs
 
+LAST_EVENT = "last_event"  # a pair's latest time, whether or not that event counts
+
 
 class RatingRule(NamedTuple):
     """The config's `ratings` section for one window. Days count from 1970."""
@@ -25,6 +27,7 @@ class RatingRule(NamedTuple):
     utc_offset: int = 0  # of the days' time zone, in seconds
     kind_weights: tuple[float, ...] = ()  # by the events' column `kind`
     viewing_weight: float = 1.0  # with `ratings.watched`, the value of a whole viewing
+    has_groups: bool = False  # pairs then have LAST_EVENT, since progress outlasts the window
 
     def for_labels(self) -> "RatingRule":
         """Held-out events are rated without decay, and only by the target if there is one."""
@@ -59,6 +62,9 @@ def to_pairs(events: UserRows, rule: RatingRule) -> UserRows:
     found["capped"] = np.bincount(pairs[is_capped], minlength=len(starts))
     for name in {"time", "day"} & set(columns):
         found[name] = largest(columns[name], counted, pairs, np.iinfo(columns[name].dtype).min)
+
+    if rule.has_groups and "time" in columns:
+        found[LAST_EVENT] = np.maximum.reduceat(columns["time"], starts)
 
     values = np.where(counted, _decayed(events, rule), 0)
     if not rule.stars:

@@ -67,15 +67,23 @@ def rate_viewing(
 def count_shares(pairs: Columns) -> Counter[str]:
     """Returns what `check_units` reads."""
     shares = pairs.get(WATCHED, np.empty(0))
-    bounds = {_VIEWED: 0, _REACHING_BEGUN: BEGUN, _FAR_TOO_LONG: _TOO_MANY_VIEWINGS}
-    return Counter({name: int((shares > least).sum()) for name, least in bounds.items()})
+    items = pairs["item"][: len(shares)]
+    viewers, too_long = (np.bincount(items, shares > least) for least in (0, _TOO_MANY_VIEWINGS))
+    # Only some items, such as the films, may have their durations in another unit.
+    is_suspect = (2 * too_long > viewers) & (too_long >= min(_FEWEST_TO_JUDGE, viewers.sum() / 100))
+    found = {
+        _VIEWED: viewers,
+        _REACHING_BEGUN: shares > BEGUN,
+        _FAR_TOO_LONG: too_long * is_suspect,
+    }
+    return Counter({name: int(each.sum()) for name, each in found.items()})
 
 
 def check_units(counts: Counter[str]) -> None:
     """Minutes for seconds, or seconds for milliseconds, put the shares far from 1."""
     if (viewed := counts[_VIEWED]) < _FEWEST_TO_JUDGE:
         return
-    if (share := counts[_FAR_TOO_LONG] / viewed) > 0.3:
+    if (share := counts[_FAR_TOO_LONG] / viewed) > 0.03:
         fault = f"{share:.0%} of the viewings are over {_TOO_MANY_VIEWINGS} times their item's"
     elif (share := 1 - counts[_REACHING_BEGUN] / viewed) > 0.97:
         fault = f"{share:.0%} of the viewings are under {BEGUN:.0%} of their item's"

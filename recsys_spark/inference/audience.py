@@ -12,6 +12,8 @@ from pyspark.sql import functions as F
 
 from recsys_spark.config.recommend import MAIN, Recommend
 from recsys_spark.dataset.dataset import Dataset, IdMap
+from recsys_spark.dataset.groups import Groups
+from recsys_spark.engine import arrow
 from recsys_spark.engine.base import Cache
 from recsys_spark.engine.spark.engine import from_frame, to_frame
 from recsys_spark.engine.storage.location import Location
@@ -84,6 +86,7 @@ def _tables(run: Run, data: Dataset, ids: pa.Array) -> SideTables:
         homes = run.table(f"{tables.folders['availability']}/homes", data.engine)
         tables = replace(tables, stores=tables.stores._replace(homes=homes))
     if data.groups:
+        _check_no_special(data.groups, ids)
         tables = replace(tables, conditions=(*tables.conditions, _no_other_variants(data, ids)))
     leads = IdMap.from_ids(data.lead_ids(ids).unique(), data.engine)
     if not len(unrated := leads.ids.filter(~leads.is_in(data.items.table))):
@@ -97,6 +100,14 @@ def _tables(run: Run, data: Dataset, ids: pa.Array) -> SideTables:
     content = read_item_content(run.table(CONTENT, data.engine), data, {MAIN: unrated})
     assert content
     return with_new_items(tables, content, unrated, 1, fill=False)
+
+
+def _check_no_special(groups: Groups, ids: pa.Array) -> None:
+    is_special = (groups.episodes > 0)[groups.by_member] & ~arrow.to_numpy(
+        groups.rows["is_episode"]
+    )
+    if specials := set(ids.to_pylist()) & set(groups.ids.filter(is_special).to_pylist()):
+        raise InputError(f"{min(specials)!r} is a special, which no list holds. Give it a number.")
 
 
 def _no_other_variants(data: Dataset, ids: pa.Array) -> Condition:

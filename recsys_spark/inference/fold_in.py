@@ -14,7 +14,7 @@ from recsys_spark.config.ratings import Ratings
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset.encoding import encode_against
 from recsys_spark.dataset.histories import as_of
-from recsys_spark.dataset.pairs import untransformed
+from recsys_spark.dataset.pairs import LAST_EVENT, untransformed
 from recsys_spark.dataset.statuses import UNRATED, USED
 from recsys_spark.dataset.watching import WATCHED
 from recsys_spark.engine.base import Cache
@@ -113,6 +113,8 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
     is_watched = bool(config.ratings.watched)
     old = _with_old_shares(old, live) if is_watched else old
     shares = [_total_share().alias(WATCHED)] if is_watched else []
+    if LAST_EVENT in live.read("ratings").columns:
+        shares.append(F.unix_micros(F.coalesce("time", "counted_until")).alias(LAST_EVENT))
     rating = _combined(config.ratings, days_later, neutral).alias("rating")
     time = F.coalesce("time", "counted_until").alias("time")
     rule = rule_for(sums, Window(log.window.start, end), neutral, tracked)._replace(
@@ -143,10 +145,15 @@ def _store_ratings(run: Run, live: Run, config: Config, path: str) -> None:
 
 
 def _with_old_shares(old: DataFrame, live: Run) -> DataFrame:
-    """Adds `old_share`. A bounce or a viewing from before the window has that, but no rating."""
-    parts = (live.read(name).select("user", "item", WATCHED) for name in ("ratings", "unrated"))
-    shares = reduce(DataFrame.union, parts).withColumnRenamed(WATCHED, "old_share")
-    return old.join(shares, ["user", "item"], "full")
+    """Adds `old_share`. A bounce or a viewing from before the window has that, but no rating.
+
+    Its events have been counted too.
+    """
+    pairs = live.read("ratings").unionByName(live.read("unrated"), allowMissingColumns=True)
+    last = F.timestamp_micros(LAST_EVENT) if LAST_EVENT in pairs.columns else F.lit(None)
+    shares = pairs.select("user", "item", F.col(WATCHED), last.cast("timestamp"))
+    shares = shares.toDF("user", "item", "old_share", "counted_until")
+    return old.drop("counted_until").join(shares, ["user", "item"], "full")
 
 
 def _total_share() -> Column:

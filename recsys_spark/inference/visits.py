@@ -128,6 +128,7 @@ class VisitReader:
             daily_cap=cap and int(expanded(self._run, "filters", cap)),
             behaviours=self._data.tracked,
             kind_weights=self._ratings.kind_weights(),
+            has_groups=bool(self._data.groups),
         )
 
     def _member_numbers(self, ids: Iterable[str]) -> Ints:

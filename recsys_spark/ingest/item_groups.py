@@ -23,7 +23,7 @@ from recsys_spark.ingest.catalogue import (
     title_column,
 )
 from recsys_spark.ingest.categories import as_array
-from recsys_spark.kernels.arrays import Doubles, Ints
+from recsys_spark.kernels.arrays import Bools, Doubles, Ints
 from recsys_spark.kernels.lists import kept_indptr, row_ids
 from recsys_spark.tables.columns import MALFORMED, Field
 from recsys_spark.tables.id_lists import require_readable
@@ -133,7 +133,7 @@ def _in_order(rows: pa.RecordBatch, order: list[str]) -> Groups:
     numbers = named.indices.fill_null(-1).to_numpy()
     numbers = np.where(numbers < 0, len(rows) + np.arange(len(rows)), numbers).astype(np.int32)
     places = [arrow.to_numpy(rows[f"order{at}"]) for at in range(len(order))]
-    is_episode = _has_a_place(numbers, places)
+    is_episode = _has_a_place(numbers, places, rows["id"], order)
     _check_no_placeholder(named, is_episode)
     keys = np.array([numbers, ~is_episode, *(np.nan_to_num(each) * is_episode for each in places)])
     by_place = np.lexsort(keys[::-1])
@@ -151,16 +151,31 @@ def _in_order(rows: pa.RecordBatch, order: list[str]) -> Groups:
     return Groups(pa.record_batch({**columns, "is_episode": is_episode, **others}))
 
 
-def _has_a_place(groups: Ints, places: list[Doubles]) -> np.ndarray:
-    """An episode has a value in each column of the order in which any of its group has one."""
+def _has_a_place(groups: Ints, places: list[Doubles], ids: pa.Array, order: list[str]) -> Bools:
+    """A special lacks the last value of the order that others of its group have, or is in season 0.
+
+    A column that is empty throughout a group does not count there.
+    """
+
+    def in_group(flags: Bools) -> Bools:
+        return np.asarray(np.bincount(groups, flags)[groups] > 0)
+
     has_some, lacks_one = np.zeros((2, len(groups)), bool)
-    for is_known in (~np.isnan(each) for each in places):
+    for name, is_known in zip(order, (~np.isnan(each) for each in places), strict=True):
+        if (is_unsortable := lacks_one & is_known).any():
+            raise InputError(
+                f"catalogue.order: {ids[int(is_unsortable.argmax())].as_py()!r} can't be sorted. "
+                f"It has its {name}, but no {order[0]} as others of its group have. Fill that in, "
+                f"or for a special leave the {name} empty too."
+            )
         has_some |= is_known
-        lacks_one |= ~is_known & (np.bincount(groups, is_known)[groups] > 0)
+        lacks_one |= ~is_known & in_group(is_known)
+    if len(places) > 1:
+        lacks_one |= (places[0] == 0) & in_group(places[0] > 0)
     return has_some & ~lacks_one
 
 
-def _check_no_placeholder(names: pa.DictionaryArray, is_episode: np.ndarray) -> None:
+def _check_no_placeholder(names: pa.DictionaryArray, is_episode: Bools) -> None:
     """If all films had the series 0, a list would hold one film."""
     sizes = np.bincount(names.indices.filter(~is_episode).drop_null().to_numpy(), minlength=2)
     (second, most), name = np.sort(sizes)[-2:], names.dictionary[sizes.argmax() :][:1].to_pylist()

@@ -14,13 +14,13 @@ from pyspark.sql import functions as F
 from recsys_spark.config.schema import Config
 from recsys_spark.dataset import event_tables
 from recsys_spark.dataset.behaviours import Behaviours
-from recsys_spark.dataset.event_tables import pack_pairs
+from recsys_spark.dataset.event_tables import DETAILS, pack_pairs
 from recsys_spark.dataset.filters import GROUPED, LIKED, SEEN_ONLY, filtered_pairs
 from recsys_spark.dataset.grouping import UserBlocks, read_by_user
 from recsys_spark.dataset.pairs import RatingRule
 from recsys_spark.dataset.statuses import SEEN, UNRATED
 from recsys_spark.dataset.user_rows import UserRows
-from recsys_spark.dataset.watching import WATCHED, check_units
+from recsys_spark.dataset.watching import check_units
 from recsys_spark.engine.base import Store, Table, no_rows
 from recsys_spark.engine.in_process import InProcess
 from recsys_spark.engine.spark.engine import from_frame
@@ -29,7 +29,7 @@ from recsys_spark.ingest.event_log import EventLog
 from recsys_spark.ingest.ratings import as_rating, neutral_stars, rule_for
 from recsys_spark.runs.datasets import GROUPS_TABLE
 
-_IDS, _DETAILS = "user string, item string", {"behaviours": "int", WATCHED: "float"}
+_IDS = "user string, item string"
 _RATINGS, _TIMES = f"{_IDS}, rating float", ", time timestamp, day date"
 
 
@@ -58,7 +58,8 @@ def rate(
     """
     stars = neutral_stars(log.events, config.ratings, config.model.implicit)
     rule = rule_for(config.ratings, log.window, stars, log.behaviours)
-    rule = rule._replace(daily_cap=config.filters.max_events_per_user_per_day)
+    cap = config.filters.max_events_per_user_per_day
+    rule = rule._replace(daily_cap=cap, has_groups=bool(log.groups))
     fewest = config.filters.min_users_per_item, config.filters.min_items_per_user
     neutral = as_rating(stars, config.ratings)
     with closing(log.by_user()) as events:
@@ -91,7 +92,7 @@ def unfiltered_ratings(log: EventLog, rule: RatingRule) -> Iterator[Table]:
 def group_pairs(ratings: DataFrame, unrated: DataFrame) -> UserBlocks:
     """Groups the stored tables `ratings` and `unrated` by user again, into blocks to encode."""
     columns = ["user", "item", "rating", *["day", "time"] * ("day" in ratings.columns)]
-    columns += [name for name in _DETAILS if name in ratings.columns]
+    columns += [name for name in DETAILS if name in ratings.columns]
     both = ratings.select(columns).unionByName(unrated, allowMissingColumns=True)
     if "day" in columns:
         numbers = {"day": F.unix_date("day"), "time": F.unix_micros("time")}
@@ -112,7 +113,7 @@ def _unrated(pairs: UserBlocks, count: int) -> Table:
 
 
 def _details(pairs: UserBlocks) -> str:
-    return "".join(f", {name} {kind}" for name, kind in _DETAILS.items() if name in pairs.columns)
+    return "".join(f", {name} {kind}" for name, kind in DETAILS.items() if name in pairs.columns)
 
 
 def _table(

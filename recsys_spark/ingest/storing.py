@@ -34,6 +34,7 @@ from recsys_spark.ingest.weights import learned_weights
 from recsys_spark.kernels import bounds
 from recsys_spark.runs.datasets import (
     CATALOGUE_TABLE,
+    GROUPS_TABLE,
     behaviour_facts,
     open_dataset,
     stored_behaviours,
@@ -68,6 +69,7 @@ def store_ratings(
     )
     run.manifest.behaviours = behaviour_facts(log.behaviours, rated.rule.behaviours)
     run.manifest.counts |= rated.counts
+    run.manifest.counts |= log.groups.counts() if log.groups else {}
     run.manifest.neutral_rating = rated.neutral
     return rated.pairs
 
@@ -161,4 +163,6 @@ def stored_rule(run: Run, config: Config) -> RatingRule:
     stars = untransformed(manifest.neutral_rating, bool(manifest.log_ratings))
     rule = rule_for(config.ratings, window, stars, stored_behaviours(manifest))
     cap = config.filters.max_events_per_user_per_day
-    return rule._replace(daily_cap=cap, utc_offset=manifest.utc_offset)
+    return rule._replace(
+        daily_cap=cap, utc_offset=manifest.utc_offset, has_groups=run.has(GROUPS_TABLE)
+    )

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,9 +28,12 @@ from recsys_spark.engine.spark.resources import (
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Failure, first_line
 from recsys_spark.ingest import catalogue, external_lists, groups
+from recsys_spark.ingest.event_log import read_log
 from recsys_spark.ingest.events import read_events
 from recsys_spark.ingest.impressions import log as impression_log
+from recsys_spark.ingest.item_groups import read_groups
 from recsys_spark.ingest.source import BEGINNING, SourceReader, Window
+from recsys_spark.ingest.stage import rate
 from recsys_spark.masking import masked
 from recsys_spark.pipeline import capacity
 from recsys_spark.publish.exports.destinations import destinations
@@ -65,6 +68,8 @@ def check_all(spark: SparkSession, loaded: LoadedConfig) -> dict[str, str | None
             "memory": partial(_check_memory, spark, loaded.config),
         }
     )
+    if loaded.config.ratings.watched or (loaded.config.catalogue and loaded.config.catalogue.group):
+        checks["groups"] = partial(_check_groups, spark, loaded.config)
     if is_remote(spark):
         checks["versions"] = partial(connect.check_versions, spark)
     if capacity.settings_that_need_one_shard(loaded.config):
@@ -135,6 +140,16 @@ def _check_exports(
     if targets:  # a trial write must not cross another run's switch
         with suppress(Busy), store.publishing_lock().held(wait=every):
             check_writable(store, targets, every)
+
+
+def _check_groups(spark: SparkSession, config: Config) -> None:
+    """Only the log can show whether its times are in the unit of the catalogue's durations."""
+    with explaining_read_failures():
+        if not config.ratings.watched:
+            read_groups(spark, config)
+            return
+        with closing(read_log(spark, config, None)) as events:
+            rate(events, config, lambda _, table: table).pairs.close()
 
 
 def _check_memory(spark: SparkSession, config: Config) -> None:

@@ -51,10 +51,16 @@ class Reasons:
         self._run, self._ids = run, sorted(set(ids))
         self._links = cache(self._read_links)
 
-    def for_entry(self, item: str, source: str, liked: Sequence[str]) -> tuple[str, str | None]:
-        """Returns the reason, and any item that ends it. `liked` has the latest first."""
+    def for_entry(
+        self, item: str, source: str, liked: Sequence[str], is_lead: bool = True
+    ) -> tuple[str, str | None]:
+        """Returns the reason, and any item that ends it. `liked` has the latest first.
+
+        A group goes by its lead, and `is_lead` says whether that is the member in the list.
+        """
         folder, model = self._model_behind(source)
-        if source in _GOING_ON or (source != "again" and item in liked and item in self._series):
+        is_begun = item in self._series and (item in liked or not is_lead)
+        if source in _GOING_ON or (is_begun and source != "again"):
             return "you have begun it", None
         if reason := _WITHOUT_AN_ITEM.get(model):
             return reason, None

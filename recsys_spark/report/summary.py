@@ -31,6 +31,9 @@ def input_lines(manifest: Manifest) -> Lines:
         lines.append(("Kept", ", ".join(f"{counts[name]:,} {name}" for name in kept)))
     if "encode" in manifest.seconds:
         lines += _outlier_lines(counts)
+    kinds = "series", "episodes", "specials", "products", "variants"
+    if grouped := [f"{counts[name]:,} {name}" for name in kinds if name in counts]:
+        lines.append(("Groups", f"{', '.join(grouped)}. A series or a product is one item."))
     if targets := [name for name, each in manifest.behaviours.items() if each.is_target]:
         lines.append(("Target", ", ".join(targets)))
     if learned := [

@@ -95,7 +95,8 @@ def _add_reasons_and_titles(
     for user, row in entries:
         latest = {leads[item]: item for item in reversed(liked[user])}  # of each group
         own = [leads[item] for item in liked[user] if latest[leads[item]] == item]
-        reason, lead = reasons.for_entry(leads[row["item"]], row["source"], own)
+        listed = leads[row["item"]]
+        reason, lead = reasons.for_entry(listed, row["source"], own, listed == row["item"])
         item = lead and latest[lead]
         row |= {
             "reason": f"{reason} {titles.get(item) or item}" if item else reason,

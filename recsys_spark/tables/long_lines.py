@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 
 from recsys_spark.engine.spark.interruptions import with_causes
 from recsys_spark.engine.spark.java_errors import Py4JJavaError
+from recsys_spark.engine.spark.lazy import is_remote
 from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import InputError
 from recsys_spark.tables.failures import explaining_read_failures
@@ -86,7 +87,10 @@ def _overflows(spark: SparkSession, files: list[DataFile], limit: int) -> bool:
         try:
             lines.where("line is null").count()
         except (Py4JJavaError, PySparkException) as error:
-            if "exceeds the maximum number of characters" in with_causes(error):
+            causes = with_causes(error)
+            # Spark Connect leaves out a cause that quotes so long a line.
+            is_unexplained = is_remote(spark) and "NO_HINT" in causes and "Caused by" not in causes
+            if "exceeds the maximum number of characters" in causes or is_unexplained:
                 return True
             raise
     return False

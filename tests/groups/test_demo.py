@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from recsys_spark.config.loading import load_config
 from recsys_spark.live import LiveModel
 from tests.helpers import invoke, write
 
@@ -119,3 +120,19 @@ def test_no_output_has_a_wrong_or_second_episode(spark, tmp_path, capsys):
     assert {row["user"] for row in told} == {each for each in main if item in right[each][0]}
     score = json.loads(call("explain", user, item, "--json"))["ranker"]["score"]
     assert [row["score"] for row in told if row["user"] == user] == [pytest.approx(score, abs=1e-4)]
+
+
+def test_init_suggests_the_groups_and_the_play_time(spark, tmp_path, capsys):
+    subprocess.run([sys.executable, ROOT / "data/make_demo.py", tmp_path, "100"], check=True)
+    log, videos = (tmp_path / f"synthetic_{name}.csv" for name in ("plays", "catalogue"))
+    options = "--catalogue", videos, "--out", tmp_path / "job.yaml", "--set", "source.user=profile"
+
+    status, _, errors = invoke(capsys, "init", log, *options)
+
+    assert status == 0, errors
+    job, demo = (
+        load_config([at]).config for at in (tmp_path / "job.yaml", ROOT / "conf/demo.yaml")
+    )
+    for key in ("group", "order", "duration", "released"):
+        assert getattr(job.catalogue, key) == getattr(demo.catalogue, key)
+    assert job.ratings.watched == "play_time" and job.lists["resume"].continue_watching

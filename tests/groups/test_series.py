@@ -8,8 +8,10 @@ import recsys_spark
 from recsys_spark.config.loading import load_config
 from recsys_spark.errors import ConfigError, InputError
 from recsys_spark.inference.explain import explain
+from recsys_spark.inference.fold_in import fold_in
 from recsys_spark.ingest.item_groups import read_groups
 from recsys_spark.live import LiveModel
+from recsys_spark.pipeline.preflight import check_all
 from tests.helpers import config_of, ingested_by, lists_of, read_table, write
 
 CATALOGUE = """id,series,season,episode,seconds,released
@@ -18,6 +20,7 @@ a2,a,1,2,600,
 a3,a,1,10,600,
 a4,a,2,1,600,
 a-special,a,1,,600,
+a-extra,a,0,1,600,
 b1,b,,1,600,
 b2,b,,2,600,2026-03-16
 c1,c,1,1,600,
@@ -49,6 +52,8 @@ def service(folder):
     rows += [("bouncer", "film", 30, TODAY), ("bouncer", "short", 300, TODAY)]
     rows += [("leaver", "film", 1500, TODAY), ("leaver", "short", 300, TODAY)]
     rows += [("returner", item, 600, LONG_AGO) for item in ("a2", "old1")]
+    rows += [("paused", "a1", 600, "2025-04-01 20:00"), ("paused", "film", 3000, LONG_AGO)]
+    rows += [("paused", "a2", 300, "2025-04-01 21:00")]
     pd.DataFrame(rows, columns=["user", "item", "played", "time"]).to_csv(folder / "log.csv")
     source = {"path": str(folder / "log.csv"), "user": "user", "item": "item", "time": "time"}
     write(folder / "items.csv", CATALOGUE)
@@ -87,6 +92,7 @@ def test_continue_watching_has_what_was_begun(night):
 
     assert lists["leaver"] == ["film"] and lists["follower"] == ["b2"]
     assert lists["returner"] == ["old2", "a3"] and lists["unfinished"] == ["a2"]
+    assert lists["paused"] == ["film", "a2"]
     assert not any(lists[user] for user in ("bouncer", "done", "newcomer", "special only"))
 
 
@@ -114,8 +120,12 @@ def test_users_for_an_episode_are_those_whose_next_it_is(night):
 
     assert users["a3"] == {"two sessions", "second viewing", "returner"}
     assert users["b2"] == {"follower"}
-    assert "bouncer" in users["film"] and not {"leaver", "newcomer"} & users["film"]
-    for item, cause in {"c2": "let no list hold 'c2'", "nothing": "Check the id"}.items():
+    assert "bouncer" in users["film"] and not {"leaver", "newcomer", "paused"} & users["film"]
+    for item, cause in {
+        "c2": "let no list hold 'c2'",
+        "nothing": "Check the id",
+        "a-extra": "special",
+    }.items():
         with pytest.raises(InputError, match=cause):
             night[1].users_for(item)
 
@@ -133,6 +143,17 @@ def test_explain_says_why_another_episode_is_listed(spark, night, user, item, re
     found = explain(spark, load_config([night[0]]).config, user, item, None, 3)
 
     assert reason in " ".join(found["lists"]["main"]["reasons"])
+
+
+@pytest.mark.slow
+def test_fold_in_does_not_count_earlier_viewing_again(spark, night, tmp_path):
+    log = pd.read_csv(night[0]["source"]["path"]).query("user == 'paused'")
+    today = log[:1].assign(item="short", played=300, time="2026-03-16 08:00")
+    pd.concat([log, today]).to_csv(tmp_path / "events.csv", index=False)
+
+    run = fold_in(spark, load_config([night[0]]), str(tmp_path / "events.csv"))
+
+    assert {"a2", "a3", "short"} & set(lists_of(run)["paused"]) == {"a2"}
 
 
 @pytest.mark.slow
@@ -174,11 +195,19 @@ def test_durations_in_another_unit_are_refused(spark, tmp_path, factor, cause):
         ingested_by(spark, load_config([job]).config)
 
 
+def test_check_finds_films_in_minutes_among_episodes_in_seconds(spark, tmp_path):
+    job = service(tmp_path)
+    write(tmp_path / "items.csv", CATALOGUE.replace("film,,,,6000", "film,,,,100"))
+
+    assert "different units" in check_all(spark, load_config([job]))["groups"]
+
+
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
         ("x,a,1,2,600,\n", "'a2' and 'x' have the same season and episode in the group 'a'"),
         ("x,a,1,pilot,600,\n", "'pilot' in 'episode' can't be sorted"),
+        ("x,a,,7,600,\n", "'x' can't be sorted. It has its episode, but no season"),
         ("a1,b,1,7,600,\n", "'a1' has rows with different groups"),
         ("x,,,,long,\n", "'long' in 'seconds' is no number"),
         ("".join(f"x{n},0,,,60,\n" for n in range(12)), "12 items have the group 0"),

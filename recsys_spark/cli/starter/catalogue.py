@@ -26,6 +26,7 @@ _ENDING = {"to", "until", "till", "end", "expiry", "expires"}
 # Such a column changes with the log, so a ranker would learn from what came after its cut-offs.
 _MEASURED = {"views", "count", "sales", "sold", "likes", "clicks", "rating", "ratings", "votes"}
 _MEASURED |= {"popularity", "rank", "reviews", "score", "stock", "available", "status", "state"}
+_AUDIENCE = {"age", "maturity", "adult", "children", "kids", "region", "regions"}
 _GROUP = {"series", "show", "parent", "franchise", "podcast", "style", "spu", "剧集"}
 _PLACE = {"season", "episode", "ep", "chapter", "volume", "part", "季", "集"}
 _NO_PLACE = {"id", "count", "total", "duration", "length", "seconds", "minutes"}
@@ -75,6 +76,8 @@ def guess_catalogue(
     for column in _unused(draft, columns):
         is_measured = _MEASURED & set(column.words)
         what = "it may change with the events" if is_measured else "no use was found for it"
+        if (_ENDING | _AUDIENCE) & set(column.words):
+            what = "recommend.where or availability could use it; see the guide on streaming"
         draft.unused[f"{column.name}, of the catalogue"] = what
 
 

@@ -45,7 +45,8 @@ def take_sample(
         arrays = {
             name: F.col(quoted(name)).cast("array<string>") for name in plain_arrays(frame.schema)
         }
-        frame = frame.withColumns({name: F.array_join(each, "|") for name, each in arrays.items()})
+        for name, each in arrays.items():
+            frame = frame.withColumn(name, F.array_join(each, "|"))
     plain = (field.name for field in frame.schema if isinstance(field.dataType, AtomicType))
     names = [name for name in plain if name != MALFORMED]
     if are_garbled(names):

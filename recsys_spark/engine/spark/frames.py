@@ -25,7 +25,7 @@ _ROWS_FOR_THE_JVM = 100_000  # in one batch, once its dictionaries have been exp
 def analysed(frame: DataFrame) -> DataFrame:
     """Raises any error in the frame's query now. Spark Connect would wait until it is used."""
     if is_remote(frame.sparkSession):
-        frame.schema  # noqa: B018
+        frame.selectExpr("0").schema  # noqa: B018  (after `where`, the client knows the schema)
     return frame
 
 

@@ -125,8 +125,11 @@ class ArrowFileSystem:
                 while chunk := file.read(min(size, _CHUNK)):
                     size -= len(chunk)
                     yield chunk
-        except OSError as error:
-            raise InputError(f"Cannot read {uri}: {first_line(error)} Fetch it again.") from None
+        except OSError:
+            name = uri.removeprefix("file:")
+            raise InputError(
+                f"Cannot read {name}: it is cut short or damaged. Fetch it again."
+            ) from None
 
     def _info(self, uri: str) -> fs.FileInfo:
         return self.files.get_file_info(self.path(uri))

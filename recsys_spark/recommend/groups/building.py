@@ -64,7 +64,7 @@ def _purpose(settings: Recommend) -> Purpose:
 
 
 def _members(data: Dataset, groups: Groups, tables: SideTables) -> Members:
-    """Without a release date, an episode is new until somebody has watched it."""
+    """Without a release date, an episode is new until somebody has had an event with it."""
     popularity = data.member_popularity
     priors = popularity / (popularity.max(initial=0) + 1)
     if promoted := tables.of_rules.get("boost"):
