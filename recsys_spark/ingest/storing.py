@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from recsys_spark.config.schema import Config
-from recsys_spark.dataset.content import RELEASED, newest_ids, rows_for
+from recsys_spark.dataset.content import CATEGORIES, RELEASED, newest_ids, rows_for
 from recsys_spark.dataset.dataset import IdMap
 from recsys_spark.dataset.encoding import encode
 from recsys_spark.dataset.event_tables import group_events
@@ -103,6 +103,8 @@ def store_catalogue(run: Run, config: Config) -> None:
     with explaining_read_failures():
         zone, data = config.source.timezone, open_dataset(run)
         every = read_content(run.folder.spark, config.catalogue, zone, stored_members(run))
+        if every.columns == ["id", CATEGORIES] and not config.catalogue.categories:
+            return  # it serves only rules, or groups
         content = data.without_other_members(from_frame(every))
         # An item that tonight's filters removed may have passed them at a cut-off.
         known = run.table("event_items" if run.has("event_items") else "items", content.engine)

@@ -99,7 +99,15 @@ class Lookup:
     @cached_property
     def _matches(self) -> Longs:
         """Each wanted item's position in the entries counted from 1, or 0 if it is not there."""
-        own, wanted = (row_ids(each) << 32 | each.items for each in (self.entries, self.wanted))
-        order = np.argsort(own)
-        places = np.searchsorted(own[order], wanted)
-        return np.append(order + 1, 0)[places] * (np.append(own[order], -1)[places] == wanted)
+        from recsys_spark.kernels.lookup import match_entries  # the driver need not load numba
+
+        own, wanted = (
+            (
+                np.ascontiguousarray(each.indptr, np.int64),
+                np.ascontiguousarray(each.items, np.int32),
+            )
+            for each in (self.entries, self.wanted)
+        )
+        found = np.zeros(len(self.wanted.items), np.int64)
+        match_entries(*own, *wanted, np.zeros(own[1].max(initial=0) + 2, np.int32), found)
+        return found

@@ -3,7 +3,10 @@
 import os
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests.processes import Job, free_port, wait_for
 
@@ -34,6 +37,16 @@ class ConnectServer(Job):
     def ready(self):
         wait_for(self._answers, pause=0.2)
         return self
+
+    def largest_worker(self):
+        """The peak memory of any of its Python processes, in bytes. It needs Linux."""
+        peaks = []
+        for process in self.family():
+            with suppress(OSError, psutil.Error):
+                if "python" in process.name():
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    peaks.append(1024 * int(status.split("VmHWM:")[1].split()[0]))
+        return max(peaks)
 
     def _answers(self):
         assert self.process.poll() is None, self.output[-3000:]

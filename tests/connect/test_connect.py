@@ -5,11 +5,9 @@ import os
 import subprocess
 import sys
 import tomllib
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 import yaml
 
@@ -64,17 +62,6 @@ def classic_run(folder):
     return Job(folder, sys.executable, *COMMAND, "run", "job.yaml", *own)
 
 
-def largest_worker(server):
-    """The peak memory of any of its Python processes, in bytes."""
-    peaks = []
-    for process in server.family():
-        with suppress(OSError, psutil.Error):
-            if "python" in process.name():
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peaks.append(1024 * int(status.split("VmHWM:")[1].split()[0]))
-    return max(peaks)
-
-
 @on_a_server
 def test_the_engines_contract_holds(server, tmp_path):
     contract = ROOT / "tests/engine/test_contract.py"
@@ -102,7 +89,7 @@ def test_a_night_gives_a_classic_sessions_lists(server, job, tmp_path, program):
     (manifest,) = (json.loads(file.read_text()) for file in out.glob("runs/*/manifest.json"))
     assert manifest["ranker"]["chosen"] != "als"
     assert not [*(out / "_scratch").iterdir()]
-    assert sys.platform != "linux" or largest_worker(server) < 10**9
+    assert sys.platform != "linux" or server.largest_worker() < 10**9
 
 
 @on_a_server

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from recsys_spark.dataset.watching import BEGUN, FINISHED
 from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Bools, Bytes, Doubles, Floats, Ints, Longs
 from recsys_spark.kernels.item_filter import ItemFilter
-from recsys_spark.kernels.lists import Lists, Lookup, Ragged, joined, row_ids, where
+from recsys_spark.kernels.lists import Lists, Lookup, Ragged, joined, row_ids, select_rows, where
 from recsys_spark.recommend.groups.progress import ENTRY, PROGRESS, read_progress
 from recsys_spark.recommend.user_batch import UserBatch
 
@@ -49,7 +50,8 @@ class _Own(NamedTuple):
         return self.owners << 32 | self.groups
 
     def at(self, rows: NDArray[Any]) -> "_Own":
-        return _Own(*(each[rows] for each in self))
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return _Own(*(each.take(rows) for each in self))  # which is quick for records too
 
     def last_of_each_group(self) -> "_Own":
         return self.at(np.diff(self.keys, append=-1) != 0)
@@ -81,13 +83,14 @@ class MemberChoice:
         counted = (
             own.at(own.entries["behaviours"] & self.behaviours > 0) if self.behaviours else own
         )
-        in_stock = self._member_filter(users)
-        chosen, ended = self._continuing(counted, in_stock)
+        stores = self._stores(users)
+        chosen, ended = self._continuing(counted, stores)
         hidden = [ended]
         if self.purpose is Purpose.AGAIN:
-            chosen, hidden = self._latest_liked(counted, in_stock), []
+            chosen, hidden = self._latest_liked(counted, stores), []
         elif self.purpose is Purpose.DISCOVER:
-            chosen = _merged(chosen, self._latest_liked(self._variants(own), in_stock))
+            if self.behaviours or not self.hides_seen:  # or each of the user's variants is seen
+                chosen = _merged(chosen, self._latest_liked(self._variants(own), stores))
             hidden += [self._variants(counted)] * self.hides_seen
         chosen = chosen.at(self.items[chosen.groups] >= 0)
         items = chosen.by_user(self.items[chosen.groups], size)
@@ -103,31 +106,38 @@ class MemberChoice:
         """Returns the member that each entry stands for, or -1 for an item without a group."""
         from recsys_spark.kernels.variants import choose_variants  # the driver need not load numba
 
-        _, _, starts, episodes, traits, priors, *_ = self.members
-        groups = self.groups[lists.items]
-        chosen = np.where(groups < 0, -1, starts[groups]).astype(np.int32)
-        has_variants = (groups >= 0) & (episodes[groups] == 0) & (np.diff(starts)[groups] > 1)
-        if has_variants.any():
+        _, _, starts, _, traits, priors, *_ = self.members
+        chosen, products = (each.take(lists.items) for each in self._by_item)
+        if products.max(initial=-1) >= 0:
             indptr, own = unpack(users.table, "members")
             liked = where(Ragged(indptr, np.ascontiguousarray(own["member"])), ~(own["gain"] <= 0))
-            listed = lists.indptr, np.where(has_variants, groups, np.int32(-1))
+            listed = lists.indptr, products
             only = self._member_filter(users).as_arguments()
             counts = np.zeros(traits.items.max(initial=0) + 1, np.int32)
             choose_variants(listed, (*liked,), starts, (*traits,), priors, only, counts, chosen)
         items, entries = read_progress(users.table)
         decided = Lookup(items, lists).positions()
-        return np.where(decided < 0, chosen, np.append(entries["member"], np.int32(-1))[decided])
+        chosen[decided >= 0] = entries["member"][decided[decided >= 0]]
+        return chosen
+
+    @cached_property
+    def _by_item(self) -> tuple[Ints, Ints]:
+        """Each item's first member, and its group if that has several variants. Otherwise -1."""
+        starts, groups = self.members.starts, self.groups
+        has_variants = (self.members.episodes == 0) & (np.diff(starts) > 1)
+        firsts = np.where(groups < 0, -1, starts[groups]).astype(np.int32)
+        return firsts, np.where(has_variants[groups], groups, np.int32(-1))
 
     def _own(self, users: pa.RecordBatch) -> _Own:
         indptr, entries = unpack(users, "members")
         owners = np.repeat(np.arange(len(users)), np.diff(indptr))
-        entries = entries[np.argsort(owners << 32 | entries["member"])]
+        entries = entries.take(np.argsort(owners << 32 | entries["member"], kind="stable"))
         return _Own(owners, self.members.groups[entries["member"]], entries)
 
     def _variants(self, own: _Own) -> _Own:
         return own.at(self.members.episodes[own.groups] == 0)
 
-    def _continuing(self, own: _Own, in_stock: ItemFilter) -> tuple[_Own, _Own]:
+    def _continuing(self, own: _Own, stores: Ragged) -> tuple[_Own, _Own]:
         """Returns the member with which each user goes on, and the groups in which they can't."""
         starts, episodes = self.members.starts, self.members.episodes
         is_in_order = own.entries["member"] < (starts[:-1] + episodes)[own.groups]
@@ -139,18 +149,21 @@ class MemberChoice:
         is_over = is_finished & (entries["member"] + 1 >= (starts[:-1] + episodes)[furthest.groups])
         entries["member"] += is_finished & ~is_over
         entries["share"][is_finished] = 0
-        can_go_on = ~is_over & self._is_in_stock(furthest, in_stock)
+        can_go_on = ~is_over & self._is_in_stock(furthest, stores)
         # A list that may hold seen items offers a finished series from its start again.
         return furthest.at(can_go_on), furthest.at(~can_go_on & (self.hides_seen | ~is_over))
 
-    def _latest_liked(self, own: _Own, in_stock: ItemFilter) -> _Own:
+    def _latest_liked(self, own: _Own, stores: Ragged) -> _Own:
         """A pair from before the window has no gain, and counts as liked."""
         own = own.at(~(own.entries["gain"] <= 0))
-        own = own.at(self._is_in_stock(own, in_stock))
+        own = own.at(self._is_in_stock(own, stores))
         return own.at(np.lexsort((-own.entries["age"], own.keys))).last_of_each_group()
 
-    def _is_in_stock(self, own: _Own, in_stock: ItemFilter) -> Bools:
-        return in_stock.allows(own.by_user(own.entries["member"], len(in_stock.stores.indptr) - 1))
+    def _is_in_stock(self, own: _Own, stores: Ragged) -> Bools:
+        rows = select_rows(stores, own.owners)
+        members = own.entries["member"][owners := row_ids(rows)]
+        bits = self.member_stock[rows.items, members >> 3] >> (members & 7) & 1
+        return np.bincount(owners, bits, len(own.owners)) > 0
 
     def _progress(self, chosen: _Own, own: _Own) -> NDArray[Any]:
         members, found = chosen.entries["member"], np.zeros(len(chosen.groups), ENTRY)
@@ -193,7 +206,8 @@ class MemberChoice:
 
 
 def _merged(first: _Own, second: _Own) -> _Own:
-    both = _Own(*(np.append(a, b) for a, b in zip(first, second, strict=True)))
+    pairs: Any = zip(first, second, strict=True)
+    both = _Own(*map(np.concatenate, pairs))
     return both.at(np.argsort(both.keys))
 
 
