@@ -15,8 +15,6 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType, TimestampType
 
-from recsys_spark.engine.spark.lazy import is_remote
-
 if TYPE_CHECKING:  # pyspark-client lacks it
     from pyspark import RDD, SparkContext
 
@@ -56,10 +54,10 @@ def connect_to_submitted_jvm() -> Java:
 def parses(spark: SparkSession, sql: str) -> bool:
     """Whether the text is valid SQL, whether or not its tables exist."""
     try:
-        if is_remote(spark):
-            spark.sql(f"EXPLAIN {sql}")
+        if classic := getattr(spark, "_jsparkSession", None):
+            classic.sessionState().sqlParser().parsePlan(sql)
         else:
-            spark._jsparkSession.sessionState().sqlParser().parsePlan(sql)
+            spark.sql(f"EXPLAIN {sql}")
     except PySparkException as error:
         return not isinstance(error, ParseException)
     return True

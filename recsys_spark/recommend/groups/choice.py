@@ -51,7 +51,8 @@ class _Own(NamedTuple):
 
     def at(self, rows: NDArray[Any]) -> "_Own":
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return _Own(*(each.take(rows) for each in self))  # which is quick for records too
+        entries = self.entries.take(rows)  # which is quicker than indexing, for records
+        return _Own(self.owners[rows], self.groups[rows], entries)
 
     def last_of_each_group(self) -> "_Own":
         return self.at(np.diff(self.keys, append=-1) != 0)
