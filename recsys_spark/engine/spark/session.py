@@ -28,7 +28,14 @@ from recsys_spark.engine.spark.submitted import defaults_folder
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
 
+# A Connect session gets only these, since its server has started, and may refuse others.
+_REMOTE_DEFAULTS = {
+    "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
+    # Any other value has Spark measure the batch after each row. The row limit still holds.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+}
 _DEFAULTS = {
+    **_REMOTE_DEFAULTS,
     "spark.app.name": "recsys-spark",
     "spark.log.level": "ERROR",
     "spark.ui.showConsoleProgress": "false",
@@ -45,18 +52,14 @@ _DEFAULTS = {
     # Merge small partitions even under a cache, and keep a task's hash table near its CPU.
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "12m",
-    # Any other value has Spark measure the batch after each row. The row limit still holds.
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
     # glibc would hand each task's arrays back to the kernel, and fault them in again.
     "spark.executorEnv.MALLOC_MMAP_MAX_": "0",
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
     # Spark 3.5 would refuse times before 1900 in the files that tasks wrote, and in their copies.
     "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
     "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
-    "spark.sql.ansi.enabled": "true",  # a bad cast in a user's SQL fails rather than drops rows
 }
 _REMOTE = "spark.remote"
-_REMOTE_DEFAULTS = {"spark.sql.ansi.enabled": "true"}  # a managed service allows few others
 
 
 @contextmanager
