@@ -14,7 +14,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	@scripts/with-java true
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev,connect]'
 	@touch $@
 
 demo: install
