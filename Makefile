@@ -123,7 +123,7 @@ lint: install
 SUITE ?= standard
 
 $(VENV)/bench-installed: $(VENV)/installed
-	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev,connect,bench]'
 	@touch $@
 
 bench: $(VENV)/bench-installed

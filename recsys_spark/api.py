@@ -292,5 +292,5 @@ def _job(
         spark = spark or events.sparkSession
         layers.append(_GIVEN_SOURCE)
     loaded = load_config(layers)
-    with giving(events), library_session(spark, loaded.config.session) as spark:
+    with library_session(spark, loaded.config.session, giving(events)) as spark:
         yield spark, loaded

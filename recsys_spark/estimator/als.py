@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from pyspark import keyword_only
 from pyspark.ml import Estimator
 from pyspark.ml.param import TypeConverters
-from pyspark.ml.util import DefaultParamsWritable, MLReadable, MLReader
+from pyspark.ml.util import DefaultParamsWritable, MLReadable, MLReader, MLWriter
 from pyspark.sql import DataFrame
 
 from recsys_spark.engine.spark.ml_internals import EstimatorParams, declared
@@ -129,6 +129,10 @@ class ALS(Estimator[ALSModel], EstimatorParams, DefaultParamsWritable, MLReadabl
             name = "implicitPrefs" if key == "feedback" else key
             raise ConfigError(f"The model to start from differs in {name}. Set that, or use `fit`.")
         return self._model(dataset, spec, start._fitted._replace(summary=summary))
+
+    def write(self) -> MLWriter:
+        """Returns the writer behind `save`, as in `als.write().overwrite().save(path)`."""
+        return saving.Writer(self)
 
     @classmethod
     def read(cls) -> MLReader[Self]:

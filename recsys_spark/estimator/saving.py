@@ -19,10 +19,21 @@ from recsys_spark.runs.store import MANIFEST
 _SIDES = {"userFactors": "users", "itemFactors": "items"}  # and a run's table of each one's ids
 
 
-class ModelWriter(MLWriter):
+class Writer(DefaultParamsWriter):
+    def save(self, path: str) -> None:
+        """On Connect, MLlib's cannot overwrite, and would take a relative path as the server's."""
+        if not (path and is_remote(self.sparkSession)):
+            return super().save(path)
+        folder = Location(self.sparkSession, path)
+        if self.shouldOverwrite:
+            folder.delete()
+        self.saveImpl(str(folder))
+
+
+class ModelWriter(Writer):
     def __init__(self, model: Params, fitted: FittedAls) -> None:
-        super().__init__()
-        self._model, self._fitted = model, fitted
+        super().__init__(model)
+        self._fitted = fitted
 
     def save(self, path: str) -> None:
         """An overwrite deletes the folder first, which a loaded model may still have to read."""
@@ -43,9 +54,8 @@ class ModelWriter(MLWriter):
         for name, side in zip(_SIDES, (users, items), strict=True):
             side.frame.write.parquet(f"{path}/{name}")
         more = {"rank": users.width, "summary": summary, "trainingParams": params}
-        DefaultParamsWriter.saveMetadata(
-            self._model, path, _context(self), more
-        )  # last: it is now whole
+        # The metadata is last, since it shows that the model is whole.
+        self.saveMetadata(self.instance, path, _context(self), more)
 
 
 class Reader(MLReader[Any]):

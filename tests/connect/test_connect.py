@@ -132,9 +132,29 @@ def test_the_other_commands_work(job, tmp_path):
     call("status")
 
 
+IDLE = """
+import os, time
+from pathlib import Path
+from pyspark.sql import SparkSession
+from recsys_spark.engine.connect import scratch, session
+from recsys_spark.engine.storage.location import Location
+
+spark, scratch._RENEWED_EVERY_SECONDS = SparkSession.builder.getOrCreate(), 0.01
+session.ship_package(spark)
+root = Location(spark, "scratch")
+idle, dead = scratch.Scratch(spark, root).location, root / "recsys-spark-dead"
+(dead / "client").touch()
+for mark in Path("scratch").glob("*/client"):
+    os.utime(mark, (0, 0))
+while not (idle / "client").local_path.stat().st_mtime:
+    time.sleep(0.01)
+scratch.Scratch(spark, root)
+assert idle.exists() and not dead.exists()
+"""
+
 DROP_IN = """
-import os, sys
 import numpy as np, pandas as pd
+import recsys_spark
 from pyspark.sql import SparkSession
 from recsys_spark.ml import ALS, ALSModel
 
@@ -143,9 +163,13 @@ random = np.random.default_rng(0)
 stars = random.random((40, 2)) @ random.random((2, 30))
 rows = pd.DataFrame([(*pair, value) for pair, value in np.ndenumerate(stars)])
 ratings = spark.createDataFrame(rows, "user int, item int, rating float")
-folder = os.path.abspath(sys.argv[1])
-ALS(rank=4, regParam=0.001, maxIter=15).fit(ratings).save(folder)
-model = ALSModel.load(folder)
+config = {"source": {"user": "user", "item": "item"}, "model": {"name": "popularity"}}
+seen = ratings.where("user % 3 != item % 3")
+result = recsys_spark.run([config, {"output": {"path": "out"}}], events=seen)
+assert result.recommendations.count() == 40
+ALS(rank=4, regParam=0.001, maxIter=15).write().overwrite().save("saved")
+ALS.load("saved").fit(ratings).write().overwrite().save("saved")
+model = ALSModel.load("saved")
 found = model.transform(ratings).toPandas()
 assert (found["rating"] - found["prediction"]).abs().max() < 0.02
 best = found.sort_values("prediction").groupby("user")["item"].last().to_dict()
@@ -155,10 +179,17 @@ assert {row.user: row.recommendations[0].item for row in lists} == best
 
 
 @on_a_server
-def test_the_drop_in_fits_saves_and_recommends(server, tmp_path):
+def test_a_program_runs_a_job_on_its_frame_and_uses_the_drop_in(server, tmp_path):
     (tmp_path / "program.py").write_text(DROP_IN)
 
-    client(tmp_path, "model", program=["program.py"], SPARK_REMOTE=server.url).succeeds()
+    client(tmp_path, program=["program.py"], SPARK_REMOTE=server.url).succeeds()
+
+
+@on_a_server
+def test_only_a_dead_clients_scratch_folder_is_removed(server, tmp_path):
+    (tmp_path / "program.py").write_text(IDLE)
+
+    client(tmp_path, program=["program.py"], SPARK_REMOTE=server.url).succeeds()
 
 
 def test_the_requirements_for_a_platform_are_the_packages_without_pyspark():

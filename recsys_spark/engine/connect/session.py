@@ -22,6 +22,7 @@ from recsys_spark.engine.base import Budget
 from recsys_spark.engine.connect.scratch import SETTING, Scratch
 from recsys_spark.engine.spark import package
 from recsys_spark.engine.spark.own_settings import in_bytes, own_setting
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, first_line
 
 _DEFAULT_PORT, _SECONDS_TO_CONNECT = 15002, 10
@@ -69,7 +70,7 @@ class State:
     """What the engines of one session share. A job has its own, for as long as it runs."""
 
     spark: SparkSession
-    scratch_root: str | None = None  # unless the setting names one
+    scratch_root: Location | None = None  # unless the setting names one
     _lock: Any = field(default_factory=RLock)
     _scratch: Scratch | None = None
 
@@ -77,7 +78,8 @@ class State:
     def scratch(self) -> Scratch:
         with self._lock:
             if not self._scratch:
-                root = own_setting(self.spark, SETTING) or self.scratch_root
+                given = own_setting(self.spark, SETTING)
+                root = Location(self.spark, given) if given else self.scratch_root
                 self._scratch = Scratch(self.spark, root)
             return self._scratch
 
@@ -117,7 +119,7 @@ def state(spark: SparkSession) -> State:
 
 
 @contextmanager
-def for_job(spark: SparkSession, scratch_root: str | None) -> Iterator[None]:
+def for_job(spark: SparkSession, scratch_root: Location | None) -> Iterator[None]:
     """Without a root, results may go on reading the session's own folder after the context."""
     if not scratch_root:
         yield

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from recsys_spark.engine.spark.run_settings import borrowing
 from recsys_spark.engine.spark.shipping import prepare_executors, ship_package
 from recsys_spark.engine.spark.spec import SessionSpec
 from recsys_spark.engine.spark.submitted import defaults_folder
+from recsys_spark.engine.storage.location import Location
 from recsys_spark.errors import ConfigError, Failure
 from recsys_spark.masking import masked
 
@@ -86,33 +87,42 @@ def spark_session(spec: SessionSpec) -> Iterator[SparkSession]:
 
 
 @contextmanager
-def library_session(spark: SparkSession | None, spec: SessionSpec) -> Iterator[SparkSession]:
-    """As `spark_session`, but it leaves signals and logging alone, and stops no session."""
+def library_session(
+    spark: SparkSession | None,
+    spec: SessionSpec,
+    before_settings: AbstractContextManager[object] | None = None,
+) -> Iterator[SparkSession]:
+    """As `spark_session`, but it leaves signals and logging alone, and stops no session.
+
+    `before_settings` is entered once the engine is ready, while the SQL settings are the caller's.
+    """
     if not (spark := spark or SparkSession.getActiveSession()):
         url = _remote_url(spec.settings)
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         spark = connect.connect(url) if url else _start(session_settings(spec))
     prepare_executors(spark)
-    with _borrowing(spark, spec):
+    with _engine_for(spark, spec), before_settings or nullcontext(), _borrowing(spark, spec):
         connectors.check_configured(spark)
         yield spark
 
 
 @contextmanager
-def _borrowing(spark: SparkSession, spec: SessionSpec) -> Iterator[SparkSession]:
+def _engine_for(spark: SparkSession, spec: SessionSpec) -> Iterator[None]:
+    """On Connect, a job has a scratch folder and a budget of its own."""
     if not is_remote(spark):
-        with borrowing(spark, _DEFAULTS, spec.settings):
-            yield spark
+        yield
         return
+    scratch = Location(spark, spec.output_path) / IN_OUTPUT if spec.output_path else None
+    with own_settings.using(spark, spec.settings), connect.for_job(spark, scratch):
+        yield
+
+
+def _borrowing(spark: SparkSession, spec: SessionSpec) -> AbstractContextManager[SparkSession]:
+    if not is_remote(spark):
+        return borrowing(spark, _DEFAULTS, spec.settings)
     own = own_settings.PREFIX, _REMOTE
     wanted = {key: value for key, value in spec.settings.items() if not key.startswith(own)}
-    scratch = spec.output_path and f"{spec.output_path.rstrip('/')}/{IN_OUTPUT}"
-    with (
-        own_settings.using(spark, spec.settings),
-        borrowing(spark, _REMOTE_DEFAULTS, wanted),
-        connect.for_job(spark, scratch),
-    ):
-        yield spark
+    return borrowing(spark, _REMOTE_DEFAULTS, wanted)
 
 
 def _remote_url(settings: dict[str, str]) -> str | None:
