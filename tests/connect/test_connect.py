@@ -163,7 +163,7 @@ random = np.random.default_rng(0)
 stars = random.random((40, 2)) @ random.random((2, 30))
 rows = pd.DataFrame([(*pair, value) for pair, value in np.ndenumerate(stars)])
 ratings = spark.createDataFrame(rows, "user int, item int, rating float")
-config = {"source": {"user": "user", "item": "item"}, "model": {"name": "popularity"}}
+config = {"source": {"user": "user", "item": "item"}, "model": {"name": "popular"}}
 seen = ratings.where("user % 3 != item % 3")
 result = recsys_spark.run([config, {"output": {"path": "out"}}], events=seen)
 assert result.recommendations.count() == 40
