@@ -141,11 +141,11 @@ def roll_up(pairs: UserBlocks, groups: Groups, rule: RatingRule) -> tuple[UserBl
     """Returns the pairs by group, in the same cache, and each member's recent number of likes."""
     codes, cache = GroupCodes.for_items(pairs.item_ids.value, groups), pairs.cache
     sent = cache.share(codes._replace(ids=codes.ids[:0]))
+    arrays, size = cache.arrays, len(groups.rows)
 
     def by_group(block: UserRows) -> UserRows:
         return pairs_by_group(block, sent.value, rule).map_columns(arrays.put)
 
-    arrays, size = cache.arrays, len(groups.rows)
     blocks = cache.keep(pairs.blocks.map(by_group))
     popularity = blocks.map(partial(_recent_likes, size)).reduce(add, np.zeros(size))
     item_ids: Shared[pa.Array] = pairs.blocks.engine.share(codes.ids)
@@ -194,8 +194,12 @@ def _member_cells(pairs: UserRows, members: Ints, rule: RatingRule) -> pa.Array:
     return arrow.pack_cells(pairs.kept_indptr(kept), found)
 
 
+def is_liked(entries: np.ndarray) -> Bools:
+    """For each MEMBER. A pair from before the window has no gain, and counts as liked."""
+    return ~(entries["gain"] <= 0)
+
+
 def _recent_likes(size: int, block: UserRows) -> Doubles:
-    """A pair from before the window has no gain, and counts as liked."""
     own = arrow.unpack_cells(block.members, MEMBER)[1]
     weights = np.exp2(-np.minimum(own["age"] / _HALF_LIFE_DAYS, _MOST_HALVINGS))
-    return np.bincount(own["member"], weights * ~(own["gain"] <= 0), size).astype(float)
+    return np.bincount(own["member"], weights * is_liked(own), size).astype(float)

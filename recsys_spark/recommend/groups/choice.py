@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recsys_spark.dataset.groups import is_liked
 from recsys_spark.dataset.histories import unpack
 from recsys_spark.dataset.watching import BEGUN, FINISHED
 from recsys_spark.engine import arrow
@@ -111,7 +112,7 @@ class MemberChoice:
         chosen, products = (each.take(lists.items) for each in self._by_item)
         if products.max(initial=-1) >= 0:
             indptr, own = unpack(users.table, "members")
-            liked = where(Ragged(indptr, np.ascontiguousarray(own["member"])), ~(own["gain"] <= 0))
+            liked = where(Ragged(indptr, np.ascontiguousarray(own["member"])), is_liked(own))
             listed = lists.indptr, products
             only = self._member_filter(users).as_arguments()
             counts = np.zeros(traits.items.max(initial=0) + 1, np.int32)
@@ -140,14 +141,15 @@ class MemberChoice:
 
     def _continuing(self, own: _Own, stores: Ragged) -> tuple[_Own, _Own]:
         """Returns the member with which each user goes on, and the groups in which they can't."""
-        starts, episodes = self.members.starts, self.members.episodes
-        is_in_order = own.entries["member"] < (starts[:-1] + episodes)[own.groups]
+        episodes = self.members.episodes
+        ends = self.members.starts[:-1] + episodes
+        is_in_order = own.entries["member"] < ends[own.groups]
         if self.purpose is Purpose.CONTINUE:  # a film is a series of one episode
             is_in_order |= episodes[own.groups] == 0
         furthest = own.at(is_in_order & (own.entries["share"] >= BEGUN)).last_of_each_group()
         entries = furthest.entries
         is_finished = entries["share"] >= FINISHED
-        is_over = is_finished & (entries["member"] + 1 >= (starts[:-1] + episodes)[furthest.groups])
+        is_over = is_finished & (entries["member"] + 1 >= ends[furthest.groups])
         entries["member"] += is_finished & ~is_over
         entries["share"][is_finished] = 0
         can_go_on = ~is_over & self._is_in_stock(furthest, stores)
@@ -155,8 +157,7 @@ class MemberChoice:
         return furthest.at(can_go_on), furthest.at(~can_go_on & (self.hides_seen | ~is_over))
 
     def _latest_liked(self, own: _Own, stores: Ragged) -> _Own:
-        """A pair from before the window has no gain, and counts as liked."""
-        own = own.at(~(own.entries["gain"] <= 0))
+        own = own.at(is_liked(own.entries))
         own = own.at(self._is_in_stock(own, stores))
         return own.at(np.lexsort((-own.entries["age"], own.keys))).last_of_each_group()
 
