@@ -4,7 +4,8 @@ VENV := .venv
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH" scripts/with-java
 
 # One Spark session keeps little more than a core busy, so the tests run in several processes.
-PYTEST := scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
+# The hash seed fixes the order of sets, from which some tests draw their random data.
+PYTEST := env PYTHONHASHSEED=0 scripts/with-redis pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
 .PHONY: install other-installs demo test test-slow test-deployment test-data test-references test-spark35 test-deep test-connect test-yarn test-cluster dist lint bench bench-quick
 

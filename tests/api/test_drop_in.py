@@ -105,11 +105,15 @@ def test_lists_and_predictions_follow_from_the_factors(spark, ratings, model):
 @pytest.mark.slow
 @pytest.mark.parametrize("implicit", [False, True])
 def test_repeated_pairs_each_count_as_in_mllib(spark, implicit):
-    """A model of rank 1 has one best fit, which both must reach."""
+    """A model of rank 1 has one best fit, which both must reach.
+
+    MLlib's default seed changes with each process, and from some seeds its factors stay at zero.
+    """
     rows = spark.createDataFrame([*ROWS, *((u, i, 1.0) for u, i, _ in ROWS[::3] * 2)], SCHEMA)
     settings = {"rank": 1, "maxIter": 8, "regParam": 1.0, "implicitPrefs": implicit}
     fitted = (
-        each.ALS(**settings, nonnegative=True).setNumBlocks(1).fit(rows) for each in (ml, stock)
+        each.ALS(**settings, nonnegative=True, seed=0).setNumBlocks(1).fit(rows)
+        for each in (ml, stock)
     )
     ours, theirs = (sorted(each.transform(rows).collect()) for each in fitted)
     np.testing.assert_allclose(np.array(ours), np.array(theirs), atol=0.01)
