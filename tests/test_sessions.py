@@ -101,6 +101,12 @@ def test_a_connect_server_that_is_not_there_is_a_quick_error(monkeypatch):
         pass
 
 
+def test_a_classic_session_does_not_stand_in_for_a_connect_server(spark):
+    spec = SessionSpec({"spark.remote": f"sc://127.0.0.1:{free_port()}"})
+    with pytest.raises(ConfigError, match="has a classic Spark session"), spark_session(spec):
+        pass
+
+
 @pytest.mark.slow
 def test_a_package_that_cannot_be_fetched_is_named(tmp_path):
     ivy = '<ivysettings><settings defaultResolver="a"/><resolvers><chain name="a"/></resolvers>'

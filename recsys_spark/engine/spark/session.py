@@ -66,7 +66,7 @@ _REMOTE = "spark.remote"
 @contextmanager
 def spark_session(spec: SessionSpec) -> Iterator[SparkSession]:
     """The session for one command. One that is running already is used, and left running."""
-    running = SparkSession.getActiveSession()
+    running = _running_session(spec)
     if is_remote(running) if running else _remote_url(spec.settings):
         _quieten_pyspark()
         with one_line_failures(), library_session(running, spec) as spark:
@@ -96,7 +96,7 @@ def library_session(
 
     `before_settings` is entered once the engine is ready, while the SQL settings are the caller's.
     """
-    if not (spark := spark or SparkSession.getActiveSession()):
+    if not (spark := spark or _running_session(spec)):
         url = _remote_url(spec.settings)
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         spark = connect.connect(url) if url else _start(session_settings(spec))
@@ -104,6 +104,16 @@ def library_session(
     with _engine_for(spark, spec), before_settings or nullcontext(), _borrowing(spark, spec):
         connectors.check_configured(spark)
         yield spark
+
+
+def _running_session(spec: SessionSpec) -> SparkSession | None:
+    running = SparkSession.getActiveSession()
+    if running and spec.settings.get(_REMOTE) and not is_remote(running):
+        raise ConfigError(
+            f"The config has {_REMOTE}, but this process has a classic Spark session. "
+            f"Stop that session, or remove {_REMOTE}."
+        )
+    return running
 
 
 @contextmanager
