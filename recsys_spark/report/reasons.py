@@ -61,7 +61,7 @@ class Reasons:
         folder, model = self._model_behind(source)
         is_begun = item in self._series and (item in liked or not is_lead)
         if source in _GOING_ON or (is_begun and source != "again"):
-            return "you have begun it", None
+            return "you have begun " + ("the series" if item in self._series else "it"), None
         if reason := _WITHOUT_AN_ITEM.get(model):
             return reason, None
         liked = [each for each in liked if each != item]

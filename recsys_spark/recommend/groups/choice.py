@@ -200,7 +200,9 @@ class MemberChoice:
         """A group in which the user has an eligible member of their own passes in any case."""
         if self.newcomer_stock is None:
             return users.only
-        only = users.only if len(users.only.keys) else self._member_filter(users)
+        only, nothing = users.only, Ragged.nothing(len(users.table))
+        if not len(only.keys):
+            only = only._replace(categories=nothing, closed=nothing)
         exempt = with_progress._replace(items=self.keys[with_progress.items])
         return only._replace(
             keys=self.keys, stock=self.newcomer_stock, stores=self._stores(users), exempt=exempt
