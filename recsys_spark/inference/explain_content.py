@@ -9,7 +9,12 @@ from recsys_spark.dataset.content import ItemContent, rows_for
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import History
 from recsys_spark.dataset.words import with_terms
-from recsys_spark.models.content_tasks import as_matrix, profile_weights
+from recsys_spark.models.content_tasks import (
+    LASTING_TASTES,
+    RECENT_INTERESTS,
+    as_matrix,
+    profile_weights,
+)
 from recsys_spark.recommend.rules.base import CONTENT
 from recsys_spark.runs.store import Run
 
@@ -20,9 +25,11 @@ def content_contributions(
     """Returns the match with the user's whole profile, and the ratings that add most to it."""
     if not (content := _content_with(run, data, item)):
         return None, []
-    liked, weights = profile_weights(History.from_batch(user).liked(data.neutral))
+    position = content.ids.index(item).as_py()
+    profile = RECENT_INTERESTS if position < content.rated else LASTING_TASTES
+    liked, weights = profile_weights(profile, History.from_batch(user).liked(data.neutral))
     vectors = as_matrix(content.vectors)
-    cosines = vectors[liked.items] @ vectors[[content.ids.index(item).as_py()]].T
+    cosines = vectors[liked.items] @ vectors[[position]].T
     parts = weights * cosines.toarray()[:, 0]
     order = np.argsort(-parts, kind="stable")[: np.count_nonzero(parts)]
     rows: list[dict[str, Any]] = [

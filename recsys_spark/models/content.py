@@ -16,7 +16,7 @@ from recsys_spark.errors import ConfigError
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.models import content_tasks
 from recsys_spark.models.base import Model, Summary, Workspace
-from recsys_spark.models.content_tasks import ContentModel, as_matrix, profiles
+from recsys_spark.models.content_tasks import RECENT_INTERESTS, ContentModel, as_matrix, profiles
 from recsys_spark.models.embedders import Embedder, by_shared, embed_users, pack_sparse
 from recsys_spark.models.sparse import EMBEDDINGS
 from recsys_spark.models.spec import ImplicitOnly, ModelSpec
@@ -60,7 +60,9 @@ class Content(ImplicitOnly):
 
     @classmethod
     def embedder(cls, summary: Summary, data: Dataset) -> Embedder:
-        return partial(profiles, as_matrix(_content_in(data).vectors), data.neutral)
+        return partial(
+            profiles, RECENT_INTERESTS, as_matrix(_content_in(data).vectors), data.neutral
+        )
 
     @property
     def uses_days(self) -> bool:

@@ -6,6 +6,7 @@ A user's profile and an item's embedding are sparse vectors over the catalogue's
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +22,23 @@ from recsys_spark.models.base import Scorer
 from recsys_spark.models.embedders import pack_sparse
 from recsys_spark.models.sparse import SparseModel, SparseScorer
 
-_TERMS_OF_A_PROFILE, _ITEMS_OF_A_TERM = 64, 256
-_LATEST_ITEMS = 100
-_DECAY_STEPS, _OLD_WEIGHT = 4, 0.1  # the k-th latest item weighs exp(-k / 4) + 0.1
+_ITEMS_OF_A_TERM = 256
+
+
+class Profile(NamedTuple):
+    """How a user's liked items are summed. With times, the k-th latest of them has the weight
+    exp(-k / decay_steps) + old_weight.
+    """
+
+    latest_items: int
+    decay_steps: int
+    old_weight: float
+    terms: int
+
+
+# Other sources know a user's lasting tastes among the rated items, but none does among new ones.
+RECENT_INTERESTS = Profile(latest_items=100, decay_steps=4, old_weight=0.1, terms=64)
+LASTING_TASTES = Profile(latest_items=1000, decay_steps=20, old_weight=0.2, terms=256)
 
 
 @dataclass(frozen=True)
@@ -43,27 +58,30 @@ def as_matrix(vectors: Csr) -> sparse.csr_array:
     return sparse.csr_array((vectors.ratings, vectors.indices, vectors.indptr), shape)
 
 
-def profiles(vectors: sparse.csr_array, neutral: float, users: pa.RecordBatch) -> pa.Array:
+def profiles(
+    profile: Profile, vectors: sparse.csr_array, neutral: float, users: pa.RecordBatch
+) -> pa.Array:
     """Each user's weighted mean of their liked items' vectors."""
-    liked, weights = profile_weights(History.from_batch(users).liked(neutral))
+    liked, weights = profile_weights(profile, History.from_batch(users).liked(neutral))
     rows = weights.astype(np.float32), liked.items, liked.indptr
-    return as_queries(sparse.csr_array(rows, (len(users), vectors.shape[0])) @ vectors)
+    means = sparse.csr_array(rows, (len(users), vectors.shape[0])) @ vectors
+    return as_queries(means, profile.terms)
 
 
-def profile_weights(liked: History) -> tuple[History, Doubles]:
+def profile_weights(profile: Profile, liked: History) -> tuple[History, Doubles]:
     """Returns the ratings that count, and their weights. Without times, all weigh alike."""
     weights = np.ones(len(liked.items))
     if liked.days is not None:
-        liked = liked.where(liked.steps_back() < _LATEST_ITEMS)
-        weights = np.exp(-liked.steps_back() / _DECAY_STEPS) + _OLD_WEIGHT
+        liked = liked.where(liked.steps_back() < profile.latest_items)
+        weights = np.exp(-liked.steps_back() / profile.decay_steps) + profile.old_weight
     return liked, weights / np.bincount(liked.owners(), weights)[liked.owners()]
 
 
-def as_queries(vectors: sparse.csr_array) -> pa.Array:
+def as_queries(vectors: sparse.csr_array, terms: int = RECENT_INTERESTS.terms) -> pa.Array:
     """Keeps each vector's heaviest terms, and adds the term ANY_ITEM."""
     from recsys_spark.kernels.merging import heaviest_entries  # the driver need not import numba
 
-    rows = heaviest_entries(Csr.from_scipy(vectors), _TERMS_OF_A_PROFILE)
+    rows = heaviest_entries(Csr.from_scipy(vectors), terms)
     return pack_sparse(_with_any_item(rows, np.ones(rows.size)))
 
 

@@ -18,15 +18,16 @@ from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.kernels.arrays import Doubles, Ints, Longs
 from recsys_spark.models import content_tasks
 from recsys_spark.models.base import Scorer
-from recsys_spark.models.content_tasks import as_matrix
+from recsys_spark.models.content_tasks import LASTING_TASTES, as_matrix, profiles
 from recsys_spark.models.embedders import Embedder, pack_sparse
 
 RECENT_DAYS = 7  # a release counts as new for so long, with or without ratings
 
-make_scorer: Callable[[pa.RecordBatch], Scorer] = partial(content_tasks.limited_scorer, 2048)
+make_scorer: Callable[[pa.RecordBatch], Scorer] = partial(content_tasks.limited_scorer, 1024)
 
 _FLOOR = 0.001  # the match of an item with a user who shares nothing with it
-_MOST_FITTED_ITEMS, _ITERATIONS = 100_000, 20
+_MOST_FITTED_ITEMS, _ITERATIONS, _DAMPING = 100_000, 20, 2.5
+_POWER_OF_POPULARITY = 0.6  # since it is only predicted
 
 
 class NewItems(NamedTuple):
@@ -38,7 +39,7 @@ class NewItems(NamedTuple):
     fill: bool  # whether a list that is still short after the popular items goes on with them
 
     def embedder(self, data: Dataset) -> Embedder:
-        return partial(content_tasks.profiles, as_matrix(self.content.vectors), data.neutral)
+        return partial(profiles, LASTING_TASTES, as_matrix(self.content.vectors), data.neutral)
 
     def recent_releases(self, data: Dataset) -> Longs:
         """Returns the positions of the rated items that are recent, and of the eligible others."""
@@ -47,15 +48,15 @@ class NewItems(NamedTuple):
         return np.append(np.flatnonzero(is_recent[: data.items.size]), others)
 
     def predicted_popularity(self, data: Dataset) -> Doubles:
-        """Returns how popular each eligible item will be, as a multiple of a usual item.
+        """Returns a weight for each eligible item by how popular it will be. A usual one has 1.
 
-        It is a ridge regression of the rated items' log counts on their terms.
+        It comes from a ridge regression of the rated items' log counts on their terms.
         """
         vectors = as_matrix(self.content.vectors)
         fitted = np.arange(0, data.items.size, data.items.size // _MOST_FITTED_ITEMS + 1)
         terms, logs = vectors[fitted].sqrt().astype(np.float64), np.log1p(data.item_counts[fitted])
-        weights = lsqr(terms, logs - logs.mean(), damp=1.0, iter_lim=_ITERATIONS)[0]
-        return np.exp(vectors[self.eligible].sqrt() @ weights)
+        weights = lsqr(terms, logs - logs.mean(), damp=_DAMPING, iter_lim=_ITERATIONS)[0]
+        return np.exp(vectors[self.eligible].sqrt() @ weights) ** _POWER_OF_POPULARITY
 
     def as_items(self, positions: Longs, indices: Ints, scales: Doubles) -> pa.RecordBatch:
         """Returns items for `make_scorer`. Columns: index (ascending), popularity, features."""

@@ -51,9 +51,9 @@ def test_predicted_popularity_is_that_of_a_dense_ridge_regression():
     found = NewItems(described, np.arange(30, 40), True, True).predicted_popularity(data)
 
     rated, new = np.split(np.sqrt(as_matrix(described.vectors).toarray()), [30])
-    logs, penalty = np.log1p(counts), np.eye(rated.shape[1])
+    logs, penalty = np.log1p(counts), 2.5**2 * np.eye(rated.shape[1])
     weights = np.linalg.solve(rated.T @ rated + penalty, rated.T @ (logs - logs.mean()))
-    assert found == pytest.approx(np.exp(new @ weights), rel=0.01)
+    assert found == pytest.approx(np.exp(0.6 * new @ weights), rel=0.01)
 
 
 def test_new_items_change_no_cosine_of_rated_ones():
