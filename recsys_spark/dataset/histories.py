@@ -67,6 +67,15 @@ class History(NamedTuple):
             return (last_day - self.days).astype(np.float32)
         return np.maximum(self.exact_ages, 0)  # where the clocks change, a day may end later
 
+    def latest_ages(self, last_day: int) -> Floats:
+        """Returns the age of each user's last rating. It means nothing for a user without one."""
+        return np.append(np.float32(NEVER), self.ages(last_day))[self.indptr[1:]]
+
+    def days_before_latest(self, last_day: int) -> Floats:
+        """Returns the days from each rating to its user's last."""
+        latest = self.latest_ages(last_day).repeat(np.diff(self.indptr))
+        return np.maximum(self.ages(last_day) - latest, 0)
+
     def owners(self) -> Ints:
         """Returns the row of each rating's user."""
         return np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), np.diff(self.indptr))

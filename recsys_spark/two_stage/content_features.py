@@ -20,6 +20,7 @@ from recsys_spark.engine import arrow
 from recsys_spark.kernels.arrays import Doubles, Floats
 from recsys_spark.kernels.lists import Ragged, row_ids
 from recsys_spark.kernels.objective import Csr
+from recsys_spark.two_stage.novelty_features import ITEM_AGE, decayed, is_early
 
 Features = dict[str, Callable[[], Floats]]
 
@@ -29,8 +30,17 @@ _CATEGORY_SHARE = "user's share of the category"  # stored rankers know it witho
 # The profiles of a user, by the items that they stand for. Without times there is only the first.
 _PROFILES = "items", "last item", "latest items", "last month's items"
 _HALF_LIVES = 3, 30  # of the last two, in days before the user's last rating
-_HALF_LIFE_OF_COUNTS = 7  # in days before the end of the data
-_OF_A_LABEL, _OF_A_NUMBER = 5, 2  # features for each attribute, besides those of the profiles
+# How often a user has had an attribute's label, with any item feature that it is divided by.
+# Without times there are only the first two.
+_COUNTS = {
+    "user's count of the {}": None,
+    "user's share of the {}'s items": "{}'s items",
+    "user's share of the {}'s new items": "{}'s new items",
+    "user's lasting count of the {}": None,
+    "user's early ratings of the {}": None,
+}
+_WEEK, _FORTNIGHT, _MONTH = 7, 14, 30  # half-lives, in days before the end of the data
+_OF_A_LABEL, _OF_A_NUMBER = 11, 2  # features for each attribute, besides those of the profiles
 
 
 def is_from_catalogue(feature: str) -> bool:
@@ -48,16 +58,19 @@ def input_columns(columns: list[str]) -> list[str]:
     return [name for kind in (LABELS, NUMBER) for name in attribute_columns(columns, kind).values()]
 
 
-def item_columns(content: ItemContent, recent: Doubles, lasting: Doubles) -> dict[str, Any]:
+def item_columns(
+    content: ItemContent, recent: Doubles, lasting: Doubles, ages: Floats | None
+) -> dict[str, Any]:
     """Returns each attribute's trend as features, and the `input_columns`.
 
     `recent` and `lasting` have each item's count of ratings at a short and at a long half-life.
+    `ages` has the days since its first rating, if there are times.
     """
     names, columns = content.rows.schema.names, {}
     for attribute, column in attribute_columns(names, LABELS).items():
         labels = numbered_labels(content.rows[column])
         columns[column] = arrow.to_lists(*labels)
-        for name, values in _attribute_trends(attribute, labels, recent, lasting).items():
+        for name, values in _attribute_trends(attribute, labels, recent, lasting, ages).items():
             columns[name + _MARK] = values.astype(np.float32)
     for column in attribute_columns(names, NUMBER).values():
         columns[column] = arrow.to_numpy(content.rows[column]).clip(-1e30, 1e30).astype(np.float32)
@@ -65,17 +78,19 @@ def item_columns(content: ItemContent, recent: Doubles, lasting: Doubles) -> dic
 
 
 def _attribute_trends(
-    attribute: str, labels: Ragged, recent: Doubles, lasting: Doubles
+    attribute: str, labels: Ragged, recent: Doubles, lasting: Doubles, ages: Floats | None
 ) -> dict[str, Doubles]:
     """An item with several labels gets their mean."""
     owners, lengths = row_ids(labels), np.maximum(np.diff(labels.indptr), 1)
 
-    def sums(counts: Doubles) -> Doubles:
+    def sums(counts: Doubles | Floats) -> Doubles:
         by_label = np.bincount(labels.items, counts[owners])
         return np.bincount(owners, by_label[labels.items], len(lengths)) / lengths
 
     now, overall, items = sums(recent), sums(lasting), sums(np.ones(len(lengths)))
-    return {
+    new = {} if ages is None else {f"{attribute}'s new items": sums(decayed(ages, _MONTH))}
+    return new | {
+        f"{attribute}'s items": items,
         f"{attribute}'s recent share": now / (recent.sum() + 1e-9),
         f"{attribute}'s trend": now / (overall + 0.1),
         f"{attribute}'s share for each item": overall / (items + 1) / (lasting.sum() + 1e-9),
@@ -89,6 +104,8 @@ def pair_features(
     """`items` has the `input_columns`, and `vectors` is `ItemContent.vectors`."""
     names, weights = items.schema.names, cache(partial(_profile_weights, liked, last_day))
     profiles = _PROFILES[: 1 if liked.days is None else None]
+    counts = cache(partial(_count_weights, liked, items, last_day))
+    count_names = list(_COUNTS)[: 2 if liked.days is None else None]
     features: Features = {}
 
     def add(feature_names: list[str], match: Callable[[], Floats]) -> None:
@@ -102,8 +119,9 @@ def pair_features(
     for attribute, column in attribute_columns(names, LABELS).items():
         own = [f"{attribute}'s share of the user's {each}{_MARK}" for each in profiles]
         own[0] = _CATEGORY_SHARE if column == CATEGORIES else own[0]
-        own.append(f"user's count of the {attribute}{_MARK}")
-        add(own, partial(_label_shares, liked, weights, items[column], wanted))
+        add(own, partial(_label_sums, liked, weights, items[column], wanted))
+        own = [each.format(attribute) + _MARK for each in count_names]
+        add(own, partial(_label_counts, liked, counts, items, attribute, column, wanted))
     for attribute, column in attribute_columns(names, NUMBER).items():
         values = items[column].to_numpy()
         features[f"item's {attribute}{_MARK}"] = partial(_known_values, values, wanted)
@@ -113,20 +131,25 @@ def pair_features(
 
 
 def _profile_weights(liked: History, last_day: int) -> Floats:
-    """Returns a column for each profile, in which each user's weights sum to 1.
-
-    A last column counts the ratings, and with times lets them decay.
-    """
-    owners, counts = liked.owners(), np.ones(len(liked.items))
-    columns = [counts]
+    """Returns a column for each profile, in which each user's weights sum to 1."""
+    owners, columns = liked.owners(), [np.ones(len(liked.items), np.float32)]
     if liked.days is not None:
-        ages = liked.ages(last_day)
-        counts = np.exp2(np.maximum(-ages / _HALF_LIFE_OF_COUNTS, -30))
-        before_last = np.maximum(ages - ages[liked.indptr[1:][owners] - 1], 0)
-        columns.append((liked.steps_back() == 0).astype(float))
-        columns += [np.exp2(np.maximum(-before_last / days, -30)) for days in _HALF_LIVES]
+        before_latest = liked.days_before_latest(last_day)
+        columns.append((liked.steps_back() == 0).astype(np.float32))
+        columns += [decayed(before_latest, days) for days in _HALF_LIVES]
     shares = [each / np.bincount(owners, each)[owners] for each in columns]
-    return np.column_stack([*shares, counts]).astype(np.float32)
+    return np.column_stack(shares).astype(np.float32)
+
+
+def _count_weights(liked: History, items: pa.RecordBatch, last_day: int) -> Floats:
+    """Returns a column for each of `_COUNTS`, with what each rating adds to it."""
+    ones = np.ones(len(liked.items), np.float32)
+    if liked.days is None:
+        return np.column_stack([ones, ones])
+    ages, item_ages = liked.ages(last_day), items[ITEM_AGE].to_numpy()
+    early = decayed(ages, _FORTNIGHT) * is_early(liked, item_ages, last_day)
+    newness = decayed(item_ages[liked.items], _MONTH)
+    return np.column_stack([decayed(ages, _WEEK), ones, newness, decayed(ages, _MONTH), early])
 
 
 def _matches(liked: History, weights: Callable[[], Floats], vectors: Csr, wanted: Ragged) -> Floats:
@@ -135,13 +158,32 @@ def _matches(liked: History, weights: Callable[[], Floats], vectors: Csr, wanted
     return match_profiles(Ragged(liked.indptr, liked.items), weights(), vectors, wanted)
 
 
-def _label_shares(
+def _label_sums(
     liked: History, weights: Callable[[], Floats], labels: pa.Array, wanted: Ragged
 ) -> Floats:
-    """The share of each profile that has the candidate's labels, on average over those."""
+    """Sums each column of weights over the user's items with a label of the candidate's.
+
+    A candidate with several labels gets their mean.
+    """
     indptr, numbers = labels.offsets.to_numpy().astype(np.int64), labels.values.to_numpy()
     sums = _matches(liked, weights, Csr(indptr, numbers, np.ones(len(numbers), "f4")), wanted)
     return sums / np.maximum(indptr[wanted.items + 1] - indptr[wanted.items], 1).astype(np.float32)
+
+
+def _label_counts(
+    liked: History,
+    weights: Callable[[], Floats],
+    items: pa.RecordBatch,
+    attribute: str,
+    column: str,
+    wanted: Ragged,
+) -> Floats:
+    """Returns a row for each of `_COUNTS`."""
+    counts = _label_sums(liked, weights, items[column], wanted)
+    for row, divisor in zip(counts, _COUNTS.values(), strict=False):
+        if divisor:
+            row /= items[divisor.format(attribute) + _MARK].to_numpy()[wanted.items] + 1
+    return counts
 
 
 def _known_values(values: Floats, wanted: Ragged) -> Floats:

@@ -5,7 +5,7 @@ No value is missing or infinite. docs/reference/ranker.md lists the features.
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 
 from recsys_spark.dataset.histories import NEVER, History
 from recsys_spark.dataset.shown import Shown
-from recsys_spark.kernels.arrays import Doubles, Floats, Longs
+from recsys_spark.kernels.arrays import Floats
 from recsys_spark.kernels.lists import Lookup, Ragged, row_ids
 from recsys_spark.kernels.objective import Csr
 from recsys_spark.recommend.groups.progress import read_progress
-from recsys_spark.two_stage import behaviour_features, content_features
+from recsys_spark.two_stage import behaviour_features, content_features, novelty_features
 from recsys_spark.two_stage.retrieval import Candidates, Retrieved
 
-SHARE_OF_RATINGS = "item's share of ratings"
 # Hashes, which only `wide_deep` reads. The first two are columns of the item features.
 IDS = (
     "item's id",
@@ -72,6 +71,7 @@ def build_features(candidates: Candidates, context: Context) -> Features:
         features[name] = partial(_last_item_feature, of_item, history, items, context)
     own = Lookup(Ragged(history.indptr, history.items), items)
     features |= _pair_features(history, own, context)
+    features |= novelty_features.build_features(history, items, context.items, context.last_day)
     features |= behaviour_features.build_features(candidates, own, context.behaviours)
     if shown := Shown.from_batch(candidates.users.table):
         features |= _impression_features(shown, items)
@@ -103,7 +103,7 @@ def _source_features(label: str, found: Retrieved, items: Ragged) -> Features:
     }
 
 
-def _user_features(history: History, context: Context) -> dict[str, Doubles | Longs]:
+def _user_features(history: History, context: Context) -> dict[str, NDArray[Any]]:
     counts = np.diff(history.indptr)
     if history.days is None:
         return {"user's ratings": counts}
@@ -111,7 +111,7 @@ def _user_features(history: History, context: Context) -> dict[str, Doubles | Lo
     return {
         "user's ratings": counts,
         "user's recent ratings": np.bincount(owners, np.exp2(-ages / 7), len(counts)),
-        "days since the user's last rating": np.append(NEVER, ages)[history.indptr[1:]],
+        "days since the user's last rating": history.latest_ages(context.last_day),
     }
 
 

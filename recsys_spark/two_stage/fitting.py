@@ -14,13 +14,14 @@ from recsys_spark.two_stage.rankers import Blend, Ranker, Trees
 TREE_SETTINGS = {
     "max_iter": 100,
     "max_leaf_nodes": 12,
-    "learning_rate": 0.08,
+    "learning_rate": 0.12,
     "min_samples_leaf": 100,
-    "l2_regularization": 10.0,  # positives are rare, and a leaf with one would take a huge step
+    "l2_regularization": 20.0,  # positives are rare, and a leaf with one would take a huge step
     "early_stopping": False,
 }
 # A fit takes a sample of the negatives. At 25 for each positive, sampling adds 4% to its variance.
 _NEGATIVES_PER_POSITIVE, _MOST_NEGATIVES = 25, 150_000
+_COPIES_OF_A_POSITIVE = 2  # on average, so that one of little weight is seldom left out
 TRIAL_NEGATIVES = 50_000  # the fewest, and all that a fit takes if it only informs a choice
 
 
@@ -69,14 +70,24 @@ def sample_rows(
 ) -> tuple[Longs, Floats, float]:
     """Returns the positives among `rows` and a sample of the negatives, with a weight for each.
 
-    The last result is the share of the negatives' whole weight that the sample has.
+    A case counts as it does in NDCG, so that a few busy users don't decide the ranker. The last
+    result is the share of the negatives' whole weight that the sample has.
     """
-    total = float(examples.weights[rows & ~examples.labels].sum(dtype=float))
-    wanted = 0 if is_trial else _NEGATIVES_PER_POSITIVE * int(examples.labels[rows].sum())
+    positives, negatives = rows & examples.labels, rows & ~examples.labels
+    weights = examples.weights * examples.for_rows(1 / examples.ideal_gains()).astype(np.float32)
+    weights /= weights[positives].mean() if positives.any() else 1
+    total = float(weights[negatives].sum(dtype=float))
+    wanted = 0 if is_trial else _NEGATIVES_PER_POSITIVE * int(positives.sum())
     rate = min(1.0, min(max(wanted, TRIAL_NEGATIVES), _MOST_NEGATIVES) / max(1, total))
-    chances = examples.weights * np.float32(rate)
-    kept = np.flatnonzero(rows & (examples.labels | (random.random(len(rows)) < chances)))
-    return kept, np.maximum(chances[kept], 1), rate
+    chances = weights * np.float32(rate)
+    kept = np.flatnonzero(positives | (negatives & (random.random(len(rows)) < chances)))
+    return kept, np.where(examples.labels[kept], weights[kept], np.maximum(chances[kept], 1)), rate
+
+
+def _repeated(rows: Longs, times: Floats) -> Longs:
+    """Repeats each row so many times, and carries each fraction over to the next row."""
+    ends = np.round(np.cumsum(times, dtype=float)).astype(np.intp)
+    return rows.repeat(np.diff(ends, prepend=0))
 
 
 def fit_trees(examples: Examples, rows: Flags, seed: int, is_trial: bool = False) -> FittedRanker:
@@ -84,17 +95,23 @@ def fit_trees(examples: Examples, rows: Flags, seed: int, is_trial: bool = False
     from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
 
     kept, weights, rate = sample_rows(examples, rows, np.random.default_rng(seed), is_trial)
+    # scikit-learn takes several times as long with weights as with repeated rows.
+    liked = examples.labels[kept]
+    kept = np.append(
+        _repeated(kept[liked], _COPIES_OF_A_POSITIVE * weights[liked]),
+        _repeated(kept[~liked], weights[~liked]),
+    )
     names = [name for name in examples.features if name not in IDS]
     table = np.array([examples.features[name][kept] for name in names]).T
     library = HistGradientBoostingClassifier(**TREE_SETTINGS, random_state=seed % 2**32)
-    sizes = weights if (weights > 1).any() else None  # it is faster without
     # Its threads wait for each other at every node, which stalls them on a busy machine.
     with threadpool_limits(1, "openmp"):
-        forest, gains = convert_forest(library.fit(table, examples.labels[kept], sizes))
+        forest, gains = convert_forest(library.fit(table, examples.labels[kept]))
     # Only the features that some tree tests are computed when serving.
     used = np.unique(forest.features[forest.features != LEAF])
     features = np.where(forest.features == LEAF, LEAF, np.searchsorted(used, forest.features))
-    forest = forest._replace(base=forest.base + np.log(rate), features=features.astype(np.int32))
+    base = forest.base + np.log(rate / _COPIES_OF_A_POSITIVE)
+    forest = forest._replace(base=base, features=features.astype(np.int32))
     return FittedRanker(Trees([names[at] for at in used], forest), shares(names, gains))
 
 

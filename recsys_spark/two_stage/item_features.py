@@ -20,7 +20,8 @@ from recsys_spark.dataset.shown import ItemClicks
 from recsys_spark.kernels import bounds
 from recsys_spark.kernels.arrays import Doubles, Longs
 from recsys_spark.two_stage import behaviour_features, content_features
-from recsys_spark.two_stage.features import IDS, NEVER, SHARE_OF_RATINGS
+from recsys_spark.two_stage.features import IDS, NEVER
+from recsys_spark.two_stage.novelty_features import ITEM_AGE, SHARE_OF_RATINGS
 
 _PRIOR_SUCCESSES = 2
 _ATTRIBUTE_HALF_LIVES = 3.0, 30.0
@@ -47,7 +48,8 @@ def item_features(data: Dataset) -> pa.RecordBatch:
         features["days since the item's release"] = np.nan_to_num(ages, nan=NEVER)
     columns = {name: values.astype(np.float32) for name, values in features.items()}
     if content:
-        columns |= content_features.item_columns(content, *map(with_new, _attribute_counts(data)))
+        recent, lasting = map(with_new, _attribute_counts(data))
+        columns |= content_features.item_columns(content, recent, lasting, columns.get(ITEM_AGE))
     return pa.record_batch({"index": np.arange(len(ids), dtype=np.int32), **columns})
 
 
@@ -91,7 +93,7 @@ def _hashes(ids: pa.Array, categories: pa.Array | None) -> list[Doubles]:
 
 def _activity_features(activity: Activity, counts: Doubles) -> dict[str, Doubles]:
     features: dict[str, Any] = {
-        "item's age in days": activity.oldest,
+        ITEM_AGE: activity.oldest,
         _SINCE_LAST_RATING: activity.newest,
     }
     every = [*map(activity.decayed, HALF_LIVES), counts]

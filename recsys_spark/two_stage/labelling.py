@@ -23,7 +23,7 @@ from recsys_spark.two_stage.past_filters import filters_at
 from recsys_spark.two_stage.sources import Ensemble
 
 _MOST_ROWS, _MOST_BYTES = 2_000_000, 600_000_000
-_FEATURES_PER_SOURCE, _FEATURES_PER_BEHAVIOUR, _OTHER_FEATURES = 3, 7, 29
+_FEATURES_PER_SOURCE, _FEATURES_PER_BEHAVIOUR, _OTHER_FEATURES = 3, 7, 33
 _FEATURES_OF_SERIES = 4
 
 

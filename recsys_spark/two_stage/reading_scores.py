@@ -5,8 +5,9 @@ import numpy as np
 from recsys_spark.kernels.arrays import Floats
 from recsys_spark.runs.results import RankerSummary
 from recsys_spark.two_stage.examples import Examples
-from recsys_spark.two_stage.features import SHARE_OF_RATINGS, source_label
+from recsys_spark.two_stage.features import source_label
 from recsys_spark.two_stage.fitting import BlendSums
+from recsys_spark.two_stage.novelty_features import SHARE_OF_RATINGS
 from recsys_spark.two_stage.rankers import Blend, Ranker
 
 _MOST_BINS, _POSITIVES_PER_BIN = 20, 30
