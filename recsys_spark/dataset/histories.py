@@ -68,8 +68,9 @@ class History(NamedTuple):
         return np.maximum(self.exact_ages, 0)  # where the clocks change, a day may end later
 
     def latest_ages(self, last_day: int) -> Floats:
-        """Returns the age of each user's last rating. It means nothing for a user without one."""
-        return np.append(np.float32(NEVER), self.ages(last_day))[self.indptr[1:]]
+        """Returns the age of each user's last rating, or NEVER."""
+        ends = self.indptr[1:] * (np.diff(self.indptr) > 0)
+        return np.append(np.float32(NEVER), self.ages(last_day))[ends]
 
     def days_before_latest(self, last_day: int) -> Floats:
         """Returns the days from each rating to its user's last."""

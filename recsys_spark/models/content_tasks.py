@@ -36,7 +36,8 @@ class Profile(NamedTuple):
     terms: int
 
 
-# Other sources know a user's lasting tastes among the rated items, but none does among new ones.
+# `content` takes the first, since the ranker's other sources know a user's lasting tastes. The
+# rules that insert new items have no other source, and take the second.
 RECENT_INTERESTS = Profile(latest_items=100, decay_steps=4, old_weight=0.1, terms=64)
 LASTING_TASTES = Profile(latest_items=1000, decay_steps=20, old_weight=0.2, terms=256)
 

@@ -23,7 +23,11 @@ from recsys_spark.models.embedders import Embedder, pack_sparse
 
 RECENT_DAYS = 7  # a release counts as new for so long, with or without ratings
 
-make_scorer: Callable[[pa.RecordBatch], Scorer] = partial(content_tasks.limited_scorer, 1024)
+_ITEMS_OF_A_TERM = 1024
+
+make_scorer: Callable[[pa.RecordBatch], Scorer] = partial(
+    content_tasks.limited_scorer, _ITEMS_OF_A_TERM
+)
 
 _FLOOR = 0.001  # the match of an item with a user who shares nothing with it
 _MOST_FITTED_ITEMS, _ITERATIONS, _DAMPING = 100_000, 20, 2.5

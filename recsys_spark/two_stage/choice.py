@@ -19,7 +19,7 @@ from recsys_spark.runs.results import Estimate, RankerSummary
 from recsys_spark.two_stage.content_features import is_from_catalogue
 from recsys_spark.two_stage.examples import Examples, Flags, K
 from recsys_spark.two_stage.features import rank_feature, source_label
-from recsys_spark.two_stage.fitting import TRIAL_NEGATIVES, FittedRanker, fit_blend, fit_trees
+from recsys_spark.two_stage.fitting import FittedRanker, fit_blend, fit_trees, trial_is_whole
 from recsys_spark.two_stage.rankers import Blend, Ranker
 from recsys_spark.two_stage.reading_scores import describe_lists
 
@@ -235,8 +235,7 @@ def _cross_validated(examples: Examples, fit: Fit, least: Shares | None, seed: i
     if least is not None:
         first = fit(examples, np.ones_like(examples.labels), seed, True)
         kept = _useful_sources(examples, first, least)
-        has_every_row = examples.weights[~examples.labels].sum() <= TRIAL_NEGATIVES
-        served = first if has_every_row and kept == examples.sources else None
+        served = first if kept == examples.sources and trial_is_whole(examples) else None
     fewer = examples.select_sources(kept)
     with ThreadPoolExecutor(1) as beside:
         whole = beside.submit(lambda: served or fit(fewer, np.ones_like(fewer.labels), seed, False))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,17 +30,16 @@ _CATEGORY_SHARE = "user's share of the category"  # stored rankers know it witho
 # The profiles of a user, by the items that they stand for. Without times there is only the first.
 _PROFILES = "items", "last item", "latest items", "last month's items"
 _HALF_LIVES = 3, 30  # of the last two, in days before the user's last rating
-# How often a user has had an attribute's label, with any item feature that it is divided by.
-# Without times there are only the first two.
-_COUNTS = {
-    "user's count of the {}": None,
-    "user's share of the {}'s items": "{}'s items",
-    "user's share of the {}'s new items": "{}'s new items",
-    "user's lasting count of the {}": None,
-    "user's early ratings of the {}": None,
-}
 _WEEK, _FORTNIGHT, _MONTH = 7, 14, 30  # half-lives, in days before the end of the data
 _OF_A_LABEL, _OF_A_NUMBER = 11, 2  # features for each attribute, besides those of the profiles
+
+
+class _Count(NamedTuple):
+    """A way to count how often a user has had a label. In the names, {} is the attribute."""
+
+    name: str
+    weights: Callable[[], Floats]  # what each rating adds
+    divisor: str | None = None  # the item feature that makes it a share
 
 
 def is_from_catalogue(feature: str) -> bool:
@@ -64,7 +63,7 @@ def item_columns(
     """Returns each attribute's trend as features, and the `input_columns`.
 
     `recent` and `lasting` have each item's count of ratings at a short and at a long half-life.
-    `ages` has the days since its first rating, if there are times.
+    `ages` has the days since its first rating, or else since its release, if there are times.
     """
     names, columns = content.rows.schema.names, {}
     for attribute, column in attribute_columns(names, LABELS).items():
@@ -104,8 +103,8 @@ def pair_features(
     """`items` has the `input_columns`, and `vectors` is `ItemContent.vectors`."""
     names, weights = items.schema.names, cache(partial(_profile_weights, liked, last_day))
     profiles = _PROFILES[: 1 if liked.days is None else None]
-    counts = cache(partial(_count_weights, liked, items, last_day))
-    count_names = list(_COUNTS)[: 2 if liked.days is None else None]
+    counts = _counts(liked, items, last_day)
+    count_weights = cache(lambda: np.column_stack([each.weights() for each in counts]))
     features: Features = {}
 
     def add(feature_names: list[str], match: Callable[[], Floats]) -> None:
@@ -120,8 +119,13 @@ def pair_features(
         own = [f"{attribute}'s share of the user's {each}{_MARK}" for each in profiles]
         own[0] = _CATEGORY_SHARE if column == CATEGORIES else own[0]
         add(own, partial(_label_sums, liked, weights, items[column], wanted))
-        own = [each.format(attribute) + _MARK for each in count_names]
-        add(own, partial(_label_counts, liked, counts, items, attribute, column, wanted))
+        own = [each.name.format(attribute) + _MARK for each in counts]
+        add(own, partial(_label_sums, liked, count_weights, items[column], wanted))
+        for name, count in zip(own, counts, strict=True):
+            if count.divisor:
+                sums, divisor = features.pop(name), count.divisor.format(attribute) + _MARK
+                if divisor in names:  # a run of release 0.3 lacks it
+                    features[name] = partial(_divided, sums, items[divisor], wanted)
     for attribute, column in attribute_columns(names, NUMBER).items():
         values = items[column].to_numpy()
         features[f"item's {attribute}{_MARK}"] = partial(_known_values, values, wanted)
@@ -141,15 +145,26 @@ def _profile_weights(liked: History, last_day: int) -> Floats:
     return np.column_stack(shares).astype(np.float32)
 
 
-def _count_weights(liked: History, items: pa.RecordBatch, last_day: int) -> Floats:
-    """Returns a column for each of `_COUNTS`, with what each rating adds to it."""
-    ones = np.ones(len(liked.items), np.float32)
+def _counts(liked: History, items: pa.RecordBatch, last_day: int) -> list[_Count]:
+    ones = partial(np.ones, len(liked.items), np.float32)
+    of_all = _Count("user's share of the {}'s items", ones, "{}'s items")
     if liked.days is None:
-        return np.column_stack([ones, ones])
+        return [_Count("user's count of the {}", ones), of_all]
     ages, item_ages = liked.ages(last_day), items[ITEM_AGE].to_numpy()
-    early = decayed(ages, _FORTNIGHT) * is_early(liked, item_ages, last_day)
-    newness = decayed(item_ages[liked.items], _MONTH)
-    return np.column_stack([decayed(ages, _WEEK), ones, newness, decayed(ages, _MONTH), early])
+    return [
+        _Count("user's count of the {}", lambda: decayed(ages, _WEEK)),
+        _Count("user's lasting count of the {}", lambda: decayed(ages, _MONTH)),
+        _Count(
+            "user's early ratings of the {}",
+            lambda: decayed(ages, _FORTNIGHT) * is_early(liked, item_ages, last_day),
+        ),
+        of_all,
+        _Count(
+            "user's share of the {}'s new items",
+            lambda: decayed(item_ages[liked.items], _MONTH),
+            "{}'s new items",
+        ),
+    ]
 
 
 def _matches(liked: History, weights: Callable[[], Floats], vectors: Csr, wanted: Ragged) -> Floats:
@@ -170,20 +185,8 @@ def _label_sums(
     return sums / np.maximum(indptr[wanted.items + 1] - indptr[wanted.items], 1).astype(np.float32)
 
 
-def _label_counts(
-    liked: History,
-    weights: Callable[[], Floats],
-    items: pa.RecordBatch,
-    attribute: str,
-    column: str,
-    wanted: Ragged,
-) -> Floats:
-    """Returns a row for each of `_COUNTS`."""
-    counts = _label_sums(liked, weights, items[column], wanted)
-    for row, divisor in zip(counts, _COUNTS.values(), strict=False):
-        if divisor:
-            row /= items[divisor.format(attribute) + _MARK].to_numpy()[wanted.items] + 1
-    return counts
+def _divided(counts: Callable[[], Floats], totals: pa.Array, wanted: Ragged) -> Floats:
+    return counts() / (totals.to_numpy()[wanted.items] + 1)
 
 
 def _known_values(values: Floats, wanted: Ragged) -> Floats:

@@ -45,7 +45,8 @@ class CutOffTrainer:
             gathered = min(self.examples[name].share_of_enough() for name in wanting)
             count = math.ceil(done * (1 - gathered) / gathered) if gathered else len(cut_offs)
             turn = cut_offs[: max(1, count) if done else 1]
-            self._earlier, which = None, "earlier cut-offs" if done else "the latest cut-off"
+            self._earlier = None
+            which = "earlier cut-offs" if done else "the latest cut-off"
             for number, cut_off in enumerate(reversed(turn), 1):
                 self.progress.advanced("ranker", number, len(turn), f"{which} for the ranker")
                 self._train(cut_off, wanting, warms_next=cut_off != turn[0])

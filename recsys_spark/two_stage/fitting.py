@@ -22,7 +22,7 @@ TREE_SETTINGS = {
 # A fit takes a sample of the negatives. At 25 for each positive, sampling adds 4% to its variance.
 _NEGATIVES_PER_POSITIVE, _MOST_NEGATIVES = 25, 150_000
 _COPIES_OF_A_POSITIVE = 2  # on average, so that one of little weight is seldom left out
-TRIAL_NEGATIVES = 50_000  # the fewest, and all that a fit takes if it only informs a choice
+_TRIAL_NEGATIVES = 50_000  # the fewest, and all that a fit takes if it only informs a choice
 
 
 class FittedRanker(NamedTuple):
@@ -65,20 +65,34 @@ def fit_blend(examples: Examples, rows: Flags, seed: int, is_trial: bool = False
     return FittedRanker(blend, dict(zip(*blend, strict=True)))
 
 
+def _row_weights(examples: Examples, positives: Flags) -> Floats:
+    """A case counts as it does in NDCG, so that a few busy users don't decide the ranker.
+
+    The mean weight of `positives` is 1.
+    """
+    weights = examples.weights * examples.for_rows(1 / examples.ideal_gains()).astype(np.float32)
+    return weights / weights[positives].mean() if positives.any() else weights
+
+
+def trial_is_whole(examples: Examples) -> bool:
+    """Whether a fit that only informs a choice takes the same sample as a final one."""
+    negatives = _row_weights(examples, examples.labels)[~examples.labels].sum()
+    wanted = _NEGATIVES_PER_POSITIVE * examples.labels.sum()
+    return bool(min(negatives, wanted) <= _TRIAL_NEGATIVES)
+
+
 def sample_rows(
     examples: Examples, rows: Flags, random: np.random.Generator, is_trial: bool = False
 ) -> tuple[Longs, Floats, float]:
     """Returns the positives among `rows` and a sample of the negatives, with a weight for each.
 
-    A case counts as it does in NDCG, so that a few busy users don't decide the ranker. The last
-    result is the share of the negatives' whole weight that the sample has.
+    The last result is the share of the negatives' whole weight that the sample has.
     """
     positives, negatives = rows & examples.labels, rows & ~examples.labels
-    weights = examples.weights * examples.for_rows(1 / examples.ideal_gains()).astype(np.float32)
-    weights /= weights[positives].mean() if positives.any() else 1
+    weights = _row_weights(examples, positives)
     total = float(weights[negatives].sum(dtype=float))
     wanted = 0 if is_trial else _NEGATIVES_PER_POSITIVE * int(positives.sum())
-    rate = min(1.0, min(max(wanted, TRIAL_NEGATIVES), _MOST_NEGATIVES) / max(1, total))
+    rate = min(1.0, min(max(wanted, _TRIAL_NEGATIVES), _MOST_NEGATIVES) / max(1, total))
     chances = weights * np.float32(rate)
     kept = np.flatnonzero(positives | (negatives & (random.random(len(rows)) < chances)))
     return kept, np.where(examples.labels[kept], weights[kept], np.maximum(chances[kept], 1)), rate
@@ -91,7 +105,7 @@ def _repeated(rows: Longs, times: Floats) -> Longs:
 
 
 def fit_trees(examples: Examples, rows: Flags, seed: int, is_trial: bool = False) -> FittedRanker:
-    """Fits the positives among `rows`, and a sample of the negatives, by log loss."""
+    """Fits the sample that `sample_rows` gives, by log loss."""
     from sklearn.ensemble import HistGradientBoostingClassifier  # slow to import
 
     kept, weights, rate = sample_rows(examples, rows, np.random.default_rng(seed), is_trial)

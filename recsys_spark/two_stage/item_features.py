@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_spark.dataset.activity import HALF_LIVES, Activity
-from recsys_spark.dataset.content import CATEGORIES, RELEASED
+from recsys_spark.dataset.content import CATEGORIES, RELEASED, ItemContent
 from recsys_spark.dataset.dataset import Dataset
 from recsys_spark.dataset.histories import DAY
 from recsys_spark.dataset.shown import ItemClicks
 from recsys_spark.kernels import bounds
-from recsys_spark.kernels.arrays import Doubles, Longs
+from recsys_spark.kernels.arrays import Doubles, Floats, Longs
 from recsys_spark.two_stage import behaviour_features, content_features
 from recsys_spark.two_stage.features import IDS, NEVER
 from recsys_spark.two_stage.novelty_features import ITEM_AGE, SHARE_OF_RATINGS
@@ -49,8 +49,17 @@ def item_features(data: Dataset) -> pa.RecordBatch:
     columns = {name: values.astype(np.float32) for name, values in features.items()}
     if content:
         recent, lasting = map(with_new, _attribute_counts(data))
-        columns |= content_features.item_columns(content, recent, lasting, columns.get(ITEM_AGE))
+        since = (
+            _since_first_known(columns[ITEM_AGE], content, data) if ITEM_AGE in columns else None
+        )
+        columns |= content_features.item_columns(content, recent, lasting, since)
     return pa.record_batch({"index": np.arange(len(ids), dtype=np.int32), **columns})
+
+
+def _since_first_known(ages: Floats, content: ItemContent, data: Dataset) -> Floats:
+    """An item without a rating may have been released long ago."""
+    released = np.nan_to_num(content.days_since_release(data.served_day), nan=NEVER)
+    return np.append(ages[: content.rated], released[content.rated :].clip(0)).astype(np.float32)
 
 
 def _rating_features(data: Dataset) -> dict[str, Doubles]:
