@@ -49,6 +49,8 @@ def stable_order(numbers: Ints) -> Longs:
 
 def positions_in(ascending: Ints, wanted: Ints) -> Ints:
     """Returns the position of each `wanted` number in `ascending`, or -1 if it is absent."""
+    if len(ascending) and ascending[0] == 0 and ascending[-1] == len(ascending) - 1:
+        return np.where(wanted < len(ascending), wanted, -1).astype(np.int32, copy=False)
     if len(ascending) and ascending[-1] < 64 * len(wanted):  # a table is then worth building
         table = np.full(ascending[-1] + 2, -1, np.int32)
         table[ascending] = np.arange(len(ascending))

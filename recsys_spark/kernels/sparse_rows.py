@@ -54,9 +54,9 @@ class InvertedIndex(NamedTuple):
         if width > 4 * len(columns):  # so that a block of few entries takes little memory
             numbers = np.unique(columns)
             columns = np.searchsorted(numbers, columns).astype(np.int32)
-        matrix = sparse.csr_array(
-            (rows.ratings, columns, rows.indptr), (rows.size, len(numbers) or 1)
-        )
+        # With an indptr of 64 bits, SciPy would copy the columns to 64 bits too.
+        starts = rows.indptr.astype(np.int32 if len(columns) < 2**31 else np.int64)
+        matrix = sparse.csr_array((rows.ratings, columns, starts), (rows.size, len(numbers) or 1))
         indptr, members, values = Csr.from_scipy(matrix.tocsc())
         used = np.flatnonzero(np.diff(indptr))
         indptr = np.append(indptr[used], len(members))

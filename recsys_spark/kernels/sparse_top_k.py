@@ -102,7 +102,7 @@ def _offer_sums(
                     withheld_scores[at] = sums[withheld[at]]
                 sums[withheld[at]] = 0
         heap = heaps[row]
-        floor = _LEAST_POSITIVE
+        floor = _LEAST_POSITIVE if len(heap) else np.float32(np.inf)
         for at in range(indptr[row], indptr[row + 1]):
             column = columns[at]
             if column >= 0:

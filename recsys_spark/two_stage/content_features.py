@@ -104,7 +104,9 @@ def pair_features(
     names, weights = items.schema.names, cache(partial(_profile_weights, liked, last_day))
     profiles = _PROFILES[: 1 if liked.days is None else None]
     counts = _counts(liked, items, last_day)
-    count_weights = cache(lambda: np.column_stack([each.weights() for each in counts]))
+    label_weights = cache(
+        lambda: np.column_stack([weights(), *(each.weights() for each in counts)])
+    )
     features: Features = {}
 
     def add(feature_names: list[str], match: Callable[[], Floats]) -> None:
@@ -118,10 +120,9 @@ def pair_features(
     for attribute, column in attribute_columns(names, LABELS).items():
         own = [f"{attribute}'s share of the user's {each}{_MARK}" for each in profiles]
         own[0] = _CATEGORY_SHARE if column == CATEGORIES else own[0]
-        add(own, partial(_label_sums, liked, weights, items[column], wanted))
-        own = [each.name.format(attribute) + _MARK for each in counts]
-        add(own, partial(_label_sums, liked, count_weights, items[column], wanted))
-        for name, count in zip(own, counts, strict=True):
+        counted = [each.name.format(attribute) + _MARK for each in counts]
+        add(own + counted, partial(_label_sums, liked, label_weights, items[column], wanted))
+        for name, count in zip(counted, counts, strict=True):
             if count.divisor:
                 sums, divisor = features.pop(name), count.divisor.format(attribute) + _MARK
                 if divisor in names:  # a run of release 0.3 lacks it
@@ -146,7 +147,7 @@ def _profile_weights(liked: History, last_day: int) -> Floats:
 
 
 def _counts(liked: History, items: pa.RecordBatch, last_day: int) -> list[_Count]:
-    ones = partial(np.ones, len(liked.items), np.float32)
+    ones = partial(np.ones_like, liked.ratings)
     of_all = _Count("user's share of the {}'s items", ones, "{}'s items")
     if liked.days is None:
         return [_Count("user's count of the {}", ones), of_all]
@@ -182,11 +183,13 @@ def _label_sums(
     """
     indptr, numbers = labels.offsets.to_numpy().astype(np.int64), labels.values.to_numpy()
     sums = _matches(liked, weights, Csr(indptr, numbers, np.ones(len(numbers), "f4")), wanted)
-    return sums / np.maximum(indptr[wanted.items + 1] - indptr[wanted.items], 1).astype(np.float32)
+    if (lengths := np.diff(indptr)).max(initial=0) > 1:
+        sums /= np.maximum(lengths[wanted.items], 1).astype(np.float32)
+    return sums
 
 
 def _divided(counts: Callable[[], Floats], totals: pa.Array, wanted: Ragged) -> Floats:
-    return counts() / (totals.to_numpy()[wanted.items] + 1)
+    return counts() / (totals.to_numpy().take(wanted.items) + 1)
 
 
 def _known_values(values: Floats, wanted: Ragged) -> Floats:

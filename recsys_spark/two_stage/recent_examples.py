@@ -128,11 +128,19 @@ class RecentExamples:
             raise Damaged(f"its examples do not match their {_CONTENTS}")
         for cut_off in cut_offs:
             if self.first_day <= self._labels_end(cut_off) <= self.last_day:
-                rows = arrow.one_batch(table.filter(pc.field("last_day") == cut_off.last_day))
+                rows = arrow.one_batch(_rows_of_day(table, cut_off.last_day))
                 self.add(cut_off, _from_rows(rows, names) if len(rows) else None)
 
     def _labels_end(self, cut_off: CutOff) -> int:
         return cut_off.last_day + cut_off.horizon if isinstance(cut_off, AtDay) else self.last_day
+
+
+def _rows_of_day(table: pa.Table, last_day: int) -> pa.Table:
+    """Adjacent rows need no copy. They may be scattered after a `withdraw`."""
+    rows = np.flatnonzero(table["last_day"].to_numpy() == last_day)
+    if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
+        return table.slice(rows[0], len(rows))
+    return table.take(rows)
 
 
 def _to_rows(last_day: int, examples: Examples, names: list[str]) -> pa.RecordBatch:
