@@ -65,6 +65,11 @@ class Content(ImplicitOnly):
         )
 
     @property
+    def cost(self) -> float:  # type: ignore[override]
+        """New releases are few, so searching them is cheap."""
+        return 1.0 if self.released_within_days else 2.0
+
+    @property
     def uses_days(self) -> bool:
         return True
 
