@@ -36,8 +36,11 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def job(tmp_path, server, start_redis):
-    """The demo with few profiles."""
-    subprocess.run([sys.executable, ROOT / "data/make_demo.py", tmp_path, "450"], check=True)
+    """The demo with few profiles.
+
+    ALS's rounding differs between sessions, so the size must leave `auto` no near tie of sources.
+    """
+    subprocess.run([sys.executable, ROOT / "data/make_demo.py", tmp_path, "420"], check=True)
     sections = yaml.safe_load((ROOT / "conf/demo.yaml").read_text().replace("data/demo", "."))
     redis = start_redis()
     sections |= {"output": {"path": "out"}, "export": {"redis": {"url": redis.url}, "json": {}}}
